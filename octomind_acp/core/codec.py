@@ -1,0 +1,47 @@
+"""JSON in and out, for the wire, the log and model requests."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+Json = dict[str, Any]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Replace what UTF-8 cannot carry: halves of surrogate pairs, and bytes that were read with surrogateescape."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def encode(value: object) -> bytes:
+    """Compact UTF-8 JSON of plain data and dataclasses."""
+    try:
+        return to_json(value)
+    except (PydanticSerializationError, UnicodeEncodeError):
+        return printable(json.dumps(value, default=vars, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
+def decode(data: bytes | str) -> Any:
+    """Parse JSON nested up to 200 deep. Raises ValueError with the place and the cause."""
+    try:
+        return from_json(data, allow_inf_nan=False)
+    except ValueError as error:
+        if "surrogate" not in str(error) and "hex escape" not in str(error):
+            raise
+    # A JavaScript client that cuts a string inside an emoji sends half a pair, which is valid JSON.
+    try:
+        return from_json(encode(json.loads(data)), allow_inf_nan=False)
+    except RecursionError:
+        raise ValueError("recursion limit exceeded") from None
+
+
+def explain(error: ValidationError) -> str:
+    """Each bad field with its cause. Values are left out, since one may be a key."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" if problem["loc"] else problem["msg"]
+        for problem in error.errors(include_url=False, include_input=False)[:5]
+    )

@@ -1,0 +1,25 @@
+"""Failures that are expected, each worded for the person or model that can act on it."""
+
+
+class UserError(Exception):
+    """Something the user must hear about. The message is complete: a front end shows it as it is."""
+
+
+class ConfigError(UserError):
+    """A setting is wrong. The message names the file, the key and the cause."""
+
+
+class CredentialsError(UserError):
+    """A provider's key is missing or was refused. The message says what to set."""
+
+
+class ProviderError(UserError):
+    """A model request failed for good. The message carries the provider's own reason."""
+
+
+class RequestRejectedError(ProviderError):
+    """The provider refused what the request held (too long, a bad image), so resending it cannot help."""
+
+
+class ToolError(Exception):
+    """A call cannot be carried out. The message becomes the result that the model reads."""

@@ -1,0 +1,101 @@
+"""What a conversation is made of."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from octomind_acp.core.codec import Json
+
+
+def new_id() -> str:
+    """Nine alphanumerics: the one shape that every provider accepts as a call id."""
+    number, alphabet = int.from_bytes(os.urandom(8)), "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    return "".join(alphabet[number // 62**place % 62] for place in range(9))
+
+
+@dataclass(frozen=True)
+class Text:
+    """Words, as typed."""
+
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image or a sound, in base64."""
+
+    mime: str
+    data: str
+    type: Literal["media"] = "media"
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file or selection that the user mentioned. `text` is None when the model has to open it itself."""
+
+    uri: str
+    name: str
+    text: str | None = None
+    type: Literal["attachment"] = "attachment"
+
+    def as_text(self) -> Text:
+        if self.text is None:
+            return Text(f"[The user mentioned {self.name}]")
+        return Text(f"<attachment name={self.name!r}>\n{self.text}\n</attachment>")
+
+
+Part = Text | Media | Attachment
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    """Input to the model. Only a `source` of "user" is the user's own word."""
+
+    parts: tuple[Part, ...]
+    source: str = "user"
+    type: Literal["user"] = "user"
+
+    def content(self) -> list[Text | Media]:
+        """The parts as a model takes them."""
+        return [part.as_text() if isinstance(part, Attachment) else part for part in self.parts]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call as the model wrote it. `arguments` is its JSON text, which may be cut off or malformed."""
+
+    id: str  # ours, unique in the session
+    name: str
+    arguments: str
+    wire_id: str = ""  # the provider's, which may repeat across turns or be missing
+    model: str = ""
+
+    def id_for(self, model: str) -> str:
+        """A model gets its own ids back; another's may be in a shape that it refuses."""
+        return self.wire_id if self.wire_id and model == self.model else self.id
+
+
+@dataclass(frozen=True)
+class AssistantMessage:
+    """One reply of a model."""
+
+    text: str = ""
+    thought: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    model: str = ""
+    native: Json | None = None  # signed reasoning and the like, sent back untouched and only to `model`
+    type: Literal["assistant"] = "assistant"
+
+
+@dataclass(frozen=True)
+class ToolMessage:
+    """The answer to one call. In a request, these follow their reply in the order of its calls."""
+
+    call: ToolCall
+    text: str
+    failed: bool = False
+    media: tuple[Media, ...] = ()
+
+
+Message = UserMessage | AssistantMessage | ToolMessage

@@ -1,0 +1,77 @@
+"""The seam between the engine and a model provider."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from octomind_acp.core.messages import AssistantMessage, Message
+from octomind_acp.core.tool import ToolSpec
+
+Effort = Literal["none", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A model and how to call it: the keys of `[model]`, with their defaults."""
+
+    name: str = ""  # provider:model; empty picks the provider whose key is set
+    reasoning_effort: Effort = "medium"
+    max_tokens: int = 32768  # 0 leaves it to the provider
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    max_retries: int = 4
+    retry_timeout: float = 0.5  # seconds before the first retry; each further one waits twice as long
+    request_timeout_seconds: float = 300  # the longest silence from the provider; 0 waits for ever
+    stream_timeout_seconds: float = 0  # the longest whole reply; 0 is no limit
+
+
+@dataclass(frozen=True)
+class Request:
+    """One question to a model. From step to step of a session, `messages` holds the same objects, and more."""
+
+    profile: Profile
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    cache_key: str = ""  # steady for a session
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens of one request. `input` leaves out cache reads and writes; `output` includes `reasoning`."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's finished answer."""
+
+    message: AssistantMessage
+    usage: Usage
+    stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
+
+
+class StreamSink(Protocol):
+    """Hears a reply while it is written. The sink merges pieces that arrive together."""
+
+    def text(self, piece: str) -> None:
+        """More of the answer."""
+
+    def thought(self, piece: str) -> None:
+        """More of the reasoning."""
+
+    def retrying(self, why: str) -> None:
+        """What was streamed so far is void and the request will be sent again. `why` is shown to the user."""
+
+
+class Provider(Protocol):
+    """Answers requests for any `provider:model`."""
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        """Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""

@@ -1,0 +1,99 @@
+"""The seam between the engine and a tool: plan a call, preview it, get consent, run it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.messages import Media
+
+Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "other"]
+Zone = Literal["workspace", "outside", "secret"]
+Progress = Callable[[str], Awaitable[None]]  # takes the next piece of live output; waits while the front end is behind
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What the model is told about a tool. `kind` stands for a call whose arguments make no sense."""
+
+    name: str
+    description: str
+    parameters: Json
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path, and a line counted from 1."""
+
+    path: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Diff:
+    """A change to the file at an absolute path. `old` is None for a new file."""
+
+    path: str
+    old: str | None
+    new: str
+
+
+@dataclass(frozen=True)
+class Card:
+    """How a call is shown to the user."""
+
+    title: str
+    kind: Kind
+    locations: tuple[Location, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    command: str | None = None  # set for a call whose output belongs in a terminal
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a call would touch, which decides whether it needs consent and what it may run beside."""
+
+    mode: Literal["none", "read", "write", "run"]
+    target: str = ""  # a path with its links resolved, or a command line
+    zone: Zone = "workspace"
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """The end of a call: `text` and `media` for the model, the rest for the user."""
+
+    text: str
+    failed: bool = False
+    media: tuple[Media, ...] = ()
+    card: Card | None = None  # replaces the previewed card when running taught us more
+    exit_code: int | None = None
+
+
+class Action(Protocol):
+    """One planned call. Either step may raise ToolError or OSError, which the model reads as a failed result."""
+
+    @property
+    def card(self) -> Card:
+        """What can be shown from the arguments alone."""
+
+    @property
+    def access(self) -> Access:
+        """What running would touch."""
+
+    async def preview(self) -> Card:
+        """The card that consent is asked for, with its diff. Changes nothing."""
+
+    async def run(self, progress: Progress) -> ToolResult:
+        """Do exactly what was previewed, or fail."""
+
+
+class Tool(Protocol):
+    """Something the model can call."""
+
+    @property
+    def spec(self) -> ToolSpec:
+        """Must stay the same object while the tool does, since requests cache it."""
+
+    def plan(self, arguments: Json) -> Action:
+        """Check the arguments and say what they mean. Raises ToolError or pydantic's ValidationError."""
