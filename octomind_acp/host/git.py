@@ -1,0 +1,87 @@
+"""Asks git about a repository without running any of the repository's code or changing it."""
+
+import os
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+
+TIMEOUT = 10.0
+OUTPUT_LIMIT = 32 * 1024 * 1024
+
+_SETTINGS = (
+    "core.fsmonitor=",
+    f"core.hooksPath={os.devnull}",
+    "submodule.recurse=false",
+    "status.submoduleSummary=false",
+    "diff.autoRefreshIndex=false",
+    "log.showSignature=false",
+    "color.ui=false",
+)
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "",  # stops a lazy fetch in a git too old for the variable above
+}
+# Inherited from a hook or an alias, these would point git at another repository or config.
+_REDIRECTS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG"}
+_PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--ignore-submodules=all")
+_OPTIONS = {"status": ("--ignore-submodules=all",), "diff": _PLAIN_DIFF, "log": _PLAIN_DIFF, "show": _PLAIN_DIFF}
+_USE_NO_DRIVERS = {"check-ignore", "config", "grep", "rev-parse", "symbolic-ref"}
+_DRIVER_KEYS = r"^(filter\..*\.(clean|smudge|process|required)|diff\..*\.textconv)$"
+
+
+def find_root(cwd: Path) -> Path | None:
+    """The nearest folder that has a `.git`, which is a file in a worktree or submodule."""
+    return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), None)
+
+
+async def git(
+    args: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    *,
+    stdin: bytes | None = None,
+    timeout: float = TIMEOUT,
+    limit: int = OUTPUT_LIMIT,
+    ok: Container[int] = (0,),
+) -> bytes | None:
+    """Git's output, or None when it is missing, exits with a code not in `ok`, or exceeds `timeout` or `limit`."""
+    from octomind_acp.host.process import run  # saves asyncio and anyio for callers of find_root
+
+    output = bytearray()
+
+    async def collect(data: bytes) -> bool:
+        output.extend(data)
+        return len(output) > limit
+
+    if not (command := await hardened(args, cwd, env)):
+        return None
+    try:
+        outcome = await run(command[0], cwd, command[1], collect, timeout, stdin=stdin)
+    except (OSError, ValueError):
+        return None
+    return bytes(output) if outcome.exit_code in ok and len(output) <= limit else None
+
+
+async def hardened(args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]] | None:
+    """The argv and environment for `git *args`, whose first is the subcommand. None when git cannot be run safely."""
+    from octomind_acp.host.process import find_program  # saves asyncio and anyio for callers of find_root
+
+    if not (program := find_program("git", env)):
+        return None
+    subcommand, *rest = args
+    drivers = [] if subcommand in _USE_NO_DRIVERS else await _disabled_drivers(cwd, env)
+    if drivers is None:
+        return None
+    settings = [word for setting in (*_SETTINGS, *drivers) for word in ("-c", setting)]
+    argv = [program, "--no-pager", *settings, subcommand, *_OPTIONS.get(subcommand, ()), *rest]
+    return argv, {name: value for name, value in env.items() if name not in _REDIRECTS} | _VARIABLES
+
+
+async def _disabled_drivers(cwd: Path, env: Mapping[str, str]) -> list[str] | None:
+    """Settings that empty each configured filter: git has no switch for all of them, and `status` runs them."""
+    listing = await git(["config", "-z", "--name-only", "--get-regexp", _DRIVER_KEYS], cwd, env, ok=(0, 1))
+    # `-c` splits at the first "=", so a driver with one in its name could not be overridden.
+    if listing is None or b"=" in listing:
+        return None
+    return [f"{os.fsdecode(key)}=" for key in listing.split(b"\0") if key]

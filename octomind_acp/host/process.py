@@ -1,0 +1,200 @@
+"""Runs a child process: its output streams to the caller, and a timeout or cancel ends all that it started."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import anyio
+
+from octomind_acp.host.process_keeper import Keeper, end_family, new_marker, preload
+
+OnOutput = Callable[[bytes], Awaitable[bool | None]]  # answers True once it has had enough
+
+STDERR_LIMIT = 16 * 1024
+_BACKLOG = 256 * 1024  # unread bytes at which the child is made to wait
+_LAST_BYTES = 2 * 1024 * 1024  # more than a pipe holds, so anything beyond it was written after the exit
+_LINGER = 0.05  # seconds given to a pipe that a background process keeps open
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a child ended. `exit_code` is None when we ended it, and negative for a signal from elsewhere."""
+
+    exit_code: int | None
+    timed_out: bool = False
+    stderr: bytes = b""  # its start, when kept apart
+    left_running: bool = False  # it is known to have left a process in the background
+
+
+def find_program(name: str, env: Mapping[str, str]) -> str | None:
+    """Look in the absolute folders of PATH only, so that a project cannot supply its own `git` or `rg`."""
+    file = f"{name}.exe" if sys.platform == "win32" else name
+    paths = (os.path.join(folder, file) for folder in os.get_exec_path(env) if os.path.isabs(folder))
+    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+
+
+async def run(
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    on_output: OnOutput,
+    timeout: float | None,
+    *,
+    stdin: bytes | None = None,
+    merge_stderr: bool = False,
+    keeper: Keeper | None = None,
+) -> Outcome:
+    """Run `argv` until it exits, `timeout` seconds pass, or `on_output` returns True.
+
+    What it leaves in the background goes to `keeper`, or is ended when there is none.
+    Raises OSError when it cannot start, and ValueError for a NUL in an argument.
+    """
+    marker = new_marker(keeper)
+    await anyio.lowlevel.checkpoint()
+    with anyio.CancelScope(shield=True):
+        child = await _spawn(argv, cwd, {**env, marker: "1"}, stdin, merge_stderr)
+    left_running = False
+    try:
+        if keeper:
+            keeper.watch(child.pid, env)
+        with anyio.move_on_after(timeout) as clock:
+            await _follow(child, on_output)
+    finally:
+        exit_code = child.transport.get_returncode()
+        with anyio.CancelScope(shield=True):
+            if exit_code is None or not keeper:
+                await _end(child, marker)
+            else:
+                left_running = child.has_survivors()
+            if keeper:
+                await keeper.release(child.pid, marker, child.transport if left_running else None)
+            rest = child.detach()
+    timed_out = clock.cancelled_caught and exit_code is None
+    if rest and clock.cancelled_caught:
+        await on_output(rest)
+    return Outcome(exit_code, timed_out, bytes(child.stderr), left_running)
+
+
+class _Child(asyncio.SubprocessProtocol):
+    """A running child's pipes. Callbacks, unlike a stream, go on emptying them when no task is left to read."""
+
+    transport: asyncio.SubprocessTransport
+    pid: int
+
+    def __init__(self) -> None:
+        self.stderr = bytearray()
+        self.exited = anyio.Event()
+        self.finished = anyio.Event()  # exited, and every pipe is at its end
+        self._output = bytearray()
+        self._news = anyio.Event()
+        self._detached = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.SubprocessTransport, transport)
+        self.pid = self.transport.get_pid()
+        self._stdout = cast(asyncio.ReadTransport, self.transport.get_pipe_transport(1))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self.stderr += data[: STDERR_LIMIT - len(self.stderr)]
+        elif not self._detached and len(self._output) < _LAST_BYTES:
+            self._output += data
+            self._news.set()
+            if len(self._output) >= _BACKLOG and not self.exited.is_set():
+                self._stdout.pause_reading()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+        self._news.set()
+        self._stdout.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.finished.set()
+        self.transport.close()
+
+    async def read(self) -> bytes:
+        """What was written since the last read, waiting for some unless the child has exited."""
+        await self._news.wait()
+        self._news = anyio.Event()
+        self._stdout.resume_reading()
+        return self._take()
+
+    async def settle(self) -> None:
+        """After the exit, collect what is still in the pipes."""
+        with anyio.move_on_after(_LINGER):
+            await self.finished.wait()
+        if not self.finished.is_set():
+            # A busy loop may reach the deadline before it has looked at the pipe at all.
+            await anyio.sleep(0.001)
+
+    def detach(self) -> bytes:
+        """The unread output. Whatever comes later is read and dropped, so a writer neither blocks nor gets SIGPIPE."""
+        self._detached = True
+        return self._take()
+
+    def has_survivors(self) -> bool:
+        """After the exit: whether anything holds its pipe or remains in its group."""
+        if not self.finished.is_set():
+            return True
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.killpg(self.pid, 0)
+                return True
+        return False
+
+    def _take(self) -> bytes:
+        data = bytes(self._output)
+        self._output.clear()
+        return data
+
+
+async def _spawn(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes | None, merge_stderr: bool
+) -> _Child:
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    transport, child = await asyncio.get_running_loop().subprocess_exec(
+        _Child,
+        *argv,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
+        stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+        start_new_session=True,
+        creationflags=flags,
+    )
+    if stdin is not None:
+        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        pipe.write(stdin)
+        pipe.close()
+    return child
+
+
+async def _follow(child: _Child, on_output: OnOutput) -> None:
+    """Pass output on until the child exits or the caller has had enough."""
+    with preload():
+        while not child.exited.is_set():
+            if (data := await child.read()) and await on_output(data):
+                return
+    await child.settle()
+    if data := child.detach():
+        await on_output(data)
+
+
+async def _end(child: _Child, marker: str) -> None:
+    if child.exited.is_set() and not child.has_survivors():
+        return
+    await end_family(marker, [child.pid])
+    # A process stuck in the kernel, or one that became another user, must not hold up a cancel.
+    with anyio.move_on_after(1):
+        await child.exited.wait()
+    await child.settle()
+    with suppress(PermissionError):
+        child.transport.close()

@@ -1,0 +1,107 @@
+"""Finds and ends every process that descends from a command. Run as a module, it cleans up after a dead agent."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+GRACE = 0.5  # seconds between TERM and KILL
+_KILL_ROUNDS = 5  # a process may fork between being found and being killed
+
+
+class Family:
+    """The descendants of commands that each began as the leader of a new session.
+
+    A process belongs if it inherited a variable whose name starts with `marker`, is one of `survivors`, or has its
+    parent or its session in the family. A session cannot be joined from outside, so no stranger is ever counted.
+    `leaders` are bare pids, to be trusted only while their command runs; `survivors` come from `identities`.
+    """
+
+    def __init__(self, marker: str, leaders: Iterable[int], survivors: Iterable[str]) -> None:
+        self._marker = marker
+        self._leaders = set(leaders)
+        self._survivors = set(survivors)
+        self._strangers: set[int] = set()
+
+    def identities(self) -> set[str]:
+        """Names for today's members that stay true when a pid is reused."""
+        return {_identity(process) for process in self._members()}
+
+    def end(self) -> None:
+        """Ask every member to stop, then kill those that have not."""
+        for attempt in range(1 + _KILL_ROUNDS):
+            members = self._members()
+            if not members:
+                return
+            self._survivors |= {_identity(process) for process in members}
+            signalled = [process for process in members if _signal(process, kill=attempt > 0)]
+            _wait(signalled, GRACE if attempt == 0 else GRACE / _KILL_ROUNDS)
+
+    def _members(self) -> list[psutil.Process]:
+        """Oldest first, so that a shell is signalled before it can react to the death of its child."""
+        others: dict[psutil.Process, tuple[int, int]] = {}
+        members: list[psutil.Process] = []
+        kin = set(self._leaders)
+        for pid in set(psutil.pids()) - self._strangers - {os.getpid()}:
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                with process.oneshot():
+                    if _is_alive(process):
+                        session = _session(pid)
+                        others[process] = process.ppid(), session
+                        if _identity(process) in self._survivors or self._is_marked(process):
+                            kin |= {pid, session}
+        while found := [process for process, links in others.items() if not kin.isdisjoint((process.pid, *links))]:
+            members += found
+            for process in found:
+                kin |= {process.pid, others.pop(process)[1]}
+        self._strangers |= {process.pid for process in others}
+        return sorted(members, key=lambda process: (process.create_time(), process.pid))
+
+    def _is_marked(self, process: psutil.Process) -> bool:
+        try:
+            return any(name.startswith(self._marker) for name in process.environ())
+        except (psutil.Error, OSError):
+            return False
+
+
+def _session(pid: int) -> int:
+    if sys.platform == "win32":
+        return pid
+    return os.getsid(pid)
+
+
+def _identity(process: psutil.Process) -> str:
+    return f"{process.pid}@{process.create_time()}"
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """A zombie counts as gone: reaping it is its parent's job, and some containers never do."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _signal(process: psutil.Process, kill: bool) -> bool:
+    try:
+        process.kill() if kill else process.terminate()
+    except psutil.Error:
+        return False
+    return True
+
+
+def _wait(processes: list[psutil.Process], seconds: float) -> None:
+    """psutil's own wait would reap our child, and the event loop would lose its exit status."""
+    deadline, pause = time.monotonic() + seconds, 0.0005
+    while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 2, 0.02)
+
+
+if __name__ == "__main__":
+    known = sys.argv[2:]
+    Family(sys.argv[1], [int(word) for word in known if word.isdigit()], [word for word in known if "@" in word]).end()

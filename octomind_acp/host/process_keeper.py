@@ -1,0 +1,116 @@
+"""Owns what commands leave running, and sees that it ends with the session or the agent, however that dies."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import anyio
+
+from octomind_acp.host.environment import MARKER_PREFIX
+
+if TYPE_CHECKING:
+    from octomind_acp.host.process_family import Family
+
+_FAMILY_MODULE = "octomind_acp.host.process_family"
+_PRELOAD_AFTER = 0.25  # seconds
+
+# Only the agent holds the other end of stdin, so it closes when the agent dies. Each line replaces the one before.
+_WATCHER = 'while read -r line; do known=$line; done; exec "$@" $known'
+
+
+class Keeper:
+    """The commands of one session, and their background processes."""
+
+    def __init__(self) -> None:
+        self.marker = new_marker(None)
+        self._running: set[int] = set()
+        self._survivors: set[str] = set()
+        self._pipes: list[asyncio.BaseTransport] = []
+        self._watcher: subprocess.Popen[bytes] | None = None
+        self._used = False
+
+    def watch(self, pid: int, env: Mapping[str, str]) -> None:
+        """A command has started as `pid`."""
+        self._used = True
+        self._running.add(pid)
+        if sys.platform != "win32" and (self._watcher is None or self._watcher.poll() is not None):
+            self._dismiss_watcher()
+            self._watcher = _start_watcher(self.marker, env)
+        self._tell_watcher()
+
+    async def release(self, pid: int, marker: str, pipes: asyncio.BaseTransport | None) -> None:
+        """The command is over, so `pid` may be reused. `pipes` is given when it left something running."""
+        if pipes:
+            self._pipes = [*(other for other in self._pipes if not other.is_closing()), pipes]
+            self._survivors |= await anyio.to_thread.run_sync(lambda: _family(marker, [pid]).identities())
+        self._running.discard(pid)
+        self._tell_watcher()
+
+    async def aclose(self) -> None:
+        """End everything that the commands started. Completes even in a cancelled scope."""
+        if not self._used:
+            return
+        with anyio.CancelScope(shield=True):
+            await end_family(self.marker, self._running, self._survivors)
+        for pipes in self._pipes:
+            pipes.close()
+        self._dismiss_watcher()
+        self._used, self._survivors, self._pipes = False, set(), []
+
+    def _tell_watcher(self) -> None:
+        if self._watcher and self._watcher.stdin:
+            with suppress(BrokenPipeError):
+                self._watcher.stdin.write(" ".join([*map(str, self._running), *self._survivors]).encode() + b"\n")
+
+    def _dismiss_watcher(self) -> None:
+        if self._watcher:
+            with self._watcher:
+                self._watcher.kill()
+            self._watcher = None
+
+
+def new_marker(keeper: Keeper | None) -> str:
+    """The name of a variable that a command's descendants inherit. It starts with its keeper's own marker."""
+    return (keeper.marker if keeper else MARKER_PREFIX) + os.urandom(6).hex().upper()
+
+
+async def end_family(marker: str, leaders: Iterable[int], survivors: Iterable[str] = ()) -> None:
+    """End the processes of one command or keeper, off the event loop."""
+    known = list(leaders), list(survivors)
+    await anyio.to_thread.run_sync(lambda: _family(marker, *known).end())
+
+
+@contextmanager
+def preload() -> Iterator[None]:
+    """Load psutil once the block has lasted a while, so that neither a quick command nor a cancel pays for it."""
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(_PRELOAD_AFTER, import_module, _FAMILY_MODULE)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _family(marker: str, leaders: Iterable[int], survivors: Iterable[str] = ()) -> "Family":
+    from octomind_acp.host.process_family import Family  # saves psutil's 25 ms until there is something to end
+
+    return Family(marker, leaders, survivors)
+
+
+def _start_watcher(marker: str, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """An idle `sh`, which becomes a Python process only if there is cleaning up to do."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHER, "octomind-watcher", sys.executable, "-P", "-m", _FAMILY_MODULE, marker],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={**env, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        start_new_session=True,
+    )
