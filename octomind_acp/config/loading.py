@@ -1,0 +1,124 @@
+"""Turns the config folder into settings and an environment. It only reads."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from octomind_acp.config.merging import load_order, merge
+from octomind_acp.config.paths import config_dir, data_dir, named_config
+from octomind_acp.config.reading import read_text
+from octomind_acp.config.settings import Section, Settings
+from octomind_acp.core.codec import Json, explain
+from octomind_acp.core.errors import ConfigError
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 32
+
+
+@dataclass(frozen=True)
+class Ignored:
+    """A key or section that has no effect, being unknown or meant for a feature that this program lacks."""
+
+    file: Path
+    key: str
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that the user configured, as it stood at one moment."""
+
+    settings: Settings
+    env: Mapping[str, str] = field(repr=False)  # the process's variables with `file_env` laid over them
+    file_env: Mapping[str, str] = field(repr=False)  # what `env_file` defines
+    data_dir: Path
+    config_dir: Path
+    env_file: Path  # need not exist
+    ignored: tuple[Ignored, ...]
+
+
+def load_config(environ: Mapping[str, str]) -> Config:
+    """Raises ConfigError with the file, the key or line, and the cause."""
+    folder = config_dir(environ)
+    # The cache goes by content, since a timestamp can miss a save made a moment after the last read.
+    files = tuple((path, read_text(path, MAX_BYTES)) for path in _toml_files(folder, named_config(environ)))
+    settings, ignored = _combine(files)
+    env_file = folder / ".env"
+    file_env = _read_env(env_file)
+    return Config(settings, {**environ, **file_env}, file_env, data_dir(environ), folder, env_file, ignored)
+
+
+def _toml_files(folder: Path, named: Path | None) -> list[Path]:
+    try:
+        names = sorted(os.listdir(folder), key=load_order)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise ConfigError(f"{folder}: the config folder cannot be read: {error.strerror}") from None
+    # Editors leave locks and backups such as `.#config.toml` and `._config.toml`.
+    paths = [folder / name for name in names if name.lower().endswith(".toml") and not name.startswith((".", "~"))]
+    return [named, *paths] if named and named not in paths and os.path.isfile(named) else paths
+
+
+def _read_env(path: Path) -> dict[str, str]:
+    if not os.path.lexists(path):
+        return {}
+    from octomind_acp.config.envfile import parse_env  # saves importing dotenv and logging when there is no file
+
+    return parse_env(path, read_text(path, MAX_BYTES))
+
+
+@lru_cache(maxsize=1)
+def _combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignored, ...]]:
+    if not files:
+        return Settings.model_construct(), ()
+    merged: Json = {}
+    ignored: list[Ignored] = []
+    default_source = ""
+    for path, text in files:
+        # Checking each file alone ties an error to its file, and turns older spellings into ones that merge.
+        try:
+            layer = Settings.model_validate(_parse_toml(path, text))
+        except ValidationError as error:
+            raise ConfigError(f"{path}: {explain(error)}") from None
+        ignored += (Ignored(path, key) for key in _undeclared(layer))
+        merged = merge(merged, layer.model_dump(exclude_unset=True))
+        if "default" in layer.model_fields_set:
+            default_source = str(path)
+    return Settings.model_validate(merged | {"default_source": default_source}), tuple(ignored)
+
+
+def _parse_toml(path: Path, text: str) -> Json:
+    import tomllib  # saves 3 ms when there is no file
+
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        document = None
+    except ValueError as error:
+        last_line = text.rstrip().count("\n") + 1
+        cause = str(error).replace("at end of document", f"at line {last_line}, where the file ends")
+        raise ConfigError(f"{path}: not valid TOML: {cause}") from None
+    if document is None or not _nests_within(document, MAX_DEPTH):
+        raise ConfigError(f"{path}: tables or arrays are nested more than {MAX_DEPTH} deep")
+    return document
+
+
+def _nests_within(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return depth >= 0 and all(_nests_within(child, depth - 1) for child in children)
+
+
+def _undeclared(value: object, prefix: str = "") -> Iterator[str]:
+    if isinstance(value, Section):
+        yield from (prefix + key for key in value.model_extra or ())
+        for key in type(value).model_fields:
+            yield from _undeclared(getattr(value, key), f"{prefix}{key}.")
+    elif isinstance(value, list):
+        for place, entry in enumerate(value):
+            yield from _undeclared(entry, f"{prefix}{place}.")

@@ -1,0 +1,48 @@
+"""Where the user's data and settings are kept."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from octomind_acp.core.errors import ConfigError
+
+
+def data_dir(environ: Mapping[str, str]) -> Path:
+    """The absolute folder for settings, sessions and logs. It need not exist."""
+    if chosen := environ.get("OCTOMIND_DATA_DIR"):
+        return _absolute(chosen, environ)
+    if sys.platform == "win32":
+        return _absolute(environ.get("LOCALAPPDATA") or "~/AppData/Local", environ) / "octomind"
+    return _absolute("~/.local/share/octomind", environ)
+
+
+def named_config(environ: Mapping[str, str]) -> Path | None:
+    """What OCTOMIND_CONFIG_PATH points at, if it is set."""
+    chosen = environ.get("OCTOMIND_CONFIG_PATH")
+    return _absolute(chosen, environ) if chosen else None
+
+
+def config_dir(environ: Mapping[str, str]) -> Path:
+    """The absolute folder of the `*.toml` files and `.env`. It need not exist."""
+    named = named_config(environ)
+    if named is None:
+        return data_dir(environ) / "config"
+    return named if os.path.isdir(named) else named.parent
+
+
+def _absolute(text: str, environ: Mapping[str, str]) -> Path:
+    path = Path(text)
+    # An editor sets variables without a shell, so nothing has expanded the tilde.
+    if path.parts[:1] == ("~",):
+        path = _home(environ).joinpath(*path.parts[1:])
+    return path.absolute()
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    if home := environ.get("USERPROFILE" if sys.platform == "win32" else "HOME"):
+        return Path(home)
+    try:
+        return Path.home()
+    except RuntimeError:
+        raise ConfigError("This account has no home folder. Set OCTOMIND_DATA_DIR to an absolute path.") from None

@@ -1,0 +1,134 @@
+"""Every setting, with its meaning, its default and the values it may take."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticCustomError
+
+from octomind_acp.core.model import Effort
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _model_name(text: str) -> str:
+    provider, _, model = (part.strip() for part in text.partition(":"))
+    if provider and model:
+        return f"{provider}:{model}"
+    if text.strip():
+        raise PydanticCustomError("model_name", "Input should be provider:model, such as ollama:qwen3")
+    return ""
+
+
+def _name_as_table(value: object) -> object:
+    """Older files have `model = "provider:model"` where newer ones have a table."""
+    return {"name": value} if isinstance(value, str) else value
+
+
+_ANY_CASE = BeforeValidator(_lower)
+ModelName = Annotated[str, AfterValidator(_model_name)]
+
+
+class Section(BaseModel):
+    """A TOML table. Keys that it does not declare are kept aside, to be listed as ignored."""
+
+    # Strict, since TOML has types: `max_tokens = true` must not be read as 1.
+    model_config = ConfigDict(frozen=True, strict=True, extra="allow", allow_inf_nan=False, defer_build=True)
+
+
+class Tuning(Section):
+    """How to call a model. None inherits; `core.model.Profile` explains each key and holds its default.
+
+    The root and a role are also of this kind, because older files put these keys straight into them.
+    """
+
+    reasoning_effort: Annotated[Effort | None, _ANY_CASE] = None
+    max_tokens: int | None = Field(None, ge=0)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=0)
+    max_retries: int | None = Field(None, ge=0)
+    retry_timeout: float | None = Field(None, ge=0)
+    request_timeout_seconds: float | None = Field(None, ge=0)
+    stream_timeout_seconds: float | None = Field(None, ge=0)
+
+    def given(self) -> dict[str, Any]:
+        """The keys of a profile that this table sets."""
+        return {key: value for key in Tuning.model_fields if (value := getattr(self, key)) is not None}
+
+
+class ModelBlock(Tuning):
+    """`[model]`, or a partial override of it."""
+
+    name: ModelName = Field("", validation_alias=AliasChoices("name", "model"))  # empty inherits
+
+    def given(self) -> dict[str, Any]:
+        return super().given() | ({"name": self.name} if self.name else {})
+
+
+ModelTable = Annotated[ModelBlock, BeforeValidator(_name_as_table)]
+# `model_construct` makes the defaults without building a schema, so a start with no config file builds none.
+_INHERIT = ModelBlock.model_construct()
+
+
+class ToolFilter(Section):
+    """`[mcp]` and `[roles.mcp]`."""
+
+    allowed_tools: list[str] | None = None  # `server:name` or `name`, either with a last `*`; empty allows all
+
+
+class Role(Tuning):
+    """One of `[[roles]]`: an agent of the user's own."""
+
+    name: str = Field(min_length=1)  # the tag that selects it
+    system: str  # its whole prompt, placeholders included
+    welcome: str = ""  # a greeting; the model never sees it
+    model: ModelTable = _INHERIT
+    mcp: ToolFilter = ToolFilter.model_construct()  # a list here replaces that of `[mcp]`
+
+
+class Supervisor(Section):
+    """`[supervisor]`."""
+
+    model: ModelTable = _INHERIT
+
+
+class Compression(Section):
+    """`[compression]`."""
+
+    model: ModelTable = Field(_INHERIT, validation_alias=AliasChoices("model", "decision"))
+
+
+class Editor(Section):
+    """`[editor]`."""
+
+    # Whether files are read and written through the editor. "auto" does so except in CodeCompanion.
+    files: Annotated[Literal["auto", "editor", "disk"], _ANY_CASE] = "auto"
+
+
+class Shell(Section):
+    """`[shell]`."""
+
+    pass_env: list[str] = []  # variables holding keys that commands may see all the same
+    timeout_seconds: float = Field(600, gt=0)  # for a command whose call names no limit
+
+
+class Settings(Tuning):
+    """The root of the merged files."""
+
+    version: int = 0  # of the file's layout; any is read, and none is migrated
+    default: str = Field("assistant:chief", min_length=1)  # the agent to run when the command line names none
+    default_source: str = ""  # the file that set `default`, for error messages; only the loader sets this
+    log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
+    sandbox: bool = False  # there is no sandbox, so asking for one refuses commands rather than run them unconfined
+    mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
+    custom_instructions_file_name: str = ""  # read wherever AGENTS.md is, after it
+    model: ModelTable = _INHERIT
+    roles: list[Role] = []
+    taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
+    mcp: ToolFilter = ToolFilter.model_construct()
+    supervisor: Supervisor = Supervisor.model_construct()
+    compression: Compression = Compression.model_construct()
+    editor: Editor = Editor.model_construct()
+    shell: Shell = Shell.model_construct()

@@ -1,0 +1,80 @@
+"""Finds the agent that a tag names: a built-in one, or a role from the config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.config.settings import Role, Settings
+from octomind_acp.config.tags import canonical
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.model import Profile
+
+_PROMPTS = Path(__file__).parent.parent / "prompts"
+_BUILT_IN = {
+    "assistant:chief": ("Assistant", "Answers questions and carries out everyday tasks, coding included."),
+    "developer:chief": ("Developer", "Reads, changes and tests the code of a project."),
+}
+_SERVERS = ("octofs", "filesystem")  # what existing configs call the server of the file and shell tools
+
+
+@dataclass(frozen=True)
+class Agent:
+    """Who answers in a session."""
+
+    tag: str
+    title: str
+    description: str
+    system: str  # placeholders are still unexpanded
+    role: Role | None = None  # holds the model overrides of an agent from the config
+    allowed_tools: tuple[str, ...] = ()  # empty allows all
+
+    def allows(self, tool_name: str) -> bool:
+        """Whether the agent is offered this built-in tool."""
+        return not self.allowed_tools or any(_grants(entry, tool_name) for entry in self.allowed_tools)
+
+
+def find_agent(tag: str | None, settings: Settings) -> Agent:
+    """The agent for `tag`, or for the configured default. Raises ConfigError with the nearest tags."""
+    wanted = tag or settings.default
+    roles = {role.name: role for role in settings.roles}
+    if role := roles.get(wanted) or roles.get(canonical(wanted)):
+        return _from_role(role, settings)
+    if canonical(wanted) in _BUILT_IN:
+        return _built_in(canonical(wanted), settings)
+    from rapidfuzz import process, utils  # saves its import on every start that finds its agent
+
+    nearest = process.extract(wanted, _tags(settings), processor=utils.default_process, limit=5)
+    source = "" if tag else f"{settings.default_source}: default: "
+    raise ConfigError(f"{source}There is no agent {wanted!r}. Nearest: {', '.join(name for name, *_ in nearest)}.")
+
+
+def list_agents(settings: Settings) -> list[Agent]:
+    """The built-in agents, then the user's."""
+    return [find_agent(tag, settings) for tag in _tags(settings)]
+
+
+def profile_for(agent: Agent, settings: Settings, runtime_name: str | None = None) -> Profile:
+    """The model that `agent` talks to. `runtime_name` is one that the user chose for this run."""
+    return resolve_profile(settings, "main", agent.tag, agent.role, runtime_name)
+
+
+def _tags(settings: Settings) -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *(role.name for role in settings.roles)]))
+
+
+def _built_in(tag: str, settings: Settings) -> Agent:
+    title, description = _BUILT_IN[tag]
+    parts = ((_PROMPTS / f"{name}.md").read_text("utf-8").strip() for name in (tag.partition(":")[0], "working"))
+    return Agent(tag, title, description, "\n\n".join(parts), None, tuple(settings.mcp.allowed_tools or ()))
+
+
+def _from_role(role: Role, settings: Settings) -> Agent:
+    allowed = settings.mcp.allowed_tools if role.mcp.allowed_tools is None else role.mcp.allowed_tools
+    return Agent(role.name, role.name, "A role from your config.", role.system, role, tuple(allowed or ()))
+
+
+def _grants(entry: str, tool_name: str) -> bool:
+    server, colon, name = entry.strip().rpartition(":")
+    if colon and server not in _SERVERS:
+        return False
+    return tool_name.startswith(name[:-1]) if name.endswith("*") else tool_name == name
