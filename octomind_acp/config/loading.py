@@ -12,7 +12,7 @@ from octomind_acp.config.merging import load_order, merge
 from octomind_acp.config.paths import config_dir, data_dir, named_config
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.settings import Section, Settings
-from octomind_acp.core.codec import Json, explain
+from octomind_acp.core.codec import Json, explain, printable
 from octomind_acp.core.errors import ConfigError
 
 MAX_BYTES = 1024 * 1024
@@ -87,7 +87,7 @@ def _combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignor
         ignored += (Ignored(path, key) for key in _undeclared(layer))
         merged = merge(merged, layer.model_dump(exclude_unset=True))
         if "default" in layer.model_fields_set:
-            default_source = str(path)
+            default_source = printable(str(path))
     return Settings.model_validate(merged | {"default_source": default_source}), tuple(ignored)
 
 

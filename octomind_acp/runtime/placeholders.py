@@ -63,7 +63,7 @@ class Placeholders:
             case "BINARIES":
                 return ", ".join(name for name in _PROGRAMS.split() if shutil.which(name, path=self.env.get("PATH")))
             case "GIT_STATUS":
-                return await self._git("status", "--short", "--branch", "--no-renames", "--ignore-submodules=all")
+                return await self._git("status", "--short", "--branch", "--no-renames")
             case "GIT_TREE":
                 return await self._git("ls-files")
             case "README":
