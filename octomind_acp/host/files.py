@@ -1,0 +1,102 @@
+"""Reads and writes whole files on disk, never blocking on a pipe and never leaving half a file."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import anyio.to_thread
+
+from octomind_acp.core.errors import ToolError
+
+LARGEST_FILE = 50 * 2**20
+_LARGEST_INLINE = 256 * 2**10
+_NONBLOCK = getattr(os, "O_NONBLOCK", 0)
+
+T = TypeVar("T")
+
+
+async def sized_work(size: int, work: Callable[[], T]) -> T:
+    """Work on `size` bytes: in a thread when it would stall the event loop, at once when the hop costs more."""
+    return work() if size <= _LARGEST_INLINE else await anyio.to_thread.run_sync(work)
+
+
+def regular_status(path: Path) -> os.stat_result | None:
+    """The status of a regular file, or None when nothing is there. Anything else is a ToolError."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        raise ToolError(f"{path} is a directory.")
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError(f"{path} is not a regular file but a pipe, socket or device.")
+    return status
+
+
+def read_bytes(path: Path) -> bytes | None:
+    """The content of a regular file, or None when nothing is there."""
+    status = regular_status(path)
+    if status is None:
+        return None
+    if status.st_size > LARGEST_FILE:
+        raise ToolError(
+            f"{path} has {status.st_size:,} bytes, over the limit of {LARGEST_FILE >> 20} MiB. Use shell commands on it."
+        )
+    # The file may have been swapped for a pipe since the check.
+    with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | _NONBLOCK)) as file:
+        return file.read() or b""
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a read-only file, which a rename, or root, would overwrite all the same."""
+    status = regular_status(path)
+    if status and not (status.st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise ToolError(f"{path} is read-only.")
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    """Put `data` at a path whose links are resolved, making its folders and keeping its mode and owner.
+
+    A file is rewritten in place only where a new one could not stand in for it: it has other hard links,
+    is a mount point, has an owner that we cannot assign, or lies in a folder that we cannot write to.
+    """
+    status = regular_status(path)
+    if status is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    if status is None or status.st_nlink == 1:
+        try:
+            _swap_in(path, data, status)
+            return
+        except OSError as error:
+            if status is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
+                raise OSError(error.errno, error.strerror, str(path)) from error
+    with open(path, "r+b") as file:
+        file.write(data)
+        file.truncate()
+
+
+def _swap_in(path: Path, data: bytes, status: os.stat_result | None) -> None:
+    import shutil  # 3 ms of compression modules that reading never needs
+
+    draft = path.with_name(f".octomind-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)) as file:
+            if status:
+                made = os.fstat(file.fileno())
+                if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
+                    shutil.chown(draft, status.st_uid, status.st_gid)
+                shutil.copystat(path, draft)  # for extended attributes and ACLs
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if status:
+            os.chmod(draft, stat.S_IMODE(status.st_mode))  # writing clears the set-id bits
+            os.utime(draft)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

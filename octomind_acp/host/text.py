@@ -1,0 +1,128 @@
+"""Text as the model sees it, with LF and no BOM, and the way back to a file's own bytes."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+BOM = "\ufeff"
+
+Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
+
+
+@dataclass(frozen=True)
+class Splice:
+    """Put `new` in place of `text[start:end]`."""
+
+    start: int
+    end: int
+    new: str
+
+
+@dataclass(frozen=True)
+class Document:
+    """A text file's content. `body` has the file's own line endings, and invalid UTF-8 as surrogates."""
+
+    body: str
+    bom: bool = False
+
+    @classmethod
+    def of(cls, content: str) -> "Document":
+        return cls(content.removeprefix(BOM), content.startswith(BOM))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Document":
+        return cls.of(data.decode("utf-8", "surrogateescape"))
+
+    def encode(self) -> bytes:
+        return (BOM * self.bom + self.body).encode("utf-8", "surrogateescape")
+
+    @cached_property
+    def text(self) -> str:
+        return with_lf(self.body)
+
+    def rewritten(self, text: str) -> "Document":
+        """New LF text in this document's style."""
+        return Document(_restyle(self.body, text, _ending_near(self.body, 0)), self.bom)
+
+    def spliced(self, splices: Sequence[Splice]) -> "Document":
+        """Apply splices, given in order and by offsets in `text`. Everything around them stays as it is."""
+        pieces, in_text, in_body = [], 0, 0
+        for splice in splices:
+            start = self._advance(in_body, in_text, splice.start)
+            end = self._advance(start, splice.start, splice.end)
+            pieces.append(self.body[in_body:start])
+            pieces.append(_restyle(self.body[start:end], splice.new, _ending_near(self.body, start)))
+            in_text, in_body = splice.end, end
+        return Document("".join(pieces) + self.body[in_body:], self.bom)
+
+    def _advance(self, in_body: int, in_text: int, goal: int) -> int:
+        """The offset in `body` of `goal` in `text`, given an earlier pair of offsets that correspond."""
+        if len(self.body) == len(self.text):
+            return goal
+        while (newline := self.text.find("\n", in_text, goal)) >= 0:
+            in_text, in_body = newline + 1, self.body.index("\n", in_body) + 1
+        return in_body + goal - in_text
+
+
+def with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n") if "\r" in text else text
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:24]
+
+
+def common_ends(old: str, new: str) -> tuple[int, int]:
+    """How many characters two texts share at the start and, of the rest, at the end."""
+    head = _common_start(old, new)
+    return head, _common_start(old[head:][::-1], new[head:][::-1])
+
+
+def _common_start(one: str, other: str) -> int:
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
+    return low
+
+
+def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
+    """Where two lists of lines differ."""
+    from rapidfuzz.distance import Indel, Levenshtein  # 20 ms, and most edits never compare lines
+
+    # Indel keeps the most lines in common, but its memory grows with the product of the lengths.
+    small = len(old) * len(new) <= 10**8
+    steps = Indel.editops(old, new) if small else Levenshtein.editops(old, new, score_hint=64)
+    found, in_old, in_new = [], 0, 0
+    for block in steps.as_matching_blocks():
+        if block.a > in_old or block.b > in_new:
+            found.append((range(in_old, block.a), range(in_new, block.b)))
+        in_old, in_new = block.a + block.size, block.b + block.size
+    return found
+
+
+def _ending_near(body: str, offset: int) -> str:
+    """The ending of the line at `offset`, or of the one before when that line has none."""
+    newline = body.find("\n", offset)
+    if newline < 0:
+        newline = body.rfind("\n")
+    return "\r\n" if newline > 0 and body[newline - 1] == "\r" else "\n"
+
+
+def _restyle(body: str, text: str, fallback: str) -> str:
+    """Give LF text the endings of the `body` it replaces: kept lines their own, new ones their neighbour's."""
+    crlf, total = body.count("\r\n"), body.count("\n")
+    if crlf in (0, total):
+        return text.replace("\n", "\r\n" if crlf else "\n" if total else fallback)
+    old_endings = ["\r\n" if line.endswith("\r") else "\n" for line in body.split("\n")[:-1]]
+    *lines, last = text.split("\n")
+    endings: list[str] = []
+    done = 0
+    for removed, added in hunks(with_lf(body).split("\n")[:-1], lines):
+        endings += old_endings[done : removed.start]
+        replaced = old_endings[removed.start : removed.stop] or [old_endings[max(removed.start - 1, 0)]]
+        endings += [replaced[min(index, len(replaced) - 1)] for index in range(len(added))]
+        done = removed.stop
+    endings += old_endings[done:]
+    return "".join(line + ending for line, ending in zip(lines, endings, strict=True)) + last
