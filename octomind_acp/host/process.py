@@ -12,7 +12,7 @@ from typing import cast
 
 import anyio
 
-from octomind_acp.host.process_keeper import Keeper, end_family, new_marker, preload
+from octomind_acp.host.process_keeper import Keeper, current_pids, end_family, new_marker, preload
 
 OnOutput = Callable[[bytes], Awaitable[bool | None]]  # answers True once it has had enough
 
@@ -55,21 +55,23 @@ async def run(
     What it leaves in the background goes to `keeper`, or is ended when there is none.
     Raises OSError when it cannot start, and ValueError for a NUL in an argument.
     """
-    marker = new_marker(keeper)
+    marker, older = new_marker(keeper), current_pids()
     await anyio.lowlevel.checkpoint()
+    if keeper:
+        keeper.prepare(env)
     with anyio.CancelScope(shield=True):
         child = await _spawn(argv, cwd, {**env, marker: "1"}, stdin, merge_stderr)
     left_running = False
     try:
         if keeper:
-            keeper.watch(child.pid, env)
+            keeper.watch(child.pid)
         with anyio.move_on_after(timeout) as clock:
             await _follow(child, on_output)
     finally:
         exit_code = child.transport.get_returncode()
         with anyio.CancelScope(shield=True):
             if exit_code is None or not keeper:
-                await _end(child, marker)
+                await _end(child, marker, older)
             else:
                 left_running = child.has_survivors()
             if keeper:
@@ -188,10 +190,10 @@ async def _follow(child: _Child, on_output: OnOutput) -> None:
         await on_output(data)
 
 
-async def _end(child: _Child, marker: str) -> None:
+async def _end(child: _Child, marker: str, older: list[int]) -> None:
     if child.exited.is_set() and not child.has_survivors():
         return
-    await end_family(marker, [child.pid])
+    await end_family(marker, [child.pid], older=older)
     # A process stuck in the kernel, or one that became another user, must not hold up a cancel.
     with anyio.move_on_after(1):
         await child.exited.wait()

@@ -18,13 +18,20 @@ class Family:
     A process belongs if it inherited a variable whose name starts with `marker`, is one of `survivors`, or has its
     parent or its session in the family. A session cannot be joined from outside, so no stranger is ever counted.
     `leaders` are bare pids, to be trusted only while their command runs; `survivors` come from `identities`.
+    `older` are pids from before the command, which are skipped to keep a cancel quick on a busy machine.
     """
 
-    def __init__(self, marker: str, leaders: Iterable[int], survivors: Iterable[str]) -> None:
+    def __init__(
+        self, marker: str, leaders: Iterable[int], survivors: Iterable[str], older: Iterable[int] = ()
+    ) -> None:
         self._marker = marker
         self._leaders = set(leaders)
         self._survivors = set(survivors)
         self._strangers: set[int] = set()
+        for pid in older:
+            with suppress(OSError):
+                if _session(pid) not in self._leaders:  # else the command has reused the pid
+                    self._strangers.add(pid)
 
     def identities(self) -> set[str]:
         """Names for today's members that stay true when a pid is reused."""

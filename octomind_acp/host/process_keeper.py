@@ -34,13 +34,16 @@ class Keeper:
         self._watcher: subprocess.Popen[bytes] | None = None
         self._used = False
 
-    def watch(self, pid: int, env: Mapping[str, str]) -> None:
-        """A command has started as `pid`."""
+    def prepare(self, env: Mapping[str, str]) -> None:
+        """A command is about to start. The watcher comes first, so that there is no moment without one."""
         self._used = True
-        self._running.add(pid)
         if sys.platform != "win32" and (self._watcher is None or self._watcher.poll() is not None):
             self._dismiss_watcher()
             self._watcher = _start_watcher(self.marker, env)
+
+    def watch(self, pid: int) -> None:
+        """The command has started as `pid`."""
+        self._running.add(pid)
         self._tell_watcher()
 
     async def release(self, pid: int, marker: str, pipes: asyncio.BaseTransport | None) -> None:
@@ -79,9 +82,19 @@ def new_marker(keeper: Keeper | None) -> str:
     return (keeper.marker if keeper else MARKER_PREFIX) + os.urandom(6).hex().upper()
 
 
-async def end_family(marker: str, leaders: Iterable[int], survivors: Iterable[str] = ()) -> None:
+def current_pids() -> list[int]:
+    """Where listing is nearly free, the processes that a command about to start cannot have made."""
+    with suppress(OSError):
+        if sys.platform == "linux":
+            return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return []
+
+
+async def end_family(
+    marker: str, leaders: Iterable[int], survivors: Iterable[str] = (), older: Iterable[int] = ()
+) -> None:
     """End the processes of one command or keeper, off the event loop."""
-    known = list(leaders), list(survivors)
+    known = list(leaders), list(survivors), older
     await anyio.to_thread.run_sync(lambda: _family(marker, *known).end())
 
 
@@ -96,10 +109,10 @@ def preload() -> Iterator[None]:
         timer.cancel()
 
 
-def _family(marker: str, leaders: Iterable[int], survivors: Iterable[str] = ()) -> "Family":
+def _family(marker: str, leaders: Iterable[int], survivors: Iterable[str] = (), older: Iterable[int] = ()) -> "Family":
     from octomind_acp.host.process_family import Family  # saves psutil's 25 ms until there is something to end
 
-    return Family(marker, leaders, survivors)
+    return Family(marker, leaders, survivors, older)
 
 
 def _start_watcher(marker: str, env: Mapping[str, str]) -> subprocess.Popen[bytes]:

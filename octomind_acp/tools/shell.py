@@ -1,0 +1,154 @@
+"""The `shell` tool: runs a command line in the session's folder."""
+
+import errno
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.tool import Access, Card, Progress, ToolResult, ToolSpec
+from octomind_acp.host import process
+from octomind_acp.host.process_keeper import Keeper
+from octomind_acp.tools.shell_output import Output
+
+# Nobody is there to page, edit a message or type a password.
+_UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "EDITOR": "true",
+    "VISUAL": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+_DEFAULTS = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "TERM": "dumb"}
+_WINDOWS_TOO_LONG = 206  # ERROR_FILENAME_EXCED_RANGE
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    command: str
+    timeout: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    background: bool | None = None  # not offered, but prompts written for octofs still send it
+
+
+@dataclass(frozen=True)
+class _Command:
+    card: Card
+    access: Access
+    execute: Callable[[Progress], Awaitable[ToolResult]]
+
+    async def preview(self) -> Card:
+        return self.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        return await self.execute(progress)
+
+
+class Shell:
+    """One session's commands. What they leave in the background lives until `aclose`."""
+
+    def __init__(
+        self, cwd: Callable[[], Path], env: Mapping[str, str], default_timeout: float, after_run: Callable[[], None]
+    ) -> None:
+        self._cwd = cwd
+        self._env = {**_DEFAULTS, **env, **_UNATTENDED}
+        self._default_timeout = default_timeout
+        self._after_run = after_run
+        self._keeper = Keeper()
+        self._program = _find_shell(env)
+        self.spec = _spec(self._program.stem, default_timeout)
+
+    def plan(self, arguments: Json) -> _Command:
+        call = _Arguments.model_validate(arguments)
+        if not call.command.strip():
+            raise ToolError("The command is empty.")
+        if "\0" in call.command:
+            raise ToolError(r"A command cannot hold a NUL character. Have it produce one instead: printf '\0'.")
+        argv = _argv(self._program, call.command, bool(call.background))
+        return _Command(
+            # The title is never shortened: in some editors it is all that the user sees when asked for consent.
+            Card(f"{call.command} &" if call.background else call.command, "execute", command=call.command),
+            Access("run", call.command),
+            partial(self._execute, argv, call.timeout or self._default_timeout),
+        )
+
+    async def aclose(self) -> None:
+        """End every process that a command started. Completes even in a cancelled scope."""
+        await self._keeper.aclose()
+
+    async def _execute(self, argv: list[str], timeout: float, progress: Progress) -> ToolResult:
+        cwd, output = self._cwd(), Output(progress)
+        env = {**self._env, "PWD": str(cwd)}
+        try:
+            outcome = await output.show_during(
+                lambda: process.run(argv, cwd, env, output.add, timeout or None, merge_stderr=True, keeper=self._keeper)
+            )
+        except OSError as error:
+            raise ToolError(_why_not_started(error, cwd)) from error
+        finally:
+            self._after_run()
+        text = "\n".join(filter(None, [output.for_model(), _ending(outcome, timeout)]))
+        return ToolResult(text, failed=outcome.exit_code != 0, exit_code=_shell_code(outcome.exit_code))
+
+
+def _spec(shell: str, default_timeout: float) -> ToolSpec:
+    description = (
+        f"Run a {shell} command in the working directory and get its output and exit code. Each call is a new shell "
+        "with no terminal or stdin: cd and variables do not carry over. Long output keeps its start and end. "
+        "Start a server with `cmd >log 2>&1 &`; it runs until the session closes. "
+        "Use view and text_editor to read, search and edit files."
+    )
+    timeout = f"Seconds before it is killed (default {f'{default_timeout:g}' if default_timeout else 'none'})"
+    properties = {"command": {"type": "string"}, "timeout": {"type": "number", "description": timeout}}
+    parameters = {"type": "object", "properties": properties, "required": ["command"]}
+    return ToolSpec("shell", description, parameters, "execute")
+
+
+def _find_shell(env: Mapping[str, str]) -> Path:
+    if sys.platform == "win32":
+        # The bash.exe on PATH is usually WSL's, which runs in another system.
+        git = process.find_program("git", env)
+        for folder in Path(git).parents[:3] if git else ():
+            if (bash := folder / "bin" / "bash.exe").is_file():
+                return bash
+        return Path(process.find_program("pwsh", env) or process.find_program("powershell", env) or "powershell.exe")
+    return Path(process.find_program("bash", env) or process.find_program("bash", {"PATH": "/bin"}) or "/bin/sh")
+
+
+def _argv(shell: Path, command: str, background: bool) -> list[str]:
+    if shell.stem in ("bash", "sh"):
+        return [str(shell), "-c", *(['eval "$1" &', shell.stem] if background else []), command]
+    if background:
+        raise ToolError("PowerShell has no `background` here. Use Start-Process in the command.")
+    return [str(shell), "-NoProfile", "-NonInteractive", "-Command", command]
+
+
+def _why_not_started(error: OSError, cwd: Path) -> str:
+    if error.errno == errno.E2BIG or getattr(error, "winerror", None) == _WINDOWS_TOO_LONG:
+        return "The command is too long for the system. Write it to a file with text_editor and run that."
+    if not cwd.is_dir():
+        return f"The working directory {cwd} no longer exists."
+    return f"The command could not start: {error}"
+
+
+def _ending(outcome: process.Outcome, timeout: float) -> str:
+    if outcome.exit_code is None:
+        return f"[Timed out after {timeout:g} s and was killed. Pass a larger timeout, or run it in the background.]"
+    notes = [f"Exit code {_shell_code(outcome.exit_code)}"]
+    if outcome.exit_code < 0:
+        notes.append(f"Killed by signal {-outcome.exit_code}")
+    if outcome.left_running:
+        notes.append("A process is still running in the background; output that it does not redirect is dropped")
+    return f"[{'. '.join(notes)}]"
+
+
+def _shell_code(exit_code: int | None) -> int | None:
+    """Death by a signal as shells report it, since ACP's exit codes are unsigned."""
+    return 128 - exit_code if exit_code is not None and exit_code < 0 else exit_code

@@ -1,0 +1,104 @@
+"""A command's output in bounded memory: a throttled live feed for the user, and its two ends for the model."""
+
+import codecs
+import re
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from octomind_acp.core.tool import Progress
+
+T = TypeVar("T")
+
+# In characters. Errors and summaries come last, so the end gets the larger share.
+HEAD, TAIL = 10_000, 20_000
+LIVE_PIECE = 30_000  # the most in one update
+LIVE_TOTAL = 250_000  # beyond this, only the end is shown
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0  # seconds between updates, which grow rarer as a command goes on
+_LONGEST_WORD = 400
+
+# Control sequences, strings such as titles and links, then the short escapes of ECMA-48.
+_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?"
+
+
+class _Window:
+    """The first `head` and last `tail` characters of a growing text."""
+
+    def __init__(self, head: int, tail: int) -> None:
+        self.length = 0
+        self._head_size, self._tail_size = head, tail
+        self._head = self._tail = ""
+
+    def add(self, text: str) -> None:
+        self.length += len(text)
+        room = self._head_size - len(self._head)
+        self._head += text[:room]
+        self._tail = (self._tail + text[room:][-self._tail_size :])[-self._tail_size :]
+
+    def text(self) -> str:
+        if self.length == len(self._head) + len(self._tail):
+            return self._head + self._tail
+        head, tail = _without_first_word(self._head[::-1])[::-1], _without_first_word(self._tail)
+        return f"{head}\n[... {self.length - len(head) - len(tail):,} characters cut ...]\n{tail}"
+
+
+def _without_first_word(text: str) -> str:
+    """A cut may fall inside a key, and the part that is left would not be recognised for redaction."""
+    gap = re.search(r"[\s\"',;]", text[:_LONGEST_WORD])
+    return text[gap.end() if gap else _LONGEST_WORD :]
+
+
+class Output:
+    """Takes bytes as fast as they come, so a slow editor never slows the command."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._whole = _Window(HEAD, TAIL)
+        self._unsent = _Window(0, LIVE_PIECE)
+        self._news = anyio.Event()
+        self._idle = anyio.CancelScope()
+
+    async def add(self, data: bytes, final: bool = False) -> None:
+        if text := self._decoder.decode(data, final):
+            self._whole.add(text)
+            self._unsent.add(text)
+            self._news.set()
+
+    def for_model(self) -> str:
+        return re.sub(_ESCAPE, "", self._whole.text()).rstrip("\n")
+
+    async def show_during(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Feed the user while `work` runs, then send the end. Errors are raised as they are, not in a group."""
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._feed)
+                result = await work()
+                self._idle.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        await self.add(b"", final=True)
+        await self._send()
+        return result
+
+    async def _feed(self) -> None:
+        sent, pause = 0, 0.0
+        while sent < LIVE_TOTAL:
+            # Only the wait is interrupted when the command ends, so a piece that is on its way is never lost.
+            with self._idle:
+                await anyio.sleep(pause)
+                await self._news.wait()
+            if self._idle.cancel_called:
+                return
+            self._idle, self._news = anyio.CancelScope(), anyio.Event()
+            sent += await self._send()
+            pause = min(max(pause * 1.1, _FIRST_PAUSE), _LONGEST_PAUSE)
+        await self._progress("\n[... too much output to show live; its end will follow ...]\n")
+
+    async def _send(self) -> int:
+        text, self._unsent = self._unsent.text(), _Window(0, LIVE_PIECE)
+        if text:
+            await self._progress(text)
+        return len(text)
