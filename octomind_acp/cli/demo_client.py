@@ -1,0 +1,148 @@
+"""The demo's stand-in for an editor: prints a session's updates and answers its permission requests."""
+
+import difflib
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TextIO
+
+from acp import schema
+
+Style = Literal["plain", "bold", "dim", "red", "green", "cyan"]
+
+_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "cyan": 36}
+_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+# Control characters, and those that reorder text: either could disguise what the user is asked to approve.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_OUTPUT_LINES = 20
+
+
+class Screen:
+    """Writes text that may come from a model or a command, with its escape sequences made visible."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._mid_line = False
+
+    def write(self, text: str, style: Style = "plain") -> None:
+        if not text:
+            return
+        self._mid_line = not text.endswith("\n")
+        text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+        text = text.encode(self._stream.encoding, "backslashreplace").decode(self._stream.encoding)
+        if self._colour and style in _CODES:
+            text = f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+        self._stream.write(text)
+        self._stream.flush()
+
+    def line(self, text: str, style: Style = "plain") -> None:
+        self.write("\n" * self._mid_line + text + "\n", style)
+
+
+@dataclass
+class _Call:
+    """What is known of a tool call, and how much of it is on the screen."""
+
+    title: str = ""
+    kind: str = "other"
+    output: str = ""
+    diff: tuple[str, ...] = ()
+    shown_diff: tuple[str, ...] = ()
+
+
+class TerminalClient:
+    """An ACP client with no file or terminal services."""
+
+    def __init__(self, screen: Screen, project: Path, approve_all: bool) -> None:
+        self._screen = screen
+        self._project = project
+        self._approve_all = approve_all
+        self._calls: dict[str, _Call] = {}
+        self._speaker = ""  # the call or kind of chunk that was printed last
+
+    async def session_update(self, session_id: str, update: object, **_: object) -> None:
+        if isinstance(update, schema.AgentMessageChunk | schema.AgentThoughtChunk):
+            if isinstance(update.content, schema.TextContentBlock):
+                self._turn_to(update.session_update)
+                self._screen.write(
+                    update.content.text, "dim" if isinstance(update, schema.AgentThoughtChunk) else "plain"
+                )
+        elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
+            call = self._merge(update)
+            if update.status in ("in_progress", "completed", "failed"):
+                self._show(update.tool_call_id)
+            if update.status in ("completed", "failed"):
+                self._show_end(call, failed=update.status == "failed")
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: object
+    ) -> schema.RequestPermissionResponse:
+        self._merge(tool_call)
+        self._show(tool_call.tool_call_id)
+        wanted = "allow_once" if self._consents() else "reject_once"
+        for option in options:
+            if option.kind == wanted:
+                chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
+                return schema.RequestPermissionResponse(outcome=chosen)
+        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+    def _consents(self) -> bool:
+        if self._approve_all:
+            self._screen.line("  approved by the demo", "dim")
+            return True
+        if not (sys.stdin and sys.stdin.isatty()):
+            self._screen.line("  refused: there is no terminal to ask on", "red")
+            return False
+        self._screen.write("  Allow? [y/N] ", "bold")
+        # Blocking the loop is the point: nothing may scroll the question away, or ask another over it.
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    def _merge(self, update: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> _Call:
+        call = self._calls.setdefault(update.tool_call_id, _Call())
+        call.title, call.kind = update.title or call.title, update.kind or call.kind
+        for item in update.content or ():
+            if isinstance(item, schema.FileEditToolCallContent):
+                call.diff = self._diff(item)
+            elif isinstance(item, schema.ContentToolCallContent) and isinstance(item.content, schema.TextContentBlock):
+                call.output = item.content.text
+        return call
+
+    def _diff(self, change: schema.FileEditToolCallContent) -> tuple[str, ...]:
+        name = change.path.removeprefix(f"{self._project}{os.sep}")
+        old, new = (change.old_text or "").splitlines(), change.new_text.splitlines()
+        return tuple(difflib.unified_diff(old, new, name, name, lineterm=""))
+
+    def _turn_to(self, speaker: str) -> bool:
+        """Leave a gap when something else was printed last, and say whether it was."""
+        changed, self._speaker = speaker != self._speaker, speaker
+        if changed:
+            self._screen.line("")
+        return changed
+
+    def _show(self, call_id: str) -> None:
+        call = self._calls[call_id]
+        if self._turn_to(call_id):
+            self._screen.line(f"[{call.kind}] {call.title}", "cyan")
+        if call.diff != call.shown_diff:
+            call.shown_diff = call.diff
+            for line in call.diff:
+                self._screen.line(f"  {line}", _DIFF_STYLES.get(line[0], "plain"))
+
+    def _show_end(self, call: _Call, failed: bool) -> None:
+        if failed or call.kind == "execute":
+            lines = _unfenced(call.output)
+            if len(lines) > _OUTPUT_LINES:
+                self._screen.line(f"  | ({len(lines) - _OUTPUT_LINES} earlier lines)", "dim")
+            for line in lines[-_OUTPUT_LINES:]:
+                self._screen.line(f"  | {line}".rstrip(), "dim")
+        self._screen.line("  failed" if failed else "  done", "red" if failed else "green")
+
+
+def _unfenced(markdown: str) -> list[str]:
+    """The lines of a call's text without the code fence that is there for editors."""
+    lines = markdown.rstrip().split("\n") if markdown.strip() else []
+    fence = re.match("`{3,}", markdown)
+    return [line for line in lines[1:] if line != fence[0]] if fence else lines
