@@ -1,0 +1,194 @@
+"""Writes requests for one model: the part that the three dialects share, including the cache of written history."""
+
+import re
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, count, groupby
+from operator import is_not
+
+from octomind_acp.core.codec import Json, decode, encode
+from octomind_acp.core.errors import RequestRejectedError
+from octomind_acp.core.messages import AssistantMessage, Media, Message, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.model import Request, StreamSink
+from octomind_acp.core.tool import ToolSpec
+from octomind_acp.providers.endpoint import Endpoint
+from octomind_acp.providers.failures import Failure
+from octomind_acp.providers.quirks import family_of
+from octomind_acp.providers.reader import Reader
+
+COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_CONVERSATIONS = 4  # a session's own, and side requests to the same model that should not evict it
+_STALE_REASONING = r"invalid .?signature|invalid_encrypted_content|corrupted thought signature|blocks .* be modified"
+
+Input = UserMessage | ToolMessage
+
+
+class Transcript:
+    """A conversation as JSON, written one run of replies or of inputs at a time and kept between steps."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._starts: list[int] = []
+        self._runs: list[bytes] = []
+
+    def update(self, messages: Sequence[Message], write: Callable[[list[Message]], list[Json]]) -> Iterator[bytes]:
+        """The runs of `messages`, writing only those that changed."""
+        same = next(compress(count(), map(is_not, self._messages, messages)), min(len(self._messages), len(messages)))
+        # The run of the last unchanged message is written again, since what follows may belong to it.
+        keep = max(0, bisect_left(self._starts, same) - 1)
+        start = self._starts[keep] if self._starts else 0
+        del self._messages[start:], self._starts[keep:], self._runs[keep:]
+        for _, group in groupby(messages[start:], _is_reply):
+            run = list(group)
+            self._runs.append(encode(write(run))[1:-1])
+            self._starts.append(len(self._messages))
+            self._messages += run
+        return filter(None, self._runs)
+
+
+def _is_reply(message: Message) -> bool:
+    """Providers refuse an assistant message of nothing but reasoning, so it is left out."""
+    return isinstance(message, AssistantMessage) and bool(message.calls or message.text.strip())
+
+
+class Adapter(ABC):
+    """One session's way of talking to one model. A dialect says how each thing is spelled."""
+
+    history_field = "messages"
+
+    def __init__(self, name: str, model: str, endpoint: Endpoint) -> None:
+        self.name, self.model, self.endpoint = name, model, endpoint
+        self.family = family_of(endpoint.service.id, model)
+        self._transcripts: dict[int, Transcript] = {}
+        self._tools: tuple[tuple[ToolSpec, ...], bytes] = ((), b"")
+        self._disowned: dict[int, AssistantMessage] = {}
+
+    @abstractmethod
+    def reader(self, sink: StreamSink) -> Reader:
+        """A reader for one attempt."""
+
+    @abstractmethod
+    def settings(self, request: Request) -> Json:
+        """The body's fields other than model, stream, tools and history."""
+
+    @abstractmethod
+    def write_tool(self, tool: ToolSpec) -> Json:
+        """A tool's declaration."""
+
+    @abstractmethod
+    def write_system(self, text: str) -> list[Json]:
+        """The entries that open the history."""
+
+    @abstractmethod
+    def write_reply(self, message: AssistantMessage) -> list[Json]:
+        """The entries for a reply that has text or calls."""
+
+    @abstractmethod
+    def write_inputs(self, messages: list[Input]) -> list[Json]:
+        """The entries for all that lies between two replies."""
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    def body(self, request: Request) -> bytes:
+        """The history comes last, so that each step's bytes begin with those of the step before."""
+        head = encode({"model": self.model, "stream": True, **self.settings(request)})[:-1]
+        system = [encode(entry) for entry in self.write_system(request.system)] if request.system.strip() else []
+        history = b",".join([*system, *self._history(request.messages)])
+        return b"".join(
+            (head, self._declarations(request.tools), b',"%b":[' % self.history_field.encode(), history, b"]}")
+        )
+
+    def amend(self, failure: Failure, request: Request) -> bool:
+        """Learn from a refusal that a different request would avoid. True if the next body will differ."""
+        if not failure.says(_STALE_REASONING):
+            return False
+        # Signed reasoning can go bad for good, say after a change of account; the conversation works without it.
+        signed = {
+            id(each): each for each in request.messages if isinstance(each, AssistantMessage) and self.native(each)
+        }
+        self._disowned |= signed
+        self.forget_history()
+        return bool(signed)
+
+    def forget_history(self) -> None:
+        self._transcripts.clear()
+
+    def native(self, message: AssistantMessage) -> Json:
+        """What this model attached to the message; nothing if another wrote it."""
+        own = message.model == self.name and id(message) not in self._disowned
+        return message.native if own and message.native else {}
+
+    def in_order(self, message: AssistantMessage) -> Iterator[tuple[Text | ToolCall | None, Json]]:
+        """The text and calls of a reply, each with its own fields, around the reasoning (None) as it was written.
+
+        A layout holds only the length of a text and the id of a call, so that the log stores neither twice.
+        """
+        text, calls = message.text, {call.id: call for call in message.calls}
+        for entry in self.native(message).get(self.endpoint.dialect, ()):
+            if "text" in entry:
+                piece, text = text[: entry["text"]], text[entry["text"] :]
+                if piece.strip():
+                    yield Text(piece), entry["fields"]
+            elif "call" not in entry:
+                yield None, entry["fields"]
+            elif entry["call"] in calls:
+                yield calls.pop(entry["call"]), entry["fields"]
+        if text.strip():
+            yield Text(text), {}
+        for call in calls.values():
+            yield call, {}
+
+    def cannot_carry(self, media: Media) -> RequestRejectedError:
+        return RequestRejectedError(f"{self.name} cannot be sent {media.mime}: its API has no place for that type.")
+
+    def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
+        key = id(messages[0]) if messages else 0
+        transcript = self._transcripts.pop(key, Transcript())
+        self._transcripts[key] = transcript
+        if len(self._transcripts) > _CONVERSATIONS:
+            del self._transcripts[next(iter(self._transcripts))]
+        return transcript.update(messages, self._write_run)
+
+    def _write_run(self, run: list[Message]) -> list[Json]:
+        if _is_reply(run[0]):
+            return [entry for each in run if isinstance(each, AssistantMessage) for entry in self.write_reply(each)]
+        inputs = [each for each in run if not isinstance(each, AssistantMessage)]
+        return self.write_inputs(inputs) if inputs else []
+
+    def _declarations(self, tools: Sequence[ToolSpec]) -> bytes:
+        if (current := tuple(tools)) != self._tools[0]:  # tuples compare by identity first
+            self._tools = current, b',"tools":' + encode([self.write_tool(tool) for tool in tools]) if tools else b""
+        return self._tools[1]
+
+
+def user_parts(message: UserMessage) -> list[Text | Media]:
+    """Blank text is refused, and so is a message with no parts."""
+    return [part for part in message.content() if isinstance(part, Media) or part.text.strip()] or [Text("(empty)")]
+
+
+def result_text(message: ToolMessage) -> str:
+    return message.text if message.text.strip() else "(no output)"
+
+
+def call_name(call: ToolCall) -> str:
+    """A model can invent a name that its own API then refuses to take back."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+
+
+def parse_arguments(text: str) -> Json | None:
+    """None unless the text is a JSON object. Servers parse the calls in a history, and refuse any other."""
+    try:
+        arguments = decode(text)
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def call_arguments(call: ToolCall) -> str:
+    return "{}" if parse_arguments(call.arguments) is None else call.arguments
+
+
+def data_url(media: Media) -> str:
+    return f"data:{media.mime};base64,{media.data}"

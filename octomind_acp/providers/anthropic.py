@@ -1,0 +1,178 @@
+"""Anthropic's Messages dialect."""
+
+from dataclasses import dataclass, field
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.messages import AssistantMessage, Media, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.model import Request, StreamSink, Usage
+from octomind_acp.core.tool import ToolSpec
+from octomind_acp.providers.adapter import (
+    COMMON_IMAGES,
+    Adapter,
+    Input,
+    call_name,
+    parse_arguments,
+    result_text,
+    user_parts,
+)
+from octomind_acp.providers.failures import Failure
+from octomind_acp.providers.quirks import THINKING_BUDGETS
+from octomind_acp.providers.reader import Reader, count
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_FALLBACK_CAP = 32_000  # the field is required, even for a model whose limit we do not know
+_SMALLEST_BUDGET = 1024
+
+
+class MessagesAdapter(Adapter):
+    """Writes Messages requests."""
+
+    _drops_unbound = False  # set once Claude has refused thinking that was written before the history changed
+
+    def reader(self, sink: StreamSink) -> Reader:
+        return MessagesReader(self.name, sink)
+
+    def headers(self) -> dict[str, str]:
+        headers = {"anthropic-version": "2023-06-01"}
+        if self._drops_unbound:
+            headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
+        own = self.endpoint.service.id == "anthropic"
+        return headers | ({"x-api-key": self.endpoint.key} if own else super().headers())
+
+    def settings(self, request: Request) -> Json:
+        profile = request.profile
+        cap = self.family.cap(profile.max_tokens) or self.family.max_output or _FALLBACK_CAP
+        effort = self.family.effort(profile.reasoning_effort)
+        if self.family.control == "budget" and cap <= _SMALLEST_BUDGET:
+            effort = "none"
+        fields = {"max_tokens": cap} | self._thinking(effort, cap)
+        fields |= self.family.sampling_fields(profile, effort, top_k=True)
+        # The mark on the system text is shared between sessions; the top-level one follows the history's end.
+        if request.system.strip():
+            fields["system"] = [{"type": "text", "text": request.system, **_CACHE}]
+        return fields | _CACHE if self.endpoint.service.id == "anthropic" else fields
+
+    def _thinking(self, effort: str | None, cap: int) -> Json:
+        if effort is None:
+            return {}
+        if effort == "none":
+            return {"thinking": {"type": self.family.off}}
+        binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} if self._drops_unbound else {}
+        if self.family.control == "budget":
+            budget = max(_SMALLEST_BUDGET, min(THINKING_BUDGETS[effort], cap * 3 // 4))  # the rest is for the answer
+            return {"thinking": {"type": "enabled", "budget_tokens": budget, **binding}}
+        thinking = {"type": "adaptive", "display": "summarized", **binding}
+        return {"thinking": thinking, "output_config": {"effort": effort}}
+
+    def amend(self, failure: Failure, request: Request) -> bool:
+        thinks = self.family.effort(request.profile.reasoning_effort) not in (None, "none")
+        if thinks and not self._drops_unbound and failure.says("block_binding|bound to a different"):
+            self._drops_unbound = True
+            return True
+        return super().amend(failure, request)
+
+    def write_tool(self, tool: ToolSpec) -> Json:
+        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+
+    def write_system(self, text: str) -> list[Json]:
+        return []  # it is one of the settings here
+
+    def write_reply(self, message: AssistantMessage) -> list[Json]:
+        blocks = [self._block(part) if part else fields for part, fields in self.in_order(message)]
+        return [{"role": "assistant", "content": blocks}]
+
+    def write_inputs(self, messages: list[Input]) -> list[Json]:
+        blocks = [self._result(each) for each in messages if isinstance(each, ToolMessage)]
+        blocks += [self._block(part) for each in messages if isinstance(each, UserMessage) for part in user_parts(each)]
+        return [{"role": "user", "content": blocks}]
+
+    def _result(self, message: ToolMessage) -> Json:
+        text, failed = result_text(message), {"is_error": True} if message.failed else {}
+        content = [self._block(Text(text)), *map(self._block, message.media)] if message.media else text
+        return {"type": "tool_result", "tool_use_id": message.call.id_for(self.name), "content": content, **failed}
+
+    def _block(self, part: Text | Media | ToolCall) -> Json:
+        if isinstance(part, Text):
+            return {"type": "text", "text": part.text}
+        if isinstance(part, ToolCall):
+            arguments = parse_arguments(part.arguments) or {}
+            return {"type": "tool_use", "id": part.id_for(self.name), "name": call_name(part), "input": arguments}
+        if part.mime not in COMMON_IMAGES:
+            raise self.cannot_carry(part)
+        return {"type": "image", "source": {"type": "base64", "media_type": part.mime, "data": part.data}}
+
+
+@dataclass
+class _Block:
+    """A content block whose deltas are still coming."""
+
+    start: Json
+    pieces: list[str] = field(default_factory=list)
+    signature: str = ""
+
+
+class MessagesReader(Reader):
+    """Reads a Messages stream."""
+
+    def __init__(self, model: str, sink: StreamSink) -> None:
+        super().__init__(model, sink)
+        self._blocks: dict[int, _Block] = {}
+        self._counts: Json = {}
+
+    def take(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._extend(self._blocks[event["index"]], event["delta"])
+            case "content_block_start":
+                block = self._blocks[event["index"]] = _Block(event["content_block"])
+                self._extend(block, block.start)
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                self._take_stop(event["delta"].get("stop_reason"))
+            case "message_stop":
+                self.ended = True
+
+    def _extend(self, block: _Block, delta: Json) -> None:
+        if piece := delta.get("text"):
+            self.say(piece)
+        elif piece := delta.get("thinking"):
+            self.think(piece)
+        block.pieces.append(piece or delta.get("partial_json") or "")
+        block.signature += delta.get("signature") or ""
+
+    def _count(self, usage: Json | None) -> None:
+        self._counts |= {name: value for name, value in (usage or {}).items() if value is not None}
+        self.usage = Usage(
+            input=count(self._counts, "input_tokens"),
+            output=count(self._counts, "output_tokens"),
+            cache_read=count(self._counts, "cache_read_input_tokens"),
+            cache_write=count(self._counts, "cache_creation_input_tokens"),
+            reasoning=count(self._counts, "output_tokens_details", "thinking_tokens"),
+        )
+
+    def _take_stop(self, reason: str | None) -> None:
+        self.may_end |= bool(reason)
+        if reason == "model_context_window_exceeded":
+            raise Failure("stopped its reply", reason)
+        if reason == "max_tokens":
+            self.stop = "max_tokens"
+        elif reason == "refusal":
+            self.stop = "refusal"
+
+    def settle(self) -> Json | None:
+        layout: list[Json] = []
+        for block in self._blocks.values():
+            start, body = block.start, "".join(block.pieces)
+            match start.get("type"):
+                case "text":
+                    layout.append({"text": len(body), "fields": {}})
+                case "tool_use":
+                    call = self.add_call(start.get("id"), start.get("name"), body or start.get("input"))
+                    layout.append({"call": call.id, "fields": {}})
+                case "thinking" if block.signature:  # one that the cap cut off has none, and would be refused
+                    layout.append({"fields": {"type": "thinking", "thinking": body, "signature": block.signature}})
+                case "redacted_thinking":
+                    layout.append({"fields": start})
+        return {"messages": layout} if any(entry["fields"] for entry in layout) else None

@@ -1,0 +1,76 @@
+"""Where a model's requests go and with which key, worked out from the environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from octomind_acp.core.errors import ConfigError, CredentialsError
+from octomind_acp.core.redaction import MARKER
+from octomind_acp.providers.table import Dialect, Service, where_to_set
+
+PATHS: dict[Dialect, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+_SHORTEST_SECRET = 5  # anything shorter would match inside ordinary words
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One provider as this user reaches it."""
+
+    service: Service
+    dialect: Dialect
+    url: str = field(repr=False)
+    key: str = field(repr=False)
+    key_advice: str  # what to do when the key is refused
+
+    @property
+    def address(self) -> str:
+        """The URL without its login and query, either of which may hold a secret."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def redact(self, text: str) -> str:
+        """Take out every secret that was sent, since servers quote what they refuse."""
+        parts = urlsplit(self.url)
+        login = parts.password or parts.username or ""
+        secrets = [self.key, login, unquote(login), parts.query, *(value for _, value in parse_qsl(parts.query))]
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, MARKER)
+        return text
+
+
+def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
+    """Raises CredentialsError for a missing or unusable key, and ConfigError for a bad URL."""
+    where, variable = where_to_set(env_file), service.key_variable(env)
+    key = env[variable].strip() if variable else ""
+    advice = f"Check {variable} {where}." if variable else f"Set {' or '.join(service.keys)} {where}."
+    if not key and not service.key_optional:
+        raise CredentialsError(f"{service.title} needs a key. {advice}")
+    if not (key.isascii() and key.isprintable()):
+        raise CredentialsError(f"The key holds a line break or another character that HTTP cannot carry. {advice}")
+    url = _url(service, env, where)
+    path = _parse(url, service).path.rstrip("/")
+    dialect = next((each for each in service.dialects if path.endswith(PATHS[each])), service.dialects[0])
+    return Endpoint(service, dialect, url, key, advice)
+
+
+def _url(service: Service, env: Mapping[str, str], where: str) -> str:
+    path = PATHS[service.dialects[0]]
+    if url := env.get(service.url_variable, "").strip():
+        return f"{url.rstrip('/').removesuffix(path).removesuffix('/v1')}/v1{path}" if service.url_is_base else url
+    before, _, rest = service.base.partition("{")
+    variable, _, after = rest.partition("}")
+    if variable and not env.get(variable, "").strip():
+        raise ConfigError(f"{service.title} also needs {variable}. Set it {where}.")
+    return before + (env[variable].strip() if variable else "") + after + path
+
+
+def _parse(url: str, service: Service) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+            return parts
+    except ValueError:
+        pass
+    example = service.base + ("" if service.url_is_base else PATHS[service.dialects[0]])
+    raise ConfigError(f"{service.url_variable} must be an http or https URL, such as {example}.")

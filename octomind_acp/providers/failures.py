@@ -1,0 +1,144 @@
+"""What a failed attempt means: whether to try again, how soon, and what to tell the user."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from octomind_acp.core.codec import decode
+from octomind_acp.core.errors import CredentialsError, ProviderError, RequestRejectedError, UserError
+from octomind_acp.core.model import Profile
+from octomind_acp.providers.endpoint import Endpoint
+
+LONGEST_WAIT = 60.0
+_LONGEST_REASON = 1000
+
+# Patterns stay text, so that a run without a failure never compiles them.
+_OVERFLOW = (
+    r"prompt (is )?too long|context_length_exceeded|context_window_exceeded|maximum (context|prompt) length"
+    r"|input token count|exceeded model token limit|reduce the length|exceed_context_size_error"
+    r'|"code": ?"?1261\b'
+)
+_QUOTA = (
+    r"credit balance is too low|enforced_spend_limit_reached|insufficient_quota|credit_balance_exhausted"
+    r'|_spend_limit_exceeded|exceeded_current_quota_error|"quotaId": ?"[^"]*PerDay'
+    r'|"code": ?"?(1113|130[89]|131[013-9]|132[01])\b'
+)
+_BAD_KEY = r"api[ _-]?key[ _](is )?(not valid|invalid|expired)|(incorrect|invalid|valid)[ _](x-)?api[ _-]?key"
+_ABOUT_KEY = r"\bkey\b|_key|\btoken\b|authenticat|unauthori[sz]ed|authorization|credential"
+_PASSING = (
+    r"overloaded|rate.?limit|server.?error|api_error|unavailable|timed? ?out|try again|disconnected"
+    r'|"(code|status|status_code)": ?"?(408|409|429|5\d\d)\b'
+)
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    """One attempt that gave no reply."""
+
+    what: str  # follows the provider's name in a sentence; {address} and {variable} stand for its URL
+    body: str = ""  # the provider's own words, as they came
+    status: int = 0  # set when the request was answered with an HTTP error
+    headers: Mapping[str, str] = field(default_factory=dict)
+    passing: bool = False  # without a status: whether another attempt may go better
+
+    def says(self, pattern: str) -> bool:
+        return re.search(pattern, self.body, re.IGNORECASE) is not None
+
+    @property
+    def out_of_quota(self) -> bool:
+        return self.status == 402 or self.says(_QUOTA) or (self.status == 400 and self.says("usage limits"))
+
+    @property
+    def overflow(self) -> bool:
+        # A limit on tokens per minute is worded much like one on the context.
+        return self.status == 413 or (self.status != 429 and self.says(_OVERFLOW))
+
+    @property
+    def bad_key(self) -> bool:
+        return self.status == 401 or {400: self.says(_BAD_KEY), 403: self.says(_ABOUT_KEY)}.get(self.status, False)
+
+    @property
+    def worth_retrying(self) -> bool:
+        if self.out_of_quota or self.overflow or self.bad_key:
+            return False
+        if (verdict := self.headers.get("x-should-retry")) in ("true", "false"):
+            return verdict == "true"
+        return self.passing or self.status in (408, 409, 429) or self.status >= 500
+
+    def describe(self, endpoint: Endpoint) -> str:
+        """Who failed and why, with no secret in it and no full stop."""
+        what = self.what.replace("{address}", endpoint.address).replace("{variable}", endpoint.service.url_variable)
+        reason = " ".join(endpoint.redact(_reason(self.body)).split())
+        if len(reason) > _LONGEST_REASON:
+            reason = reason[:_LONGEST_REASON] + "…"
+        return f"{endpoint.service.title} {what}{': ' if reason else ''}{reason}".rstrip(".")
+
+
+def stream_error(body: str) -> Failure:
+    """An error that came after a status of 200."""
+    return Failure("reported an error", body, passing=re.search(_PASSING, body, re.IGNORECASE) is not None)
+
+
+def wait_before_retry(failure: Failure, retries: int, profile: Profile, endpoint: Endpoint) -> float:
+    """Seconds until the next attempt, after `retries` earlier ones. Raises the user's error if there is to be none."""
+    if not failure.worth_retrying or retries >= profile.max_retries:
+        raise _final_error(failure, retries, endpoint) from None
+    asked = _asked_wait(failure.headers)
+    if asked is None:
+        return min(profile.retry_timeout * 2.0 ** min(retries, 32), LONGEST_WAIT)
+    if asked > LONGEST_WAIT:
+        message = f"{failure.describe(endpoint)}. It asks for a wait of {asked:.0f} s, which is too long to retry."
+        raise ProviderError(message) from None
+    return asked
+
+
+def _final_error(failure: Failure, retries: int, endpoint: Endpoint) -> UserError:
+    text = failure.describe(endpoint)
+    if failure.out_of_quota:
+        return ProviderError(f"{text}. The account's credit or quota is used up.")
+    if failure.bad_key:
+        return CredentialsError(f"{text}. {endpoint.key_advice}")
+    if failure.overflow:
+        return RequestRejectedError(f"{text}. The request is too long for this model.")
+    if failure.status in (400, 422):
+        return RequestRejectedError(f"{text}.")
+    if failure.status in (404, 405) or 300 <= failure.status < 400:
+        return ProviderError(
+            f"{text}. Check the model's name, and that {endpoint.address} is the full endpoint "
+            f"({endpoint.service.url_variable} sets it; redirects are not followed)."
+        )
+    return ProviderError(f"{text}. Gave up after {retries + 1} attempts." if retries else f"{text}.")
+
+
+def _asked_wait(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", value := headers.get(name, "")):
+            return float(value) * unit
+    from email.utils import mktime_tz, parsedate_tz  # 4 ms that a replayed model never needs
+
+    try:
+        date = parsedate_tz(headers.get("retry-after", ""))
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _reason(body: str) -> str:
+    """The sentence inside an error body: JSON in one of many shapes, a web page or plain text."""
+    try:
+        return _message_in(decode(body)) or body
+    except ValueError:
+        title = re.search(r"<title>([^<]*)", body, re.IGNORECASE)
+        return title[1] if title else body
+
+
+def _message_in(value: object) -> str:
+    if isinstance(value, list):  # Gemini wraps its error in one
+        return _message_in(value[0]) if value else ""
+    if not isinstance(value, dict):
+        return value if isinstance(value, str) else ""
+    message = next(filter(None, (_message_in(value.get(key)) for key in ("message", "error", "detail"))), "")
+    metadata = value.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None  # OpenRouter quotes the real provider here
+    return f"{message} ({_reason(raw)})" if isinstance(raw, str) else message

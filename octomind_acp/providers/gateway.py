@@ -1,0 +1,82 @@
+"""The one provider that the engine sees: picks the adapter for a model's name, sends, and retries."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import anyio
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.model import Reply, Request, StreamSink
+from octomind_acp.providers.adapter import Adapter
+from octomind_acp.providers.endpoint import locate
+from octomind_acp.providers.failures import Failure, wait_before_retry
+from octomind_acp.providers.http import Connections
+from octomind_acp.providers.table import REPLAY, SERVICES, Dialect, split_name
+
+
+class Gateway:
+    """One session's models. Keys and URLs come from `env` alone; `env_file` is only named in messages."""
+
+    def __init__(self, env: Mapping[str, str], env_file: str, connections: Connections) -> None:
+        self._env, self._env_file, self._connections = env, env_file, connections
+        self._adapters: dict[str, Adapter] = {}
+
+    def warm(self, model: str) -> None:
+        """Load what the first request will need, without any traffic. That request reports what is wrong."""
+        with suppress(UserError):
+            if split_name(model)[0] != REPLAY:
+                self._connections.prepare(self._adapter(model).endpoint.url)
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        """Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""
+        profile, retries = request.profile, 0
+        provider, model = split_name(profile.name)
+        if provider == REPLAY:
+            from octomind_acp.providers.replay import play  # saves real models its pydantic classes
+
+            return await play(model, request, sink)
+        adapter = self._adapter(profile.name)
+        while True:
+            try:
+                return await self._attempt(adapter, request, sink)
+            except Failure as failure:
+                if failure.status and adapter.amend(failure, request):
+                    continue
+                wait = wait_before_retry(failure, retries, profile, adapter.endpoint)
+                retries += 1
+                why = failure.describe(adapter.endpoint)
+                sink.retrying(f"{why}. Retrying in {round(wait, 2):g} s ({retries} of {profile.max_retries}).")
+            await anyio.sleep(wait)
+
+    async def _attempt(self, adapter: Adapter, request: Request, sink: StreamSink) -> Reply:
+        reader, profile = adapter.reader(sink), request.profile
+        url, body = adapter.endpoint.url, adapter.body(request)
+        with anyio.move_on_after(profile.stream_timeout_seconds or None) as limit:
+            await self._connections.post(url, adapter.headers(), body, profile.request_timeout_seconds, reader.feed)
+        if limit.cancelled_caught and not reader.ended:
+            raise Failure(f"did not finish its reply in {profile.stream_timeout_seconds:g} s (stream_timeout_seconds)")
+        return reader.finish()
+
+    def _adapter(self, name: str) -> Adapter:
+        provider, model = split_name(name)
+        endpoint = locate(SERVICES[provider], self._env, self._env_file)
+        if name not in self._adapters or self._adapters[name].endpoint != endpoint:  # a key may be set or changed
+            self._adapters[name] = _adapter_class(endpoint.dialect)(name, model, endpoint)
+        return self._adapters[name]
+
+
+def _adapter_class(dialect: Dialect) -> type[Adapter]:
+    """Each import is late so that a start pays for one dialect only."""
+    match dialect:
+        case "chat":
+            from octomind_acp.providers.chat import ChatAdapter
+
+            return ChatAdapter
+        case "responses":
+            from octomind_acp.providers.responses import ResponsesAdapter
+
+            return ResponsesAdapter
+        case "messages":
+            from octomind_acp.providers.anthropic import MessagesAdapter
+
+            return MessagesAdapter

@@ -1,0 +1,142 @@
+"""Builds a reply from a stream of events: the part that the three dialects share."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+from octomind_acp.core.codec import Json, decode, encode
+from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
+from octomind_acp.core.model import Reply, StreamSink, Usage
+from octomind_acp.providers.failures import Failure, stream_error
+from octomind_acp.providers.sse import EventSplitter
+
+_OPENING = 4096  # bytes kept to explain an answer that turns out not to be a stream
+_BAD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class Reader(ABC):
+    """Reads one attempt. A dialect says what each event means."""
+
+    def __init__(self, model: str, sink: StreamSink) -> None:
+        self.ended = False  # the dialect's last event came, so nothing after it matters
+        self.may_end = False  # a clean end of the body would now leave a whole reply
+        self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
+        self.usage = Usage()
+        self._model, self._sink = model, sink
+        self._splitter = EventSplitter()
+        self._opening: bytes | None = b""  # None once an event has come
+        self._text: list[str] = []
+        self._thought: list[str] = []
+        self._calls: list[ToolCall] = []
+
+    @abstractmethod
+    def take(self, event: Json) -> None:
+        """Handle one event."""
+
+    @abstractmethod
+    def settle(self) -> Json | None:
+        """At the end: add the calls, and return what must go back to the model with this message."""
+
+    def feed(self, chunk: bytes) -> bool:
+        """Take more of the body, and say whether the reply is whole. Raises Failure."""
+        if self._opening is not None:
+            self._opening += chunk[: _OPENING - len(self._opening)]
+        for name, data in self._splitter.feed(chunk):
+            if not self.ended:
+                self._dispatch(name, data)
+        return self.ended
+
+    def finish(self) -> Reply:
+        """The reply, once the body has ended. Raises Failure if it is cut short or empty."""
+        self.feed(b"\n\n")
+        if self._opening and not _begins_a_stream(self._opening):
+            what = "did not answer with an event stream at {address} ({variable} must be a streaming endpoint)"
+            raise Failure(what, self._opening.decode(errors="replace"))
+        if not (self.ended or self.may_end):
+            raise Failure("ended the stream before the reply was complete", passing=True)
+        try:
+            native = self.settle()
+        except _BAD_SHAPE as error:
+            raise Failure("sent a reply of an unexpected shape", str(error)) from None
+        text, thought = "".join(self._text), "".join(self._thought)
+        if self.stop == "end_turn" and not (text.strip() or thought.strip() or self._calls):
+            raise Failure("sent an empty reply", passing=True)
+        return Reply(AssistantMessage(text, thought, tuple(self._calls), self._model, native), self.usage, self.stop)
+
+    def say(self, piece: object) -> int:
+        """Stream more of the answer, and return its length."""
+        if not piece or not isinstance(piece, str):
+            return 0
+        self._text.append(piece)
+        self._sink.text(piece)
+        return len(piece)
+
+    def think(self, piece: object) -> None:
+        if piece and isinstance(piece, str):
+            self._thought.append(piece)
+            self._sink.thought(piece)
+
+    def add_call(self, wire_id: object, name: object, arguments: object) -> ToolCall:
+        text = argument_text(arguments)
+        usable = isinstance(wire_id, str) and all(call.wire_id != wire_id for call in self._calls)
+        text = "{}" if text.strip() in ("", "null") else text
+        self._calls.append(ToolCall(new_id(), str(name or ""), text, str(wire_id) if usable else "", self._model))
+        return self._calls[-1]
+
+    def _dispatch(self, name: bytes, data: bytes) -> None:
+        self._opening = None
+        if name == b"error":
+            raise stream_error(data.decode(errors="replace"))
+        if not data.startswith(b"{"):  # the closing word, or a keep-alive
+            self.take({"type": data.decode(errors="replace")})
+            return
+        try:
+            event = decode(data)
+        except ValueError:
+            event = _decode_damaged(data)
+        if event.get("error") or event.get("type") == "error":
+            raise stream_error(data.decode(errors="replace"))
+        try:
+            self.take(event)
+        except _BAD_SHAPE:
+            raise Failure("sent an event of an unexpected shape", data.decode(errors="replace")) from None
+
+
+def _begins_a_stream(opening: bytes) -> bool:
+    field = opening.lstrip().partition(b":")[0]
+    return any(known.startswith(field) for known in (b"data", b"event", b"id", b"retry"))
+
+
+def _decode_damaged(data: bytes) -> Json:
+    """Local servers may cut a token inside a UTF-8 character, which should cost only that character."""
+    try:
+        event: Json = decode(data.decode(errors="replace"))
+    except ValueError as error:
+        raise Failure("sent an event that is cut off or not JSON", str(error), passing=True) from None
+    return event
+
+
+def argument_text(arguments: object) -> str:
+    """Some servers send an object where JSON text belongs."""
+    return arguments if isinstance(arguments, str) else "" if arguments is None else encode(arguments).decode()
+
+
+def count(usage: Json | None, *path: str) -> int:
+    """A token count, or 0 where any step of the path is missing or null."""
+    value: object = usage
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return int(value) if isinstance(value, int | float) else 0
+
+
+def inclusive_usage(usage: Json, read: str, written: str) -> Usage:
+    """Usage in OpenAI's manner, where the count named `read` includes the cache."""
+    total_in, total_out = count(usage, read), count(usage, written)
+    cached = (
+        count(usage, f"{read}_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens")
+        or count(usage, "cached_tokens")
+    )
+    stored = count(usage, f"{read}_details", "cache_write_tokens")
+    unlisted = max(0, count(usage, "total_tokens") - total_in - total_out)  # Gemini counts reasoning only there
+    reasoning = count(usage, f"{written}_details", "reasoning_tokens") or unlisted
+    return Usage(max(0, total_in - cached - stored), total_out + unlisted, cached, stored, reasoning)

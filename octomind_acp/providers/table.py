@@ -1,0 +1,167 @@
+"""The providers that a `provider:model` name can point at, and the choice of a model when none is set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from octomind_acp.core.errors import ConfigError, CredentialsError
+
+Dialect = Literal["chat", "responses", "messages"]
+REPLAY = "replay"
+
+
+@dataclass(frozen=True)
+class Service:
+    """One provider."""
+
+    id: str
+    title: str
+    base: str  # a {VARIABLE} in it comes from the environment
+    coding: str = ""  # empty where we know no model that every account has
+    cheap: str = ""
+    dialects: tuple[Dialect, ...] = ("chat",)  # the first, unless the user's URL ends in the path of another
+    other_keys: tuple[str, ...] = ()
+    key_optional: bool = False
+    url_is_base: bool = False  # its URL variable names a host, not the full endpoint
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The variables that may hold its key; the first that is set wins."""
+        return (self._variable("API_KEY"), *self.other_keys)
+
+    @property
+    def url_variable(self) -> str:
+        return self._variable("API_URL")
+
+    def key_variable(self, env: Mapping[str, str]) -> str | None:
+        """The variable that does hold its key."""
+        return next((name for name in self.keys if env.get(name, "").strip()), None)
+
+    def _variable(self, suffix: str) -> str:
+        return f"{self.id.upper().replace('-', '_')}_{suffix}"
+
+
+_EITHER: tuple[Dialect, ...] = ("chat", "responses")
+
+# In the order that `choose_model` tries them.
+_ROWS = (
+    Service(
+        "anthropic", "Anthropic", "https://api.anthropic.com/v1", "claude-sonnet-5-6", "claude-haiku-5-5", ("messages",)
+    ),
+    Service("openai", "OpenAI", "https://api.openai.com/v1", "gpt-6.2-sol", "gpt-6-luna", ("responses", "chat")),
+    Service(
+        "openrouter",
+        "OpenRouter",
+        "https://openrouter.ai/api/v1",
+        "anthropic/claude-sonnet-5.6",
+        "anthropic/claude-haiku-5.5",
+        _EITHER,
+    ),
+    Service("deepseek", "DeepSeek", "https://api.deepseek.com", "deepseek-v4-pro", "deepseek-flash", _EITHER),
+    Service("groq", "Groq", "https://api.groq.com/openai/v1", "openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+    Service(
+        "google-studio",
+        "Google AI Studio",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "gemini-4-hydrogen",
+        "gemini-3.5-flash-lite",
+        other_keys=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ),
+    Service("mistral", "Mistral", "https://api.mistral.ai/v1", "mistral-medium-latest", "mistral-small-latest"),
+    Service(
+        "moonshot",
+        "Moonshot",
+        "https://api.moonshot.ai/v1",
+        "kimi-k3.1-pro",
+        "kimi-k2.7-code",
+        other_keys=("MOONSHOTAI_API_KEY",),
+    ),
+    Service("xai", "xAI", "https://api.x.ai/v1", "grok-4.7", "grok-build-0.1", _EITHER),
+    Service("zai", "Z.ai", "https://api.z.ai/api/paas/v4", "glm-5.3", "glm-5.3-flash"),
+    Service("cerebras", "Cerebras", "https://api.cerebras.ai/v1", "gpt-oss-120b", "gpt-oss-120b"),
+    Service("octohub", "Octohub", "https://hub.octomind.run/v1", "auto", "auto", url_is_base=True),
+    Service(
+        "alibaba",
+        "Alibaba Model Studio",
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        "qwen3.8-max",
+        "qwen3.6-flash",
+    ),
+    Service(
+        "minimax", "MiniMax", "https://api.minimax.io/anthropic/v1", "MiniMax-M3", "MiniMax-M2.7", ("messages", "chat")
+    ),
+    Service("byteplus", "BytePlus", "https://ark.ap-southeast.bytepluses.com/api/v3"),
+    Service(
+        "cloudflare",
+        "Cloudflare Workers AI",
+        "https://api.cloudflare.com/client/v4/accounts/{CLOUDFLARE_ACCOUNT_ID}/ai/v1",
+        other_keys=("CLOUDFLARE_API_TOKEN",),
+    ),
+    Service("featherless", "Featherless", "https://api.featherless.ai/v1"),
+    Service("fireworks", "Fireworks", "https://api.fireworks.ai/inference/v1"),
+    Service("hetzner", "Hetzner", "https://inference.hetzner.com/api/v1"),
+    Service("nvidia", "NVIDIA", "https://integrate.api.nvidia.com/v1"),
+    Service("opencode-go", "OpenCode Go", "https://opencode.ai/zen/go/v1", other_keys=("OPENCODE_API_KEY",)),
+    Service("opencode-zen", "OpenCode Zen", "https://opencode.ai/zen/v1", other_keys=("OPENCODE_API_KEY",)),
+    Service("together", "Together", "https://api.together.xyz/v1"),
+    Service("ollama", "Ollama", "http://localhost:11434/v1", key_optional=True),
+    Service("local", "The local server", "http://localhost:11434/v1", key_optional=True),
+)
+SERVICES: Mapping[str, Service] = {row.id: row for row in _ROWS}
+ALIASES = {"gemini": "google-studio", "google": "google-studio", "kimi": "moonshot"}
+_UNSUPPORTED = {
+    "amazon": "Amazon Bedrock",
+    "google-vertex": "Google Vertex AI",
+    "chatgpt": "A ChatGPT login",
+    "cli": "Another agent's command line",
+}
+
+# Bedrock is not served, but a user's files may hold its key, which commands must not see either.
+KEY_NAMES: frozenset[str] = frozenset(name for row in _ROWS for name in row.keys) | {"AWS_BEARER_TOKEN_BEDROCK"}
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A key of SERVICES (or REPLAY) and the model's own name, which may hold `/` or `:`. Raises ConfigError."""
+    provider, _, model = (part.strip() for part in name.partition(":"))
+    provider = ALIASES.get(provider.lower(), provider.lower())
+    if not provider or not model:
+        example = SERVICES[provider] if provider in SERVICES and SERVICES[provider].coding else _ROWS[0]
+        raise ConfigError(f"The model name {name!r} must be provider:model, such as {example.id}:{example.coding}.")
+    if provider in _UNSUPPORTED:
+        raise ConfigError(
+            f"{_UNSUPPORTED[provider]} is not supported as a provider (model {name!r}). "
+            "Choose another, or point LOCAL_API_URL at a Chat Completions gateway and use local:MODEL."
+        )
+    if provider != REPLAY and provider not in SERVICES:
+        from difflib import get_close_matches  # 1 ms that only a typo needs
+
+        near = get_close_matches(provider, [*SERVICES, *ALIASES, REPLAY])
+        hint = f"Did you mean {' or '.join(near)}?" if near else f"The providers are {', '.join(sorted(SERVICES))}."
+        raise ConfigError(f"Unknown provider {provider!r} in the model name {name!r}. {hint}")
+    return provider, model
+
+
+def choose_model(name: str, env: Mapping[str, str], env_file: str) -> str:
+    """`name` once checked, or without one the coding model of the first provider whose key is set."""
+    if name:
+        split_name(name)
+        return name
+    keyed = [row for row in _ROWS if row.key_variable(env)]
+    for row in keyed:
+        if row.coding:
+            return f"{row.id}:{row.coding}"
+    if keyed:
+        raise ConfigError(
+            f"{keyed[0].key_variable(env)} is set, but {keyed[0].id} has no default model. "
+            f'Pass -m {keyed[0].id}:MODEL, or set name = "{keyed[0].id}:MODEL" under [model] in config.toml.'
+        )
+    variables = ", ".join(" or ".join(row.keys) for row in _ROWS if row.coding)
+    raise CredentialsError(
+        f"No provider key is set. Set one of {variables} {where_to_set(env_file)}. "
+        "A local server needs no key: set LOCAL_API_URL to its /v1/chat/completions and pass -m local:MODEL."
+    )
+
+
+def where_to_set(env_file: str) -> str:
+    """The places that variables are read from, to end a sentence with."""
+    return f"in the environment or in {env_file}"
