@@ -44,7 +44,7 @@ def read_bytes(path: Path) -> bytes | None:
         return None
     if status.st_size > LARGEST_FILE:
         raise ToolError(
-            f"{path} has {status.st_size:,} bytes, over the limit of {LARGEST_FILE >> 20} MiB. Use shell commands on it."
+            f"{path} has {status.st_size:,} bytes, over the limit of {LARGEST_FILE >> 20} MiB. Use the shell on it."
         )
     # The file may have been swapped for a pipe since the check.
     with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | _NONBLOCK)) as file:

@@ -22,7 +22,7 @@ from octomind_acp.host.seen import Seen
 from octomind_acp.host.text import Document, digest
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
-_CLOCK_SLACK = 0.02  # file times come from a clock that lags by up to a tick
+_CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
 
 # Shared by all sessions of the process, since the files are.
 _LOCKS: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
@@ -77,10 +77,15 @@ class Workspace:
         if "\0" in path:
             raise ToolError("A path cannot contain a NUL character.")
         named = Path(os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path))))
-        real = _resolve(named) if follow else _resolve(named.parent) / named.name
+        real = _real(named, follow)
         if is_secret(named) or self.holds_secrets(real):
             return Place(named, real, "secret")
         return Place(named, real, "workspace" if self.root_of(real) else "outside")
+
+    def require_unmoved(self, place: Place, follow: bool = True) -> None:
+        """Consent is for the place that a path led to when it was asked for."""
+        if _real(place.path, follow) != place.real:
+            raise ToolError(f"{place.path} leads elsewhere than when this call was made. Nothing was done; call again.")
 
     def holds_secrets(self, real: Path) -> bool:
         return is_secret(real) or os.path.join(real, "").lower().startswith(self._private)
@@ -89,7 +94,7 @@ class Workspace:
         """The real path of the workspace folder that holds a real path."""
         for root in (self.cwd, *self.roots):
             if root not in self._real_roots:
-                self._real_roots[root] = _resolve(root)
+                self._real_roots[root] = _real(root)
             if real.is_relative_to(self._real_roots[root]):
                 return self._real_roots[root]
         return None
@@ -175,7 +180,9 @@ class Workspace:
         return any(start <= when <= end for start, end in self._commands for when in (status.st_mtime, status.st_ctime))
 
 
-def _resolve(path: Path) -> Path:
+def _real(path: Path, follow: bool = True) -> Path:
+    if not follow:
+        return _real(path.parent) / path.name
     real = os.path.realpath(path)
     if real == str(path):
         return path

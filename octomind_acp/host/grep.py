@@ -1,0 +1,104 @@
+"""Finds text in files with ripgrep, or with git where ripgrep is not installed."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.git import hardened
+from octomind_acp.host.process import Outcome, find_program, run
+from octomind_acp.host.tree import Tree
+
+_TIMEOUT = 30
+_MOST_BYTES = 16 * 2**20
+# Both programs print the name and a NUL, the number and one separator, then the line; git puts "--" between groups.
+_LINE = re.compile(rb"(?:--\n)?(?:\./)?([^\0]+)\0(\d+).([^\n]*)\n?")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A matching line, or one of context."""
+
+    file: str
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Grep:
+    """One query. Files are found first and their lines fetched second, so secrets are dropped by name alone."""
+
+    query: str
+    regex: bool
+    env: Mapping[str, str]
+
+    async def files(self, tree: Tree) -> list[str]:
+        """The text files with a match. The program prunes what it can, and `tree` has the last word."""
+        rg = ["--files-with-matches", "--no-ignore-dot", "--no-ignore-global", "--glob=!.git"]
+        rg += ["--hidden"] * tree.hidden
+        rg += [] if tree.follows_repository else ["--no-require-git", "--no-ignore-parent"]
+        git = ["--files-with-matches", "-I", "--exclude-standard"]
+        output = await self._run(rg, git, ["."], tree.root, tree.follows_repository)
+        if len(output) > _MOST_BYTES:
+            raise ToolError("Too many files match. Search a smaller folder.")
+        return [os.fsdecode(name).replace(os.sep, "/").removeprefix("./") for name in output.split(b"\0")[:-1]]
+
+    async def lines(self, folder: Path, files: Sequence[str], context: int, most: int) -> list[Line]:
+        """Up to `most` lines from the given files, in their sorted order."""
+        shared = ["--line-number", "--text", f"--context={context}"]
+        rg = [*shared, "--with-filename", "--no-heading", "--no-context-separator", "--threads=1"]
+        output = await self._run(rg, shared, [f"./{file}" for file in files], folder, False, 2 * most)
+        lines: list[Line] = []
+        position = 0
+        while len(lines) < most and (found := _LINE.match(output, position)):
+            text = found[3].removesuffix(b"\r").decode("utf-8-sig", "replace")
+            lines.append(Line(os.fsdecode(found[1]), int(found[2]), text))
+            position = found.end()
+        return lines
+
+    async def _run(
+        self, rg: list[str], git: list[str], paths: list[str], cwd: Path, in_repository: bool, most_lines: int = 0
+    ) -> bytes:
+        if program := find_program("rg", self.env):
+            syntax = "--engine=auto" if self.regex else "--fixed-strings"
+            argv = [program, "--no-config", "--no-messages", "--null", "--crlf", syntax, *rg, "-e", self.query]
+            output, outcome = await _collect([*argv, "--", *paths], cwd, self.env, most_lines)
+        else:
+            # (*ANYCRLF) lets $ match before a CR, as --crlf does.
+            query = ["-P", "-e", f"(*ANYCRLF){self.query}"] if self.regex else ["-F", "-e", self.query]
+            output, outcome = await self._git([*git, *query, "--", *paths], cwd, in_repository, most_lines)
+            if b"USE_LIBPCRE" in outcome.stderr:  # a git built without Perl syntax
+                plain = [*git, "-E", "-e", self.query, "--", *paths]
+                output, outcome = await self._git(plain, cwd, in_repository, most_lines)
+        if outcome.timed_out:
+            raise ToolError(f"The search took over {_TIMEOUT} s. Search a smaller folder.")
+        # ripgrep also exits with 2, but silently, when it could not open some file.
+        if outcome.exit_code not in (None, 0, 1) and outcome.stderr and not output:
+            reason = outcome.stderr.decode(errors="replace").replace("(*ANYCRLF)", "").strip()
+            raise ToolError(f"The search failed: {reason}")
+        return output
+
+    async def _git(self, args: list[str], cwd: Path, in_repository: bool, most_lines: int) -> tuple[bytes, Outcome]:
+        plain = ["--no-color", "--no-column", "--no-full-name", "--null"]
+        command = await hardened(["grep", "--no-index", *plain, *args], cwd, self.env)
+        if command is None:
+            raise ToolError("Searching needs ripgrep (rg) or git on PATH, and neither is there.")
+        (program, *argv), env = command
+        # Without a UTF-8 locale, a regex would take a character for several.
+        env |= {"GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C.UTF-8"} | ({} if in_repository else {"GIT_DIR": os.devnull})
+        return await _collect([program, "-c", f"core.excludesFile={os.devnull}", *argv], cwd, env, most_lines)
+
+
+async def _collect(argv: list[str], cwd: Path, env: Mapping[str, str], most_lines: int) -> tuple[bytes, Outcome]:
+    output, lines = bytearray(), 0
+
+    async def take(data: bytes) -> bool:
+        nonlocal lines
+        output.extend(data)
+        lines += data.count(b"\n")
+        return len(output) > _MOST_BYTES or 0 < most_lines < lines
+
+    outcome = await run(argv, cwd, env, take, _TIMEOUT)
+    return bytes(output), outcome

@@ -1,0 +1,147 @@
+"""Picks the entries under a folder that a listing or search covers: not ignored, not hidden, matching a glob."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio.from_thread
+from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.files import read_bytes
+from octomind_acp.host.git import find_root
+from octomind_acp.host.text import Document
+from octomind_acp.host.workspace import Workspace
+
+_Rules = tuple[tuple[int, GitIgnoreSpec], ...]  # innermost first, each with the length of its folder's path
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_MOST_GLOBS = 256
+
+
+class Tree:
+    """A real folder and a filter. Names are relative to it, with "/". Use it in a worker thread."""
+
+    def __init__(self, workspace: Workspace, root: Path, pattern: str | None, hidden: bool, depth: int | None) -> None:
+        self.root = root
+        self.hidden = hidden or bool(re.search(r"(^|[/{,])\.[^/]", pattern or ""))  # a glob may ask for a dotfile
+        self._workspace = workspace
+        self._depth = depth
+        self._glob = _compile_glob(pattern, root) if pattern else None
+        self._prefix = _with_slash(root)
+        repository = find_root(root)
+        above = _rules_above(root, repository or workspace.root_of(root) or root)
+        # Whoever names an ignored folder, such as one under node_modules, wants to see into it.
+        self.follows_repository = repository is not None and above is not None
+        self._rules: dict[str, _Rules | None] = {"": _with_rules_of(self._prefix, above or ())}
+
+    def walk(self) -> Iterator[str]:
+        """Names, shallowest first. A folder's ends in "/", and is left out under a glob. Links are not followed."""
+        folders = deque([""])
+        while folders:
+            anyio.from_thread.check_cancelled()
+            folder = folders.popleft()
+            for name in self._entries(folder):
+                if not self._shows(name, folder):
+                    continue
+                is_folder = name.endswith("/")
+                if self._glob is None or (not is_folder and self._glob.match_file(name)):
+                    yield name
+                if is_folder and self._rules_in(name) is not None:
+                    folders.append(name)
+
+    def searchable(self, names: Iterable[str]) -> list[str]:
+        """Those of some files that the walk would give and whose lines may be shown, sorted."""
+        kept = []
+        for name in names:
+            anyio.from_thread.check_cancelled()
+            if (self._glob is None or self._glob.match_file(name)) and self._shows(name, _parent(name)):
+                path = self.root / name
+                # Windows junctions are followed by programs that skip links.
+                if not self._workspace.holds_secrets(path) and os.path.realpath(path) == str(path):
+                    kept.append(name)
+        return sorted(kept)
+
+    def _entries(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(self._prefix + folder) as entries:
+                return sorted(folder + entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+        except OSError:
+            if not folder:
+                raise
+            return []
+
+    def _shows(self, name: str, folder: str) -> bool:
+        own = name[len(folder) :]
+        if own in (".git", ".git/") or (own.startswith(".") and not self.hidden):
+            return False
+        rules = self._rules_in(folder)
+        return rules is not None and not _ignored(self._prefix + name, rules)
+
+    def _rules_in(self, folder: str) -> _Rules | None:
+        """The ignore rules in force in a folder, or None when it is not to be entered."""
+        if folder not in self._rules:
+            parent = _parent(folder)
+            entered = (
+                (self._depth is None or folder.count("/") < self._depth)
+                and self._shows(folder, parent)
+                # A file in it is judged, since a folder named .env is usually a virtual environment.
+                and not self._workspace.holds_secrets(self.root / folder / "file")
+            )
+            self._rules[folder] = _with_rules_of(self._prefix + folder, self._rules[parent] or ()) if entered else None
+        return self._rules[folder]
+
+
+def _parent(name: str) -> str:
+    return name[: name.rfind("/", 0, -1) + 1]
+
+
+def _with_slash(folder: Path) -> str:
+    return folder.as_posix().rstrip("/") + "/"
+
+
+def _rules_above(root: Path, top: Path) -> _Rules | None:
+    """The rules of the folders from `top` down to the parent of `root`, or None when they ignore `root`."""
+    rules = _with_rules_of(_with_slash(top), (), ".git/info/exclude")
+    for part in root.relative_to(top).parts:
+        rules = _with_rules_of(_with_slash(top), rules)
+        top /= part
+        if _ignored(_with_slash(top), rules):
+            return None
+    return rules
+
+
+def _with_rules_of(folder: str, outer: _Rules, file: str = ".gitignore") -> _Rules:
+    patterns = []
+    with suppress(OSError, ToolError):
+        for line in Document.decode(read_bytes(Path(folder + file)) or b"").text.splitlines():
+            with suppress(ValueError, re.error):  # git skips a malformed line too
+                patterns.append(GitIgnoreSpecPattern(line))
+    return ((len(folder), GitIgnoreSpec(patterns, backend="simple")), *outer) if patterns else outer
+
+
+def _ignored(path: str, rules: _Rules) -> bool:
+    for length, spec in rules:
+        if (verdict := spec.check_file(path[length:]).include) is not None:
+            return verdict
+    return False
+
+
+def _compile_glob(pattern: str, root: Path) -> GitIgnoreSpec:
+    """A glob in .gitignore's syntax, with {a,b} added. A leading "!" picks everything else."""
+    globs, pending = [], [re.sub(rf"^(\./|{re.escape(_with_slash(root))})", "/", pattern)]
+    while pending:
+        glob = pending.pop()
+        if braces := _BRACES.search(glob):
+            pending += [glob[: braces.start()] + choice + glob[braces.end() :] for choice in braces[1].split(",")]
+        else:
+            globs.append(glob)
+        if len(globs) > _MOST_GLOBS:
+            raise ToolError(f"`pattern` has more than {_MOST_GLOBS} alternatives.")
+    try:
+        return GitIgnoreSpec.from_lines(["*", *globs] if pattern.startswith("!") else globs, backend="simple")
+    except (ValueError, re.error) as error:
+        raise ToolError(f"`pattern` is not a valid glob: {error}") from None

@@ -1,0 +1,171 @@
+"""Previews a change to a file and carries it out, unless that would lose text that the model or user has not seen."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.redaction import MARKER
+from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
+from octomind_acp.host.files import require_writable, sized_work
+from octomind_acp.host.text import Document, common_ends, digest, hunks
+from octomind_acp.host.workspace import Place, Snapshot, Workspace
+
+_LARGEST_WHOLE_DIFF = 2**20
+_DIFF_CONTEXT = 3
+_CHANGED_SINCE_READ = "{} changed since you last read it. Nothing was done: view it again, then retry."
+_CHANGED_SINCE_PREVIEW = "{} changed while this call was waiting. Nothing was done: view it again, then retry."
+
+
+class _Change:
+    """What edits and deletions share."""
+
+    def __init__(self, workspace: Workspace, place: Place, verb: str, kind: Kind) -> None:
+        self._workspace = workspace
+        self._place = place
+        self._label = workspace.label(place.path)
+        self.card = Card(f"{verb} {self._label}", kind, (Location(str(place.path)),))
+        self.access = Access("write", str(place.real), place.zone)
+
+    async def _snapshot(self) -> Snapshot:
+        require_writable(self._place.real)
+        snapshot = await self._workspace.snapshot(self._place)
+        if snapshot.verdict == "conflict":
+            raise ToolError(
+                f"{self._label} changed on disk while the editor holds other text for it, which may be unsaved work. "
+                "Nothing was done. Retry once; if that fails, ask the user to save or reload the file."
+            )
+        return snapshot
+
+    def _changed_since_read(self, snapshot: Snapshot) -> bool:
+        return snapshot.data is not None and self._workspace.seen.differs(self._place.real, snapshot.digest)
+
+    def _require_same(self, before: Snapshot, now: Snapshot) -> None:
+        # Saving a buffer changes the disk but not the text that the user approved a change to.
+        same_disk = now.data == before.data or (before.verdict, now.verdict) == ("unsaved", "saved")
+        if now.document != before.document or not same_disk:
+            raise ToolError(_CHANGED_SINCE_PREVIEW.format(self._label))
+
+
+@dataclass(frozen=True)
+class _Draft:
+    before: Snapshot
+    after: Document
+    digest: str
+    card: Card
+    known: list[range] | None  # the lines of `after` that the model knows, when that is not all
+
+
+class Edit(_Change):
+    """Writes what `rewrite` makes of the current text. A `whole` edit may create the file."""
+
+    def __init__(
+        self, workspace: Workspace, place: Place, rewrite: Callable[[Document], Document], whole: bool
+    ) -> None:
+        super().__init__(workspace, place, "Write" if whole else "Edit", "edit")
+        self._rewrite = rewrite
+        self._whole = whole
+        self._draft: _Draft | None = None
+
+    async def preview(self) -> Card:
+        self._draft = await self._prepare()
+        return self._draft.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        draft = self._draft or await self._prepare()
+        async with self._workspace.lock(self._place):
+            self._workspace.require_unmoved(self._place)
+            now = await self._snapshot()
+            self._require_same(draft.before, now)
+            exact = await self._workspace.write(self._place, now, draft.after)
+        self._workspace.seen.note(self._place.real, draft.after.text, draft.digest, draft.known)
+        if self._whole:
+            text = f"{'Created' if now.data is None else 'Overwrote'} {self._label}."
+        else:
+            text = f"Edited {self._label} from line {draft.card.locations[0].line}."
+        if not exact:
+            text += " The editor changed it on saving, so it differs from what you wrote: view it before editing again."
+        return ToolResult(text)
+
+    async def _prepare(self) -> _Draft:
+        self._workspace.require_unmoved(self._place)
+        before = await self._snapshot()
+        old = Document("") if self._whole and before.data is None else before.require_text(self._place)
+        drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._place.real)
+        if drifted and (self._whole or last_read is None):
+            raise ToolError(_CHANGED_SINCE_READ.format(self._label))
+        return await sized_work(len(old.body), lambda: self._compose(before, old, last_read if drifted else None))
+
+    def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
+        new = self._rewrite(old)
+        _refuse_stand_ins(old.text, new.text)
+        known = None if outdated is None else self._own_lines(outdated, old.text, new.text)
+        path, (head, tail) = str(self._place.path), common_ends(old.text, new.text)
+        shown = old.text, new.text
+        if not self._whole and len(old.text) > _LARGEST_WHOLE_DIFF:
+            shown = _around_change(old.text, head, tail), _around_change(new.text, head, tail)
+        diff = Diff(path, None if before.data is None else printable(shown[0]), printable(shown[1]))
+        card = replace(self.card, locations=(Location(path, old.text.count("\n", 0, head) + 1),), diffs=(diff,))
+        return _Draft(before, new, digest(new.text), card, known)
+
+    def _own_lines(self, last_read: str, old: str, new: str) -> list[range]:
+        """The lines that this edit writes. Refuses one that touches a line which changed since it was read."""
+        lines = old.split("\n")
+        own = hunks(lines, new.split("\n"))
+        for _, foreign in hunks(last_read.split("\n"), lines):
+            if any(touched.start < foreign.stop and foreign.start < touched.stop for touched, _ in own):
+                raise ToolError(_CHANGED_SINCE_READ.format(f"The text at line {foreign.start + 1} of {self._label}"))
+        return [written for _, written in own]
+
+
+class Deletion(_Change):
+    """Removes a file, or a link and not what it leads to."""
+
+    def __init__(self, workspace: Workspace, place: Place) -> None:
+        super().__init__(workspace, place, "Delete", "delete")
+        self._before: Snapshot | None = None
+
+    async def preview(self) -> Card:
+        before = self._before = await self._prepare()
+        old = before.document.text if before.document else f"[binary file, {len(before.data or b''):,} bytes]"
+        path = str(self._place.path)
+        return replace(self.card, locations=(Location(path, 1),), diffs=(Diff(path, printable(old), ""),))
+
+    async def run(self, progress: Progress) -> ToolResult:
+        before = self._before or await self._prepare()
+        async with self._workspace.lock(self._place):
+            self._require_same(before, await self._current())
+            self._place.real.unlink()
+        self._workspace.seen.forget(self._place.real)
+        return ToolResult(f"Deleted {self._label}.")
+
+    async def _prepare(self) -> Snapshot:
+        before = await self._current()
+        if before.data is None:
+            raise ToolError(f"{self._place.path} does not exist.")
+        if before.document and not self._place.real.is_symlink() and self._changed_since_read(before):
+            raise ToolError(_CHANGED_SINCE_READ.format(self._label))
+        return before
+
+    async def _current(self) -> Snapshot:
+        self._workspace.require_unmoved(self._place, follow=False)
+        if self._place.real.is_symlink():
+            return Snapshot(b"", Document(f"[link to {os.readlink(self._place.real)}]"))
+        return await self._snapshot()
+
+
+def _refuse_stand_ins(old: str, new: str) -> None:
+    """The model is shown marks in place of keys and invalid bytes; written back, they would destroy those."""
+    if new.count(MARKER) > old.count(MARKER):
+        raise ToolError(f"{MARKER} stands for a key that you cannot see. Use str_replace on the text around it.")
+    if new.count("\ufffd") > old.count("\ufffd") and printable(old) != old:
+        raise ToolError("\ufffd stands for a byte that is not UTF-8. Use str_replace on the text around it.")
+
+
+def _around_change(text: str, head: int, tail: int) -> str:
+    start, end = head, len(text) - tail
+    for _ in range(_DIFF_CONTEXT + 1):
+        start = max(text.rfind("\n", 0, start), 0)
+        end = text.find("\n", end) + 1 or len(text)
+    return text[start + (start > 0) : end]

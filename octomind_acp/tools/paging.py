@@ -1,0 +1,55 @@
+"""Cuts text into pages of numbered lines that are small enough for a model."""
+
+from collections.abc import Iterator
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError
+
+PAGE_LINES = 2000
+PAGE_CHARACTERS = 50_000
+LINE_CHARACTERS = 2000
+_STRIDE = 2**16
+
+
+def numbered(number: int, line: str, width: int = LINE_CHARACTERS) -> str:
+    if len(line) > width:
+        return f"{number}|{line[:width]}[... {len(line) - width:,} more characters]"
+    return f"{number}|{line}"
+
+
+def page(text: str, start: int | None = None, end: int | None = None) -> tuple[str, range]:
+    """Lines `start` to `end`, or as many as fit with a hint how to go on, and the indexes of those shown."""
+    if not text:
+        return "[The file is empty.]", range(1)
+    total = text.count("\n") + (not text.endswith("\n"))
+    first = max(1, total + 1 + start if start and start < 0 else start or 1)
+    last = min(total, total + 1 + end if end and end < 0 else end or total)
+    if first > last:
+        raise ToolError(f"No lines lie between start={start or 1} and end={end or total}: the file has {total}.")
+    rows, size = [], 0
+    for number, line in zip(range(first, min(last + 1, first + PAGE_LINES)), _lines_from(text, first), strict=False):
+        row = numbered(number, line)
+        size += len(row) + 1
+        if size > PAGE_CHARACTERS:
+            break
+        rows.append(row)
+    reached = first + len(rows) - 1
+    if reached < last:
+        rows.append(f"[Lines {first}-{reached} of {total}. Continue with start={reached + 1}.]")
+    elif reached < total:
+        rows.append(f"[Lines {first}-{reached} of {total}.]")
+    # Reaching the end also shows whether a newline is there, which counts as one more line.
+    return printable("\n".join(rows)), range(first - 1, reached + (reached == total))
+
+
+def _lines_from(text: str, first: int) -> Iterator[str]:
+    """Skips ahead in strides, since splitting a large file would make a string of every line."""
+    offset, to_skip = 0, first - 1
+    while (newlines := text.count("\n", offset, offset + _STRIDE)) < to_skip:
+        offset, to_skip = offset + _STRIDE, to_skip - newlines
+    for _ in range(to_skip):
+        offset = text.index("\n", offset) + 1
+    while (newline := text.find("\n", offset)) >= 0:
+        yield text[offset:newline]
+        offset = newline + 1
+    yield text[offset:]

@@ -1,0 +1,76 @@
+"""Applies one `old_text` to `new_text` replacement, or says why it cannot be applied."""
+
+import re
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.text import Document, Splice, common_ends, with_lf
+from octomind_acp.tools.paging import page
+
+_MOST_LISTED = 20
+_MOST_ANCHORS = 5
+_MOST_SHOWN = 60
+_LEAST_SCORE = 50
+_LINE_NUMBER = re.compile(r"\d+\|")
+
+
+def replace(document: Document, old: str, new: str, everywhere: bool) -> Document:
+    old, new = with_lf(old), with_lf(new)
+    if not old:
+        raise ToolError("`old_text` is empty. To insert, give a neighbouring line; to write a whole file, use create.")
+    if old == new:
+        raise ToolError("`old_text` and `new_text` are the same.")
+    # The model saw each invalid byte as one U+FFFD, so offsets in this text hold in the true one.
+    text = printable(document.text)
+    starts = _occurrences(text, old, len(old) if everywhere else 1, None if everywhere else _MOST_LISTED + 1)
+    if not starts:
+        raise ToolError(_not_found(text, old))
+    if len(starts) > 1 and not everywhere:
+        lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:_MOST_LISTED])
+        more = " and more" if len(starts) > _MOST_LISTED else ""
+        raise ToolError(f"`old_text` matches at lines {lines}{more}. Add surrounding lines, or set replace_all.")
+    head, tail = common_ends(old, new)  # what is only there to find the place keeps its bytes
+    middle = new[head : len(new) - tail]
+    return document.spliced([Splice(start + head, start + len(old) - tail, middle) for start in starts])
+
+
+def _occurrences(text: str, old: str, step: int, most: int | None) -> list[int]:
+    starts: list[int] = []
+    start = text.find(old)
+    while start >= 0 and len(starts) != most:
+        starts.append(start)
+        start = text.find(old, start + step)
+    return starts
+
+
+def _not_found(text: str, old: str) -> str:
+    message = "`old_text` was not found; it must match exactly, whitespace included."
+    wanted = old.strip("\n").split("\n")
+    if all(_LINE_NUMBER.match(line) for line in wanted):
+        message += " Leave out the `N|` line numbers."
+    first = _nearest(text.removesuffix("\n").split("\n"), wanted)
+    if first is None:
+        return f"{message} Nothing in the file is close: view it again."
+    return f"{message} The nearest text is:\n{page(text, first + 1, first + min(len(wanted), _MOST_SHOWN))[0]}"
+
+
+def _nearest(lines: list[str], wanted: list[str]) -> int | None:
+    """Where the most alike run of lines starts. Only runs around lookalikes of its longest lines are scored."""
+    from rapidfuzz import fuzz, process  # 20 ms, needed only after a miss
+
+    anchors = sorted(range(len(wanted)), key=lambda index: -len(wanted[index].strip()))[:_MOST_ANCHORS]
+    # A single line may be a fragment of a longer one.
+    scorer = fuzz.WRatio if len(wanted) == 1 and len(lines) < 50_000 else fuzz.ratio
+    starts = {
+        max(0, index - anchor)
+        for anchor in anchors
+        for _, _, index in process.extract(
+            wanted[anchor], lines, scorer=scorer, processor=str.strip, limit=_MOST_LISTED, score_cutoff=_LEAST_SCORE
+        )
+    }
+    target = "\n".join(line.strip() for line in wanted)
+
+    def score(start: int) -> float:
+        return float(scorer(target, "\n".join(line.strip() for line in lines[start : start + len(wanted)])))
+
+    return max(sorted(starts), key=score, default=None)

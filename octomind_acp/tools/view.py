@@ -1,0 +1,143 @@
+"""The `view` tool: reads a file, and hands listings and searches on."""
+
+import base64
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.messages import Media
+from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
+from octomind_acp.host.files import sized_work
+from octomind_acp.host.workspace import Place, Workspace
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.paging import page
+
+_LARGEST_IMAGE = 3_750_000  # 5 MB in base64, the lowest limit among providers
+_IMAGE_STARTS = {
+    "image/png": b"\x89PNG\r\n\x1a\n",
+    "image/jpeg": b"\xff\xd8\xff",
+    "image/gif": b"GIF8",
+}
+_NOTES = {
+    "saved": "",
+    "unsaved": "\n[This is the editor's unsaved text. Commands see the older file on disk.]",
+    "conflict": "\n[This is the file on disk. The editor holds other text, which may be unsaved work.]",
+}
+
+SPEC = ToolSpec(
+    name="view",
+    description=(
+        "Read a file (lines come as `N|text`; images too), list a directory, find files by `pattern`, or search by "
+        "`content`. Use it instead of cat, ls, find and grep: it sees unsaved editor text and skips what .gitignore "
+        "names. Make independent calls in one reply."
+    ),
+    parameters={
+        "type": "object",
+        "properties": {
+            "path": {"type": "string", "description": "File or directory; relative to the working directory"},
+            "start": {"type": "integer", "description": "First line, from 1; negative counts from the end"},
+            "end": {"type": "integer", "description": "Last line, inclusive"},
+            "pattern": {"type": "string", "description": "Glob under path: *.py (any depth), src/**/*.{ts,tsx}"},
+            "content": {"type": "string", "description": "Text to find within a line; literal and case-sensitive"},
+            "regex": {"type": "boolean", "description": "content is a regex; (?i) ignores case"},
+            "context": {"type": "integer", "description": "Lines to show around each match"},
+            "max_depth": {"type": "integer", "description": "Directory levels; a plain listing shows 2"},
+            "include_hidden": {"type": "boolean", "description": "Also list or search dotfiles"},
+        },
+        "required": ["path"],
+    },
+    kind="read",
+)
+
+
+class ViewArguments(Arguments):
+    """Models that must fill every parameter send 0 and "", so those mean absent."""
+
+    path: str = "."
+    start: int | None = None
+    end: int | None = None
+    pattern: str = ""
+    content: str = ""
+    regex: bool = False
+    context: int = Field(0, ge=0)
+    max_depth: int = Field(0, ge=0)
+    include_hidden: bool = False
+
+
+class View:
+    """`child_env` is the environment of the search program."""
+
+    spec = SPEC
+
+    def __init__(self, workspace: Workspace, child_env: Mapping[str, str]) -> None:
+        self._workspace = workspace
+        self._child_env = child_env
+
+    def plan(self, arguments: Json) -> Action:
+        given = ViewArguments.model_validate(arguments)
+        place = self._workspace.locate(given.path)
+        card = _card(given, place, self._workspace.label(place.path))
+        return _Look(self._workspace, self._child_env, given, place, card)
+
+
+def _card(given: ViewArguments, place: Place, label: str) -> Card:
+    if given.content:
+        title = f"Search for {given.content!r} in {given.pattern + ' under ' if given.pattern else ''}{label}"
+    elif os.path.isdir(place.real):
+        title = f"Find {given.pattern} in {label}" if given.pattern else f"List {label}"
+    else:
+        line = given.start if given.start and given.start > 0 else None
+        return Card(f"Read {label}", "read", (Location(str(place.path), line),))
+    return Card(title, "search", (Location(str(place.path)),))
+
+
+@dataclass(frozen=True)
+class _Look:
+    workspace: Workspace
+    env: Mapping[str, str]
+    given: ViewArguments
+    place: Place
+    card: Card
+
+    @property
+    def access(self) -> Access:
+        return Access("read", str(self.place.real), self.place.zone)
+
+    async def preview(self) -> Card:
+        return self.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        self.workspace.require_unmoved(self.place)
+        given = self.given
+        # The path is looked at again, since an earlier call of the same reply may have made it a folder.
+        if not given.content and not os.path.isdir(self.place.real):
+            return await self._read()
+        from octomind_acp.tools import finding  # 15 ms of pathspec and process handling
+
+        scope = finding.Scope(self.workspace, self.place, given.pattern, given.include_hidden, given.max_depth)
+        if given.content:
+            return ToolResult(await finding.search(scope, given.content, given.regex, given.context, self.env))
+        return ToolResult(await finding.listing(scope))
+
+    async def _read(self) -> ToolResult:
+        snapshot = await self.workspace.snapshot(self.place)
+        if snapshot.document is None and snapshot.data and (mime := _image_type(snapshot.data)):
+            if len(snapshot.data) > _LARGEST_IMAGE:
+                raise ToolError(f"The image has {len(snapshot.data):,} bytes, over the limit of {_LARGEST_IMAGE:,}.")
+            image = Media(mime, base64.b64encode(snapshot.data).decode())
+            return ToolResult(f"[{mime}, {len(snapshot.data):,} bytes]", media=(image,))
+        text = snapshot.require_text(self.place).text
+        lines, shown = await sized_work(len(text), lambda: page(text, self.given.start, self.given.end))
+        self.workspace.seen.note(self.place.real, text, snapshot.digest, [shown])
+        return ToolResult(lines + _NOTES[snapshot.verdict])
+
+
+def _image_type(data: bytes) -> str | None:
+    """By content, since a provider refuses an image whose stated type is wrong."""
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((mime for mime, start in _IMAGE_STARTS.items() if data.startswith(start)), None)
