@@ -61,11 +61,11 @@ class Gateway:
         provider, model = split_name(name)
         endpoint = locate(SERVICES[provider], self._env, self._env_file)
         if name not in self._adapters or self._adapters[name].endpoint != endpoint:  # a key may be set or changed
-            self._adapters[name] = _adapter_class(endpoint.dialect)(name, model, endpoint)
+            self._adapters[name] = adapter_class(endpoint.dialect)(name, model, endpoint)
         return self._adapters[name]
 
 
-def _adapter_class(dialect: Dialect) -> type[Adapter]:
+def adapter_class(dialect: Dialect) -> type[Adapter]:
     """Each import is late so that a start pays for one dialect only."""
     match dialect:
         case "chat":

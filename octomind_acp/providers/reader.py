@@ -102,7 +102,7 @@ class Reader(ABC):
 
 
 def _begins_a_stream(opening: bytes) -> bool:
-    field = opening.lstrip().partition(b":")[0]
+    field = opening.strip().partition(b":")[0]
     return any(known.startswith(field) for known in (b"data", b"event", b"id", b"retry"))
 
 
