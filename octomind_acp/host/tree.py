@@ -119,7 +119,8 @@ def _with_rules_of(folder: str, outer: _Rules, file: str = ".gitignore") -> _Rul
     with suppress(OSError, ToolError):
         for line in Document.decode(read_bytes(Path(folder + file)) or b"").text.splitlines():
             with suppress(ValueError, re.error):  # git skips a malformed line too
-                patterns.append(GitIgnoreSpecPattern(line))
+                # pathspec matches "build/**" against build/ itself, which would hide a later "!build/keep".
+                patterns.append(GitIgnoreSpecPattern(line + "/*" * line.endswith("/**")))
     return ((len(folder), GitIgnoreSpec(patterns, backend="simple")), *outer) if patterns else outer
 
 

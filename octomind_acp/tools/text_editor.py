@@ -10,7 +10,6 @@ from octomind_acp.core.tool import Action, ToolSpec
 from octomind_acp.host.text import Document
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.arguments import Arguments
-from octomind_acp.tools.changes import Deletion, Edit
 from octomind_acp.tools.replacing import replace
 
 _REPLACEMENT: Json = {
@@ -85,6 +84,8 @@ class TextEditor:
         self._workspace = workspace
 
     def plan(self, arguments: Json) -> Action:
+        from octomind_acp.tools.changes import Deletion, Edit  # 4 ms off the start
+
         if arguments.get("command") == "undo_edit":
             raise ToolError("There is no undo_edit. Reverse the change with str_replace.")
         given = EditorArguments.model_validate(arguments)
