@@ -72,7 +72,7 @@ def test_no_files_give_the_same_settings_as_an_empty_file(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        '[model]\nname = "a:main"\nmax_tokens = 7\n[supervisor.model]\nname = "a:judge"\n[compression.model]\ntop_k = 3',
+        'model = {name = "a:main", max_tokens = 7}\nsupervisor.model.name = "a:judge"\ncompression.model.top_k = 3',
         'model = "a:main"\nmax_tokens = 7\n[supervisor]\nmodel = "a:judge"\n[compression.decision]\ntop_k = 3',
     ],
     ids=["current", "older"],

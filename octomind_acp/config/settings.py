@@ -111,7 +111,7 @@ class Shell(Section):
     """`[shell]`."""
 
     pass_env: list[str] = []  # variables holding keys that commands may see all the same
-    timeout_seconds: float = Field(600, gt=0)  # for a command whose call names no limit
+    timeout_seconds: float = Field(600, ge=0)  # for a command whose call names none; 0 is no limit
 
 
 class Settings(Tuning):
@@ -121,7 +121,7 @@ class Settings(Tuning):
     default: str = Field("assistant:chief", min_length=1)  # the agent to run when the command line names none
     default_source: str = ""  # the file that set `default`, for error messages; only the loader sets this
     log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
-    sandbox: bool = False  # there is no sandbox, so asking for one refuses commands rather than run them unconfined
+    sandbox: bool = False  # there is no sandbox, so asking for one is an error: commands would run unconfined
     mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
     custom_instructions_file_name: str = ""  # read wherever AGENTS.md is, after it
     model: ModelTable = _INHERIT
