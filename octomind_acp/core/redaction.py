@@ -17,6 +17,11 @@ class Redactor:
             text = text.replace(secret, MARKER)
         return text
 
+    def in_bytes(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret.encode(errors="replace"), MARKER.encode())
+        return data
+
     def split(self, text: str) -> tuple[str, str]:
         """For a stream: the redacted text that can go now, and an end to hold back since a key may begin there."""
         text = self(text)

@@ -1,6 +1,10 @@
 """Narrow services that a front end or the runtime lends to the code below it."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+from octomind_acp.core.events import Sink
+from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.tool import Access, Card
 
 
 class EditorFiles(Protocol):
@@ -21,3 +25,13 @@ class State(Protocol):
 
     def put(self, key: str, value: Any) -> None:
         """Save the value at once."""
+
+
+class Frontend(Sink, Protocol):
+    """Whoever shows a session and answers for its user."""
+
+    async def approve(self, call: ToolCall, card: Card, access: Access) -> bool:
+        """True only for an explicit yes. With nobody to ask, the answer is no."""
+
+    def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
+        """The editor's view of files, where it has one that is sound."""

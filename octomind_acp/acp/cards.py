@@ -1,0 +1,102 @@
+"""A tool call as ACP shows it, from its announcement to its end."""
+
+from pathlib import Path
+
+from octomind_acp.acp.content import block_of, fenced, text_block
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.executor import arguments_of, shorten
+from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.tool import Access, Card, ToolResult
+
+SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
+_CONCERNS = {"outside": "is outside the workspace", "secret": "may hold secrets"}
+
+
+class ShownCall:
+    """Builds the updates of one call. With `terminal_in`, a command gets Zed's terminal card for that folder."""
+
+    def __init__(self, call: ToolCall, terminal_in: Path | None) -> None:
+        self._call, self._terminal_in = call, terminal_in
+        self._card: Card | None = None
+        self._terminal = False
+        self._output = ""
+
+    def started(self, card: Card, running: bool) -> Json:
+        return self._update(card, "in_progress" if running else "pending")
+
+    def progressed(self, text: str) -> Json:
+        self._output = (self._output + text)[-SHOWN_OUTPUT:]
+        if self._terminal:
+            return self._head() | {"_meta": self._terminal_output(text)}
+        return self._head() | {"content": [_text(fenced(self._output))]}
+
+    def finished(self, card: Card, result: ToolResult) -> list[Json]:
+        before = [self.started(card, running=True)] if self._card is None and self._wants_terminal(card) else []
+        update = self._update(card, "failed" if result.failed else "completed")
+        if self._terminal:
+            if not self._output:
+                before.append(self.progressed(result.text))
+            elif result.exit_code is None:  # it was stopped, and the last line says why
+                before.append(self.progressed("\n" + result.text.rpartition("\n")[2]))
+            ending = {"terminal_id": self._call.id, "exit_code": result.exit_code, "signal": None}
+            update["_meta"] = {"terminal_exit": ending}
+        if not self._terminal or card.diffs:
+            update["content"] = self._content(card) + self._outcome(card, result)
+        return [*before, update]
+
+    def question(self, card: Card, access: Access) -> Json:
+        """The `toolCall` of a permission request. It stands alone, since some clients do not look back."""
+        content = self._content(card)
+        if card.command and not self._terminal:
+            content.append(_text(fenced(card.command)))
+        if access.zone in _CONCERNS:
+            content.append(_text(f"This path {_CONCERNS[access.zone]}:\n{fenced(access.target)}"))
+        return {"toolCallId": self._call.id, "rawInput": self._input(), **_face(card), "content": content}
+
+    def _head(self) -> Json:
+        return {"sessionUpdate": "tool_call_update", "toolCallId": self._call.id}
+
+    def _update(self, card: Card, status: str) -> Json:
+        update = self._head() | {"status": status}
+        if self._card is None:
+            update |= {"sessionUpdate": "tool_call", "name": self._call.name, "rawInput": self._input()}
+            if self._wants_terminal(card):
+                self._terminal = True
+                update["_meta"] = {"terminal_info": {"terminal_id": self._call.id, "cwd": str(self._terminal_in)}}
+        if card != self._card:
+            update |= _face(card) | {"content": self._content(card)}
+        self._card = card
+        return update
+
+    def _wants_terminal(self, card: Card) -> bool:
+        return card.command is not None and self._terminal_in is not None
+
+    def _input(self) -> Json:
+        try:
+            return arguments_of(self._call)
+        except ToolError:
+            return {"unparsed": self._call.arguments}
+
+    def _content(self, card: Card) -> list[Json]:
+        """Diffs come first, where CodeCompanion looks for them."""
+        diffs: list[Json] = [{"type": "diff", "path": d.path, "oldText": d.old, "newText": d.new} for d in card.diffs]
+        return [{"type": "terminal", "terminalId": self._call.id}, *diffs] if self._terminal else diffs
+
+    def _outcome(self, card: Card, result: ToolResult) -> list[Json]:
+        said_by_diff = card.diffs and card.command is None and not result.failed
+        text = [] if self._terminal or said_by_diff else [_text(fenced(shorten(result.text, SHOWN_OUTPUT)))]
+        return text + [{"type": "content", "content": block_of(media)} for media in result.media]
+
+    def _terminal_output(self, text: str) -> Json:
+        data = text.replace("\r\n", "\n").replace("\n", "\r\n")  # the card is a raw terminal, with no line discipline
+        return {"terminal_output": {"terminal_id": self._call.id, "data": data}}
+
+
+def _face(card: Card) -> Json:
+    locations = [{"path": at.path} | ({} if at.line is None else {"line": at.line}) for at in card.locations]
+    return {"title": card.title, "kind": card.kind, "locations": locations}
+
+
+def _text(text: str) -> Json:
+    return {"type": "content", "content": text_block(text)}

@@ -1,0 +1,26 @@
+"""What the editor said about itself in `initialize`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Client:
+    """The schema has a malformed capability count as absent, so reading one never fails."""
+
+    hello: Any
+
+    @property
+    def name(self) -> str:
+        return str(self._at("clientInfo", "name") or "")
+
+    def can(self, *path: str) -> bool:
+        """A capability is offered as `true` or as an object."""
+        value = self._at("clientCapabilities", *path)
+        return value is True or isinstance(value, dict)
+
+    def _at(self, *path: str) -> Any:
+        value = self.hello
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value

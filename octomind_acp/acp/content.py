@@ -1,0 +1,72 @@
+"""ACP content blocks to and from the parts of a message."""
+
+import re
+from typing import assert_never
+from urllib.parse import unquote
+
+from octomind_acp.acp.params import Block, LinkBlock, MediaBlock, Resource, ResourceBlock, TextBlock
+from octomind_acp.acp.rpc import INVALID_PARAMS, RpcError
+from octomind_acp.core.codec import Json
+from octomind_acp.core.messages import Attachment, Media, Part, Text
+
+
+def part_of(block: Block) -> Part:
+    match block:
+        case TextBlock():
+            return Text(block.text)
+        case MediaBlock():
+            return Media(block.mime_type, block.data)
+        case LinkBlock():
+            return Attachment(block.uri, _name(block.uri))
+        case ResourceBlock():
+            return _embedded(block.resource)
+        case _:
+            assert_never(block)
+
+
+def block_of(part: Part) -> Json:
+    match part:
+        case Text():
+            return text_block(part.text)
+        case Media():
+            kind = "audio" if part.mime.startswith("audio/") else "image"
+            return {"type": kind, "mimeType": part.mime, "data": part.data}
+        case Attachment(text=None):
+            return {"type": "resource_link", "uri": part.uri, "name": part.name}
+        case Attachment():
+            return {"type": "resource", "resource": {"uri": part.uri, "text": part.text}}
+        case _:
+            assert_never(part)
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def fenced(text: str) -> str:
+    """Editors render Markdown, and text from a file or a command has to stay text."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def _embedded(resource: Resource) -> Part:
+    name = _name(resource.uri)
+    if resource.text is not None:
+        return Attachment(resource.uri, name, resource.text)
+    if resource.blob is None:
+        raise RpcError(INVALID_PARAMS, f"The resource {name} has neither text nor blob.")
+    if str(resource.mime_type).startswith(("image/", "audio/")):
+        return Media(resource.mime_type, resource.blob)
+    import base64  # only for the rare text that is sent as a blob
+
+    try:
+        return Attachment(resource.uri, name, base64.b64decode(resource.blob).decode("utf-8-sig"))
+    except ValueError:
+        raise RpcError(INVALID_PARAMS, f"{name} is neither an image nor UTF-8 text, so no model can take it.") from None
+
+
+def _name(uri: str) -> str:
+    """For a file, the path that a tool takes, followed by any selection such as #L23:27."""
+    if not uri.startswith("file:"):
+        return uri
+    return unquote(re.sub(r"^file:(//(localhost)?(?=/))?(/(?=[A-Za-z](:|%3[Aa])))?", "", uri))

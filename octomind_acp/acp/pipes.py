@@ -1,0 +1,96 @@
+"""Lines in and out of the protocol's descriptors, on two threads, which work alike for pipes, files and Windows."""
+
+import asyncio
+import contextvars
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import anyio
+
+from octomind_acp.acp.stdio import Stdio
+
+MAX_LINE = 64 * 2**20
+HIGH_WATER = 2**20  # bytes not yet written, above which producers wait
+READS_AHEAD = 32  # reads handed to the event loop and not yet handled
+FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay our exit
+
+
+class Pipes:
+    """On the event loop, calls `on_line` for each line (None for one over MAX_LINE), and `on_end` at EOF."""
+
+    def __init__(self, stdio: Stdio, on_line: Callable[[bytes | None], None], on_end: Callable[[], None]) -> None:
+        self._stdio, self._on_line, self._on_end = stdio, on_line, on_end
+        self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()  # anyio finds its event loop through this
+        self._outbox: queue.SimpleQueue[bytes | Callable[[], None]] = queue.SimpleQueue()
+        self._queued = self._written = 0  # each is changed by one thread only
+        self._reads = threading.Semaphore(READS_AHEAD)
+        threading.Thread(target=self._read, name="acp-read", daemon=True).start()
+        threading.Thread(target=self._write, name="acp-write", daemon=True).start()
+
+    def send(self, line: bytes) -> None:
+        self._queued += len(line)
+        self._outbox.put(line)
+
+    async def drain(self, above: int = HIGH_WATER) -> None:
+        if self._queued - self._written > above:
+            written = anyio.Event()
+            self._outbox.put(written.set)
+            await written.wait()
+
+    async def aclose(self) -> None:
+        with anyio.move_on_after(FAREWELL_SECONDS):
+            await self.drain(above=0)
+
+    def _call(self, function: Callable[..., None], *args: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed: we are exiting
+            self._loop.call_soon_threadsafe(function, *args, context=self._context)
+
+    def _chunks(self) -> Iterator[bytes]:
+        yield self._stdio.unread
+        with suppress(OSError):
+            while chunk := os.read(self._stdio.input, 65536):
+                yield chunk
+        yield b"\n"  # a last line needs no newline
+
+    def _read(self) -> None:
+        partial, too_long = bytearray(), False
+        for chunk in self._chunks():
+            *ends, rest = chunk.split(b"\n")
+            lines: list[bytes | None] = []
+            for end in ends:
+                if not too_long:
+                    lines.append(bytes(partial + end) if partial else end)
+                partial, too_long = bytearray(), False
+            if not too_long:
+                partial += rest
+            if len(partial) > MAX_LINE:
+                lines.append(None)
+                partial, too_long = bytearray(), True
+            if lines:
+                self._reads.acquire()
+                self._call(self._deliver, lines)
+        self._call(self._on_end)
+
+    def _deliver(self, lines: list[bytes | None]) -> None:
+        self._reads.release()
+        for line in lines:
+            self._on_line(line)
+
+    def _write(self) -> None:
+        while True:
+            items = [self._outbox.get()]
+            while not self._outbox.empty():
+                items.append(self._outbox.get())
+            data = b"".join(item for item in items if isinstance(item, bytes))
+            try:
+                self._stdio.write(data)
+            except OSError:
+                self._call(self._on_end)
+            self._written += len(data)
+            for item in items:
+                if not isinstance(item, bytes):
+                    self._call(item)

@@ -1,0 +1,131 @@
+"""JSON-RPC 2.0 in both directions. Requests start in the order they came, and run side by side."""
+
+import codecs
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from octomind_acp.acp.pipes import MAX_LINE, Pipes
+from octomind_acp.acp.stdio import Stdio
+from octomind_acp.core.codec import Json, decode, encode
+
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
+NOT_FOUND = -32002
+MAX_OPEN_REQUESTS = 10_000
+
+Handler = Callable[[Any], Awaitable[Json]]
+
+
+class RpcError(Exception):
+    """An error reply, ours or the editor's."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    def as_json(self) -> Json:
+        """Some editors show `message` and others `data.details`, so both hold the reason."""
+        return {"code": self.code, "message": str(self), "data": {"details": str(self)}}
+
+
+@dataclass
+class _Awaited:
+    """A request of ours that has no reply yet."""
+
+    arrived: anyio.Event = field(default_factory=anyio.Event)
+    reply: Json = field(default_factory=dict)
+
+
+class Connection:
+    """One editor. `as_error` says how an exception that a handler raised is answered."""
+
+    def __init__(
+        self, stdio: Stdio, tasks: TaskGroup, handlers: Mapping[str, Handler], as_error: Callable[[Exception], RpcError]
+    ) -> None:
+        self._tasks, self._handlers, self._as_error = tasks, handlers, as_error
+        self._ids = itertools.count(1)
+        self._awaited: dict[int, _Awaited] = {}
+        self._open = 0
+        self.ended = anyio.Event()
+        self.pipes = Pipes(stdio, self._receive, self.end)
+
+    def end(self) -> None:
+        """Take no more messages. Whoever waits for a reply is in a turn, which the server now cancels."""
+        self.ended.set()
+
+    def notify(self, method: str, params: Json) -> None:
+        self._send({"method": method, "params": params})
+
+    async def request(self, method: str, params: Json) -> Any:
+        """The editor's result. Raises RpcError for its error."""
+        request_id = next(self._ids)
+        self._awaited[request_id] = awaited = _Awaited()
+        self._send({"id": request_id, "method": method, "params": params})
+        try:
+            await awaited.arrived.wait()
+        finally:
+            del self._awaited[request_id]
+        if (error := awaited.reply.get("error")) is not None:
+            raise RpcError(INTERNAL_ERROR, _reason(error))
+        return awaited.reply.get("result")
+
+    def _send(self, message: Json) -> None:
+        self.pipes.send(encode({"jsonrpc": "2.0", **message}) + b"\n")
+
+    def _refuse(self, request_id: object, code: int, why: str) -> None:
+        self._send({"id": request_id, "error": RpcError(code, why).as_json()})
+
+    def _receive(self, line: bytes | None) -> None:
+        if self.ended.is_set() or (line is not None and (not line or line.isspace())):
+            return
+        if line is None:
+            self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_LINE // 2**20} MiB.")
+            return
+        try:
+            message = decode(line.removeprefix(codecs.BOM_UTF8))
+        except ValueError as error:
+            self._refuse(None, PARSE_ERROR, f"This line is not valid JSON: {error}")
+            return
+        if isinstance(message, dict):
+            self._dispatch(message)
+        else:
+            self._refuse(None, INVALID_REQUEST, "A message must be one JSON object; ACP has no batches.")
+
+    def _dispatch(self, message: Json) -> None:
+        request_id = message.get("id")
+        if "method" not in message and ("result" in message or "error" in message):
+            if type(request_id) is int and (awaited := self._awaited.get(request_id)):
+                awaited.reply = message
+                awaited.arrived.set()
+        elif request_id is not None and type(request_id) not in (int, str):
+            self._refuse(None, INVALID_REQUEST, "An id must be a string or an integer.")
+        elif message.get("jsonrpc") != "2.0" or not isinstance(message.get("method"), str):
+            self._refuse(request_id, INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method".')
+        elif "id" in message and self._open >= MAX_OPEN_REQUESTS:
+            self._refuse(request_id, INTERNAL_ERROR, f"{MAX_OPEN_REQUESTS} requests are already waiting.")
+        else:
+            self._open += 1
+            self._tasks.start_soon(self._serve, message)
+
+    async def _serve(self, message: Json) -> None:
+        try:
+            if not (handler := self._handlers.get(message["method"])):
+                raise RpcError(METHOD_NOT_FOUND, f"Method not found: {message['method'][:100]}")
+            params = message.get("params")
+            reply = {"result": await handler({} if params is None else params)}
+        except Exception as error:
+            reply = {"error": (error if isinstance(error, RpcError) else self._as_error(error)).as_json()}
+        self._open -= 1
+        if "id" in message:
+            self._send({"id": message["id"], **reply})
+
+
+def _reason(error: object) -> str:
+    match error:
+        case {"data": {"details": str(reason)}} | {"data": str(reason)} | {"message": str(reason)}:
+            return reason
+    return "no reason given"

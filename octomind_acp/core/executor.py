@@ -1,0 +1,173 @@
+"""The one path that every tool call takes: plan, preview, consent, run, redact, cap."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Protocol
+
+import anyio
+from pydantic import ValidationError
+
+from octomind_acp.core.codec import Json, decode, explain, printable
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.events import Sink, ToolFinished, ToolProgress, ToolStarted
+from octomind_acp.core.history import KEPT_OUTPUT, cut_short
+from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.tool import Access, Action, Card, Tool, ToolResult
+
+CANCELLED = "The user cancelled the turn before this call ended."
+
+
+class Consent(Protocol):
+    """Decides whether a call may run."""
+
+    def is_free(self, access: Access) -> bool:
+        """True when nobody has to be asked."""
+
+    async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
+        """Return once the call may run. Raises ToolError with the refusal."""
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Runs the calls of one reply."""
+
+    tools: Mapping[str, Tool]
+    consent: Consent
+    sink: Sink
+    redact: Redactor
+    result_limit: int  # characters; 0 is no limit
+    report_bug: Callable[[Exception], None]
+
+    async def run(self, calls: Sequence[ToolCall]) -> None:
+        """Every call is finished when this ends, by cancellation too."""
+        runs = [_Run(self, call) for call in calls]
+        try:
+            async with anyio.create_task_group() as tasks:
+                for place, run in enumerate(runs):
+                    tasks.start_soon(run.execute, [other for other in runs[:place] if clash(other.access, run.access)])
+        finally:
+            for run in runs:
+                if not run.done.is_set():
+                    run.finish(cut_short(CANCELLED, run.output))
+
+
+def clash(first: Access, second: Access) -> bool:
+    """Whether two calls must keep their order: an edit beside a command, or beside a call on the same file."""
+    modes = {first.mode, second.mode}
+    if "write" not in modes or "none" in modes:
+        return False
+    one, other = PurePath(first.target), PurePath(second.target)
+    return "run" in modes or one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keep both ends of a text that is over the limit."""
+    if not limit or len(text) <= limit:
+        return text
+    head = limit // 2
+    return f"{text[:head]}\n[{len(text) - limit:,} characters cut]\n{text[head - limit :]}"
+
+
+def arguments_of(call: ToolCall) -> Json:
+    """Raises ToolError unless the model wrote a JSON object."""
+    try:
+        arguments = decode(call.arguments)
+    except ValueError as error:
+        raise ToolError(f"The arguments are not valid JSON, or were cut off by the output limit: {error}") from None
+    if not isinstance(arguments, dict):
+        raise ToolError("The arguments must be a JSON object.")
+    return arguments
+
+
+class _Run:
+    """One call, from its announcement to its result."""
+
+    def __init__(self, executor: Executor, call: ToolCall) -> None:
+        self._executor, self._call = executor, call
+        self._announced = False
+        self._held = ""
+        self.output = ""
+        self.done = anyio.Event()
+        self._plan = self._make_plan()
+
+    @property
+    def access(self) -> Access:
+        return Access("none") if isinstance(self._plan, Exception) else self._plan.access
+
+    def _make_plan(self) -> Action | Exception:
+        tools, name = self._executor.tools, self._call.name
+        self._card = Card(name or "Unnamed tool", tools[name].spec.kind if name in tools else "other")
+        if name not in tools:
+            return ToolError(f"There is no tool named {name!r}. The tools are: {', '.join(tools) or 'none'}.")
+        try:
+            action = tools[name].plan(arguments_of(self._call))
+        except Exception as error:
+            return error
+        self._card = action.card
+        return action
+
+    async def execute(self, earlier: Sequence["_Run"]) -> None:
+        if earlier:
+            self._announce(running=False)
+            for run in earlier:
+                await run.done.wait()
+            self._plan = self._make_plan()  # they may have changed what a path leads to
+        try:
+            result = await self._carry_out()
+        except Exception as error:
+            result = ToolResult(self._describe(error), failed=True)
+        self.finish(result)
+
+    async def _carry_out(self) -> ToolResult:
+        action, consent = self._plan, self._executor.consent
+        if isinstance(action, Exception):
+            raise action
+        try:
+            self._card = await action.preview()
+        except (ToolError, OSError):
+            # Why it failed says something about the file, such as its nearest text.
+            if action.access.zone != "workspace":
+                await self._ask(consent, action.access)
+            raise
+        await self._ask(consent, action.access)
+        self._announce(running=True)
+        return await action.run(self._progress)
+
+    async def _ask(self, consent: Consent, access: Access) -> None:
+        if not consent.is_free(access):
+            self._announce(running=False)
+            await consent.obtain(self._call, self._card, access)
+            await anyio.lowlevel.checkpoint()  # a cancel that came with the answer wins
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, ValidationError):
+            return f"Bad arguments for {self._call.name}: {explain(error)}"
+        if isinstance(error, ToolError | OSError):
+            return str(error)
+        self._executor.report_bug(error)
+        return f"{self._call.name} failed on an internal error: {error!r}"
+
+    def _announce(self, running: bool) -> None:
+        self._announced = True
+        self._executor.sink.emit(ToolStarted(self._call, self._card, running))
+
+    async def _progress(self, text: str) -> None:
+        text, self._held = self._executor.redact.split(self._held + text)
+        self._show(text)
+        await self._executor.sink.drain()
+
+    def _show(self, text: str) -> None:
+        if text:
+            self.output = (self.output + text)[-KEPT_OUTPUT:]
+            self._executor.sink.emit(ToolProgress(self._call.id, text))
+
+    def finish(self, result: ToolResult) -> None:
+        if not self._announced:
+            self._announce(running=False)
+        self._show(self._held)
+        text = shorten(self._executor.redact(printable(result.text)), self._executor.result_limit)
+        finished = ToolFinished(self._call.id, result.card or self._card, replace(result, text=text, card=None))
+        self._executor.sink.emit(finished)
+        self.done.set()

@@ -1,0 +1,81 @@
+"""The agent loop. It names no feature, no tool and no front end."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from octomind_acp.core.events import MessageAdded, Sink, StopReason
+from octomind_acp.core.executor import Executor
+from octomind_acp.core.history import History
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.messages import ToolCall, ToolMessage, UserMessage, new_id
+from octomind_acp.core.model import Provider, Reply, Request
+from octomind_acp.core.streaming import ReplyStream
+
+MAX_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What one turn works with. `sink` keeps `history` up to date."""
+
+    request: Request  # all but the messages
+    provider: Provider
+    executor: Executor
+    hooks: Sequence[Hooks]
+    inbox: deque[UserMessage]
+    history: History
+    sink: Sink
+
+    async def run(self) -> StopReason:
+        """Alternate model and tools until nothing is left to do."""
+        for _ in range(MAX_STEPS):
+            while self.inbox:
+                await self.take(self.inbox.popleft())
+            reply = await self._ask_model()
+            if reply.message.calls:
+                await self._run_tools(reply.message.calls)
+            elif objection := await self._objection(reply):
+                self._record(objection)
+            elif not self.inbox:
+                return reply.stop
+        return "max_steps"
+
+    async def take(self, message: UserMessage) -> None:
+        """Add input to the conversation, with whatever context it brings."""
+        self._record(message)
+        for hooks in self.hooks:
+            if hooks.on_input:
+                self._record(await hooks.on_input(message))
+
+    def _record(self, message: UserMessage | None) -> None:
+        if message:
+            self.sink.emit(MessageAdded(new_id(), message))
+
+    async def _ask_model(self) -> Reply:
+        await self.sink.drain()
+        request = replace(self.request, messages=self.history.messages)
+        for hooks in self.hooks:
+            if hooks.before_request:
+                request = await hooks.before_request(request)
+        stream = ReplyStream(self.sink)
+        try:
+            reply = await self.provider.stream(request, stream)
+        except BaseException:
+            stream.keep_partial()
+            raise
+        stream.finish(reply.message)
+        return reply
+
+    async def _run_tools(self, calls: Sequence[ToolCall]) -> None:
+        await self.executor.run(calls)
+        results = [message for message in self.history.messages[-len(calls) :] if isinstance(message, ToolMessage)]
+        for hooks in self.hooks:
+            if hooks.after_tools:
+                self._record(await hooks.after_tools(results))
+
+    async def _objection(self, reply: Reply) -> UserMessage | None:
+        for hooks in self.hooks:
+            if hooks.before_stop and (objection := await hooks.before_stop(reply)):
+                return objection
+        return None

@@ -1,0 +1,31 @@
+"""The program's own log, on stderr, where editors collect it."""
+
+import sys
+import traceback
+from contextlib import suppress
+
+from octomind_acp.core.redaction import Redactor
+
+
+class Diagnostics:
+    """Writes records at or above `level`, with keys taken out."""
+
+    def __init__(self) -> None:
+        self.level = "info"
+        self.redact = Redactor(())
+
+    def debug(self, event: str, **fields: object) -> None:
+        if self.level == "debug":
+            self._write("debug", event, fields)
+
+    def bug(self, error: BaseException) -> None:
+        if self.level != "none":
+            self._write("error", "internal error", {"traceback": "".join(traceback.format_exception(error))})
+
+    def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
+        import structlog  # 62 ms that most runs never need
+
+        record = structlog.processors.TimeStamper("iso")(None, level, {"level": level, "event": event, **fields})
+        line = structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"])(None, level, record)
+        with suppress(OSError):
+            print(self.redact(line), file=sys.stderr, flush=True)

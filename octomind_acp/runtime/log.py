@@ -1,0 +1,137 @@
+"""A session's file: a versioned header, then one event a line, appended and never rewritten."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+from pydantic import Field, TypeAdapter, ValidationError
+
+from octomind_acp.core.codec import Json, decode, encode, explain
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Live, Saved
+from octomind_acp.core.redaction import Redactor
+
+FORMAT, VERSION = "octomind-acp-session", 1
+SYNC_DELAY = 0.005  # seconds, so that the turn's reply leaves first
+_APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
+
+class SessionLog:
+    """The open log, locked against other processes.
+
+    Live events go to a side file that lasts for one turn. They are read only after a kill, to save what the user
+    had seen of a reply or a command that never finished.
+    """
+
+    def __init__(self, path: Path, create: bool) -> None:
+        self.path = path
+        self.redact = Redactor(())
+        self._live_path = path.with_suffix(".live")
+        self._live: int | None = None
+        self._unsaved = bytearray()
+        self._fd = os.open(path, _APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
+        try:
+            _lock(self._fd)
+        except OSError:
+            os.close(self._fd)
+            raise UserError(f"Session {path.stem} is open in another process. Close it there first.") from None
+
+    def start(self, header: Json) -> None:
+        self._unsaved += encode({"format": FORMAT, "version": VERSION} | header) + b"\n"
+        self.flush()
+
+    def append(self, event: Saved) -> None:
+        """An event that a full disk refuses stays queued, and the next `flush` reports it."""
+        self._unsaved += self.redact.in_bytes(encode(event)) + b"\n"
+        with suppress(UserError):
+            self.flush()
+
+    def append_live(self, event: Live) -> None:
+        with suppress(OSError):  # the saved event that follows meets the same fault, and reports it
+            if self._live is None:
+                self._live = os.open(self._live_path, _APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
+            os.write(self._live, self.redact.in_bytes(encode(event)) + b"\n")
+
+    def flush(self) -> None:
+        try:
+            while self._unsaved:
+                del self._unsaved[: os.write(self._fd, self._unsaved)]
+        except OSError as error:
+            raise UserError(f"Cannot save the session to {self.path}: {error.strerror}.") from None
+
+    def forget_live(self) -> None:
+        if self._live is not None:
+            os.close(self._live)
+            self._live = None
+        with suppress(OSError):
+            self._live_path.unlink()
+
+    async def sync(self) -> None:
+        """Have the disk keep what is written, which only a power cut would otherwise lose."""
+        await anyio.sleep(SYNC_DELAY)
+        with suppress(OSError), self.path.open("r+b") as file:
+            await anyio.to_thread.run_sync(os.fsync, file.fileno())
+
+    def read(self) -> tuple[Json, list[Saved]]:
+        """The header and the events. A last line that a kill tore is dropped."""
+        self.flush()
+        data = self.path.read_bytes()
+        whole = data.rfind(b"\n") + 1
+        first, *lines = data[:whole].split(b"\n")
+        header = self._header(first)
+        events = [self._event(line, number) for number, line in enumerate(lines, 2) if line.strip()]
+        if whole < len(data):
+            os.ftruncate(self._fd, whole)
+        return header, events
+
+    def read_live(self) -> list[Live]:
+        events = []
+        with suppress(OSError, ValidationError):  # there is no side file, or its last line is torn
+            for line in self._live_path.read_bytes().splitlines():
+                events.append(_reader(Live).validate_json(line))
+        return events
+
+    def close(self) -> None:
+        self.forget_live()
+        os.close(self._fd)
+
+    def _header(self, line: bytes) -> Json:
+        try:
+            header = decode(line.decode("utf-8-sig"))
+        except ValueError:
+            header = None
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise UserError(f"{self.path}, line 1: this is not the header of a session log in UTF-8.")
+        if header.get("version") != VERSION:
+            found = header.get("version")
+            raise UserError(f"{self.path} has format version {found}, and this program reads {VERSION}. Upgrade it.")
+        return header
+
+    def _event(self, line: bytes, number: int) -> Saved:
+        try:
+            event: Saved = _reader(Saved).validate_json(line)
+        except ValidationError as error:
+            raise UserError(f"{self.path}, line {number}, is damaged: {explain(error)}") from None
+        return event
+
+
+@cache
+def _reader(union: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(Annotated[union, Field(discriminator="type")])
+
+
+def _lock(fd: int) -> None:
+    """One system call on the open file, where the filelock package would add 29 ms to every start."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        os.lseek(fd, 2**30, os.SEEK_SET)  # a locked byte cannot be read, so lock one far past the end
+        msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

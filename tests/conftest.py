@@ -1,0 +1,67 @@
+import os
+import sys
+
+import pytest
+
+from harness import Editor, Model
+from harness.editor import PLAIN
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def model():
+    with Model() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The session's folder."""
+    (folder := tmp_path.resolve() / "project").mkdir()
+    return folder
+
+
+@pytest.fixture
+def data(tmp_path):
+    """OCTOMIND_DATA_DIR, with a config that names the scripted model."""
+    (folder := tmp_path.resolve() / "data").joinpath("config").mkdir(parents=True)
+    (folder / "config" / "config.toml").write_text('[model]\nname = "local:test"\nretry_timeout = 0.01\n')
+    return folder
+
+
+@pytest.fixture
+def env(tmp_path, data, model):
+    """The agent's whole environment: none of the developer's keys or settings."""
+    (home := tmp_path.resolve() / "home").mkdir()
+    inherited = ("PATH", "SYSTEMROOT") if sys.platform == "win32" else ("PATH",)
+    own = {"HOME": str(home), "OCTOMIND_DATA_DIR": str(data), "LOCAL_API_URL": model.url}
+    return {name: os.environ[name] for name in inherited} | own
+
+
+@pytest.fixture
+async def spawn(tmp_path, project, env):
+    """`await spawn("developer", env={"X": "1", "HOME": None}, hello=ZED)` gives an Editor with a session open."""
+    editors, usual = [], env
+
+    async def start(*args, env=None, hello=PLAIN, session=True):
+        merged = {name: value for name, value in (usual | (env or {})).items() if value is not None}
+        editors.append(editor := Editor(project, merged, tmp_path / f"stderr-{len(editors)}.log"))
+        await editor.start(args, hello)
+        if session and hello is not None:
+            await editor.new_session()
+        return editor
+
+    yield start
+    for editor in editors:
+        await editor.finish()
+
+
+@pytest.fixture
+async def editor(spawn):
+    """A client that offers no capabilities and allows each call once."""
+    return await spawn()

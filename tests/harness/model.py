@@ -1,0 +1,154 @@
+"""A scripted model server on loopback. It speaks Chat Completions, or serves any bytes as they are."""
+
+import contextlib
+import itertools
+import json
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_ids = itertools.count(1)
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: dict | str
+    id: str = field(default_factory=lambda: f"call_{next(_ids)}")
+
+
+def call(name, /, **arguments):
+    return Call(name, arguments)
+
+
+@dataclass
+class Reply:
+    """`text` is one piece or a list of pieces. With `stall`, the stream then hangs until the agent drops it."""
+
+    text: str | list = ""
+    thought: str = ""
+    calls: list = field(default_factory=list)
+    finish: str | None = None
+    usage: dict = field(default_factory=lambda: {"prompt_tokens": 10, "completion_tokens": 5})
+    stall: bool = False
+
+    def raw(self):
+        deltas = [{"reasoning_content": self.thought}] if self.thought else []
+        deltas += [{"content": piece} for piece in ([self.text] if isinstance(self.text, str) else self.text) if piece]
+        for index, made in enumerate(self.calls):
+            arguments = made.arguments if isinstance(made.arguments, str) else json.dumps(made.arguments)
+            function = {"name": made.name, "arguments": arguments}
+            deltas.append({"tool_calls": [{"index": index, "id": made.id, "type": "function", "function": function}]})
+        events = [json.dumps({"choices": [{"index": 0, "delta": delta}]}) for delta in deltas]
+        if not self.stall:
+            end = {"index": 0, "delta": {}, "finish_reason": self.finish or ("tool_calls" if self.calls else "stop")}
+            events += [json.dumps({"choices": [end], "usage": self.usage}), "[DONE]"]
+        return Raw([f"data: {event}\n\n".encode() for event in events], end="stall" if self.stall else "whole")
+
+
+@dataclass
+class Raw:
+    """`body` is bytes, a list of HTTP chunks, or a dict to send as JSON. `end` is whole, cut or stall."""
+
+    body: bytes | list | dict = b""
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    end: str = "whole"
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: bytes
+    dropped: threading.Event = field(default_factory=threading.Event)  # the agent hung up on a stalled stream
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def messages(self):
+        return self.json["messages"]
+
+    @property
+    def system(self):
+        return _text(self.messages[0])
+
+    @property
+    def last_text(self):
+        return _text(self.messages[-1])
+
+    @property
+    def tool_results(self):
+        return [_text(message) for message in self.messages if message["role"] == "tool"]
+
+    @property
+    def tool_names(self):
+        return [tool["function"]["name"] for tool in self.json.get("tools", [])]
+
+
+def _text(message):
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+class Model(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.base = f"http://127.0.0.1:{self.server_port}/v1"
+        self.url = f"{self.base}/chat/completions"
+        self.requests = []
+        self._steps = deque()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def script(self, *steps):
+        """Queue one answer a request: text, a call, a list of calls, a Reply, a Raw, or a function of the request."""
+        self._steps.extend(steps)
+
+    def answer(self, request):
+        self.requests.append(request)
+        step = self._steps.popleft() if self._steps else Raw({"error": {"message": "the script has run out"}}, 404)
+        if callable(step):
+            step = step(request)
+        if isinstance(step, str):
+            step = Reply(step)
+        if isinstance(step, Call | list):
+            step = Reply(calls=step if isinstance(step, list) else [step])
+        return step if isinstance(step, Raw) else step.raw()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
+        raw = self.server.answer(request)
+        is_json = isinstance(raw.body, dict)
+        chunks = [json.dumps(raw.body).encode()] if is_json else raw.body if isinstance(raw.body, list) else [raw.body]
+        self.send_response(raw.status)
+        usual = {"content-type": "application/json" if is_json else "text/event-stream", "transfer-encoding": "chunked"}
+        for name, value in (usual | {name.lower(): value for name, value in raw.headers.items()}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        data = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in chunks if chunk)
+        self.wfile.write(data + (b"0\r\n\r\n" if raw.end == "whole" else b""))
+        self.close_connection = raw.end != "whole"
+        if raw.end == "stall":
+            with contextlib.suppress(ConnectionError):
+                self.rfile.read(1)
+            request.dropped.set()
+
+    do_GET = do_POST
