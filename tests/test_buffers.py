@@ -1,0 +1,168 @@
+"""Reads and edits that go through an editor's buffers."""
+
+from pathlib import Path
+
+import pytest
+from acp import RequestError
+from file_calls import Files
+
+from harness.editor import ZED
+
+READ, WRITE = "fs/read_text_file", "fs/write_text_file"
+
+
+@pytest.fixture
+async def files(spawn, model):
+    return Files(await spawn(hello=ZED), model)
+
+
+@pytest.fixture
+def source(project):
+    (path := project / "a.py").write_text("a = 1\nb = 2\n")
+    return path
+
+
+def saves(change):
+    """An editor that alters text as it saves it."""
+
+    def write(params):
+        Path(params["path"]).write_bytes(change(params["content"]).encode())
+        return {}
+
+    return write
+
+
+def refuses(_):
+    raise RequestError(-32002, "not in this project")
+
+
+async def test_unsaved_text_is_read_searched_and_kept(files, source):
+    source.write_bytes(b"\xef\xbb\xbfa = 1\r\nb = 2\r\n")
+    files.editor.buffers[source] = "a = 1\nb = 2\n# unsaved\n"
+
+    assert (await files.view("a.py")).text.startswith("1|a = 1\n2|b = 2\n3|# unsaved\n[This is the editor's unsaved")
+    assert (await files.view("a.py", content="unsaved")).text == "a.py\n3|# unsaved"
+    edit = await files.replace("a.py", "1", "9")
+
+    assert edit.diff == ("a = 1\nb = 2\n# unsaved\n", "a = 9\nb = 2\n# unsaved\n")
+    assert [params["content"] for params in files.editor.heard(WRITE)] == [edit.diff[1]]
+    assert source.read_bytes() == b"\xef\xbb\xbfa = 9\r\nb = 2\r\n# unsaved\r\n"
+
+
+async def test_the_disk_says_whether_a_file_exists(files, project):
+    assert "does not exist" in (await files.view("new/a.py")).text
+    created = await files.create("new/a.py", "x\n")
+
+    assert created.diff == (None, "x\n")
+    assert [params["path"] for params in files.editor.heard(WRITE)] == [str(project / "new" / "a.py")]
+
+
+async def test_a_dropped_final_newline_is_no_change(files, source):
+    files.editor.buffers[source] = "a = 1\nb = 2"
+
+    assert (await files.view("a.py")).text == "1|a = 1\n2|b = 2"
+    await files.replace("a.py", "1", "9")
+    assert source.read_text() == "a = 9\nb = 2\n"
+
+
+async def test_a_stale_buffer_loses_to_the_disk(files, source):
+    files.editor.buffers[source] = source.read_text()
+    await files.view("a.py")
+    await files.call("shell", command="echo 'c = 3' >> a.py")
+
+    assert (await files.view("a.py")).text == "1|a = 1\n2|b = 2\n3|c = 3"
+    await files.replace("a.py", "1", "9")
+    assert source.read_text() == "a = 9\nb = 2\nc = 3\n"
+
+
+async def test_an_unsaved_undo_of_our_edit_is_not_taken_for_a_stale_buffer(files, source):
+    await files.replace("a.py", "1", "9")
+    files.editor.buffers[source] = "a = 1\nb = 2\n"
+
+    assert (await files.view("a.py")).text.startswith("1|a = 1\n")
+
+
+@pytest.mark.parametrize("read_first", [False, True])
+async def test_when_both_sides_changed_neither_is_lost(files, source, read_first):
+    files.editor.buffers[source] = "a = 1\nb = 2\n# unsaved\n"
+    if read_first:
+        await files.view("a.py")
+    await files.call("shell", command="echo 'c = 3' >> a.py")
+
+    assert "3|c = 3\n[This is the file on disk" in (await files.view("a.py")).text
+    assert "save or reload" in (await files.replace("a.py", "1", "9")).text
+    assert (source.read_text(), files.editor.heard(WRITE)) == ("a = 1\nb = 2\nc = 3\n", [])
+    files.editor.buffers.clear()
+    assert not (await files.replace("a.py", "1", "9")).failed
+
+
+async def test_typing_on_top_of_a_commands_change_wins(files, source):
+    await files.view("a.py")
+    await files.call("shell", command="echo 'c = 3' >> a.py")
+    files.editor.buffers[source] = "a = 1\nb = 2\nc = 3\n# unsaved\n"
+
+    await files.replace("a.py", "1", "9")
+
+    assert source.read_text() == "a = 9\nb = 2\nc = 3\n# unsaved\n"
+
+
+async def test_typing_while_approval_is_pending_wins(files, source):
+    files.while_asking(lambda: files.editor.buffers.update({source: "a = 1\nb = 2\n# typed\n"}))
+
+    assert "changed while" in (await files.replace("a.py", "1", "9")).text
+    assert files.editor.heard(WRITE) == []
+
+
+async def test_saving_while_approval_is_pending_is_no_change(files, source):
+    files.editor.buffers[source] = "a = 1\n# unsaved\n"
+    files.while_asking(lambda: source.write_text(files.editor.buffers.pop(source)))
+
+    await files.replace("a.py", "1", "9")
+
+    assert source.read_text() == "a = 9\n# unsaved\n"
+
+
+async def test_bytes_that_the_editor_mangles_are_restored(files, source):
+    source.write_bytes(b"\xef\xbb\xbfa = 1\r\nb = 2\nc\rd")
+    files.editor.handlers[WRITE] = saves(lambda text: text.replace("\r", "\n") + "\n")
+
+    outcome = await files.replace("a.py", "1", "9")
+
+    assert (outcome.text, source.read_bytes()) == ("Edited a.py from line 1.", b"\xef\xbb\xbfa = 9\r\nb = 2\nc\rd")
+
+
+async def test_format_on_save_is_left_alone_and_reported(files, source):
+    files.editor.handlers[WRITE] = saves(lambda text: text.replace(" = ", "="))
+
+    outcome = await files.replace("a.py", "1", "9")
+
+    assert "differs from what you wrote" in outcome.text and not outcome.failed
+    assert source.read_text() == "a=9\nb=2\n"
+
+
+async def test_an_edit_that_the_editor_does_not_save_reaches_the_disk(files, source):
+    files.editor.handlers[WRITE] = lambda params: files.editor.buffers.update({source: params["content"]})
+
+    await files.replace("a.py", "1", "9")
+
+    assert source.read_text() == "a = 9\nb = 2\n"
+
+
+async def test_a_write_error_fails_the_call(files, source):
+    files.editor.handlers[WRITE] = refuses
+
+    outcome = await files.replace("a.py", "1", "9")
+
+    assert outcome.failed and "not in this project" in outcome.text
+    assert source.read_text() == "a = 1\nb = 2\n"
+
+
+async def test_the_editor_is_bypassed_where_it_cannot_help(files, project, source):
+    (latin := project / "latin").write_bytes(b"caf\xe9 1\n")
+    files.editor.buffers[latin] = "café 1\n"
+    await files.replace("latin", "1", "9")
+    files.editor.handlers[READ] = refuses
+    await files.replace("a.py", "1", "9")
+
+    assert (latin.read_bytes(), source.read_text()) == (b"caf\xe9 9\n", "a = 9\nb = 2\n")
+    assert files.editor.heard(WRITE) == []
