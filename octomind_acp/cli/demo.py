@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 import acp
+from acp.schema import TextContentBlock
 
 from octomind_acp.cli.demo_client import Screen, TerminalClient
 from octomind_acp.core.errors import UserError
@@ -85,7 +86,7 @@ async def _converse(client: TerminalClient, model: str, project: Path, env: dict
         try:
             await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
             session = await agent.new_session(cwd=str(project))
-            await agent.prompt(session_id=session.session_id, prompt=[acp.text_block(_TASK)])
+            await agent.prompt(session_id=session.session_id, prompt=[TextContentBlock(type="text", text=_TASK)])
         except (acp.RequestError, ConnectionError) as error:
             raise UserError(f"The agent stopped: {error}") from error
 
