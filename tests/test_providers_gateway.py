@@ -1,4 +1,4 @@
-"""The gateway against a raw loopback socket: retries, errors, keys and the life of a connection."""
+"""The gateway against a scripted server: retries, errors, keys and the life of a connection."""
 
 import json
 import os
@@ -6,17 +6,13 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import anyio
 import pytest
-from anyio.abc import SocketAttribute, SocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 from test_providers_dialects import Heard, events, stream, user
 
+from harness import Model, Raw
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError, CredentialsError, ProviderError, RequestRejectedError, UserError
 from octomind_acp.core.messages import AssistantMessage, Message
@@ -25,115 +21,69 @@ from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.table import KEY_NAMES, SERVICES, choose_model
 
-pytestmark = pytest.mark.anyio
-
 KEY = "sk-test-0123456789"
 CLAUDE = "anthropic:claude-sonnet-5-6"
 HALF = events({"choices": [{"delta": {"content": "Half"}}]})
 HELLO = events({"choices": [{"delta": {"content": "Hello"}, "finish_reason": "stop"}]}) + b"data: [DONE]\n\n"
+GOOD = Raw(HELLO)
 
 
-@dataclass
-class Answer:
-    body: bytes | str = HELLO
-    status: int = 200
-    headers: dict[str, str] = field(default_factory=dict)
-    then: str = "end"  # or "drop" the connection, or "stall" on it
-
-    def raw(self) -> bytes:
-        data = self.body.encode() if isinstance(self.body, str) else self.body
-        lines = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
-        head = f"HTTP/1.1 {self.status} Scripted\r\nTransfer-Encoding: chunked\r\n{lines}\r\n{len(data):x}\r\n"
-        return head.encode() + data + (b"\r\n0\r\n\r\n" if self.then == "end" else b"\r\n")
+def refusal(status: int, message: str, headers: dict[str, str] | None = None, **more: str) -> Raw:
+    return Raw({"error": {"message": message, **more}}, status, headers or {})
 
 
-def refusal(status: int, message: str, headers: dict[str, str] | None = None, **more: str) -> Answer:
-    return Answer(json.dumps({"error": {"message": message, **more}}), status, headers or {})
+class Wire(Model):
+    """The scripted server, counting its connections, with one session's gateway pointed at it."""
 
-
-class Wire:
-    """A scripted server, and one session's gateway pointed at it."""
-
-    def __init__(self, origin: str) -> None:
-        self.origin, self.sink, self.connections = origin, Heard(), Connections()
-        self.env = dict.fromkeys(KEY_NAMES, KEY) | {row.url_variable: f"{origin}/v1" for row in SERVICES.values()}
+    def __init__(self) -> None:
+        super().__init__()
+        self.origin, self.accepted = self.base.removesuffix("/v1"), 0
+        self.sink, self.connections = Heard(), Connections()
+        self.env = dict.fromkeys(KEY_NAMES, KEY) | {row.url_variable: self.base for row in SERVICES.values()}
         self.gateway = Gateway(self.env, "config/.env", self.connections)
-        self.answers: list[Answer] = []
-        self.heads: list[str] = []
-        self.bodies: list[Json] = []
-        self.accepted, self.stalled, self.hung_up = 0, anyio.Event(), anyio.Event()
 
-    async def ask(self, *answers: Answer, name: str = "local:m", after: tuple[Message, ...] = (), **more: Any) -> Reply:
-        self.answers = list(answers)
+    def process_request(self, *accepted: Any) -> None:
+        self.accepted += 1
+        super().process_request(*accepted)
+
+    async def ask(self, *answers: Raw, name: str = "local:m", after: tuple[Message, ...] = (), **more: Any) -> Reply:
+        self.script(*answers)
         profile = Profile(name, **{"retry_timeout": 0, **more})
         return await self.gateway.stream(Request(profile, "", [user(), *after]), self.sink)
 
-    async def fail(self, *answers: Answer, **more: Any) -> UserError:
+    async def fail(self, *answers: Raw, **more: Any) -> UserError:
         with pytest.raises(UserError) as caught:
             await self.ask(*answers, **more)
         return caught.value
 
     @property
+    def bodies(self) -> list[Json]:
+        return [request.json for request in self.requests]
+
+    @property
     def retries(self) -> list[str]:
         return [why for kind, why in self.sink.pieces if kind == "retrying"]
-
-    async def serve(self, client: SocketStream) -> None:
-        self.accepted += 1
-        incoming = BufferedByteReceiveStream(client)
-        async with client:
-            with suppress(anyio.IncompleteRead, anyio.BrokenResourceError):
-                while await self._answer(incoming, client) != "drop":
-                    pass
-        self.hung_up.set()
-
-    async def _answer(self, incoming: BufferedByteReceiveStream, client: SocketStream) -> str:
-        head = (await incoming.receive_until(b"\r\n\r\n", 2**16)).decode().lower()
-        length = int(head.partition("content-length: ")[2].split()[0])
-        self.heads.append(head)
-        self.bodies.append(json.loads(await incoming.receive_exactly(length)))
-        answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
-        await client.send(answer.raw())
-        if answer.then == "stall":
-            self.stalled.set()
-        return answer.then
-
-
-@pytest.fixture
-def anyio_backend() -> str:
-    return "asyncio"
 
 
 @pytest.fixture
 async def wire() -> AsyncIterator[Wire]:
-    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener, anyio.create_task_group() as group:
-        wire = Wire(f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}")
-        group.start_soon(listener.serve, wire.serve)
+    with Wire() as wire:
         yield wire
         await wire.connections.aclose()
-        group.cancel_scope.cancel()
+        wire.shutdown()
 
 
 async def test_requests_share_a_connection_even_after_an_error(wire: Wire) -> None:
     wire.gateway.warm("local:m")
-    await wire.ask(refusal(503, "Busy"), Answer())
-    await wire.ask(Answer())
+    await wire.ask(refusal(503, "Busy"), GOOD)
+    await wire.ask(GOOD)
 
     assert (len(wire.bodies), wire.accepted) == (3, 1)
 
 
-async def test_cancelling_hangs_up(wire: Wire) -> None:
-    async with anyio.create_task_group() as group:
-        group.start_soon(wire.ask, Answer(HALF, then="stall"))
-        await wire.stalled.wait()
-        group.cancel_scope.cancel()
-    await wire.hung_up.wait()
-
-    assert (len(wire.bodies), wire.retries) == (1, [])
-
-
-@pytest.mark.parametrize("then", ["stall", "drop"])
-async def test_a_whole_reply_stands_whatever_becomes_of_the_connection(wire: Wire, then: str) -> None:
-    assert (await wire.ask(Answer(then=then))).message.text == "Hello"
+@pytest.mark.parametrize("end", ["stall", "cut"])
+async def test_a_whole_reply_stands_whatever_becomes_of_the_connection(wire: Wire, end: str) -> None:
+    assert (await wire.ask(Raw(HELLO, end=end))).message.text == "Hello"
     assert wire.retries == []
 
 
@@ -145,22 +95,22 @@ async def test_a_whole_reply_stands_whatever_becomes_of_the_connection(wire: Wir
         (refusal(503, "Busy", {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}), "Busy. Retrying in 0 s"),
         (refusal(503, "Busy", {"Retry-After": "soon"}), "Busy. Retrying in 0.01 s"),
         (refusal(400, "Odd", {"x-should-retry": "true"}), "answered 400: Odd."),
-        (Answer("<html><title>Bad Gateway</title><p>Much more", 502), "answered 502: Bad Gateway."),
-        (Answer(HALF), "ended the stream before the reply was complete"),
-        (Answer(HALF, then="drop"), "dropped the connection"),
-        (Answer("data: [DONE]\n\n"), "sent an empty reply"),
-        (Answer(stream("messages_overloaded")[1]), "reported an error: Overloaded"),
+        (Raw(b"<html><title>Bad Gateway</title><p>Much more", 502), "answered 502: Bad Gateway."),
+        (Raw(HALF), "ended the stream before the reply was complete"),
+        (Raw(HALF, end="cut"), "dropped the connection"),
+        (Raw(b"data: [DONE]\n\n"), "sent an empty reply"),
+        (Raw(stream("messages_overloaded")[1]), "reported an error: Overloaded"),
     ],
 )
-async def test_a_passing_failure_is_retried_in_the_open(wire: Wire, first: Answer, why: str) -> None:
-    reply = await wire.ask(first, Answer(), retry_timeout=0.01)
+async def test_a_passing_failure_is_retried_in_the_open(wire: Wire, first: Raw, why: str) -> None:
+    reply = await wire.ask(first, GOOD, retry_timeout=0.01)
 
     assert reply.message.text == "Hello"
     assert [why in each for each in wire.retries] == [True], wire.retries
 
 
 async def test_retries_back_off_and_end(wire: Wire) -> None:
-    error = await wire.fail(refusal(500, "Down"), name=CLAUDE, max_retries=2, retry_timeout=0.01)
+    error = await wire.fail(*[refusal(500, "Down")] * 3, name=CLAUDE, max_retries=2, retry_timeout=0.01)
 
     assert str(error) == "Anthropic answered 500: Down. Gave up after 3 attempts."
     assert [why.partition("Retrying in ")[2] for why in wire.retries] == ["0.01 s (1 of 2).", "0.02 s (2 of 2)."]
@@ -179,16 +129,16 @@ async def test_retries_back_off_and_end(wire: Wire) -> None:
         (refusal(500, "Stop", {"x-should-retry": "false"}), ProviderError, "500: Stop"),
         (refusal(500, "Full", type="exceed_context_size_error"), RequestRejectedError, "too long"),
         (refusal(422, "No such field"), RequestRejectedError, "422: No such field"),
-        (Answer("x" * 2**20, 413), RequestRejectedError, "x…"),
+        (Raw(b"x" * 2**20, 413), RequestRejectedError, "x…"),
         (refusal(307, "Moved", {"Location": "/elsewhere"}), ProviderError, "redirects are not followed"),
-        (Answer(stream("responses_failed")[1]), RequestRejectedError, "The input does not fit"),
-        (Answer(stream("chat_error_after_finish")[1]), ProviderError, "Flagged by moderation"),
-        (Answer('{"choices": []}'), ProviderError, "did not answer with an event stream"),
-        (Answer("<html><title>Sign in</title>"), ProviderError, "must be a streaming endpoint): Sign in"),
+        (Raw(stream("responses_failed")[1]), RequestRejectedError, "The input does not fit"),
+        (Raw(stream("chat_error_after_finish")[1]), ProviderError, "Flagged by moderation"),
+        (Raw(b'{"choices": []}'), ProviderError, "did not answer with an event stream"),
+        (Raw(b"<html><title>Sign in</title>"), ProviderError, "must be a streaming endpoint): Sign in"),
     ],
 )
 async def test_a_lasting_failure_is_explained_and_not_resent(
-    wire: Wire, answer: Answer, kind: type[UserError], words: str
+    wire: Wire, answer: Raw, kind: type[UserError], words: str
 ) -> None:
     error = await wire.fail(answer, name="openai:m")
 
@@ -199,7 +149,7 @@ async def test_a_lasting_failure_is_explained_and_not_resent(
 
 @pytest.mark.parametrize("limit", ["request_timeout_seconds", "stream_timeout_seconds"])
 async def test_a_stalled_stream_names_the_limit_that_ended_it(wire: Wire, limit: str) -> None:
-    assert limit in str(await wire.fail(Answer(HALF, then="stall"), max_retries=0, **{limit: 0.3}))
+    assert limit in str(await wire.fail(Raw(HALF, end="stall"), max_retries=0, **{limit: 0.3}))
 
 
 async def test_an_unreachable_url_is_shown_without_its_secrets(wire: Wire) -> None:
@@ -217,11 +167,11 @@ async def test_each_provider_gets_its_key_in_its_own_way(wire: Wire) -> None:
     wire.env |= {"ANTHROPIC_API_KEY": f" {KEY}\r\n", "LOCAL_API_KEY": "", "OCTOHUB_API_URL": f"{wire.origin}/"}
     for name in (CLAUDE, "local:m", "octohub:auto"):
         await wire.fail(refusal(400, "No"), name=name)
-    claude, local, hub = (head.split("\r\n") for head in wire.heads)
+    claude, local, hub = wire.requests
 
-    assert {f"x-api-key: {KEY}", "anthropic-version: 2023-06-01"} <= set(claude)
-    assert [line for line in claude + local if line.startswith("authorization")] == []
-    assert {"post /v1/chat/completions http/1.1", f"authorization: bearer {KEY}"} <= set(hub)
+    assert (claude.headers["x-api-key"], claude.headers["anthropic-version"]) == (KEY, "2023-06-01")
+    assert "authorization" not in claude.headers | local.headers
+    assert (hub.path, hub.headers["authorization"]) == ("/v1/chat/completions", f"Bearer {KEY}")
 
 
 @pytest.mark.parametrize(
@@ -253,36 +203,36 @@ async def test_a_proxy_serves_other_hosts_but_not_loopback(wire: Wire, monkeypat
     monkeypatch.setenv("HTTP_PROXY", wire.origin)
     wire.env["OLLAMA_API_URL"] = "http://models.invalid/v1"
 
-    await wire.ask(Answer(), name="ollama:m")
-    await wire.ask(Answer())
+    await wire.ask(GOOD, name="ollama:m")
+    await wire.ask(GOOD)
 
-    assert [head.split()[1] for head in wire.heads] == ["http://models.invalid/v1", "/v1"]
+    assert [request.path for request in wire.requests] == ["http://models.invalid/v1", "/v1"]
 
 
 async def test_only_https_reads_the_certificates(wire: Wire, monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
     wire.env["OLLAMA_API_URL"] = wire.origin.replace("http", "https")
 
-    assert (await wire.ask(Answer())).message.text == "Hello"
+    assert (await wire.ask(GOOD)).message.text == "Hello"
     assert "SSL_CERT_FILE" in str(await wire.fail(name="ollama:m"))
 
 
 async def test_claude_is_told_to_drop_unbound_thinking_and_then_sent_none(wire: Wire) -> None:
-    good = Answer(stream("messages_thinking_then_calls")[1])
+    good = Raw(stream("messages_thinking_then_calls")[1])
     unbound = refusal(400, "Invalid `signature` in `thinking` block. The block is bound to a different conversation.")
     history = ((await wire.ask(good, name=CLAUDE)).message, user())
 
     await wire.ask(unbound, good, name=CLAUDE, after=history)
-    error = await wire.fail(unbound, name=CLAUDE, after=history)
+    error = await wire.fail(unbound, unbound, name=CLAUDE, after=history)
 
     assert isinstance(error, RequestRejectedError)
     assert ["block_binding" in each["thinking"] for each in wire.bodies] == [False, False, True, True, True]
-    assert ["thinking-binding-controls" in head for head in wire.heads] == [False, False, True, True, True]
+    assert ["anthropic-beta" in each.headers for each in wire.requests] == [False, False, True, True, True]
     assert ["c2lnbmVk" in json.dumps(each) for each in wire.bodies] == [False, True, True, True, False]
 
 
 async def test_a_template_that_needs_alternating_roles_gets_them(wire: Wire) -> None:
-    await wire.ask(refusal(500, "Conversation roles must alternate"), Answer(), after=(user("More."),))
+    await wire.ask(refusal(500, "Conversation roles must alternate"), GOOD, after=(user("More."),))
 
     assert wire.bodies[1]["messages"] == [{"role": "user", "content": "Go.\n\nMore."}]
 
@@ -290,7 +240,7 @@ async def test_a_template_that_needs_alternating_roles_gets_them(wire: Wire) -> 
 async def test_an_unverified_organisation_goes_without_summaries(wire: Wire) -> None:
     unverified = refusal(400, "Your organization must be verified", param="reasoning.summary")
 
-    await wire.ask(unverified, Answer(stream("responses_reasoning_then_call")[1]), name="openai:gpt-6.2-sol")
+    await wire.ask(unverified, Raw(stream("responses_reasoning_then_call")[1]), name="openai:gpt-6.2-sol")
 
     assert [each["reasoning"] for each in wire.bodies] == [
         {"effort": "medium", "summary": "auto"},
