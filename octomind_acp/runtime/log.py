@@ -80,12 +80,15 @@ class SessionLog:
         """The header and the events. A last line that a kill tore is dropped."""
         self.flush()
         data = self.path.read_bytes()
-        whole = data.rfind(b"\n") + 1
-        first, *lines = data[:whole].split(b"\n")
+        first, *lines = data.split(b"\n")
         header = self._header(first)
+        torn = not data.endswith(b"\n") and bool(lines) and not _is_json(lines[-1])
+        cut = lines.pop() if torn else b""
         events = [self._event(line, number) for number, line in enumerate(lines, 2) if line.strip()]
-        if whole < len(data):
-            os.ftruncate(self._fd, whole)
+        if torn:
+            os.ftruncate(self._fd, len(data) - len(cut))
+        elif not data.endswith(b"\n"):
+            self._unsaved += b"\n"
         return header, events
 
     def read_live(self) -> list[Live]:
@@ -122,6 +125,14 @@ class SessionLog:
 @cache
 def _reader(union: Any) -> TypeAdapter[Any]:
     return TypeAdapter(Annotated[union, Field(discriminator="type")])
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        decode(line)
+    except ValueError:
+        return False
+    return True
 
 
 def _lock(fd: int) -> None:
