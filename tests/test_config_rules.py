@@ -120,11 +120,11 @@ def test_unchanged_files_are_parsed_once(tmp_path):
 
 
 def test_the_named_file_loads_whatever_its_extension(tmp_path):
-    files = {"work.conf": "version = 3", "other.toml": "sandbox = true"}
+    files = {"work.conf": "version = 3", "other.toml": 'log_level = "debug"'}
 
     loaded = load(tmp_path, files, OCTOMIND_CONFIG_PATH=str(tmp_path / "work.conf")).settings
 
-    assert (loaded.version, loaded.sandbox) == (3, True)
+    assert (loaded.version, loaded.log_level) == (3, "debug")
 
 
 def test_folders_follow_the_environment(tmp_path):

@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import os
 import queue
+import select
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -32,8 +34,11 @@ class Pipes:
         threading.Thread(target=self._write, name="acp-write", daemon=True).start()
 
     def send(self, line: bytes) -> None:
-        self._queued += len(line)
-        self._outbox.put(line)
+        if self._queued == self._written and self._fits_at_once(line):
+            self._put(line)  # the thread would have to wait for the interpreter's lock
+        else:
+            self._queued += len(line)
+            self._outbox.put(line)
 
     async def drain(self, above: int = HIGH_WATER) -> None:
         if self._queued - self._written > above:
@@ -44,6 +49,18 @@ class Pipes:
     async def aclose(self) -> None:
         with anyio.move_on_after(FAREWELL_SECONDS):
             await self.drain(above=0)
+
+    def _fits_at_once(self, line: bytes) -> bool:
+        """A pipe that polls as writable takes PIPE_BUF bytes without blocking."""
+        if sys.platform == "win32":
+            return False
+        return len(line) <= select.PIPE_BUF and bool(select.select([], [self._stdio.output], [], 0)[1])
+
+    def _put(self, data: bytes) -> None:
+        try:
+            self._stdio.write(data)
+        except OSError:
+            self._call(self._on_end)
 
     def _call(self, function: Callable[..., None], *args: object) -> None:
         with suppress(RuntimeError):  # the loop has closed: we are exiting
@@ -86,10 +103,7 @@ class Pipes:
             while not self._outbox.empty():
                 items.append(self._outbox.get())
             data = b"".join(item for item in items if isinstance(item, bytes))
-            try:
-                self._stdio.write(data)
-            except OSError:
-                self._call(self._on_end)
+            self._put(data)
             self._written += len(data)
             for item in items:
                 if not isinstance(item, bytes):

@@ -77,7 +77,7 @@ def _combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignor
         return Settings.model_construct(), ()
     merged: Json = {}
     ignored: list[Ignored] = []
-    default_source = ""
+    default_source = sandbox_source = ""
     for path, text in files:
         # Checking each file alone ties an error to its file, and turns older spellings into ones that merge.
         try:
@@ -88,6 +88,10 @@ def _combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignor
         merged = merge(merged, layer.model_dump(exclude_unset=True))
         if "default" in layer.model_fields_set:
             default_source = printable(str(path))
+        if layer.sandbox:
+            sandbox_source = str(path)
+    if merged.get("sandbox"):
+        raise ConfigError(f"{sandbox_source}: sandbox: this program has no sandbox. Set it to false to go on.")
     return Settings.model_validate(merged | {"default_source": default_source}), tuple(ignored)
 
 

@@ -10,6 +10,10 @@ from octomind_acp.core.tool import Access, Card
 class EditorFiles(Protocol):
     """An editor's own view of files, unsaved text included. Paths are absolute."""
 
+    @property
+    def writable(self) -> bool:
+        """Some editors only lend their text."""
+
     async def read(self, path: str) -> str | None:
         """The editor's text, or None when it has none to give: an error, or no answer in time."""
 

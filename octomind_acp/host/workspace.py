@@ -70,7 +70,6 @@ class Workspace:
         self._real_roots: dict[Path, Path] = {}
         self._buffers: defaultdict[Path, BufferHistory] = defaultdict(BufferHistory)
         self._commands: list[tuple[float, float]] = []
-        self._last_active = time.time()
 
     def locate(self, path: str, follow: bool = True) -> Place:
         """Resolve a path against the session's folder. Without `follow`, a link at its end stands for itself."""
@@ -106,14 +105,9 @@ class Workspace:
         except ValueError:
             return printable(str(path))
 
-    def note_command_ran(self, started: float | None = None) -> None:
-        """A command that began at `started`, by time.time(), has ended: editors may lag behind what it wrote.
-
-        Without `started`, every change since this session last used a file is put down to the command.
-        """
-        now = time.time()
-        self._commands.append(((started or self._last_active) - _CLOCK_SLACK, now))
-        self._last_active = now
+    def note_command_ran(self, started: float) -> None:
+        """A command that began at `started`, by time.time(), has ended: editors may lag behind what it wrote."""
+        self._commands.append((started - _CLOCK_SLACK, time.time()))
 
     async def read(self, place: Place) -> str:
         """The current text, with LF, which the model is from now on taken to have seen. Raises ToolError, OSError."""
@@ -124,7 +118,6 @@ class Workspace:
 
     async def snapshot(self, place: Place) -> Snapshot:
         """The file as it is now, with the editor's unsaved text where that is newer than the disk's."""
-        self._last_active = time.time()
         status = files.regular_status(place.real)
         if status is None:
             return Snapshot(None)
@@ -154,7 +147,7 @@ class Workspace:
         """Save over `before`, taken under the lock. False when the editor saved other text, as a formatter does."""
         data = document.encode()
         wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
-        if self.editor is None or not wanted_in_editor:
+        if self.editor is None or not self.editor.writable or not wanted_in_editor:
             await anyio.to_thread.run_sync(files.write_atomic, place.real, data)
             return True
         place.real.parent.mkdir(parents=True, exist_ok=True)

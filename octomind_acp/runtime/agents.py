@@ -1,6 +1,7 @@
 """Finds the agent that a tag names: a built-in one, or a role from the config."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from octomind_acp.config.profiles import resolve_profile
@@ -63,9 +64,13 @@ def _tags(settings: Settings) -> list[str]:
 
 
 def _built_in(tag: str, settings: Settings) -> Agent:
-    title, description = _BUILT_IN[tag]
-    parts = ((_PROMPTS / f"{name}.md").read_text("utf-8").strip() for name in (tag.partition(":")[0], "working"))
-    return Agent(tag, title, description, "\n\n".join(parts), None, tuple(settings.mcp.allowed_tools or ()))
+    return Agent(tag, *_BUILT_IN[tag], _prompt(tag), None, tuple(settings.mcp.allowed_tools or ()))
+
+
+@cache
+def _prompt(tag: str) -> str:
+    names = (tag.partition(":")[0], "working")
+    return "\n\n".join((_PROMPTS / f"{name}.md").read_text("utf-8").strip() for name in names)
 
 
 def _from_role(role: Role, settings: Settings) -> Agent:

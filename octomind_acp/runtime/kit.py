@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from octomind_acp.config.loading import Config
-from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend, State
@@ -43,8 +42,6 @@ class Kit:
 
 def build_kit(config: Config, cwd: Path, frontend: Frontend, state: State, connections: Connections) -> Kit:
     settings = config.settings
-    if settings.sandbox:
-        raise ConfigError(f"{config.config_dir}: sandbox: this program has no sandbox. Set it to false to go on.")
     env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
     workspace = Workspace(cwd, (), (config.data_dir, config.config_dir), frontend.files(settings.editor.files), state)
     shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran)

@@ -2,6 +2,7 @@
 
 import errno
 import sys
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -55,7 +56,11 @@ class Shell:
     """One session's commands. What they leave in the background lives until `aclose`."""
 
     def __init__(
-        self, cwd: Callable[[], Path], env: Mapping[str, str], default_timeout: float, after_run: Callable[[], None]
+        self,
+        cwd: Callable[[], Path],
+        env: Mapping[str, str],
+        default_timeout: float,
+        after_run: Callable[[float], None],
     ) -> None:
         self._cwd = cwd
         self._env = {**_DEFAULTS, **env, **_UNATTENDED}
@@ -84,7 +89,7 @@ class Shell:
         await self._keeper.aclose()
 
     async def _execute(self, argv: list[str], timeout: float, progress: Progress) -> ToolResult:
-        cwd, output = self._cwd(), Output(progress)
+        cwd, output, started = self._cwd(), Output(progress), time.time()
         env = {**self._env, "PWD": str(cwd)}
         try:
             outcome = await output.show_during(
@@ -93,7 +98,7 @@ class Shell:
         except OSError as error:
             raise ToolError(_why_not_started(error, cwd)) from error
         finally:
-            self._after_run()
+            self._after_run(started)
         text = "\n".join(filter(None, [output.for_model(), _ending(outcome, timeout)]))
         return ToolResult(text, failed=outcome.exit_code != 0, exit_code=_shell_code(outcome.exit_code))
 

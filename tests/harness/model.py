@@ -62,7 +62,7 @@ class Request:
     path: str
     headers: dict
     body: bytes
-    dropped: threading.Event = field(default_factory=threading.Event)  # the agent hung up on a stalled stream
+    dropped: threading.Event = field(default_factory=threading.Event)  # for a stalled stream: the agent hung up
 
     @property
     def json(self):
@@ -135,7 +135,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
-        raw = self.server.answer(request)
+        try:
+            self._send(self.server.answer(request))
+        finally:
+            request.dropped.set()
+
+    def _send(self, raw):
         is_json = isinstance(raw.body, dict)
         chunks = [json.dumps(raw.body).encode()] if is_json else raw.body if isinstance(raw.body, list) else [raw.body]
         self.send_response(raw.status)
@@ -147,8 +152,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data + (b"0\r\n\r\n" if raw.end == "whole" else b""))
         self.close_connection = raw.end != "whole"
         if raw.end == "stall":
-            with contextlib.suppress(ConnectionError):
-                self.rfile.read(1)
-            request.dropped.set()
+            self.rfile.read(1)
 
     do_GET = do_POST
