@@ -132,6 +132,16 @@ async def test_one_process_at_a_time_but_the_same_one_may_load_again(spawn, edit
     assert (await editor.load(editor.session)).text == "One."
 
 
+async def test_a_load_during_a_turn_cancels_it_and_the_next_prompt_waits(editor, model):
+    model.script(Reply("Half", stall=True), "Next.")
+    first = editor.begin("Go")
+    await editor.until_shown("Half")
+
+    loaded, second = await asyncio.gather(editor.load(editor.session), editor.prompt("Again"))
+
+    assert ((await first).stop, loaded.text, second.stop) == ("cancelled", "Half", "end_turn")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [(b'"version":1', b'"version":9', "format version 9"), (b'"turn_started"', b"7", "line 2, is damaged")],

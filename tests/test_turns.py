@@ -228,6 +228,51 @@ async def test_a_prompt_that_the_provider_refuses_does_not_block_the_session(edi
     assert [message["content"] for message in model.requests[1].messages[1:]] == ["Then just talk"]
 
 
+async def test_an_image_that_fails_with_any_status_is_sent_only_once(editor, model):
+    model.script(Raw({"error": {"message": "no endpoint takes images"}}, 404), "Fine.")
+
+    error = await editor.failure("Look", {"type": "image", "mimeType": "image/png", "data": PIXEL})
+    await editor.prompt("Then just talk")
+
+    assert "will not be sent again" in str(error)
+    assert b"Look" in model.requests[1].body and PIXEL.encode() not in model.requests[1].body
+
+
+async def test_a_result_that_the_provider_refuses_does_not_block_the_session(editor, model, project):
+    (project / "a.txt").write_text("filtered words")
+    model.script(call("view", path="a.txt"), Raw({"error": {"message": "content filter"}}, 400), "Fine.")
+
+    await editor.failure("Read")
+    await editor.prompt("Go on")
+
+    assert b"Read" in model.requests[2].body and b"filtered words" not in model.requests[2].body
+
+
+async def test_a_reply_of_nothing_but_reasoning_is_asked_for_again(editor, model):
+    model.script(Reply(thought="Hm."), "Here.")
+
+    assert (await editor.prompt("Talk")).text.endswith("Here.")
+
+
+async def test_a_read_waits_for_the_command_before_it(editor, model):
+    model.script([call("shell", command="sleep 0.2; echo made > a.txt"), call("view", path="a.txt")], "Done.")
+
+    await editor.prompt("Go")
+
+    assert "made" in model.requests[1].tool_results[1]
+
+
+async def test_the_diff_of_a_secrets_file_is_shown_but_not_saved(editor, model, project, data):
+    (project / ".env").write_text("PASSWORD=hunter2\n")
+    editor.answer = "reject_once"
+    model.script(call("text_editor", command="create", path=".env", content=""), "Ok.")
+
+    turn = await editor.prompt("Go")
+
+    assert "hunter2" in turn.permissions[0]["toolCall"]["content"][0]["oldText"]
+    assert b"hunter2" not in (data / "acp-sessions" / f"{editor.session}.jsonl").read_bytes()
+
+
 async def test_keys_reach_neither_the_model_nor_the_log(spawn, model, project, data):
     key = "sk-test-0123456789abcdef"
     editor = await spawn(env={"OPENAI_API_KEY": key})

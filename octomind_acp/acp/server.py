@@ -84,8 +84,13 @@ class Server:
     async def _load(self, raw: object) -> Json:
         request = params.LoadSession.model_validate(raw)
         cwd = _folder(request.cwd)
-        if open_already := self._sessions.pop(request.session_id, None):
-            await open_already.aclose()
+        if session := self._sessions.get(request.session_id):
+            if session.cwd != cwd:
+                raise RpcError(INVALID_PARAMS, f"Session {session.id} is open in {session.cwd}.")
+            session.cancel()
+            async with session.between_turns:
+                await self._panel(session.id, cwd).replay(in_display_order(session.journal.log.read()[1]))
+            return {}
         log = self._store().open(request.session_id)
         session, panel = self._attach(log, cwd, request)
         try:
@@ -115,8 +120,11 @@ class Server:
     def _store(self) -> SessionStore:
         return SessionStore(data_dir(self._services.environ))
 
+    def _panel(self, session_id: str, cwd: Path) -> Panel:
+        return Panel(self.connection, self._client, session_id, cwd)
+
     def _attach(self, log: SessionLog, cwd: Path, request: params.NewSession) -> tuple[Session, Panel]:
-        panel = Panel(self.connection, self._client, log.path.stem, cwd)
+        panel = self._panel(log.path.stem, cwd)
         session = Session(self._services, log, cwd, panel)
         if request.mcp_servers:
             session.warnings.append("The editor's MCP servers are not connected: this version has no MCP client.")

@@ -3,6 +3,7 @@
 import gc
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from types import ModuleType
 
 import anyio
@@ -12,10 +13,13 @@ from octomind_acp.acp.stdio import Stdio
 from octomind_acp.host.environment import hide_environment
 from octomind_acp.runtime.services import Launch
 
+_OPEN_FILES = 10_240
+
 
 def serve_editor(stdio: Stdio, options: Namespace) -> int:
     hide_environment()
     _skip_pydantic_plugins()
+    _allow_many_files()
     gc.freeze()  # what is loaded stays for good, so no collection needs to look at it
     gc.enable()
     anyio.run(serve, stdio, Launch(options.tag, options.model))
@@ -29,3 +33,15 @@ def _skip_pydantic_plugins() -> None:
     """
     loader = sys.modules["pydantic.plugin._loader"] = ModuleType("pydantic.plugin._loader")
     loader.__dict__["get_plugins"] = tuple
+
+
+def _allow_many_files() -> None:
+    """Each open session holds its log, and a program started from the macOS desktop may open only 256 files."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

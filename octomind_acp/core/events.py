@@ -7,6 +7,7 @@ from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
 from octomind_acp.core.tool import Card, ToolResult
 
 StopReason = Literal["end_turn", "max_tokens", "max_steps", "refusal", "cancelled", "error"]
+Withdrawn = Literal["nothing", "media", "all"]
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,12 @@ class Notice:
 
 @dataclass(frozen=True)
 class TurnEnded:
-    """Work is over. With `rejected`, the provider refused what the turn added, so that leaves the model's view."""
+    """Work is over. `withdrawn` is how much of the input that no model has answered leaves the model's view."""
 
     at: float
     stop: StopReason
     error: str = ""
-    rejected: bool = False
+    withdrawn: Withdrawn = "nothing"
     type: Literal["turn_ended"] = "turn_ended"
 
 

@@ -54,8 +54,10 @@ class Executor:
 
 
 def clash(first: Access, second: Access) -> bool:
-    """Whether two calls must keep their order: an edit beside a command, or beside a call on the same file."""
+    """Whether the second call must wait for the first, since one may depend on what the other writes."""
     modes = {first.mode, second.mode}
+    if (first.mode, second.mode) == ("run", "read"):
+        return True
     if "write" not in modes or "none" in modes:
         return False
     one, other = PurePath(first.target), PurePath(second.target)
@@ -125,13 +127,15 @@ class _Run:
         if isinstance(action, Exception):
             raise action
         try:
-            self._card = await action.preview()
+            card = await action.preview()
         except (ToolError, OSError):
             # Why it failed says something about the file, such as its nearest text.
             if action.access.zone != "workspace":
                 await self._ask(consent, action.access)
             raise
+        self._card = replace(card, private=action.access.zone in ("outside", "secret"))
         await self._ask(consent, action.access)
+        self._card = replace(card, private=action.access.zone == "secret")
         self._announce(running=True)
         return await action.run(self._progress)
 

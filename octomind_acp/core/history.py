@@ -17,11 +17,22 @@ from octomind_acp.core.events import (
     ToolStarted,
     TurnEnded,
     TurnStarted,
+    Withdrawn,
 )
-from octomind_acp.core.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.messages import (
+    AssistantMessage,
+    Media,
+    Message,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    media_of,
+)
 from octomind_acp.core.tool import Card, ToolResult
 
 CUT_SHORT = "The agent was stopped before this call ended. It may have run in part, or not at all."
+_LEFT_OUT = "[Left out: the request that held this failed.]"
 KEPT_OUTPUT = 16_000  # characters of live output that the result of a cut call keeps
 
 
@@ -31,7 +42,7 @@ class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        self.turn_start: int | None = None  # where the open turn begins in `messages`
+        self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
         self._results: dict[str, ToolResult] = {}
 
@@ -39,10 +50,17 @@ class History:
     def open_calls(self) -> list[ToolCall]:
         return [call for call in self._calls if call.id not in self._results]
 
+    def unanswered(self) -> list[Message]:
+        """All that follows the last whole reply, and so has been in no request that a provider accepted."""
+        start = len(self.messages)
+        while start and not (isinstance(last := self.messages[start - 1], AssistantMessage) and last.model):
+            start -= 1
+        return self.messages[start:]
+
     def apply(self, event: Saved) -> None:
         match event:
             case TurnStarted():
-                self.turn_start = len(self.messages)
+                self.in_turn = True
             case MessageAdded(message=message):
                 if not event.void:
                     self.messages.append(message)
@@ -53,13 +71,22 @@ class History:
             case FeatureState():
                 self.state[event.owner][event.key] = event.value
             case TurnEnded():
-                if event.rejected and self.turn_start is not None:
-                    self.messages[self.turn_start :] = _withdraw(self.messages[self.turn_start :])
-                self.turn_start = None
+                self._withdraw(event.withdrawn)
+                self.in_turn = False
             case Notice():
                 pass
             case _:
                 assert_never(event)
+
+    def _withdraw(self, what: Withdrawn) -> None:
+        """Take out what a provider refused, or every later request would be refused too."""
+        if what == "nothing" or not (tail := self.unanswered()):
+            return
+        if what == "all":
+            kept: list[Message] = [ToolMessage(m.call, _LEFT_OUT, m.failed) for m in tail if isinstance(m, ToolMessage)]
+        else:
+            kept = [_without_media(message) for message in tail]
+        self.messages[-len(tail) :] = kept
 
     def _answer(self, event: ToolFinished) -> None:
         """Results arrive in any order, and join the conversation in the order of their calls."""
@@ -71,16 +98,12 @@ class History:
             self._calls, self._results = (), {}
 
 
-def _withdraw(turn: Sequence[Message]) -> list[Message]:
-    """Take out what a provider refused, or every later request would be refused too."""
-    if all(isinstance(message, UserMessage) for message in turn):
-        return []
-    return [
-        replace(message, media=(), text=f"{message.text}\n[Left out: the model refused the request that held this.]")
-        if isinstance(message, ToolMessage) and message.media
-        else message
-        for message in turn
-    ]
+def _without_media(message: Message) -> Message:
+    if isinstance(message, ToolMessage) and message.media:
+        return replace(message, media=(), text=f"{message.text}\n{_LEFT_OUT}")
+    if isinstance(message, UserMessage) and media_of(message):
+        return replace(message, parts=tuple(Text(_LEFT_OUT) if isinstance(p, Media) else p for p in message.parts))
+    return message
 
 
 def cut_short(why: str, output: str) -> ToolResult:
@@ -90,7 +113,7 @@ def cut_short(why: str, output: str) -> ToolResult:
 
 def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, at: float) -> list[Saved]:
     """The events that close a turn which a kill left open, keeping all that the user had seen of it."""
-    if history.turn_start is None:
+    if not history.in_turn:
         return []
     complete = {event.id for event in saved if isinstance(event, MessageAdded)}
     pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)

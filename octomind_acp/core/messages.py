@@ -99,3 +99,9 @@ class ToolMessage:
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
+
+
+def media_of(message: Message) -> tuple[Media, ...]:
+    if isinstance(message, UserMessage):
+        return tuple(part for part in message.parts if isinstance(part, Media))
+    return message.media if isinstance(message, ToolMessage) else ()

@@ -48,6 +48,7 @@ class Card:
     locations: tuple[Location, ...] = ()
     diffs: tuple[Diff, ...] = ()
     command: str | None = None  # set for a call whose output belongs in a terminal
+    private: bool = False  # its diffs are for the user's eyes, and are not saved
 
 
 @dataclass(frozen=True)

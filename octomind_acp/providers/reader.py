@@ -58,7 +58,7 @@ class Reader(ABC):
         except _BAD_SHAPE as error:
             raise Failure("sent a reply of an unexpected shape", str(error)) from None
         text, thought = "".join(self._text), "".join(self._thought)
-        if self.stop == "end_turn" and not (text.strip() or thought.strip() or self._calls):
+        if self.stop == "end_turn" and not (text.strip() or self._calls):
             raise Failure("sent an empty reply", passing=True)
         return Reply(AssistantMessage(text, thought, tuple(self._calls), self._model, native), self.usage, self.stop)
 

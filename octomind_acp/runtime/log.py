@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from octomind_acp.core.codec import Json, decode, encode, explain
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Live, Saved
+from octomind_acp.core.events import Live, Saved, ToolFinished, ToolStarted
 from octomind_acp.core.redaction import Redactor
 
 FORMAT, VERSION = "octomind-acp-session", 1
@@ -46,7 +47,7 @@ class SessionLog:
 
     def append(self, event: Saved) -> None:
         """An event that a full disk refuses stays queued, and the next `flush` reports it."""
-        self._unsaved += self.redact.in_bytes(encode(event)) + b"\n"
+        self._unsaved += self._line(event)
         with suppress(UserError):
             self.flush()
 
@@ -54,7 +55,7 @@ class SessionLog:
         with suppress(OSError):  # the saved event that follows meets the same fault, and reports it
             if self._live is None:
                 self._live = os.open(self._live_path, _APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
-            os.write(self._live, self.redact.in_bytes(encode(event)) + b"\n")
+            os.write(self._live, self._line(event))
 
     def flush(self) -> None:
         try:
@@ -101,6 +102,11 @@ class SessionLog:
     def close(self) -> None:
         self.forget_live()
         os.close(self._fd)
+
+    def _line(self, event: Saved | Live) -> bytes:
+        if isinstance(event, ToolStarted | ToolFinished) and event.card.private:
+            event = replace(event, card=replace(event.card, diffs=()))
+        return self.redact.in_bytes(encode(event)) + b"\n"
 
     def _header(self, line: bytes) -> Json:
         try:

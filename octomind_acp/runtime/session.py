@@ -10,11 +10,11 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.config.loading import load_config
-from octomind_acp.core.errors import RequestRejectedError, UserError
-from octomind_acp.core.events import Notice, StopReason, TurnEnded, TurnStarted
+from octomind_acp.core.errors import ProviderError, RequestRejectedError, UserError
+from octomind_acp.core.events import Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
 from octomind_acp.core.executor import Executor
 from octomind_acp.core.loop import Turn
-from octomind_acp.core.messages import Part, UserMessage
+from octomind_acp.core.messages import Part, UserMessage, media_of
 from octomind_acp.core.model import Profile, Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.providers.table import choose_model
@@ -118,17 +118,30 @@ class Session:
         message = await prepare_message(parts, kit, self.warnings.append)
         self.journal.emit(TurnStarted(time.time()))
         stop: StopReason = "cancelled"
-        error, rejected = "", False
+        error = ""
+        withdrawn: Withdrawn = "nothing"
         try:
             await turn.take(message)
             while self.warnings:
                 self.journal.emit(Notice(self.warnings.pop(0), "warning"))
             stop = await turn.run()
             return stop
+        except ProviderError as failure:
+            withdrawn, consequence = self._to_withdraw(failure)
+            stop, error = "error", f"{failure}{consequence}"
+            raise ProviderError(error) from None
         except Exception as failure:
-            stop, error, rejected = "error", str(failure), isinstance(failure, RequestRejectedError)
+            stop, error = "error", str(failure)
             raise
         finally:
-            self.journal.emit(TurnEnded(time.time(), stop, error, rejected))
+            self.journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
             self._services.diagnostics.debug("turn ended", session=self.id, stop=stop, error=error)
             self._services.tasks.start_soon(self.journal.log.sync)
+
+    def _to_withdraw(self, failure: ProviderError) -> tuple[Withdrawn, str]:
+        """Servers refuse an image with all kinds of status, so any failure may be down to one."""
+        if isinstance(failure, RequestRejectedError):
+            return "all", " What came after the last reply will not be sent again."
+        if any(map(media_of, self.journal.history.unanswered())):
+            return "media", " The image or sound will not be sent again unless you attach it anew."
+        return "nothing", ""

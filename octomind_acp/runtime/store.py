@@ -1,5 +1,6 @@
 """Where session logs live, and what they are called."""
 
+import errno
 import os
 import re
 import time
@@ -28,8 +29,8 @@ class SessionStore:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             log = SessionLog(self._path(session_id), create=True)
         except OSError as error:
-            why = f"Cannot save sessions in {self._folder}: {error.strerror}."
-            raise UserError(f"{why} Set OCTOMIND_DATA_DIR to a folder that you can write to.") from None
+            advice = "Close a session" if error.errno == errno.EMFILE else "OCTOMIND_DATA_DIR can name another folder"
+            raise UserError(f"Cannot save sessions in {self._folder}: {error.strerror}. {advice}.") from None
         log.start({"cwd": str(cwd), "created": time.time()})
         return log
 
