@@ -1,11 +1,13 @@
 """Reads and edits that go through an editor's buffers."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
 from acp import RequestError
 from file_calls import Files
 
+from harness import call
 from harness.editor import ZED
 
 READ, WRITE = "fs/read_text_file", "fs/write_text_file"
@@ -166,3 +168,100 @@ async def test_the_editor_is_bypassed_where_it_cannot_help(files, project, sourc
 
     assert (latin.read_bytes(), source.read_text()) == (b"caf\xe9 9\n", "a = 9\nb = 2\n")
     assert files.editor.heard(WRITE) == []
+
+
+@pytest.mark.parametrize(
+    ("buffer", "conflict"), [("# typed\n", True), ("c = 3\n# typed\n", False), ("c = 3 + 4\n", False)]
+)
+async def test_a_change_from_outside_must_be_in_the_buffer(files, source, buffer, conflict):
+    await files.view("a.py")
+    source.write_text("a = 1\nb = 2\nc = 3\n")
+    files.editor.buffers[source] = "a = 1\nb = 2\n" + buffer
+
+    assert (await files.replace("a.py", "1", "9")).failed == conflict
+    assert source.read_text() == ("a = 1\nb = 2\nc = 3\n" if conflict else "a = 9\nb = 2\n" + buffer)
+
+
+async def restarted(files, spawn):
+    editor = await spawn(hello=ZED, session=False)
+    await files.editor.close()
+    editor.buffers = files.editor.buffers
+    await editor.load(files.editor.session)
+    return Files(editor, files.model)
+
+
+@pytest.mark.parametrize("event", ["config", "session", "restart"])
+async def test_a_buffer_stays_known_as_stale(files, source, spawn, data, event):
+    files.editor.buffers[source] = source.read_text()
+    await files.view("a.py")
+    await files.call("shell", command="echo 'c = 3' >> a.py")
+    if event == "config":
+        (data / "config" / ".env").write_text("A=1\n")
+    elif event == "session":
+        await files.editor.new_session()
+    else:
+        files = await restarted(files, spawn)
+
+    assert (await files.view("a.py")).text == "1|a = 1\n2|b = 2\n3|c = 3"
+
+
+async def test_unsaved_text_that_was_read_is_not_stale_after_a_restart(files, source, spawn):
+    files.editor.buffers[source] = "a = 1\n# unsaved\n"
+    await files.view("a.py")
+
+    await (await restarted(files, spawn)).replace("a.py", "1", "9")
+
+    assert source.read_text() == "a = 9\n# unsaved\n"
+
+
+async def test_a_buffer_that_was_never_saved_is_the_file(files, project):
+    files.editor.buffers[project / "new.py"] = "mine\n"
+
+    assert (await files.view("new.py")).text.startswith("1|mine\n[This is the editor's unsaved")
+    assert (await files.create("new.py", "mine\nmore\n")).diff == ("mine\n", "mine\nmore\n")
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+async def test_the_buffer_of_a_deleted_file_is_not(files, source, by_command):
+    files.editor.buffers[source] = source.read_text() if by_command else "unsaved\n"
+    await files.view("a.py")
+    await (files.call("shell", command="rm a.py") if by_command else files.delete("a.py"))
+
+    assert "does not exist" in (await files.view("a.py")).text
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+async def test_a_save_that_is_never_confirmed_is_repaired(files, source, cancel):
+    source.write_bytes(b"\xef\xbb\xbfa = 1\r\nb = 2\n")
+
+    async def write(params):
+        if cancel:
+            await files.editor.cancel()
+        source.write_text(params["content"])
+        await asyncio.Event().wait()
+
+    files.editor.handlers[WRITE] = write
+    files.model.script(call("text_editor", command="str_replace", path="a.py", old_text="1", new_text="9"), "Done.")
+
+    assert (await files.editor.prompt("Go")).stop == ("cancelled" if cancel else "end_turn")
+    assert source.read_bytes() == b"\xef\xbb\xbfa = 9\r\nb = 2\n"
+
+
+async def test_cancel_ends_a_write_that_the_editor_sits_on(files, source):
+    files.editor.handlers[WRITE] = lambda _: asyncio.Event().wait()
+    files.model.script(call("text_editor", command="create", path="a.py", content="x\n"))
+    turn = files.editor.begin("Go")
+    await files.editor.until(lambda: files.editor.heard(WRITE))
+    await files.editor.cancel()
+
+    assert ((await turn).stop, source.read_text()) == ("cancelled", "a = 1\nb = 2\n")
+
+
+async def test_a_client_that_only_reads_is_sent_no_write(spawn, model, source):
+    files = Files(await spawn(hello=ZED | {"clientCapabilities": {"fs": {"readTextFile": True}}}), model)
+
+    await files.replace("a.py", "1", "9")
+    await files.create("new.py", "x\n")
+
+    assert files.editor.heard(READ) and not files.editor.heard(WRITE)
+    assert source.read_text() == "a = 9\nb = 2\n"

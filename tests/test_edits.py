@@ -122,7 +122,6 @@ async def test_calls_that_would_do_harm_say_why(files, project, source):
         (await files.replace("missing", "a", "b"), "does not exist"),
         (await files.replace("a.py", "", "b"), "empty"),
         (await files.replace("a.py", "1", None), "`new_text`"),
-        (await files.replace("a.py", "1", "[redacted key]"), "stands for a key"),
         (await files.replace("a.py", "1", "2", check="make"), "`check` is not supported"),
         (await files.replace("a.py", "1", "2", dry_run=True), "dry_run"),
         (await files.call("text_editor", command="undo_edit", path="a.py"), "no undo_edit"),
@@ -197,3 +196,35 @@ async def test_two_sessions_cannot_lose_an_update(editor, model, source):
 
     assert sorted(turn.calls[0]["status"] for turn in turns) == ["completed", "failed"]
     assert source.read_text().count("9") == 1
+
+
+async def test_the_redaction_mark_is_refused_only_where_it_hides_a_key(spawn, model, project, source):
+    files = Files(await spawn(env={"OPENAI_API_KEY": (key := "sk-test-0123456789")}), model)
+    (project / "keyed").write_text(key)
+
+    assert "stands for a key" in (await files.create("keyed", "[redacted key]\n")).text
+    assert not (await files.replace("a.py", "1", "[redacted key]")).failed
+
+
+@pytest.mark.parametrize("part", ["link", "embedded", "cut"])
+async def test_part_of_a_mentioned_file_leaves_the_rest_unseen(files, source, part):
+    await files.view("a.py")
+    source.write_text(f"a = 1\n{'#' * 500_000}\n")
+    block = {"type": "resource_link", "name": "a.py", "uri": source.as_uri() + "#L1:1" * (part != "cut")}
+    if part == "embedded":
+        block = {"type": "resource", "resource": {"uri": block["uri"], "text": "a = 1\n"}}
+    files.model.script("Seen.")
+    await files.editor.prompt("Look", block)
+
+    assert "changed since" in (await files.create("a.py", "a = 9\n")).text
+
+
+async def test_an_embedded_file_counts_as_read(files, source):
+    files.model.script("Seen.")
+    await files.editor.prompt({"type": "resource", "resource": {"uri": source.as_uri(), "text": source.read_text()}})
+    source.write_text("a = 5\n")
+    assert "changed since" in (await files.create("a.py", "a = 9\n")).text
+
+    files.model.script("Seen.")
+    await files.editor.prompt({"type": "resource", "resource": {"uri": source.as_uri(), "text": "a = 5\n"}})
+    assert not (await files.replace("a.py", "5", "6")).failed

@@ -10,6 +10,7 @@ import sys
 
 import psutil
 import pytest
+from file_calls import Files
 
 from harness import call
 from octomind_acp.host.git import find_root, git
@@ -315,3 +316,42 @@ async def test_the_root_is_the_nearest_folder_with_a_git_entry(project):
     (deep.parent / ".git").write_text("gitdir: elsewhere\n")
 
     assert (find_root(deep), find_root(project)) == (deep.parent, project)
+
+
+async def test_colour_inside_a_key_does_not_hide_it(spawn, model, project):
+    editor = await spawn(env={"OPENAI_API_KEY": KEY})
+    (project / "k").write_text(f"\x1b[31m{KEY[:3]}\x1b[m{KEY[3:]}\n")
+
+    assert "[redacted key]" in (await Files(editor, model).call("shell", command="cat k")).text
+    assert KEY[3:] not in str(editor.updates)
+
+
+async def test_a_credential_in_an_endpoint_url_is_a_key(spawn, model, project):
+    editor = await spawn(env={"LOCAL_API_URL": f"{model.url}?api-key={KEY}", "XAI_API_URL": "http://u:pw@localhost"})
+    (project / "k").write_text(KEY)
+
+    outcome = await Files(editor, model).call("shell", command="env | grep _API_URL; cat k")
+
+    assert outcome.text == "[redacted key]\n[Exit code 0]"
+
+
+async def test_harmless_settings_are_not_taken_for_keys(spawn, model, project, data):
+    (data / "config" / ".env").write_text(f"KEY_DIR={project}\nTOKENIZERS_PARALLELISM=false\n")
+
+    outcome = await Files(await spawn(), model).call("shell", command="echo $KEY_DIR $TOKENIZERS_PARALLELISM")
+
+    assert outcome.text == f"{project} false\n[Exit code 0]"
+
+
+async def test_cancel_shows_the_end_of_a_noisy_command(editor, model, project):
+    os.mkfifo(project / "printed")
+    # The last lines are more than a pipe holds, so some have been read by the time they end.
+    noise = "until [ -e enough ]; do seq 20000; done; seq 30000 | sed 's/$/ last/'"
+    model.script(call("shell", command=f"{noise}; echo >printed; sleep 30"))
+    turn = editor.begin("Go")
+    await editor.until_shown("its end will follow")
+    (project / "enough").touch()
+    await asyncio.to_thread((project / "printed").read_text)
+    await editor.cancel()
+
+    assert " last\n" in (await turn).calls[0]["text"]

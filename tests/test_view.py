@@ -67,7 +67,7 @@ async def test_large_files_come_in_pages(files, project):
 
     assert first.text.endswith("2000|row 2000\n[Lines 1-2000 of 500000. Continue with start=2001.]")
     assert last.text == "499999|row 499999\n500000|row 500000"
-    assert wide.text.endswith("x[... 1,000 more characters]\n[Lines 1-24 of 100. Continue with start=25.]")
+    assert wide.text.endswith("x[... 1,400 more characters]\n[Lines 1-30 of 100. Continue with start=31.]")
 
 
 async def test_what_cannot_be_read_says_why(files, project):
@@ -186,3 +186,25 @@ async def test_search_without_a_program_says_what_to_install(spawn, model, proje
     files = Files(await spawn(env={"PATH": str(project)}), model)
 
     assert "ripgrep (rg) or git" in (await files.view(content="needle")).text
+
+
+@pytest.mark.parametrize("name", [".git/config", ".git/modules/m/config", ".git/worktrees/w/config.worktree"])
+async def test_gits_config_asks_first(editor, model, project, name):
+    lay_out(project, {name: "x\n"})
+
+    assert (await Files(editor, model).view(name)).asked
+
+
+async def test_a_cut_line_shows_no_part_of_a_key(spawn, model, project):
+    files = Files(await spawn(env={"OPENAI_API_KEY": (key := "sk-test-" + "0123456789" * 4)}), model)
+    lay_out(project, {"a.js": f"{'x ' * 180}{key}\n{'y ' * 980}{key}\n"})
+
+    for outcome in (await files.view(content="x x"), await files.view("a.js")):
+        assert "more characters" in outcome.text and "sk-test" not in outcome.text
+
+
+async def test_dot_dot_after_a_link_leads_where_the_system_goes(editor, model, project):
+    lay_out(project, {"f": "top", "pkg/f": "inner", "pkg/sub/g": ""})
+    (project / "link").symlink_to("pkg/sub")
+
+    assert (await Files(editor, model).view("link/../f")).text == "1|inner"

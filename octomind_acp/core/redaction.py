@@ -1,9 +1,34 @@
 """Takes known keys out of text before it is logged, shown or sent to a model."""
 
+import re
 from collections.abc import Iterable
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 MARKER = "[redacted key]"
 SHORTEST_KEY = 12  # anything shorter is a stand-in such as "ollama", and would match ordinary text
+_LONGEST_WORD = 400
+
+
+def url_secrets(url: str) -> set[str]:
+    """The login and the query's values, as written and decoded. Azure's `api-version` is known to be public."""
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        return {url}
+    fields = (field for field in parts.query.split("&") if not field.startswith("api-version="))
+    written = [parts.password or parts.username or "", *(field.split("=", 1)[-1] for field in fields)]
+    return {form for value in written if value for form in (value, unquote(value), unquote_plus(value))}
+
+
+def after_cut(text: str) -> str:
+    """Text that follows a cut, without its first word: that may be part of a key, which would not be recognised."""
+    gap = re.search(r"[^!-~]|[\"',;]", text[:_LONGEST_WORD])
+    return text[gap.end() if gap else _LONGEST_WORD :]
+
+
+def before_cut(text: str) -> str:
+    """Text that precedes a cut, without its last word."""
+    return after_cut(text[::-1])[::-1]
 
 
 class Redactor:

@@ -1,11 +1,19 @@
 """Decides whether an editor's buffer or the disk holds a file's current text when the two differ."""
 
+import os
+import time
+from collections import Counter, deque
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from octomind_acp.host.text import BOM, digest, with_lf
 
 Verdict = Literal["saved", "unsaved", "conflict"]  # the disk is current; the buffer is; each may hold something new
+
+_MOST_FILES, _MOST_VERSIONS, _MOST_COMMANDS = 1024, 32, 1024
+_TEXT_BUDGET = 4 * 2**20  # characters of base text; a change from a base that was dropped is a conflict
+_CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
 
 
 def flat(text: str) -> str:
@@ -13,45 +21,108 @@ def flat(text: str) -> str:
     return with_lf(text.removeprefix(BOM)).replace("\r", "\n")
 
 
+def same_but_for_saving(one: str, other: str) -> bool:
+    """Whether two texts differ by no more than an editor's way of saving."""
+    return flat(one).rstrip("\n") == flat(other).rstrip("\n")
+
+
 @dataclass
-class BufferHistory:
+class _History:
     """What one file's buffer and disk text have been since they last agreed, as digests of flat text."""
 
-    _disks: list[str] = field(default_factory=list)
-    _base: str | None = None  # the disk text that the buffer is known to start from
-    _unsaved: str | None = None
+    disks: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_VERSIONS))
+    base: str | None = None  # the disk text that the buffer is known to start from
+    unsaved: str | None = None
 
-    def agreed(self, disk: str) -> None:
+    def knows(self, in_buffer: tuple[str, str], read_from_disk: str | None) -> bool:
+        """Whether the buffer is an earlier disk text. A session's memory counts only where ours has no base."""
+        return any(key in self.disks for key in in_buffer) or (self.base is None and read_from_disk in in_buffer)
+
+
+class Referee:
+    """Follows the buffers of one editor, by real path. `read_from_disk` is the digest of a disk text a model saw."""
+
+    def __init__(self) -> None:
+        self._histories: dict[Path, _History] = {}  # this and the next have the least recently used first
+        self._base_texts: dict[Path, str] = {}
+        self._text_size = 0
+        self._commands: deque[tuple[float, float]] = deque(maxlen=_MOST_COMMANDS)
+
+    def note_command_ran(self, started: float) -> None:
+        self._commands.append((started - _CLOCK_SLACK, time.time()))
+
+    def agreed(self, path: Path, disk: str) -> None:
         """The editor has this disk text. If an older one comes back, the user has undone something."""
-        self._base = digest(flat(disk))
-        self._disks, self._unsaved = [self._base], None
+        self._rebase(path, flat(disk), None)
 
-    def saw_disk(self, disk: str) -> str:
-        key = digest(flat(disk))
-        if key not in self._disks:
-            self._disks.append(key)
+    def saw_disk(self, path: Path, disk: str) -> str:
+        key, disks = digest(flat(disk)), self._history(path).disks
+        if key not in disks:
+            disks.append(key)
         return key
 
-    def judge(self, disk: str, buffer: str, changed_by_command: bool, last_read: str | None) -> Verdict:
+    def judge(self, path: Path, disk: str, buffer: str, read_from_disk: str | None) -> Verdict:
         disk, buffer = flat(disk), flat(buffer)
         if disk in (buffer, buffer + "\n"):  # avante leaves out the final newline
-            self.agreed(disk)
+            self._rebase(path, disk, None)
             return "saved"
-        on_disk, in_buffer = self.saw_disk(disk), (digest(buffer), digest(buffer + "\n"))
+        history, on_disk, in_buffer = self._history(path), self.saw_disk(path, disk), _digests(buffer)
         # Editors answer "" for a file that they have not noticed yet.
-        if not buffer or any(key in self._disks for key in in_buffer):
+        if not buffer or history.knows(in_buffer, read_from_disk):
             return "saved"
-        if on_disk not in (self._base, self._unsaved):
-            left_behind = self._unsaved in in_buffer
-            if left_behind or (changed_by_command and not _takes_in(buffer, last_read, disk)):
+        if on_disk not in (history.base, history.unsaved):
+            left_behind = history.unsaved in in_buffer
+            moved = history.base is not None or self._changed_by_command(path)
+            if left_behind or (moved and not _takes_in(buffer, self._base_texts.get(path), disk)):
                 return "conflict"
-        self._disks, self._base, self._unsaved = [on_disk], on_disk, in_buffer[0]
+        self._rebase(path, disk, in_buffer[0])
         return "unsaved"
+
+    def judge_missing(self, path: Path, buffer: str, read_from_disk: str | None) -> Verdict:
+        """For a file that is not on disk: its buffer is new text, or what a deletion left behind."""
+        stale = not buffer.strip() or self._history(path).knows(_digests(flat(buffer)), read_from_disk)
+        return "saved" if stale else "unsaved"
+
+    def _history(self, path: Path) -> _History:
+        known = self._histories.pop(path, None)
+        history = self._histories[path] = known or _History()
+        if len(self._histories) > _MOST_FILES:
+            oldest = next(iter(self._histories))
+            del self._histories[oldest]
+            self._drop_text(oldest)
+        return history
+
+    def _rebase(self, path: Path, disk: str, unsaved: str | None) -> None:
+        history = self._history(path)
+        history.disks.clear()
+        history.base, history.unsaved = self.saw_disk(path, disk), unsaved
+        self._drop_text(path)
+        self._base_texts[path] = disk
+        self._text_size += len(disk)
+        while self._text_size > _TEXT_BUDGET:
+            self._drop_text(next(iter(self._base_texts)))
+
+    def _drop_text(self, path: Path) -> None:
+        self._text_size -= len(self._base_texts.pop(path, ""))
+
+    def _changed_by_command(self, path: Path) -> bool:
+        status = os.stat(path)
+        # A file that was moved into place keeps its mtime, but not its ctime.
+        return any(start <= when <= end for start, end in self._commands for when in (status.st_mtime, status.st_ctime))
+
+
+def _digests(buffer: str) -> tuple[str, str]:
+    return digest(buffer), digest(buffer + "\n")
 
 
 def _takes_in(buffer: str, before: str | None, after: str) -> bool:
-    """Whether the buffer visibly holds the change from `before` to `after`, so was reloaded before it was typed in."""
+    """Whether the buffer visibly holds the change from `before` to `after`: it was reloaded or saved, then typed in."""
     if before is None:
         return False
-    old, new, typed = (set(text.split("\n")) for text in (before, after, buffer))
-    return old != new and new - old <= typed and typed.isdisjoint(old - new)
+    old, new, typed = (Counter(text.removesuffix("\n").split("\n")) for text in (before, after, buffer))
+    added, removed = new - old, old - new
+    missing, fresh = added - (typed - old), typed - old - added
+    # Someone who saves in the middle of a line goes on typing there.
+    if missing.total() == 1 and any(line.startswith(start) for start in missing if start for line in fresh):
+        missing.clear()
+    return old != new and not missing and all(typed[line] < old[line] for line in removed)

@@ -5,17 +5,19 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from octomind_acp.core.redaction import SHORTEST_KEY
+from octomind_acp.core.redaction import SHORTEST_KEY, url_secrets
 
 MARKER_PREFIX = "OCTOMIND_RUN_"  # variables by which a command's descendants are recognised
 
-_SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+_SECRET_WORDS = frozenset({"KEY", "TOKEN", "SECRET", "PASSWORD", "APIKEY", "AUTHTOKEN", "PGPASSWORD"})
+_SECRET_ENDS = ("_KEYS", "_SECRETS", "_PASSWORDS")
 
 
 def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
-    """The provider keys, and whatever the config's `.env` defines under a name that suggests a secret."""
+    """The provider keys, credentials in endpoint URLs, and what the config's `.env` names like a secret."""
     values = {source.get(name, "").strip() for name in _secret_names(file_env, key_names) for source in (env, file_env)}
-    return values - {""}
+    values.update(*_in_urls(env).values(), *_in_urls(file_env).values())
+    return {value for value in values if value and not _is_path(value)}
 
 
 def child_environment(
@@ -24,6 +26,7 @@ def child_environment(
     """`env` without the secrets or any variable that holds a copy of one, except those named in `pass_env`."""
     names = _secret_names(file_env, key_names)
     secrets = [value for value in secret_values(env, file_env, names) if len(value) >= SHORTEST_KEY]
+    names.update(_in_urls(env))
     passed = set(pass_env)
     return {
         name: value
@@ -52,4 +55,17 @@ def hide_environment() -> None:
 
 
 def _secret_names(file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
-    return {*key_names, *(name for name in file_env if any(word in name.upper() for word in _SECRET_WORDS))}
+    return {*key_names, *(name for name, value in file_env.items() if _sounds_secret(name) and not _is_path(value))}
+
+
+def _sounds_secret(name: str) -> bool:
+    return not _SECRET_WORDS.isdisjoint(name.upper().split("_")) or name.upper().endswith(_SECRET_ENDS)
+
+
+def _is_path(value: str) -> bool:
+    """Where a key is kept is no secret, and hiding a folder's name would break every path under it."""
+    return value.isprintable() and os.path.isabs(path := os.path.expanduser(value)) and os.path.exists(path)
+
+
+def _in_urls(env: Mapping[str, str]) -> dict[str, set[str]]:
+    return {name: found for name, url in env.items() if name.endswith("_API_URL") and (found := url_secrets(url))}

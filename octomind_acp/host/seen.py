@@ -25,6 +25,15 @@ class Seen:
         """Whether the model has seen the file, and saw something else."""
         return self._state.get(str(path)) not in (None, text_digest)
 
+    def disk_digest(self, path: Path) -> str | None:
+        """The digest of what the model saw, unless that was text that only the editor had."""
+        text_digest: str | None = self._state.get(str(path))
+        return None if text_digest == self._state.get(f"unsaved:{path}") else text_digest
+
+    def note_unsaved(self, path: Path, text_digest: str) -> None:
+        """This text is not from the disk, so a buffer that still has it after a restart is not stale."""
+        self._save(f"unsaved:{path}", text_digest)
+
     def note(self, path: Path, text: str, text_digest: str, shown: Sequence[range] | None = None) -> None:
         """The model was shown `text`, or only the lines with these indexes: changes elsewhere stay unseen."""
         earlier = self._drop(path)
@@ -36,20 +45,20 @@ class Seen:
             self._size += len(text)
         while self._size > _BUDGET:
             self._drop(next(iter(self._texts)))
-        self._save(path, text_digest)
+        self._save(str(path), text_digest)
 
     def forget(self, path: Path) -> None:
         self._drop(path)
-        self._save(path, None)
+        self._save(str(path), None)
 
     def _drop(self, path: Path) -> str | None:
         text = self._texts.pop(path, None)
         self._size -= len(text or "")
         return text
 
-    def _save(self, path: Path, text_digest: str | None) -> None:
-        if self._state.get(str(path)) != text_digest:
-            self._state.put(str(path), text_digest)
+    def _save(self, key: str, text_digest: str | None) -> None:
+        if self._state.get(key) != text_digest:
+            self._state.put(key, text_digest)
 
 
 def _merge(earlier: str, text: str, shown: Sequence[range]) -> str:

@@ -1,8 +1,6 @@
 """One session's files: where a path leads, and its current text, on disk or in the editor."""
 
 import os
-import time
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,17 +13,17 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.seams import EditorFiles, State
 from octomind_acp.core.tool import Zone
-from octomind_acp.host import files
-from octomind_acp.host.buffers import BufferHistory, Verdict, flat
+from octomind_acp.host import files, saving
+from octomind_acp.host.buffers import Referee, Verdict, same_but_for_saving
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.text import Document, digest
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
-_CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
 
-# Shared by all sessions of the process, since the files are.
+# Shared by all sessions of the process, since the files and the editor are.
 _LOCKS: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
+_REFEREE = Referee()
 
 
 @dataclass(frozen=True)
@@ -39,20 +37,24 @@ class Place:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A file at one moment. `document` is its current text, and None when it is missing or binary."""
+    """A file at one moment. `document` is its current text, and None when it has none or is binary."""
 
-    data: bytes | None  # on disk; None when the file is missing
+    data: bytes | None  # on disk; None when the file is missing, though a buffer may hold text for it
     document: Document | None = None
     digest: str = ""  # of the document's text
     verdict: Verdict = "saved"
     in_editor: bool = False  # the editor answered for it
 
+    @property
+    def exists(self) -> bool:
+        return self.data is not None or self.document is not None
+
     def require_text(self, place: Place) -> Document:
+        if self.document is not None:
+            return self.document
         if self.data is None:
             raise ToolError(f"{place.path} does not exist.")
-        if self.document is None:
-            raise ToolError(f"{place.path} is binary or UTF-16 ({len(self.data):,} bytes), not UTF-8 text.")
-        return self.document
+        raise ToolError(f"{place.path} is binary or UTF-16 ({len(self.data):,} bytes), not UTF-8 text.")
 
 
 class Workspace:
@@ -68,14 +70,12 @@ class Workspace:
         # Lower case, since a file system may ignore case without the platform saying so.
         self._private = tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in private)
         self._real_roots: dict[Path, Path] = {}
-        self._buffers: defaultdict[Path, BufferHistory] = defaultdict(BufferHistory)
-        self._commands: list[tuple[float, float]] = []
 
     def locate(self, path: str, follow: bool = True) -> Place:
         """Resolve a path against the session's folder. Without `follow`, a link at its end stands for itself."""
         if "\0" in path:
             raise ToolError("A path cannot contain a NUL character.")
-        named = Path(os.path.normpath(os.path.join(self.cwd, os.path.expanduser(path))))
+        named = _normal(os.path.join(self.cwd, os.path.expanduser(path)))
         real = _real(named, follow)
         if is_secret(named) or self.holds_secrets(real):
             return Place(named, real, "secret")
@@ -107,37 +107,39 @@ class Workspace:
 
     def note_command_ran(self, started: float) -> None:
         """A command that began at `started`, by time.time(), has ended: editors may lag behind what it wrote."""
-        self._commands.append((started - _CLOCK_SLACK, time.time()))
-
-    async def read(self, place: Place) -> str:
-        """The current text, with LF, which the model is from now on taken to have seen. Raises ToolError, OSError."""
-        snapshot = await self.snapshot(place)
-        text = snapshot.require_text(place).text
-        self.seen.note(place.real, text, snapshot.digest)
-        return printable(text)
+        _REFEREE.note_command_ran(started)
 
     async def snapshot(self, place: Place) -> Snapshot:
         """The file as it is now, with the editor's unsaved text where that is newer than the disk's."""
         status = files.regular_status(place.real)
-        if status is None:
-            return Snapshot(None)
+        size = status.st_size if status else 0
+        editor = self.editor if size <= _LARGEST_BUFFER and (status or place.zone == "workspace") else None
         # The disk is read last, so that a save during the round trip does not look like an unsaved change.
-        buffer = await self.editor.read(str(place.path)) if self.editor and status.st_size <= _LARGEST_BUFFER else None
-        saved = await files.sized_work(status.st_size, lambda: _from_disk(place.real))
+        buffer = await editor.read(str(place.path)) if editor else None
+        saved = await files.sized_work(size, lambda: _from_disk(place.real))
         disk = saved.document
-        if self.editor is None or disk is None or status.st_size > _LARGEST_BUFFER or not _is_utf8(disk.body):
+        if editor is None or (saved.exists and (disk is None or not _is_utf8(disk.body))):
             return saved
-        history = self._buffers[place.real]
-        if buffer is None:
-            history.saw_disk(disk.text)
-            return saved
-        verdict = history.judge(disk.text, buffer, self._changed_by_command(place.real), self.seen.text(place.real))
+        if buffer is not None:
+            return self._weigh(place.real, saved, buffer)
+        if disk is not None:
+            _REFEREE.saw_disk(place.real, disk.text)
+        return saved
+
+    def _weigh(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
+        disk, read_from_disk = saved.document, self.seen.disk_digest(real)
+        if disk is None:
+            verdict = _REFEREE.judge_missing(real, buffer, read_from_disk)
+        else:
+            verdict = _REFEREE.judge(real, disk.text, buffer, read_from_disk)
         if verdict != "unsaved":
             return replace(saved, verdict=verdict, in_editor=True)
         text = Document.of(buffer).text
-        if disk.text.endswith("\n") and not text.endswith("\n"):
+        if disk and disk.text.endswith("\n") and not text.endswith("\n"):
             text += "\n"
-        return Snapshot(saved.data, disk.rewritten(text), digest(text), verdict, in_editor=True)
+        document, text_digest = disk.rewritten(text) if disk else Document(text), digest(text)
+        self.seen.note_unsaved(real, text_digest)
+        return Snapshot(saved.data, document, text_digest, verdict, in_editor=True)
 
     def lock(self, place: Place) -> anyio.Lock:
         """To hold from the last look at a file until it is written."""
@@ -145,32 +147,64 @@ class Workspace:
 
     async def write(self, place: Place, before: Snapshot, document: Document) -> bool:
         """Save over `before`, taken under the lock. False when the editor saved other text, as a formatter does."""
-        data = document.encode()
+        editor, exact = self.editor, True
         wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
-        if self.editor is None or not self.editor.writable or not wanted_in_editor:
-            await anyio.to_thread.run_sync(files.write_atomic, place.real, data)
+        if editor is None or not editor.writable or not wanted_in_editor:
+            await anyio.to_thread.run_sync(files.write_atomic, place.real, document.encode())
             return True
-        place.real.parent.mkdir(parents=True, exist_ok=True)
-        await self.editor.write(str(place.path), document.text)
-        written = await files.sized_work(len(data), lambda: files.read_bytes(place.real))
-        if written != data:
-            # An editor that left the disk alone may have the text in its buffer, where no command would find it.
-            kept = await self.editor.read(str(place.path)) if written == before.data else None
-            if kept is None and written not in (None, before.data):
-                kept = Document.decode(written or b"").text
-            if kept is not None and written is not None and flat(kept).rstrip("\n") != flat(document.text).rstrip("\n"):
-                self._buffers[place.real].agreed(Document.decode(written).text)
-                return False
-            await anyio.to_thread.run_sync(files.write_atomic, place.real, data)
-        self._buffers[place.real].agreed(document.text)
-        return True
 
-    def _changed_by_command(self, real: Path) -> bool:
-        if not self._commands:
+        async def write_and_repair() -> None:
+            nonlocal exact
+            exact = await _write_through(editor, place, before, document)
+
+        await saving.with_grace(write_and_repair)
+        return exact
+
+    def delete(self, place: Place, before: Snapshot) -> None:
+        """Remove `before`, taken under the lock."""
+        place.real.unlink()
+        self.seen.forget(place.real)
+        if before.in_editor and before.document:
+            _REFEREE.saw_disk(place.real, before.document.text)  # the buffer that stays open is no new work
+
+
+async def _write_through(editor: EditorFiles, place: Place, before: Snapshot, document: Document) -> bool:
+    """Have the editor save, then put back the BOM and line endings that it changed."""
+    data = document.encode()
+
+    async def on_disk() -> bytes | None:
+        return await files.sized_work(len(data), lambda: files.read_bytes(place.real))
+
+    async def is_saved() -> bool:
+        now = await on_disk()
+        if now is None or now == before.data:
+            return now == data
+        return same_but_for_saving(Document.decode(now).text, document.text)
+
+    place.real.parent.mkdir(parents=True, exist_ok=True)
+    await saving.save(editor, place.path, document.text, is_saved)
+    written = await on_disk()
+    if written != data:
+        # An editor that left the disk alone may have the text in its buffer, where no command would find it.
+        kept = await editor.read(str(place.path)) if written == before.data else None
+        if kept is None and written not in (None, before.data):
+            kept = Document.decode(written or b"").text
+        if kept is not None and written is not None and not same_but_for_saving(kept, document.text):
+            _REFEREE.agreed(place.real, Document.decode(written).text)
             return False
-        status = os.stat(real)
-        # A file that was moved into place keeps its mtime, but not its ctime.
-        return any(start <= when <= end for start, end in self._commands for when in (status.st_mtime, status.st_ctime))
+        await anyio.to_thread.run_sync(files.write_atomic, place.real, data)
+    _REFEREE.agreed(place.real, document.text)
+    return True
+
+
+def _normal(path: str) -> Path:
+    """Without `.` and `..`. As for the system, `link/..` is the folder above the link's target."""
+    if ".." not in path or os.name == "nt":  # Windows drops `..` before it follows links
+        return Path(os.path.normpath(path))
+    normal = Path()
+    for part in Path(path).parts:
+        normal = normal / part if part != ".." else (_real(normal) if os.path.islink(normal) else normal).parent
+    return normal
 
 
 def _real(path: Path, follow: bool = True) -> Path:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from octomind_acp.core.errors import ConfigError, CredentialsError
-from octomind_acp.core.redaction import MARKER
+from octomind_acp.core.redaction import MARKER, url_secrets
 from octomind_acp.providers.table import Dialect, Service, where_to_set
 
 PATHS: dict[Dialect, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
@@ -30,10 +30,7 @@ class Endpoint:
 
     def redact(self, text: str) -> str:
         """Take out every secret that was sent, since servers quote what they refuse."""
-        parts = urlsplit(self.url)
-        login = parts.password or parts.username or ""
-        secrets = [self.key, login, unquote(login), parts.query, *(value for _, value in parse_qsl(parts.query))]
-        for secret in sorted(secrets, key=len, reverse=True):
+        for secret in sorted({self.key, *url_secrets(self.url)}, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, MARKER)
         return text

@@ -85,8 +85,7 @@ class _Project:
         root, target = self.folders[0], _real(path)
         if not target.is_relative_to(root):
             raise ConfigError(f"{path}: it leads outside {root}")
-        # Git's own files can hold tokens, in the URL of a remote for one.
-        if is_secret(target) or ".git" in map(str.lower, target.relative_to(root).parts):
+        if is_secret(target):
             raise ConfigError(f"{path}: it leads to a file that may hold secrets")
 
 

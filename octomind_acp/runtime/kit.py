@@ -45,12 +45,13 @@ def build_kit(config: Config, cwd: Path, frontend: Frontend, state: State, conne
     env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
     workspace = Workspace(cwd, (), (config.data_dir, config.config_dir), frontend.files(settings.editor.files), state)
     shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran)
+    redact = Redactor(secret_values(config.env, config.file_env, KEY_NAMES))
     return Kit(
         config,
-        Redactor(secret_values(config.env, config.file_env, KEY_NAMES)),
+        redact,
         env,
         Gateway(config.env, str(config.env_file), connections),
         workspace,
         shell,
-        (View(workspace, env), TextEditor(workspace), shell),
+        (View(workspace, env), TextEditor(workspace, redact), shell),
     )

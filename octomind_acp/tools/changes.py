@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.redaction import MARKER
+from octomind_acp.core.redaction import MARKER, Redactor
 from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
 from octomind_acp.host.files import require_writable, sized_work
 from octomind_acp.host.text import Document, common_ends, digest, hunks
@@ -39,7 +39,7 @@ class _Change:
         return snapshot
 
     def _changed_since_read(self, snapshot: Snapshot) -> bool:
-        return snapshot.data is not None and self._workspace.seen.differs(self._place.real, snapshot.digest)
+        return snapshot.exists and self._workspace.seen.differs(self._place.real, snapshot.digest)
 
     def _require_same(self, before: Snapshot, now: Snapshot) -> None:
         # Saving a buffer changes the disk but not the text that the user approved a change to.
@@ -61,10 +61,11 @@ class Edit(_Change):
     """Writes what `rewrite` makes of the current text. A `whole` edit may create the file."""
 
     def __init__(
-        self, workspace: Workspace, place: Place, rewrite: Callable[[Document], Document], whole: bool
+        self, workspace: Workspace, place: Place, rewrite: Callable[[Document], Document], redact: Redactor, whole: bool
     ) -> None:
         super().__init__(workspace, place, "Write" if whole else "Edit", "edit")
         self._rewrite = rewrite
+        self._redact = redact
         self._whole = whole
         self._draft: _Draft | None = None
 
@@ -81,7 +82,7 @@ class Edit(_Change):
             exact = await self._workspace.write(self._place, now, draft.after)
         self._workspace.seen.note(self._place.real, draft.after.text, draft.digest, draft.known)
         if self._whole:
-            text = f"{'Created' if now.data is None else 'Overwrote'} {self._label}."
+            text = f"{'Overwrote' if now.exists else 'Created'} {self._label}."
         else:
             text = f"Edited {self._label} from line {draft.card.locations[0].line}."
         if not exact:
@@ -91,7 +92,7 @@ class Edit(_Change):
     async def _prepare(self) -> _Draft:
         self._workspace.require_unmoved(self._place)
         before = await self._snapshot()
-        old = Document("") if self._whole and before.data is None else before.require_text(self._place)
+        old = Document("") if self._whole and not before.exists else before.require_text(self._place)
         drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._place.real)
         if drifted and (self._whole or last_read is None):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
@@ -99,13 +100,13 @@ class Edit(_Change):
 
     def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
         new = self._rewrite(old)
-        _refuse_stand_ins(old.text, new.text)
+        _refuse_stand_ins(old.text, new.text, self._redact)
         known = None if outdated is None else self._own_lines(outdated, old.text, new.text)
         path, (head, tail) = str(self._place.path), common_ends(old.text, new.text)
         shown = old.text, new.text
         if not self._whole and len(old.text) > _LARGEST_WHOLE_DIFF:
             shown = _around_change(old.text, head, tail), _around_change(new.text, head, tail)
-        diff = Diff(path, None if before.data is None else printable(shown[0]), printable(shown[1]))
+        diff = Diff(path, printable(shown[0]) if before.exists else None, printable(shown[1]))
         card = replace(self.card, locations=(Location(path, old.text.count("\n", 0, head) + 1),), diffs=(diff,))
         return _Draft(before, new, digest(new.text), card, known)
 
@@ -136,14 +137,14 @@ class Deletion(_Change):
         before = self._before or await self._prepare()
         async with self._workspace.lock(self._place):
             self._require_same(before, await self._current())
-            self._place.real.unlink()
-        self._workspace.seen.forget(self._place.real)
+            self._workspace.delete(self._place, before)
         return ToolResult(f"Deleted {self._label}.")
 
     async def _prepare(self) -> Snapshot:
         before = await self._current()
         if before.data is None:
-            raise ToolError(f"{self._place.path} does not exist.")
+            only_buffer = " on disk, only as unsaved text in the editor" if before.exists else ""
+            raise ToolError(f"{self._place.path} does not exist{only_buffer}.")
         if before.document and not self._place.real.is_symlink() and self._changed_since_read(before):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
         return before
@@ -155,9 +156,9 @@ class Deletion(_Change):
         return await self._snapshot()
 
 
-def _refuse_stand_ins(old: str, new: str) -> None:
+def _refuse_stand_ins(old: str, new: str, redact: Redactor) -> None:
     """The model is shown marks in place of keys and invalid bytes; written back, they would destroy those."""
-    if new.count(MARKER) > old.count(MARKER):
+    if new.count(MARKER) > old.count(MARKER) and redact(old) != old:
         raise ToolError(f"{MARKER} stands for a key that you cannot see. Use str_replace on the text around it.")
     if new.count("\ufffd") > old.count("\ufffd") and printable(old) != old:
         raise ToolError("\ufffd stands for a byte that is not UTF-8. Use str_replace on the text around it.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.redaction import before_cut
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
@@ -13,7 +14,8 @@ _STRIDE = 2**16
 
 def numbered(number: int, line: str, width: int = LINE_CHARACTERS) -> str:
     if len(line) > width:
-        return f"{number}|{line[:width]}[... {len(line) - width:,} more characters]"
+        kept = before_cut(line[:width])
+        return f"{number}|{kept}[... {len(line) - len(kept):,} more characters]"
     return f"{number}|{line}"
 
 

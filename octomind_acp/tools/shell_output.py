@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import anyio
 
+from octomind_acp.core.redaction import after_cut, before_cut
 from octomind_acp.core.tool import Progress
 
 T = TypeVar("T")
@@ -17,10 +18,11 @@ LIVE_PIECE = 30_000  # the most in one update
 LIVE_TOTAL = 250_000  # beyond this, only the end is shown
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0  # seconds between updates, which grow rarer as a command goes on
-_LONGEST_WORD = 400
+_LONGEST_ESCAPE = 4096
 
 # Control sequences, strings such as titles and links, then the short escapes of ECMA-48.
 _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?"
+_UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 
 
 class _Window:
@@ -40,14 +42,8 @@ class _Window:
     def text(self) -> str:
         if self.length == len(self._head) + len(self._tail):
             return self._head + self._tail
-        head, tail = _without_first_word(self._head[::-1])[::-1], _without_first_word(self._tail)
+        head, tail = before_cut(self._head), after_cut(self._tail)
         return f"{head}\n[... {self.length - len(head) - len(tail):,} characters cut ...]\n{tail}"
-
-
-def _without_first_word(text: str) -> str:
-    """A cut may fall inside a key, and the part that is left would not be recognised for redaction."""
-    gap = re.search(r"[\s\"',;]", text[:_LONGEST_WORD])
-    return text[gap.end() if gap else _LONGEST_WORD :]
 
 
 class Output:
@@ -56,19 +52,29 @@ class Output:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
         self._whole = _Window(HEAD, TAIL)
         self._unsent = _Window(0, LIVE_PIECE)
         self._news = anyio.Event()
         self._idle = anyio.CancelScope()
 
     async def add(self, data: bytes, final: bool = False) -> None:
-        if text := self._decoder.decode(data, final):
+        if text := self._without_escapes(self._decoder.decode(data, final)):
             self._whole.add(text)
             self._unsent.add(text)
             self._news.set()
 
+    def _without_escapes(self, text: str) -> str:
+        """Colour can fall inside a key, as with grep, and hide it from redaction."""
+        text, self._unfinished = self._unfinished + text, ""
+        if "\x1b" not in text:
+            return text
+        if unfinished := re.search(_UNFINISHED_ESCAPE, text[-_LONGEST_ESCAPE:]):
+            text, self._unfinished = text.removesuffix(unfinished[0]), unfinished[0]
+        return re.sub(_ESCAPE, "", text)
+
     def for_model(self) -> str:
-        return re.sub(_ESCAPE, "", self._whole.text()).rstrip("\n")
+        return self._whole.text().rstrip("\n")
 
     async def show_during(self, work: Callable[[], Awaitable[T]]) -> T:
         """Feed the user while `work` runs, then send the end. Errors are raised as they are, not in a group."""
@@ -79,8 +85,10 @@ class Output:
                 self._idle.cancel()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
-        await self.add(b"", final=True)
-        await self._send()
+        finally:
+            # On a cancel too: the text is handed over before the wait for the editor, which the cancel then ends.
+            await self.add(b"", final=True)
+            await self._send()
         return result
 
     async def _feed(self) -> None:

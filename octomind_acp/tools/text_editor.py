@@ -6,6 +6,7 @@ from typing import Literal
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Action, ToolSpec
 from octomind_acp.host.text import Document
 from octomind_acp.host.workspace import Workspace
@@ -80,8 +81,9 @@ class TextEditor:
 
     spec = SPEC
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, redact: Redactor) -> None:
         self._workspace = workspace
+        self._redact = redact
 
     def plan(self, arguments: Json) -> Action:
         from octomind_acp.tools.changes import Deletion, Edit  # 4 ms off the start
@@ -93,14 +95,14 @@ class TextEditor:
             raise ToolError("`check` is not supported, and nothing was changed. Edit without it, then use the shell.")
         place = self._workspace.locate(given.path, follow=given.command != "delete")
         if given.command == "str_replace":
-            return Edit(self._workspace, place, partial(_replace_each, given.replacements()), whole=False)
+            return Edit(self._workspace, place, partial(_replace_each, given.replacements()), self._redact, whole=False)
         if given.old_text or given.new_text or given.edits:
             raise ToolError(f"{given.command} acts on the whole file. To change a part of it, use str_replace.")
         if given.command == "delete":
             return Deletion(self._workspace, place)
         if given.content is None:
             raise ToolError("create needs `content`.")
-        return Edit(self._workspace, place, partial(_overwrite, given.content), whole=True)
+        return Edit(self._workspace, place, partial(_overwrite, given.content), self._redact, whole=True)
 
 
 def _replace_each(replacements: Sequence[Replacement], document: Document) -> Document:

@@ -24,7 +24,7 @@ _IMAGE_STARTS = {
 }
 _NOTES = {
     "saved": "",
-    "unsaved": "\n[This is the editor's unsaved text. Commands see the older file on disk.]",
+    "unsaved": "\n[This is the editor's unsaved text. Commands see only what is on disk.]",
     "conflict": "\n[This is the file on disk. The editor holds other text, which may be unsaved work.]",
 }
 
