@@ -6,7 +6,8 @@ import sys
 
 from octomind_acp.acp.stdio import Stdio
 
-_SERVING_OPTIONS = ("-m", "--model")  # any other may mean that no editor is there: --help, or a typing error
+# Any other option may mean that no editor is there: --help, or a typing error.
+_SERVING_OPTIONS = ("-m", "--model", "-n", "--name", "-r", "--resume", "--resume-recent")
 
 
 def main(arguments: list[str] | None = None) -> int:

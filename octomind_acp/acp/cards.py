@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from octomind_acp.acp.content import block_of, fenced, text_block
+from octomind_acp.acp.content import block_of, text_block
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import arguments_of, shorten
+from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card, ToolResult
 

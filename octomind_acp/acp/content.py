@@ -43,12 +43,6 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def fenced(text: str) -> str:
-    """Editors render Markdown, and text from a file or a command has to stay text."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{text.rstrip()}\n{fence}"
-
-
 def _embedded(resource: Resource) -> Part:
     name = _name(resource.uri)
     if resource.text is not None:

@@ -10,7 +10,15 @@ def initialize_result() -> dict[str, object]:
     return {
         "protocolVersion": 1,
         "agentInfo": {"name": "octomind", "title": "Octomind", "version": VERSION},
-        "agentCapabilities": {"loadSession": True, "promptCapabilities": {"image": True, "embeddedContext": True}},
+        "agentCapabilities": {
+            "loadSession": True,
+            "promptCapabilities": {"image": True, "audio": True, "embeddedContext": True},
+            "sessionCapabilities": {
+                **{name: {} for name in ("list", "resume", "close", "delete", "title", "additionalDirectories")},
+                "systemPrompt": {"mode": {"override": {}}},
+            },
+            "_meta": {"octomind.dev": {"commands": True}},
+        },
         "authMethods": [],
     }
 

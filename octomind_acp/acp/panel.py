@@ -1,15 +1,18 @@
 """One session as it appears in the editor's agent panel."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from octomind_acp.acp.buffers import Buffers
 from octomind_acp.acp.client import Client
 from octomind_acp.acp.rpc import Connection, RpcError
-from octomind_acp.acp.updates import Translator
+from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Event
+from octomind_acp.core.events import Event, Retitled
+from octomind_acp.core.feature import Command
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import EditorFiles
 from octomind_acp.core.tool import Access, Card
@@ -25,8 +28,9 @@ class Panel:
 
     def __init__(self, connection: Connection, client: Client, session_id: str, cwd: Path) -> None:
         self._connection, self._client, self._session_id = connection, client, session_id
-        self._terminal_in = cwd if client.can("_meta", "terminal_output") else None
-        self._live = Translator(self._terminal_in, replay=False)
+        self._cwd = cwd
+        self._live = Translator(client, cwd, replay=False)
+        self.prompted = False
 
     def emit(self, event: Event) -> None:
         self._send(self._live.updates(event))
@@ -34,11 +38,39 @@ class Panel:
     async def drain(self) -> None:
         await self._connection.pipes.drain()
 
-    async def replay(self, events: Iterable[Event]) -> None:
-        translator = Translator(self._terminal_in, replay=True)
-        for event in events:
+    async def replay(self, events: Iterable[Event], title: str) -> None:
+        translator = Translator(self._client, self._cwd, replay=True)
+        for event in chain(events, [Retitled(title)] if title else []):
             self._send(translator.updates(event))
             await self.drain()
+
+    def say(self, text: str) -> None:
+        """Show words that are no part of the session."""
+        self._send([aside(text)])
+
+    def list_commands(self, commands: Iterable[Command]) -> None:
+        listed = [
+            {"name": each.name, "description": each.description} | ({"input": {"hint": each.hint}} if each.hint else {})
+            for each in commands
+        ]
+        self._send([{"sessionUpdate": "available_commands_update", "availableCommands": listed}])
+
+    @property
+    def can_ask(self) -> bool:
+        return self._client.can("elicitation", "form")
+
+    async def ask(self, question: str, options: Sequence[str]) -> str | None:
+        fields: Json = {"answer": {"type": "string", "title": "Answer"}}
+        if options:
+            fields["answer"]["enum"] = list(options)
+            fields["other"] = {"type": "string", "title": "Or in your own words"}
+        form = {"type": "object", "properties": fields, "required": [] if options else ["answer"]}
+        params = {"sessionId": self._session_id, "mode": "form", "message": question, "requestedSchema": form}
+        with suppress(RpcError):
+            match await self._connection.request("elicitation/create", params):
+                case {"action": "accept", "content": dict(content)}:
+                    return "; ".join(str(content[name]) for name in fields if content.get(name)) or None
+        return None
 
     async def approve(self, call: ToolCall, card: Card, access: Access) -> bool:
         question = self._live.calls[call.id].question(card, access)

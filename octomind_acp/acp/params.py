@@ -1,9 +1,9 @@
-"""What editors send. Unknown members are ignored, and a bad optional one falls back to its default."""
+"""What editors send. Unknown members are ignored, as are those that nothing here reads."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
@@ -30,18 +30,51 @@ class InSession(Params):
     session_id: str
 
 
-class NewSession(Params):
-    cwd: AbsolutePath
-    mcp_servers: list[Any] | None = None
-
-
-class LoadSession(NewSession, InSession):
-    pass
-
-
 class TextBlock(Params):
     type: Literal["text"]
     text: str
+
+
+class SystemPrompt(Params):
+    mode: Literal["append", "override"]
+    content: list[TextBlock] = Field(min_length=1)
+
+
+class NewSession(Params):
+    cwd: AbsolutePath
+    mcp_servers: list[Any] | None = None
+    additional_directories: list[AbsolutePath] | None = None
+    system_prompt: SystemPrompt | None = None
+
+
+class LoadSession(NewSession):
+    session_id: str
+
+
+class ListSessions(Params):
+    cwd: AbsolutePath | None = None
+    cursor: str | None = None
+
+
+class SetTitle(InSession):
+    title: str
+
+
+class SetMode(InSession):
+    mode_id: str
+
+
+class SetConfigOption(InSession):
+    config_id: str
+    value: str
+
+
+class RunCommand(Params):
+    """Upstream's extension spells its members in snake case."""
+
+    session_id: str = Field(validation_alias=AliasChoices("session_id", "sessionId"))
+    command: str
+    args: list[str] | None = None
 
 
 class MediaBlock(Params):

@@ -14,7 +14,7 @@ from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.codec import Json, decode, encode
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
-NOT_FOUND = -32002
+AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
 MAX_OPEN_REQUESTS = 10_000
 
 Handler = Callable[[Any], Awaitable[Json]]
@@ -50,6 +50,7 @@ class Connection:
         self._ids = itertools.count(1)
         self._awaited: dict[int, _Awaited] = {}
         self._open = 0
+        self._cancellable: dict[int | str | None, anyio.CancelScope] = {}
         self.ended = anyio.Event()
         self.pipes = Pipes(stdio, self._receive, self.end)
 
@@ -69,6 +70,8 @@ class Connection:
             await awaited.arrived.wait()
         finally:
             del self._awaited[request_id]
+            if not awaited.arrived.is_set():
+                self.notify("$/cancel_request", {"requestId": request_id})
         if (error := awaited.reply.get("error")) is not None:
             raise RpcError(INTERNAL_ERROR, _reason(error))
         return awaited.reply.get("result")
@@ -107,21 +110,37 @@ class Connection:
             self._refuse(request_id, INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method".')
         elif "id" in message and self._open >= MAX_OPEN_REQUESTS:
             self._refuse(request_id, INTERNAL_ERROR, f"{MAX_OPEN_REQUESTS} requests are already waiting.")
+        elif message["method"] == "$/cancel_request" and "id" not in message:
+            self._cancel(message.get("params"))
         else:
             self._open += 1
-            self._tasks.start_soon(self._serve, message)
+            scope = anyio.CancelScope()
+            if "id" in message:
+                self._cancellable[request_id] = scope
+            self._tasks.start_soon(self._serve, message, scope)
 
-    async def _serve(self, message: Json) -> None:
+    def _cancel(self, params: object) -> None:
+        match params:
+            case {"requestId": int() | str() | None as request_id} if request_id in self._cancellable:
+                self._cancellable[request_id].cancel()
+
+    async def _serve(self, message: Json, scope: anyio.CancelScope) -> None:
+        reply = {"error": RpcError(CANCELLED, "The request was cancelled.").as_json()}
+        with scope:
+            reply = await self._outcome(message)
+        self._open -= 1
+        if "id" in message:
+            self._cancellable.pop(message["id"], None)
+            self._send({"id": message["id"], **reply})
+
+    async def _outcome(self, message: Json) -> Json:
         try:
             if not (handler := self._handlers.get(message["method"])):
                 raise RpcError(METHOD_NOT_FOUND, f"Method not found: {message['method'][:100]}")
             params = message.get("params")
-            reply = {"result": await handler({} if params is None else params)}
+            return {"result": await handler({} if params is None else params)}
         except Exception as error:
-            reply = {"error": (error if isinstance(error, RpcError) else self._as_error(error)).as_json()}
-        self._open -= 1
-        if "id" in message:
-            self._send({"id": message["id"], **reply})
+            return {"error": (error if isinstance(error, RpcError) else self._as_error(error)).as_json()}
 
 
 def _reason(error: object) -> str:

@@ -5,10 +5,20 @@ from pathlib import Path
 from typing import assert_never
 
 from octomind_acp.acp.cards import ShownCall
+from octomind_acp.acp.client import Client
+from octomind_acp.acp.pickers import config_options, mode_state
 from octomind_acp.acp.content import block_of, text_block
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
+    CommandRan,
     Delta,
+    Derived,
+    Metered,
+    PickersChanged,
+    PlanChanged,
+    Retitled,
+    SettingChanged,
+    Spent,
     Event,
     FeatureState,
     MessageAdded,
@@ -27,8 +37,9 @@ _CHUNKS = {"text": "agent_message_chunk", "thought": "agent_thought_chunk"}
 class Translator:
     """For one session. A `replay` also gives what was live-only the first time: prompts, whole replies, errors."""
 
-    def __init__(self, terminal_in: Path | None, replay: bool) -> None:
-        self._terminal_in, self._replay = terminal_in, replay
+    def __init__(self, client: Client, cwd: Path, replay: bool) -> None:
+        self._terminal_in = cwd if client.can("_meta", "terminal_output") else None
+        self._notices, self._replay = client.can("session", "notices"), replay
         self.calls: dict[str, ShownCall] = {}
 
     def updates(self, event: Event) -> Iterator[Json]:
@@ -44,14 +55,28 @@ class Translator:
             case ToolFinished():
                 yield from self.calls.pop(event.call_id).finished(event.card, event.result)
             case Notice():
-                yield _aside(event.text)
+                yield from self._notice(event)
+            case CommandRan():
+                if self._replay:
+                    yield _chunk("user_message_chunk", new_id(), text_block(event.line))
+                yield _chunk("agent_message_chunk", new_id(), text_block(event.output))
+            case PlanChanged():
+                yield {"sessionUpdate": "plan", "entries": event.entries}
+            case PickersChanged() | Retitled() | Metered():
+                yield from _status(event)
             case TurnEnded():
                 if self._replay and event.error:
-                    yield _aside(f"Error: {event.error}")
-            case TurnStarted() | FeatureState():
+                    yield aside(f"Error: {event.error}")
+            case TurnStarted() | FeatureState() | SettingChanged() | Spent():
                 pass
             case _:
                 assert_never(event)
+
+    def _notice(self, event: Notice) -> Iterator[Json]:
+        if not self._notices:
+            yield aside(event.text)
+        elif not self._replay:  # a client that takes notices shows them as passing events, not as history
+            yield {"sessionUpdate": "notice", "severity": event.severity, "title": event.text}
 
     def _message(self, event: MessageAdded) -> Iterator[Json]:
         message = event.message
@@ -65,10 +90,25 @@ class Translator:
                 yield _chunk("user_message_chunk", event.id, block_of(part))
 
 
+def _status(event: Derived) -> Iterator[Json]:
+    match event:
+        case PickersChanged():
+            yield {"sessionUpdate": "config_option_update", "configOptions": config_options(event.pickers)}
+            if event.key == "mode":
+                yield {"sessionUpdate": "current_mode_update", "currentModeId": mode_state(event.pickers)["currentModeId"]}
+        case Retitled():
+            yield {"sessionUpdate": "session_info_update", "title": event.title}
+        case Metered():
+            cost = {} if event.cost is None else {"cost": {"amount": event.cost, "currency": "USD"}}
+            yield {"sessionUpdate": "usage_update", "used": event.used, "size": event.size, **cost}
+        case _:
+            assert_never(event)
+
+
 def _chunk(kind: str, message_id: str, content: Json) -> Json:
     return {"sessionUpdate": kind, "messageId": message_id, "content": content}
 
 
-def _aside(text: str) -> Json:
+def aside(text: str) -> Json:
     """A paragraph of its own, since most clients join all chunks into one text."""
     return _chunk("agent_message_chunk", new_id(), text_block(f"\n\n{text}\n\n"))

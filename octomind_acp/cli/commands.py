@@ -40,6 +40,10 @@ def _parser() -> argparse.ArgumentParser:
     acp = commands.add_parser("acp", help="serve an editor on stdin and stdout")
     acp.add_argument("tag", nargs="?", metavar="TAG", help="the agent: assistant (default), developer, or your role")
     acp.add_argument("-m", "--model", help="provider:model, in place of the configured one")
+    first = acp.add_argument_group("the first session").add_mutually_exclusive_group()
+    first.add_argument("-n", "--name", help="give it this id, or continue the session that has it")
+    first.add_argument("-r", "--resume", metavar="ID", help="continue this session")
+    first.add_argument("--resume-recent", action="store_true", help="continue the folder's latest session, if any")
 
     demo = commands.add_parser("demo", help="watch the agent fix a failing test; needs no key")
     demo.add_argument("-m", "--model", help="a real provider:model, in place of the script")

@@ -48,6 +48,7 @@ class Tuning(Section):
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=0)
+    context_window: int | None = Field(None, ge=0)
     max_retries: int | None = Field(None, ge=0)
     retry_timeout: float | None = Field(None, ge=0)
     request_timeout_seconds: float | None = Field(None, ge=0)
@@ -88,6 +89,14 @@ class Role(Tuning):
     mcp: ToolFilter = ToolFilter.model_construct()  # a list here replaces that of `[mcp]`
 
 
+class SavedPrompt(Section):
+    """One of `[[prompts]]`, which `/prompt` sends."""
+
+    name: str = Field(min_length=1)
+    prompt: str = Field(min_length=1)  # sent as it is, with no placeholders
+    description: str = ""
+
+
 class Supervisor(Section):
     """`[supervisor]`."""
 
@@ -123,9 +132,12 @@ class Settings(Tuning):
     log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
     sandbox: bool = False  # there is no sandbox, so asking for one is an error: commands would run unconfined
     mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
+    max_request_spending_threshold: float = Field(0, ge=0)  # US dollars for one turn; 0 is no limit
+    max_session_spending_threshold: float = Field(0, ge=0)  # and for one session
     custom_instructions_file_name: str = ""  # read wherever AGENTS.md is, after it
     model: ModelTable = _INHERIT
     roles: list[Role] = []
+    prompts: list[SavedPrompt] = []
     taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
     mcp: ToolFilter = ToolFilter.model_construct()
     supervisor: Supervisor = Supervisor.model_construct()

@@ -5,6 +5,10 @@ class UserError(Exception):
     """Something the user must hear about. The message is complete: a front end shows it as it is."""
 
 
+class BadInputError(UserError):
+    """What a front end passed in cannot be used."""
+
+
 class ConfigError(UserError):
     """A setting is wrong. The message names the file, the key and the cause."""
 
@@ -23,3 +27,7 @@ class RequestRejectedError(ProviderError):
 
 class ToolError(Exception):
     """A call cannot be carried out. The message becomes the result that the model reads."""
+
+
+class SpendingLimitError(UserError):
+    """No further request may be made. The turn ends, and this is no failure."""

@@ -1,12 +1,13 @@
 """Everything that happens in a session. Front ends translate these; the log stores them."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
+from octomind_acp.core.model import Usage
 from octomind_acp.core.tool import Card, ToolResult
 
-StopReason = Literal["end_turn", "max_tokens", "max_steps", "refusal", "cancelled", "error"]
+StopReason = Literal["end_turn", "max_tokens", "limit", "refusal", "cancelled", "error"]
 Withdrawn = Literal["nothing", "media", "all"]
 
 
@@ -46,6 +47,55 @@ class FeatureState:
     key: str
     value: Any
     type: Literal["feature_state"] = "feature_state"
+
+
+@dataclass(frozen=True)
+class SettingChanged:
+    """The session has a value of its own for something, such as its model."""
+
+    key: str
+    value: str
+    type: Literal["setting_changed"] = "setting_changed"
+
+
+@dataclass(frozen=True)
+class Spent:
+    """A model answered. `used` tokens fill a `window`; a `cost` of None and a `window` of 0 are unknown."""
+
+    purpose: str
+    model: str
+    usage: Usage
+    seconds: float
+    cost: float | None
+    used: int
+    window: int
+    type: Literal["spent"] = "spent"
+
+
+@dataclass(frozen=True)
+class PlanEntry:
+    """One step of a plan."""
+
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
+    priority: Literal["high", "medium", "low"]
+
+
+@dataclass(frozen=True)
+class PlanChanged:
+    """The whole plan, in place of the one before."""
+
+    entries: tuple[PlanEntry, ...]
+    type: Literal["plan_changed"] = "plan_changed"
+
+
+@dataclass(frozen=True)
+class CommandRan:
+    """The user typed a slash command, which answered in Markdown. No model sees either."""
+
+    line: str
+    output: str
+    type: Literal["command_ran"] = "command_ran"
 
 
 @dataclass(frozen=True)
@@ -97,9 +147,59 @@ class ToolProgress:
     type: Literal["tool_progress"] = "tool_progress"
 
 
-Saved = TurnStarted | MessageAdded | ToolFinished | FeatureState | Notice | TurnEnded
+class Choice(NamedTuple):
+    """One value that a picker offers."""
+
+    value: str
+    name: str
+    description: str = ""
+
+
+class Picker(NamedTuple):
+    """Something that the user picks for a session."""
+
+    key: str
+    title: str
+    current: str
+    choices: tuple[Choice, ...]
+
+
+class PickersChanged(NamedTuple):
+    """The user picked a value for `key`, which may have changed the others too."""
+
+    pickers: tuple[Picker, ...]
+    key: str
+
+
+class Retitled(NamedTuple):
+    """The session has a new title."""
+
+    title: str
+
+
+class Metered(NamedTuple):
+    """How full the context is, and what the session has cost; None when any part of that is unknown."""
+
+    used: int
+    size: int
+    cost: float | None
+
+
+Saved = (
+    TurnStarted
+    | MessageAdded
+    | ToolFinished
+    | SettingChanged
+    | Spent
+    | PlanChanged
+    | CommandRan
+    | FeatureState
+    | Notice
+    | TurnEnded
+)
 Live = Delta | ToolStarted | ToolProgress  # each is superseded by a saved event
-Event = Saved | Live
+Derived = PickersChanged | Retitled | Metered  # each follows from what is stored, so is only shown
+Event = Saved | Live | Derived
 
 
 class Sink(Protocol):

@@ -1,4 +1,4 @@
-"""What follows from a session's saved events: the model's view, the owners' state, and what is still open."""
+"""What follows from a session's saved events: the model's view, settings, totals, and what is still open."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,12 +6,17 @@ from dataclasses import replace
 from typing import Any, assert_never
 
 from octomind_acp.core.events import (
+    CommandRan,
     Delta,
     FeatureState,
     Live,
     MessageAdded,
     Notice,
+    PlanChanged,
+    PlanEntry,
     Saved,
+    SettingChanged,
+    Spent,
     ToolFinished,
     ToolProgress,
     ToolStarted,
@@ -19,6 +24,7 @@ from octomind_acp.core.events import (
     TurnStarted,
     Withdrawn,
 )
+from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import (
     AssistantMessage,
     Media,
@@ -27,7 +33,7 @@ from octomind_acp.core.messages import (
     ToolCall,
     ToolMessage,
     UserMessage,
-    media_of,
+    keeping_media,
 )
 from octomind_acp.core.tool import Card, ToolResult
 
@@ -42,6 +48,9 @@ class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.settings: dict[str, str] = {}
+        self.plan: tuple[PlanEntry, ...] = ()
+        self.ledger = Ledger()
         self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
         self._results: dict[str, ToolResult] = {}
@@ -61,6 +70,7 @@ class History:
         match event:
             case TurnStarted():
                 self.in_turn = True
+                self.ledger.begin_turn(event.at)
             case MessageAdded(message=message):
                 if not event.void:
                     self.messages.append(message)
@@ -72,8 +82,15 @@ class History:
                 self.state[event.owner][event.key] = event.value
             case TurnEnded():
                 self._withdraw(event.withdrawn)
+                self.ledger.end_turn(event.at)
                 self.in_turn = False
-            case Notice():
+            case SettingChanged():
+                self.settings[event.key] = event.value
+            case Spent():
+                self.ledger.add(event)
+            case PlanChanged():
+                self.plan = event.entries
+            case Notice() | CommandRan():
                 pass
             case _:
                 assert_never(event)
@@ -85,7 +102,7 @@ class History:
         if what == "all":
             kept: list[Message] = [ToolMessage(m.call, _LEFT_OUT, m.failed) for m in tail if isinstance(m, ToolMessage)]
         else:
-            kept = [_without_media(message) for message in tail]
+            kept = [m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT) for m in tail]
         self.messages[-len(tail) :] = kept
 
     def _answer(self, event: ToolFinished) -> None:
@@ -96,14 +113,6 @@ class History:
                 result = self._results[call.id]
                 self.messages.append(ToolMessage(call, result.text, result.failed, result.media))
             self._calls, self._results = (), {}
-
-
-def _without_media(message: Message) -> Message:
-    if isinstance(message, ToolMessage) and message.media:
-        return replace(message, media=(), text=f"{message.text}\n{_LEFT_OUT}")
-    if isinstance(message, UserMessage) and media_of(message):
-        return replace(message, parts=tuple(Text(_LEFT_OUT) if isinstance(p, Media) else p for p in message.parts))
-    return message
 
 
 def cut_short(why: str, output: str) -> ToolResult:

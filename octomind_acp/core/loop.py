@@ -39,7 +39,7 @@ class Turn:
                 self._record(objection)
             elif not self.inbox:
                 return reply.stop
-        return "max_steps"
+        return "limit"
 
     async def take(self, message: UserMessage) -> None:
         """Add input to the conversation, with whatever context it brings."""

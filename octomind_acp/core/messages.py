@@ -1,7 +1,8 @@
 """What a conversation is made of."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json
@@ -98,10 +99,21 @@ class ToolMessage:
     media: tuple[Media, ...] = ()
 
 
-Message = UserMessage | AssistantMessage | ToolMessage
+Input = UserMessage | ToolMessage
+Message = Input | AssistantMessage
 
 
 def media_of(message: Message) -> tuple[Media, ...]:
     if isinstance(message, UserMessage):
         return tuple(part for part in message.parts if isinstance(part, Media))
     return message.media if isinstance(message, ToolMessage) else ()
+
+
+def keeping_media(message: Input, keep: Callable[[Media], bool], stand_in: str) -> Input:
+    """The message with words in place of each medium that is not kept."""
+    if all(map(keep, media_of(message))):
+        return message
+    if isinstance(message, ToolMessage):
+        return replace(message, media=tuple(filter(keep, message.media)), text=f"{message.text}\n{stand_in}")
+    parts = (Text(stand_in) if isinstance(part, Media) and not keep(part) else part for part in message.parts)
+    return replace(message, parts=tuple(parts))

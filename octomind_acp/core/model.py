@@ -20,6 +20,7 @@ class Profile:
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
+    context_window: int = 0  # tokens; 0 takes it from the price tables
     max_retries: int = 4
     retry_timeout: float = 0.5  # seconds before the first retry; each further one waits twice as long
     request_timeout_seconds: float = 300  # the longest silence from the provider; 0 waits for ever
@@ -46,6 +47,11 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
+
+    @property
+    def context(self) -> int:
+        """All that the model held by the end of its reply."""
+        return self.input + self.cache_read + self.cache_write + self.output
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Narrow services that a front end or the runtime lends to the code below it."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 from octomind_acp.core.events import Sink
@@ -36,6 +37,13 @@ class Frontend(Sink, Protocol):
 
     async def approve(self, call: ToolCall, card: Card, access: Access) -> bool:
         """True only for an explicit yes. With nobody to ask, the answer is no."""
+
+    @property
+    def can_ask(self) -> bool:
+        """Whether a question can be put to the user in the middle of a turn."""
+
+    async def ask(self, question: str, options: Sequence[str]) -> str | None:
+        """The user's answer, which need not be one of the options. None when they give none."""
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         """The editor's view of files, where it has one that is sound."""

@@ -89,6 +89,21 @@ class Action(Protocol):
         """Do exactly what was previewed, or fail."""
 
 
+@dataclass(frozen=True)
+class PlainAction:
+    """An Action whose card is complete from the start."""
+
+    card: Card
+    access: Access
+    execute: Callable[[Progress], Awaitable[ToolResult]]
+
+    async def preview(self) -> Card:
+        return self.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        return await self.execute(progress)
+
+
 class Tool(Protocol):
     """Something the model can call."""
 

@@ -8,20 +8,18 @@ from itertools import compress, count, groupby
 from operator import is_not
 
 from octomind_acp.core.codec import Json, decode, encode
-from octomind_acp.core.errors import RequestRejectedError
-from octomind_acp.core.messages import AssistantMessage, Media, Message, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Message, Text, ToolCall, ToolMessage, UserMessage, keeping_media
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
+from octomind_acp.providers.media import takes
 from octomind_acp.providers.quirks import family_of
 from octomind_acp.providers.reader import Reader
 
-COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _CONVERSATIONS = 4  # a session's own, and side requests to the same model that should not evict it
 _STALE_REASONING = r"invalid .?signature|invalid_encrypted_content|corrupted thought signature|blocks .* be modified"
 
-Input = UserMessage | ToolMessage
 
 
 class Transcript:
@@ -140,8 +138,8 @@ class Adapter(ABC):
         for call in calls.values():
             yield call, {}
 
-    def cannot_carry(self, media: Media) -> RequestRejectedError:
-        return RequestRejectedError(f"{self.name} cannot be sent {media.mime}: its API has no place for that type.")
+    def takes(self, media: Media) -> bool:
+        return takes(self.model, self.endpoint.dialect, media.mime)
 
     def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
         key = id(messages[0]) if messages else 0
@@ -154,8 +152,12 @@ class Adapter(ABC):
     def _write_run(self, run: list[Message]) -> list[Json]:
         if _is_reply(run[0]):
             return [entry for each in run if isinstance(each, AssistantMessage) for entry in self.write_reply(each)]
-        inputs = [each for each in run if not isinstance(each, AssistantMessage)]
+        inputs = [self._carried(each) for each in run if not isinstance(each, AssistantMessage)]
         return self.write_inputs(inputs) if inputs else []
+
+    def _carried(self, message: Input) -> Input:
+        """A prompt with such media is refused, but a tool's result or another model's history can hold them."""
+        return keeping_media(message, self.takes, f"[Left out: {self.name} cannot take this image or sound.]")
 
     def _declarations(self, tools: Sequence[ToolSpec]) -> bytes:
         if (current := tuple(tools)) != self._tools[0]:  # tuples compare by identity first

@@ -7,7 +7,6 @@ from octomind_acp.core.messages import AssistantMessage, Media, Text, ToolCall, 
 from octomind_acp.core.model import Request, StreamSink, Usage
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
-    COMMON_IMAGES,
     Adapter,
     Input,
     call_name,
@@ -97,8 +96,6 @@ class MessagesAdapter(Adapter):
         if isinstance(part, ToolCall):
             arguments = parse_arguments(part.arguments) or {}
             return {"type": "tool_use", "id": part.id_for(self.name), "name": call_name(part), "input": arguments}
-        if part.mime not in COMMON_IMAGES:
-            raise self.cannot_carry(part)
         return {"type": "image", "source": {"type": "base64", "media_type": part.mime, "data": part.data}}
 
 

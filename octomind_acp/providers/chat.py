@@ -18,10 +18,11 @@ from octomind_acp.providers.adapter import (
 )
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
+from octomind_acp.providers.media import AUDIO_FORMATS
 from octomind_acp.providers.quirks import CHAT_HOSTS, ChatHost
 from octomind_acp.providers.reader import Reader, argument_text, inclusive_usage
 
-_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/wave": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _BROKEN_OFF = ("error", "network_error", "insufficient_system_resource")
@@ -144,9 +145,7 @@ class ChatAdapter(Adapter):
             return {"type": "text", "text": part.text}
         if part.mime.startswith("image/"):
             return {"type": "image_url", "image_url": {"url": data_url(part)}}
-        if part.mime in _AUDIO:
-            return {"type": "input_audio", "input_audio": {"data": part.data, "format": _AUDIO[part.mime]}}
-        raise self.cannot_carry(part)
+        return {"type": "input_audio", "input_audio": {"data": part.data, "format": AUDIO_FORMATS[part.mime]}}
 
 
 @dataclass

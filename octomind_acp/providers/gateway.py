@@ -1,11 +1,12 @@
 """The one provider that the engine sees: picks the adapter for a model's name, sends, and retries."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import anyio
 
-from octomind_acp.core.errors import UserError
+from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.core.messages import Media
 from octomind_acp.core.model import Reply, Request, StreamSink
 from octomind_acp.providers.adapter import Adapter
 from octomind_acp.providers.endpoint import locate
@@ -26,6 +27,16 @@ class Gateway:
         with suppress(UserError):
             if split_name(model)[0] != REPLAY:
                 self._connections.prepare(self._adapter(model).endpoint.url)
+
+    def require_takes(self, model: str, media: Iterable[Media]) -> None:
+        """Raises BadInputError for an image or a sound that the model cannot take."""
+        for medium in media:
+            if split_name(model)[0] != REPLAY and not self._adapter(model).takes(medium):
+                what = "audio" if medium.mime.startswith("audio/") else "image"
+                raise BadInputError(
+                    f"{model} cannot take this {what} ({medium.mime[:50]}), so nothing was sent. "
+                    "Remove it, or pick another model."
+                )
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
         """Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""

@@ -7,7 +7,6 @@ from octomind_acp.core.messages import AssistantMessage, Media, Text, ToolCall, 
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
-    COMMON_IMAGES,
     Adapter,
     Input,
     call_arguments,
@@ -91,8 +90,6 @@ class ResponsesAdapter(Adapter):
     def _part(self, part: Text | Media) -> Json:
         if isinstance(part, Text):
             return {"type": "input_text", "text": part.text}
-        if part.mime not in COMMON_IMAGES:
-            raise self.cannot_carry(part)
         return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
 
 

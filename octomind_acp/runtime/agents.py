@@ -1,6 +1,7 @@
 """Finds the agent that a tag names: a built-in one, or a role from the config."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ _BUILT_IN = {
     "assistant:chief": ("Assistant", "Answers questions and carries out everyday tasks, coding included."),
     "developer:chief": ("Developer", "Reads, changes and tests the code of a project."),
 }
-_SERVERS = ("octofs", "filesystem")  # what existing configs call the server of the file and shell tools
+_WHERE = "Working directory: {{CWD}}"
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,16 @@ class Agent:
     system: str  # placeholders are still unexpanded
     role: Role | None = None  # holds the model overrides of an agent from the config
     allowed_tools: tuple[str, ...] = ()  # empty allows all
+    editor_prompt: str = ""  # follows `system`, and has no placeholders
 
-    def allows(self, tool_name: str) -> bool:
-        """Whether the agent is offered this built-in tool."""
-        return not self.allowed_tools or any(_grants(entry, tool_name) for entry in self.allowed_tools)
+    def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
+        """Whether the agent is offered a tool, whose server goes by these names."""
+        return not self.allowed_tools or any(_grants(entry, tool_name, servers) for entry in self.allowed_tools)
+
+
+def instructed(agent: Agent, mode: str, text: str) -> Agent:
+    """The agent with an editor's system prompt, which `override`s its own or is `append`ed to it."""
+    return replace(agent, system=_WHERE if mode == "override" else agent.system, editor_prompt=text) if mode else agent
 
 
 def find_agent(tag: str | None, settings: Settings) -> Agent:
@@ -78,8 +85,8 @@ def _from_role(role: Role, settings: Settings) -> Agent:
     return Agent(role.name, role.name, "A role from your config.", role.system, role, tuple(allowed or ()))
 
 
-def _grants(entry: str, tool_name: str) -> bool:
+def _grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
     server, colon, name = entry.strip().rpartition(":")
-    if colon and server not in _SERVERS:
+    if colon and server not in servers:
         return False
     return tool_name.startswith(name[:-1]) if name.endswith("*") else tool_name == name

@@ -6,13 +6,20 @@ from contextlib import suppress
 
 from octomind_acp.core.redaction import Redactor
 
+LEVELS = ("none", "info", "debug")
+
 
 class Diagnostics:
     """Writes records at or above `level`, with keys taken out."""
 
     def __init__(self) -> None:
-        self.level = "info"
+        self.configured = "info"
+        self.chosen = ""  # by /loglevel, for this process
         self.redact = Redactor(())
+
+    @property
+    def level(self) -> str:
+        return self.chosen or self.configured
 
     def debug(self, event: str, **fields: object) -> None:
         if self.level == "debug":

@@ -1,6 +1,5 @@
 """The one door for a session's events: each is saved, folded into the history, then shown."""
 
-import time
 from typing import Any
 
 from octomind_acp.core.events import Event, FeatureState, Live, Saved, Sink, TurnEnded
@@ -21,7 +20,7 @@ class Journal:
         _, events = self.log.read()
         for event in events:
             self.history.apply(event)
-        ends = loose_ends(events, self.log.read_live(), self.history, time.time())
+        ends = loose_ends(events, self.log.read_live(), self.history, self.log.last_written())
         for event in ends:
             self._save(event)
         return events + ends
@@ -29,7 +28,7 @@ class Journal:
     def emit(self, event: Event) -> None:
         if isinstance(event, Live):
             self.log.append_live(event)
-        else:
+        elif isinstance(event, Saved):
             self._save(event)
         self._audience.emit(event)
 

@@ -73,9 +73,10 @@ class SessionLog:
 
     async def sync(self) -> None:
         """Have the disk keep what is written, which only a power cut would otherwise lose."""
-        await anyio.sleep(SYNC_DELAY)
-        with suppress(OSError), self.path.open("r+b") as file:
-            await anyio.to_thread.run_sync(os.fsync, file.fileno())
+        with anyio.CancelScope(shield=True), suppress(OSError):
+            await anyio.sleep(SYNC_DELAY)
+            with self.path.open("r+b") as file:
+                await anyio.to_thread.run_sync(os.fsync, file.fileno())
 
     def read(self) -> tuple[Json, list[Saved]]:
         """The header and the events. A last line that a kill tore is dropped."""
@@ -98,6 +99,10 @@ class SessionLog:
             for line in self._live_path.read_bytes().splitlines():
                 events.append(_reader(Live).validate_json(line))
         return events
+
+    def last_written(self) -> float:
+        """As near as can be told to when a kill came."""
+        return max(path.stat().st_mtime for path in (self.path, self._live_path) if path.exists())
 
     def close(self) -> None:
         self.forget_live()

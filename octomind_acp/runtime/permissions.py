@@ -1,11 +1,14 @@
 """Which calls need the user's consent, and getting it."""
 
+from collections.abc import Callable
+
 import anyio
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Access, Card
+from octomind_acp.runtime.modes import Mode
 
 DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
 
@@ -13,8 +16,8 @@ DECLINED = "The user did not approve this call, so nothing was done. Do not try 
 class Gate:
     """The Consent of one session."""
 
-    def __init__(self, frontend: Frontend) -> None:
-        self._frontend = frontend
+    def __init__(self, frontend: Frontend, mode: Callable[[], Mode]) -> None:
+        self._frontend, self._mode = frontend, mode
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
 
     def is_free(self, access: Access) -> bool:

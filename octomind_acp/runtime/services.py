@@ -1,12 +1,17 @@
 """What the sessions of one process share."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVarTuple
 
+import anyio
 from anyio.abc import TaskGroup
 
 from octomind_acp.providers.http import Connections
+from octomind_acp.providers.prices import Prices
 from octomind_acp.runtime.diagnostics import Diagnostics
+
+Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass(frozen=True)
@@ -15,14 +20,31 @@ class Launch:
 
     tag: str | None = None
     model: str | None = None
+    name: str | None = None  # these three apply to the first session only
+    resume: str | None = None
+    resume_recent: bool = False
 
 
 @dataclass(frozen=True)
 class Services:
-    """`tasks` is for work that follows a turn and that nobody waits for."""
+    """`tasks` is for work that nobody waits for, and is cancelled at exit."""
 
     launch: Launch
     environ: Mapping[str, str] = field(repr=False)
     tasks: TaskGroup
     connections: Connections = field(default_factory=Connections)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    prices: Prices = field(default_factory=Prices)
+
+    def later(self, delay: float, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
+        """Start `work` after `delay` seconds, and never before the caller has next had to wait."""
+
+        async def run() -> None:
+            if delay:
+                await anyio.sleep(delay)
+            try:
+                await work(*arguments)
+            except Exception as error:
+                self.diagnostics.bug(error)
+
+        self.tasks.start_soon(run)

@@ -1,13 +1,21 @@
-"""Where session logs live, and what they are called."""
+"""Where sessions live: each has a log, a side folder, and an entry from which lists are made without reading logs."""
 
 import errno
 import os
 import re
 import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from octomind_acp.core.errors import UserError
+from octomind_acp.core.codec import decode, encode
+from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.runtime.log import SessionLog
+
+ENTRY_VERSION = 1
+_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 class UnknownSessionError(UserError):
@@ -17,14 +25,27 @@ class UnknownSessionError(UserError):
         super().__init__(f"There is no session {session_id[:100]!r}.")
 
 
+@dataclass(frozen=True)
+class Entry:
+    """A session as a list shows it."""
+
+    id: str
+    cwd: str
+    title: str = ""
+    roots: tuple[str, ...] = ()
+
+
 class SessionStore:
     """A folder of its own, apart from the `sessions` folder in which upstream Octomind keeps another format."""
 
     def __init__(self, data_dir: Path) -> None:
         self._folder = data_dir / "acp-sessions"
+        self._entries = self._folder / "list"
 
-    def create(self, cwd: Path) -> SessionLog:
-        session_id = f"{time.strftime('%y%m%d-%H%M')}-{os.urandom(5).hex()}"
+    def create(self, cwd: Path, name: str | None = None) -> SessionLog:
+        if name is not None and not _NAME.fullmatch(name):
+            raise BadInputError("A session's name is a word of up to 100 letters, digits, `_`, `-` and `.`.")
+        session_id = name or f"{time.strftime('%y%m%d-%H%M')}-{os.urandom(5).hex()}"
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             log = SessionLog(self._path(session_id), create=True)
@@ -42,7 +63,87 @@ class SessionStore:
         except OSError as error:
             raise UserError(f"Cannot open {self._path(session_id)}: {error.strerror}.") from None
 
+    def exists(self, session_id: str) -> bool:
+        return bool(_NAME.fullmatch(session_id)) and self._path(session_id).exists()
+
+    def first_cwd(self, session_id: str) -> str:
+        with closing(self.open(session_id)) as log:
+            return str(log.read()[0].get("cwd"))
+
+    def side_folder(self, session_id: str) -> Path:
+        """For what is too large for the log. Whoever first needs it makes it."""
+        return self._path(session_id).with_suffix(".files")
+
+    def delete(self, session_id: str) -> None:
+        import shutil  # 3 ms off the start
+
+        log = self.open(session_id)  # refused while another process has it
+        log.close()
+        shutil.rmtree(self.side_folder(session_id), ignore_errors=True)
+        for path in (*self._entry_paths(session_id), log.path):
+            path.unlink(missing_ok=True)
+
+    def entry(self, session_id: str) -> Entry | None:
+        """A session has none until it has a title."""
+        return next(filter(None, (self._read(path.name) for path in self._entry_paths(session_id))), None)
+
+    def save(self, entry: Entry, replacing: Entry | None) -> None:
+        path, draft = self._entry_path(entry), self._entries / f".{os.urandom(6).hex()}"
+        try:
+            self._entries.mkdir(mode=0o700, exist_ok=True)
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(encode({"version": ENTRY_VERSION, **vars(entry)}))
+            os.replace(draft, path)
+            if replacing and self._entry_path(replacing) != path:
+                self._entry_path(replacing).unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot save {path}: {error.strerror}.") from None
+
+    def newest_first(
+        self, cwd: str | None, before: tuple[int, str] | None = None, unsaved: Sequence[Entry] = ()
+    ) -> Iterator[tuple[int, Entry]]:
+        """Entries with the time of their last event in nanoseconds. Only those that the caller takes are read."""
+        prefix = "" if cwd is None else _folder_key(cwd)
+        sources: dict[str, str | Entry] = {entry.id: entry for entry in unsaved}
+        sources |= {name[9:]: name for name in self._entry_names() if name.startswith(prefix)}
+        for position in sorted(((self._changed(session_id), session_id) for session_id in sources), reverse=True):
+            if position[0] and (before is None or position < before):
+                source = sources[position[1]]
+                entry = self._read(source) if isinstance(source, str) else source
+                if entry and cwd in (None, entry.cwd):
+                    yield position[0], entry
+
+    def _changed(self, session_id: str) -> int:
+        try:
+            return os.stat(f"{self._folder}{os.sep}{session_id}.jsonl").st_mtime_ns
+        except OSError:
+            return 0
+
+    def _read(self, name: str) -> Entry | None:
+        with suppress(OSError, ValueError), open(f"{self._entries}{os.sep}{name}", "rb", buffering=0) as file:
+            match decode(file.read()):
+                case {"version": 1, "cwd": str(cwd), "title": str(title), "roots": list(roots)}:
+                    return Entry(name[9:], cwd, title, tuple(map(str, roots)))
+        return None
+
+    def _entry_names(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self._entries) if not name.startswith(".")]
+        except FileNotFoundError:
+            return []
+
+    def _entry_paths(self, session_id: str) -> list[Path]:
+        return [self._entries / name for name in self._entry_names() if name[9:] == session_id]
+
+    def _entry_path(self, entry: Entry) -> Path:
+        return self._entries / f"{_folder_key(entry.cwd)}{entry.id}"
+
     def _path(self, session_id: str) -> Path:
-        if not re.fullmatch(r"[\w-]{1,100}", session_id):
+        if not _NAME.fullmatch(session_id):
             raise UnknownSessionError(session_id)
         return self._folder / f"{session_id}.jsonl"
+
+
+def _folder_key(cwd: str) -> str:
+    """Nine characters that begin an entry's name, so that a list for one folder opens no other's entries."""
+    return f"{zlib.crc32(cwd.encode(errors='replace')):08x}-"

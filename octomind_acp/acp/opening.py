@@ -1,0 +1,133 @@
+"""The ACP methods that open, list and end sessions."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from octomind_acp.acp import params
+from octomind_acp.acp.panel import Panel
+from octomind_acp.acp.pickers import config_options, mode_state
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.core.events import PlanChanged
+from octomind_acp.core.history import in_display_order
+from octomind_acp.runtime.meter import show_usage
+from octomind_acp.runtime.services import Services
+from octomind_acp.runtime.session import Session
+from octomind_acp.runtime.sessions import PAGE, Opening, Sessions
+from octomind_acp.runtime.store import Entry
+
+_ZED_LISTENS_AFTER = (0.4, 2.0)  # seconds; it drops what comes before its thread's view exists
+
+
+class SessionMethods:
+    """`make_panel` is given a session's folder and id."""
+
+    def __init__(self, services: Services, sessions: Sessions, make_panel: Callable[[Path, str], Panel]) -> None:
+        self._services, self._sessions, self._make_panel = services, sessions, make_panel
+        self.panels: dict[str, Panel] = {}
+
+    async def new(self, raw: object) -> Json:
+        request = params.NewSession.model_validate(raw)
+        session = self._sessions.new(self._opening(request))
+        return {"sessionId": session.id} | self._opened(session, request, replayed=False)
+
+    async def load(self, raw: object) -> Json:
+        request = params.LoadSession.model_validate(raw)
+        session, events = self._sessions.reopen(request.session_id, self._opening(request))
+        async with session.between_turns:
+            events = session.journal.log.read()[1] if events is None else events
+            await self.panels[session.id].replay(in_display_order(events), session.wiring.listing.entry.title)
+            show_usage(session.journal)
+        return self._opened(session, request, replayed=True)
+
+    async def resume(self, raw: object) -> Json:
+        request = params.LoadSession.model_validate(raw)
+        session, _ = self._sessions.reopen(request.session_id, self._opening(request))
+        return self._opened(session, request, replayed=False)
+
+    async def list(self, raw: object) -> Json:
+        request = params.ListSessions.model_validate(raw)
+        page = self._sessions.page(request.cwd and os.path.abspath(request.cwd), _position(request.cursor))
+        result: Json = {"sessions": [_info(*found) for found in page[:PAGE]]}
+        if len(page) > PAGE:
+            result["nextCursor"] = f"{page[PAGE - 1][0]}:{page[PAGE - 1][1].id}"
+        return result
+
+    async def set_title(self, raw: object) -> Json:
+        request = params.SetTitle.model_validate(raw)
+        title = self._services.diagnostics.redact(request.title)
+        return {"title": self._sessions.rename(request.session_id, title)}
+
+    async def close(self, raw: object) -> Json:
+        session_id = params.InSession.model_validate(raw).session_id
+        self.panels.pop(session_id, None)
+        await self._sessions.close(session_id)
+        return {}
+
+    async def delete(self, raw: object) -> Json:
+        session_id = params.InSession.model_validate(raw).session_id
+        self.panels.pop(session_id, None)
+        await self._sessions.delete(session_id)
+        return {}
+
+    def announce(self, session: Session) -> None:
+        """Send the command list. With a broken config there is none, and a prompt will say why."""
+        with suppress(UserError):
+            self.panels[session.id].list_commands(session.wiring.kit().registry.commands.values())
+
+    def _opening(self, request: params.NewSession) -> Opening:
+        cwd, *roots = (_folder(path) for path in (request.cwd, *(request.additional_directories or ())))
+        settings = {}
+        if system := request.system_prompt:
+            settings = {"system_mode": system.mode, "system_text": "\n\n".join(block.text for block in system.content)}
+        return Opening(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings)
+
+    def _new_panel(self, cwd: Path, session_id: str) -> Panel:
+        self.panels[session_id] = self._make_panel(cwd, session_id)
+        return self.panels[session_id]
+
+    def _opened(self, session: Session, request: params.NewSession, replayed: bool) -> Json:
+        if request.mcp_servers:
+            session.wiring.warnings.append("The editor's MCP servers are not connected: this version has no MCP client.")
+        self.panels[session.id].prompted = False
+        self._services.later(0, self._after_reply, session, replayed)
+        for delay in _ZED_LISTENS_AFTER:
+            self._services.later(delay, self._announce_again, session)
+        pickers = session.wiring.choices.pickers()
+        return {"modes": mode_state(pickers), "configOptions": config_options(pickers)}
+
+    async def _after_reply(self, session: Session, replayed: bool) -> None:
+        if self._sessions.holds(session):
+            self.announce(session)
+            if (plan := session.journal.history.plan) and not replayed:
+                self.panels[session.id].emit(PlanChanged(plan))
+            session.wiring.warm()
+
+    async def _announce_again(self, session: Session) -> None:
+        if self._sessions.holds(session) and not self.panels[session.id].prompted:
+            self.announce(session)
+
+
+def _folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise BadInputError(f"{path} is not a folder.")
+    return os.path.abspath(path)
+
+
+def _position(cursor: str | None) -> tuple[int, str] | None:
+    if cursor is None:
+        return None
+    changed, _, session_id = cursor.partition(":")
+    if not (changed.isascii() and changed.isdigit() and len(changed) < 30 and session_id):
+        raise BadInputError("This cursor did not come from session/list.")
+    return int(changed), session_id
+
+
+def _info(changed: int, entry: Entry) -> Json:
+    updated = datetime.fromtimestamp(changed / 1e9, UTC).isoformat(timespec="milliseconds")
+    optional = {"title": entry.title, "additionalDirectories": entry.roots}
+    return {"sessionId": entry.id, "cwd": entry.cwd, "updatedAt": updated} | {k: v for k, v in optional.items() if v}

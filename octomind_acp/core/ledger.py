@@ -1,0 +1,37 @@
+"""A session's running totals of tokens, money and time."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from octomind_acp.core.events import Spent
+
+
+@dataclass
+class Ledger:
+    """Costs are in US dollars, and cover only the requests whose price is known."""
+
+    tokens: Counter[str] = field(default_factory=Counter)  # by the fields of Usage
+    requests: int = 0
+    unpriced: int = 0
+    cost: float = 0.0
+    turn_cost: float = 0.0
+    model_seconds: float = 0.0
+    turn_seconds: list[float] = field(default_factory=list)
+    last: Spent | None = None  # the latest request of the conversation itself
+    _turn_began: float = 0.0
+
+    def add(self, spent: Spent) -> None:
+        self.tokens.update(vars(spent.usage))
+        self.requests += 1
+        self.unpriced += spent.cost is None
+        self.cost += spent.cost or 0
+        self.turn_cost += spent.cost or 0
+        self.model_seconds += spent.seconds
+        if spent.purpose == "main":
+            self.last = spent
+
+    def begin_turn(self, at: float) -> None:
+        self._turn_began, self.turn_cost = at, 0.0
+
+    def end_turn(self, at: float) -> None:
+        self.turn_seconds.append(max(0.0, at - self._turn_began))

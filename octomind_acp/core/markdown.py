@@ -1,0 +1,23 @@
+"""Puts other people's text into the Markdown that front ends render, so that it stays text."""
+
+import re
+from collections.abc import Iterable
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max(3, _longest_run(text) + 1)
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def code(text: str) -> str:
+    """On one line."""
+    ticks, line = "`" * (_longest_run(text) + 1), " ".join(text.splitlines())
+    return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _longest_run(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

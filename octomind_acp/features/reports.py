@@ -1,0 +1,90 @@
+"""`/info` and `/context`: what a session has used, and what the model holds."""
+
+from collections.abc import Callable, Mapping
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.history import History
+from octomind_acp.core.ledger import Ledger
+from octomind_acp.core.markdown import bullets, code, fenced
+from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from octomind_acp.core.sizing import tokens_of, words_of
+
+_ROLES: dict[type[Message], str] = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
+_FILTERS = ("all", *_ROLES.values(), "large")
+_LARGE, _LISTED = 1000, 50  # tokens; messages
+
+
+def reports_feature(history: History, facts: Callable[[], Mapping[str, str]]) -> Feature:
+    """`facts` are the session's name, agent, model and so on, by label."""
+
+    async def info(_: str) -> Answer:
+        lines = {label: code(value) for label, value in facts().items() if value} | _figures(history.ledger)
+        return Answer(bullets(f"{label}: {value}" for label, value in lines.items()))
+
+    async def context(text: str) -> Answer:
+        if text and text.lower() not in _FILTERS:
+            raise UserError(f"/context takes one of {', '.join(_FILTERS)}.")
+        return Answer(_listing(history, text.lower()) if text else _summary(history))
+
+    return Feature(
+        commands=[
+            Command("info", "Show tokens, cost and timings", info),
+            Command("context", "Show what fills the model's context", context, f"[{'|'.join(_FILTERS)}]"),
+        ]
+    )
+
+
+def _figures(ledger: Ledger) -> dict[str, str]:
+    tokens, turns = ledger.tokens, ledger.turn_seconds
+    figures = {
+        "Tokens": f"{tokens['input']:,} in, {tokens['output']:,} out ({tokens['reasoning']:,} of them reasoning), "
+        f"{tokens['cache_read']:,} cache read, {tokens['cache_write']:,} cache write",
+        "Cost": _cost(ledger),
+        "Context": _fill(ledger),
+    }
+    if turns:
+        average = sum(turns) / len(turns)
+        figures["Turns"] = f"{len(turns)} in {sum(turns):.2f} s (last {turns[-1]:.2f} s, average {average:.2f} s)"
+    if ledger.model_seconds:
+        average = ledger.model_seconds / ledger.requests
+        figures["Model requests"] = f"{ledger.requests} in {ledger.model_seconds:.2f} s (average {average:.2f} s)"
+        figures["Throughput"] = f"{tokens['output'] / ledger.model_seconds:,.1f} tokens/s, reasoning included"
+    return figures
+
+
+def _cost(ledger: Ledger) -> str:
+    if not ledger.unpriced:
+        return f"${ledger.cost:.4f}"
+    if ledger.unpriced == ledger.requests:
+        return "unknown"
+    return f"${ledger.cost:.4f}, plus an unknown amount for {ledger.unpriced} of {ledger.requests} requests"
+
+
+def _fill(ledger: Ledger) -> str:
+    if not (last := ledger.last):
+        return "nothing sent yet"
+    if not last.window:
+        return f"{last.used:,} tokens, in a window of unknown size"
+    return f"{last.used:,} of {last.window:,} tokens ({last.used / last.window:.0%})"
+
+
+def _summary(history: History) -> str:
+    lines = [f"At the last request: {_fill(history.ledger)}"]
+    for kind, role in _ROLES.items():
+        sizes = [tokens_of(message) for message in history.messages if isinstance(message, kind)]
+        lines.append(f"{role.capitalize()} messages: {len(sizes):,}, about {sum(sizes):,} tokens")
+    return bullets(lines)
+
+
+def _listing(history: History, wanted: str) -> str:
+    found = [
+        (number, message)
+        for number, message in enumerate(history.messages, 1)
+        if wanted in ("all", _ROLES[type(message)]) or (wanted == "large" and tokens_of(message) >= _LARGE)
+    ]
+    rows = [
+        f"{number:>4} {_ROLES[type(message)]:<9} ~{tokens_of(message):<6} {' '.join(words_of(message)[:70].split())}"
+        for number, message in found[-_LISTED:]
+    ]
+    return f"The last {len(rows)} of {len(found)}:\n" + fenced("\n".join(rows)) if rows else "No such messages."

@@ -1,0 +1,59 @@
+"""What a request cost and how much its model can hold, from the tables that genai-prices ships."""
+
+from dataclasses import dataclass
+from importlib import import_module
+
+import anyio.to_thread
+
+from octomind_acp.core.model import Usage
+from octomind_acp.providers.table import SERVICES, split_name
+
+_THEIR_NAMES = {"google-studio": "google", "moonshot": "moonshotai", "xai": "x-ai"}
+
+
+@dataclass(frozen=True)
+class Quote:
+    """None is unknown."""
+
+    cost: float | None = None
+    window: int | None = None
+
+
+class Prices:
+    """The tables take 110 ms to load, so that happens in a thread, and never for a model on the user's own machine."""
+
+    def __init__(self) -> None:
+        self._loaded = False
+
+    def must_load_for(self, model: str) -> bool:
+        return not self._loaded and _is_listed(model)
+
+    async def load(self) -> None:
+        await anyio.to_thread.run_sync(import_module, "genai_prices.data")
+        self._loaded = True
+
+    async def quote(self, model: str, usage: Usage) -> Quote:
+        if not _is_listed(model):
+            return Quote()
+        if not self._loaded:
+            await self.load()
+        import genai_prices  # loaded by now
+
+        provider, name = split_name(model)
+        theirs = genai_prices.Usage(
+            input_tokens=usage.context - usage.output,  # it counts cached tokens as input
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+            output_tokens=usage.output,
+        )
+        try:
+            found = genai_prices.calc_price(theirs, name, provider_id=_THEIR_NAMES.get(provider, provider))
+        except (LookupError, ValueError):
+            return Quote()
+        # A server that reported no usage did not work for free.
+        return Quote(float(found.total_price) if usage.context else None, found.model.context_window)
+
+
+def _is_listed(model: str) -> bool:
+    service = SERVICES.get(split_name(model)[0])
+    return service is not None and not service.key_optional

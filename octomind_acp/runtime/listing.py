@@ -1,0 +1,48 @@
+"""A session's entry in the list of sessions: its title and its folders."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.events import Retitled
+from octomind_acp.core.messages import Attachment, Text, UserMessage
+from octomind_acp.runtime.store import Entry, SessionStore
+
+LONGEST_TITLE, _LONGEST_MADE = 200, 60
+
+
+class Listing:
+    """Saved once the session has a title, so that the many an editor opens and never uses fill no list."""
+
+    def __init__(self, store: SessionStore, entry: Entry, tell: Callable[[Retitled], None]) -> None:
+        self._store, self._tell = store, tell
+        self.entry = entry
+
+    def update(self, entry: Entry) -> None:
+        if entry.title and entry != self.entry:
+            self._store.save(entry, self.entry)
+        self.entry = entry
+
+    def rename(self, title: str) -> str:
+        """The title as it is stored: on one line, and cut to length."""
+        if not (title := _one_line(title, LONGEST_TITLE)):
+            raise BadInputError("A title cannot be empty.")
+        self.update(replace(self.entry, title=title))
+        self._tell(Retitled(title))
+        return title
+
+    def title_after(self, prompt: UserMessage) -> None:
+        """Give an untitled session the start of its first prompt."""
+        if not self.entry.title:
+            words = (part.text if isinstance(part, Text) else _mention(part) for part in prompt.parts)
+            self.rename(_one_line(" ".join(words), _LONGEST_MADE) or "Untitled")
+
+
+def _mention(part: object) -> str:
+    return part.name.rpartition("/")[2] if isinstance(part, Attachment) else ""
+
+
+def _one_line(text: str, limit: int) -> str:
+    words = text.lstrip()[: 4 * limit].split()
+    line = "".join(each for each in " ".join(words) if each >= " " and not "\x7f" <= each <= "\x9f")
+    return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"

@@ -1,0 +1,66 @@
+"""The one way from a session to a model: every request is checked against the spending limits, timed and priced."""
+
+import time
+from dataclasses import dataclass
+
+import anyio
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.errors import SpendingLimitError
+from octomind_acp.core.events import Metered, Notice, Spent
+from octomind_acp.core.model import Provider, Reply, Request, StreamSink
+from octomind_acp.core.sizing import tokens_in, tokens_of
+from octomind_acp.runtime.journal import Journal
+from octomind_acp.runtime.services import Services
+
+ASSUMED_WINDOW = 128_000  # a gauge needs a size, and few models that can use tools have less
+
+
+def show_usage(journal: Journal) -> None:
+    ledger = journal.history.ledger
+    if last := ledger.last:
+        size = max(last.window or ASSUMED_WINDOW, last.used)
+        journal.emit(Metered(last.used, size, None if ledger.unpriced else ledger.cost))
+
+
+@dataclass(frozen=True)
+class Meter:
+    """A Provider. `purpose` tags what it spends."""
+
+    provider: Provider
+    purpose: str
+    settings: Settings
+    journal: Journal
+    services: Services
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        self._check_limits()
+        prices, model = self.services.prices, request.profile.name
+        if prices.must_load_for(model):
+            self.services.later(0.05, prices.load)  # once the request has left
+        began = time.perf_counter()
+        reply = await self.provider.stream(request, sink)
+        seconds = time.perf_counter() - began
+        with anyio.CancelScope(shield=True):  # the money is spent either way
+            quote = await prices.quote(model, reply.usage)
+        if quote.cost is None and not self.journal.history.ledger.unpriced and any(self._limits().values()):
+            self.journal.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
+        used = reply.usage.context or tokens_in(request.system) + sum(map(tokens_of, (*request.messages, reply.message)))
+        window = request.profile.context_window or quote.window or 0
+        self.journal.emit(Spent(self.purpose, model, reply.usage, seconds, quote.cost, used, window))
+        show_usage(self.journal)
+        return reply
+
+    def _limits(self) -> dict[str, float]:
+        settings = self.settings
+        return {"request": settings.max_request_spending_threshold, "session": settings.max_session_spending_threshold}
+
+    def _check_limits(self) -> None:
+        ledger, limits = self.journal.history.ledger, self._limits()
+        for scope, spent in (("session", ledger.cost), ("request", ledger.turn_cost)):
+            if 0 < limits[scope] <= spent:
+                way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"
+                raise SpendingLimitError(
+                    f"Stopped: this {scope} has cost ${spent:.4f}, and max_{scope}_spending_threshold is "
+                    f"${limits[scope]:g}. {way_on}."
+                )

@@ -1,0 +1,140 @@
+"""The sessions of one process: opening, finding, listing, closing and deleting them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+import anyio
+
+from octomind_acp.config.paths import data_dir
+from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.events import Saved, SettingChanged
+from octomind_acp.core.seams import Frontend
+from octomind_acp.runtime.journal import Journal
+from octomind_acp.runtime.listing import Listing
+from octomind_acp.runtime.log import SessionLog
+from octomind_acp.runtime.services import Services
+from octomind_acp.runtime.session import Session
+from octomind_acp.runtime.store import Entry, SessionStore, UnknownSessionError
+from octomind_acp.runtime.wiring import Wiring
+
+PAGE = 100
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a front end says about a session that it opens. `settings` replace those that were saved."""
+
+    cwd: str
+    frontend: Callable[[str], Frontend]  # is given the session's id
+    roots: tuple[str, ...] = ()
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+class Sessions:
+    """A session is open in one process at a time."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._open: dict[str, Session] = {}
+        self._launched = False
+
+    def __getitem__(self, session_id: str) -> Session:
+        if session_id not in self._open:
+            raise UnknownSessionError(session_id)
+        return self._open[session_id]
+
+    def holds(self, session: Session) -> bool:
+        return self._open.get(session.id) is session
+
+    def new(self, opening: Opening) -> Session:
+        """The command line can name the first one, or make it an earlier one."""
+        launch, store = self._services.launch, self._store()
+        first, self._launched = not self._launched, True
+        picks = {key: value for key, value in (("agent", launch.tag), ("model", launch.model)) if value}
+        opening = replace(opening, settings=picks | opening.settings)
+        if first and (earlier := self._to_resume(store, opening.cwd)):
+            session, _ = self.reopen(earlier, opening)
+            session.wiring.warnings.append(f"This continues session {earlier}. The model remembers it.")
+            return session
+        log = store.create(Path(opening.cwd), launch.name if first else None)
+        return self._attach(log, opening, restore=False)[0]
+
+    def reopen(self, session_id: str, opening: Opening) -> tuple[Session, Sequence[Saved] | None]:
+        """The session and its events. One that is open already is stopped, and its events are left to its log."""
+        if not (session := self._open.get(session_id)):
+            return self._attach(self._store().open(session_id), opening, restore=True)
+        if session.wiring.listing.entry.cwd != opening.cwd:
+            raise BadInputError(f"Session {session_id} is open in {session.wiring.listing.entry.cwd}.")
+        session.cancel()
+        _apply(opening, session)
+        return session, None
+
+    def page(self, cwd: str | None, before: tuple[int, str] | None) -> list[tuple[int, Entry]]:
+        """Up to PAGE + 1 sessions, the latest first. One that has no title yet is listed only while it is open."""
+        store = self._store()
+        untitled = [entry for each in self._open.values() if not (entry := each.wiring.listing.entry).title]
+        return list(islice(store.newest_first(cwd, before, untitled), PAGE + 1))
+
+    def rename(self, session_id: str, title: str) -> str:
+        if session := self._open.get(session_id):
+            return session.wiring.listing.rename(title)
+        store = self._store()
+        entry = store.entry(session_id) or Entry(session_id, store.first_cwd(session_id))
+        return Listing(store, entry, lambda _: None).rename(title)
+
+    async def close(self, session_id: str) -> None:
+        session = self[session_id]
+        del self._open[session_id]
+        await session.aclose()
+
+    async def delete(self, session_id: str) -> None:
+        """Deleting what is not there succeeds."""
+        with suppress(UnknownSessionError):
+            await self.close(session_id)
+        with suppress(UnknownSessionError):
+            self._store().delete(session_id)
+
+    async def cancel_all(self) -> None:
+        for session in self._open.values():
+            session.cancel()
+
+    async def close_all(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for session_id in self._open:
+                tasks.start_soon(self.close, session_id)
+
+    def _store(self) -> SessionStore:
+        return SessionStore(data_dir(self._services.environ))
+
+    def _to_resume(self, store: SessionStore, cwd: str) -> str | None:
+        launch = self._services.launch
+        if launch.resume_recent:
+            return next((entry.id for _, entry in store.newest_first(cwd)), None)
+        return launch.resume or (launch.name if launch.name and store.exists(launch.name) else None)
+
+    def _attach(self, log: SessionLog, opening: Opening, restore: bool) -> tuple[Session, Sequence[Saved]]:
+        session_id, store = log.path.stem, self._store()
+        frontend = opening.frontend(session_id)
+        journal = Journal(log, frontend)
+        try:
+            events = journal.restore() if restore else []
+            entry = (store.entry(session_id) if restore else None) or Entry(session_id, opening.cwd)
+            listing = Listing(store, entry, journal.emit)
+            session = Session(Wiring(self._services, journal, frontend, listing, store.side_folder(session_id)))
+            _apply(opening, session)
+        except BaseException:
+            log.close()
+            raise
+        self._open[session_id] = session
+        return session, events
+
+
+def _apply(opening: Opening, session: Session) -> None:
+    listing = session.wiring.listing
+    listing.update(replace(listing.entry, cwd=opening.cwd, roots=opening.roots))
+    for key, value in opening.settings.items():
+        if session.journal.history.settings.get(key) != value:
+            session.journal.emit(SettingChanged(key, value))
