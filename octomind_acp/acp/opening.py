@@ -92,7 +92,9 @@ class SessionMethods:
 
     def _opened(self, session: Session, request: params.NewSession, replayed: bool) -> Json:
         if request.mcp_servers:
-            session.wiring.warnings.append("The editor's MCP servers are not connected: this version has no MCP client.")
+            session.wiring.warnings.append(
+                "The editor's MCP servers are not connected: this version has no MCP client."
+            )
         self.panels[session.id].prompted = False
         self._services.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:

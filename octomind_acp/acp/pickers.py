@@ -28,4 +28,6 @@ def mode_state(pickers: Sequence[Picker]) -> Json:
 
 
 def _choice(key: str, choice: Choice) -> Json:
-    return {key: choice.value, "name": choice.name} | ({"description": choice.description} if choice.description else {})
+    return {key: choice.value, "name": choice.name} | (
+        {"description": choice.description} if choice.description else {}
+    )

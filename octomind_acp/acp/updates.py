@@ -6,23 +6,23 @@ from typing import assert_never
 
 from octomind_acp.acp.cards import ShownCall
 from octomind_acp.acp.client import Client
-from octomind_acp.acp.pickers import config_options, mode_state
 from octomind_acp.acp.content import block_of, text_block
+from octomind_acp.acp.pickers import config_options, mode_state
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
     Delta,
     Derived,
+    Event,
+    FeatureState,
+    MessageAdded,
     Metered,
+    Notice,
     PickersChanged,
     PlanChanged,
     Retitled,
     SettingChanged,
     Spent,
-    Event,
-    FeatureState,
-    MessageAdded,
-    Notice,
     ToolFinished,
     ToolProgress,
     ToolStarted,
@@ -95,7 +95,10 @@ def _status(event: Derived) -> Iterator[Json]:
         case PickersChanged():
             yield {"sessionUpdate": "config_option_update", "configOptions": config_options(event.pickers)}
             if event.key == "mode":
-                yield {"sessionUpdate": "current_mode_update", "currentModeId": mode_state(event.pickers)["currentModeId"]}
+                yield {
+                    "sessionUpdate": "current_mode_update",
+                    "currentModeId": mode_state(event.pickers)["currentModeId"],
+                }
         case Retitled():
             yield {"sessionUpdate": "session_info_update", "title": event.title}
         case Metered():

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, assert_never
 
 from octomind_acp.core.events import (
@@ -27,12 +26,9 @@ from octomind_acp.core.events import (
 from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import (
     AssistantMessage,
-    Media,
     Message,
-    Text,
     ToolCall,
     ToolMessage,
-    UserMessage,
     keeping_media,
 )
 from octomind_acp.core.tool import Card, ToolResult
@@ -102,7 +98,9 @@ class History:
         if what == "all":
             kept: list[Message] = [ToolMessage(m.call, _LEFT_OUT, m.failed) for m in tail if isinstance(m, ToolMessage)]
         else:
-            kept = [m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT) for m in tail]
+            kept = [
+                m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT) for m in tail
+            ]
         self.messages[-len(tail) :] = kept
 
     def _answer(self, event: ToolFinished) -> None:

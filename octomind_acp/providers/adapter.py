@@ -8,7 +8,17 @@ from itertools import compress, count, groupby
 from operator import is_not
 
 from octomind_acp.core.codec import Json, decode, encode
-from octomind_acp.core.messages import AssistantMessage, Input, Media, Message, Text, ToolCall, ToolMessage, UserMessage, keeping_media
+from octomind_acp.core.messages import (
+    AssistantMessage,
+    Input,
+    Media,
+    Message,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    keeping_media,
+)
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.endpoint import Endpoint
@@ -19,7 +29,6 @@ from octomind_acp.providers.reader import Reader
 
 _CONVERSATIONS = 4  # a session's own, and side requests to the same model that should not evict it
 _STALE_REASONING = r"invalid .?signature|invalid_encrypted_content|corrupted thought signature|blocks .* be modified"
-
 
 
 class Transcript:

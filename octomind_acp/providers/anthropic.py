@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Media, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.model import Request, StreamSink, Usage
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
     Adapter,
-    Input,
     call_name,
     parse_arguments,
     result_text,

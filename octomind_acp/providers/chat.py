@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Media, Text, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolMessage, UserMessage
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
     Adapter,
-    Input,
     call_arguments,
     call_name,
     data_url,
@@ -21,7 +20,6 @@ from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.media import AUDIO_FORMATS
 from octomind_acp.providers.quirks import CHAT_HOSTS, ChatHost
 from octomind_acp.providers.reader import Reader, argument_text, inclusive_usage
-
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}

@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 
 from octomind_acp.core.codec import Json, encode
-from octomind_acp.core.messages import AssistantMessage, Media, Text, ToolCall, ToolMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolCall, ToolMessage
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
     Adapter,
-    Input,
     call_arguments,
     call_name,
     data_url,

@@ -73,7 +73,9 @@ def steering_commands(choices: Choices, rename: Callable[[str], str], diagnostic
         Command("mode", "Show or set what may happen without asking", partial(pick, "mode"), "[ask|edit|plan|auto]"),
         Command("model", "Show or switch the model", partial(pick, "model"), "[provider:model]"),
         Command("role", "Show or switch the agent", partial(pick, "agent"), "[tag]"),
-        Command("effort", "Show or set the reasoning effort", partial(pick, "effort"), "[none|low|medium|high|xhigh|max]"),
+        Command(
+            "effort", "Show or set the reasoning effort", partial(pick, "effort"), "[none|low|medium|high|xhigh|max]"
+        ),
         Command("rename", "Set the session's title", retitle, "title"),
         Command("loglevel", "Show or set the level of the log on stderr", log_level, f"[{'|'.join(LEVELS)}]"),
     )

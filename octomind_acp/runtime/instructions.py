@@ -33,6 +33,7 @@ async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapp
     project = _Project.around(cwd)
     placeholders = Placeholders(agent.tag, cwd, child_env, project.readme)
     own = expand(agent.system, await placeholders.values_for(agent.system))
+    own = "\n\n".join(filter(None, [own, agent.editor_prompt]))
     sections = []
     for path in project.instruction_files(config.settings.custom_instructions_file_name):
         text = project.read(path)

@@ -45,7 +45,9 @@ class Meter:
             quote = await prices.quote(model, reply.usage)
         if quote.cost is None and not self.journal.history.ledger.unpriced and any(self._limits().values()):
             self.journal.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
-        used = reply.usage.context or tokens_in(request.system) + sum(map(tokens_of, (*request.messages, reply.message)))
+        used = reply.usage.context or tokens_in(request.system) + sum(
+            map(tokens_of, (*request.messages, reply.message))
+        )
         window = request.profile.context_window or quote.window or 0
         self.journal.emit(Spent(self.purpose, model, reply.usage, seconds, quote.cost, used, window))
         show_usage(self.journal)

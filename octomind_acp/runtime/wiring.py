@@ -17,6 +17,7 @@ from octomind_acp.features.plan import plan_feature
 from octomind_acp.features.prompts import prompts_feature
 from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
+from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment, secret_values
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
@@ -46,7 +47,7 @@ class Wiring:
         self.choices = Choices(journal, lambda: load_config(services.environ))
         self.warnings: list[str] = []  # held for the next turn, since some editors hide text outside one
         self._frontend, self._side_folder = frontend, side_folder
-        self._gate = Gate(frontend, lambda: self.choices.mode)
+        self._gate = Gate(frontend, lambda: self.choices.mode, self._latest_kit, OwnedState(journal, "permissions"))
         self._kit: Kit | None = None
         self._system: tuple[Agent, str] | None = None
         self._cleanup = AsyncExitStack()
@@ -61,6 +62,9 @@ class Wiring:
             diagnostics.configured = config.settings.log_level
         self._kit.workspace.roots = [Path(root) for root in entry.roots]
         return self._kit
+
+    def _latest_kit(self) -> Kit:
+        return self._kit or self.kit()
 
     def warm(self) -> None:
         """Load what the first prompt will need while the user types it. That prompt reports any fault."""
@@ -80,7 +84,9 @@ class Wiring:
         roots = "".join(f"\nAlso in the workspace: {root}" for root in kit.workspace.roots)
         tools = kit.tools_for(agent)
         return Turn(
-            Request(profile, self._system[1] + roots, (), [each.spec for each in tools.values()], self.listing.entry.id),
+            Request(
+                profile, self._system[1] + roots, (), [each.spec for each in tools.values()], self.listing.entry.id
+            ),
             Meter(kit.gateway, "main", kit.config.settings, journal, self.services),
             Executor(tools, self._gate, journal, kit.redact, kit.result_limit, self.services.diagnostics.bug),
             [feature.hooks for feature in kit.features],
@@ -110,9 +116,11 @@ class Wiring:
         shell = Shell(lambda: workspace.cwd, env, config.settings.shell.timeout_seconds, workspace.note_command_ran)
         self._cleanup.push_async_callback(shell.aclose)
         return [
-            Feature((View(workspace, env), TextEditor(workspace), shell), servers=("octofs", "filesystem")),
+            Feature((View(workspace, env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
             reports_feature(history, self._facts),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
+            self._gate.feature(),
+            undo_feature(workspace, env, redact, self._side_folder, OwnedState(self.journal, "undo")),
             plan_feature(self.journal, lambda: history.plan),
             prompts_feature(config.settings.prompts),
             *([questions_feature(self._frontend.ask)] if self._frontend.can_ask else []),

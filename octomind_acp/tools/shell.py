@@ -3,8 +3,7 @@
 import errno
 import sys
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.tool import Access, Card, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
 from octomind_acp.host.process_keeper import Keeper
 from octomind_acp.tools.shell_output import Output
@@ -39,19 +38,6 @@ class _Arguments(BaseModel):
     background: bool | None = None  # not offered, but prompts written for octofs still send it
 
 
-@dataclass(frozen=True)
-class _Command:
-    card: Card
-    access: Access
-    execute: Callable[[Progress], Awaitable[ToolResult]]
-
-    async def preview(self) -> Card:
-        return self.card
-
-    async def run(self, progress: Progress) -> ToolResult:
-        return await self.execute(progress)
-
-
 class Shell:
     """One session's commands. What they leave in the background lives until `aclose`."""
 
@@ -70,14 +56,14 @@ class Shell:
         self._program = _find_shell(env)
         self.spec = _spec(self._program.stem, default_timeout)
 
-    def plan(self, arguments: Json) -> _Command:
+    def plan(self, arguments: Json) -> PlainAction:
         call = _Arguments.model_validate(arguments)
         if not call.command.strip():
             raise ToolError("The command is empty.")
         if "\0" in call.command:
             raise ToolError(r"A command cannot hold a NUL character. Have it produce one instead: printf '\0'.")
         argv = _argv(self._program, call.command, bool(call.background))
-        return _Command(
+        return PlainAction(
             # The title is never shortened: in some editors it is all that the user sees when asked for consent.
             Card(f"{call.command} &" if call.background else call.command, "execute", command=call.command),
             Access("run", call.command),

@@ -13,6 +13,19 @@ _TYPES = {
     "session/new": "NewSessionResponse",
     "session/load": "LoadSessionResponse",
     "session/prompt": "PromptResponse",
+    "session/resume": "ResumeSessionResponse",
+    "session/list": "ListSessionsResponse",
+    "session/close": "CloseSessionResponse",
+    "session/delete": "DeleteSessionResponse",
+    "session/set_title": "SetSessionTitleResponse",
+    "session/set_mode": "SetSessionModeResponse",
+    "session/set_config_option": "SetSessionConfigOptionResponse",
+    "authenticate": "AuthenticateResponse",
+    "logout": "LogoutResponse",
+    "auth/status": "AuthStatusResponse",
+    "auth/status_update": "AuthStatusUpdateNotification",
+    "elicitation/create": "CreateElicitationRequest",
+    "$/cancel_request": "CancelRequestNotification",
     "session/update": "SessionNotification",
     "session/request_permission": "RequestPermissionRequest",
     "fs/read_text_file": "ReadTextFileRequest",
@@ -40,6 +53,8 @@ def check_frames(frames):
         assert frame["jsonrpc"] == "2.0"
         if "error" in frame:
             _validator("Error").validate(frame["error"])
+        elif "result" in frame and methods[frame["id"]].startswith("_"):
+            continue
         elif "result" in frame:
             _validator(_TYPES[methods[frame["id"]]]).validate(frame["result"])
         else:
