@@ -3,6 +3,7 @@
 import argparse
 import gc
 import sys
+from pathlib import Path
 
 from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.errors import UserError
@@ -23,6 +24,10 @@ def run(arguments: list[str], stdio: Stdio | None) -> int:
             from octomind_acp.cli import demo
 
             return demo.run(options.model)
+        if options.command == "conformance":
+            from octomind_acp.cli import conformance
+
+            return conformance.run(options.agent, options.schema, options.json)
     except UserError as error:
         print(f"octomind: {error}", file=sys.stderr)
         return 1
@@ -47,4 +52,11 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="watch the agent fix a failing test; needs no key")
     demo.add_argument("-m", "--model", help="a real provider:model, in place of the script")
+
+    kit = commands.add_parser(
+        "conformance", help="check any ACP agent", usage="%(prog)s [--json] [--schema FILE] -- COMMAND..."
+    )
+    kit.add_argument("--json", action="store_true", help="print the results as JSON")
+    kit.add_argument("--schema", type=Path, metavar="FILE", help="judge frames by this JSON schema")
+    kit.add_argument("agent", nargs="+", metavar="COMMAND", help="the command that starts the agent")
     return parser
