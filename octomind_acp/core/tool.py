@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import Media
 
-Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "other"]
+Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
 Zone = Literal["workspace", "outside", "secret"]
 Progress = Callable[[str], Awaitable[None]]  # takes the next piece of live output; waits while the front end is behind
 
