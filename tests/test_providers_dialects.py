@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import RequestRejectedError
 from octomind_acp.core.messages import AssistantMessage, Media, Message, Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.model import Profile, Reply, Request, Usage
 from octomind_acp.core.tool import ToolSpec
@@ -309,10 +308,9 @@ def test_an_awkward_history_is_acceptable_to_chat_and_responses() -> None:
     ("name", "mime"), [("local:m", "audio/ogg"), ("openai:m", "audio/wav"), ("anthropic:m", "image/svg+xml")]
 )
 def test_a_medium_that_cannot_be_carried_is_named(name: str, mime: str) -> None:
-    with pytest.raises(RequestRejectedError) as caught:
-        body(name, UserMessage((Media(mime, "AAAA"),)))
+    written = str(body(name, UserMessage((Media(mime, "AAAA"),))))
 
-    assert mime in str(caught.value)
+    assert "AAAA" not in written and f"{name} cannot take" in written
 
 
 @seeded

@@ -285,7 +285,7 @@ async def test_keys_reach_neither_the_model_nor_the_log(spawn, model, project, d
     (project / "go").touch()
     await pending
 
-    saved = b"".join(path.read_bytes() for path in (data / "acp-sessions").iterdir())
+    saved = b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file())
     for written in (model.requests[-1].body, saved, str(editor.updates).encode()):
         assert key[:10].encode() not in written
         assert b"[redacted key]" in written

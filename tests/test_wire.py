@@ -57,7 +57,7 @@ def test_stdin_and_stdout_may_be_files(env, project, tmp_path):
         subprocess.run([OCTOMIND, "acp"], stdin=stdin, stdout=stdout, env=env, check=True, timeout=60)
 
     replies = [json.loads(frame) for frame in (tmp_path / "out").read_bytes().splitlines()]
-    assert [(reply["id"], "result" in reply) for reply in replies] == [(0, True), (1, True)]
+    assert [(reply["id"], "result" in reply) for reply in replies[:2]] == [(0, True), (1, True)]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The ACP methods that open, list and end sessions."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -12,7 +12,7 @@ from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.pickers import config_options, mode_state
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import BadInputError, UserError
-from octomind_acp.core.events import PlanChanged
+from octomind_acp.core.events import PlanChanged, Saved
 from octomind_acp.core.history import in_display_order
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.services import Services
@@ -36,8 +36,7 @@ class SessionMethods:
         return {"sessionId": session.id} | self._opened(session, request, replayed=False)
 
     async def load(self, raw: object) -> Json:
-        request = params.LoadSession.model_validate(raw)
-        session, events = self._sessions.reopen(request.session_id, self._opening(request))
+        request, session, events = await self._reopen(raw)
         async with session.between_turns:
             events = session.journal.log.read()[1] if events is None else events
             await self.panels[session.id].replay(in_display_order(events), session.wiring.listing.entry.title)
@@ -45,8 +44,7 @@ class SessionMethods:
         return self._opened(session, request, replayed=True)
 
     async def resume(self, raw: object) -> Json:
-        request = params.LoadSession.model_validate(raw)
-        session, _ = self._sessions.reopen(request.session_id, self._opening(request))
+        request, session, _ = await self._reopen(raw)
         return self._opened(session, request, replayed=False)
 
     async def list(self, raw: object) -> Json:
@@ -78,6 +76,11 @@ class SessionMethods:
         """Send the command list. With a broken config there is none, and a prompt will say why."""
         with suppress(UserError):
             self.panels[session.id].list_commands(session.wiring.kit().registry.commands.values())
+
+    async def _reopen(self, raw: object) -> tuple[params.LoadSession, Session, Sequence[Saved] | None]:
+        request = params.LoadSession.model_validate(raw)
+        await self._sessions.closed(request.session_id)
+        return request, *self._sessions.reopen(request.session_id, self._opening(request))
 
     def _opening(self, request: params.NewSession) -> Opening:
         cwd, *roots = (_folder(path) for path in (request.cwd, *(request.additional_directories or ())))

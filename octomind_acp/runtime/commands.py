@@ -61,7 +61,7 @@ def steering_commands(choices: Choices, rename: Callable[[str], str], diagnostic
         return Answer(f"{picker.title}: {code(picker.current)}\n\n{others}")
 
     async def retitle(text: str) -> Answer:
-        return Answer(f"Title: {code(rename(text))}")
+        return Answer(f"Title: {code(rename(diagnostics.redact(text)))}")
 
     async def log_level(text: str) -> Answer:
         if text and text.lower() not in LEVELS:

@@ -39,6 +39,7 @@ class Sessions:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._open: dict[str, Session] = {}
+        self._closing: dict[str, Session] = {}
         self._launched = False
 
     def __getitem__(self, session_id: str) -> Session:
@@ -87,13 +88,22 @@ class Sessions:
 
     async def close(self, session_id: str) -> None:
         session = self[session_id]
-        del self._open[session_id]
-        await session.aclose()
+        self._closing[session_id] = self._open.pop(session_id)
+        try:
+            await session.aclose()
+        finally:
+            self._closing.pop(session_id, None)
+
+    async def closed(self, session_id: str) -> None:
+        """Wait for a close that has begun, which still holds the log's lock."""
+        if session := self._closing.get(session_id):
+            await session.aclose()
 
     async def delete(self, session_id: str) -> None:
         """Deleting what is not there succeeds."""
         with suppress(UnknownSessionError):
             await self.close(session_id)
+        await self.closed(session_id)
         with suppress(UnknownSessionError):
             self._store().delete(session_id)
 
