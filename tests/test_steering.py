@@ -113,7 +113,7 @@ async def test_a_command_moves_its_picker(editor, model, line, key, value):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("/modle local:b", "Did you mean /model?"),
+        ("/modle local:b", "Did you mean /model or /mode?"),
         ("/hlep", "Did you mean /help?"),
         ("/xyzzy", "/help lists"),
         ("/effort lots", "must be one of"),

@@ -34,16 +34,18 @@ class Registry:
             return None
         return Command(name, "", partial(self._unknown, name)), text
 
-    def _nearest(self, name: str) -> str | None:
-        from rapidfuzz import distance, process  # 20 ms that only a slip needs
+    def _nearest(self, name: str) -> str:
+        """The commands that tie for nearest, as words; empty when none is near."""
+        from rapidfuzz.distance import OSA  # 20 ms that only a slip needs
 
-        scorer = distance.OSA.normalized_similarity
-        best = process.extractOne(name.lower(), list(self.commands), scorer=scorer, score_cutoff=_NEAR)
-        begun = (known for known in self.commands if len(name) > 3 and known.startswith(name.lower()))
-        return best[0] if best else next(begun, None)
+        name = name.lower()
+        scores = {known: OSA.normalized_similarity(name, known) for known in sorted(self.commands, key=len)[::-1]}
+        best = [known for known, score in scores.items() if score >= max(_NEAR, *scores.values())]
+        begun = [known for known in scores if len(name) > 3 and known.startswith(name)]
+        return " or ".join(f"/{known}" for known in best or begun)
 
     async def _unknown(self, name: str, text: str) -> Answer:
-        hint = f"Did you mean /{near}?" if (near := self._nearest(name)) else "/help lists the commands."
+        hint = f"Did you mean {near}?" if (near := self._nearest(name)) else "/help lists the commands."
         aside = " To send this to the model, put a word before it." if text else ""
         raise UserError(f"There is no command /{name}. {hint}{aside}")
 
