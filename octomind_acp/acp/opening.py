@@ -17,8 +17,8 @@ from octomind_acp.core.history import in_display_order
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session
-from octomind_acp.runtime.sessions import PAGE, Opening, Sessions
-from octomind_acp.runtime.store import Entry
+from octomind_acp.runtime.sessions import Opening, Sessions
+from octomind_acp.runtime.store import Entry, Position
 
 _ZED_LISTENS_AFTER = (0.4, 2.0)  # seconds; it drops what comes before its thread's view exists
 
@@ -49,11 +49,8 @@ class SessionMethods:
 
     async def list(self, raw: object) -> Json:
         request = params.ListSessions.model_validate(raw)
-        page = self._sessions.page(request.cwd and os.path.abspath(request.cwd), _position(request.cursor))
-        result: Json = {"sessions": [_info(*found) for found in page[:PAGE]]}
-        if len(page) > PAGE:
-            result["nextCursor"] = f"{page[PAGE - 1][0]}:{page[PAGE - 1][1].id}"
-        return result
+        page, end = self._sessions.page(request.cwd and os.path.abspath(request.cwd), _position(request.cursor))
+        return {"sessions": [_info(*found) for found in page]} | ({"nextCursor": f"{end[0]}:{end[1]}"} if end else {})
 
     async def set_title(self, raw: object) -> Json:
         request = params.SetTitle.model_validate(raw)
@@ -123,7 +120,7 @@ def _folder(path: str) -> str:
     return os.path.abspath(path)
 
 
-def _position(cursor: str | None) -> tuple[int, str] | None:
+def _position(cursor: str | None) -> Position | None:
     if cursor is None:
         return None
     changed, _, session_id = cursor.partition(":")

@@ -1,9 +1,9 @@
 """The sessions of one process: opening, finding, listing, closing and deleting them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import anyio
@@ -17,7 +17,7 @@ from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.log import SessionLog
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session
-from octomind_acp.runtime.store import Entry, SessionStore, UnknownSessionError
+from octomind_acp.runtime.store import Entry, Position, SessionStore, UnknownSessionError
 from octomind_acp.runtime.wiring import Wiring
 
 PAGE = 100
@@ -40,6 +40,7 @@ class Sessions:
         self._services = services
         self._open: dict[str, Session] = {}
         self._closing: dict[str, Session] = {}
+        self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, Entry]]] = {}
         self._launched = False
 
     def __getitem__(self, session_id: str) -> Session:
@@ -73,11 +74,18 @@ class Sessions:
         _apply(opening, session)
         return session, None
 
-    def page(self, cwd: str | None, before: tuple[int, str] | None) -> list[tuple[int, Entry]]:
-        """Up to PAGE + 1 sessions, the latest first. One that has no title yet is listed only while it is open."""
-        store = self._store()
-        untitled = [entry for each in self._open.values() if not (entry := each.wiring.listing.entry).title]
-        return list(islice(store.newest_first(cwd, before, untitled), PAGE + 1))
+    def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, Entry]], Position | None]:
+        """The latest sessions first, and where the next page starts. An untitled one is listed only while open."""
+        if not (found := self._rest_of_list.pop((cwd, after), None)):
+            untitled = [entry for each in self._open.values() if not (entry := each.wiring.listing.entry).title]
+            found = self._store().newest_first(cwd, after, untitled)
+        page, following = list(islice(found, PAGE)), next(found, None)
+        if not following:
+            return page, None
+        end = page[-1][0], page[-1][1].id
+        # Going on with this walk saves looking at every file again for each page.
+        self._rest_of_list = {(cwd, end): chain([following], found)}
+        return page, end
 
     def rename(self, session_id: str, title: str) -> str:
         if session := self._open.get(session_id):

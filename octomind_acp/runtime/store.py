@@ -17,6 +17,8 @@ from octomind_acp.runtime.log import SessionLog
 ENTRY_VERSION = 1
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
+Position = tuple[int, str]  # in a list: the time of the last event in nanoseconds, and the id
+
 
 class UnknownSessionError(UserError):
     """No session has that id."""
@@ -100,7 +102,7 @@ class SessionStore:
             raise UserError(f"Cannot save {path}: {error.strerror}.") from None
 
     def newest_first(
-        self, cwd: str | None, before: tuple[int, str] | None = None, unsaved: Sequence[Entry] = ()
+        self, cwd: str | None, before: Position | None = None, unsaved: Sequence[Entry] = ()
     ) -> Iterator[tuple[int, Entry]]:
         """Entries with the time of their last event in nanoseconds. Only those that the caller takes are read."""
         prefix = "" if cwd is None else _folder_key(cwd)
@@ -120,7 +122,7 @@ class SessionStore:
             return 0
 
     def _read(self, name: str) -> Entry | None:
-        with suppress(OSError, ValueError), open(f"{self._entries}{os.sep}{name}", "rb", buffering=0) as file:
+        with suppress(OSError, ValueError), open(f"{self._entries}{os.sep}{name}", "rb", 0) as file:
             match decode(file.read()):
                 case {"version": 1, "cwd": str(cwd), "title": str(title), "roots": list(roots)}:
                     return Entry(name[9:], cwd, title, tuple(map(str, roots)))
