@@ -11,7 +11,11 @@ from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card, ToolResult
 
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
-_CONCERNS = {"outside": "is outside the workspace", "secret": "may hold secrets"}
+_CONCERNS = {
+    "outside": "is outside the workspace",
+    "secret": "may hold secrets",
+    "guarded": "can make git, an editor or an agent run code",
+}
 
 
 class ShownCall:

@@ -14,13 +14,8 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Event, Retitled
 from octomind_acp.core.feature import Command
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import EditorFiles
+from octomind_acp.core.seams import Approval, EditorFiles
 from octomind_acp.core.tool import Access, Card
-
-_OPTIONS = [
-    {"optionId": "allow_once", "name": "Allow", "kind": "allow_once"},
-    {"optionId": "reject_once", "name": "Reject", "kind": "reject_once"},
-]
 
 
 class Panel:
@@ -72,17 +67,22 @@ class Panel:
                     return "; ".join(str(content[name]) for name in fields if content.get(name)) or None
         return None
 
-    async def approve(self, call: ToolCall, card: Card, access: Access) -> bool:
+    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
         question = self._live.calls[call.id].question(card, access)
-        params = {"sessionId": self._session_id, "toolCall": question, "options": _OPTIONS}
+        # One option of each kind, since CodeCompanion binds a key to the kind.
+        names = {"allow_once": "Allow", "allow_always": always, "reject_once": "Reject"}
+        options = [{"optionId": kind, "name": name, "kind": kind} for kind, name in names.items() if name]
+        params = {"sessionId": self._session_id, "toolCall": question, "options": options}
         try:
             answer = await self._connection.request("session/request_permission", params)
         except RpcError:
-            return False
+            return "no"
         match answer:
             case {"outcome": {"outcome": "selected", "optionId": "allow_once"}}:
-                return True
-        return False
+                return "once"
+            case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if always:
+                return "always"
+        return "no"
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         # CodeCompanion reads from disk anyway, and its writes drop unsaved edits and change line endings.

@@ -22,11 +22,14 @@ CANCELLED = "The user cancelled the turn before this call ended."
 class Consent(Protocol):
     """Decides whether a call may run."""
 
-    def is_free(self, access: Access) -> bool:
-        """True when nobody has to be asked."""
+    def screen(self, access: Access) -> None:
+        """Raises ToolError for a call that no answer could allow just now."""
+
+    def must_ask(self, card: Card, access: Access) -> bool:
+        """Whether the call has to wait for the user."""
 
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
-        """Return once the call may run. Raises ToolError with the refusal."""
+        """Return once there is nothing left to ask. Raises ToolError when the user declines."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,7 @@ class _Run:
         action, consent = self._plan, self._executor.consent
         if isinstance(action, Exception):
             raise action
+        consent.screen(action.access)  # before the preview, which reads the file
         try:
             card = await action.preview()
         except (ToolError, OSError):
@@ -140,10 +144,11 @@ class _Run:
         return await action.run(self._progress)
 
     async def _ask(self, consent: Consent, access: Access) -> None:
-        if not consent.is_free(access):
+        if consent.must_ask(self._card, access):
             self._announce(running=False)
             await consent.obtain(self._call, self._card, access)
             await anyio.lowlevel.checkpoint()  # a cancel that came with the answer wins
+        consent.screen(access)  # the mode may have changed meanwhile
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, ValidationError):

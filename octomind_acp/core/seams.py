@@ -7,6 +7,8 @@ from octomind_acp.core.events import Sink
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card
 
+Approval = Literal["once", "always", "no"]
+
 
 class EditorFiles(Protocol):
     """An editor's own view of files, unsaved text included. Paths are absolute."""
@@ -35,8 +37,8 @@ class State(Protocol):
 class Frontend(Sink, Protocol):
     """Whoever shows a session and answers for its user."""
 
-    async def approve(self, call: ToolCall, card: Card, access: Access) -> bool:
-        """True only for an explicit yes. With nobody to ask, the answer is no."""
+    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+        """`always` names the option to remember, if there is one. Anything but an explicit yes is no."""
 
     @property
     def can_ask(self) -> bool:

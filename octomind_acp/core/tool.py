@@ -8,7 +8,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import Media
 
 Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
-Zone = Literal["workspace", "outside", "secret"]
+Zone = Literal["workspace", "outside", "secret", "guarded"]  # the last is for writes, and only consent assigns it
 Progress = Callable[[str], Awaitable[None]]  # takes the next piece of live output; waits while the front end is behind
 
 
@@ -58,6 +58,8 @@ class Access:
     mode: Literal["none", "read", "write", "run"]
     target: str = ""  # a path with its links resolved, or a command line
     zone: Zone = "workspace"
+    shell: str = ""  # the name of the shell that reads `target`, when that is a command line
+    background: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
-"""Tells from its name whether a file is likely to hold credentials."""
+"""Tells from its name whether a file is likely to hold credentials, or to take effect by itself when written."""
 
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store"})
@@ -39,6 +42,37 @@ _STARTS = (".env.", ".env-", ".env_", ".envrc.", "id_rsa", "id_dsa", "id_ecdsa",
 _ENDS = (".env", ".envrc", ".pem", ".key", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx", ".tfstate")
 _PUBLIC_ENDS = (".example", ".sample", ".template", ".dist", ".pub")
 
+_OFTEN_LINKED = (".git", ".git/hooks", ".agents", ".env")
+_GUARDED = frozenset(
+    {
+        ".agents",
+        ".devcontainer",
+        ".env",
+        ".exrc",
+        ".git",
+        ".githooks",
+        ".gitmodules",
+        ".husky",
+        ".idea",
+        ".lazy.lua",
+        ".lefthook.yml",
+        ".mcp.json",
+        ".nvim.lua",
+        ".nvimrc",
+        ".pre-commit-config.yaml",
+        ".vscode",
+        ".zed",
+        "git~1",  # Windows' short name for .git
+        "lefthook.yml",
+    }
+)
+# By name, since `core.hooksPath` can point at any folder.
+_GIT_HOOK = (
+    r"pre-(applypatch|auto-gc|commit|merge-commit|push|rebase)"
+    r"|post-(applypatch|checkout|commit|index-change|merge|rewrite)"
+    r"|(applypatch|commit|prepare-commit)-msg|reference-transaction|fsmonitor-watchman"
+)
+
 
 def is_secret(path: Path) -> bool:
     """Whether the path, in any letter case, names a secrets file or lies in a folder of them."""
@@ -50,3 +84,28 @@ def is_secret(path: Path) -> bool:
     if name in _GIT_CONFIGS and any(part.endswith(".git") for part in parts):
         return True
     return not name.endswith(_PUBLIC_ENDS) and (name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS))
+
+
+def is_guarded(paths: Iterable[Path], roots: Iterable[Path], own: Sequence[Path]) -> bool:
+    """Whether writing a file that goes by these paths could make code run, or change what an agent may do.
+
+    `roots` are the workspace's folders, and `own` are our config folder and our data folder, in that order.
+    """
+    # A guarded name may be a link to an ordinary one, as where settings are kept in a repository of dotfiles.
+    entries = [*own, *own[0].glob("*"), *(root / name for root in roots for name in _OFTEN_LINKED)]
+    places = {_folded(place) for entry in entries for place in (entry, Path(os.path.realpath(entry)))}
+    return any(
+        _has_guarded_name(parts) or any(parts[: len(place)] == place for place in places)
+        for parts in map(_folded, paths)
+    )
+
+
+def _has_guarded_name(parts: tuple[str, ...]) -> bool:
+    # Windows opens ".git." and ".git::$INDEX_ALLOCATION" as ".git".
+    names = [part.partition(":")[0].rstrip(". ") for part in parts]
+    return not _GUARDED.isdisjoint(names) or bool(re.fullmatch(_GIT_HOOK, names[-1]))
+
+
+def _folded(path: Path) -> tuple[str, ...]:
+    """As a file system may compare it: macOS ignores case, and HFS+ some invisible characters too."""
+    return tuple("".join(filter(str.isprintable, part)).casefold() for part in path.parts)

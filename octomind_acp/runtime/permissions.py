@@ -1,34 +1,96 @@
-"""Which calls need the user's consent, and getting it."""
+"""Applies the policy of the mode to each call, and gets the user's consent where that is needed."""
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
-from octomind_acp.core.errors import ToolError
-from octomind_acp.core.feature import Feature
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.events import Notice
+from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import Frontend, State
 from octomind_acp.core.tool import Access, Card
+from octomind_acp.host.secrets import is_guarded
 from octomind_acp.runtime.kit import Kit
-from octomind_acp.runtime.modes import Mode
+from octomind_acp.runtime.modes import Mode, PlanNotes, decide
+
+if TYPE_CHECKING:
+    from octomind_acp.runtime.grants_store import GrantStore
 
 DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
+REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propose it; only the user can switch modes."
 
 
 class Gate:
-    """The Consent of one session."""
+    """The Consent of one session. The code for grants is imported late, so a session that only reads never loads it."""
 
     def __init__(self, frontend: Frontend, mode: Callable[[], Mode], kit: Callable[[], Kit], state: State) -> None:
-        self._frontend, self._mode = frontend, mode
+        self._frontend, self._mode, self._kit = frontend, mode, kit
+        self._notes = PlanNotes(mode, state)
+        self._reported: set[str] = set()
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
 
     def feature(self) -> Feature:
-        return Feature()
+        command = Command("permissions", "List or revoke what is always allowed", self._command, "[revoke N|all|text]")
+        return Feature(commands=[command], hooks=self._notes.hooks())
 
-    def is_free(self, access: Access) -> bool:
-        return access.mode == "none" or (access.mode == "read" and access.zone == "workspace")
+    def screen(self, access: Access) -> None:
+        if decide(self._mode(), access, lambda _: False) == "refuse":  # no grant lifts a refusal
+            raise ToolError(REFUSED)
+
+    def must_ask(self, card: Card, access: Access) -> bool:
+        return decide(self._mode(), self._weighed(card, access), self._granted) == "ask"
 
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
+        from octomind_acp.runtime.grants import grant_for
+
         async with self._one_at_a_time:
-            if not await self._frontend.approve(call, card, access):
+            if not self.must_ask(card, access):  # the mode or the grants changed while it waited
+                return
+            access, store = self._weighed(card, access), self._store()
+            holds_key = self._kit().redact(access.target) != access.target
+            grant = None if holds_key else grant_for(access)
+            answer = await self._frontend.approve(call, card, access, grant.offer(store.project) if grant else None)
+            if answer == "no":
                 raise ToolError(DECLINED)
+            if answer == "always" and grant:
+                try:
+                    store.add(grant)
+                except UserError as fault:
+                    self._frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
+
+    def _weighed(self, card: Card, access: Access) -> Access:
+        """With the zone "guarded" where that applies. The card has the paths as they were named."""
+        if (access.mode, access.zone) != ("write", "workspace"):
+            return access
+        kit, real = self._kit(), Path(access.target)
+        roots, own = (kit.workspace.cwd, *kit.workspace.roots), (kit.config.config_dir, kit.config.data_dir)
+        named = [Path(location.path) for location in card.locations]
+        # A link may lie in a guarded folder that was itself reached through a link.
+        between = [Path(os.path.realpath(path.parent), path.name) for path in named]
+        return replace(access, zone="guarded") if is_guarded([real, *named, *between], roots, own) else access
+
+    def _granted(self, access: Access) -> bool:
+        from octomind_acp.runtime.grants import covers
+
+        grants, faults = self._store().read()
+        for fault in faults:
+            if fault not in self._reported:
+                self._reported.add(fault)
+                self._frontend.emit(Notice(fault, "warning"))
+        return covers(grants, access)
+
+    async def _command(self, text: str) -> Answer:
+        from octomind_acp.runtime.grants_command import run_permissions
+
+        return Answer(run_permissions(self._store(), text))
+
+    def _store(self) -> "GrantStore":
+        from octomind_acp.runtime.grants_store import GrantStore
+
+        kit = self._kit()
+        return GrantStore(kit.config.data_dir, kit.workspace.cwd)

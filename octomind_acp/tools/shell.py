@@ -53,7 +53,7 @@ class Shell:
         self._default_timeout = default_timeout
         self._after_run = after_run
         self._keeper = Keeper()
-        self._program = _find_shell(env)
+        self._program = find_shell(env)
         self.spec = _spec(self._program.stem, default_timeout)
 
     def plan(self, arguments: Json) -> PlainAction:
@@ -66,7 +66,7 @@ class Shell:
         return PlainAction(
             # The title is never shortened: in some editors it is all that the user sees when asked for consent.
             Card(f"{call.command} &" if call.background else call.command, "execute", command=call.command),
-            Access("run", call.command),
+            Access("run", call.command, shell=self._program.stem, background=bool(call.background)),
             partial(self._execute, argv, call.timeout or self._default_timeout),
         )
 
@@ -102,7 +102,7 @@ def _spec(shell: str, default_timeout: float) -> ToolSpec:
     return ToolSpec("shell", description, parameters, "execute")
 
 
-def _find_shell(env: Mapping[str, str]) -> Path:
+def find_shell(env: Mapping[str, str]) -> Path:
     if sys.platform == "win32":
         # The bash.exe on PATH is usually WSL's, which runs in another system.
         git = process.find_program("git", env)

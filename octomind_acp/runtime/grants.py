@@ -1,0 +1,136 @@
+"""What "always allow" remembers of a call, and which later calls that covers."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, assert_never
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.markdown import code
+from octomind_acp.core.tool import Access
+
+Scope = Literal["command", "prefix", "background", "edit", "file", "folder"]
+
+_LONGEST_TARGET = 4000
+_LONGEST_NAMED = 80  # characters of a command that a button can show
+# The arguments that may be added. Options are named one by one, since `--output` writes and `--help` runs a viewer.
+_OPERAND = r"[^-].*|--"
+_HARMLESS = {
+    ("git", "status"): rf"{_OPERAND}|-[sb]+|-u(no|all)?|--(short|long|branch|ignored|porcelain(=v[12])?)",
+    ("git", "log"): rf"{_OPERAND}|-n|-n?\d+|--(oneline|graph|decorate|all|stat|name-only|name-status|max-count=\d+)",
+}
+
+
+@dataclass(frozen=True)
+class Grant:
+    """`target` is a command line, or a path with its links resolved."""
+
+    scope: Scope
+    target: str
+
+    def describe(self, subject: str = "") -> str:
+        """What it covers, in Markdown. `subject` stands in for the target."""
+        subject = subject or code(_visible(self.target))
+        match self.scope:
+            case "command":
+                return subject
+            case "prefix":
+                return f"{subject} plus names and listing options"
+            case "background":
+                return f"{subject} in the background"
+            case "edit":
+                return f"changes to {subject}"
+            case "file":
+                return f"reading {subject}"
+            case "folder":
+                return f"reading under {subject}"
+            case _:
+                assert_never(self.scope)
+
+    def offer(self, project: Path) -> str:
+        """The name of the option that gives it."""
+        subject = ""
+        if self.scope == "edit" and Path(self.target).is_relative_to(project):
+            subject = code(_visible(Path(self.target).relative_to(project).as_posix()))
+        elif self.scope in ("command", "prefix", "background") and len(self.target) > _LONGEST_NAMED:
+            subject = "this exact command"
+        return f"Always allow {self.describe(subject)} in this project"
+
+
+def grant_for(access: Access) -> Grant | None:
+    """The narrow grant that covers a call, if there is a sound one."""
+    target = access.target
+    if len(target) > _LONGEST_TARGET or printable(target) != target:
+        return None
+    match access.mode, access.zone:
+        case "run", "workspace" if access.shell:
+            if access.background:
+                return Grant("background", target)
+            return Grant("prefix" if _takes_more(_single(target, access)) else "command", target)
+        case "write", "workspace":
+            return Grant("edit", target)
+        case "read", "outside" if os.path.isfile(target):
+            return Grant("file", target)
+        case "read", "outside" if os.path.isdir(target) and not _is_vast(Path(target)):
+            return Grant("folder", target)
+    return None
+
+
+def covers(grants: Sequence[Grant], access: Access) -> bool:
+    """Secret and guarded paths are never covered, whatever was granted before they became so."""
+    match access.mode, access.zone:
+        case "run", "workspace" if access.shell:
+            scopes = ("background",) if access.background else ("command", "prefix")
+            return _covers_line([grant for grant in grants if grant.scope in scopes], access)
+        case "write", "workspace":
+            return Grant("edit", access.target) in grants
+        case "read", "outside":
+            folders = (grant.target for grant in grants if grant.scope == "folder")
+            return Grant("file", access.target) in grants or any(map(Path(access.target).is_relative_to, folders))
+    return False
+
+
+def _covers_line(grants: Sequence[Grant], access: Access) -> bool:
+    if any(grant.target == access.target for grant in grants):
+        return True
+    if not grants or not (commands := _commands(access.target, access)):
+        return False
+    return all(any(_covers_words(grant, words, access) for grant in grants) for words in commands)
+
+
+def _covers_words(grant: Grant, words: tuple[str, ...], access: Access) -> bool:
+    granted = _single(grant.target, access)
+    if granted and grant.scope == "prefix" and _takes_more(words):
+        return words[: len(granted)] == granted
+    return words == granted
+
+
+def _takes_more(words: tuple[str, ...]) -> bool:
+    """Every argument counts, the granted ones too: after a granted `--output`, a mere name would be written to."""
+    harmless = next((pattern for start, pattern in _HARMLESS.items() if words[: len(start)] == start), None)
+    return harmless is not None and all(re.fullmatch(harmless, word) for word in words[2:])
+
+
+def _single(line: str, access: Access) -> tuple[str, ...]:
+    """Empty for a compound line, whose grant says nothing of its parts."""
+    commands = _commands(line, access)
+    return commands[0] if len(commands) == 1 else ()
+
+
+def _commands(line: str, access: Access) -> tuple[tuple[str, ...], ...]:
+    if access.shell not in ("bash", "sh"):
+        return ()
+    from octomind_acp.host.shell_syntax import plain_commands  # saves loading tree-sitter and its grammar
+
+    return plain_commands(line) or ()
+
+
+def _is_vast(folder: Path) -> bool:
+    return folder == folder.parent or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+
+
+def _visible(text: str) -> str:
+    """A newline must not pass for a space, nor a direction mark reorder what the user reads."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
