@@ -200,10 +200,10 @@ async def test_an_unknown_tag_lists_the_nearest(write, spawn):
 async def test_tool_filter(write, spawn, model):
     cases = {
         "": ["shell"],
-        "mcp.allowed_tools = []": ["shell", "text_editor", "view"],
+        "mcp.allowed_tools = []": ["plan", "shell", "text_editor", "view"],
         'mcp.allowed_tools = ["filesystem:*"]': ["shell", "text_editor", "view"],
         'mcp.allowed_tools = ["octofs:view", "text*", "other:shell"]': ["text_editor", "view"],
-        'mcp.allowed_tools = ["core:*", "vie"]': [],
+        'mcp.allowed_tools = ["core:*", "vie"]': ["plan"],
     }
     editor = await spawn("reviewer")
     for line, offered in cases.items():

@@ -1,11 +1,16 @@
 """The answer to `initialize`. It is sent before anything else loads, so this module imports next to nothing."""
 
 import json
+import os
+import sys
 
 from octomind_acp.core.version import VERSION
 
+SIGN_IN_FLAG = "--sign-in"
+TERMINAL_METHOD, PLAIN_METHOD = "sign-in", "configured-key"
 
-def initialize_result() -> dict[str, object]:
+
+def initialize_result(hello: object) -> dict[str, object]:
     """Always version 1: a client that asks for a later one decides whether it can go on."""
     return {
         "protocolVersion": 1,
@@ -17,10 +22,42 @@ def initialize_result() -> dict[str, object]:
                 **{name: {} for name in ("list", "resume", "close", "delete", "title", "additionalDirectories")},
                 "systemPrompt": {"mode": {"override": {}}},
             },
+            "auth": {"status": {}, "logout": {}},
             "_meta": {"octomind.dev": {"commands": True}},
         },
-        "authMethods": [],
+        "authMethods": [_auth_method(hello)],
     }
+
+
+def agent_command() -> list[str]:
+    """What starts this installation's agent from any folder and with any PATH."""
+    name = "octomind-acp.exe" if sys.platform == "win32" else "octomind-acp"
+    # A link such as pipx's is tried first, since it outlives the environment that it points into.
+    for started in (os.path.abspath(sys.argv[0]), os.path.realpath(sys.argv[0])):
+        if os.path.isfile(script := os.path.join(os.path.dirname(started), name)):
+            return [script]
+    return [sys.executable, "-P", "-m", "octomind_acp", "acp"]  # -P keeps a project's modules from shadowing ours
+
+
+def _auth_method(hello: object) -> dict[str, object]:
+    terminal: dict[str, object] = {}
+    match hello:
+        case {"clientCapabilities": {"auth": {"terminal": True}}}:
+            terminal |= {"type": "terminal", "args": [SIGN_IN_FLAG]}
+    match hello:
+        case {"clientCapabilities": {"_meta": {"terminal-auth": True}}}:
+            command, *args = agent_command()
+            # This form starts a command of its own, which must store the key where this process looks for it.
+            env = {
+                name: os.environ[name] for name in ("OCTOMIND_DATA_DIR", "OCTOMIND_CONFIG_PATH") if name in os.environ
+            }
+            launch = {"label": "Sign in to Octomind", "command": command, "args": [*args, SIGN_IN_FLAG], "env": env}
+            terminal["_meta"] = {"terminal-auth": launch}
+    if terminal:
+        about = "Choose a provider and enter its key, or use a local server."
+        return {"id": TERMINAL_METHOD, "name": "Sign in", "description": about} | terminal
+    about = "Run `octomind configure` in a terminal to store a key or choose a local server."
+    return {"id": PLAIN_METHOD, "name": "Use the configured key", "description": about}
 
 
 def answer_early(line: bytes) -> tuple[dict[str, object], bytes] | None:
@@ -30,7 +67,7 @@ def answer_early(line: bytes) -> tuple[dict[str, object], bytes] | None:
             case {"jsonrpc": "2.0", "method": "initialize", "id": request_id, "params": dict(params)} if (
                 type(request_id) in (int, str) and type(params.get("protocolVersion")) is int
             ):
-                reply = {"jsonrpc": "2.0", "id": request_id, "result": initialize_result()}
+                reply = {"jsonrpc": "2.0", "id": request_id, "result": initialize_result(params)}
                 return params, json.dumps(reply).encode() + b"\n"
     except (ValueError, RecursionError):
         pass

@@ -4,7 +4,9 @@ import asyncio
 import os
 import signal
 import sys
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
@@ -25,6 +27,9 @@ from octomind_acp.core.messages import Text
 from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.runtime.sessions import Sessions
 from octomind_acp.runtime.store import UnknownSessionError
+
+if TYPE_CHECKING:
+    from octomind_acp.acp.auth import AuthMethods
 
 _CODES = {UnknownSessionError: rpc.NOT_FOUND, BadInputError: rpc.INVALID_PARAMS, CredentialsError: rpc.AUTH_REQUIRED}
 
@@ -56,6 +61,9 @@ class Server:
         self._opener = opener = SessionMethods(services, sessions, self._make_panel)
         handlers: dict[str, Handler] = {
             "initialize": self._initialize,
+            "authenticate": lambda raw: self._auth.authenticate(raw),
+            "auth/status": lambda raw: self._auth.status(raw),
+            "logout": lambda raw: self._auth.logout(raw),
             "session/new": opener.new,
             "session/load": opener.load,
             "session/resume": opener.resume,
@@ -71,10 +79,16 @@ class Server:
         }
         self.connection = Connection(stdio, requests, handlers, self._as_error)
 
+    @cached_property
+    def _auth(self) -> "AuthMethods":
+        from octomind_acp.acp.auth import AuthMethods  # most editors never call these
+
+        return AuthMethods(self._services, self.connection)
+
     async def _initialize(self, raw: object) -> Json:
         params.Initialize.model_validate(raw)
         self._client = Client(raw)
-        return initialize_result()
+        return initialize_result(raw)
 
     async def _prompt(self, raw: object) -> Json:
         request = params.Prompt.model_validate(raw)
@@ -89,6 +103,7 @@ class Server:
             stop = await session.submit(parts)
         except CredentialsError as error:
             panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for this error, and no reason
+            self._auth.note_refusal(session.wiring.choices)
             raise
         return {"stopReason": "max_turn_requests" if stop == "limit" else stop}
 

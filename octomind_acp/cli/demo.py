@@ -14,7 +14,8 @@ from typing import NoReturn, cast
 import acp
 from acp.schema import TextContentBlock
 
-from octomind_acp.cli.demo_client import Screen, TerminalClient
+from octomind_acp.cli.demo_client import TerminalClient
+from octomind_acp.cli.screen import Screen
 from octomind_acp.core.errors import UserError
 from octomind_acp.host import process
 from octomind_acp.host.environment import child_environment

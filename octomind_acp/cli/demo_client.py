@@ -6,40 +6,13 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
 
 from acp import schema
 
-Style = Literal["plain", "bold", "dim", "red", "green", "cyan"]
+from octomind_acp.cli.screen import Screen, Style
 
-_CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "cyan": 36}
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
-# Control characters, and those that reorder text: either could disguise what the user is asked to approve.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _OUTPUT_LINES = 20
-
-
-class Screen:
-    """Writes text that may come from a model or a command, with its escape sequences made visible."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        self._mid_line = False
-
-    def write(self, text: str, style: Style = "plain") -> None:
-        if not text:
-            return
-        self._mid_line = not text.endswith("\n")
-        text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-        text = text.encode(self._stream.encoding, "backslashreplace").decode(self._stream.encoding)
-        if self._colour and style in _CODES:
-            text = f"\x1b[{_CODES[style]}m{text}\x1b[0m"
-        self._stream.write(text)
-        self._stream.flush()
-
-    def line(self, text: str, style: Style = "plain") -> None:
-        self.write("\n" * self._mid_line + text + "\n", style)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from octomind_acp.config.merging import load_order, merge
-from octomind_acp.config.paths import config_dir, data_dir, named_config
+from octomind_acp.config.paths import config_dir, data_dir, env_path, named_config
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.settings import Section, Settings
 from octomind_acp.core.codec import Json, explain, printable
@@ -44,14 +44,16 @@ def load_config(environ: Mapping[str, str]) -> Config:
     """Raises ConfigError with the file, the key or line, and the cause."""
     folder = config_dir(environ)
     # The cache goes by content, since a timestamp can miss a save made a moment after the last read.
-    files = tuple((path, read_text(path, MAX_BYTES)) for path in _toml_files(folder, named_config(environ)))
-    settings, ignored = _combine(files)
-    env_file = folder / ".env"
+    files = tuple((path, read_text(path, MAX_BYTES)) for path in toml_files(environ))
+    settings, ignored = combine(files)
+    env_file = env_path(environ)
     file_env = _read_env(env_file)
     return Config(settings, {**environ, **file_env}, file_env, data_dir(environ), folder, env_file, ignored)
 
 
-def _toml_files(folder: Path, named: Path | None) -> list[Path]:
+def toml_files(environ: Mapping[str, str]) -> list[Path]:
+    """The settings files, in the order in which they load."""
+    folder, named = config_dir(environ), named_config(environ)
     try:
         names = sorted(os.listdir(folder), key=load_order)
     except FileNotFoundError:
@@ -72,7 +74,8 @@ def _read_env(path: Path) -> dict[str, str]:
 
 
 @lru_cache(maxsize=1)
-def _combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignored, ...]]:
+def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignored, ...]]:
+    """The settings that these texts make together. Raises ConfigError."""
     if not files:
         return Settings.model_construct(), ()
     merged: Json = {}
@@ -92,7 +95,7 @@ def _combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignor
             sandbox_source = str(path)
     if merged.get("sandbox"):
         raise ConfigError(f"{sandbox_source}: sandbox: this program has no sandbox. Set it to false to go on.")
-    return Settings.model_validate(merged | {"default_source": default_source}), tuple(ignored)
+    return Settings.of_files(merged, default_source), tuple(ignored)
 
 
 def _parse_toml(path: Path, text: str) -> Json:

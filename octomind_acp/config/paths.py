@@ -31,6 +31,11 @@ def config_dir(environ: Mapping[str, str]) -> Path:
     return named if os.path.isdir(named) else named.parent
 
 
+def env_path(environ: Mapping[str, str]) -> Path:
+    """The file that holds keys. It need not exist."""
+    return config_dir(environ) / ".env"
+
+
 def _absolute(text: str, environ: Mapping[str, str]) -> Path:
     path = Path(text)
     # An editor sets variables without a shell, so nothing has expanded the tilde.

@@ -5,11 +5,22 @@ from pathlib import Path
 
 from octomind_acp.core.errors import ConfigError
 
+BOM = "\ufeff"
 NOT_UTF8 = "the encoding is not UTF-8 (it may be UTF-16 or a Windows code page); save the file as UTF-8"
 
 
 def read_text(path: Path, limit: int) -> str:
     """The text with no BOM and with `\\n` endings. Raises ConfigError naming file and cause, never the content."""
+    return plain(read_exact(path, limit))
+
+
+def plain(text: str) -> str:
+    """Without a BOM, and with `\\n` endings."""
+    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_exact(path: Path, limit: int) -> str:
+    """The text with its BOM and endings, for writing back."""
     try:
         # Checked before opening, because opening a pipe waits for a writer.
         if not stat.S_ISREG(path.stat().st_mode):
@@ -21,10 +32,10 @@ def read_text(path: Path, limit: int) -> str:
     if len(data) > limit:
         raise ConfigError(f"{path}: larger than the limit of {limit // 1024} KiB")
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode("utf-8")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line}: {NOT_UTF8}") from None
     if "\0" in text:
         raise ConfigError(f"{path}: holds NUL bytes, so {NOT_UTF8}")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text

@@ -1,8 +1,8 @@
 """Every setting, with its meaning, its default and the values it may take."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 from pydantic_core import PydanticCustomError
 
 from octomind_acp.core.model import Effort
@@ -126,9 +126,8 @@ class Shell(Section):
 class Settings(Tuning):
     """The root of the merged files."""
 
-    version: int = 0  # of the file's layout; any is read, and none is migrated
+    version: int = 0  # of the file's layout; any is read, and it is never changed
     default: str = Field("assistant:chief", min_length=1)  # the agent to run when the command line names none
-    default_source: str = ""  # the file that set `default`, for error messages; only the loader sets this
     log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
     sandbox: bool = False  # there is no sandbox, so asking for one is an error: commands would run unconfined
     mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
@@ -144,3 +143,16 @@ class Settings(Tuning):
     compression: Compression = Compression.model_construct()
     editor: Editor = Editor.model_construct()
     shell: Shell = Shell.model_construct()
+
+    _default_source: str = PrivateAttr("")
+
+    @classmethod
+    def of_files(cls, merged: dict[str, Any], default_source: str) -> Self:
+        settings = cls.model_validate(merged)
+        settings._default_source = default_source
+        return settings
+
+    @property
+    def default_source(self) -> str:
+        """The file that set `default`, for error messages."""
+        return self._default_source

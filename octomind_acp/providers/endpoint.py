@@ -42,11 +42,11 @@ def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
     key = env[variable].strip() if variable else ""
     advice = f"Check {variable} {where}." if variable else f"Set {' or '.join(service.keys)} {where}."
     if not key and not service.key_optional:
-        raise CredentialsError(f"{service.title} needs a key. {advice}")
+        raise CredentialsError(f"{service.title} needs a key. {advice} `octomind configure` does that for you.")
     if not (key.isascii() and key.isprintable()):
         raise CredentialsError(f"The key holds a line break or another character that HTTP cannot carry. {advice}")
     url = _url(service, env, where)
-    path = _parse(url, service).path.rstrip("/")
+    path = parse_url(url, service).path.rstrip("/")
     dialect = next((each for each in service.dialects if path.endswith(PATHS[each])), service.dialects[0])
     return Endpoint(service, dialect, url, key, advice)
 
@@ -62,7 +62,8 @@ def _url(service: Service, env: Mapping[str, str], where: str) -> str:
     return before + (env[variable].strip() if variable else "") + after + path
 
 
-def _parse(url: str, service: Service) -> SplitResult:
+def parse_url(url: str, service: Service) -> SplitResult:
+    """Raises ConfigError, which never quotes the URL."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():

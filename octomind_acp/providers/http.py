@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import httpx
 
 LARGEST_ERROR = 64 * 2**10
+_LARGEST_FETCH = 16 * 2**20
+_FETCH_SECONDS = 20.0
 _CONNECT_SECONDS = 30.0
 _IDLE_SECONDS = 120.0  # httpx's own 5 s would put a new TLS handshake after every approval or test run
 _DRAIN_SECONDS = 0.25
@@ -58,12 +60,33 @@ class Connections:
 
     async def post(self, url: str, headers: Mapping[str, str], body: bytes, silence: float, consume: Consumer) -> None:
         """Hand the answer's body to `consume` as it arrives. Raises Failure. A `silence` of 0 waits for ever."""
+        await self._send("POST", url, headers, body, silence, consume)
+
+    async def fetch(self, url: str, headers: Mapping[str, str], body: bytes | None = None) -> bytes:
+        """A short answer, whole: to a GET, or to a POST of `body`. Raises Failure."""
+        answer = bytearray()
+
+        def collect(chunk: bytes) -> bool:
+            answer.extend(chunk)
+            if len(answer) > _LARGEST_FETCH:
+                raise Failure(f"sent more than {_LARGEST_FETCH >> 20} MiB")
+            return False
+
+        with anyio.move_on_after(_FETCH_SECONDS):
+            method = "GET" if body is None else "POST"
+            await self._send(method, url, {"accept": "application/json", **headers}, body or b"", 0, collect)
+            return bytes(answer)
+        raise Failure(f"did not answer at {{address}} within {_FETCH_SECONDS:g} s", passing=True)
+
+    async def _send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes, silence: float, consume: Consumer
+    ) -> None:
         client, target = self.prepare(url)
         import httpx  # loaded by `prepare`
 
         timeout = httpx.Timeout(silence or None, connect=min(silence or math.inf, _CONNECT_SECONDS))
         request = httpx.Request(
-            "POST", target, headers={**_HEADERS, **headers}, content=body, extensions={"timeout": timeout.as_dict()}
+            method, target, headers={**_HEADERS, **headers}, content=body, extensions={"timeout": timeout.as_dict()}
         )
         try:
             response = await client.send(request, stream=True)

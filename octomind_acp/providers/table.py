@@ -157,7 +157,7 @@ def choose_model(name: str, env: Mapping[str, str], env_file: str) -> str:
         )
     variables = ", ".join(" or ".join(row.keys) for row in _ROWS if row.coding)
     raise CredentialsError(
-        f"No provider key is set. Set one of {variables} {where_to_set(env_file)}. "
+        f"No provider key is set. Run `octomind configure`, or set one of {variables} {where_to_set(env_file)}. "
         "A local server needs no key: set LOCAL_API_URL to its /v1/chat/completions and pass -m local:MODEL."
     )
 

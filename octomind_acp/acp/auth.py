@@ -1,0 +1,90 @@
+"""ACP's sign-in methods: `authenticate`, `auth/status` with its updates, and `logout`."""
+
+from contextlib import suppress
+from dataclasses import asdict
+
+import anyio
+
+from octomind_acp.acp.handshake import PLAIN_METHOD, TERMINAL_METHOD
+from octomind_acp.acp.params import Params
+from octomind_acp.acp.rpc import Connection
+from octomind_acp.config.loading import load_config
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.providers.endpoint import Endpoint
+from octomind_acp.runtime.accounts import Standing, endpoint_of, forget_keys, model_in_use, standing
+from octomind_acp.runtime.choices import Choices
+from octomind_acp.runtime.services import Services
+
+_WATCH_SECONDS = 2.0
+
+
+class Authenticate(Params):
+    method_id: str
+
+
+class AuthMethods:
+    """Keys live on disk and in the environment, so there is no session to open: these only look and report."""
+
+    def __init__(self, services: Services, connection: Connection) -> None:
+        self._services, self._connection = services, connection
+        self._refused: set[Endpoint] = set()
+        self._told: Standing | None = None  # set once the client has asked, which shows that it knows the update
+
+    async def authenticate(self, raw: object) -> Json:
+        """Sends nothing to the provider: some editors call this at every start, and give up if it fails."""
+        if Authenticate.model_validate(raw).method_id not in (PLAIN_METHOD, TERMINAL_METHOD):
+            raise BadInputError("There is no such sign-in method. Use the one that `initialize` lists.")
+        self._endpoint()
+        self._refused.clear()
+        self._publish()
+        return {}
+
+    async def status(self, raw: object) -> Json:
+        Params.model_validate(raw)
+        if self._told is None:
+            self._services.later(0, self._watch)
+        self._told = self._standing()
+        return asdict(self._told)
+
+    async def logout(self, raw: object) -> Json:
+        Params.model_validate(raw)
+        removed = forget_keys(self._services.environ)
+        self._publish()
+        try:
+            endpoint = self._endpoint()
+        except UserError:
+            return {}
+        if endpoint and (variable := endpoint.service.key_variable(self._services.environ)) and endpoint.key:
+            done = f"Removed {', '.join(removed)} from .env, but" if removed else "No key is stored, but"
+            raise UserError(
+                f"{done} you are still signed in: {variable} is in the environment that started Octomind. "
+                "Unset it in your shell or your editor's settings, and restart the agent."
+            )
+        return {}
+
+    def note_refusal(self, choices: Choices) -> None:
+        """A key that was refused counts as invalid until it is changed or `authenticate` is called."""
+        with suppress(UserError):
+            config = choices.config()
+            if endpoint := endpoint_of(choices.profile(config, choices.agent(config)).name, config):
+                self._refused.add(endpoint)
+        self._publish()
+
+    async def _watch(self) -> None:
+        """A sign-in happens in another process, and all that it leaves is a file."""
+        while True:
+            await anyio.sleep(_WATCH_SECONDS)
+            self._publish()
+
+    def _publish(self) -> None:
+        if self._told is not None and (now := self._standing()) != self._told:
+            self._told = now
+            self._connection.notify("auth/status_update", asdict(now))
+
+    def _standing(self) -> Standing:
+        return standing(self._services.environ, self._services.launch, self._refused)
+
+    def _endpoint(self) -> Endpoint | None:
+        config = load_config(self._services.environ)
+        return endpoint_of(model_in_use(config, self._services.launch), config)

@@ -1,0 +1,133 @@
+"""`octomind config`: shows, checks and upgrades the settings."""
+
+import itertools
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from octomind_acp.cli.screen import Screen
+from octomind_acp.config import upgrading
+from octomind_acp.config.loading import MAX_BYTES, Config, Ignored, load_config, toml_files
+from octomind_acp.config.reading import read_exact
+from octomind_acp.config.settings import ModelBlock, Section, Settings, Tuning
+from octomind_acp.core.errors import ConfigError, UserError
+from octomind_acp.core.model import Profile
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.environment import secret_values
+from octomind_acp.providers.table import KEY_NAMES, split_name
+from octomind_acp.runtime.accounts import accounts, model_in_use, save
+from octomind_acp.runtime.agents import find_agent
+from octomind_acp.runtime.services import Launch
+
+# Octomind's own keys, by their last part. They are spelled right, so a near name would mislead.
+_UNBUILT = (
+    "adaptive advise agents analysis_findings_max_tokens attention authorizer auto_capabilities "
+    "cache_keepalive_enabled cache_keepalive_max_idle_seconds capabilities code_mode commands commit_attribution "
+    "condense decision detectors enabled evaluate gate hindsight hooks idle knowledge_retention layers learning "
+    "max_identical_rounds max_session_tokens_threshold orientation plan plugins pressure_levels registry "
+    "request_transport server_refs servers skills telemetry threshold timing workflows"
+)
+
+
+def show() -> int:
+    config = load_config(os.environ)
+    notes = [f"Data folder: {config.data_dir}", f"Config folder: {config.config_dir}"]
+    notes += [f"Settings file: {path}" for path in toml_files(os.environ)]
+    if config.file_env:
+        notes.append(f"{config.env_file} sets {', '.join(config.file_env)}")
+    notes += [f"{account.label}: {account.description}" for account in accounts(config, None)]
+    with suppress(UserError):
+        notes.append(f"Model in use: {model_in_use(config, Launch())}")
+    if config.ignored:
+        notes.append(f"Ignored keys, not shown: {len(config.ignored)}. `octomind config --validate` lists them.")
+    settings = config.settings
+    profile = asdict(Profile(**settings.given() | settings.model.given()))
+    shown = _declared(settings) | {"model": {key: value for key, value in profile.items() if value not in (None, "")}}
+    text = "".join(f"# {note}\n" for note in notes) + "\n" + tomlkit.dumps(shown)
+    Screen(sys.stdout).write(redactor(config)(text))
+    return 0
+
+
+def validate() -> int:
+    config, screen = load_config(os.environ), Screen(sys.stdout)
+    redact = redactor(config)
+    for ignored in config.ignored:
+        screen.line(redact(f"{ignored.file}: {ignored.key}: {_why_ignored(ignored, config.settings)}"))
+    if found := list(faults(config.settings)):
+        raise ConfigError(redact("\n".join(found)))
+    screen.line(f"The config in {config.config_dir} is valid.", "green")
+    return 0
+
+
+def upgrade() -> int:
+    screen = Screen(sys.stdout)
+    texts = {path: read_exact(path, MAX_BYTES) for path in toml_files(os.environ)}
+    upgraded = upgrading.upgrade(texts)
+    for path in upgraded:
+        save(backup := _backup_path(path), texts[path], private=True)
+        screen.line(f"Saved {backup}.")
+    # Last file first: if a write fails, an earlier file's flat key still yields to a later file's table.
+    for path in reversed(upgraded):
+        save(path, upgraded[path])
+        screen.line(f"Upgraded {path}.", "green")
+    if not upgraded:
+        screen.line("Nothing to upgrade.")
+    return 0
+
+
+def redactor(config: Config) -> Redactor:
+    return Redactor(secret_values(config.env, config.file_env, KEY_NAMES))
+
+
+def faults(settings: Settings) -> Iterator[str]:
+    """What loads, but would fail a prompt: an agent or a provider that does not exist."""
+    try:
+        find_agent(None, settings)
+    except ConfigError as error:
+        yield str(error)
+    names = {"model.name": settings.model.name} | {f"taps.{tag}": name for tag, name in settings.taps.items()}
+    for key, name in (names | {f"role {role.name}": role.model.name for role in settings.roles}).items():
+        try:
+            if name:
+                split_name(name)
+        except ConfigError as error:
+            yield f"{key}: {error}"
+
+
+def _declared(value: Any) -> Any:
+    """Only the keys that we know: any other, such as an MCP server's `env`, may hold a secret."""
+    if isinstance(value, list):
+        return [_declared(entry) for entry in value]
+    if isinstance(value, ModelBlock):
+        return value.given()
+    if not isinstance(value, Section):
+        return value
+    keys = {key: _declared(getattr(value, key)) for key in type(value).model_fields if key not in Tuning.model_fields}
+    if isinstance(value, Tuning):
+        keys["model"] = value.given() | keys["model"]
+    return {key: child for key, child in keys.items() if child not in (None, {})}
+
+
+def _why_ignored(ignored: Ignored, settings: Settings) -> str:
+    *parents, key = ignored.key.split(".")
+    if key in _UNBUILT.split():
+        return "ignored; Octomind has this setting, but this program does not"
+    section: Any = settings
+    for part in parents:
+        # Entries of one array are of one kind, and a place in one file is not that in the merged array.
+        section = section[0] if isinstance(section, list) and section else getattr(section, part, None)
+    near = get_close_matches(key, type(section).model_fields, 1) if isinstance(section, Section) else []
+    return "unknown, so ignored" + "".join(f". Did you mean {name}?" for name in near if name != key)
+
+
+def _backup_path(path: Path) -> Path:
+    """It does not end in .toml, or it would load as settings."""
+    names = (f"{path.name}.bak" + (f".{number}" if number else "") for number in itertools.count())
+    return next(backup for name in names if not os.path.lexists(backup := path.with_name(name)))

@@ -1,0 +1,217 @@
+"""`octomind configure` and `octomind login`: set up one provider. Nothing is written until every answer is in."""
+
+import os
+import webbrowser
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+import anyio
+
+from octomind_acp.cli.dialogue import Dialogue
+from octomind_acp.config.editing import with_model
+from octomind_acp.config.loading import Config, load_config
+from octomind_acp.config.reading import read_text
+from octomind_acp.core.errors import BadInputError, ConfigError, CredentialsError, UserError
+from octomind_acp.providers.device_login import Invitation, obtain_key
+from octomind_acp.providers.endpoint import PATHS, Endpoint, locate, parse_url
+from octomind_acp.providers.probe import Finding, list_models, try_model
+from octomind_acp.providers.table import REPLAY, SERVICES, Service, split_name
+from octomind_acp.runtime.accounts import model_in_use, save, store
+from octomind_acp.runtime.agents import find_agent, profile_for
+from octomind_acp.runtime.services import Launch
+
+_HUB = SERVICES["octohub"]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the command line has settled. The rest is asked."""
+
+    provider: str | None = None
+    model: str | None = None
+    url: str | None = None
+    use: bool | None = None  # whether to make this the model in use
+    check: bool = True
+    tag: str | None = None  # the agent whose model is meant
+
+
+def configure(answers: Answers) -> int:
+    config, dialogue = load_config(os.environ), Dialogue()
+    provider = split_name(f"{answers.provider or dialogue.choose('Provider', list(SERVICES))}:any")[0]
+    if provider == REPLAY:
+        raise BadInputError("A replay script needs no set-up. Pass -m replay:FILE to `octomind acp`.")
+    setup = _Setup(config, SERVICES[provider], answers, dialogue)
+    setup.ask_address()
+    setup.finish(setup.ask_key_and_model())
+    return 0
+
+
+def sign_in(tag: str | None, model: str | None) -> int:
+    """For an editor's terminal. One that passes -m will use that model whatever the config says."""
+    if model and (parts := split_name(model))[0] != REPLAY:
+        return configure(Answers(*parts, use=False, tag=tag))
+    return configure(Answers(tag=tag))
+
+
+def login(use: bool | None) -> int:
+    dialogue = Dialogue()
+    setup = _Setup(load_config(os.environ), _HUB, Answers(use=use), dialogue)
+    setup.log_in()
+    setup.finish(setup.usual_model)
+    return 0
+
+
+class _Setup:
+    """The answers so far, for one provider."""
+
+    def __init__(self, config: Config, service: Service, answers: Answers, dialogue: Dialogue) -> None:
+        self._config, self._service, self._answers, self._dialogue = config, service, answers, dialogue
+        self._agent = find_agent(answers.tag, config.settings)
+        self._configured = profile_for(self._agent, config.settings).name
+        self._changes: dict[str, str] = {}
+        self._use = answers.use
+
+    @property
+    def usual_model(self) -> str:
+        """The model to use without asking: the flag's, the configured one if it is this provider's, or ours."""
+        if model := (self._answers.model or "").strip():
+            return model.removeprefix(f"{self._service.id}:")
+        with suppress(ConfigError):
+            provider, model = split_name(self._configured)
+            if provider == self._service.id and not self._service.key_optional:
+                return model
+        return self._service.coding
+
+    def ask_address(self) -> None:
+        service, url = self._service, self._answers.url
+        if url is None and service.key_optional:
+            url = self._dialogue.ask(f"Server URL [{self._endpoint().address}]")
+        if url:
+            self._changes[service.url_variable] = _full_url(url, service)
+        elif "{" in service.base and not self._config.env.get(service.url_variable):
+            variable = service.base.partition("{")[2].partition("}")[0]
+            if not self._config.env.get(variable, "").strip():
+                self._changes[variable] = self._dialogue.ask(variable)
+
+    def ask_key_and_model(self) -> str:
+        wants_key = not self._service.key_optional
+        while True:
+            if wants_key and not self._ask_key():
+                return self.usual_model
+            try:
+                return self._checked_model()
+            except CredentialsError as error:
+                if wants_key:
+                    self._dialogue.object(str(error))
+                wants_key = True
+
+    def log_in(self) -> None:
+        if self._use is None and self._displaces(f"{_HUB.id}:{self.usual_model}"):
+            # Asked first: a new key ends this machine's last one, so giving up afterwards would leave neither.
+            self._use = self._dialogue.live and self._agrees(f"{_HUB.id}:{self.usual_model}")
+        # Octomind keeps this file too. The server replaces only the key that was issued to the same id.
+        id_file = self._config.config_dir / "machine-id"
+        known = read_text(id_file, 1024).strip() if id_file.exists() else ""
+        device = known or os.urandom(6).hex()
+        self._changes[_HUB.keys[0]] = anyio.run(obtain_key, self._config.env, device, self._invite)
+        if not known:
+            save(id_file, device)
+
+    def finish(self, model: str) -> None:
+        name, config, say = f"{self._service.id}:{model}", self._config, self._dialogue.line
+        use = self._use
+        if use is None:
+            use = bool(self._answers.model) or not self._displaces(name) or self._agrees(name)
+        edit = None
+        if use and self._in_use() != name:
+            edit = with_model(os.environ, config.settings, self._agent.tag, self._agent.role, name)
+        if self._changes:
+            store(config.env_file, self._changes)
+            say(f"Stored {' and '.join(self._changes)} in {config.env_file}.")
+        if edit:
+            save(*edit)
+            say(f"Set the model in {edit[0]}.")
+        if use or self._in_use() == name:
+            say(f"Octomind now uses {name}.", "green")
+        else:
+            say(f"The configured model is unchanged. Pick {name} in your editor, or run this again with --use.")
+
+    def _ask_key(self) -> bool:
+        """False if the key came from a login, and so needs no check."""
+        service = self._service
+        present = service.key_variable(self._config.env)
+        hint = f" (Enter keeps {present})" if present else " (Enter logs in with a browser)" if service == _HUB else ""
+        while True:
+            key = self._dialogue.ask(f"{service.title} key{hint}", secret=True).strip("\"'").strip()
+            # One that is only in this shell is stored too, since an editor may not inherit it.
+            if key := key or (self._config.env[present].strip() if present else ""):
+                self._changes[service.keys[0]] = key
+                return True
+            if service == _HUB:
+                self.log_in()
+                return False
+            self._dialogue.object("The key is empty.")
+
+    def _checked_model(self) -> str:
+        """Raises CredentialsError for a key that is refused."""
+        endpoint = self._endpoint()
+        if not self._answers.check:
+            return self.usual_model or self._ask_model(())
+        self._dialogue.line(f"Checking {endpoint.address}", "dim")
+        listing = self._passed(anyio.run(list_models, endpoint))
+        model = self.usual_model or self._ask_model(listing.models)
+        if listing.verdict == "unproven":
+            self._passed(anyio.run(try_model, endpoint, model))
+        return model
+
+    def _passed(self, finding: Finding) -> Finding:
+        if finding.verdict == "refused":
+            raise CredentialsError(f"{finding.reason}. The key was refused.")
+        if finding.verdict == "failed":
+            raise UserError(f"{finding.reason}. Nothing was changed; --no-check stores the answers unchecked.")
+        if finding.verdict == "accepted" and finding.reason:
+            self._dialogue.line(f"{finding.reason}.", "red")
+        return finding
+
+    def _ask_model(self, listed: tuple[str, ...]) -> str:
+        if listed:
+            return self._dialogue.choose("Model", listed)
+        while not (model := self._dialogue.ask("Model")) or not model.isprintable():
+            self._dialogue.object("A model's name is needed.")
+        return model
+
+    def _displaces(self, name: str) -> bool:
+        return self._configured not in ("", name)
+
+    def _agrees(self, name: str) -> bool:
+        return self._dialogue.confirm(f"The configured model is {self._configured}. Use {name} instead?")
+
+    def _in_use(self) -> str | None:
+        """With the answers so far, and the settings as they were."""
+        with suppress(UserError):
+            return model_in_use(
+                replace(self._config, env={**self._config.env, **self._changes}), Launch(self._agent.tag)
+            )
+        return None
+
+    def _endpoint(self) -> Endpoint:
+        return locate(self._service, {**self._config.env, **self._changes}, str(self._config.env_file))
+
+    def _invite(self, invitation: Invitation) -> None:
+        url = invitation.verification_url_complete
+        self._dialogue.line(f"Open {url}\nand confirm the code {invitation.user_code}. Waiting; Ctrl+C gives up.")
+        if self._dialogue.live and url.startswith(("https://", "http://")) and url.isprintable() and " " not in url:
+            with suppress(webbrowser.Error, OSError):
+                webbrowser.open(url)
+
+
+def _full_url(typed: str, service: Service) -> str:
+    """People type a host or a base URL, and the variable holds the whole endpoint."""
+    if "://" not in typed and service.key_optional:
+        typed = f"http://{typed}"
+    parts = parse_url(typed, service)
+    path = parts.path.rstrip("/")
+    if service.url_is_base or path.endswith(tuple(PATHS.values())):
+        return typed
+    return parts._replace(path=(path or urlsplit(service.base).path) + PATHS[service.dialects[0]]).geturl()

@@ -1,0 +1,53 @@
+"""Asks the user questions, on a terminal or from lines piped to stdin."""
+
+import getpass
+import sys
+from collections.abc import Sequence
+
+from octomind_acp.cli.screen import Screen
+from octomind_acp.config.reading import BOM
+from octomind_acp.core.errors import BadInputError
+
+
+class Dialogue(Screen):
+    """Only a person is asked twice: in a pipe, the next line is the answer to another question."""
+
+    def __init__(self) -> None:
+        super().__init__(sys.stdout)
+        self.live = sys.stdin is not None and sys.stdin.isatty()
+
+    def ask(self, question: str, *, secret: bool = False) -> str:
+        """The trimmed answer. Raises BadInputError at the end of input."""
+        try:
+            answer = getpass.getpass(f"{question}: ") if secret and self.live else self._read(question)
+        except (EOFError, UnicodeDecodeError):
+            raise BadInputError(f"No answer to: {question}. Nothing was changed.") from None
+        return answer.removeprefix(BOM).strip()
+
+    def confirm(self, question: str) -> bool:
+        return self.ask(f"{question} [y/N]").lower() in ("y", "yes")
+
+    def choose(self, question: str, names: Sequence[str]) -> str:
+        """One of `names`, by itself or by its number. A wrong answer is not repeated back, since it may be a key."""
+        for number, name in enumerate(names, 1):
+            self.line(f"{number:3}  {name}")
+        answers = {str(number): name for number, name in enumerate(names, 1)} | {name.lower(): name for name in names}
+        while (answer := self.ask(f"{question} (number or name)").lower()) not in answers:
+            self.object(f"That is not on the list. Answer with a name, or with 1 to {len(names)}.")
+        return answers[answer]
+
+    def object(self, reason: str) -> None:
+        """Tell a person why the question comes again. In a pipe, raise BadInputError."""
+        if not self.live:
+            raise BadInputError(f"{reason} Nothing was changed.")
+        self.line(reason, "red")
+
+    def _read(self, question: str) -> str:
+        self.write(f"{question}: ")
+        line: str = sys.stdin.readline() if sys.stdin else ""
+        self._mid_line = False
+        if not (self.live and line):
+            self.write("\n")
+        if not line:
+            raise EOFError
+        return line

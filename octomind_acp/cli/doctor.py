@@ -1,0 +1,135 @@
+"""`octomind doctor`: says what is wrong with a set-up, and how to fix it. It changes nothing."""
+
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+import anyio
+
+from octomind_acp.acp.handshake import agent_command
+from octomind_acp.cli.config import faults, redactor
+from octomind_acp.cli.screen import Screen, Style
+from octomind_acp.config.loading import Config, load_config
+from octomind_acp.config.paths import data_dir, env_path
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.process import find_program
+from octomind_acp.providers.endpoint import PATHS, Endpoint
+from octomind_acp.providers.probe import list_models
+from octomind_acp.providers.table import split_name
+from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
+from octomind_acp.runtime.services import Launch
+from octomind_acp.tools.shell import find_shell
+
+Level = Literal["ok", "note", "FAULT"]
+_STYLES: dict[Level, Style] = {"ok": "plain", "note": "cyan", "FAULT": "red"}
+
+
+@dataclass(frozen=True)
+class _Check:
+    level: Level
+    subject: str
+    text: str
+
+
+def run(launch: Launch) -> int:
+    screen, redact, failed = Screen(sys.stdout), Redactor(()), False
+    env: Mapping[str, str] = os.environ
+    try:
+        config = load_config(os.environ)
+        redact, env, checks = redactor(config), config.env, chain(_settings(config), _model(config, launch))
+    except UserError as error:
+        checks = chain([_Check("FAULT", "config", f"{error}. Correct it, and run this again to check the model.")])
+    for check in chain(checks, _env_file(env_path(os.environ)), [_data(data_dir(os.environ))], _programs(env)):
+        screen.line(redact(f"{check.level:6}{check.subject:10}{check.text}"), _STYLES[check.level])
+        failed |= check.level == "FAULT"
+    return int(failed)
+
+
+def _settings(config: Config) -> Iterator[_Check]:
+    found = [_Check("FAULT", "config", fault) for fault in faults(config.settings)]
+    yield from found or [_Check("ok", "config", str(config.config_dir))]
+    if config.ignored:
+        yield _Check("note", "config", f"Ignored keys: {len(config.ignored)}. `octomind config --validate` lists them.")
+
+
+def _model(config: Config, launch: Launch) -> Iterator[_Check]:
+    try:
+        name = model_in_use(config, launch)
+        endpoint, model = endpoint_of(name, config), split_name(name)[1]
+        if endpoint is None and not os.path.isfile(os.path.expanduser(model)):
+            raise UserError(f"The replay script {model} is not there. Correct the model's name.")
+        yield _Check("ok", "model", name)
+        if endpoint:
+            yield from _key(endpoint, config)
+            yield from _provider(endpoint, model)
+    except UserError as error:
+        yield _Check("FAULT", "model", str(error))
+
+
+def _key(endpoint: Endpoint, config: Config) -> Iterator[_Check]:
+    if not (variable := endpoint.service.key_variable(config.env)):
+        yield _Check("ok", "key", "None is set, and a local server may need none.")
+    elif variable in config.file_env:
+        yield _Check("ok", "key", f"{variable} in {source_of(variable, config)}")
+    else:
+        advice = "An editor started from the desktop may not have it; `octomind configure` stores it."
+        yield _Check("note", "key", f"{variable} is only in the environment. {advice}")
+
+
+def _provider(endpoint: Endpoint, model: str) -> Iterator[_Check]:
+    service, finding = endpoint.service, anyio.run(list_models, endpoint)
+    if not urlsplit(endpoint.url).path.rstrip("/").endswith(ending := PATHS[endpoint.dialect]):
+        yield _Check("FAULT", "provider", f"{service.url_variable} must be the full endpoint, ending in {ending}.")
+    elif finding.verdict == "refused":
+        yield _Check("FAULT", "provider", f"{finding.reason}. Run `octomind configure` to enter a key that works.")
+    elif finding.verdict == "failed":
+        advice = f"Check that the server is up, your network or proxy, and {service.url_variable} if you set it."
+        yield _Check("FAULT", "provider", f"{finding.reason}. {advice}")
+    elif finding.verdict == "unproven":
+        yield _Check("note", "provider", f"{endpoint.address} answers, but no key was checked: {finding.reason}.")
+    elif finding.reason:
+        yield _Check("FAULT", "provider", f"{finding.reason}. Add credit to the account.")
+    else:
+        yield _Check("ok", "provider", f"{endpoint.address} answers{' and takes the key' if endpoint.key else ''}.")
+    # Only a note, since providers serve aliases that they do not list.
+    if finding.models and not any(model in listed for listed in finding.models):
+        yield _Check(
+            "note", "model", f"{model} is not in the provider's list, which has {', '.join(finding.models[:5])}."
+        )
+
+
+def _env_file(path: Path) -> list[_Check]:
+    if os.name != "posix" or not os.path.isfile(path):
+        return []
+    if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        return [_Check("FAULT", ".env", f"It is open to other users. Run: chmod 600 {shlex.quote(str(path))}")]
+    return [_Check("ok", ".env", f"{path} is owner-only.")]
+
+
+def _data(folder: Path) -> _Check:
+    for wanted in (folder, folder / "sessions"):
+        nearest = next((each for each in (wanted, *wanted.parents) if os.path.lexists(each)), wanted)
+        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+            advice = "Correct that, or set OCTOMIND_DATA_DIR."
+            return _Check("FAULT", "data", f"Sessions cannot be saved: {nearest} is not a writable folder. {advice}")
+    return _Check("ok", "data", str(folder))
+
+
+def _programs(env: Mapping[str, str]) -> Iterator[_Check]:
+    for name, loss in (("git", "commands get no diffs"), ("rg", "searches are slower")):
+        found = find_program(name, env)
+        yield _Check("ok", name, found) if found else _Check("note", name, f"Not on PATH, so {loss}. Install it.")
+    shell = find_shell(env)
+    if shell.is_file():
+        yield _Check("ok", "shell", str(shell))
+    else:
+        yield _Check("FAULT", "shell", f"{shell} is not there, so no command can run. Put a shell on PATH.")
+    yield _Check("ok", "command", f"{' '.join(agent_command())} (`octomind editor NAME` prints a snippet with it)")

@@ -1,0 +1,63 @@
+"""Moves the older spellings in the settings files to today's, with no change in what they mean."""
+
+import tomllib
+from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import Path
+
+from octomind_acp.config.editing import Node, Pen, rewrite
+from octomind_acp.config.loading import combine
+from octomind_acp.config.reading import plain
+from octomind_acp.config.settings import Settings, Tuning
+from octomind_acp.config.tags import canonical
+from octomind_acp.core.errors import ConfigError
+
+NEWEST_VERSION = 31  # Octomind 0.72's
+
+
+def upgrade(texts: Mapping[Path, str]) -> dict[Path, str]:
+    """The new text of each file that needs one. Raises ConfigError if any is broken or newer: they merge as one.
+
+    `version` stays as it is. It tells Octomind which of its own migrations are due, and these are only some of them.
+    """
+    settings, _ = combine(tuple((path, plain(text)) for path, text in texts.items()))
+    for path, text in texts.items():
+        if (version := tomllib.loads(plain(text)).get("version", 0)) > NEWEST_VERSION:
+            raise ConfigError(
+                f"{path}: version {version} is newer than {NEWEST_VERSION}. It is read, but not rewritten."
+            )
+    upgraded = {path: rewrite(path, text, partial(_respell, settings)) for path, text in texts.items()}
+    return {path: text for path, text in upgraded.items() if text != texts[path]}
+
+
+def _respell(settings: Settings, root: Node, pen: Pen) -> None:
+    # A flat key only fills a gap, and it may be another file's [model] that leaves none.
+    _gather(root, pen, settings.model.given())
+    for role in root.get("roles", ()):
+        _gather(role, pen, ())
+    if "decision" in (compression := root.get("compression", {})) and "model" not in compression:
+        pen.move(compression, "decision", compression, "model")
+    for section in ("supervisor", "compression"):
+        if "model" in root.get(section, {}):
+            pen.model_table(root[section])
+    default = root.get("default", "")
+    if _is_former(default) and all(role.name != default for role in settings.roles):
+        root["default"] = canonical(default)
+    for tag in list(root.get("taps", ())):
+        if _is_former(tag) and canonical(tag) not in settings.taps:
+            pen.move(root["taps"], tag, root["taps"], canonical(tag))
+
+
+def _gather(owner: Node, pen: Pen, overruled: Collection[str]) -> None:
+    """Bring a model's name and its flat keys into the `model` table."""
+    if "model" in owner:
+        pen.model_table(owner)
+    for key in [key for key in owner if key in Tuning.model_fields]:
+        if key in overruled or key in owner.get("model", {}):
+            del owner[key]
+        else:
+            pen.move(owner, key, pen.model_table(owner), key)
+
+
+def _is_former(tag: str) -> bool:
+    return ":" in tag and canonical(tag) != tag

@@ -1,0 +1,81 @@
+"""Asks a provider which models it has and whether it takes a key, without starting a conversation."""
+
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Literal
+from urllib.parse import urlsplit
+
+from octomind_acp.core.codec import decode, encode
+from octomind_acp.providers.endpoint import PATHS, Endpoint
+from octomind_acp.providers.failures import Failure
+from octomind_acp.providers.gateway import adapter_class
+from octomind_acp.providers.http import Connections
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`unproven` means that the server is there, but would have answered the same to any key."""
+
+    verdict: Literal["accepted", "unproven", "refused", "failed"]
+    reason: str = ""  # holds no secret
+    models: tuple[str, ...] = ()
+
+
+async def list_models(endpoint: Endpoint) -> Finding:
+    """Costs nothing. Some lists are public, so one proves a key only if it is refused without it."""
+    async with aclosing(Connections()) as connections:
+        try:
+            models = await _models(endpoint, connections)
+        except Failure as failure:
+            if failure.status in (404, 405):
+                return Finding("unproven", "it has no model list")
+            return _judged(failure, endpoint)
+        if not endpoint.key:
+            return Finding("accepted", models=models)
+        try:
+            await _models(replace(endpoint, key=""), connections)
+        except Failure as failure:
+            if failure.bad_key or failure.status == 403:
+                return Finding("accepted", models=models)
+        return Finding("unproven", "its model list needs no key", models)
+
+
+async def try_model(endpoint: Endpoint, model: str) -> Finding:
+    """Costs a few tokens: the shortest request that needs the key."""
+    question = [{"role": "user", "content": "Hi"}]
+    if endpoint.dialect == "responses":
+        body = {"model": model, "input": question, "max_output_tokens": 16, "store": False}
+    else:
+        cap = "max_completion_tokens" if endpoint.service.id == "openai" else "max_tokens"
+        body = {"model": model, "messages": question, cap: 16}
+    async with aclosing(Connections()) as connections:
+        try:
+            await connections.fetch(endpoint.url, _headers(endpoint), encode(body))
+        except Failure as failure:
+            return _judged(failure, endpoint)
+    return Finding("accepted")
+
+
+async def _models(endpoint: Endpoint, connections: Connections) -> tuple[str, ...]:
+    parts = urlsplit(endpoint.url)
+    path = parts.path.rstrip("/").removesuffix(PATHS[endpoint.dialect]) + "/models"
+    answer = await connections.fetch(parts._replace(path=path).geturl(), _headers(endpoint))
+    try:
+        listing = decode(answer)
+    except ValueError:
+        raise Failure("answered at {address} with something other than JSON; check {variable}") from None
+    rows = listing.get("data") if isinstance(listing, dict) else listing  # Together sends the bare list
+    names = (row.get("id") for row in rows if isinstance(row, dict)) if isinstance(rows, list) else ()
+    return tuple(name for name in names if isinstance(name, str) and name.strip() and name.isprintable())
+
+
+def _headers(endpoint: Endpoint) -> dict[str, str]:
+    return adapter_class(endpoint.dialect)("", "", endpoint).headers()
+
+
+def _judged(failure: Failure, endpoint: Endpoint) -> Finding:
+    # Only a known account can be out of credit.
+    verdict: Literal["accepted", "refused", "failed"] = (
+        "refused" if failure.bad_key else "accepted" if failure.out_of_quota else "failed"
+    )
+    return Finding(verdict, failure.describe(endpoint))
