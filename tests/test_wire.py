@@ -130,12 +130,14 @@ async def test_an_empty_prompt_is_refused(editor, model):
 
 async def test_a_cancel_in_the_same_write_as_its_prompt_is_not_lost(editor, model):
     model.script(Reply(stall=True))
-    pending = editor.begin("Go")
-    await editor.until(lambda: editor.frames[-1][1].get("method") == "session/prompt")
+    prompt = line("session/prompt", "p", sessionId=editor.session, prompt=[{"type": "text", "text": "Go"}])
+    cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": editor.session}}
+    editor.record("editor", json.loads(prompt))
 
-    await editor.cancel()
+    await editor.write(prompt + json.dumps(cancel).encode() + b"\n")
 
-    assert (await pending).stop == "cancelled"
+    [reply] = await editor.until(lambda: [f for _, f in editor.frames if f.get("id") == "p" and "method" not in f])
+    assert reply["result"] == {"stopReason": "cancelled"}
 
 
 @pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGHUP"])
