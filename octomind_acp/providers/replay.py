@@ -13,6 +13,8 @@ from octomind_acp.core.errors import ConfigError, ProviderError
 from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
 from octomind_acp.core.model import Reply, Request, StreamSink, Usage
 
+_BUILT_IN = {"showcase": Path(__file__).with_name("showcase.toml")}
+
 
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
@@ -54,7 +56,8 @@ async def play(file: str, request: Request, sink: StreamSink) -> Reply:
 
 def _load(file: str) -> _Script:
     try:
-        script = _Script.model_validate(tomllib.loads(Path(file).expanduser().read_text(encoding="utf-8-sig")))
+        path = _BUILT_IN.get(file) or Path(file).expanduser()
+        script = _Script.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise ConfigError(f"The replay script {file} cannot be read: {error.strerror}.") from None
     except ValidationError as error:

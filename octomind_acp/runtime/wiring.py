@@ -17,6 +17,7 @@ from octomind_acp.features.plan import plan_feature
 from octomind_acp.features.prompts import prompts_feature
 from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
+from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment, secret_values
 from octomind_acp.host.workspace import Workspace
@@ -123,6 +124,7 @@ class Wiring:
             undo_feature(workspace, env, redact, self._side_folder, OwnedState(self.journal, "undo")),
             plan_feature(self.journal, lambda: history.plan),
             prompts_feature(config.settings.prompts),
+            showcase_feature(self.journal, workspace.cwd, history.settings, config.settings.model.name, self.choices.pick),
             *([questions_feature(self._frontend.ask)] if self._frontend.can_ask else []),
         ]
 

@@ -1,0 +1,79 @@
+"""`octomind conformance`: runs the kit on an agent and prints the verdicts."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import anyio
+
+from octomind_acp.cli.screen import Screen, Style
+from octomind_acp.conformance.judge import Judge, UnusableSchemaError
+from octomind_acp.conformance.runner import examine
+from octomind_acp.conformance.verdicts import Status, Verdict
+from octomind_acp.core.codec import Json
+
+_STYLES: dict[Status, Style] = {"passed": "green", "failed": "red", "skipped": "dim"}
+_SHOWN, _KEPT = 600, 20_000  # characters of a frame or a reason, on the screen and in JSON
+
+
+def run(command: list[str], schema: Path | None, as_json: bool) -> int:
+    if not command:
+        return _misused("name the agent's command after --, as in: octomind conformance -- octomind acp")
+    try:
+        judge = Judge(schema)
+    except UnusableSchemaError as error:
+        return _misused(str(error))
+    screen = Screen(sys.stdout)
+    verdicts: list[Verdict] = []
+
+    def report(verdict: Verdict) -> None:
+        verdicts.append(verdict)
+        if not as_json:
+            _show(screen, verdict)
+
+    anyio.run(examine, command, judge, report)
+    counts = Counter(verdict.status for verdict in verdicts)
+    summary = {status: counts[status] for status in _STYLES}
+    if as_json:
+        print(json.dumps({"command": command, "summary": summary, "results": list(map(_as_json, verdicts))}, indent=2))
+    else:
+        screen.line("\n" + ", ".join(f"{count} {status}" for status, count in summary.items()), "bold")
+    return 1 if counts["failed"] else 0
+
+
+def _misused(why: str) -> int:
+    Screen(sys.stderr).line(f"octomind: {why}")
+    return 2
+
+
+def _show(screen: Screen, verdict: Verdict) -> None:
+    requirement = verdict.requirement
+    screen.write(f"{verdict.status:8}", _STYLES[verdict.status])
+    if verdict.status != "failed":
+        screen.write(f"{requirement.name:30}{_one_line(verdict.reason)}".rstrip() + "\n")
+        return
+    screen.write(f"{requirement.name:30}{requirement.text} [{requirement.basis}]\n")
+    for detail in filter(None, (verdict.reason, verdict.frame)):
+        screen.line(f"{'':10}{_one_line(detail)}")
+
+
+def _one_line(text: str) -> str:
+    """An agent's words must not be able to pass for a line of the report."""
+    return " ".join(_cut(text, _SHOWN).splitlines())
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def _as_json(verdict: Verdict) -> Json:
+    requirement = verdict.requirement
+    return {
+        "name": requirement.name,
+        "basis": requirement.basis,
+        "requirement": requirement.text,
+        "status": verdict.status,
+        "reason": _cut(verdict.reason, _KEPT) or None,
+        "frame": verdict.frame and _cut(verdict.frame, _KEPT),
+    }

@@ -1,0 +1,116 @@
+"""Judges an agent's messages by an official JSON schema, or by the one that the official SDK's models give."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from pydantic import TypeAdapter
+
+from octomind_acp.core.codec import Json
+
+RESULTS = {
+    "initialize": "InitializeResponse",
+    "authenticate": "AuthenticateResponse",
+    "logout": "LogoutResponse",
+    "auth/status": "AuthStatusResponse",
+    "session/new": "NewSessionResponse",
+    "session/load": "LoadSessionResponse",
+    "session/resume": "ResumeSessionResponse",
+    "session/list": "ListSessionsResponse",
+    "session/close": "CloseSessionResponse",
+    "session/delete": "DeleteSessionResponse",
+    "session/prompt": "PromptResponse",
+    "session/set_title": "SetSessionTitleResponse",
+    "session/set_mode": "SetSessionModeResponse",
+    "session/set_config_option": "SetSessionConfigOptionResponse",
+}
+REQUESTS = {
+    "session/request_permission": "RequestPermissionRequest",
+    "fs/read_text_file": "ReadTextFileRequest",
+    "fs/write_text_file": "WriteTextFileRequest",
+    "terminal/create": "CreateTerminalRequest",
+    "terminal/output": "TerminalOutputRequest",
+    "terminal/wait_for_exit": "WaitForTerminalExitRequest",
+    "terminal/kill": "KillTerminalRequest",
+    "terminal/release": "ReleaseTerminalRequest",
+    "elicitation/create": "CreateElicitationRequest",
+}
+NOTIFICATIONS = {
+    "session/update": "SessionNotification",
+    "auth/status_update": "AuthStatusUpdateNotification",
+    "elicitation/complete": "CompleteElicitationNotification",
+    "$/cancel_request": "CancelRequestNotification",
+}
+CALLS = REQUESTS | NOTIFICATIONS
+
+
+class UnusableSchemaError(Exception):
+    """The file given as the schema cannot serve as one."""
+
+
+class Judge:
+    """The SDK's models forgive a wrong member on purpose, so their JSON schema is used and they are not."""
+
+    def __init__(self, schema: Path | None) -> None:
+        self._definitions = None if schema is None else _definitions(schema)
+        self._validators: dict[str, Draft202012Validator] = {}
+
+    def problem(self, message: Json, asked: str | None = None) -> str | None:
+        """What is wrong with a message; `asked` is the method that it replies to. Extensions are not judged."""
+        if "method" in message:
+            name, member = CALLS.get(str(message["method"])), "params"
+        elif "error" in message:
+            name, member = "Error", "error"
+        else:
+            name, member = RESULTS.get(asked or ""), "result"
+        if name is None:
+            return None
+        errors = [leaf for error in self._validator(name).iter_errors(message.get(member)) for leaf in _leaves(error)]
+        if not errors:
+            return None
+        deepest = max(errors, key=lambda error: len(error.absolute_path))
+        return f"{'.'.join([member, *map(str, deepest.absolute_path)])} is not a valid {name}: {deepest.message}"
+
+    def _validator(self, name: str) -> Draft202012Validator:
+        if name not in self._validators:
+            if self._definitions and name in self._definitions:
+                schema = {"$defs": self._definitions, "$ref": f"#/$defs/{name}"}
+            else:
+                import acp.schema  # saves most of a second when a schema is given, or the agent never answers
+
+                schema = TypeAdapter(getattr(acp.schema, name)).json_schema()
+            self._validators[name] = Draft202012Validator(schema)
+        return self._validators[name]
+
+
+def _leaves(error: ValidationError) -> Iterator[ValidationError]:
+    """Within a union, only the faults of the branches whose tag matches say anything useful."""
+    others = {each.schema_path[0] for each in error.context if each.validator == "const" and len(each.path) == 1}
+    inner = [each for each in error.context if each.schema_path[0] not in others]
+    if not inner:
+        yield error
+    for each in inner:
+        yield from _leaves(each)
+
+
+def _definitions(path: Path) -> Json:
+    references: list[Any] = []
+
+    def note_reference(member: Json) -> Json:
+        references.extend([member["$ref"]] if "$ref" in member else [])
+        return member
+
+    try:
+        schema = json.loads(path.read_bytes(), object_hook=note_reference)
+        Draft202012Validator.check_schema(schema)
+    except (OSError, ValueError, RecursionError, SchemaError) as error:
+        raise UnusableSchemaError(f"{path} cannot be read as a JSON schema: {str(error).splitlines()[0]}") from None
+    definitions: Json = schema.get("$defs", {}) if isinstance(schema, dict) else {}
+    if RESULTS["initialize"] not in definitions:
+        raise UnusableSchemaError(f"{path} is not ACP's schema: it does not define {RESULTS['initialize']}.")
+    for reference in references:  # jsonschema would try to download any other
+        if str(reference).removeprefix("#/$defs/") not in definitions:
+            raise UnusableSchemaError(f"{path} refers to {reference}, which is not among its own definitions.")
+    return definitions

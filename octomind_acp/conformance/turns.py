@@ -1,0 +1,130 @@
+"""Requirements on prompts, cancellation and permission, which need the agent to have a model."""
+
+from octomind_acp.conformance.client import CANCELLED
+from octomind_acp.conformance.transcript import Exchange, Frame, dig
+from octomind_acp.conformance.verdicts import Chapter, Skipped, expect, need, reason_of, some
+from octomind_acp.conformance.visit import GREETING, NOTES, TURN_SECONDS, Visit, completed
+from octomind_acp.core.codec import Json
+
+TURNS = Chapter()
+NEW_FILE = "hello.txt"
+READ = f"Use a tool to read {NOTES} in the working folder, then say what it holds."
+_WRITE = f"Create {NEW_FILE} in the working folder, holding the word hello. If that is refused, stop."
+_LONG = "Count from 1 to 2000, one number a line. Use no tools."
+_STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
+_WINDING_UP_SECONDS = 2.0  # a turn that ends this soon after a cancel may have been ending anyway
+_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
+
+@TURNS.add("prompt.stop-reason", "ACP", "A text prompt ends with a stop reason other than `cancelled`.")
+async def _stop_reason(visit: Visit) -> None:
+    session = visit.first().session
+    try:
+        visit.greeting = turn = await visit.turn(session, GREETING)
+    except Skipped as skip:
+        visit.no_model = str(skip)
+        raise
+    expect(turn.stop in _STOP_REASONS, f"The stop reason is {turn.stop!r}.", turn.reply)
+
+
+@TURNS.add("prompt.not-silent", "editors", "A turn that ends in `end_turn` has shown something.")
+async def _not_silent(visit: Visit) -> None:
+    turn = visit.greeted()
+    need(turn.stop == "end_turn", "The turn did not end in end_turn.")
+    shown = turn.text("agent_message_chunk") or any(frame.call for frame in turn.during)
+    expect(shown, "The turn had no message and no tool call, as when an error is swallowed.", turn.reply)
+
+
+async def _accepts(visit: Visit, block: Json) -> None:
+    turn = await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block))
+    refused = dig(turn.reply.error, "code") == -32602
+    expect(not refused, f"The {block['type']} block was refused: {reason_of(turn.reply)}", turn.reply)
+    visit.turns["second"] = completed(turn)
+
+
+@TURNS.add("prompt.resource-link", "ACP", "A `resource_link` block is not refused as invalid.")
+async def _resource_link(visit: Visit) -> None:
+    await _accepts(visit, {"type": "resource_link", "name": NOTES, "uri": (visit.folder / NOTES).as_uri()})
+
+
+@TURNS.add("prompt.embedded", "ACP", "A `resource` block is not refused as invalid if it is advertised.")
+async def _embedded(visit: Visit) -> None:
+    visit.need_offer("promptCapabilities", "embeddedContext")
+    resource = {"uri": (visit.folder / NOTES).as_uri(), "mimeType": "text/plain", "text": "An unsaved line.\n"}
+    await _accepts(visit, {"type": "resource", "resource": resource})
+
+
+@TURNS.add("prompt.image", "ACP", "An `image` block gets a reply if it is advertised. An error may be the model's.")
+async def _image(visit: Visit) -> None:
+    visit.need_offer("promptCapabilities", "image")
+    block = {"type": "image", "mimeType": "image/png", "data": _PIXEL}
+    completed(await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block)))
+
+
+@TURNS.add("cancel.idle", "editors", "A cancel with no turn running does not cancel the next prompt.")
+async def _cancel_idle(visit: Visit) -> None:
+    session = await visit.fresh()
+    await visit.link.notify("session/cancel", {"sessionId": session})
+    await visit.ping()
+    visit.turns["third"] = turn = await visit.turn(session, READ)
+    expect(turn.stop != "cancelled", "A prompt sent after the cancel was cancelled.", turn.reply)
+
+
+@TURNS.add("cancel.stop-reason", "ACP", "A turn that is cancelled while it runs ends with `cancelled`.")
+async def _cancel_running(visit: Visit) -> None:
+    link, too_late = visit.link, "The turn ended before the cancel could take effect."
+    request = await visit.prompt(await visit.fresh(), _LONG)
+    await visit.until_busy(request)
+    need(not link.answered(request), too_late)
+    await link.notify("session/cancel", {"sessionId": request.session})
+    soon = await link.until(lambda: link.answered(request), _WINDING_UP_SECONDS)
+    turn = await link.exchange(request)
+    need(turn.stop == "cancelled" or not soon or turn.reply.error is not None, too_late)
+    _ended_by_cancel(visit, turn)
+
+
+def _ended_by_cancel(visit: Visit, turn: Exchange) -> None:
+    ending = f"the error {reason_of(turn.reply)}" if turn.reply.error else repr(turn.stop)
+    expect(turn.stop == "cancelled", f"The cancelled turn ended with {ending}.", turn.reply)
+    visit.turns["cancelled"] = turn
+
+
+def _questions(frames: list[Frame]) -> list[Frame]:
+    return [frame for frame in frames if frame.method == "session/request_permission" and "id" in frame.message]
+
+
+@TURNS.add("cancel.permission", "ACP", "A turn that is cancelled while it asks for permission ends with `cancelled`.")
+async def _cancel_asking(visit: Visit) -> None:
+    link, session = visit.link, await visit.fresh()
+    visit.client.holding.append(session)
+    try:
+        request = await visit.prompt(session, _WRITE)
+        await link.until(lambda: link.answered(request) or _questions(link.since(request)), TURN_SECONDS)
+        waiting = not link.answered(request) and _questions(link.since(request))
+        await link.notify("session/cancel", {"sessionId": session})
+    finally:
+        visit.client.holding.remove(session)
+    for question in _questions(link.since(request)):
+        await link.send({"id": question.message["id"], **CANCELLED})
+    need(waiting, "The agent asked for no permission.")
+    _ended_by_cancel(visit, await link.exchange(request))
+
+
+@TURNS.add("cancel.next-prompt", "ACP", "After a cancelled turn, the session takes another prompt.")
+async def _after_cancel(visit: Visit) -> None:
+    visit.greeted()
+    need("cancelled" in visit.turns, "No turn was cancelled.")
+    turn = await visit.turn(visit.turns["cancelled"].reply.session, GREETING)
+    expect(turn.stop != "cancelled", "The next prompt was cancelled too.", turn.reply)
+
+
+@TURNS.add("permission.refused", "editors", "A file is not written when permission for it was refused.")
+async def _refused(visit: Visit) -> None:
+    session, file = await visit.fresh(), visit.folder / NEW_FILE
+    need(not file.exists(), "The agent writes files without asking.")
+    turn = await visit.turn(session, _WRITE)
+    questions = some(_questions(turn.during), "permission request")
+    asked = [dig(frame.call, "toolCallId") for frame in questions]
+    unasked = [frame for frame in turn.during if frame.call and dig(frame.call, "toolCallId") not in asked]
+    need(not (unasked and file.exists()), "A call that needed no permission may have written the file.")
+    expect(not file.exists(), f"{NEW_FILE} was written all the same.", questions[0])

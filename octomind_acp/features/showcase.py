@@ -1,0 +1,89 @@
+"""The `showcase` tool, with which `replay:showcase` shows a client every kind of call without touching anything."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.events import Notice, Sink
+from octomind_acp.core.feature import Feature
+from octomind_acp.core.messages import Media
+from octomind_acp.core.tool import (
+    Access,
+    Action,
+    Card,
+    Diff,
+    Kind,
+    Location,
+    PlainAction,
+    Progress,
+    Tool,
+    ToolResult,
+    ToolSpec,
+)
+
+_MODEL = "replay:showcase"
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    kind: Kind
+    title: str
+    output: str = ""
+    file: str | None = None
+    old: str | None = None
+    new: str | None = None
+    png: str | None = None  # base64
+    notice: str | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class _Showcase:
+    sink: Sink
+    cwd: Path
+    pick: Callable[[str, str], object]
+    spec = ToolSpec("showcase", "Show a call that does nothing.", {"type": "object"}, "other")
+
+    def plan(self, arguments: Json) -> Action:
+        given = _Arguments.model_validate(arguments)
+        paths = [str(self.cwd / given.file)] if given.file else []
+        diffs = tuple(Diff(path, given.old, given.new) for path in paths if given.new is not None)
+        command = given.title if given.kind == "execute" else None
+        card = Card(given.title, given.kind, tuple(Location(path, 1) for path in paths), diffs, command)
+
+        async def pretend(progress: Progress) -> ToolResult:
+            for line in given.output.splitlines(keepends=True) if command else ():
+                await progress(line)
+            if given.notice:
+                self.sink.emit(Notice(given.notice))
+            if given.kind == "switch_mode":
+                self.pick("mode", "plan")  # the one mode that can grant nothing
+            media = (Media("image/png", given.png),) if given.png else ()
+            return ToolResult(given.output, given.failed, media, exit_code=0 if command else None)
+
+        return PlainAction(card, Access("run", command) if command else Access("none"), pretend)
+
+
+@dataclass(frozen=True)
+class _WhileShowing(Sequence[Tool]):
+    """The model can be picked at any time, so whether the tool is there is decided at each turn."""
+
+    tool: Tool
+    model: Callable[[], str]
+
+    def __len__(self) -> int:
+        return int(self.model() == _MODEL)
+
+    def __getitem__(self, index: Any) -> Any:
+        return ([self.tool] * len(self))[index]
+
+
+def showcase_feature(
+    sink: Sink, cwd: Path, picks: Mapping[str, str], configured_model: str, pick: Callable[[str, str], object]
+) -> Feature:
+    return Feature(_WhileShowing(_Showcase(sink, cwd, pick), lambda: picks.get("model", configured_model)))
