@@ -1,13 +1,143 @@
 """Diffs for the files that a command changed, and `/undo`."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from octomind_acp.core.feature import Feature
+from octomind_acp.core.codec import Json, printable
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.markdown import bullets, code
+from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
+from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
 from octomind_acp.host.workspace import Workspace
+
+if TYPE_CHECKING:
+    from octomind_acp.host.recorder import Recorder
+    from octomind_acp.host.restoring import Restoration
+
+_MOST_NAMED = 30
+_MOST_FAULTS = 20
 
 
 def undo_feature(workspace: Workspace, env: Mapping[str, str], redact: Redactor, folder: Path, state: State) -> Feature:
-    return Feature()
+    undo = _Undo(workspace, env, redact, folder, state)
+    return Feature(
+        commands=[Command("undo", "Restore the files that the last turn changed", undo.command, waits=True)],
+        hooks=Hooks(on_input=undo.on_input),
+        wrap=lambda tool: _RecordedTool(tool, undo),
+    )
+
+
+@dataclass
+class _Undo:
+    """A turn is known by the time at which it began."""
+
+    workspace: Workspace
+    env: Mapping[str, str]
+    redact: Redactor
+    folder: Path
+    state: State
+    turn: int = 0
+
+    @cached_property
+    def recorder(self) -> "Recorder":
+        from octomind_acp.host.recorder import Recorder  # a session that only reads never loads SQLite
+
+        return Recorder(self.workspace, self.env, self.redact, self.folder, self._note_fault)
+
+    async def on_input(self, message: UserMessage) -> None:
+        if message.source == "user" or not self.turn:
+            self.turn = max(time.time_ns() // 1000, self.turn + 1)
+
+    async def command(self, text: str) -> Answer:
+        if text.strip():
+            raise UserError("/undo takes no argument. Repeat it to go further back.")
+        try:
+            return await self._undo()
+        except (OSError, ValueError) as error:
+            raise UserError(printable(f"The undo did not finish: {error}. Repeat /undo once that is fixed.")) from None
+
+    @property
+    def _faults(self) -> dict[int, str]:
+        """Kept in the log, since the side folder may be what failed."""
+        return dict(self.state.get("faults") or ())
+
+    def _note_fault(self, turn: int, reason: str) -> None:
+        if turn not in self._faults:
+            self.state.put("faults", [*self._faults.items(), (turn, printable(reason))][-_MOST_FAULTS:])
+
+    async def _undo(self) -> Answer:
+        from octomind_acp.host.restoring import Restoration, restore  # as for the recorder
+
+        store = self.recorder.store
+        await self.recorder.recover()
+        turns, faults = await store.use(lambda records: records.turns()), self._faults
+        # A turn whose record is incomplete may have changed anything, so it is never passed over.
+        chosen = max([turn.id for turn in turns if turn.changed] + list(faults), default=0)
+        limits = list(dict.fromkeys(limit for turn in turns if turn.id >= chosen for limit in turn.limits))
+        if not chosen:
+            return Answer(printable("\n\n".join(["There is nothing to undo.", *limits])))
+        record = next((turn for turn in turns if turn.id == chosen), None)
+        done = await restore(record, store, self.workspace) if record else Restoration()
+        if done.edited:
+            names = self._list(
+                "Nothing was undone, because these files were edited after the agent changed them:", done.edited
+            )
+            raise UserError(f"{names}\n\nTake those edits back, unsaved ones too, and repeat /undo.")
+        await store.use(lambda records: records.drop_from(chosen))
+        if chosen in faults:
+            limits.insert(0, f"Changes of that turn could not be recorded, and stay: {faults.pop(chosen)}.")
+            self.state.put("faults", list(faults.items()))
+        text = printable("\n\n".join([*self._report(done), *limits]))
+        note = f"The user ran /undo, which takes back the file changes of an earlier turn.\n\n{text}"
+        return Answer(text, self.redact(note) if done.targets else "")
+
+    def _report(self, done: "Restoration") -> list[str]:
+        groups = {
+            "Restored:": [path for path, target in done.targets.items() if target.kind != "missing"],
+            "Removed:": [path for path, target in done.targets.items() if target.kind == "missing"],
+            "Not restored, since there is no exact copy:": done.lost,
+            "Not removed, since each may be one of those under a new name:": done.spared,
+        }
+        lists = [self._list(title, paths) for title, paths in groups.items() if paths]
+        return lists if done.targets else ["No file was restored.", *lists]
+
+    def _list(self, title: str, paths: Sequence[str]) -> str:
+        names = [code(self.workspace.label(self.workspace.named(Path(path)))) for path in paths[:_MOST_NAMED]]
+        more = [f"and {len(paths) - _MOST_NAMED:,} more"] if len(paths) > _MOST_NAMED else []
+        return f"{title}\n\n{bullets(names + more)}"
+
+
+@dataclass(frozen=True)
+class _RecordedTool:
+    tool: Tool
+    undo: _Undo
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self.tool.spec
+
+    def plan(self, arguments: Json) -> Action:
+        action = self.tool.plan(arguments)
+        return _RecordedAction(action, self.undo) if action.access.mode in ("write", "run") else action
+
+
+class _RecordedAction:
+    def __init__(self, action: Action, undo: _Undo) -> None:
+        self._action, self._undo = action, undo
+        self.card: Card = action.card
+        self.access: Access = action.access
+
+    async def preview(self) -> Card:
+        self.card = await self._action.preview()
+        return self.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        return await self._undo.recorder.run(self._undo.turn, self._action, self.card, progress)

@@ -51,6 +51,11 @@ def read_bytes(path: Path) -> bytes | None:
         return file.read() or b""
 
 
+def is_binary(data: bytes) -> bool:
+    """By git's test."""
+    return data.find(b"\0", 0, 8000) >= 0
+
+
 def require_writable(path: Path) -> None:
     """Refuse a read-only file, which a rename, or root, would overwrite all the same."""
     status = regular_status(path)

@@ -26,7 +26,7 @@ _VARIABLES = {
 _REDIRECTS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG"}
 _PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--ignore-submodules=all")
 _OPTIONS = {"status": ("--ignore-submodules=all",), "diff": _PLAIN_DIFF, "log": _PLAIN_DIFF, "show": _PLAIN_DIFF}
-_USE_NO_DRIVERS = {"check-ignore", "config", "grep", "rev-parse", "symbolic-ref"}
+_USE_NO_DRIVERS = {"check-attr", "check-ignore", "config", "grep", "rev-parse", "symbolic-ref"}
 _DRIVER_KEYS = r"^(filter\..*\.(clean|smudge|process|required)|diff\..*\.textconv)$"
 
 
@@ -44,8 +44,12 @@ async def git(
     timeout: float = TIMEOUT,
     limit: int = OUTPUT_LIMIT,
     ok: Container[int] = (0,),
+    index: str | None = None,
 ) -> bytes | None:
-    """Git's output, or None when it is missing, exits with a code not in `ok`, or exceeds `timeout` or `limit`."""
+    """Git's output, or None when it is missing, exits with a code not in `ok`, or exceeds `timeout` or `limit`.
+
+    `index` names a copy of the index to read in place of the repository's.
+    """
     from octomind_acp.host.process import run  # saves asyncio and anyio for callers of find_root
 
     output = bytearray()
@@ -56,8 +60,9 @@ async def git(
 
     if not (command := await hardened(args, cwd, env)):
         return None
+    variables = command[1] | ({"GIT_INDEX_FILE": index} if index else {})
     try:
-        outcome = await run(command[0], cwd, command[1], collect, timeout, stdin=stdin)
+        outcome = await run(command[0], cwd, variables, collect, timeout, stdin=stdin)
     except (OSError, ValueError):
         return None
     return bytes(output) if outcome.exit_code in ok and len(output) <= limit else None

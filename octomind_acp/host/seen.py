@@ -23,11 +23,11 @@ class Seen:
 
     def differs(self, path: Path, text_digest: str) -> bool:
         """Whether the model has seen the file, and saw something else."""
-        return self._state.get(str(path)) not in (None, text_digest)
+        return self.last_digest(path) not in (None, text_digest)
 
     def disk_digest(self, path: Path) -> str | None:
         """The digest of what the model saw, unless that was text that only the editor had."""
-        text_digest: str | None = self._state.get(str(path))
+        text_digest = self.last_digest(path)
         return None if text_digest == self._state.get(f"unsaved:{path}") else text_digest
 
     def note_unsaved(self, path: Path, text_digest: str) -> None:
@@ -47,9 +47,17 @@ class Seen:
             self._drop(next(iter(self._texts)))
         self._save(str(path), text_digest)
 
-    def forget(self, path: Path) -> None:
+    def last_digest(self, path: Path) -> str | None:
+        text_digest: str | None = self._state.get(str(path))
+        return text_digest
+
+    def rewind(self, path: Path, text_digest: str | None) -> None:
+        """Go back to an earlier `last_digest`."""
         self._drop(path)
-        self._save(str(path), None)
+        self._save(str(path), text_digest)
+
+    def forget(self, path: Path) -> None:
+        self.rewind(path, None)
 
     def _drop(self, path: Path) -> str | None:
         text = self._texts.pop(path, None)

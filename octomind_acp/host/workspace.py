@@ -1,7 +1,7 @@
 """One session's files: where a path leads, and its current text, on disk or in the editor."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -67,6 +67,8 @@ class Workspace:
         self.roots = roots
         self.editor = editor
         self.seen = Seen(state)
+        # Is handed the editor's unsaved text, as bytes, before a change replaces it.
+        self.keep_unsaved: Callable[[Path, bytes], Awaitable[None]] | None = None
         # Lower case, since a file system may ignore case without the platform saying so.
         self._private = tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in private)
         self._real_roots: dict[Path, Path] = {}
@@ -87,7 +89,16 @@ class Workspace:
             raise ToolError(f"{place.path} leads elsewhere than when this call was made. Nothing was done; call again.")
 
     def holds_secrets(self, real: Path) -> bool:
-        return is_secret(real) or os.path.join(real, "").lower().startswith(self._private)
+        return is_secret(real) or self.is_private(str(real))
+
+    def is_private(self, real: str) -> bool:
+        return (real + os.sep).lower().startswith(self._private)
+
+    def named(self, real: Path) -> Path:
+        """A real path as the editor knows it, which may be through a link to a workspace folder."""
+        if root := self.root_of(real):
+            return next(name for name, target in self._real_roots.items() if target == root) / real.relative_to(root)
+        return real
 
     def root_of(self, real: Path) -> Path | None:
         """The real path of the workspace folder that holds a real path."""
@@ -147,6 +158,7 @@ class Workspace:
 
     async def write(self, place: Place, before: Snapshot, document: Document) -> bool:
         """Save over `before`, taken under the lock. False when the editor saved other text, as a formatter does."""
+        await self._hand_over_unsaved(place, before)
         editor, exact = self.editor, True
         wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
         if editor is None or not editor.writable or not wanted_in_editor:
@@ -160,8 +172,13 @@ class Workspace:
         await saving.with_grace(write_and_repair)
         return exact
 
-    def delete(self, place: Place, before: Snapshot) -> None:
+    async def _hand_over_unsaved(self, place: Place, before: Snapshot) -> None:
+        if self.keep_unsaved and before.verdict == "unsaved" and before.document:
+            await self.keep_unsaved(place.real, before.document.encode())
+
+    async def delete(self, place: Place, before: Snapshot) -> None:
         """Remove `before`, taken under the lock."""
+        await self._hand_over_unsaved(place, before)
         place.real.unlink()
         self.seen.forget(place.real)
         if before.in_editor and before.document:
@@ -221,7 +238,7 @@ def _real(path: Path, follow: bool = True) -> Path:
 
 def _from_disk(real: Path) -> Snapshot:
     data = files.read_bytes(real)
-    if data is None or data.find(b"\0", 0, 8000) >= 0:  # git's test for a binary file
+    if data is None or files.is_binary(data):
         return Snapshot(data)
     document = Document.decode(data)
     return Snapshot(data, document, digest(document.text))

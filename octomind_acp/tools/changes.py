@@ -137,7 +137,7 @@ class Deletion(_Change):
         before = self._before or await self._prepare()
         async with self._workspace.lock(self._place):
             self._require_same(before, await self._current())
-            self._workspace.delete(self._place, before)
+            await self._workspace.delete(self._place, before)
         return ToolResult(f"Deleted {self._label}.")
 
     async def _prepare(self) -> Snapshot:

@@ -1,0 +1,126 @@
+"""What a path holds at one moment, in a form that can be compared and saved."""
+
+import hashlib
+import os
+import stat
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.files import LARGEST_FILE, read_bytes
+
+_READ_BUDGET = 256 * 2**20  # bytes that one look at a workspace may copy
+_FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # nanoseconds
+_UNREAD = "unread:"
+
+
+class Version(NamedTuple):
+    """A folder, pipe or device counts as missing. A tuple, since thousands are saved for each command."""
+
+    kind: Literal["missing", "file", "link"]
+    digest: str = ""  # of the bytes or the link's target; for an unread file, its size and time stand in
+    mode: int = 0
+    size: int = 0
+    stamp: str = ""  # while the file's status gives this stamp, it need not be read again
+
+    def same(self, other: "Version") -> bool:
+        return self[:3] == other[:3]
+
+    @property
+    def was_read(self) -> bool:
+        return not self.digest.startswith(_UNREAD)
+
+
+class Change(NamedTuple):
+    """`path` has the links among its folders resolved."""
+
+    path: str
+    before: Version
+    after: Version
+
+
+MISSING = Version("missing")
+Keep = Callable[[str, bytes], bool]  # takes a digest and its bytes, and says whether they will outlive the process
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}:{status.st_ino}:{status.st_mode}"
+
+
+def unread(size: int, mode: int, mark: object = "") -> Version:
+    """A file of whose bytes there is no copy."""
+    return Version("file", f"{_UNREAD}{size}:{mark}", mode, size)
+
+
+class Reader:
+    """One look at the disk."""
+
+    def __init__(self, keep: Keep) -> None:
+        self._keep = keep
+        self._budget = _READ_BUDGET
+        self._is_direct = cache(lambda folder: os.path.realpath(folder) == folder)
+        self._now = time.time_ns()
+
+    def status(self, path: str) -> os.stat_result | None:
+        """None also where a link has taken the place of a folder, since what lies behind it is another file."""
+        try:
+            return os.lstat(path) if self._is_direct(os.path.dirname(path)) else None
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read(self, path: str, known: Version | None = None) -> Version:
+        status = self.status(path)
+        if status is None:
+            return MISSING
+        if known and known.stamp == stamp_of(status):
+            return known
+        if stat.S_ISLNK(status.st_mode):
+            target = os.fsencode(os.readlink(path))
+            self._keep(digest := digest_of(target), target)
+            return Version("link", digest, 0, len(target))
+        return self._read_file(path, status, known) if stat.S_ISREG(status.st_mode) else MISSING
+
+    def holds(self, path: str, version: Version) -> bool:
+        self._budget = _READ_BUDGET
+        return self.read(path, version._replace(stamp="")).same(version)
+
+    def _read_file(self, path: str, status: os.stat_result, known: Version | None) -> Version:
+        mode, size = stat.S_IMODE(status.st_mode), status.st_size
+        by_status = unread(size, mode, status.st_mtime_ns)
+        if size > min(LARGEST_FILE, self._budget) or (known and known.digest == by_status.digest):
+            return by_status
+        try:
+            data = read_bytes(Path(path))
+        except (OSError, ToolError):
+            return by_status
+        if data is None:
+            return MISSING
+        self._budget -= size
+        lasting = self._keep(digest := digest_of(data), data)
+        # A second write within the same tick of the file system's clock would leave the status as it is.
+        tick = _FINE_TICK if status.st_mtime_ns % 10**9 else _COARSE_TICK
+        settled = max(status.st_mtime_ns, status.st_ctime_ns) < self._now - tick
+        return Version("file", digest, mode, len(data), stamp_of(status) if lasting and settled else "")
+
+
+def birth_time(path: str) -> float | None:
+    """When a file or folder was made, where the system records that."""
+    if sys.platform == "linux":
+        import ctypes  # 3 ms, and only for a command that makes files; os.stat lacks the birth time here
+
+        at_cwd, wanted, offset = -100, 0x800, 80  # AT_FDCWD, STATX_BTIME, and stx_btime in struct statx
+        statx, answer = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(256)
+        if not statx or statx(at_cwd, os.fsencode(path), 0, wanted, answer):
+            return None
+        seconds, nanos = ctypes.c_int64.from_buffer(answer, offset), ctypes.c_uint32.from_buffer(answer, offset + 8)
+        return seconds.value + nanos.value / 1e9 if ctypes.c_uint32.from_buffer(answer).value & wanted else None
+    status = os.stat(path)
+    return getattr(status, "st_birthtime", status.st_ctime if sys.platform == "win32" else None)
