@@ -28,9 +28,9 @@ def run(command: list[str], schema: Path | None, as_json: bool) -> int:
     verdicts: list[Verdict] = []
 
     def report(verdict: Verdict) -> None:
-        verdicts.append(verdict)
         if not as_json:
-            _show(screen, verdict)
+            _show(screen, verdict, repeats=any(verdict.reason == last.reason for last in verdicts[-1:]))
+        verdicts.append(verdict)
 
     anyio.run(examine, command, judge, report)
     counts = Counter(verdict.status for verdict in verdicts)
@@ -47,11 +47,12 @@ def _misused(why: str) -> int:
     return 2
 
 
-def _show(screen: Screen, verdict: Verdict) -> None:
+def _show(screen: Screen, verdict: Verdict, repeats: bool) -> None:
     requirement = verdict.requirement
     screen.write(f"{verdict.status:8}", _STYLES[verdict.status])
     if verdict.status != "failed":
-        screen.write(f"{requirement.name:30}{_one_line(verdict.reason)}".rstrip() + "\n")
+        reason = "As above." if repeats and verdict.reason else _one_line(verdict.reason)
+        screen.write(f"{requirement.name:30}{reason}".rstrip() + "\n")
         return
     screen.write(f"{requirement.name:30}{requirement.text} [{requirement.basis}]\n")
     for detail in filter(None, (verdict.reason, verdict.frame)):

@@ -124,7 +124,9 @@ class Wiring:
             undo_feature(workspace, env, redact, self._side_folder, OwnedState(self.journal, "undo")),
             plan_feature(self.journal, lambda: history.plan),
             prompts_feature(config.settings.prompts),
-            showcase_feature(self.journal, workspace.cwd, history.settings, config.settings.model.name, self.choices.pick),
+            showcase_feature(
+                self.journal, workspace.cwd, history.settings, config.settings.model.name, self.choices.pick
+            ),
             *([questions_feature(self._frontend.ask)] if self._frontend.can_ask else []),
         ]
 
