@@ -1,9 +1,12 @@
 """Diffs for what commands change, and `/undo`."""
 
+import contextlib
 import os
 import random
+import sqlite3
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -256,3 +259,42 @@ async def test_random_changes_are_undone_and_git_is_untouched(editor, repo, work
         # Git sees neither an empty folder nor a folder's mode.
         sh(repo, "find . -mindepth 1 -type d -empty -not -path './.git/*' -not -name empty -delete")
         assert tree(repo, git=True) == before, said
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+async def test_a_name_that_is_not_utf8(editor, repo, work):
+    sh(repo, r"echo 1 > $'caf\xe9'")
+    before = tree(repo)
+
+    await work(editor, shell("rm caf*"))
+
+    await undo(editor)
+    assert tree(repo) == before
+
+
+async def test_an_edit_made_after_a_kill_is_not_taken_for_the_commands(spawn, editor, repo, model):
+    model.script(shell("echo x > a; echo ready; sleep 60"))
+    prompt = editor.begin("Go")
+    await editor.until_shown("ready")
+    await editor.kill()
+    prompt.cancel()
+    (repo / "dirty").write_text("later\n")
+    os.utime(repo / "dirty", (time.time() + 60,) * 2)
+    again = await spawn(session=False)
+    await again.load(editor.session)
+
+    assert "stay as they are: `dirty`" in await undo(again)
+    assert [(repo / name).read_text() for name in ("a", "dirty")] == ["a\n", "later\n"]
+
+
+async def test_old_turns_are_dropped_and_a_newer_format_is_refused(editor, project, work, data):
+    for number in range(25):
+        await work(editor, create("a", f"{number}\n"))
+    while "Restored" in await undo(editor):
+        pass
+    assert (project / "a").read_text() == "4\n"
+
+    with contextlib.closing(sqlite3.connect(next(data.rglob("undo.db")))) as db:
+        db.execute("PRAGMA user_version = 2")
+    assert (await work(editor, create("b", ""))).calls[0]["status"] == "completed"
+    assert "format version 2" in await undo(editor)

@@ -117,11 +117,11 @@ class Repository:
     def _parse(self, status: bytes, tracked: _Tracked) -> tuple[Survey, list[str]]:
         survey, differing = Survey(self.root, "", tracked.index, list(tracked.submodules)), list(tracked.unwatched)
         for line in os.fsdecode(status).split("\0"):
-            if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
-                survey.head = line.rpartition(" ")[2]
-            elif skipped := _FIELDS_BEFORE_PATH.get(line[:1]):
+            if skipped := _FIELDS_BEFORE_PATH.get(line[:1]):
                 is_opaque = line[0] == "!" or line[-1] == "/"
                 (survey.opaque if is_opaque else differing).append(self.absolute(line.split(" ", skipped)[-1]))
+            elif line.startswith("# branch.oid ") and not line.endswith("(initial)"):
+                survey.head = line.rpartition(" ")[2]
         survey.modes, odd = _modes(tracked.paths)
         return survey, differing + odd if tracked.complete else differing
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import anyio.to_thread
 from pydantic import TypeAdapter
+from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.redaction import Redactor
@@ -56,8 +57,11 @@ class TurnRecord:
 
 
 def dump(record: object) -> str:
-    """The standard encoder, since it keeps a file name that is not UTF-8."""
-    return json.dumps(record, default=vars, separators=(",", ":"))
+    """The standard encoder is several times slower, but keeps a file name that is not UTF-8."""
+    try:
+        return to_json(record).decode()
+    except (PydanticSerializationError, UnicodeEncodeError):
+        return json.dumps(record, default=vars)
 
 
 class Records:
@@ -107,12 +111,12 @@ class Records:
         self._db.execute("DELETE FROM watches WHERE name = ?", (dump(name),))
 
     def prune(self, in_use: Iterable[Version]) -> None:
-        """Drop old turns, and each copy that neither a remaining turn nor `in_use` needs."""
+        """Make room for one more turn, and drop each copy that neither a remaining turn nor `in_use` needs."""
         needed, count, size = {version.digest for version in in_use}, 0, 0
         for turn in self.turns():
             olds = [before for before, _ in turn.changed.values()]
             size += sum(old.size for old in olds if old.was_read)
-            if count >= MOST_TURNS or (count and size > _MOST_BYTES):
+            if count + 1 >= MOST_TURNS or (count and size > _MOST_BYTES):
                 self._db.execute("DELETE FROM turns WHERE id <= ?", (turn.id,))
                 break
             count += bool(olds)

@@ -66,13 +66,13 @@ class Reader:
     def __init__(self, keep: Keep) -> None:
         self._keep = keep
         self._budget = _READ_BUDGET
-        self._is_direct = cache(lambda folder: os.path.realpath(folder) == folder)
+        self._is_direct = cache(lambda folder: os.path.join(os.path.realpath(folder), "") == folder)
         self._now = time.time_ns()
 
     def status(self, path: str) -> os.stat_result | None:
         """None also where a link has taken the place of a folder, since what lies behind it is another file."""
         try:
-            return os.lstat(path) if self._is_direct(os.path.dirname(path)) else None
+            return os.lstat(path) if self._is_direct(path[: path.rfind(os.sep) + 1]) else None
         except (FileNotFoundError, NotADirectoryError):
             return None
 
