@@ -298,3 +298,13 @@ async def test_old_turns_are_dropped_and_a_newer_format_is_refused(editor, proje
         db.execute("PRAGMA user_version = 2")
     assert (await work(editor, create("b", ""))).calls[0]["status"] == "completed"
     assert "format version 2" in await undo(editor)
+
+
+async def test_a_file_moved_in_from_outside_is_not_destroyed(repo, editor, work, tmp_path):
+    (only_copy := tmp_path / "thesis.txt").write_text("years of work")
+    for old in (only_copy, repo / "a"):
+        os.utime(old, (1e9, 1e9))
+    await work(editor, shell(f"mv {only_copy} . && mv a renamed"))
+
+    assert "only copy:\n\n- `thesis.txt`" in await undo(editor)
+    assert [(repo / name).exists() for name in ("thesis.txt", "a", "renamed")] == [True, True, False]

@@ -104,7 +104,7 @@ class _Undo:
             "Restored:": [path for path, target in done.targets.items() if target.kind != "missing"],
             "Removed:": [path for path, target in done.targets.items() if target.kind == "missing"],
             "Not restored, since there is no exact copy:": done.lost,
-            "Not removed, since each may be one of those under a new name:": done.spared,
+            "Not removed, since each may have been moved here and be the only copy:": done.spared,
         }
         lists = [self._list(title, paths) for title, paths in groups.items() if paths]
         return lists if done.targets else ["No file was restored.", *lists]

@@ -74,7 +74,7 @@ def write_atomic(path: Path, data: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     if status is None or status.st_nlink == 1:
         try:
-            _swap_in(path, data, status)
+            _swap_in(path, data, status, 0o600 if status else 0o666)
             return
         except OSError as error:
             if status is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
@@ -84,20 +84,26 @@ def write_atomic(path: Path, data: bytes) -> None:
         file.truncate()
 
 
-def _swap_in(path: Path, data: bytes, status: os.stat_result | None) -> None:
-    import shutil  # 3 ms of compression modules that reading never needs
+def write_private(path: Path, data: bytes, sync: bool = True) -> None:
+    """Replace one of our own files, atomically and for its owner only."""
+    _swap_in(path, data, None, 0o600, sync)
 
+
+def _swap_in(path: Path, data: bytes, status: os.stat_result | None, mode: int, sync: bool = True) -> None:
     draft = path.with_name(f".octomind-{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)) as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if status:
+                import shutil  # 3 ms of compression modules that reading never needs
+
                 made = os.fstat(file.fileno())
                 if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
                     shutil.chown(draft, status.st_uid, status.st_gid)
                 shutil.copystat(path, draft)  # for extended attributes and ACLs
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                os.fsync(file.fileno())
         if status:
             os.chmod(draft, stat.S_IMODE(status.st_mode))  # writing clears the set-id bits
             os.utime(draft)

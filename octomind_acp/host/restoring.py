@@ -17,6 +17,7 @@ from octomind_acp.host.undo_store import Records, TurnRecord, UndoStore
 from octomind_acp.host.versions import MISSING, Reader, Version
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
 
+_CLOCK_SLACK = 0.05  # seconds by which file times may lag
 _MOST_THROUGH_EDITOR = 100  # editors reload the others from the disk
 
 
@@ -61,12 +62,18 @@ def _plan(turn: TurnRecord, records: Records) -> Restoration:
     plan, reader, changed = Restoration(), _reader(), turn.changed
     plan.lost = [path for path, (before, _) in changed.items() if not records.has(before)]
     lost_sizes = {changed[path][0].size for path in plan.lost}
+    coming_back = {before.digest for before, _ in changed.values() if records.has(before)}
+
+    def moved_in(path: str, now: Version) -> bool:
+        """Older than the turn, and not a rename that is being undone: this may be the only copy."""
+        return now.digest not in coming_back and os.lstat(path).st_mtime < turn.id / 1e6 - _CLOCK_SLACK
+
     for path, (before, after) in sorted(changed.items()):
         if not records.has(before) or reader.holds(path, before):
             continue
         if path in turn.interleaved or not reader.holds(path, after):
             plan.edited.append(path)
-        elif before == MISSING and after.size in lost_sizes:
+        elif before == MISSING and (after.size in lost_sizes or moved_in(path, after)):
             plan.spared.append(path)
         else:
             plan.targets[path] = before

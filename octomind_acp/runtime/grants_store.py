@@ -6,9 +6,7 @@ grant or bring back a revoked one.
 
 import hashlib
 import os
-import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,7 +14,7 @@ from pydantic import BaseModel
 from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
-from octomind_acp.host.files import read_bytes
+from octomind_acp.host.files import read_bytes, write_private
 from octomind_acp.host.git import find_root
 from octomind_acp.runtime.grants import Grant, Scope
 
@@ -65,7 +63,7 @@ class GrantStore:
         try:
             for folder in (self._folder.parent, self._folder):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
-            _write_privately(path, encode(record) + b"\n")
+            write_private(path, encode(record) + b"\n")
         except OSError as error:
             raise UserError(f"The permission could not be saved: {code(str(error))}") from None
 
@@ -103,16 +101,3 @@ class GrantStore:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
-
-
-def _write_privately(path: Path, data: bytes) -> None:
-    descriptor, draft = tempfile.mkstemp(".tmp", dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.host.files import write_private
 from octomind_acp.runtime.log import SessionLog
 
 ENTRY_VERSION = 1
@@ -90,12 +91,11 @@ class SessionStore:
         return next(filter(None, (self._read(path.name) for path in self._entry_paths(session_id))), None)
 
     def save(self, entry: Entry, replacing: Entry | None) -> None:
-        path, draft = self._entry_path(entry), self._entries / f".{os.urandom(6).hex()}"
+        path = self._entry_path(entry)
         try:
             self._entries.mkdir(mode=0o700, exist_ok=True)
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(encode({"version": ENTRY_VERSION, **vars(entry)}))
-            os.replace(draft, path)
+            # Not synced, since the first prompt waits for this, and a session loads without it.
+            write_private(path, encode({"version": ENTRY_VERSION, **vars(entry)}), sync=False)
             if replacing and self._entry_path(replacing) != path:
                 self._entry_path(replacing).unlink(missing_ok=True)
         except OSError as error:
