@@ -75,6 +75,13 @@ async def test_an_unknown_price_is_unknown_and_the_limit_says_so(editor, model, 
     assert "Cost: unknown" in (await editor.prompt("/info")).text
 
 
+async def test_the_providers_own_figure_beats_the_tables(priced, model):
+    editor = await priced()
+    model.script(Reply("Ok.", usage=USAGE | {"cost": 7.0}))
+
+    assert (await editor.prompt("Go")).of("usage_update")[0]["cost"]["amount"] == 7.0
+
+
 async def test_a_server_that_reports_no_usage_is_not_free(priced, model):
     editor = await priced()
     model.script(Reply("Ok.", usage={}))
@@ -105,7 +112,7 @@ async def test_media_that_the_model_cannot_take_are_refused(spawn, model, name, 
     error = await editor.failure("Look", block)
 
     assert f"{name} cannot take this {block['type']}" in str(error)
-    assert model.requests == []
+    assert (error.data["reason"], model.requests) == ("model", [])
 
 
 async def test_media_from_before_a_switch_are_named_as_left_out(spawn, model):

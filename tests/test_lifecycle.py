@@ -182,7 +182,7 @@ async def test_the_command_line_continues_a_session_the_first_time_only(spawn, m
 async def test_a_bad_session_on_the_command_line_is_an_error(spawn, flags, code):
     editor = await spawn(*flags, session=False)
 
-    assert await code_of(editor.new_session()) == code
+    assert [await code_of(editor.new_session()) for _ in range(2)] == [code, code]
 
 
 async def test_cancel_request_ends_a_prompt_and_withdraws_its_question(editor, model):
@@ -205,3 +205,27 @@ async def test_nothing_is_said_of_a_session_before_its_id(editor):
 
     mentions = [frame for sender, frame in editor.frames if sender == "agent" and editor.session in json.dumps(frame)]
     assert "result" in mentions[0]
+
+
+async def test_a_session_follows_its_folder_only_when_that_has_moved(editor, model, project, tmp_path):
+    session = await used(editor, model, "One")
+    await editor.request("session/close", sessionId=session)
+    assert await code_of(editor.load(session, tmp_path)) == -32602
+
+    await editor.load(session, moved := project.rename(tmp_path / "moved"))
+
+    assert [each["sessionId"] for each in await listed(editor, cwd=str(moved))] == [session]
+
+
+async def test_keys_stay_out_of_titles_and_answers(spawn, model, data):
+    key = "sk-test-0123456789abcdef"
+    editor = await spawn(env={"OPENAI_API_KEY": key})
+    model.script("Ok.")
+    await editor.prompt({"type": "resource_link", "uri": f"https://example.com/?k={key}", "name": "a"})
+    answers = [(await editor.prompt(f"/{name} {key}")).text for name in ("model", "rename", "prompt")]
+    await editor.close()
+    again = await spawn(env={"OPENAI_API_KEY": key}, session=False)
+    await again.request("session/set_title", sessionId=editor.session, title=key)
+
+    saved = b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file())
+    assert key not in f"{answers} {editor.updates} {saved} {model.requests[0].body}"

@@ -185,12 +185,12 @@ async def test_grants_follow_the_repository_across_processes(files, spawn, model
     lay_out(project.parent, {"project/.git/HEAD": "", "project/sub/a": "", "other/project/.git/HEAD": ""})
     other = Files(await spawn(session=False), model)
     await other.editor.new_session(project / "sub")
-    assert await asks(other, "echo hi")
+    assert await asks(other, "git status")
 
-    await grant(files, "echo hi", "echo bye")
-    assert not await asks(other, "echo hi")
+    await grant(files, "git status", "echo bye")
+    assert not await asks(other, "git status")
     await files.editor.prompt("/permissions revoke 1")
-    assert await asks(other, "echo hi")
+    assert await asks(other, "git status")
 
     await other.editor.new_session(project.parent / "other/project")
     assert await asks(other, "echo bye")
@@ -236,3 +236,17 @@ async def test_an_unusable_file_grants_nothing_and_is_kept(files, data, model, c
     assert cause in turn.text and "this once only" in turn.text
     assert cause in (await files.editor.prompt("/permissions revoke all")).text
     assert path.read_text() == content
+
+
+@posix
+async def test_a_command_is_allowed_only_where_it_was_given(files, project):
+    for folder in (".git", "scratch"):
+        (project / folder).mkdir()
+    await files.editor.new_session(project / "scratch")
+    await grant(files, "rm -f out", "cd ..")
+
+    assert not await asks(files, "rm -f out")
+    assert await asks(files, "cd .. && rm -f out")
+    await files.editor.new_session(project)
+    assert await asks(files, "rm -f out")
+    assert "`rm -f out` from `scratch`" in (await files.editor.prompt("/permissions")).text

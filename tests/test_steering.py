@@ -117,6 +117,7 @@ async def test_a_command_moves_its_picker(editor, model, line, key, value):
         ("/hlep", "Did you mean /help?"),
         ("/xyzzy", "/help lists"),
         ("/effort lots", "must be one of"),
+        ("/plan the refactor", "takes no text"),
         ("/rename", "cannot be empty"),
         ("/loglevel loud", "must be one of"),
         ("/prompt nope", "no saved prompt"),
@@ -135,6 +136,12 @@ async def test_a_path_is_not_a_command(editor, model, line):
     await editor.prompt(line)
 
     assert model.requests[0].last_text == line
+
+
+async def test_a_command_says_when_it_has_no_use_for_an_attachment(editor):
+    turn = await editor.prompt("/info", {"type": "resource_link", "uri": "memo:1", "name": "a"})
+
+    assert "attachments were not used" in turn.text
 
 
 async def test_commands_are_replayed_but_never_reach_the_model(editor, model):

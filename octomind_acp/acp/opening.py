@@ -54,8 +54,7 @@ class SessionMethods:
 
     async def set_title(self, raw: object) -> Json:
         request = params.SetTitle.model_validate(raw)
-        title = self._services.diagnostics.redact(request.title)
-        return {"title": self._sessions.rename(request.session_id, title)}
+        return {"title": self._sessions.rename(request.session_id, request.title)}
 
     async def close(self, raw: object) -> Json:
         session_id = params.InSession.model_validate(raw).session_id

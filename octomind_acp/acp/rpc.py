@@ -23,13 +23,13 @@ Handler = Callable[[Any], Awaitable[Json]]
 class RpcError(Exception):
     """An error reply, ours or the editor's."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, **data: str) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self._data = code, data
 
     def as_json(self) -> Json:
         """Some editors show `message` and others `data.details`, so both hold the reason."""
-        return {"code": self.code, "message": str(self), "data": {"details": str(self)}}
+        return {"code": self.code, "message": str(self), "data": {"details": str(self), **self._data}}
 
 
 @dataclass

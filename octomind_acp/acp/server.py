@@ -22,7 +22,7 @@ from octomind_acp.acp.pickers import config_options
 from octomind_acp.acp.rpc import Connection, Handler, RpcError
 from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.codec import Json, explain
-from octomind_acp.core.errors import BadInputError, CredentialsError, UserError
+from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
 from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.runtime.sessions import Sessions
@@ -138,6 +138,7 @@ class Server:
             return RpcError(rpc.INVALID_PARAMS, f"Invalid params: {explain(error)}")
         if isinstance(error, UserError):
             code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), rpc.INTERNAL_ERROR)
-            return RpcError(code, diagnostics.redact(str(error)))
+            reason = {"reason": "model"} if isinstance(error, UnfitModelError) else {}
+            return RpcError(code, diagnostics.redact(str(error)), **reason)
         diagnostics.bug(error)
         return RpcError(rpc.INTERNAL_ERROR, diagnostics.redact(f"Internal error: {error!r}"))

@@ -9,6 +9,10 @@ class BadInputError(UserError):
     """What a front end passed in cannot be used."""
 
 
+class UnfitModelError(BadInputError):
+    """The prompt is sound, but this model cannot take it."""
+
+
 class ConfigError(UserError):
     """A setting is wrong. The message names the file, the key and the cause."""
 

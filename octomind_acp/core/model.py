@@ -61,6 +61,7 @@ class Reply:
     message: AssistantMessage
     usage: Usage
     stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
+    cost: float | None = None  # US dollars, where the provider says what it charged
 
 
 class StreamSink(Protocol):

@@ -19,7 +19,7 @@ from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.media import AUDIO_FORMATS
 from octomind_acp.providers.quirks import CHAT_HOSTS, ChatHost
-from octomind_acp.providers.reader import Reader, argument_text, inclusive_usage
+from octomind_acp.providers.reader import Reader, argument_text, charged, inclusive_usage
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -188,6 +188,7 @@ class ChatReader(Reader):
             self.ended = True
         if usage:
             self.usage = inclusive_usage(usage, "prompt_tokens", "completion_tokens")
+            self.cost = charged(usage)
             self.may_end |= not choices and self.usage.output > 0
 
     def _take_finish(self, reason: str, choice: Json) -> None:

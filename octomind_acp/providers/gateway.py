@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import anyio
 
-from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.core.errors import UnfitModelError, UserError
 from octomind_acp.core.messages import Media
 from octomind_acp.core.model import Reply, Request, StreamSink
 from octomind_acp.providers.adapter import Adapter
@@ -29,11 +29,11 @@ class Gateway:
                 self._connections.prepare(self._adapter(model).endpoint.url)
 
     def require_takes(self, model: str, media: Iterable[Media]) -> None:
-        """Raises BadInputError for an image or a sound that the model cannot take."""
+        """Raises UnfitModelError for an image or a sound that the model cannot take."""
         for medium in media:
             if split_name(model)[0] != REPLAY and not self._adapter(model).takes(medium):
                 what = "audio" if medium.mime.startswith("audio/") else "image"
-                raise BadInputError(
+                raise UnfitModelError(
                     f"{model} cannot take this {what} ({medium.mime[:50]}), so nothing was sent. "
                     "Remove it, or pick another model."
                 )

@@ -21,6 +21,7 @@ class Reader(ABC):
         self.may_end = False  # a clean end of the body would now leave a whole reply
         self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
         self.usage = Usage()
+        self.cost: float | None = None
         self._model, self._sink = model, sink
         self._splitter = EventSplitter()
         self._opening: bytes | None = b""  # None once an event has come
@@ -60,7 +61,9 @@ class Reader(ABC):
         text, thought = "".join(self._text), "".join(self._thought)
         if self.stop == "end_turn" and not (text.strip() or self._calls):
             raise Failure("sent an empty reply", passing=True)
-        return Reply(AssistantMessage(text, thought, tuple(self._calls), self._model, native), self.usage, self.stop)
+        return Reply(
+            AssistantMessage(text, thought, tuple(self._calls), self._model, native), self.usage, self.stop, self.cost
+        )
 
     def say(self, piece: object) -> int:
         """Stream more of the answer, and return its length."""
@@ -126,6 +129,12 @@ def count(usage: Json | None, *path: str) -> int:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return int(value) if isinstance(value, int | float) else 0
+
+
+def charged(usage: Json) -> float | None:
+    """OpenRouter's own figure. With the user's key at the real provider, it is only a fee."""
+    cost = usage.get("cost")
+    return float(cost) if isinstance(cost, int | float) and cost >= 0 and not usage.get("is_byok") else None
 
 
 def inclusive_usage(usage: Json, read: str, written: str) -> Usage:

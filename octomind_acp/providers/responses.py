@@ -15,7 +15,7 @@ from octomind_acp.providers.adapter import (
     user_parts,
 )
 from octomind_acp.providers.failures import Failure, stream_error
-from octomind_acp.providers.reader import Reader, inclusive_usage
+from octomind_acp.providers.reader import Reader, charged, inclusive_usage
 
 _SMALLEST_CAP = 16
 
@@ -132,6 +132,7 @@ class ResponsesReader(Reader):
     def _take_end(self, response: Json, *, cut: bool) -> None:
         self.ended = True
         self.usage = inclusive_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
+        self.cost = charged(response.get("usage") or {})
         if cut or response.get("status") == "incomplete":
             filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
             self.stop = "refusal" if filtered else "max_tokens"

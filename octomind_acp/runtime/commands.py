@@ -29,7 +29,7 @@ class Registry:
             return None
         name, text = match[1], line[match.end() :].strip()
         if command := self.commands.get(name.lower()):
-            return command, text
+            return (command if command.hint or not text else Command(name, "", partial(_takes_no_text, name))), text
         if os.path.lexists(f"/{name}") or (text and not self._nearest(name)):
             return None
         return Command(name, "", partial(self._unknown, name)), text
@@ -54,6 +54,10 @@ class Registry:
         return Answer(bullets(f"{code(line)} {description}" for line, description in usage))
 
 
+async def _takes_no_text(name: str, _: str) -> Answer:
+    raise UserError(f"/{name} takes no text, so nothing was done. To send this to the model, put a word before it.")
+
+
 def steering_commands(choices: Choices, rename: Callable[[str], str], diagnostics: Diagnostics) -> Sequence[Command]:
     async def pick(key: str, text: str) -> Answer:
         picker = next(each for each in (choices.pick(key, text) if text else choices.pickers()) if each.key == key)
@@ -63,7 +67,7 @@ def steering_commands(choices: Choices, rename: Callable[[str], str], diagnostic
         return Answer(f"{picker.title}: {code(picker.current)}\n\n{others}")
 
     async def retitle(text: str) -> Answer:
-        return Answer(f"Title: {code(rename(diagnostics.redact(text)))}")
+        return Answer(f"Title: {code(rename(text))}")
 
     async def log_level(text: str) -> Answer:
         if text and text.lower() not in LEVELS:

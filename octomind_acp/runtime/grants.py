@@ -17,6 +17,11 @@ _LONGEST_TARGET = 4000
 _LONGEST_NAMED = 80  # characters of a command that a button can show
 # The arguments that may be added. Options are named one by one, since `--output` writes and `--help` runs a viewer.
 _OPERAND = r"[^-].*|--"
+# After one of these, the same words may act elsewhere or run another program.
+_SHAPES_THE_REST = (
+    r"cd|pushd|popd|\.|source|eval|exec|builtin|command|export|declare|typeset|local|readonly|unset|read|printf|set"
+    r"|shopt|alias|hash|enable|trap|umask"
+)
 _HARMLESS = {
     ("git", "status"): rf"{_OPERAND}|-[sb]+|-u(no|all)?|--(short|long|branch|ignored|porcelain(=v[12])?)",
     ("git", "log"): rf"{_OPERAND}|-n|-n?\d+|--(oneline|graph|decorate|all|stat|name-only|name-status|max-count=\d+)",
@@ -29,9 +34,13 @@ class Grant:
 
     scope: Scope
     target: str
+    folder: str = ""  # where in the project it holds, for a command given below the root
 
     def describe(self, subject: str = "") -> str:
         """What it covers, in Markdown. `subject` stands in for the target."""
+        return self._what(subject) + (f" from {code(_visible(self.folder))}" if self.folder else "")
+
+    def _what(self, subject: str) -> str:
         subject = subject or code(_visible(self.target))
         match self.scope:
             case "command":
@@ -73,7 +82,7 @@ def grant_for(access: Access) -> Grant | None:
             return Grant("edit", target)
         case "read", "outside" if os.path.isfile(target):
             return Grant("file", target)
-        case "read", "outside" if os.path.isdir(target) and not _is_vast(Path(target)):
+        case "read", "outside" if os.path.isdir(target) and not is_vast(Path(target)):
             return Grant("folder", target)
     return None
 
@@ -96,6 +105,8 @@ def _covers_line(grants: Sequence[Grant], access: Access) -> bool:
     if any(grant.target == access.target for grant in grants):
         return True
     if not grants or not (commands := _commands(access.target, access)):
+        return False
+    if len(commands) > 1 and any(re.fullmatch(_SHAPES_THE_REST, words[0]) for words in commands):
         return False
     return all(any(_covers_words(grant, words, access) for grant in grants) for words in commands)
 
@@ -127,7 +138,7 @@ def _commands(line: str, access: Access) -> tuple[tuple[str, ...], ...]:
     return plain_commands(line) or ()
 
 
-def _is_vast(folder: Path) -> bool:
+def is_vast(folder: Path) -> bool:
     return folder == folder.parent or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
 
 

@@ -7,6 +7,7 @@ grant or bring back a revoked one.
 import hashlib
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,9 +17,10 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.host.files import read_bytes, write_private
 from octomind_acp.host.git import find_root
-from octomind_acp.runtime.grants import Grant, Scope
+from octomind_acp.runtime.grants import Grant, Scope, is_vast
 
 _VERSION = 1
+_ANYWHERE = ("prefix", "edit", "file", "folder", "trust")
 
 
 class _Record(BaseModel, strict=True, extra="forbid"):
@@ -27,6 +29,11 @@ class _Record(BaseModel, strict=True, extra="forbid"):
     scope: Scope
     target: str
     at: float
+    folder: str = ""
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(self.scope, self.target, self.folder)
 
 
 class GrantStore:
@@ -34,8 +41,15 @@ class GrantStore:
 
     def __init__(self, data_dir: Path, cwd: Path) -> None:
         real = Path(os.path.realpath(cwd))
-        self.project = find_root(real) or real
+        root = find_root(real)
+        # A repository of dotfiles in the home folder does not make all below it one project.
+        self.project = real if root is None or is_vast(root) else root
+        self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
+
+    def placed(self, grant: Grant) -> Grant:
+        """The grant as given in this session. `rm -r build` means something else in another folder."""
+        return grant if grant.scope in _ANYWHERE else replace(grant, folder=self._here)
 
     def read(self) -> tuple[list[Grant], list[str]]:
         """The grants, oldest first, and a message about each file that cannot be used."""
@@ -52,14 +66,14 @@ class GrantStore:
                     records.append(record)
             except UserError as fault:
                 faults.append(str(fault))
-        return [Grant(each.scope, each.target) for each in sorted(records, key=lambda each: each.at)], faults
+        return [each.grant for each in sorted(records, key=lambda each: each.at)], faults
 
     def add(self, grant: Grant) -> None:
         """Raises UserError, also where it would replace a file that cannot be used."""
         if self._load(path := self._path(grant)):
             return
         project = printable(str(self.project))
-        record = _Record(version=_VERSION, project=project, scope=grant.scope, target=grant.target, at=time.time())
+        record = _Record(version=_VERSION, project=project, at=time.time(), **vars(grant))
         try:
             for folder in (self._folder.parent, self._folder):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -74,7 +88,8 @@ class GrantStore:
             raise UserError(f"The permission could not be revoked: {code(str(error))}") from None
 
     def _path(self, grant: Grant) -> Path:
-        return self._folder / f"{_digest(f'{grant.scope} {grant.target}'.encode())}.json"
+        name = f"{grant.scope} {grant.target}" + (f"\0{grant.folder}" if grant.folder else "")
+        return self._folder / f"{_digest(name.encode())}.json"
 
     def _load(self, path: Path) -> _Record | None:
         """None when there is no such file. Raises UserError."""
@@ -88,7 +103,7 @@ class GrantStore:
                 case {"version": version} if version == _VERSION:
                     record = _Record.model_validate(fields)
                     # Under another name it could not be revoked.
-                    in_place = self._path(Grant(record.scope, record.target)) == path
+                    in_place = self._path(record.grant) == path
                     if in_place and record.project == printable(str(self.project)):
                         return record
         except (OSError, ToolError):

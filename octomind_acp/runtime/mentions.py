@@ -56,6 +56,7 @@ async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str],
             part = Text(text)
         elif isinstance(part, Attachment):
             part = await _attach(part, kit, room, warn)
+            part = replace(part, uri=kit.redact(part.uri), name=kit.redact(part.name))
             room = max(0, room - len(part.text or ""))
         ready.append(part)
     return UserMessage(tuple(ready))

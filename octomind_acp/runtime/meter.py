@@ -43,13 +43,14 @@ class Meter:
         seconds = time.perf_counter() - began
         with anyio.CancelScope(shield=True):  # the money is spent either way
             quote = await prices.quote(model, reply.usage)
-        if quote.cost is None and not self.journal.history.ledger.unpriced and any(self._limits().values()):
+        cost = quote.cost if reply.cost is None else reply.cost
+        if cost is None and not self.journal.history.ledger.unpriced and any(self._limits().values()):
             self.journal.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
         used = reply.usage.context or tokens_in(request.system) + sum(
             map(tokens_of, (*request.messages, reply.message))
         )
         window = request.profile.context_window or quote.window or 0
-        self.journal.emit(Spent(self.purpose, model, reply.usage, seconds, quote.cost, used, window))
+        self.journal.emit(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
         show_usage(self.journal)
         return reply
 

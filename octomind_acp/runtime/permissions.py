@@ -54,6 +54,7 @@ class Gate:
             access, store = self._weighed(card, access), self._store()
             holds_key = self._kit().redact(access.target) != access.target
             grant = None if holds_key else grant_for(access)
+            grant = grant and store.placed(grant)
             answer = await self._frontend.approve(call, card, access, grant.offer(store.project) if grant else None)
             if answer == "no":
                 raise ToolError(DECLINED)
@@ -77,12 +78,12 @@ class Gate:
     def _granted(self, access: Access) -> bool:
         from octomind_acp.runtime.grants import covers
 
-        grants, faults = self._store().read()
+        grants, faults = (store := self._store()).read()
         for fault in faults:
             if fault not in self._reported:
                 self._reported.add(fault)
                 self._frontend.emit(Notice(fault, "warning"))
-        return covers(grants, access)
+        return covers([replace(grant, folder="") for grant in grants if store.placed(grant) == grant], access)
 
     async def _command(self, text: str) -> Answer:
         from octomind_acp.runtime.grants_command import run_permissions

@@ -77,12 +77,18 @@ class Session:
             answer = await self._run(*found)
         except UserError as refusal:
             answer = Answer(str(refusal))
+        attached = [part for part in parts if not isinstance(part, Text)]
         if answer.prompt:
-            return await self._answer([Text(answer.prompt), *(part for part in parts if not isinstance(part, Text))])
+            return await self._answer([Text(answer.prompt), *attached])
+        if attached:
+            answer = Answer(
+                f"{answer.text}\n\nThe attachments were not used, since a command does not reach the model."
+            )
         self.journal.emit(CommandRan(line, answer.text))
         return "end_turn"
 
     async def _run(self, command: Command, text: str) -> Answer:
+        text = self.journal.log.redact(text)
         answer = await command.run(text)
         if answer.note:
             self.journal.emit(MessageAdded(new_id(), UserMessage((Text(answer.note),), "command")))

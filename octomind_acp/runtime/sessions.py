@@ -1,5 +1,6 @@
 """The sessions of one process: opening, finding, listing, closing and deleting them."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,10 +9,14 @@ from pathlib import Path
 
 import anyio
 
+from octomind_acp.config.loading import load_config
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Saved, SettingChanged
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
+from octomind_acp.host.environment import secret_values
+from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.log import SessionLog
@@ -54,15 +59,17 @@ class Sessions:
     def new(self, opening: Opening) -> Session:
         """The command line can name the first one, or make it an earlier one."""
         launch, store = self._services.launch, self._store()
-        first, self._launched = not self._launched, True
+        first = not self._launched
         picks = {key: value for key, value in (("agent", launch.tag), ("model", launch.model)) if value}
         opening = replace(opening, settings=picks | opening.settings)
         if first and (earlier := self._to_resume(store, opening.cwd)):
             session, _ = self.reopen(earlier, opening)
             session.wiring.warnings.append(f"This continues session {earlier}. The model remembers it.")
-            return session
-        log = store.create(Path(opening.cwd), launch.name if first else None)
-        return self._attach(log, opening, restore=False)[0]
+        else:
+            log = store.create(Path(opening.cwd), launch.name if first else None)
+            session, _ = self._attach(log, opening, restore=False)
+        self._launched = True
+        return session
 
     def reopen(self, session_id: str, opening: Opening) -> tuple[Session, Sequence[Saved] | None]:
         """The session and its events. One that is open already is stopped, and its events are left to its log."""
@@ -88,6 +95,8 @@ class Sessions:
         return page, end
 
     def rename(self, session_id: str, title: str) -> str:
+        config = load_config(self._services.environ)
+        title = Redactor(secret_values(config.env, config.file_env, KEY_NAMES))(title)
         if session := self._open.get(session_id):
             return session.wiring.listing.rename(title)
         store = self._store()
@@ -140,6 +149,7 @@ class Sessions:
         try:
             events = journal.restore() if restore else []
             entry = (store.entry(session_id) if restore else None) or Entry(session_id, opening.cwd)
+            _require_same_folder(entry, opening.cwd)
             listing = Listing(store, entry, journal.emit)
             session = Session(Wiring(self._services, journal, frontend, listing, store.side_folder(session_id)))
             _apply(opening, session)
@@ -148,6 +158,12 @@ class Sessions:
             raise
         self._open[session_id] = session
         return session, events
+
+
+def _require_same_folder(entry: Entry, cwd: str) -> None:
+    """Its history and its mode were meant for that folder. If that is gone, the project has moved."""
+    if os.path.isdir(entry.cwd) and not os.path.samefile(entry.cwd, cwd):
+        raise BadInputError(f"Session {entry.id} belongs to {entry.cwd}. Open it there.")
 
 
 def _apply(opening: Opening, session: Session) -> None:
