@@ -141,7 +141,7 @@ async def test_a_command_grant_is_narrow(files):
     await grant(files, "echo hi", "echo a && echo b", "git log --output", "git status")
     assert offered(files.editor) == {
         "allow_once": "Allow",
-        "allow_always": "Always allow `git status` plus names and listing options in this project",
+        "allow_always": "Always allow “git status” plus names and listing options in this project",
         "reject_once": "Reject",
     }
 

@@ -240,6 +240,15 @@ async def test_a_question_goes_through_a_form(spawn, model, reply, told):
     assert model.requests[1].tool_results[0].startswith(told)
 
 
+async def test_a_plan_waits_for_the_calls_before_it(editor, model):
+    editor.answer = lambda _: "reject_once" if any("entries" in update for update in editor.updates) else "allow_once"
+    model.script([call("shell", command="true"), call("plan", entries=STEPS)], "Ok.")
+
+    turn = await editor.prompt("Go")
+
+    assert [each["status"] for each in turn.calls] == ["completed", "completed"]
+
+
 async def test_a_client_without_forms_is_sent_none(editor, model):
     model.script(call("ask_user", question="Which?"), "Which?")
 

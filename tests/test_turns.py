@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import subprocess
 
 import pytest
 from acp import RequestError
@@ -289,6 +290,17 @@ async def test_keys_reach_neither_the_model_nor_the_log(spawn, model, project, d
     for written in (model.requests[-1].body, saved, str(editor.updates).encode()):
         assert key[:10].encode() not in written
         assert b"[redacted key]" in written
+
+
+async def test_zed_gets_the_diffs_of_a_command_on_a_card_of_their_own(spawn, model, project):
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    editor = await spawn(hello=ZED)
+    model.script(call("shell", command="echo new > a"), "Done.")
+
+    command, changes = (await editor.prompt("Go")).calls
+
+    assert (changes["kind"], changes["diffs"]) == ("edit", command["diffs"])
+    assert changes["diffs"][0]["newText"] == "new\n"
 
 
 async def test_zed_gets_a_terminal_card(spawn, model, project):

@@ -1,5 +1,6 @@
 """A tool call as ACP shows it, from its announcement to its end."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from octomind_acp.acp.content import block_of, text_block
@@ -48,7 +49,7 @@ class ShownCall:
             update["_meta"] = {"terminal_exit": ending}
         if not self._terminal or card.diffs:
             update["content"] = self._content(card) + self._outcome(card, result)
-        return [*before, update]
+        return [*before, update, *([self._changes(card)] if self._terminal and card.diffs else [])]
 
     def question(self, card: Card, access: Access) -> Json:
         """The `toolCall` of a permission request. It stands alone, since some clients do not look back."""
@@ -58,6 +59,11 @@ class ShownCall:
         if access.zone in _CONCERNS:
             content.append(_text(f"This path {_CONCERNS[access.zone]}:\n{fenced(access.target)}"))
         return {"toolCallId": self._call.id, "rawInput": self._input(), **_face(card), "content": content}
+
+    def _changes(self, card: Card) -> Json:
+        """Zed draws nothing but the terminal on a terminal card, so the diffs are repeated on a card of their own."""
+        shown = ShownCall(replace(self._call, id=f"{self._call.id}-changes"), None)
+        return shown._update(Card("Changed by the command", "edit", card.locations, card.diffs), "completed")
 
     def _head(self) -> Json:
         return {"sessionUpdate": "tool_call_update", "toolCallId": self._call.id}

@@ -59,8 +59,8 @@ class Executor:
 def clash(first: Access, second: Access) -> bool:
     """Whether the second call must wait for the first, since one may depend on what the other writes."""
     modes = {first.mode, second.mode}
-    if (first.mode, second.mode) == ("run", "read"):
-        return True
+    if (first.mode, second.mode) == ("run", "read") or (first.mode != "none" and second.mode == "none"):
+        return True  # the latter, since a plan must not show a step as done before it is
     if "write" not in modes or "none" in modes:
         return False
     one, other = PurePath(first.target), PurePath(second.target)

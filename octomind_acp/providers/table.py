@@ -155,9 +155,10 @@ def choose_model(name: str, env: Mapping[str, str], env_file: str) -> str:
             f"{keyed[0].key_variable(env)} is set, but {keyed[0].id} has no default model. "
             f'Pass -m {keyed[0].id}:MODEL, or set name = "{keyed[0].id}:MODEL" under [model] in config.toml.'
         )
-    variables = ", ".join(" or ".join(row.keys) for row in _ROWS if row.coding)
+    variables = ", ".join(row.keys[0] for row in _ROWS[:5])
     raise CredentialsError(
-        f"No provider key is set. Run `octomind configure`, or set one of {variables} {where_to_set(env_file)}. "
+        f"No provider key is set. Sign in from your editor, or run `octomind configure`, which lists every provider. "
+        f"Or set a key, such as {variables}, {where_to_set(env_file)}. "
         "A local server needs no key: set LOCAL_API_URL to its /v1/chat/completions and pass -m local:MODEL."
     )
 

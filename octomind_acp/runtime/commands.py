@@ -51,7 +51,7 @@ class Registry:
 
     async def _help(self, _: str) -> Answer:
         usage = ((f"/{each.name} {each.hint}".rstrip(), each.description) for each in self.commands.values())
-        return Answer(bullets(f"{code(line)} {description}" for line, description in usage))
+        return Answer(bullets(f"{code(line)}: {description}" for line, description in usage))
 
 
 async def _takes_no_text(name: str, _: str) -> Answer:

@@ -60,12 +60,12 @@ class Grant:
 
     def offer(self, project: Path) -> str:
         """The name of the option that gives it."""
-        subject = ""
+        subject = f"“{_visible(self.target)}”"  # a button is not Markdown
         if self.scope == "edit" and Path(self.target).is_relative_to(project):
-            subject = code(_visible(Path(self.target).relative_to(project).as_posix()))
+            subject = _visible(Path(self.target).relative_to(project).as_posix())
         elif self.scope in ("command", "prefix", "background") and len(self.target) > _LONGEST_NAMED:
             subject = "this exact command"
-        return f"Always allow {self.describe(subject)} in this project"
+        return f"Always allow {self._what(subject)} in this project"
 
 
 def grant_for(access: Access) -> Grant | None:
