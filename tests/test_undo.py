@@ -3,10 +3,12 @@
 import contextlib
 import os
 import random
+import re
 import sqlite3
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -308,3 +310,65 @@ async def test_a_file_moved_in_from_outside_is_not_destroyed(repo, editor, work,
 
     assert "only copy:\n\n- `thesis.txt`" in await undo(editor)
     assert [(repo / name).exists() for name in ("thesis.txt", "a", "renamed")] == [True, True, False]
+
+
+def rescue_folder(said):
+    return Path(re.search("are kept in `(.+)`", said)[1])
+
+
+async def test_what_an_undo_removes_or_overwrites_is_kept(spawn, repo, work, data):
+    editor = await spawn(env={"OPENAI_API_KEY": KEY})
+    (repo / "key.log").write_text(KEY)
+    await work(editor, shell("cat old.log > src/packed; rm old.log; echo saved > dirty; ln -s a to; cp key.log key"))
+
+    said = await undo(editor)
+
+    folder = rescue_folder(said)
+    kept = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+    assert kept == {"src/packed": "log\n", "dirty": "saved\n", "to": "a"}
+    assert folder.is_relative_to(data)
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*")))
+    assert "provider key:\n\n- `key`" in said
+
+
+async def test_nothing_is_undone_when_the_files_cannot_be_kept(editor, repo, work, data):
+    await work(editor, shell("echo x > a; echo n > new; rm dirty"))
+    (obstacle := next(data.rglob("undo.db")).with_name("rescued")).touch()
+    before = tree(repo)
+
+    assert "Nothing was undone" in await undo(editor)
+    assert tree(repo) == before
+    obstacle.unlink()
+    assert "Restored" in await undo(editor)
+
+
+async def test_kept_files_are_dropped_with_the_old_turns(editor, project, work):
+    folders = []
+    for number in range(22):
+        await work(editor, create("a", f"{number}\n"))
+        folders.append(rescue_folder(await undo(editor)))
+
+    assert [folder.exists() for folder in folders] == [False] + [True] * 21
+
+
+async def test_going_back_past_later_commands_is_said(editor, repo, work):
+    await work(editor, shell("echo x > a"))
+    await work(editor, create("feature", "good"))
+    await work(editor, shell("echo bad > old.log"))
+    await work(editor, shell("true"))
+
+    said = await undo(editor)
+
+    assert "an earlier turn, going back past 2 later turns" in said
+    assert "ignored files stays" in said
+    assert not (repo / "feature").exists()
+    assert "earlier turn" not in await undo(editor)
+
+
+async def test_an_edit_inside_git_is_left(editor, repo, work):
+    await work(editor, create(".git/notes/new", "mine"), create("new", "n"))
+    before = tree(repo / ".git", git=True)
+
+    assert "inside `.git`:\n\n- `.git/notes/new`" in await undo(editor)
+    assert tree(repo / ".git", git=True) == before
+    assert not (repo / "new").exists()

@@ -95,7 +95,8 @@ class _Undo:
         if chosen in faults:
             limits.insert(0, f"Changes of that turn could not be recorded, and stay: {faults.pop(chosen)}.")
             self.state.put("faults", list(faults.items()))
-        text = printable("\n\n".join([*self._report(done), *limits]))
+        passed = sum(turn.ran_commands for turn in turns if turn.id > chosen)
+        text = printable("\n\n".join([*_how_far_back(passed), *self._report(done), *limits]))
         note = f"The user ran /undo, which takes back the file changes of an earlier turn.\n\n{text}"
         return Answer(text, self.redact(note) if done.targets else "")
 
@@ -105,14 +106,29 @@ class _Undo:
             "Removed:": [path for path, target in done.targets.items() if target.kind == "missing"],
             "Not restored, since there is no exact copy:": done.lost,
             "Not removed, since each may have been moved here and be the only copy:": done.spared,
+            "Not restored, since /undo never writes inside `.git`:": done.in_git,
+            "Replaced or removed with no copy kept, since each held a provider key:": done.rescued.with_keys,
         }
         lists = [self._list(title, paths) for title, paths in groups.items() if paths]
+        if done.rescued.folder:
+            lists.append(f"The files as they were before this undo are kept in {code(str(done.rescued.folder))}.")
         return lists if done.targets else ["No file was restored.", *lists]
 
     def _list(self, title: str, paths: Sequence[str]) -> str:
         names = [code(self.workspace.label(self.workspace.named(Path(path)))) for path in paths[:_MOST_NAMED]]
         more = [f"and {len(paths) - _MOST_NAMED:,} more"] if len(paths) > _MOST_NAMED else []
         return f"{title}\n\n{bullets(names + more)}"
+
+
+def _how_far_back(passed: int) -> list[str]:
+    """`passed` counts the later turns that ran commands, one of which the user may have meant."""
+    if not passed:
+        return []
+    turns = "1 later turn" if passed == 1 else f"{passed:,} later turns"
+    return [
+        f"This undoes an earlier turn, going back past {turns} whose commands changed no recorded file."
+        " What those commands did to ignored files stays."
+    ]
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ class Recorder:
         if turn != self._turn:
             self._turn = turn
             await self.recover()
-            await self.store.use(lambda records: records.prune(self._watcher.latest.files.values()))
+            await self.store.prune(self._watcher.latest.files.values())
         if name == _COMMANDS:
             # Files that the turn has changed are followed even where git does not see them.
             touched = (await self.store.use(lambda records: records.turn(turn))).files
@@ -157,7 +157,7 @@ class Recorder:
         def record(records: Records) -> None:
             turn = records.turn(watch.turn)
             _add(turn, watch, findings)
-            if turn.files or turn.limits:
+            if turn.files or turn.limits or turn.ran_commands:
                 records.save(turn)
             records.close_watch(watch.name)
             if successor:
@@ -189,6 +189,7 @@ def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
         if not last.same(before):
             turn.interleaved.append(path)
         turn.files[path] = first, after
+    turn.ran_commands |= watch.name == _COMMANDS
     turn.folders = sorted({*turn.folders, *findings.folders})
     turn.note(findings.limits)
     if watch.look.surveys and turn.files:

@@ -4,14 +4,18 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
+import anyio.to_thread
 
-from octomind_acp.core.errors import ToolError
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.host.buffers import same_but_for_saving
 from octomind_acp.host.files import is_binary, write_atomic
+from octomind_acp.host.git import find_root
+from octomind_acp.host.rescue import Rescued
 from octomind_acp.host.text import Document
 from octomind_acp.host.undo_store import Records, TurnRecord, UndoStore
 from octomind_acp.host.versions import MISSING, Reader, Version
@@ -29,10 +33,13 @@ class Restoration:
     edited: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)  # there is no copy to restore
     spared: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
+    in_git: list[str] = field(default_factory=list)  # git's own files, which are never written
+    rescued: Rescued = field(default_factory=Rescued)
 
 
 async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> Restoration:
     """Raises OSError when it stops part of the way. Another call then does the rest."""
+    turn, in_git = _outside_git(turn, workspace)
     plan = await store.use(lambda records: _plan(turn, records))
     texts: dict[str, Snapshot] = {}
     for path, target in plan.targets.items() if workspace.editor else ():
@@ -46,16 +53,49 @@ async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> R
         plan = await store.use(lambda records: _plan(turn, records))  # the user may have saved while we asked
     if plan.edited:
         return plan
+    try:
+        rescued = await anyio.to_thread.run_sync(store.rescues.keep, plan.targets, workspace.cwd)
+    except OSError as error:
+        reason = f"Nothing was undone, because the present files could not be copied first: {error}."
+        raise UserError(printable(f"{reason} Repeat /undo once that is fixed.")) from None
+    try:
+        await _apply(plan.targets, texts, turn, store, workspace)
+    except OSError as error:
+        if not rescued.folder:
+            raise
+        raise OSError(f"{error}. The files as they were before it are in {rescued.folder}") from error
+    return replace(plan, in_git=in_git, rescued=rescued)
+
+
+async def _apply(
+    targets: Mapping[str, Version],
+    texts: Mapping[str, Snapshot],
+    turn: TurnRecord,
+    store: UndoStore,
+    workspace: Workspace,
+) -> None:
     started = time.time()
     try:
-        await _through_editor(plan.targets, texts, store, workspace)
+        await _through_editor(targets, texts, store, workspace)
     finally:
         with anyio.CancelScope(shield=True):
-            await store.use(lambda records: _put_back(plan.targets, turn, records))
+            await store.use(lambda records: _put_back(targets, turn, records))
         workspace.note_command_ran(started)
-        for path in turn.seen.keys() & plan.targets.keys():
+        for path in turn.seen.keys() & targets.keys():
             workspace.seen.rewind(Path(path), turn.seen[path])
-    return plan
+
+
+def _outside_git(turn: TurnRecord, workspace: Workspace) -> tuple[TurnRecord, list[str]]:
+    """The turn without what it did inside `.git`, and the files that this leaves out."""
+    roots = filter(None, map(find_root, (workspace.cwd, *workspace.roots)))
+    linked = tuple(os.path.realpath(root / ".git") + os.sep for root in roots)
+
+    def is_gits(path: str) -> bool:
+        return ".git" in path.lower().split(os.sep) or path.startswith(linked)
+
+    files = {path: pair for path, pair in turn.files.items() if not is_gits(path)}
+    folders = [folder for folder in turn.folders if not is_gits(folder)]
+    return replace(turn, files=files, folders=folders), sorted(turn.changed.keys() - files.keys())
 
 
 def _plan(turn: TurnRecord, records: Records) -> Restoration:

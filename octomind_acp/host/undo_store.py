@@ -15,6 +15,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.rescue import Rescues
 from octomind_acp.host.versions import Version
 
 FORMAT_VERSION = 1
@@ -47,6 +48,7 @@ class TurnRecord:
     folders: list[str] = field(default_factory=list)  # made for its files
     seen: dict[str, str | None] = field(default_factory=dict)  # what the model knew of a file before it edited it
     limits: list[str] = field(default_factory=list)  # sentences on what cannot be undone
+    ran_commands: bool = False
 
     @property
     def changed(self) -> dict[str, tuple[Version, Version]]:
@@ -110,19 +112,24 @@ class Records:
     def close_watch(self, name: str) -> None:
         self._db.execute("DELETE FROM watches WHERE name = ?", (dump(name),))
 
-    def prune(self, in_use: Iterable[Version]) -> None:
-        """Make room for one more turn, and drop each copy that neither a remaining turn nor `in_use` needs."""
-        needed, count, size = {version.digest for version in in_use}, 0, 0
+    def prune(self, in_use: Iterable[Version]) -> list[int]:
+        """Make room for one more turn, and drop each copy that neither a remaining turn nor `in_use` needs.
+
+        Returns the turns that can still be undone.
+        """
+        needed, size = {version.digest for version in in_use}, 0
+        kept: list[int] = []
         for turn in self.turns():
             olds = [before for before, _ in turn.changed.values()]
             size += sum(old.size for old in olds if old.was_read)
-            if count + 1 >= MOST_TURNS or (count and size > _MOST_BYTES):
+            if len(kept) + 1 >= MOST_TURNS or (kept and size > _MOST_BYTES):
                 self._db.execute("DELETE FROM turns WHERE id <= ?", (turn.id,))
                 break
-            count += bool(olds)
+            kept += [turn.id] if olds else []
             needed.update(old.digest for old in olds)
         unused = [row for row in self._db.execute("SELECT digest FROM copies") if row[0] not in needed]
         self._db.executemany("DELETE FROM copies WHERE digest = ?", unused)
+        return kept
 
 
 class UndoStore:
@@ -130,11 +137,18 @@ class UndoStore:
 
     def __init__(self, side_folder: Path, redact: Redactor) -> None:
         self.folder = side_folder / "undo"
+        self.rescues = Rescues(self.folder / "rescued", redact)
         self._redact = redact
 
     async def use(self, work: Callable[[Records], T]) -> T:
         """Run `work` in a thread, as one transaction. Raises OSError or UserError."""
         return await anyio.to_thread.run_sync(self._transact, work)
+
+    async def prune(self, in_use: Iterable[Version]) -> None:
+        def prune(records: Records) -> None:
+            self.rescues.prune(records.prune(in_use), MOST_TURNS)
+
+        await self.use(prune)
 
     def beat(self) -> None:
         """Leave the time on disk, so that after a kill it is known when the process last lived."""
