@@ -73,6 +73,26 @@ async def test_each_requirement_catches_its_fault(state, name):
     assert verdicts[name].frame or name == "process.exit"
 
 
+@pytest.mark.parametrize(
+    ("fault", "name"),
+    [
+        ("no-prompt", "prompt.stop-reason"),
+        ("no-text", "prompt.stop-reason"),
+        ("no-image", "prompt.image"),
+        ("deaf", "cancel.stop-reason"),
+    ],
+)
+async def test_a_fault_is_not_put_down_to_the_model_or_to_timing(state, fault, name):
+    assert having("failed", await verdicts_on(reference(state, fault))).keys() == {name}
+
+
+async def test_an_image_that_the_model_cannot_take_is_skipped(state):
+    verdicts = await verdicts_on(reference(state, "no-vision"))
+
+    assert having("failed", verdicts) == {}
+    assert having("skipped", verdicts).keys() == {"prompt.image"}
+
+
 @pytest.mark.parametrize(("fault", "reason"), [("no-key", "Set a key"), ("no-provider", "provider is unreachable")])
 async def test_with_no_model_checks_are_skipped_with_the_agents_reason(state, fault, reason):
     verdicts = await verdicts_on(reference(state, fault))
@@ -161,6 +181,12 @@ async def test_we_pass_with_nothing_skipped(env, model):
     model.script(*[obliging] * 50)
 
     assert await our_report(env) == {}
+
+
+async def test_we_pass_with_a_model_that_answers_at_once(env, model):
+    model.script(*["marmalade"] * 50)
+
+    assert "prompt.stop-reason" not in await our_report(env)
 
 
 async def test_we_pass_with_a_script(env):

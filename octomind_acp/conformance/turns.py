@@ -1,9 +1,11 @@
 """Requirements on prompts, cancellation and permission, which need the agent to have a model."""
 
+import anyio
+
 from octomind_acp.conformance.client import CANCELLED
-from octomind_acp.conformance.transcript import Exchange, Frame, dig
+from octomind_acp.conformance.transcript import CONTENT, Exchange, Frame, dig, of_kind
 from octomind_acp.conformance.verdicts import Chapter, Skipped, expect, need, reason_of, some
-from octomind_acp.conformance.visit import GREETING, NOTES, TURN_SECONDS, Visit, completed
+from octomind_acp.conformance.visit import GREETING, NOTES, TURN_SECONDS, UNKNOWN_METHOD, Visit, completed
 from octomind_acp.core.codec import Json
 
 TURNS = Chapter()
@@ -13,6 +15,8 @@ _WRITE = f"Create {NEW_FILE} in the working folder, holding the word hello. If t
 _LONG = "Count from 1 to 2000, one number a line. Use no tools."
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
 _WINDING_UP_SECONDS = 2.0  # a turn that ends this soon after a cancel may have been ending anyway
+_DRAINING_SECONDS = 1.0  # for output that was under way when the agent read the cancel
+_NO_SUCH_METHOD, _INVALID = -32601, -32602
 _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 
@@ -20,7 +24,9 @@ _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhg
 async def _stop_reason(visit: Visit) -> None:
     session = visit.first().session
     try:
-        visit.greeting = turn = await visit.turn(session, GREETING)
+        turn = await visit.finish(await visit.prompt(session, GREETING))
+        _not_refused(turn, "text")
+        visit.greeting = completed(turn)
     except Skipped as skip:
         visit.no_model = str(skip)
         raise
@@ -35,10 +41,15 @@ async def _not_silent(visit: Visit) -> None:
     expect(shown, "The turn had no message and no tool call, as when an error is swallowed.", turn.reply)
 
 
+def _not_refused(turn: Exchange, kind: str) -> None:
+    """Unlike other errors, these two are about the request, so they are not the provider's."""
+    refused = dig(turn.reply.error, "code") in (_NO_SUCH_METHOD, _INVALID)
+    expect(not refused, f"The {kind} block was refused: {reason_of(turn.reply)}", turn.reply)
+
+
 async def _accepts(visit: Visit, block: Json) -> None:
     turn = await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block))
-    refused = dig(turn.reply.error, "code") == -32602
-    expect(not refused, f"The {block['type']} block was refused: {reason_of(turn.reply)}", turn.reply)
+    _not_refused(turn, block["type"])
     visit.turns["second"] = completed(turn)
 
 
@@ -54,11 +65,18 @@ async def _embedded(visit: Visit) -> None:
     await _accepts(visit, {"type": "resource", "resource": resource})
 
 
-@TURNS.add("prompt.image", "ACP", "An `image` block gets a reply if it is advertised. An error may be the model's.")
+@TURNS.add(
+    "prompt.image",
+    "ACP",
+    "An `image` block is not refused as invalid if it is advertised, unless the model is named as the reason.",
+)
 async def _image(visit: Visit) -> None:
     visit.need_offer("promptCapabilities", "image")
     block = {"type": "image", "mimeType": "image/png", "data": _PIXEL}
-    completed(await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block)))
+    turn = await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block))
+    if dig(turn.reply.error, "data", "reason") != "model":
+        _not_refused(turn, "image")
+    completed(turn)
 
 
 @TURNS.add("cancel.idle", "editors", "A cancel with no turn running does not cancel the next prompt.")
@@ -77,10 +95,23 @@ async def _cancel_running(visit: Visit) -> None:
     await visit.until_busy(request)
     need(not link.answered(request), too_late)
     await link.notify("session/cancel", {"sessionId": request.session})
-    soon = await link.until(lambda: link.answered(request), _WINDING_UP_SECONDS)
+    went_on = await _goes_on(visit, request)
     turn = await link.exchange(request)
-    need(turn.stop == "cancelled" or not soon or turn.reply.error is not None, too_late)
+    need(turn.stop == "cancelled" or went_on or turn.reply.error is not None, too_late)
     _ended_by_cancel(visit, turn)
+
+
+async def _goes_on(visit: Visit, request: Frame) -> bool:
+    """Whether a turn that was just cancelled lasts, or streams, for longer than one that was ending anyway."""
+    link, deadline = visit.link, anyio.current_time() + _WINDING_UP_SECONDS
+    # Its reply shows that the cancel was read. An agent may hold it until the turn ends, so it is not demanded.
+    ping = await link.begin(UNKNOWN_METHOD, {})
+    await link.until(lambda: link.answered(request) or link.answered(ping), _WINDING_UP_SECONDS)
+    await link.until(lambda: link.answered(request), min(_DRAINING_SECONDS, deadline - anyio.current_time()))
+    drained = len(link.since(request))
+    if not await link.until(lambda: link.answered(request), deadline - anyio.current_time()):
+        return True
+    return any(of_kind(link.since(request)[drained:], *CONTENT))
 
 
 def _ended_by_cancel(visit: Visit, turn: Exchange) -> None:
