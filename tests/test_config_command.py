@@ -87,6 +87,15 @@ def test_a_comment_above_a_key_moves_with_it():
     assert new == old.replace("# why\ntop_k = 1\n", "") + "# why\ntop_k = 1\n"
 
 
+@pytest.mark.parametrize("head", ["", "#:schema ./config.json\n", "# head\n\n", "version = 1\n"])
+def test_the_comments_above_the_model_move_with_it(env, file, head):
+    file.write_text(f'{head}# cheap\n# and fast\nmodel = "xai:grok"\nlog_level = "debug"\n')
+
+    assert config(env, "--upgrade").returncode == 0
+
+    assert file.read_text() == f'{head}log_level = "debug"\n\n[model]\n# cheap\n# and fast\nname = "xai:grok"\n'
+
+
 def old_file(rng):
     def some(*lines):
         return [line for line in lines if rng.random() < 0.5]

@@ -110,13 +110,11 @@ def with_model(
 
 
 def _take_comments_above(table: Any, key: str) -> list[Comment]:
-    """Those that touch the key's line, unless they head the file or table and so may be about all of it."""
+    """Those that touch the key's line. A directive such as `#:schema` must stay at the head of the file."""
     body = getattr(table.value if isinstance(table, Table) else table, "body", [])
     start = end = next((place for place, (name, _) in enumerate(body) if name and name.key == key), 0)
-    while start and isinstance(body[start - 1][1], Comment):
+    while start and isinstance(above := body[start - 1][1], Comment) and not above.trivia.comment.startswith("#:"):
         start -= 1
-    if not start:
-        return []
     taken = [comment for _, comment in body[start:end]]
     body[start:end] = [(None, Null())] * len(taken)  # tomlkit finds the other keys by their places
     return taken
