@@ -7,7 +7,7 @@ import sys
 from octomind_acp.acp.stdio import Stdio
 
 # Any other option may mean that no editor is there: --help, or a typing error.
-_SERVING_OPTIONS = ("-m", "--model", "-n", "--name", "-r", "--resume", "--resume-recent")
+_SERVING_OPTIONS = ("-m", "--model", "-n", "--name", "-r", "--resume", "--resume-recent", "--sandbox")
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -123,7 +123,6 @@ BAD_FILES = {
     "model": ('[taps]\ndeveloper = "gpt"', "taps.developer: Input should be provider:model"),
     "role": ('[[roles]]\nname = "r"', "roles.0.system: Field required"),
     "default": ('default = "develper"', "default: There is no agent 'develper'. Nearest: developer:chief"),
-    "no sandbox": ("sandbox = true", "sandbox: this program has no sandbox"),
     "syntax": ("\n\nsandbox = yes\n", "at line 3"),
     "cut short": ('\nx = """open\n', "at line 2"),
     "utf-16": (CLEAN.encode("utf-16"), "UTF-16"),

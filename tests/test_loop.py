@@ -46,11 +46,13 @@ async def test_each_hook_has_its_say_in_order(model, env, tmp_path):
 
     hooks = [Hooks(on_input, before_request), Hooks(after_tools=after_tools, before_stop=before_stop)]
     journal, connections = Journal(SessionStore(tmp_path).create(tmp_path), Nobody()), Connections()
-    executor = Executor({}, None, journal, Redactor(()), 0, None)
+    executor = Executor(None, journal, Redactor(()), 0, None)
     request = Request(Profile("local:test"), "system", ())
     model.script(call("missing"), "Done.", "Really done.")
 
-    stop = await Turn(request, Gateway(env, "", connections), executor, hooks, inbox, journal.history, journal).run()
+    stop = await Turn(
+        request, Gateway(env, "", connections), dict, executor, hooks, inbox, journal.history, journal
+    ).run()
 
     await connections.aclose()
     journal.log.close()

@@ -124,9 +124,9 @@ async def test_only_a_selected_allow_is_consent(editor, model, project, answer):
 
 
 async def test_a_failed_match_in_a_secrets_file_reveals_nothing_unasked(editor, model, project):
-    (project / ".env").write_text("DATABASE_PASSWORD=hunter2\n")
+    (project / "db.env").write_text("DATABASE_PASSWORD=hunter2\n")
     editor.answer = "reject_once"
-    guess = call("text_editor", command="str_replace", path=".env", old_text="DATABASE_PASSWORD=hunter3", new_text="")
+    guess = call("text_editor", command="str_replace", path="db.env", old_text="DATABASE_PASSWORD=hunter3", new_text="")
     model.script(guess, "Ok.")
 
     turn = await editor.prompt("Go")
@@ -264,9 +264,9 @@ async def test_a_read_waits_for_the_command_before_it(editor, model):
 
 
 async def test_the_diff_of_a_secrets_file_is_shown_but_not_saved(editor, model, project, data):
-    (project / ".env").write_text("PASSWORD=hunter2\n")
+    (project / "db.env").write_text("PASSWORD=hunter2\n")
     editor.answer = "reject_once"
-    model.script(call("text_editor", command="create", path=".env", content=""), "Ok.")
+    model.script(call("text_editor", command="create", path="db.env", content=""), "Ok.")
 
     turn = await editor.prompt("Go")
 

@@ -56,6 +56,8 @@ class ShownCall:
         content = self._content(card)
         if card.command and not self._terminal:
             content.append(_text(fenced(card.command)))
+        if card.detail:
+            content.append(_text(fenced(card.detail)))
         if access.zone in _CONCERNS:
             content.append(_text(f"This path {_CONCERNS[access.zone]}:\n{fenced(access.target)}"))
         return {"toolCallId": self._call.id, "rawInput": self._input(), **_face(card), "content": content}

@@ -71,7 +71,8 @@ class SessionMethods:
     def announce(self, session: Session) -> None:
         """Send the command list. With a broken config there is none, and a prompt will say why."""
         with suppress(UserError):
-            self.panels[session.id].list_commands(session.wiring.kit().registry.commands.values())
+            session.wiring.kit()
+            session.wiring.changed()
 
     async def _reopen(self, raw: object) -> tuple[params.LoadSession, Session, Sequence[Saved] | None]:
         request = params.LoadSession.model_validate(raw)
@@ -91,9 +92,7 @@ class SessionMethods:
 
     def _opened(self, session: Session, request: params.NewSession, replayed: bool) -> Json:
         if request.mcp_servers:
-            session.wiring.warnings.append(
-                "The editor's MCP servers are not connected: this version has no MCP client."
-            )
+            session.wiring.warn("The editor's MCP servers are not connected: this version has no MCP client.")
         self.panels[session.id].prompted = False
         self._services.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:

@@ -12,7 +12,6 @@ from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Event, Retitled
-from octomind_acp.core.feature import Command
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import Approval, EditorFiles
 from octomind_acp.core.tool import Access, Card
@@ -42,13 +41,6 @@ class Panel:
     def say(self, text: str) -> None:
         """Show words that are no part of the session."""
         self._send([aside(text)])
-
-    def list_commands(self, commands: Iterable[Command]) -> None:
-        listed = [
-            {"name": each.name, "description": each.description} | ({"input": {"hint": each.hint}} if each.hint else {})
-            for each in commands
-        ]
-        self._send([{"sessionUpdate": "available_commands_update", "availableCommands": listed}])
 
     @property
     def can_ask(self) -> bool:

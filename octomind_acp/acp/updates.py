@@ -11,6 +11,7 @@ from octomind_acp.acp.pickers import config_options, mode_state
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
+    CommandsChanged,
     Delta,
     Derived,
     Event,
@@ -57,12 +58,13 @@ class Translator:
             case Notice():
                 yield from self._notice(event)
             case CommandRan():
-                if self._replay:
+                if self._replay and event.line:
                     yield _chunk("user_message_chunk", new_id(), text_block(event.line))
-                yield _chunk("agent_message_chunk", new_id(), text_block(event.output))
+                if event.output:
+                    yield _chunk("agent_message_chunk", new_id(), text_block(event.output))
             case PlanChanged():
                 yield {"sessionUpdate": "plan", "entries": event.entries}
-            case PickersChanged() | Retitled() | Metered():
+            case PickersChanged() | CommandsChanged() | Retitled() | Metered():
                 yield from _status(event)
             case TurnEnded():
                 if self._replay and event.error:
@@ -99,6 +101,12 @@ def _status(event: Derived) -> Iterator[Json]:
                     "sessionUpdate": "current_mode_update",
                     "currentModeId": mode_state(event.pickers)["currentModeId"],
                 }
+        case CommandsChanged():
+            listed = [
+                {"name": name, "description": description} | ({"input": {"hint": hint}} if hint else {})
+                for name, description, hint in event.commands
+            ]
+            yield {"sessionUpdate": "available_commands_update", "availableCommands": listed}
         case Retitled():
             yield {"sessionUpdate": "session_info_update", "title": event.title}
         case Metered():

@@ -62,6 +62,14 @@ def _dispatch(options: argparse.Namespace) -> int:
             from octomind_acp.runtime.services import Launch
 
             return doctor.run(Launch(options.tag, options.model))
+        case "trust":
+            from octomind_acp.cli import trust
+
+            return trust.run(options.revoke)
+        case "tools":
+            from octomind_acp.cli import tools
+
+            return tools.run()
         case "editor":
             from octomind_acp.cli import editor
 
@@ -78,6 +86,9 @@ def _parser(only_acp: bool = False) -> argparse.ArgumentParser:
     acp = commands.add_parser("acp", help="serve an editor on stdin and stdout")
     acp.add_argument("tag", nargs="?", metavar="TAG", help="the agent: assistant (default), developer, or your role")
     acp.add_argument("-m", "--model", help="provider:model, in place of the configured one")
+    acp.add_argument(
+        "--sandbox", action="store_true", help="let commands write only to the workspace and a temp folder"
+    )
     acp.add_argument(SIGN_IN_FLAG, action="store_true", help="set up a provider in this terminal, and serve nothing")
     first = acp.add_argument_group("the first session").add_mutually_exclusive_group()
     first.add_argument("-n", "--name", help="give it this id, or continue the session that has it")
@@ -86,6 +97,10 @@ def _parser(only_acp: bool = False) -> argparse.ArgumentParser:
     if only_acp:  # an editor is waiting, and argparse looks up translations for each parser
         return parser
     _add_setup(commands)
+
+    trust = commands.add_parser("trust", help="let this folder's tools, scripts and .env apply")
+    trust.add_argument("--revoke", action="store_true", help="take that back")
+    commands.add_parser("tools", help="list this folder's project tools, and the files that are skipped")
 
     demo = commands.add_parser("demo", help="watch the agent fix a failing test; needs no key")
     demo.add_argument("-m", "--model", help="a real provider:model, in place of the script")

@@ -22,7 +22,11 @@ def serve_editor(stdio: Stdio, options: Namespace) -> int:
     _allow_many_files()
     gc.freeze()  # what is loaded stays for good, so no collection needs to look at it
     gc.enable()
-    anyio.run(serve, stdio, Launch(options.tag, options.model, options.name, options.resume, options.resume_recent))
+    anyio.run(
+        serve,
+        stdio,
+        Launch(options.tag, options.model, options.sandbox, options.name, options.resume, options.resume_recent),
+    )
     return 0
 
 

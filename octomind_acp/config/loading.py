@@ -38,6 +38,8 @@ class Config:
     config_dir: Path
     env_file: Path  # need not exist
     ignored: tuple[Ignored, ...]
+    project_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # laid over `env`, for one session
+    own_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # `env` as it was before that
 
 
 def load_config(environ: Mapping[str, str]) -> Config:
@@ -47,7 +49,7 @@ def load_config(environ: Mapping[str, str]) -> Config:
     files = tuple((path, read_text(path, MAX_BYTES)) for path in toml_files(environ))
     settings, ignored = combine(files)
     env_file = env_path(environ)
-    file_env = _read_env(env_file)
+    file_env = read_env(env_file)
     return Config(settings, {**environ, **file_env}, file_env, data_dir(environ), folder, env_file, ignored)
 
 
@@ -65,7 +67,7 @@ def toml_files(environ: Mapping[str, str]) -> list[Path]:
     return [named, *paths] if named and named not in paths and os.path.isfile(named) else paths
 
 
-def _read_env(path: Path) -> dict[str, str]:
+def read_env(path: Path) -> dict[str, str]:
     if not os.path.lexists(path):
         return {}
     from octomind_acp.config.envfile import parse_env  # saves importing dotenv and logging when there is no file
@@ -80,7 +82,7 @@ def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignore
         return Settings.model_construct(), ()
     merged: Json = {}
     ignored: list[Ignored] = []
-    default_source = sandbox_source = ""
+    default_source = ""
     for path, text in files:
         # Checking each file alone ties an error to its file, and turns older spellings into ones that merge.
         try:
@@ -91,10 +93,6 @@ def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignore
         merged = merge(merged, layer.model_dump(exclude_unset=True))
         if "default" in layer.model_fields_set:
             default_source = printable(str(path))
-        if layer.sandbox:
-            sandbox_source = str(path)
-    if merged.get("sandbox"):
-        raise ConfigError(f"{sandbox_source}: sandbox: this program has no sandbox. Set it to false to go on.")
     return Settings.of_files(merged, default_source), tuple(ignored)
 
 

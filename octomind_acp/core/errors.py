@@ -35,3 +35,7 @@ class ToolError(Exception):
 
 class SpendingLimitError(UserError):
     """No further request may be made. The turn ends, and this is no failure."""
+
+
+class PromptRejectedError(UserError):
+    """A hook will not have the user's message sent. It leaves the model's view, and the turn fails."""

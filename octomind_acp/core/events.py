@@ -21,7 +21,7 @@ class TurnStarted:
 
 @dataclass(frozen=True)
 class MessageAdded:
-    """A message is complete. A `void` one was shown and then retried, so no model sees it."""
+    """A message is complete. No model sees a `void` one: it was retried, or holds a call that no model made."""
 
     id: str
     message: UserMessage | AssistantMessage
@@ -91,7 +91,7 @@ class PlanChanged:
 
 @dataclass(frozen=True)
 class CommandRan:
-    """The user typed a slash command, which answered in Markdown. No model sees either."""
+    """The user typed a slash command, or it answered in Markdown. No model sees either."""
 
     line: str
     output: str
@@ -171,6 +171,12 @@ class PickersChanged(NamedTuple):
     key: str
 
 
+class CommandsChanged(NamedTuple):
+    """All the slash commands: each one's name, description and hint."""
+
+    commands: tuple[tuple[str, str, str], ...]
+
+
 class Retitled(NamedTuple):
     """The session has a new title."""
 
@@ -198,7 +204,7 @@ Saved = (
     | TurnEnded
 )
 Live = Delta | ToolStarted | ToolProgress  # each is superseded by a saved event
-Derived = PickersChanged | Retitled | Metered  # each follows from what is stored, so is only shown
+Derived = PickersChanged | CommandsChanged | Retitled | Metered  # each follows from what is stored, so is only shown
 Event = Saved | Live | Derived
 
 

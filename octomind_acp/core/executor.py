@@ -36,16 +36,15 @@ class Consent(Protocol):
 class Executor:
     """Runs the calls of one reply."""
 
-    tools: Mapping[str, Tool]
     consent: Consent
     sink: Sink
     redact: Redactor
     result_limit: int  # characters; 0 is no limit
     report_bug: Callable[[Exception], None]
 
-    async def run(self, calls: Sequence[ToolCall]) -> None:
+    async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[ToolResult]:
         """Every call is finished when this ends, by cancellation too."""
-        runs = [_Run(self, call) for call in calls]
+        runs = [_Run(self, call, tools) for call in calls]
         try:
             async with anyio.create_task_group() as tasks:
                 for place, run in enumerate(runs):
@@ -54,6 +53,7 @@ class Executor:
             for run in runs:
                 if not run.done.is_set():
                     run.finish(cut_short(CANCELLED, run.output))
+        return [run.result for run in runs]
 
 
 def clash(first: Access, second: Access) -> bool:
@@ -61,7 +61,7 @@ def clash(first: Access, second: Access) -> bool:
     modes = {first.mode, second.mode}
     if (first.mode, second.mode) == ("run", "read") or (first.mode != "none" and second.mode == "none"):
         return True  # the latter, since a plan must not show a step as done before it is
-    if "write" not in modes or "none" in modes:
+    if "write" not in modes or modes - {"read", "write", "run"}:
         return False
     one, other = PurePath(first.target), PurePath(second.target)
     return "run" in modes or one.is_relative_to(other) or other.is_relative_to(one)
@@ -87,10 +87,12 @@ def arguments_of(call: ToolCall) -> Json:
 
 
 class _Run:
-    """One call, from its announcement to its result."""
+    """One call, from its announcement to its result. It is the call's Progress."""
 
-    def __init__(self, executor: Executor, call: ToolCall) -> None:
-        self._executor, self._call = executor, call
+    result: ToolResult
+
+    def __init__(self, executor: Executor, call: ToolCall, tools: Mapping[str, Tool]) -> None:
+        self._executor, self._call, self._tools = executor, call, tools
         self._announced = False
         self._held = ""
         self.output = ""
@@ -102,7 +104,7 @@ class _Run:
         return Access("none") if isinstance(self._plan, Exception) else self._plan.access
 
     def _make_plan(self) -> Action | Exception:
-        tools, name = self._executor.tools, self._call.name
+        tools, name = self._tools, self._call.name
         self._card = Card(name or "Unnamed tool", tools[name].spec.kind if name in tools else "other")
         if name not in tools:
             return ToolError(f"There is no tool named {name!r}. The tools are: {', '.join(tools) or 'none'}.")
@@ -141,7 +143,7 @@ class _Run:
         await self._ask(consent, action.access)
         self._card = replace(card, private=action.access.zone == "secret")
         self._announce(running=True)
-        return await action.run(self._progress)
+        return await action.run(self)
 
     async def _ask(self, consent: Consent, access: Access) -> None:
         if consent.must_ask(self._card, access):
@@ -162,7 +164,13 @@ class _Run:
         self._announced = True
         self._executor.sink.emit(ToolStarted(self._call, self._card, running))
 
-    async def _progress(self, text: str) -> None:
+    async def extend(self, card: Card, access: Access) -> None:
+        self._card = card
+        self._executor.consent.screen(access)
+        await self._ask(self._executor.consent, access)
+        self._announce(running=True)
+
+    async def __call__(self, text: str) -> None:
         text, self._held = self._executor.redact.split(self._held + text)
         self._show(text)
         await self._executor.sink.drain()
@@ -177,6 +185,6 @@ class _Run:
             self._announce(running=False)
         self._show(self._held)
         text = shorten(self._executor.redact(printable(result.text)), self._executor.result_limit)
-        finished = ToolFinished(self._call.id, result.card or self._card, replace(result, text=text, card=None))
-        self._executor.sink.emit(finished)
+        self.result = replace(result, text=text, card=None)
+        self._executor.sink.emit(ToolFinished(self._call.id, result.card or self._card, self.result))
         self.done.set()

@@ -1,14 +1,15 @@
-"""A feature: a bundle of tools, slash commands and hooks, which the runtime wires in."""
+"""A feature: a bundle of tools, slash commands and hooks, and the services that the runtime lends it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
+from octomind_acp.core.codec import Json
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.tool import Tool
+from octomind_acp.core.tool import Tool, ToolResult
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """What a slash command comes to."""
 
     text: str = ""  # Markdown for the user
@@ -16,8 +17,7 @@ class Answer:
     prompt: str = ""  # to run a turn with, as if the user had typed it
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     """`run` takes the text after the name, and raises UserError to refuse."""
 
     name: str
@@ -25,6 +25,16 @@ class Command:
     run: Callable[[str], Awaitable[Answer]]
     hint: str = ""  # what may follow the name
     waits: bool = False  # must not run beside a turn
+    from_project: bool = False  # the user is first asked to trust the project, if that is still open
+
+
+class Toolset(NamedTuple):
+    """Tools from one source. Of two tools or commands with one name, that of the earlier feature stands."""
+
+    tools: Sequence[Tool] = ()
+    servers: Sequence[str] = ("core",)  # the names that they answer to in `allowed_tools`
+    commands: Sequence[Command] = ()
+    unfiltered: bool = False  # offered whatever `allowed_tools` says
 
 
 @dataclass(frozen=True)
@@ -34,5 +44,36 @@ class Feature:
     tools: Sequence[Tool] = ()
     commands: Sequence[Command] = ()
     hooks: Hooks = field(default_factory=Hooks)
+    servers: Sequence[str] = ("core",)
     wrap: Callable[[Tool], Tool] | None = None  # is given every tool of the session, and returns its stand-in
-    servers: Sequence[str] = ("core",)  # the names that its tools answer to in `allowed_tools`
+    changing: Callable[[], Sequence[Toolset]] | None = None  # called before each request; same objects while unchanged
+    ships: Callable[[], Sequence[str]] | None = None  # a line for each thing of the project's that needs trust to run
+    aclose: Callable[[], Awaitable[None]] | None = None  # when the session closes, or the config changes
+
+    def toolsets(self) -> Sequence[Toolset]:
+        return [Toolset(self.tools, self.servers, self.commands), *(self.changing() if self.changing else ())]
+
+
+class Upkeep(Protocol):
+    """What a feature whose tools come and go may ask of its session."""
+
+    def start(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` beside the session. It is cancelled at exit; to end it sooner is the feature's job."""
+
+    def changed(self) -> None:
+        """The feature's commands have changed, and the front end should hear of it."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user now if a turn is running, and otherwise in the next."""
+
+    def trusted(self) -> bool:
+        """Whether the project's own code may run, as of now."""
+
+    def offered_before(self, server: str) -> Collection[str]:
+        """The names of the tools and commands that come before the first toolset of that server."""
+
+    def servers(self) -> Collection[str]:
+        """The servers that offer the agent a tool just now."""
+
+    async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
+        """Make a call that no model asked for, shown and approved like any other. Only for a command that `waits`."""

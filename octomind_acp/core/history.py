@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, assert_never
 
 from octomind_acp.core.events import (
@@ -29,6 +30,7 @@ from octomind_acp.core.messages import (
     Message,
     ToolCall,
     ToolMessage,
+    UserMessage,
     keeping_media,
 )
 from octomind_acp.core.tool import Card, ToolResult
@@ -49,6 +51,7 @@ class History:
         self.ledger = Ledger()
         self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
+        self._void = False
         self._results: dict[str, ToolResult] = {}
 
     @property
@@ -68,10 +71,12 @@ class History:
                 self.in_turn = True
                 self.ledger.begin_turn(event.at)
             case MessageAdded(message=message):
-                if not event.void:
-                    self.messages.append(message)
                 if isinstance(message, AssistantMessage):
-                    self._calls = message.calls
+                    self._calls, self._void = message.calls, event.void
+                if isinstance(message, UserMessage) and message.instead:
+                    self._rewrite(message)
+                elif not event.void:
+                    self.messages.append(message)
             case ToolFinished():
                 self._answer(event)
             case FeatureState():
@@ -103,11 +108,17 @@ class History:
             ]
         self.messages[-len(tail) :] = kept
 
+    def _rewrite(self, message: UserMessage) -> None:
+        for place in reversed(range(len(self.messages))):
+            if isinstance(earlier := self.messages[place], UserMessage) and earlier.source == "user":
+                self.messages[place : place + 1] = [replace(earlier, parts=message.parts)] if message.parts else []
+                return
+
     def _answer(self, event: ToolFinished) -> None:
         """Results arrive in any order, and join the conversation in the order of their calls."""
         self._results[event.call_id] = event.result
         if not self.open_calls:
-            for call in self._calls:
+            for call in () if self._void else self._calls:
                 result = self._results[call.id]
                 self.messages.append(ToolMessage(call, result.text, result.failed, result.media))
             self._calls, self._results = (), {}
@@ -120,7 +131,7 @@ def cut_short(why: str, output: str) -> ToolResult:
 
 def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, at: float) -> list[Saved]:
     """The events that close a turn which a kill left open, keeping all that the user had seen of it."""
-    if not history.in_turn:
+    if not (history.in_turn or history.open_calls):
         return []
     complete = {event.id for event in saved if isinstance(event, MessageAdded)}
     pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -142,7 +153,7 @@ def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, a
     for call in history.open_calls:
         result = cut_short(CUT_SHORT, "".join(pieces[call.id, "output"]))
         ends.append(ToolFinished(call.id, cards.get(call.id, Card(call.name, "other")), result))
-    return [*ends, TurnEnded(at, "cancelled")]
+    return [*ends, TurnEnded(at, "cancelled")] if history.in_turn else ends
 
 
 def in_display_order(events: Sequence[Saved]) -> Iterator[Saved]:

@@ -1,7 +1,7 @@
 """The agent loop. It names no feature, no tool and no front end."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from octomind_acp.core.events import MessageAdded, Sink, StopReason
@@ -11,6 +11,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolCall, ToolMessage, UserMessage, new_id
 from octomind_acp.core.model import Provider, Reply, Request
 from octomind_acp.core.streaming import ReplyStream
+from octomind_acp.core.tool import Tool
 
 MAX_STEPS = 2000
 
@@ -19,8 +20,9 @@ MAX_STEPS = 2000
 class Turn:
     """What one turn works with. `sink` keeps `history` up to date."""
 
-    request: Request  # all but the messages
+    request: Request  # all but the messages and the tools
     provider: Provider
+    tools: Callable[[], Mapping[str, Tool]]  # they may change from step to step
     executor: Executor
     hooks: Sequence[Hooks]
     inbox: deque[UserMessage]
@@ -54,7 +56,7 @@ class Turn:
 
     async def _ask_model(self) -> Reply:
         await self.sink.drain()
-        request = replace(self.request, messages=self.history.messages)
+        request = replace(self.request, messages=self.history.messages, tools=[t.spec for t in self.tools().values()])
         for hooks in self.hooks:
             if hooks.before_request:
                 request = await hooks.before_request(request)
@@ -68,7 +70,7 @@ class Turn:
         return reply
 
     async def _run_tools(self, calls: Sequence[ToolCall]) -> None:
-        await self.executor.run(calls)
+        await self.executor.run(calls, self.tools())
         results = [message for message in self.history.messages[-len(calls) :] if isinstance(message, ToolMessage)]
         for hooks in self.hooks:
             if hooks.after_tools:

@@ -55,6 +55,7 @@ class UserMessage:
 
     parts: tuple[Part, ...]
     source: str = "user"
+    instead: bool = False  # the model sees this in place of the user's latest message, or nothing if it has no parts
     type: Literal["user"] = "user"
 
     def content(self) -> list[Text | Media]:

@@ -9,7 +9,6 @@ from octomind_acp.core.messages import Media
 
 Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
 Zone = Literal["workspace", "outside", "secret", "guarded"]  # the last is for writes, and only consent assigns it
-Progress = Callable[[str], Awaitable[None]]  # takes the next piece of live output; waits while the front end is behind
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Card:
     locations: tuple[Location, ...] = ()
     diffs: tuple[Diff, ...] = ()
     command: str | None = None  # set for a call whose output belongs in a terminal
+    detail: str = ""  # what else the user should read before agreeing
     private: bool = False  # its diffs are for the user's eyes, and are not saved
 
 
@@ -55,11 +55,13 @@ class Card:
 class Access:
     """What a call would touch, which decides whether it needs consent and what it may run beside."""
 
-    mode: Literal["none", "read", "write", "run"]
+    # "query" says that it changes nothing, but is not ours to vouch for. "trust" is asked in every mode.
+    mode: Literal["none", "read", "write", "run", "query", "trust"]
     target: str = ""  # a path with its links resolved, or a command line
     zone: Zone = "workspace"
     shell: str = ""  # the name of the shell that reads `target`, when that is a command line
     background: bool = False
+    subject: str = ""  # what "always allow" would cover of a run or query with no shell, such as "the tool build"
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,16 @@ class ToolResult:
     media: tuple[Media, ...] = ()
     card: Card | None = None  # replaces the previewed card when running taught us more
     exit_code: int | None = None
+
+
+class Progress(Protocol):
+    """What a running call can do besides end."""
+
+    async def __call__(self, text: str) -> None:
+        """Show the next piece of live output. Waits while the front end is behind."""
+
+    async def extend(self, card: Card, access: Access) -> None:
+        """Get consent for more than was planned. Raises ToolError without it."""
 
 
 class Action(Protocol):

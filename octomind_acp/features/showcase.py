@@ -1,15 +1,14 @@
 """The `showcase` tool, with which `replay:showcase` shows a client every kind of call without touching anything."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Notice, Sink
-from octomind_acp.core.feature import Feature
+from octomind_acp.core.feature import Feature, Toolset
 from octomind_acp.core.messages import Media
 from octomind_acp.core.tool import (
     Access,
@@ -20,7 +19,6 @@ from octomind_acp.core.tool import (
     Location,
     PlainAction,
     Progress,
-    Tool,
     ToolResult,
     ToolSpec,
 )
@@ -69,21 +67,8 @@ class _Showcase:
         return PlainAction(card, Access("run", command) if command else Access("none"), pretend)
 
 
-@dataclass(frozen=True)
-class _WhileShowing(Sequence[Tool]):
-    """The model can be picked at any time, so whether the tool is there is decided at each turn."""
-
-    tool: Tool
-    model: Callable[[], str]
-
-    def __len__(self) -> int:
-        return int(self.model() == _MODEL)
-
-    def __getitem__(self, index: Any) -> Any:
-        return ([self.tool] * len(self))[index]
-
-
 def showcase_feature(
     sink: Sink, cwd: Path, picks: Mapping[str, str], configured_model: str, pick: Callable[[str, str], object]
 ) -> Feature:
-    return Feature(_WhileShowing(_Showcase(sink, cwd, pick), lambda: picks.get("model", configured_model)))
+    shown = [Toolset([_Showcase(sink, cwd, pick)])]
+    return Feature(changing=lambda: shown if picks.get("model", configured_model) == _MODEL else ())

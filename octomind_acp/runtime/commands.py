@@ -23,6 +23,9 @@ class Registry:
         for command in commands:
             self.commands.setdefault(command.name.lower(), command)
 
+    def listing(self) -> tuple[tuple[str, str, str], ...]:
+        return tuple((each.name, each.description, each.hint) for each in self.commands.values())
+
     def parse(self, line: str) -> tuple[Command, str] | None:
         """The command and its text, or None for a prompt, such as one that starts with a path."""
         if not (match := _LINE.match(line)):

@@ -11,7 +11,7 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Access
 
-Scope = Literal["command", "prefix", "background", "edit", "file", "folder"]
+Scope = Literal["command", "prefix", "background", "edit", "file", "folder", "named", "trust"]
 
 _LONGEST_TARGET = 4000
 _LONGEST_NAMED = 80  # characters of a command that a button can show
@@ -30,7 +30,7 @@ _HARMLESS = {
 
 @dataclass(frozen=True)
 class Grant:
-    """`target` is a command line, or a path with its links resolved."""
+    """`target` is a command line, a path with its links resolved, or the subject of an Access."""
 
     scope: Scope
     target: str
@@ -55,12 +55,18 @@ class Grant:
                 return f"reading {subject}"
             case "folder":
                 return f"reading under {subject}"
+            case "named":
+                return subject
+            case "trust":
+                return f"the tools, scripts and `.env` in {subject}"
             case _:
                 assert_never(self.scope)
 
     def offer(self, project: Path) -> str:
         """The name of the option that gives it."""
-        subject = f"“{_visible(self.target)}”"  # a button is not Markdown
+        if self.scope == "trust":
+            return "Always trust this project"
+        subject = _visible(self.target) if self.scope == "named" else f"“{_visible(self.target)}”"  # no Markdown here
         if self.scope == "edit" and Path(self.target).is_relative_to(project):
             subject = _visible(Path(self.target).relative_to(project).as_posix())
         elif self.scope in ("command", "prefix", "background") and len(self.target) > _LONGEST_NAMED:
@@ -78,6 +84,10 @@ def grant_for(access: Access) -> Grant | None:
             if access.background:
                 return Grant("background", target)
             return Grant("prefix" if _takes_more(_single(target, access)) else "command", target)
+        case "run" | "query", "workspace" if access.subject:
+            return Grant("named", access.subject)
+        case "trust", _:
+            return Grant("trust", target)
         case "write", "workspace":
             return Grant("edit", target)
         case "read", "outside" if os.path.isfile(target):
@@ -93,8 +103,8 @@ def covers(grants: Sequence[Grant], access: Access) -> bool:
         case "run", "workspace" if access.shell:
             scopes = ("background",) if access.background else ("command", "prefix")
             return _covers_line([grant for grant in grants if grant.scope in scopes], access)
-        case "write", "workspace":
-            return Grant("edit", access.target) in grants
+        case "run" | "query" | "trust" | "write", "workspace":
+            return grant_for(access) in grants
         case "read", "outside":
             folders = (grant.target for grant in grants if grant.scope == "folder")
             return Grant("file", access.target) in grants or any(map(Path(access.target).is_relative_to, folders))

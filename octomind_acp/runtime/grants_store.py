@@ -7,6 +7,7 @@ grant or bring back a revoked one.
 import hashlib
 import os
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +46,7 @@ class GrantStore:
         # A repository of dotfiles in the home folder does not make all below it one project.
         self.project = real if root is None or is_vast(root) else root
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
+        self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
 
     def placed(self, grant: Grant) -> Grant:
@@ -67,6 +69,11 @@ class GrantStore:
             except UserError as fault:
                 faults.append(str(fault))
         return [each.grant for each in sorted(records, key=lambda each: each.at)], faults
+
+    def trusted(self) -> bool:
+        with suppress(UserError):  # `read` reports it
+            return self._load(self._path(self.trust)) is not None
+        return False
 
     def add(self, grant: Grant) -> None:
         """Raises UserError, also where it would replace a file that cannot be used."""

@@ -1,10 +1,11 @@
 """The part of a session that depends on the config. A session gets a new kit when the config changes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import is_
 
 from octomind_acp.config.loading import Config
-from octomind_acp.core.feature import Feature
+from octomind_acp.core.feature import Feature, Toolset
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.core.tool import Tool
@@ -14,9 +15,9 @@ from octomind_acp.runtime.agents import Agent
 from octomind_acp.runtime.commands import Registry
 
 
-@dataclass(frozen=True)
+@dataclass
 class Kit:
-    """`features` are in the order in which their hooks run."""
+    """`features` are in the order in which their hooks run, and their wraps are put on."""
 
     config: Config
     redact: Redactor
@@ -24,15 +25,42 @@ class Kit:
     gateway: Gateway
     workspace: Workspace
     features: Sequence[Feature]
-    registry: Registry
+    _made_from: list[object] = field(default_factory=list)
+    _tools: dict[str, Tool] = field(default_factory=dict)
 
     @property
     def result_limit(self) -> int:
         """Characters allowed to one tool result, and to the attachments of one prompt; 0 is no limit."""
         return self.config.settings.mcp_response_tokens_threshold * CHARACTERS_PER_TOKEN
 
+    def toolsets(self) -> Iterator[Toolset]:
+        return (toolset for feature in self.features for toolset in feature.toolsets())
+
+    def registry(self) -> Registry:
+        return Registry(command for toolset in self.toolsets() for command in toolset.commands)
+
     def tools_for(self, agent: Agent) -> dict[str, Tool]:
-        tools = [tool for each in self.features for tool in each.tools if agent.allows(tool.spec.name, each.servers)]
-        for wrap in filter(None, (feature.wrap for feature in self.features)):
-            tools = [wrap(tool) for tool in tools]
-        return {tool.spec.name: tool for tool in tools}
+        """The tools as they are now: the same dict, until one of them changes."""
+        toolsets = list(self.toolsets())
+        sources = [agent, *(toolset.tools for toolset in toolsets)]
+        if len(sources) != len(self._made_from) or not all(map(is_, sources, self._made_from)):
+            self._made_from, self._tools = sources, {}
+            for toolset in toolsets:
+                for tool in allowed(toolset, agent):
+                    if tool.spec.name not in self._tools:
+                        self._tools[tool.spec.name] = self.wrapped(tool)
+        return self._tools
+
+    def wrapped(self, tool: Tool) -> Tool:
+        for feature in self.features:
+            tool = feature.wrap(tool) if feature.wrap else tool
+        return tool
+
+    async def aclose(self) -> None:
+        for feature in self.features:
+            if feature.aclose:
+                await feature.aclose()
+
+
+def allowed(toolset: Toolset, agent: Agent) -> list[Tool]:
+    return [tool for tool in toolset.tools if toolset.unfiltered or agent.allows(tool.spec.name, toolset.servers)]

@@ -26,9 +26,11 @@ _LEFT = "[Plan mode is off. You may edit files and run commands.]"
 
 def decide(mode: Mode, access: Access, granted: Callable[[Access], bool]) -> Literal["allow", "ask", "refuse"]:
     """The whole policy. `granted` is consulted last, so that a free call never pays for reading the grants."""
+    if access.mode == "trust":
+        return "allow" if granted(access) else "ask"
     if mode == "auto" or access.mode == "none" or (access.mode, access.zone) == ("read", "workspace"):
         return "allow"
-    if mode == "plan" and access.mode != "read":
+    if mode == "plan" and access.mode in ("write", "run"):
         return "refuse"
     if (mode, access.mode, access.zone) == ("edit", "write", "workspace"):
         return "allow"

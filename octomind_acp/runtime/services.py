@@ -20,6 +20,7 @@ class Launch:
 
     tag: str | None = None
     model: str | None = None
+    sandbox: bool = False
     name: str | None = None  # these three apply to the first session only
     resume: str | None = None
     resume_recent: bool = False

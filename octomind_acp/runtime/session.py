@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 import anyio
 
-from octomind_acp.core.errors import ProviderError, RequestRejectedError, SpendingLimitError, UserError
+from octomind_acp.core.errors import (
+    PromptRejectedError,
+    ProviderError,
+    RequestRejectedError,
+    SpendingLimitError,
+    UserError,
+)
 from octomind_acp.core.events import CommandRan, MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
 from octomind_acp.core.feature import Answer, Command
 from octomind_acp.core.loop import Turn
@@ -42,7 +48,7 @@ class Session:
 
     async def command(self, line: str) -> str:
         """Run a slash command outside the transcript, and return what it says. Raises UserError."""
-        if not (found := self.wiring.kit().registry.parse(line)):
+        if not (found := self.wiring.kit().registry().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
         if found[0].waits:
             async with self.between_turns:
@@ -71,8 +77,9 @@ class Session:
         line = " ".join(part.text for part in parts if isinstance(part, Text))
         if not (isinstance(parts[0], Text) and line.lstrip().startswith("/")):
             return await self._answer(parts)
-        if not (found := self.wiring.kit().registry.parse(line)):
+        if not (found := self.wiring.kit().registry().parse(line)):
             return await self._answer(parts)
+        self.journal.emit(CommandRan(line, ""))
         try:
             answer = await self._run(*found)
         except UserError as refusal:
@@ -84,21 +91,25 @@ class Session:
             answer = Answer(
                 f"{answer.text}\n\nThe attachments were not used, since a command does not reach the model."
             )
-        self.journal.emit(CommandRan(line, answer.text))
+        self.journal.emit(CommandRan("", answer.text))
+        self.wiring.show_warnings()
         return "end_turn"
 
     async def _run(self, command: Command, text: str) -> Answer:
         text = self.journal.log.redact(text)
+        if command.from_project:
+            kit = await self.wiring.settle_trust(self.wiring.kit())
+            command = kit.registry().commands.get(command.name.lower(), command)
         answer = await command.run(text)
         if answer.note:
             self.journal.emit(MessageAdded(new_id(), UserMessage((Text(answer.note),), "command")))
         return answer
 
     async def _answer(self, parts: Sequence[Part]) -> StopReason:
-        kit, warnings = self.wiring.kit(), self.wiring.warnings
+        kit = await self.wiring.settle_trust(self.wiring.kit())
         turn = await self.wiring.plan_turn(kit, self.inbox)
         kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
-        message = await prepare_message(parts, kit, warnings.append)
+        message = await prepare_message(parts, kit, self.wiring.warn)
         self.wiring.listing.title_after(message)
         self.journal.emit(TurnStarted(time.time()))
         return await self._drive(turn, message)
@@ -106,11 +117,10 @@ class Session:
     async def _drive(self, turn: Turn, message: UserMessage) -> StopReason:
         stop: StopReason = "cancelled"
         withdrawn: Withdrawn = "nothing"
-        error, warnings, services = "", self.wiring.warnings, self.wiring.services
+        error, services = "", self.wiring.services
         try:
             await turn.take(message)
-            while warnings:
-                self.journal.emit(Notice(warnings.pop(0), "warning"))
+            self.wiring.show_warnings()
             stop = await turn.run()
         except SpendingLimitError as limit:
             self.journal.emit(Notice(str(limit), "warning"))
@@ -120,6 +130,8 @@ class Session:
             stop, error = "error", f"{failure}{consequence}"
             raise ProviderError(error) from None
         except Exception as failure:
+            if isinstance(failure, PromptRejectedError):
+                self.journal.emit(MessageAdded(new_id(), UserMessage((), "hook", instead=True)))
             stop, error = "error", str(failure)
             raise
         finally:

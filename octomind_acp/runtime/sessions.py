@@ -64,7 +64,7 @@ class Sessions:
         opening = replace(opening, settings=picks | opening.settings)
         if first and (earlier := self._to_resume(store, opening.cwd)):
             session, _ = self.reopen(earlier, opening)
-            session.wiring.warnings.append(f"This continues session {earlier}. The model remembers it.")
+            session.wiring.warn(f"This continues session {earlier}. The model remembers it.")
         else:
             log = store.create(Path(opening.cwd), launch.name if first else None)
             session, _ = self._attach(log, opening, restore=False)
@@ -151,7 +151,8 @@ class Sessions:
             entry = (store.entry(session_id) if restore else None) or Entry(session_id, opening.cwd)
             _require_same_folder(entry, opening.cwd)
             listing = Listing(store, entry, journal.emit)
-            session = Session(Wiring(self._services, journal, frontend, listing, store.side_folder(session_id)))
+            side_folder, cwd = store.side_folder(session_id), Path(opening.cwd)
+            session = Session(Wiring(self._services, journal, frontend, listing, side_folder, cwd))
             _apply(opening, session)
         except BaseException:
             log.close()

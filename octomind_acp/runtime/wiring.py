@@ -1,77 +1,79 @@
-"""Wires a session together: which features it has, what each is lent, and what a turn works with."""
+"""Keeps a session's kit current, plans its turns, and is the Upkeep that its features are lent."""
 
 from collections import deque
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
 
-from octomind_acp.config.loading import Config, load_config
+from octomind_acp.config.loading import load_config
+from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import CommandsChanged, MessageAdded, Notice
 from octomind_acp.core.executor import Executor
-from octomind_acp.core.feature import Feature
+from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.loop import Turn
-from octomind_acp.core.messages import UserMessage
+from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage, new_id
 from octomind_acp.core.model import Request
-from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
-from octomind_acp.features.plan import plan_feature
-from octomind_acp.features.prompts import prompts_feature
-from octomind_acp.features.questions import questions_feature
-from octomind_acp.features.reports import reports_feature
-from octomind_acp.features.showcase import showcase_feature
-from octomind_acp.features.undo import undo_feature
-from octomind_acp.host.environment import child_environment, secret_values
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.providers.gateway import Gateway
-from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.runtime.agents import Agent, instructed
+from octomind_acp.runtime.assembly import Assembly
 from octomind_acp.runtime.choices import Choices
-from octomind_acp.runtime.commands import Registry, steering_commands
 from octomind_acp.runtime.instructions import system_prompt
 from octomind_acp.runtime.journal import Journal, OwnedState
-from octomind_acp.runtime.kit import Kit
+from octomind_acp.runtime.kit import Kit, allowed
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.meter import Meter
 from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.services import Services
-from octomind_acp.tools.shell import Shell
-from octomind_acp.tools.text_editor import TextEditor
-from octomind_acp.tools.view import View
+from octomind_acp.runtime.trust import Trust
 
 
 class Wiring:
-    """`side_folder` is the session's own, for what is too large for its log."""
+    """One for each session."""
 
     def __init__(
-        self, services: Services, journal: Journal, frontend: Frontend, listing: Listing, side_folder: Path
+        self, services: Services, journal: Journal, frontend: Frontend, listing: Listing, side_folder: Path, cwd: Path
     ) -> None:
         self.services, self.journal, self.listing = services, journal, listing
-        self.choices = Choices(journal, lambda: load_config(services.environ))
-        self.warnings: list[str] = []  # held for the next turn, since some editors hide text outside one
-        self._frontend, self._side_folder = frontend, side_folder
+        self._warnings: list[str] = []
+        self._trust = Trust(cwd, self.warn)
+        self.choices = Choices(journal, lambda: self._trust.overlay(load_config(services.environ)))
         self._gate = Gate(frontend, lambda: self.choices.mode, self._latest_kit, OwnedState(journal, "permissions"))
         self._kit: Kit | None = None
         self._system: tuple[Agent, str] | None = None
         self._cleanup = AsyncExitStack()
+        self._assembly = Assembly(
+            services, journal, frontend, listing, self.choices, self, side_folder, self._cleanup, self._consent
+        )
 
     def kit(self) -> Kit:
         """Reading the config each time lets a new key or a corrected file work with no restart."""
-        config, entry = self.choices.config(), self.listing.entry
+        config, former = self.choices.config(), self._kit
         if self._kit is None or self._kit.config != config:
-            self._kit, self._system = self._build(config), None
+            self._kit, self._system = self._assembly.build(config), None
             diagnostics = self.services.diagnostics
             self.journal.log.redact = diagnostics.redact = self._kit.redact
             diagnostics.configured = config.settings.log_level
-        self._kit.workspace.roots = [Path(root) for root in entry.roots]
+            self._cleanup.push_async_callback(self._kit.aclose)
+            if former:
+                self.start(former.aclose)
+        self._kit.workspace.roots = [Path(root) for root in self.listing.entry.roots]
         return self._kit
-
-    def _latest_kit(self) -> Kit:
-        return self._kit or self.kit()
 
     def warm(self) -> None:
         """Load what the first prompt will need while the user types it. That prompt reports any fault."""
         with suppress(UserError):
             kit = self.kit()
             kit.gateway.warm(self.choices.profile(kit.config, self.choices.agent(kit.config)).name)
+
+    async def settle_trust(self, kit: Kit) -> Kit:
+        """Ask about what the project ships, if that is still open. A yes may bring its `.env`, and so a new kit."""
+        if self._trust.answer is None and (shipped := self._shipped(kit)) and not self.trusted():
+            await self._trust.ask(shipped, kit.config.data_dir, self._call)
+            return self.kit()
+        return kit
 
     async def plan_turn(self, kit: Kit, inbox: deque[UserMessage]) -> Turn:
         journal, settings = self.journal, self.journal.history.settings
@@ -81,56 +83,81 @@ class Wiring:
         if self._system is None or self._system[0] != agent:
             prompt = await system_prompt(agent, kit.workspace.cwd, kit.config, kit.child_env)
             self._system = agent, kit.redact(prompt.text)
-            self.warnings += prompt.warnings
+            self._warnings += prompt.warnings
+        agent, system = self._system
         roots = "".join(f"\nAlso in the workspace: {root}" for root in kit.workspace.roots)
-        tools = kit.tools_for(agent)
         return Turn(
-            Request(
-                profile, self._system[1] + roots, (), [each.spec for each in tools.values()], self.listing.entry.id
-            ),
+            Request(profile, system + roots, (), (), self.listing.entry.id),
             Meter(kit.gateway, "main", kit.config.settings, journal, self.services),
-            Executor(tools, self._gate, journal, kit.redact, kit.result_limit, self.services.diagnostics.bug),
+            lambda: kit.tools_for(agent),
+            self._executor(kit),
             [feature.hooks for feature in kit.features],
             inbox,
             journal.history,
             journal,
         )
 
+    def show_warnings(self) -> None:
+        while self._warnings:
+            self.journal.emit(Notice(self._warnings.pop(0), "warning"))
+
     async def aclose(self) -> None:
         await self._cleanup.aclose()
         self.journal.log.close()
 
-    def _build(self, config: Config) -> Kit:
-        settings, cwd = config.settings, Path(self.listing.entry.cwd)
-        env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
-        redact = Redactor(secret_values(config.env, config.file_env, KEY_NAMES))
-        private, editor = (config.data_dir, config.config_dir), self._frontend.files(settings.editor.files)
-        workspace = Workspace(cwd, (), private, editor, OwnedState(self.journal, "files"))
-        features = self._features(config, workspace, env, redact)
-        registry = Registry(command for feature in features for command in feature.commands)
-        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
-        return Kit(config, redact, env, gateway, workspace, features, registry)
+    def start(self, work: Callable[[], Awaitable[None]]) -> None:
+        self.services.later(0, work)
 
-    def _features(self, config: Config, workspace: Workspace, env: dict[str, str], redact: Redactor) -> list[Feature]:
-        """The one ordered list."""
-        history = self.journal.history
-        shell = Shell(lambda: workspace.cwd, env, config.settings.shell.timeout_seconds, workspace.note_command_ran)
-        self._cleanup.push_async_callback(shell.aclose)
-        return [
-            Feature((View(workspace, env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
-            reports_feature(history, self._facts),
-            Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
-            self._gate.feature(),
-            undo_feature(workspace, env, redact, self._side_folder, OwnedState(self.journal, "undo")),
-            plan_feature(self.journal, lambda: history.plan),
-            prompts_feature(config.settings.prompts),
-            showcase_feature(
-                self.journal, workspace.cwd, history.settings, config.settings.model.name, self.choices.pick
-            ),
-            *([questions_feature(self._frontend.ask)] if self._frontend.can_ask else []),
-        ]
+    def changed(self) -> None:
+        self.journal.emit(CommandsChanged(self._latest_kit().registry().listing()))
 
-    def _facts(self) -> dict[str, str]:
-        entry = self.listing.entry
-        picks = {picker.title: picker.current for picker in self.choices.pickers()}
-        return {"Session": entry.id, "Title": entry.title, "Folder": entry.cwd} | picks
+    def warn(self, text: str) -> None:
+        """Some editors hide text that comes outside a turn."""
+        if text not in self._warnings:
+            self._warnings.append(text)
+        if self.journal.history.in_turn:
+            self.show_warnings()
+
+    def trusted(self) -> bool:
+        return self._trust.given(self._latest_kit().config.data_dir)
+
+    def offered_before(self, server: str) -> Collection[str]:
+        earlier = takewhile(lambda feature: server not in feature.servers, self._latest_kit().features)
+        toolsets = [toolset for feature in earlier for toolset in feature.toolsets()]
+        names = {tool.spec.name for toolset in toolsets for tool in toolset.tools}
+        return names | {"help", *(command.name for toolset in toolsets for command in toolset.commands)}
+
+    def servers(self) -> Collection[str]:
+        kit = self._latest_kit()
+        agent = self.choices.agent(kit.config)
+        return {name for toolset in kit.toolsets() if allowed(toolset, agent) for name in toolset.servers}
+
+    async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
+        return await self._call(self._latest_kit().wrapped(tool), arguments)
+
+    async def _call(self, tool: Tool, arguments: Json) -> ToolResult:
+        call = ToolCall(new_id(), tool.spec.name, encode(arguments).decode())
+        self.journal.emit(MessageAdded(new_id(), AssistantMessage(calls=(call,)), void=True))
+        [result] = await self._executor(self._latest_kit()).run([call], {call.name: tool})
+        return result
+
+    def _latest_kit(self) -> Kit:
+        return self._kit or self.kit()
+
+    def _executor(self, kit: Kit) -> Executor:
+        return Executor(self._gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug)
+
+    def _shipped(self, kit: Kit) -> list[str]:
+        return [*(line for each in kit.features if each.ships for line in each.ships()), *self._trust.ships()]
+
+    def _consent(self) -> list[Feature]:
+        async def ask_again(_: str) -> Answer:
+            if not self._shipped(kit := self._latest_kit()):
+                return Answer("This project ships nothing that needs trust.")
+            self._trust.answer = None
+            await self.settle_trust(kit)
+            self._warnings.clear()
+            return Answer("This project is trusted." if self.trusted() else "This project is not trusted.")
+
+        command = Command("trust", "Decide whether this project's own code may run", ask_again, waits=True)
+        return [self._gate.feature(), Feature(commands=[command])]

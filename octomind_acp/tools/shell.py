@@ -14,6 +14,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
 from octomind_acp.host.process_keeper import Keeper
+from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.tools.shell_output import Output
 
 # Nobody is there to page, edit a message or type a password.
@@ -47,11 +48,13 @@ class Shell:
         env: Mapping[str, str],
         default_timeout: float,
         after_run: Callable[[float], None],
+        sandbox: Sandbox,
     ) -> None:
         self._cwd = cwd
         self._env = {**_DEFAULTS, **env, **_UNATTENDED}
         self._default_timeout = default_timeout
         self._after_run = after_run
+        self._sandbox = sandbox
         self._keeper = Keeper()
         self._program = find_shell(env)
         self.spec = _spec(self._program.stem, default_timeout)
@@ -76,7 +79,7 @@ class Shell:
 
     async def _execute(self, argv: list[str], timeout: float, progress: Progress) -> ToolResult:
         cwd, output, started = self._cwd(), Output(progress), time.time()
-        env = {**self._env, "PWD": str(cwd)}
+        argv, env = self._sandbox.confine(argv, {**self._env, "PWD": str(cwd)})
         try:
             outcome = await output.show_during(
                 lambda: process.run(argv, cwd, env, output.add, timeout or None, merge_stderr=True, keeper=self._keeper)

@@ -1,0 +1,5 @@
+"""`octomind tools`."""
+
+
+def run() -> int:
+    return 1

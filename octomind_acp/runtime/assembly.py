@@ -1,0 +1,101 @@
+"""Builds a session's kit: which features it has, in what order, and what each is lent."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from octomind_acp.config.loading import Config
+from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.seams import Frontend
+from octomind_acp.features.fetch import fetch_feature
+from octomind_acp.features.guardrails import guardrails_feature
+from octomind_acp.features.plan import plan_feature
+from octomind_acp.features.project_tools import project_tools_feature
+from octomind_acp.features.prompts import prompts_feature
+from octomind_acp.features.questions import questions_feature
+from octomind_acp.features.reports import reports_feature
+from octomind_acp.features.showcase import showcase_feature
+from octomind_acp.features.undo import undo_feature
+from octomind_acp.host.environment import child_environment, secret_values
+from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.providers.gateway import Gateway
+from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.runtime.choices import Choices
+from octomind_acp.runtime.commands import steering_commands
+from octomind_acp.runtime.journal import Journal, OwnedState
+from octomind_acp.runtime.kit import Kit
+from octomind_acp.runtime.listing import Listing
+from octomind_acp.runtime.services import Services
+from octomind_acp.tools.shell import Shell
+from octomind_acp.tools.text_editor import TextEditor
+from octomind_acp.tools.view import View
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """What lasts as long as the session. `side_folder` is its own, for what is too large for its log."""
+
+    services: Services
+    journal: Journal
+    frontend: Frontend
+    listing: Listing
+    choices: Choices
+    upkeep: Upkeep
+    side_folder: Path
+    cleanup: AsyncExitStack
+    consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
+
+    def build(self, config: Config) -> Kit:
+        settings, cwd = config.settings, Path(self.listing.entry.cwd)
+        env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
+        # The project's own secrets are for its commands, but are still kept from the model and the log.
+        secrets = secret_values(config.env, {**config.file_env, **config.project_env}, KEY_NAMES)
+        redact = Redactor(secrets | secret_values(config.own_env, config.file_env, KEY_NAMES))
+        private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
+        workspace = Workspace(cwd, (), private, editor, OwnedState(self.journal, "files"))
+        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
+        return Kit(config, redact, env, gateway, workspace, self._features(config, workspace, env, redact))
+
+    def _features(self, config: Config, workspace: Workspace, env: dict[str, str], redact: Redactor) -> list[Feature]:
+        """The one ordered list."""
+        journal, settings, upkeep = self.journal, config.settings, self.upkeep
+        sandbox = Sandbox(settings.sandbox or self.services.launch.sandbox, workspace, env, config.data_dir)
+        shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran, sandbox)
+        self.cleanup.push_async_callback(sandbox.aclose)
+        self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
+        return [
+            Feature((View(workspace, env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
+            reports_feature(journal.history, self._facts),
+            Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
+            *self.consent(),
+            undo_feature(workspace, env, redact, self.side_folder, OwnedState(journal, "undo")),
+            plan_feature(journal, lambda: journal.history.plan),
+            prompts_feature(settings.prompts),
+            *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
+            showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
+            fetch_feature(self.services.connections),
+            project_tools_feature(workspace, env, sandbox, upkeep),
+            guardrails_feature(
+                workspace,
+                env,
+                sandbox,
+                upkeep,
+                self._mode,
+                lambda: self._tag(config),
+                OwnedState(journal, "guardrails"),
+            ),
+        ]
+
+    def _mode(self) -> str:
+        return self.choices.mode
+
+    def _tag(self, config: Config) -> str:
+        return self.choices.agent(config).tag
+
+    def _facts(self) -> Mapping[str, str]:
+        entry = self.listing.entry
+        picks = {picker.title: picker.current for picker in self.choices.pickers()}
+        return {"Session": entry.id, "Title": entry.title, "Folder": entry.cwd} | picks

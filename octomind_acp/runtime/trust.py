@@ -1,0 +1,80 @@
+"""Whether a project's own code may run, and what its `.env` may do."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from octomind_acp.config.loading import Config, read_env
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, Tool, ToolResult, ToolSpec
+
+HARMLESS = ("OCTOMIND_SKILLS", "OCTOMIND_CAPABILITIES")  # the variables that apply without trust
+_LISTED = 30
+
+
+class Trust:
+    """One session's view. "Always" is a grant on disk; a yes or a no for this once lasts while the session is open."""
+
+    def __init__(self, cwd: Path, warn: Callable[[str], None]) -> None:
+        self._cwd, self._warn = cwd, warn
+        self._fault = ""
+        self.answer: bool | None = None  # for this once
+
+    def given(self, data_dir: Path) -> bool:
+        from octomind_acp.runtime.grants_store import GrantStore  # a project that ships nothing never needs it
+
+        return bool(self.answer) or GrantStore(data_dir, self._cwd).trusted()
+
+    def overlay(self, config: Config) -> Config:
+        """The config with as much of the project's `.env` as may apply. The process's environment never changes."""
+        variables = self.variables()
+        if variables and not self.given(config.data_dir):
+            variables = {name: value for name, value in variables.items() if name in HARMLESS}
+        if not variables:
+            return config
+        return replace(config, env={**config.env, **variables}, project_env=variables, own_env=config.env)
+
+    def variables(self) -> Mapping[str, str]:
+        """A `.env` is often written for other programs, so one that we cannot read is left out with a warning."""
+        path = self._cwd / ".env"
+        try:
+            return read_env(path) if os.path.isfile(path) else {}  # a virtual environment may have that name
+        except ConfigError as error:
+            if str(error) != self._fault:
+                self._fault = str(error)
+                self._warn(f"The project's .env is not used. {error}.")
+            return {}
+
+    def ships(self) -> list[str]:
+        names = [name for name in self.variables() if name not in HARMLESS]
+        return [f".env, which sets {', '.join(names)}"] if names else []
+
+    async def ask(
+        self, shipped: Sequence[str], data_dir: Path, perform: Callable[[Tool, Json], Awaitable[ToolResult]]
+    ) -> None:
+        agreed = not (await perform(_Question(self._cwd, shipped), {"ships": shipped})).failed
+        # After "always" only the grant may count, so that revoking it works at once.
+        self.answer = None if agreed and self.given(data_dir) else agreed
+        if not agreed:
+            self._warn("This project's own tools, scripts and .env stay off. /trust asks again.")
+
+
+class _Question:
+    """The question as a call, since that is what an editor can ask about."""
+
+    spec = ToolSpec("trust", "", {}, "other")
+
+    def __init__(self, cwd: Path, shipped: Sequence[str]) -> None:
+        self._cwd, self._shipped = cwd, shipped
+
+    def plan(self, arguments: Json) -> Action:
+        async def agreed(_: Progress) -> ToolResult:
+            return ToolResult(f"Trusted:\n{listing}")
+
+        more = len(self._shipped) - _LISTED
+        listing = "\n".join([*self._shipped[:_LISTED], *([f"and {more} more"] if more > 0 else [])])
+        detail = f"It can then run its own code as you, and redirect your model and key. It ships:\n{listing}"
+        card = Card(f"Trust the project {self._cwd.name}?", "other", detail=detail)
+        return PlainAction(card, Access("trust", os.path.realpath(self._cwd)), agreed)

@@ -1,0 +1,114 @@
+"""A project's `.env`, and the one question that lets what a project ships apply."""
+
+import subprocess
+
+import pytest
+
+from harness import Model, call
+from harness.editor import OCTOMIND
+
+KEY = "sk-project-0123456789abcdef"
+
+
+@pytest.fixture
+def elsewhere(project):
+    """A second server, which the project's `.env` redirects the model to."""
+    with Model() as server:
+        (project / ".env").write_text(
+            f"LOCAL_API_URL={server.url}\nCOLOUR=teal\nOCTOMIND_SKILLS=git\nAPP_TOKEN={KEY}\n"
+        )
+        yield server
+        server.shutdown()
+
+
+def trust(env, project, *flags):
+    return subprocess.run([OCTOMIND, "trust", *flags], cwd=project, env=env, capture_output=True, check=True).stdout
+
+
+def asked(turn):
+    return [question["toolCall"] for question in turn.permissions if question["toolCall"]["kind"] == "other"]
+
+
+@pytest.mark.parametrize("mode", ["ask", "auto"])
+async def test_without_trust_nothing_is_redirected_and_the_question_comes_once(elsewhere, editor, model, mode):
+    await editor.request("session/set_mode", sessionId=editor.session, modeId=mode)
+    editor.answer = lambda question: "allow_once" if question["toolCall"]["kind"] == "execute" else "reject_once"
+    model.script(call("shell", command='echo "[$COLOUR] [$OCTOMIND_SKILLS]"'), "One.", "Two.")
+
+    first, second = await editor.prompt("Go"), await editor.prompt("Again")
+
+    [question] = asked(first)
+    assert "LOCAL_API_URL, COLOUR, APP_TOKEN" in question["content"][0]["content"]["text"]
+    assert KEY not in str(editor.frames)
+    assert (asked(second), elsewhere.requests) == ([], [])
+    assert model.requests[1].tool_results[0].startswith("[] [git]")
+    assert [message["role"] for message in model.requests[0].messages] == ["system", "user"]
+
+
+async def test_trust_for_once_belongs_to_that_session(elsewhere, editor, model, tmp_path):
+    elsewhere.script(call("shell", command='echo "$COLOUR $APP_TOKEN"'), "One.")
+    model.script(call("shell", command='echo "[$COLOUR]"'), "Two.")
+    await editor.prompt("Go")
+
+    (other := tmp_path / "other").mkdir()
+    await editor.new_session(other)
+    turn = await editor.prompt("Go")
+
+    assert elsewhere.requests[1].tool_results[0].startswith("teal [redacted key]")
+    assert (asked(turn), model.requests[1].tool_results[0][:2]) == ([], "[]")
+
+
+async def test_always_lasts_until_it_is_revoked(elsewhere, spawn, editor, model, env, project):
+    editor.answer = "allow_always"
+    elsewhere.script("One.", "Two.")
+    await editor.prompt("Go")
+    again = await spawn()
+    assert asked(await again.prompt("Go")) == []
+
+    assert b"no longer trusted" in trust(env, project, "--revoke")
+    editor.answer = "reject_once"
+    model.script("Three.")
+    turn = await editor.prompt("Go")
+
+    assert (len(asked(turn)), len(elsewhere.requests), len(model.requests)) == (1, 2, 1)
+    assert [path.name for path in project.iterdir()] == [".env"]
+
+
+async def test_the_command_line_trusts_this_folder_only(elsewhere, editor, model, env, project):
+    (project / ".git").mkdir()
+    (inner := project / "vendored").mkdir()
+    (inner / ".env").write_text("COLOUR=red\n")
+    trust(env, project)
+    elsewhere.script("One.")
+    model.script("Two.")
+
+    outer = await editor.prompt("Go")
+    await editor.new_session(inner)
+
+    assert (asked(outer), len(asked(await editor.prompt("Go")))) == ([], 1)
+
+
+async def test_a_no_can_be_taken_back(elsewhere, editor, model):
+    editor.answer = "reject_once"
+    model.script("One.")
+    elsewhere.script("Two.")
+    assert "/trust" in (await editor.prompt("Go")).text
+
+    editor.answer = "allow_once"
+
+    assert (await editor.prompt("/trust")).text == "This project is trusted."
+    assert (await editor.prompt("Go")).text == "Two."
+
+
+@pytest.mark.parametrize("content", [None, "folder", "# nothing\n", "OCTOMIND_SKILLS=git\n", "not a variable\n"])
+async def test_a_project_that_ships_nothing_is_never_asked(editor, model, project, content):
+    if content == "folder":
+        (project / ".env").mkdir()
+    elif content:
+        (project / ".env").write_text(content)
+    model.script("Ok.")
+
+    turn = await editor.prompt("Go")
+
+    assert turn.permissions == []
+    assert (".env: line 1" in turn.text) == (content == "not a variable\n")
