@@ -39,6 +39,15 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
+def find_bash(env: Mapping[str, str]) -> str | None:
+    if sys.platform == "win32":
+        # The bash.exe on PATH is usually WSL's, which runs in another system.
+        git = find_program("git", env)
+        paths = (folder / "bin" / "bash.exe" for folder in (Path(git).parents[:3] if git else ()))
+        return next((str(path) for path in paths if path.is_file()), None)
+    return find_program("bash", env) or find_program("bash", {"PATH": "/bin"})
+
+
 async def run(
     argv: Sequence[str],
     cwd: Path,

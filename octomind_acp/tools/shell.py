@@ -106,14 +106,11 @@ def _spec(shell: str, default_timeout: float) -> ToolSpec:
 
 
 def find_shell(env: Mapping[str, str]) -> Path:
+    if bash := process.find_bash(env):
+        return Path(bash)
     if sys.platform == "win32":
-        # The bash.exe on PATH is usually WSL's, which runs in another system.
-        git = process.find_program("git", env)
-        for folder in Path(git).parents[:3] if git else ():
-            if (bash := folder / "bin" / "bash.exe").is_file():
-                return bash
         return Path(process.find_program("pwsh", env) or process.find_program("powershell", env) or "powershell.exe")
-    return Path(process.find_program("bash", env) or process.find_program("bash", {"PATH": "/bin"}) or "/bin/sh")
+    return Path("/bin/sh")
 
 
 def _argv(shell: Path, command: str, background: bool) -> list[str]:
