@@ -1,0 +1,87 @@
+"""The loopback end of a sign-in: sends the browser to the authorization server, and catches its return."""
+
+import secrets
+import zlib
+from contextlib import suppress
+from urllib.parse import parse_qs
+
+import anyio
+from anyio.abc import Listener, SocketAttribute, SocketStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+_HOST = "127.0.0.1"
+_PORTS = range(49152, 65536)
+_LARGEST_HEAD = 64 * 2**10
+_HEAD_SECONDS = 30.0
+_RETURNED = "Octomind has the answer. You can close this tab and go back to your editor."
+_UNKNOWN = "This is not the sign-in that Octomind is waiting for."
+
+
+async def listen_for(server: str) -> Listener[SocketStream]:
+    """A registration names its port, so a server gets the same one whenever that is free."""
+    usual = _PORTS[zlib.crc32(server.encode()) % len(_PORTS)]
+    try:
+        return await anyio.create_tcp_listener(local_host=_HOST, local_port=usual)
+    except OSError:
+        return await anyio.create_tcp_listener(local_host=_HOST)
+
+
+class Landing:
+    """Its link exists before the authorization URL does, so that no client is registered for a link nobody wants."""
+
+    def __init__(self, listener: Listener[SocketStream]) -> None:
+        self._listener, self._start = listener, f"/sign-in/{secrets.token_hex(16)}"
+        self._destination = self._state = self._callback = ""
+        self._directed, self._returned = anyio.Event(), anyio.Event()
+        self.origin = f"http://{_HOST}:{listener.extra(SocketAttribute.local_port)}"
+        self.link = self.origin + self._start
+        self.wanted = anyio.Event()
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as visits:
+            while True:
+                try:
+                    await self._listener.serve(self._answer, visits)
+                except (OSError, anyio.BrokenResourceError):  # a browser may reset a spare connection as it is accepted
+                    await anyio.sleep(0.05)
+
+    async def round_trip(self, destination: str, state: str) -> str:
+        """Lead the link to `destination`, and return the URL at which the browser comes back with `state`."""
+        self._destination, self._state = destination, state
+        self._directed.set()
+        await self._returned.wait()
+        return self._callback
+
+    async def _answer(self, stream: SocketStream) -> None:
+        async with stream:
+            target = await _target_of(stream)
+            if _same(target, self._start):
+                self.wanted.set()
+                await self._directed.wait()
+                await _send(stream, "302 Found", "", f"Location: {self._destination}")
+            elif self._state and _same(parse_qs(target.partition("?")[2]).get("state", [""])[0], self._state):
+                self._callback = self._callback or self.origin + target
+                await _send(stream, "200 OK", _RETURNED)
+                self._returned.set()
+            else:  # and the wait goes on, or any web page could end it
+                await _send(stream, "400 Bad Request", _UNKNOWN)
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(), secret.encode())
+
+
+async def _target_of(stream: SocketStream) -> str:
+    """Empty for anything but a GET."""
+    broken = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError)
+    with anyio.move_on_after(_HEAD_SECONDS), suppress(*broken):
+        head = await BufferedByteReceiveStream(stream).receive_until(b"\r\n\r\n", _LARGEST_HEAD)
+        if head.startswith(b"GET /"):
+            return head.split()[1].decode("latin-1")
+    return ""
+
+
+async def _send(stream: SocketStream, status: str, text: str, *headers: str) -> None:
+    usual = ("Content-Type: text/plain", f"Content-Length: {len(text)}", "Cache-Control: no-store", "Connection: close")
+    with suppress(anyio.BrokenResourceError):
+        await stream.send("\r\n".join([f"HTTP/1.1 {status}", *usual, *headers, "", text]).encode())
