@@ -1,5 +1,36 @@
-"""`octomind tools`."""
+"""`octomind tools`: lists the current folder's project tools and the files that are skipped. It runs nothing."""
+
+import os
+import sys
+from pathlib import Path
+
+from octomind_acp.cli.screen import Screen
+from octomind_acp.config.paths import data_dir
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.secrets import is_secret
+from octomind_acp.runtime.grants_store import GrantStore
+from octomind_acp.tools.script_arguments import usage
+from octomind_acp.tools.script_folder import FOLDER, ScriptFolder
+from octomind_acp.tools.script_names import settle_names
 
 
 def run() -> int:
-    return 1
+    cwd, screen = Path.cwd(), Screen(sys.stdout)
+    folder = ScriptFolder(cwd, is_secret, os.environ)
+    standing = settle_names(folder.contents(), ())
+    for name, header in standing.tools.items():
+        screen.line(f"{name} {usage(header)}".rstrip(), "bold")
+        screen.line(f"  {header.summary}")
+        try:
+            folder.argv(name)
+        except ToolError as error:
+            screen.line(f"  It cannot run: {error}", "red")
+    if not standing.tools:
+        screen.line(f"There are no tools in {cwd / FOLDER}.")
+    for report in standing.reports:
+        screen.line(report, "red")
+    if GrantStore(data_dir(os.environ), cwd).trusted():
+        screen.line("This folder is trusted.", "dim")
+    else:
+        screen.line("This folder is not trusted. A session asks before its tools run, or use `octomind trust`.", "dim")
+    return 0

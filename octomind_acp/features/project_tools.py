@@ -1,11 +1,115 @@
 """The executables in `.agents/tools/`, as tools and as slash commands."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
-from octomind_acp.core.feature import Feature, Upkeep
+import anyio
+
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.feature import Answer, Command, Feature, Toolset, Upkeep
+from octomind_acp.core.markdown import code
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.watching import follow
 from octomind_acp.host.workspace import Workspace
+from octomind_acp.tools.script import Project, ScriptTool
+from octomind_acp.tools.script_arguments import PREFIX, checked, parse_line, shown, usage
+from octomind_acp.tools.script_folder import FOLDER, Contents, ScriptFolder
+from octomind_acp.tools.script_names import Standing, settle_names
+from octomind_acp.tools.shell_launch import Launcher
+
+_SERVER = "local"
 
 
 def project_tools_feature(workspace: Workspace, env: Mapping[str, str], sandbox: Sandbox, upkeep: Upkeep) -> Feature:
-    return Feature(servers=("local",))
+    # When a project tool started this agent, its arguments must not pass for those of our calls.
+    env = {name: value for name, value in env.items() if not name.startswith(PREFIX)}
+    launcher = Launcher(lambda: workspace.cwd, env, workspace.note_command_ran, sandbox)
+    folder = ScriptFolder(workspace.cwd, workspace.holds_secrets, env)
+    tools = _ProjectTools(Project(folder, launcher, upkeep.trusted), upkeep)
+    upkeep.start(partial(tools.watch, workspace.cwd))
+    return Feature(servers=(_SERVER,), changing=tools.toolsets, ships=tools.ships, aclose=tools.aclose)
+
+
+class _ProjectTools:
+    """One session's tools, kept in step with the folder."""
+
+    def __init__(self, project: Project, upkeep: Upkeep) -> None:
+        self._project, self._upkeep = project, upkeep
+        self._made_from: tuple[Contents, Collection[str]] | None = None
+        self._standing = Standing({}, [], [])
+        self._tools: dict[str, ScriptTool] = {}
+        self._offered: Sequence[Toolset] = ()
+        self._withheld: Sequence[Toolset] = ()  # the commands alone
+        self._listing: list[tuple[str, str, str]] = []
+        self._reported: Sequence[str] = ()
+        self._quiet = False
+        self._watching = anyio.CancelScope()
+
+    def toolsets(self) -> Sequence[Toolset]:
+        self._refresh()
+        if not self._quiet and self._reported is not self._standing.reports:
+            known, self._reported = set(self._reported), self._standing.reports
+            for report in self._reported:
+                if report not in known:
+                    self._upkeep.warn(report)
+        return self._offered if self._tools and self._upkeep.trusted() else self._withheld
+
+    def ships(self) -> list[str]:
+        self._refresh()
+        return [f"{FOLDER}/{name}" for name in self._tools]
+
+    async def watch(self, cwd: Path) -> None:
+        root, folder = Path(os.path.realpath(cwd)), self._project.folder
+        with self._watching:
+            await follow(root, lambda: [root / FOLDER, *folder.contents().links], self._refresh_quietly)
+
+    async def aclose(self) -> None:
+        self._watching.cancel()
+        await self._project.launcher.close_if_idle()
+
+    def _refresh_quietly(self) -> None:
+        """A script is often saved before it is finished or has its run bit, so faults wait until tools are needed."""
+        self._quiet = True
+        try:
+            self._refresh()
+        finally:
+            self._quiet = False
+
+    def _refresh(self) -> None:
+        contents = self._project.folder.contents()
+        sources = contents, self._upkeep.offered_before(_SERVER) if contents.headers else ()
+        if sources == self._made_from:
+            return
+        first, self._made_from = self._made_from is None, sources
+        self._standing, former = settle_names(*sources), self._tools
+        self._tools = {}
+        for name, header in self._standing.tools.items():
+            unchanged = name in former and former[name].header == header
+            self._tools[name] = former[name] if unchanged else ScriptTool(name, header, self._project)
+        commands = [self._command(self._tools[name]) for name in self._standing.commands]
+        self._offered = [Toolset(list(self._tools.values()), (_SERVER,), commands, unfiltered=True)]
+        self._withheld = [Toolset((), (_SERVER,), commands, unfiltered=True)]
+        listing, self._listing = self._listing, [(each.name, each.description, each.hint) for each in commands]
+        if listing != self._listing and (self._quiet or not first):  # whoever else asks first announces them
+            self._upkeep.changed()
+
+    def _command(self, tool: ScriptTool) -> Command:
+        run = partial(self._run, tool)
+        return Command(tool.spec.name, tool.header.summary, run, usage(tool.header), waits=True, from_project=True)
+
+    async def _run(self, tool: ScriptTool, text: str) -> Answer:
+        name = tool.spec.name
+        try:
+            self._project.require_trust()
+            arguments = checked(name, tool.header, parse_line(tool.header, text))
+        except ToolError as error:
+            raise UserError(str(error).replace("<", r"\<")) from None  # Markdown would take <string> for a tag
+        result = await self._upkeep.perform(tool, arguments)
+        if result.exit_code is None:
+            verdict = "did not complete. " + result.text.rpartition("\n")[2]
+        else:
+            verdict = f"failed with exit code {result.exit_code}." if result.failed else "succeeded."
+        note = f"The user called the project tool {code(shown(name, arguments))}. The result:\n{result.text}"
+        return Answer(f"{code(name)} {verdict}", note)

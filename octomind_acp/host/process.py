@@ -57,10 +57,12 @@ async def run(
     *,
     stdin: bytes | None = None,
     merge_stderr: bool = False,
+    on_stderr: Callable[[bytes], None] | None = None,
     keeper: Keeper | None = None,
 ) -> Outcome:
     """Run `argv` until it exits, `timeout` seconds pass, or `on_output` returns True.
 
+    Unless it is merged, all of stderr goes to `on_stderr` as it comes.
     What it leaves in the background goes to `keeper`, or is ended when there is none.
     Raises OSError when it cannot start, and ValueError for a NUL in an argument.
     """
@@ -69,7 +71,7 @@ async def run(
     if keeper:
         keeper.prepare(env)
     with anyio.CancelScope(shield=True):
-        child = await _spawn(argv, cwd, {**env, marker: "1"}, stdin, merge_stderr)
+        child = await _spawn(argv, cwd, {**env, marker: "1"}, stdin, merge_stderr, on_stderr)
     left_running = False
     try:
         if keeper:
@@ -98,7 +100,8 @@ class _Child(asyncio.SubprocessProtocol):
     transport: asyncio.SubprocessTransport
     pid: int
 
-    def __init__(self) -> None:
+    def __init__(self, on_stderr: Callable[[bytes], None] | None) -> None:
+        self._on_stderr = on_stderr
         self.stderr = bytearray()
         self.exited = anyio.Event()
         self.finished = anyio.Event()  # exited, and every pipe is at its end
@@ -114,6 +117,8 @@ class _Child(asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
             self.stderr += data[: STDERR_LIMIT - len(self.stderr)]
+            if self._on_stderr and not self._detached:
+                self._on_stderr(data)
         elif not self._detached and len(self._output) < _LAST_BYTES:
             self._output += data
             self._news.set()
@@ -166,13 +171,18 @@ class _Child(asyncio.SubprocessProtocol):
 
 
 async def _spawn(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes | None, merge_stderr: bool
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: bytes | None,
+    merge_stderr: bool,
+    on_stderr: Callable[[bytes], None] | None,
 ) -> _Child:
     flags = 0
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     transport, child = await asyncio.get_running_loop().subprocess_exec(
-        _Child,
+        lambda: _Child(on_stderr),
         *argv,
         cwd=cwd,
         env=env,

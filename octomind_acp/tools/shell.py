@@ -1,8 +1,6 @@
 """The `shell` tool: runs a command line in the session's folder."""
 
-import errno
 import sys
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,22 +11,9 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
-from octomind_acp.host.process_keeper import Keeper
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.tools.shell_launch import Launcher, ending, result_of
 from octomind_acp.tools.shell_output import Output
-
-# Nobody is there to page, edit a message or type a password.
-_UNATTENDED = {
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GIT_EDITOR": "true",
-    "GIT_SEQUENCE_EDITOR": "true",
-    "EDITOR": "true",
-    "VISUAL": "true",
-    "GIT_TERMINAL_PROMPT": "0",
-}
-_DEFAULTS = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "TERM": "dumb"}
-_WINDOWS_TOO_LONG = 206  # ERROR_FILENAME_EXCED_RANGE
 
 
 class _Arguments(BaseModel):
@@ -50,12 +35,8 @@ class Shell:
         after_run: Callable[[float], None],
         sandbox: Sandbox,
     ) -> None:
-        self._cwd = cwd
-        self._env = {**_DEFAULTS, **env, **_UNATTENDED}
+        self._launcher = Launcher(cwd, env, after_run, sandbox)
         self._default_timeout = default_timeout
-        self._after_run = after_run
-        self._sandbox = sandbox
-        self._keeper = Keeper()
         self._program = find_shell(env)
         self.spec = _spec(self._program.stem, default_timeout)
 
@@ -75,21 +56,13 @@ class Shell:
 
     async def aclose(self) -> None:
         """End every process that a command started. Completes even in a cancelled scope."""
-        await self._keeper.aclose()
+        await self._launcher.aclose()
 
     async def _execute(self, argv: list[str], timeout: float, progress: Progress) -> ToolResult:
-        cwd, output, started = self._cwd(), Output(progress), time.time()
-        argv, env = self._sandbox.confine(argv, {**self._env, "PWD": str(cwd)})
-        try:
-            outcome = await output.show_during(
-                lambda: process.run(argv, cwd, env, output.add, timeout or None, merge_stderr=True, keeper=self._keeper)
-            )
-        except OSError as error:
-            raise ToolError(_why_not_started(error, cwd)) from error
-        finally:
-            self._after_run(started)
-        text = "\n".join(filter(None, [output.for_model(), _ending(outcome, timeout)]))
-        return ToolResult(text, failed=outcome.exit_code != 0, exit_code=_shell_code(outcome.exit_code))
+        output = Output(progress)
+        outcome = await self._launcher.run(argv, output, timeout)
+        status = ending(outcome, timeout, "Pass a larger timeout, or run it in the background.")
+        return result_of(outcome, output.stdout.text(), status)
 
 
 def _spec(shell: str, default_timeout: float) -> ToolSpec:
@@ -119,27 +92,3 @@ def _argv(shell: Path, command: str, background: bool) -> list[str]:
     if background:
         raise ToolError("PowerShell has no `background` here. Use Start-Process in the command.")
     return [str(shell), "-NoProfile", "-NonInteractive", "-Command", command]
-
-
-def _why_not_started(error: OSError, cwd: Path) -> str:
-    if error.errno == errno.E2BIG or getattr(error, "winerror", None) == _WINDOWS_TOO_LONG:
-        return "The command is too long for the system. Write it to a file with text_editor and run that."
-    if not cwd.is_dir():
-        return f"The working directory {cwd} no longer exists."
-    return f"The command could not start: {error}"
-
-
-def _ending(outcome: process.Outcome, timeout: float) -> str:
-    if outcome.exit_code is None:
-        return f"[Timed out after {timeout:g} s and was killed. Pass a larger timeout, or run it in the background.]"
-    notes = [f"Exit code {_shell_code(outcome.exit_code)}"]
-    if outcome.exit_code < 0:
-        notes.append(f"Killed by signal {-outcome.exit_code}")
-    if outcome.left_running:
-        notes.append("A process is still running in the background; output that it does not redirect is dropped")
-    return f"[{'. '.join(notes)}]"
-
-
-def _shell_code(exit_code: int | None) -> int | None:
-    """Death by a signal as shells report it, since ACP's exit codes are unsigned."""
-    return 128 - exit_code if exit_code is not None and exit_code < 0 else exit_code

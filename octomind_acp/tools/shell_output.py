@@ -46,23 +46,22 @@ class _Window:
         return f"{head}\n[... {self.length - len(head) - len(tail):,} characters cut ...]\n{tail}"
 
 
-class Output:
-    """Takes bytes as fast as they come, so a slow editor never slows the command."""
+class Stream:
+    """The text of one pipe, of which both ends are kept."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
         self._whole = _Window(HEAD, TAIL)
-        self._unsent = _Window(0, LIVE_PIECE)
-        self._news = anyio.Event()
-        self._idle = anyio.CancelScope()
 
-    async def add(self, data: bytes, final: bool = False) -> None:
+    def add(self, data: bytes, final: bool = False) -> None:
         if text := self._without_escapes(self._decoder.decode(data, final)):
             self._whole.add(text)
-            self._unsent.add(text)
-            self._news.set()
+            self._show(text)
+
+    def text(self) -> str:
+        return self._whole.text().rstrip("\n")
 
     def _without_escapes(self, text: str) -> str:
         """Colour can fall inside a key, as with grep, and hide it from redaction."""
@@ -73,8 +72,23 @@ class Output:
             text, self._unfinished = text.removesuffix(unfinished[0]), unfinished[0]
         return re.sub(_ESCAPE, "", text)
 
-    def for_model(self) -> str:
-        return self._whole.text().rstrip("\n")
+
+class Output:
+    """Takes bytes as fast as they come, so a slow editor never slows the command. Both streams share one feed."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.stdout, self.stderr = Stream(self._queue), Stream(self._queue)
+        self._progress = progress
+        self._unsent = _Window(0, LIVE_PIECE)
+        self._news = anyio.Event()
+        self._idle = anyio.CancelScope()
+
+    async def add(self, data: bytes) -> None:
+        self.stdout.add(data)
+
+    def _queue(self, text: str) -> None:
+        self._unsent.add(text)
+        self._news.set()
 
     async def show_during(self, work: Callable[[], Awaitable[T]]) -> T:
         """Feed the user while `work` runs, then send the end. Errors are raised as they are, not in a group."""
@@ -87,7 +101,8 @@ class Output:
             raise group.exceptions[0] from None
         finally:
             # On a cancel too: the text is handed over before the wait for the editor, which the cancel then ends.
-            await self.add(b"", final=True)
+            self.stdout.add(b"", final=True)
+            self.stderr.add(b"", final=True)
             await self._send()
         return result
 
