@@ -199,10 +199,10 @@ async def test_an_unknown_tag_lists_the_nearest(write, spawn):
 async def test_tool_filter(write, spawn, model):
     cases = {
         "": ["shell"],
-        "mcp.allowed_tools = []": ["plan", "shell", "text_editor", "view"],
+        "mcp.allowed_tools = []": ["fetch", "plan", "shell", "text_editor", "view"],
         'mcp.allowed_tools = ["filesystem:*"]': ["shell", "text_editor", "view"],
         'mcp.allowed_tools = ["octofs:view", "text*", "other:shell"]': ["text_editor", "view"],
-        'mcp.allowed_tools = ["core:*", "vie"]': ["plan"],
+        'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan"],
     }
     editor = await spawn("reviewer")
     for line, offered in cases.items():

@@ -1,13 +1,13 @@
-"""The process's HTTP connections to providers. No other module touches httpx."""
+"""The process's HTTP connections, to providers and to the web. No other module touches httpx."""
 
 from __future__ import annotations
 
 import math
+import re
 import sys
-from collections.abc import AsyncIterable, Callable, Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, cast
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import anyio
 
@@ -24,14 +24,60 @@ _FETCH_SECONDS = 20.0
 _CONNECT_SECONDS = 30.0
 _IDLE_SECONDS = 120.0  # httpx's own 5 s would put a new TLS handshake after every approval or test run
 _DRAIN_SECONDS = 0.25
+_USER_AGENT = f"octomind-acp/{VERSION}"
 _HEADERS = {
     "content-type": "application/json",
     "accept": "text/event-stream",
     "accept-encoding": "identity",
-    "user-agent": f"octomind-acp/{VERSION}",
+    "user-agent": _USER_AGENT,
+}
+_WEB_HEADERS = {
+    "accept": "text/markdown, text/html;q=0.9, */*;q=0.8",
+    "accept-encoding": "gzip",
+    "user-agent": _USER_AGENT,
 }
 
 Consumer = Callable[[bytes], bool]  # takes a chunk of the body, and says whether the reply is now whole
+
+
+class Address(NamedTuple):
+    """A web URL in ASCII, exactly as it is requested."""
+
+    url: str
+    secure: bool
+    host: str
+    port: int
+
+
+class Download(NamedTuple):
+    """A web server's answer, whatever its status."""
+
+    status: int
+    location: str = ""  # of a redirect
+    content_type: str = ""
+    encoding: str = ""
+    body: bytes = b""  # as it was sent, since httpx would decompress without a limit
+
+
+def web_address(url: str, base: str = "") -> Address:
+    """Read by the parser that sends it, so that the host asked about is the host reached. Raises ValueError."""
+    _trim_httpx()
+    import httpx
+
+    try:
+        target = httpx.URL(base).join(url) if base else httpx.URL(url)
+        target = target.copy_with(fragment=None)
+    except httpx.InvalidURL as error:
+        raise ValueError(f"it is not valid ({error})") from None
+    if target.scheme not in ("http", "https"):
+        raise ValueError("it does not start with http:// or https://")
+    if target.userinfo:
+        raise ValueError("it holds a user name or password")
+    host, secure = target.raw_host.decode().lower(), target.scheme == "https"
+    port = (443 if secure else 80) if target.port is None else target.port
+    if not re.fullmatch(r"[a-z0-9._:-]+", host) or not 0 < port < 2**16:
+        raise ValueError("its host or port is not valid")
+    return Address(str(target), secure, f"[{host}]" if ":" in host else host, port)
 
 
 class Connections:
@@ -44,19 +90,21 @@ class Connections:
     def prepare(self, url: str) -> tuple[httpx.AsyncClient, httpx.URL]:
         """Load and build what a request to `url` needs, without touching the network."""
         if url not in self._routes:
-            # Otherwise httpx loads its own command line, with rich and click: 40-55 ms.
-            sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-            import httpx  # 50 ms that opening a session need not wait for
+            _trim_httpx()
+            import httpx
 
             try:
                 target = httpx.URL(url)
             except (httpx.InvalidURL, ValueError):
                 raise ConfigError("The host name in the provider's *_API_URL is not valid.") from None
-            kind = (target.scheme == "https", _is_loopback(urlsplit(url).hostname or ""))
-            if kind not in self._clients:
-                self._clients[kind] = _new_client(*kind)
-            self._routes[url] = self._clients[kind], target
+            self._routes[url] = self._client_for(target), target
         return self._routes[url]
+
+    def _client_for(self, target: httpx.URL) -> httpx.AsyncClient:
+        kind = (target.scheme == "https", _is_loopback(target.raw_host.decode()))
+        if kind not in self._clients:
+            self._clients[kind] = _new_client(*kind)
+        return self._clients[kind]
 
     async def post(self, url: str, headers: Mapping[str, str], body: bytes, silence: float, consume: Consumer) -> None:
         """Hand the answer's body to `consume` as it arrives. Raises Failure. A `silence` of 0 waits for ever."""
@@ -78,6 +126,31 @@ class Connections:
             return bytes(answer)
         raise Failure(f"did not answer at {{address}} within {_FETCH_SECONDS:g} s", passing=True)
 
+    async def download(self, address: Address, largest: int, seconds: float) -> Download:
+        """One anonymous GET, with no redirect followed. Raises Failure."""
+        import httpx  # loaded by `web_address`
+
+        request = httpx.Request("GET", address.url, headers=_WEB_HEADERS)  # one that a client built would get cookies
+        request.extensions["timeout"] = httpx.Timeout(None).as_dict()
+        client, body = self._client_for(request.url), bytearray()
+        with anyio.move_on_after(seconds):
+            try:
+                async with _answer(client, request, seconds) as response:
+                    status, headers = response.status_code, response.headers
+                    if response.has_redirect_location:
+                        return Download(status, headers["location"])
+                    async for chunk in response.aiter_raw():
+                        body.extend(chunk)
+                        if len(body) > largest:
+                            raise Failure(f"sent more than {largest >> 20} MiB")
+            except (httpx.InvalidURL, UnicodeError):  # httpx reads a Location even when it is not to follow it
+                raise Failure("named an address that is not valid") from None
+            finally:
+                client.cookies.clear()
+            kind, encoding = headers.get("content-type", ""), headers.get("content-encoding", "")
+            return Download(status, "", kind, encoding, bytes(body))
+        raise Failure(f"did not finish its answer within {seconds:g} s")
+
     async def _send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes, silence: float, consume: Consumer
     ) -> None:
@@ -88,29 +161,44 @@ class Connections:
         request = httpx.Request(
             method, target, headers={**_HEADERS, **headers}, content=body, extensions={"timeout": timeout.as_dict()}
         )
-        try:
-            response = await client.send(request, stream=True)
-            try:
-                if not response.is_success:
-                    raise await _refusal(response)
-                await _read(response, consume)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await response.aclose()
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                what = "has a certificate that is not trusted (SSL_CERT_FILE can name your own CA)"
-                raise Failure(what, str(error)) from None
-            raise Failure("could not be reached at {address}", str(error) or "timed out", passing=True) from None
-        except httpx.TimeoutException:
-            raise Failure(f"sent nothing for {silence:g} s (request_timeout_seconds)", passing=True) from None
-        except (httpx.RequestError, OSError) as error:  # httpcore lets a TLS error in mid-stream through
-            raise Failure("dropped the connection", str(error), passing=True) from None
+        async with _answer(client, request, silence) as response:
+            if not response.is_success:
+                raise await _refusal(response)
+            await _read(response, consume)
 
     async def aclose(self) -> None:
         self._routes.clear()
         while self._clients:
             await self._clients.popitem()[1].aclose()
+
+
+def _trim_httpx() -> None:
+    """Before the first `import httpx`, which takes 50 ms that opening a session need not wait for."""
+    # Otherwise httpx loads its own command line, with rich and click: 40-55 ms.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+@asynccontextmanager
+async def _answer(client: httpx.AsyncClient, request: httpx.Request, silence: float) -> AsyncIterator[httpx.Response]:
+    """The response, still to be read. A fault of the connection, then or while reading, becomes a Failure."""
+    import httpx
+
+    try:
+        response = await client.send(request, stream=True)
+        try:
+            yield response
+        finally:
+            with anyio.CancelScope(shield=True):
+                await response.aclose()
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            what = "has a certificate that is not trusted (SSL_CERT_FILE can name your own CA)"
+            raise Failure(what, str(error)) from None
+        raise Failure("could not be reached at {address}", str(error) or "timed out", passing=True) from None
+    except httpx.TimeoutException:
+        raise Failure(f"sent nothing for {silence:g} s (request_timeout_seconds)", passing=True) from None
+    except (httpx.RequestError, OSError) as error:  # httpcore lets a TLS error in mid-stream through
+        raise Failure("dropped the connection", str(error), passing=True) from None
 
 
 def _is_loopback(host: str) -> bool:
