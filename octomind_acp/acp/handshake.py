@@ -18,6 +18,7 @@ def initialize_result(hello: object) -> dict[str, object]:
         "agentCapabilities": {
             "loadSession": True,
             "promptCapabilities": {"image": True, "audio": True, "embeddedContext": True},
+            "mcpCapabilities": {"http": True, "sse": True},
             "sessionCapabilities": {
                 **{name: {} for name in ("list", "resume", "close", "delete", "title", "additionalDirectories")},
                 "systemPrompt": {"mode": {"override": {}}},

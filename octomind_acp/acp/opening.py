@@ -7,10 +7,13 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from octomind_acp.acp import params
 from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.pickers import config_options, mode_state
-from octomind_acp.core.codec import Json
+from octomind_acp.config.settings import McpServer, server_label
+from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.events import PlanChanged, Saved
 from octomind_acp.core.history import in_display_order
@@ -84,15 +87,15 @@ class SessionMethods:
         settings = {}
         if system := request.system_prompt:
             settings = {"system_mode": system.mode, "system_text": "\n\n".join(block.text for block in system.content)}
-        return Opening(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings)
+        return Opening(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings, _mcp_servers(request)[0])
 
     def _new_panel(self, cwd: Path, session_id: str) -> Panel:
         self.panels[session_id] = self._make_panel(cwd, session_id)
         return self.panels[session_id]
 
     def _opened(self, session: Session, request: params.NewSession, replayed: bool) -> Json:
-        if request.mcp_servers:
-            session.wiring.warn("The editor's MCP servers are not connected: this version has no MCP client.")
+        for fault in _mcp_servers(request)[1]:
+            session.wiring.warn(f"An MCP server from the editor was skipped: {fault}")
         self.panels[session.id].prompted = False
         self._services.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
@@ -110,6 +113,21 @@ class SessionMethods:
     async def _announce_again(self, session: Session) -> None:
         if self._sessions.holds(session) and not self.panels[session.id].prompted:
             self.announce(session)
+
+
+def _mcp_servers(request: params.NewSession) -> tuple[tuple[McpServer, ...], list[str]]:
+    """The sound entries, and what is wrong with each other one."""
+    sound: dict[str, McpServer] = {}
+    faults = []
+    for entry in request.mcp_servers or ():
+        try:
+            server = McpServer.model_validate(params.McpEntry.model_validate(entry).as_table())
+        except ValidationError as error:
+            faults.append(f"{server_label(entry)}: {explain(error)}")
+        else:
+            if sound.setdefault(server.name, server) is not server:
+                faults.append(f"{server.name}: an earlier one has that name")
+    return tuple(sound.values()), faults
 
 
 def _folder(path: str) -> str:

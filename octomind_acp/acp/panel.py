@@ -1,6 +1,6 @@
 """One session as it appears in the editor's agent panel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -13,7 +13,7 @@ from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Event, Retitled
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Approval, EditorFiles
+from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.tool import Access, Card
 
 
@@ -52,12 +52,24 @@ class Panel:
             fields["answer"]["enum"] = list(options)
             fields["other"] = {"type": "string", "title": "Or in your own words"}
         form = {"type": "object", "properties": fields, "required": [] if options else ["answer"]}
-        params = {"sessionId": self._session_id, "mode": "form", "message": question, "requestedSchema": form}
+        content = (await self.elicit({"mode": "form", "message": question, "requestedSchema": form})).content or {}
+        return "; ".join(str(content[name]) for name in fields if content.get(name)) or None
+
+    @property
+    def elicits(self) -> Collection[str]:
+        return [mode for mode in ("form", "url") if self._client.can("elicitation", mode)]
+
+    async def elicit(self, question: Json) -> Elicited:
         with suppress(RpcError):
-            match await self._connection.request("elicitation/create", params):
+            match await self._connection.request("elicitation/create", {"sessionId": self._session_id, **question}):
                 case {"action": "accept", "content": dict(content)}:
-                    return "; ".join(str(content[name]) for name in fields if content.get(name)) or None
-        return None
+                    return Elicited("accept", content)
+                case {"action": "accept" | "decline" as action}:
+                    return Elicited(action)
+        return Elicited("cancel")
+
+    def elicitation_ended(self, elicitation_id: str) -> None:
+        self._connection.notify("elicitation/complete", {"elicitationId": elicitation_id})
 
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
         question = self._live.calls[call.id].question(card, access)

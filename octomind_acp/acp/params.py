@@ -40,9 +40,31 @@ class SystemPrompt(Params):
     content: list[TextBlock] = Field(min_length=1)
 
 
+class NamedValue(Params):
+    name: str
+    value: str
+
+
+class McpEntry(Params):
+    """One of `mcpServers`. A stdio entry has no `type`."""
+
+    name: str
+    type: str | None = None
+    command: str | None = None
+    args: list[str] | None = None
+    env: list[NamedValue] | None = None
+    url: str | None = None
+    headers: list[NamedValue] | None = None
+
+    def as_table(self) -> dict[str, Any]:
+        """In the shape of `[[mcp.servers]]`."""
+        pairs = {"env": self.env or (), "headers": self.headers or ()}
+        return self.model_dump(exclude_none=True) | {key: {e.name: e.value for e in pairs[key]} for key in pairs}
+
+
 class NewSession(Params):
     cwd: AbsolutePath
-    mcp_servers: list[Any] | None = None
+    mcp_servers: list[Any] | None = None  # read one by one, so that a bad one fails only itself
     additional_directories: list[AbsolutePath] | None = None
     system_prompt: SystemPrompt | None = None
 

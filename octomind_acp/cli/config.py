@@ -16,7 +16,7 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config import upgrading
 from octomind_acp.config.loading import MAX_BYTES, Config, Ignored, load_config, toml_files
 from octomind_acp.config.reading import read_exact
-from octomind_acp.config.settings import ModelBlock, Section, Settings, Tuning
+from octomind_acp.config.settings import Mcp, ModelBlock, Section, Settings, Tuning
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.model import Profile
 from octomind_acp.core.redaction import Redactor
@@ -32,7 +32,7 @@ _UNBUILT = (
     "cache_keepalive_enabled cache_keepalive_max_idle_seconds capabilities code_mode commands commit_attribution "
     "condense decision detectors enabled evaluate gate hindsight hooks idle knowledge_retention layers learning "
     "max_identical_rounds max_session_tokens_threshold orientation plan plugins pressure_levels registry "
-    "request_transport server_refs servers skills telemetry threshold timing workflows"
+    "request_transport skills telemetry threshold timing workflows"
 )
 
 
@@ -87,11 +87,12 @@ def redactor(config: Config) -> Redactor:
 
 
 def faults(settings: Settings) -> Iterator[str]:
-    """What loads, but would fail a prompt: an agent or a provider that does not exist."""
+    """What loads, but would not work: an agent or a provider that does not exist, or a malformed server."""
     try:
         find_agent(None, settings)
     except ConfigError as error:
         yield str(error)
+    yield from (f"mcp.servers: {fault}" for fault in settings.mcp.read_servers()[1])
     names = {"model.name": settings.model.name} | {f"taps.{tag}": name for tag, name in settings.taps.items()}
     for key, name in (names | {f"role {role.name}": role.model.name for role in settings.roles}).items():
         try:
@@ -102,7 +103,7 @@ def faults(settings: Settings) -> Iterator[str]:
 
 
 def _declared(value: Any) -> Any:
-    """Only the keys that we know: any other, such as an MCP server's `env`, may hold a secret."""
+    """Only the keys that we know: any other may hold a secret, as may the way to reach an MCP server."""
     if isinstance(value, list):
         return [_declared(entry) for entry in value]
     if isinstance(value, ModelBlock):
@@ -110,6 +111,9 @@ def _declared(value: Any) -> Any:
     if not isinstance(value, Section):
         return value
     keys = {key: _declared(getattr(value, key)) for key in type(value).model_fields if key not in Tuning.model_fields}
+    if isinstance(value, Mcp):
+        shown = {"name", "type", "cwd", "timeout_seconds", "tools", "auto_bind"}
+        keys["servers"] = [each.model_dump(include=shown, exclude_none=True) for each in value.read_servers()[0]]
     if isinstance(value, Tuning):
         keys["model"] = value.given() | keys["model"]
     return {key: child for key, child in keys.items() if child not in (None, {})}

@@ -2,9 +2,20 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
+from octomind_acp.core.codec import explain
 from octomind_acp.core.model import Effort
 
 
@@ -74,9 +85,67 @@ _INHERIT = ModelBlock.model_construct()
 
 
 class ToolFilter(Section):
-    """`[mcp]` and `[roles.mcp]`."""
+    """What `[mcp]` and `[roles.mcp]` have in common."""
 
     allowed_tools: list[str] | None = None  # `server:name` or `name`, either with a last `*`; empty allows all
+
+
+class McpServer(Section):
+    """One of `[[mcp.servers]]`. `{{ENV:K}}` works in `command`, `args`, `env`, `cwd`, `url` and `headers`."""
+
+    name: str = Field(min_length=1, max_length=200)
+    type: Annotated[Literal["stdio", "http", "sse"] | None, _ANY_CASE] = None  # None is "http" if there is a url
+    command: str = Field("", repr=False)
+    args: list[str] = Field([], repr=False)
+    env: dict[str, str | int | float | bool] = Field({}, repr=False)
+    cwd: str = ""  # from the session's folder
+    url: str = Field("", repr=False)
+    headers: dict[str, str] = Field({}, repr=False)
+    timeout_seconds: float = Field(300, gt=0)  # for one call; progress restarts it
+    tools: list[str] = []  # the tools to offer, with `*` for any text; empty offers all
+    auto_bind: list[str] = []  # roles that get all its tools without naming it
+
+    @property
+    def transport(self) -> Literal["stdio", "http", "sse"]:
+        return self.type or ("http" if self.url else "stdio")
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if not (self.command if self.transport == "stdio" else self.url):
+            raise PydanticCustomError("address", "A stdio server needs a command, and any other a url")
+        return self
+
+
+class Mcp(ToolFilter):
+    """`[mcp]`."""
+
+    servers: list[dict[str, Any]] = Field([], repr=False)  # read one by one, so that a bad one fails only itself
+
+    @property
+    def has_servers(self) -> bool:
+        return any(table.get("type") != "builtin" for table in self.servers)
+
+    def read_servers(self) -> tuple[list[McpServer], list[str]]:
+        """The sound entries, and what is wrong with each other one. `builtin` ones name tools that are always there."""
+        sound, faults = [], []
+        for table in (each for each in self.servers if each.get("type") != "builtin"):
+            try:
+                sound.append(McpServer.model_validate(table))
+            except ValidationError as error:
+                faults.append(f"{server_label(table)}: {explain(error)}")
+        return sound, faults
+
+
+class RoleMcp(ToolFilter):
+    """`[roles.mcp]`."""
+
+    server_refs: list[str] = []  # the servers of the config that the role gets; an unknown name is skipped
+
+
+def server_label(entry: object) -> str:
+    """What to call an entry that may be malformed."""
+    name = entry.get("name") if isinstance(entry, dict) else None
+    return name[:200] if isinstance(name, str) and name else "one with no name"
 
 
 class Role(Tuning):
@@ -86,7 +155,7 @@ class Role(Tuning):
     system: str  # its whole prompt, placeholders included
     welcome: str = ""  # a greeting; the model never sees it
     model: ModelTable = _INHERIT
-    mcp: ToolFilter = ToolFilter.model_construct()  # a list here replaces that of `[mcp]`
+    mcp: RoleMcp = RoleMcp.model_construct()  # its `allowed_tools` replaces that of `[mcp]`
 
 
 class SavedPrompt(Section):
@@ -129,7 +198,7 @@ class Settings(Tuning):
     version: int = 0  # of the file's layout; any is read, and it is never changed
     default: str = Field("assistant:chief", min_length=1)  # the agent to run when the command line names none
     log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
-    sandbox: bool = False  # there is no sandbox, so asking for one is an error: commands would run unconfined
+    sandbox: bool = False  # confines what commands and project tools write; an error where that cannot be done
     mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
     max_request_spending_threshold: float = Field(0, ge=0)  # US dollars for one turn; 0 is no limit
     max_session_spending_threshold: float = Field(0, ge=0)  # and for one session
@@ -138,7 +207,7 @@ class Settings(Tuning):
     roles: list[Role] = []
     prompts: list[SavedPrompt] = []
     taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
-    mcp: ToolFilter = ToolFilter.model_construct()
+    mcp: Mcp = Mcp.model_construct()
     supervisor: Supervisor = Supervisor.model_construct()
     compression: Compression = Compression.model_construct()
     editor: Editor = Editor.model_construct()

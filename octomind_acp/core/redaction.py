@@ -35,7 +35,13 @@ class Redactor:
     """Replaces each of a set of secret values."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = sorted({secret for secret in secrets if len(secret) >= SHORTEST_KEY}, key=len, reverse=True)
+        self._secrets: list[str] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """For those that turn up later, such as a server's token."""
+        known = {*self._secrets, *(secret for secret in secrets if len(secret) >= SHORTEST_KEY)}
+        self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:

@@ -1,13 +1,15 @@
 """Narrow services that a front end or the runtime lends to the code below it."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
+from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Sink
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card
 
 Approval = Literal["once", "always", "no"]
+ShowUrl = Callable[[str], Awaitable[bool]]  # puts a page to the user, and says whether they agreed to open it
 
 
 class EditorFiles(Protocol):
@@ -34,7 +36,31 @@ class State(Protocol):
         """Save the value at once."""
 
 
-class Frontend(Sink, Protocol):
+class Elicited(NamedTuple):
+    """What the user made of a form or a link."""
+
+    action: Literal["accept", "decline", "cancel"]
+    content: Json | None = None
+
+
+class Elicitor(Protocol):
+    """Puts someone else's forms and links to the user."""
+
+    @property
+    def elicits(self) -> Collection[str]:
+        """The modes on offer, of "form" and "url"."""
+
+    async def elicit(self, question: Json) -> Elicited:
+        """`question` has a `mode`, a `message`, and a `requestedSchema` or else a `url` and an `elicitationId`."""
+
+    def elicitation_ended(self, elicitation_id: str) -> None:
+        """What an accepted link was for is over."""
+
+    def say(self, text: str) -> None:
+        """Show words at once, and do not save them."""
+
+
+class Frontend(Sink, Elicitor, Protocol):
     """Whoever shows a session and answers for its user."""
 
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from octomind_acp.config.profiles import resolve_profile
-from octomind_acp.config.settings import Role, Settings
+from octomind_acp.config.settings import McpServer, Role, Settings
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.model import Profile
@@ -34,6 +34,10 @@ class Agent:
     def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
         """Whether the agent is offered a tool, whose server goes by these names."""
         return not self.allowed_tools or any(_grants(entry, tool_name, servers) for entry in self.allowed_tools)
+
+    def uses(self, server: McpServer) -> bool:
+        """Whether the agent gets a server of the config."""
+        return self.role is None or server.name in self.role.mcp.server_refs or self.tag in server.auto_bind
 
 
 def instructed(agent: Agent, mode: str, text: str) -> Agent:
@@ -71,7 +75,7 @@ def _tags(settings: Settings) -> list[str]:
 
 
 def _built_in(tag: str, settings: Settings) -> Agent:
-    return Agent(tag, *_BUILT_IN[tag], _prompt(tag), None, tuple(settings.mcp.allowed_tools or ()))
+    return Agent(tag, *_BUILT_IN[tag], _prompt(tag), None, _with_bound(settings.mcp.allowed_tools, tag, settings))
 
 
 @cache
@@ -82,7 +86,16 @@ def _prompt(tag: str) -> str:
 
 def _from_role(role: Role, settings: Settings) -> Agent:
     allowed = settings.mcp.allowed_tools if role.mcp.allowed_tools is None else role.mcp.allowed_tools
-    return Agent(role.name, role.name, "A role from your config.", role.system, role, tuple(allowed or ()))
+    return Agent(
+        role.name, role.name, "A role from your config.", role.system, role, _with_bound(allowed, role.name, settings)
+    )
+
+
+def _with_bound(allowed: list[str] | None, tag: str, settings: Settings) -> tuple[str, ...]:
+    """A filter, widened by the servers that bind themselves to this agent."""
+    if not allowed:
+        return ()
+    return (*allowed, *(f"{server.name}:*" for server in settings.mcp.read_servers()[0] if tag in server.auto_bind))
 
 
 def _grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:

@@ -11,6 +11,7 @@ from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
+from octomind_acp.features.mcp import SessionServers
 from octomind_acp.features.plan import plan_feature
 from octomind_acp.features.project_tools import project_tools_feature
 from octomind_acp.features.prompts import prompts_feature
@@ -46,6 +47,7 @@ class Assembly:
     upkeep: Upkeep
     side_folder: Path
     cleanup: AsyncExitStack
+    mcp: SessionServers
     consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
 
     def build(self, config: Config) -> Kit:
@@ -78,6 +80,7 @@ class Assembly:
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
             project_tools_feature(workspace, env, sandbox, upkeep),
+            self.mcp.feature(config, workspace, env, redact, lambda: self.choices.agent(config)),
             guardrails_feature(
                 workspace,
                 env,

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVarTuple
+from typing import TYPE_CHECKING, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -10,6 +10,10 @@ from anyio.abc import TaskGroup
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.prices import Prices
 from octomind_acp.runtime.diagnostics import Diagnostics
+
+if TYPE_CHECKING:
+    from octomind_acp.tools.mcp import launch as mcp_launch
+    from octomind_acp.tools.mcp.server import Server
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -36,6 +40,7 @@ class Services:
     connections: Connections = field(default_factory=Connections)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     prices: Prices = field(default_factory=Prices)
+    mcp_servers: dict["mcp_launch.Launch", "Server"] = field(default_factory=dict, repr=False)
 
     def later(self, delay: float, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
         """Start `work` after `delay` seconds, and never before the caller has next had to wait."""

@@ -11,6 +11,7 @@ import anyio
 
 from octomind_acp.config.loading import load_config
 from octomind_acp.config.paths import data_dir
+from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Saved, SettingChanged
 from octomind_acp.core.redaction import Redactor
@@ -36,6 +37,7 @@ class Opening:
     frontend: Callable[[str], Frontend]  # is given the session's id
     roots: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
+    mcp_servers: tuple[McpServer, ...] = ()  # for this session alone, and never saved
 
 
 class Sessions:
@@ -170,6 +172,7 @@ def _require_same_folder(entry: Entry, cwd: str) -> None:
 def _apply(opening: Opening, session: Session) -> None:
     listing = session.wiring.listing
     listing.update(replace(listing.entry, cwd=opening.cwd, roots=opening.roots))
+    session.wiring.mcp.from_editor = opening.mcp_servers
     for key, value in opening.settings.items():
         if session.journal.history.settings.get(key) != value:
             session.journal.emit(SettingChanged(key, value))

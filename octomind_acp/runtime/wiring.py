@@ -17,6 +17,7 @@ from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage, 
 from octomind_acp.core.model import Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.features.mcp import SessionServers
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
 from octomind_acp.runtime.choices import Choices
@@ -44,8 +45,19 @@ class Wiring:
         self._kit: Kit | None = None
         self._system: tuple[Agent, str] | None = None
         self._cleanup = AsyncExitStack()
+        self.mcp = SessionServers(services.mcp_servers, self, frontend)
+        self._cleanup.push_async_callback(self.mcp.aclose)
         self._assembly = Assembly(
-            services, journal, frontend, listing, self.choices, self, side_folder, self._cleanup, self._consent
+            services,
+            journal,
+            frontend,
+            listing,
+            self.choices,
+            self,
+            side_folder,
+            self._cleanup,
+            self.mcp,
+            self._consent,
         )
 
     def kit(self) -> Kit:

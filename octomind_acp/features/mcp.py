@@ -1,0 +1,116 @@
+"""MCP servers as a feature: their tools, the `mcp` tool and `/mcp`. The rest loads when a session first needs it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from octomind_acp.config.loading import Config
+from octomind_acp.config.settings import McpServer
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.feature import Answer, Command, Feature, Toolset, Upkeep
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.seams import Elicitor
+from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.host.workspace import Workspace
+
+if TYPE_CHECKING:
+    from octomind_acp.tools.mcp.control import Control
+    from octomind_acp.tools.mcp.launch import Launch
+    from octomind_acp.tools.mcp.roster import Audience, Roster
+    from octomind_acp.tools.mcp.server import Server
+
+_SERVER = "runtime"
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
+_PARAMETERS = {
+    "action": _TEXT | {"enum": ["list", "add", "enable", "disable", "restart", "remove", "persist", "unpersist"]},
+    "name": _TEXT,
+    "server_type": _TEXT | {"enum": ["stdio", "http", "sse"]},
+    "command": _TEXT,
+    "args": _TEXTS,
+    "url": _TEXT,
+    "timeout_seconds": {"type": "number"},
+    "tools": _TEXTS,
+}
+_HINT = "[add|enable|disable|restart|remove|persist|unpersist|login|logout NAME]"
+
+
+class _McpTool:
+    spec = ToolSpec(
+        "mcp",
+        "Manage MCP servers when asked. add connects one for this session; persist saves it.",
+        {"type": "object", "properties": _PARAMETERS, "required": ["action"]},
+        "other",
+    )
+
+    def __init__(self, control: Callable[[], "Control"]) -> None:
+        self._control = control
+
+    def plan(self, arguments: Json) -> Action:
+        return self._control().plan(arguments)
+
+
+class SessionServers:
+    """One for each session. `pool` is the process's, and holds the servers that sessions share."""
+
+    def __init__(self, pool: dict["Launch", "Server"], upkeep: Upkeep, user: Elicitor) -> None:
+        self._pool, self._upkeep, self._user = pool, upkeep, user
+        self.from_editor: Sequence[McpServer] = ()
+        self._roster: Roster | None = None
+
+    def feature(
+        self,
+        config: Config,
+        workspace: Workspace,
+        child_env: Mapping[str, str],
+        redact: Redactor,
+        agent: Callable[[], "Audience"],
+    ) -> Feature:
+        self._configured = config.settings.mcp.has_servers
+        self._setup = config, workspace, child_env, redact, agent
+        return Feature(
+            [_McpTool(lambda: self._control(by_user=False))],
+            [Command("mcp", "List and manage MCP servers", self._command, _HINT, waits=True)],
+            Hooks(on_input=self._on_input),
+            servers=(_SERVER,),
+            changing=self._toolsets,
+        )
+
+    async def aclose(self) -> None:
+        if self._roster:
+            await self._roster.aclose()
+
+    def _current(self) -> "Roster":
+        from octomind_acp.tools.mcp.roster import Roster, Setup  # a session with no server never loads these
+
+        setup = Setup(*self._setup)
+        self._roster = roster = self._roster or Roster(self._pool, self._upkeep, self._user, setup)
+        roster.setup, roster.from_editor = setup, self.from_editor
+        return roster
+
+    def _toolsets(self) -> Sequence[Toolset]:
+        if self._roster or self._configured or self.from_editor:
+            with suppress(ConfigError):  # there is no such agent, which a prompt will say, and /role must still work
+                (roster := self._current()).sync()
+                return roster.toolsets({"mcp", *self._upkeep.offered_before(_SERVER)})
+        return ()
+
+    async def _on_input(self, _: object) -> None:
+        if self._toolsets():
+            await self._current().wait_briefly()
+
+    def _control(self, by_user: bool) -> "Control":
+        from octomind_acp.tools.mcp.control import Control  # as for the roster
+
+        return Control(self._current(), self._toolsets, by_user)
+
+    async def _command(self, text: str) -> Answer:
+        from octomind_acp.tools.mcp.command import run_command  # as for the roster
+
+        control = self._control(by_user=True)
+        tool = _McpTool(lambda: control)
+        return Answer(
+            await run_command(text, self._current(), control, lambda order: self._upkeep.perform(tool, order))
+        )

@@ -1,0 +1,117 @@
+"""Turns a server's settings into what it takes to reach it: a command or a URL, and the secrets in either."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from octomind_acp.config.settings import McpServer
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.redaction import url_secrets
+from octomind_acp.host.environment import secret_values
+
+Pairs = tuple[tuple[str, str], ...]
+
+_PLACEHOLDER = re.compile(r"\{\{ENV:(\w+)\}\}")
+_LIKE_A_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-][\w+/=.-]{19,}")
+_CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Sessions whose launches are equal share one server."""
+
+    name: str
+    transport: Literal["stdio", "http", "sse"]
+    cwd: Path
+    data_dir: Path
+    argv: tuple[str, ...] = field(repr=False)
+    env: Pairs = field(repr=False)  # all that the child sees
+    url: str = field(repr=False)
+    headers: Pairs = field(repr=False)
+    secrets: frozenset[str] = field(repr=False)
+    shell_withheld: bool
+
+    @property
+    def may_sign_in(self) -> bool:
+        """Whether it is a web server for which no credential was given."""
+        given = "@" in urlsplit(self.url).netloc or any(name.lower() == "authorization" for name, _ in self.headers)
+        return self.transport != "stdio" and not given
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a session adds to a server's settings."""
+
+    cwd: Path
+    data_dir: Path
+    child_env: Mapping[str, str] = field(repr=False)
+    shell_withheld: bool
+
+
+def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, str] | None) -> Launch:
+    """With `variables` of None, `{{ENV:K}}` is plain text. Raises ConfigError."""
+    used: dict[str, str] = {}
+
+    def value_of(match: re.Match[str]) -> str:
+        if variables is None:
+            return match[0]
+        if match[1] not in variables:
+            raise ConfigError(f"it needs the variable {match[1]}, which is not set")
+        return used.setdefault(match[1], variables[match[1]])
+
+    def expand(text: str) -> str:
+        return _PLACEHOLDER.sub(value_of, text)
+
+    local = entry.transport == "stdio"
+    argv = (os.path.expanduser(expand(entry.command)), *map(expand, entry.args)) if local else ()
+    url = "" if local else _checked(expand(entry.url))
+    own = _expanded(entry.env if local else entry.headers, expand)
+    cwd = around.cwd / os.path.expanduser(expand(entry.cwd))
+    env, headers = (tuple((dict(around.child_env) | own).items()), ()) if local else ((), tuple(own.items()))
+    secrets = frozenset(_secrets(own, used, [url, *argv]))
+    withheld = local and around.shell_withheld
+    return Launch(entry.name, entry.transport, cwd, around.data_dir, argv, env, url, headers, secrets, withheld)
+
+
+def exact_address(entry: McpServer) -> str:
+    """The command line or the URL as it was written, with any placeholder unexpanded."""
+    return shlex.join([entry.command, *entry.args]) if entry.transport == "stdio" else entry.url
+
+
+def public_address(entry: McpServer) -> str:
+    """Without the parts of a URL in which a secret too short to be recognised may stand."""
+    return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*", "", exact_address(entry))
+
+
+def _expanded(values: Mapping[str, object], expand: Callable[[str], str]) -> dict[str, str]:
+    return {name: expand(str(v).lower() if isinstance(v, bool) else str(v)) for name, v in values.items()}
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ConfigError("its url is not a valid http or https URL")
+
+
+def _secrets(own: Mapping[str, str], used: Mapping[str, str], words: Iterable[str]) -> set[str]:
+    """Going by name and by shape: to hide every value would blank a project's name or a region wherever it stands."""
+    found: set[str] = set()
+    for values in (own, used):
+        named = {name.replace("-", "_"): value for name, value in values.items()}
+        shaped = [name for name, value in named.items() if _LIKE_A_TOKEN.fullmatch(value)]
+        found |= secret_values(named, named, shaped)
+    for name, value in own.items():
+        if name.lower() in _CREDENTIAL_HEADERS:
+            found |= {value, value.strip().rpartition(" ")[2]}
+    for url in (text for text in (*own.values(), *words) if "://" in text):
+        found |= url_secrets(url) | set(filter(_LIKE_A_TOKEN.fullmatch, url.partition("?")[0].split("/")[3:]))
+    return found

@@ -1,0 +1,331 @@
+"""MCP servers from the editor and the config, over each transport, and what manages them."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness.editor import OCTOMIND
+from harness.model import Model, Raw, call
+
+pytestmark = pytest.mark.anyio
+
+FIXTURES = Path(__file__).parent.parent / "fixtures" / "mcp"
+WORKSHOP, UNRULY = str(FIXTURES / "workshop.py"), str(FIXTURES / "unruly.py")
+FORMS = {"clientCapabilities": {"elicitation": {"form": {}}}}
+TOKEN, KEY = "tok-5f1c9a7e3b2d4c6e8a01", "sk-provider-0123456789"
+
+
+def pairs(values):
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def stdio(name, script, **env):
+    return {"name": name, "command": sys.executable, "args": [script], "env": pairs(env)}
+
+
+def table(name, script, more=""):
+    return f"[[mcp.servers]]\nname = '{name}'\ncommand = '{sys.executable}'\nargs = ['{script}']\n{more}\n"
+
+
+async def ready(editor, name):
+    """Enabling what is enabled waits until it has started or failed."""
+    return (await editor.prompt(f"/mcp enable {name}")).text
+
+
+async def gone(pid):
+    with suppress(psutil.NoSuchProcess):
+        async with asyncio.timeout(30):
+            while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                await asyncio.sleep(0.02)
+
+
+def saved(data):
+    return b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file()).decode(errors="replace")
+
+
+@pytest.fixture
+def connect(spawn):
+    async def start(*servers, **options):
+        editor = await spawn(session=False, **options)
+        await editor.new_session(mcpServers=list(servers))
+        for server in servers:
+            await ready(editor, server["name"])
+        return editor
+
+    return start
+
+
+@pytest.fixture
+def use(model):
+    """Has the model make one call, and gives what it reads back."""
+
+    async def run(editor, name, /, **arguments):
+        model.script(call(name, **arguments), "Done.")
+        editor.turn = await editor.prompt("Go")
+        return model.requests[-1].tool_results[-1]
+
+    return run
+
+
+@pytest.fixture
+def serve():
+    processes = []
+
+    def start(transport):
+        processes.append(subprocess.Popen([sys.executable, WORKSHOP, transport], stdout=subprocess.PIPE))
+        return f"http://127.0.0.1:{int(processes[-1].stdout.readline())}/{'sse' if transport == 'sse' else 'mcp'}"
+
+    start.processes = processes
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+async def test_a_call_is_shown_approved_and_undone(connect, use, model, project, data):
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    (project / "a.txt").write_text("old\n")
+    editor = await connect(stdio("shop", WORKSHOP, SHOP_TOKEN=TOKEN, COLOUR="red"), env={"OPENAI_API_KEY": KEY})
+    assert editor.greeting["agentCapabilities"]["mcpCapabilities"] == {"http": True, "sse": True}
+
+    assert await use(editor, "write", path="a.txt", content="new\n") == "written"
+    [question], [card] = editor.turn.permissions, editor.turn.calls
+    diff = {"type": "diff", "path": str(project / "a.txt"), "oldText": "old\n", "newText": "new\n"}
+    assert question["toolCall"]["content"][0] == diff and "a.txt" in json.dumps(question["toolCall"]["content"][1])
+    assert "the tool write of the MCP server shop" in question["options"][1]["name"]
+    assert (card["kind"], card["diffs"], len(card["locations"])) == ("edit", [diff], 1)
+    await editor.prompt("/undo")
+    assert (project / "a.txt").read_text() == "old\n"
+
+    await editor.prompt("/mode plan")
+    assert "Plan mode" in await use(editor, "write", path="a.txt", content="")
+    seen = [await use(editor, "variable", name=name) for name in ("COLOUR", "OPENAI_API_KEY", "SHOP_TOKEN")]
+    assert seen == ["red", "unset", "[redacted key]"]
+    assert editor.turn.permissions and editor.turn.calls[0]["kind"] == "read"
+    assert "image/png" in await use(editor, "shop_view")
+    assert "data:image/png;base64," in model.requests[-1].body.decode()
+    await editor.close()
+    assert TOKEN not in saved(data) + editor.stderr + json.dumps(editor.updates)
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+async def test_progress_cancel_questions_and_new_tools(transport, connect, serve, use, model):
+    server = stdio("shop", WORKSHOP)
+    if transport != "stdio":
+        headers = pairs({"Authorization": f"Bearer {TOKEN}", "X-Team": "blue"})
+        server = {"type": transport, "name": "shop", "url": serve(transport), "headers": headers}
+    editor = await connect(server, hello=FORMS, env={"HTTP_PROXY": model.base})
+    editor.handlers["elicitation/create"] = lambda _: {"action": "accept", "content": {"colour": "green"}}
+
+    model.script(call("hold"))
+    held = editor.begin("Hold")
+    await editor.until_shown("holding")
+    await editor.cancel()
+    assert (await held).stop == "cancelled"
+    assert await use(editor, "after_cancel") == "the server heard the cancel"
+    assert await use(editor, "ask") == "green"
+    assert editor.heard("elicitation/create")[0]["message"] == "The MCP server shop asks: Which colour?"
+    if transport != "stdio":
+        assert await use(editor, "header", name="x-team") == "blue"
+        assert TOKEN not in await use(editor, "header", name="authorization")
+    await use(editor, "grow")
+    while "grown" not in (await editor.prompt("/mcp")).text:
+        await asyncio.sleep(0.05)
+    assert await use(editor, "grown") == "new"
+
+
+async def test_sessions_share_a_server_and_each_gets_its_own_questions(connect, use, model):
+    server = stdio("shop", WORKSHOP)
+    editor = await connect(server, hello=FORMS)
+    editor.handlers["elicitation/create"] = lambda _: {"action": "decline"}
+    first, pid = editor.session, await use(editor, "pid")
+    model.script(call("hold"))
+    held = editor.begin("Hold")
+    await editor.until_shown("holding")
+
+    second = await editor.new_session(mcpServers=[server])
+    model.script(call("ask"), "Done.", "Done.")
+    assert "decline" in (await editor.prompt("Ask")).calls[0]["text"]
+    assert "released" in (await held).calls[0]["text"]
+    assert [question["sessionId"] for question in editor.heard("elicitation/create")] == [second]
+
+    await editor.request("session/close", sessionId=first)
+    assert await use(editor, "pid") == pid
+    await editor.new_session()
+    assert "no tool named" in await use(editor, "pid")
+    await editor.request("session/close", sessionId=second)
+    assert not psutil.pid_exists(int(pid))
+
+
+async def test_progress_restarts_the_timeout(spawn, use, data):
+    (data / "config" / "mcp-shop.toml").write_text(table("shop", WORKSHOP, "timeout_seconds = 1.5"))
+    editor = await spawn()
+    await ready(editor, "shop")
+
+    assert await use(editor, "count", steps=20) == "counted"
+    assert "silent for 1.5 s" in await use(editor, "hold")
+    await use(editor, "ask")
+    assert not editor.heard("elicitation/create")
+
+
+async def test_pages_names_schemas_and_every_kind_of_content(connect, use, model):
+    editor = await connect(stdio("one", UNRULY), stdio("two", UNRULY))
+    content = [
+        {"type": "resource", "resource": {"uri": "note://a", "text": "a note"}},
+        {"type": "resource", "resource": {"uri": "note://b", "blob": "AAAA", "mimeType": "application/zip"}},
+        {"type": "resource_link", "uri": "note://c", "name": "c"},
+        {"type": "image", "data": "?", "mimeType": "image/png"},
+    ]
+
+    text = await use(editor, "two_reply", content=content, structuredContent={"n": 1}, isError=True)
+
+    assert all(part in text for part in ("a note", "application/zip", "note://c", "not valid base64", '{"n":1}'))
+    assert editor.turn.calls[0]["status"] == "failed"
+    tools = {each["function"]["name"]: each["function"] for each in model.requests[-1].json["tools"]}
+    assert {"reply", "pid", "odd_name_here", "two_odd_name_here"} <= set(tools) and max(map(len, tools)) <= 64
+    merged = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "number"}}}
+    assert tools["odd_name_here"]["parameters"] == merged
+    assert len(json.dumps(tools["mcp"], separators=(",", ":"))) < 600
+    assert "not valid MCP" in await use(editor, "reply", content="nonsense")
+
+
+async def test_restarts_are_budgeted(connect, use, model):
+    editor = await connect(stdio("flaky", UNRULY, UNRULY_TOKEN=TOKEN))
+
+    for _ in range(4):
+        assert "code 3\nout of cheese [redacted key]" in await use(editor, "crash")
+
+    assert "/mcp restart flaky" in editor.turn.text and "crash" not in model.requests[-1].tool_names
+    restart = await editor.prompt("/mcp restart flaky")
+    assert restart.permissions and "running" in restart.text
+    assert (await use(editor, "pid")).isdigit()
+
+
+async def test_bad_and_silent_servers_never_fail_a_session(spawn, model):
+    editor = await spawn(session=False)
+    silent = {"name": "silent", "command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"], "env": []}
+    missing = {"name": "missing", "command": "no-such-program", "args": [], "env": []}
+    await editor.new_session(mcpServers=[silent, missing, missing | {"name": "empty", "command": ""}])
+    model.script("Hello.")
+
+    assert "Hello." in (await editor.prompt("Hi")).text
+
+    assert "no-such-program is not on PATH" in await ready(editor, "missing")
+    assert "skipped: empty" in json.dumps(editor.updates)
+    assert "`silent`: starting" in (await editor.prompt("/mcp")).text
+
+
+async def test_a_redirect_takes_no_header_elsewhere_and_no_secret_is_shown(connect, data):
+    with Model() as here, Model() as elsewhere:
+        here.script(*[Raw({}, 307, {"location": elsewhere.url})] * 3)
+        url = f"{here.base}/mcp?key=hush"
+        editor = await connect({"type": "http", "name": "web", "url": url, "headers": pairs({"X-Key": TOKEN})})
+        listing = (await editor.prompt("/mcp")).text
+        here.shutdown()
+        elsewhere.shutdown()
+
+    assert here.requests[0].headers["x-key"] == TOKEN and not elsewhere.requests
+    assert "failed" in listing and "307" in listing
+    assert "hush" not in listing + saved(data) + editor.stderr
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+async def test_a_web_server_that_goes_away_loses_its_tools(transport, connect, serve, use):
+    editor = await connect({"type": transport, "name": "web", "url": serve(transport), "headers": []})
+    assert (await use(editor, "pid")).isdigit()
+    serve.processes[0].kill()
+    serve.processes[0].wait()
+
+    assert not (await use(editor, "pid")).isdigit()
+
+    assert "could not be reached" in await ready(editor, "web")
+    assert "no tool named" in await use(editor, "pid")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="nothing watches for the agent's death there")
+async def test_a_server_comes_back_on_resume_and_dies_with_a_killed_agent(connect, spawn, use, project):
+    editor = await connect(server := stdio("stubborn", UNRULY))
+    pid = int(await use(editor, "pid"))
+    await editor.kill()
+    await gone(pid)
+
+    again = await spawn(session=False)
+    again.session = editor.session
+    await again.request("session/resume", sessionId=editor.session, cwd=str(project), mcpServers=[server])
+    await ready(again, "stubborn")
+    pid = int(await use(again, "pid"))
+    await again.close()
+    assert not psutil.pid_exists(pid)
+
+
+async def test_a_role_gets_its_refs_and_bindings_through_its_filter(spawn, use, model, data, env):
+    (data / "config" / "roles.toml").write_text(
+        "[[roles]]\nname = 'r'\nsystem = 'R.'\n"
+        "mcp = { server_refs = ['named', 'unknown'], allowed_tools = ['named:odd.*', 'named:hello', 'unnamed:*'] }\n"
+        "[[mcp.servers]]\nname = 'core'\ntype = 'builtin'\n"
+        + table("named", UNRULY)
+        + table("bound", UNRULY, "auto_bind = ['r']\ntools = ['cr*']\nenv = { UNRULY_TOKEN = '{{ENV:MINE}}' }")
+        + table("unnamed", UNRULY, "env = { A = '{{ENV:UNSET}}' }")
+    )
+    editor = await spawn("r", env={"MINE": TOKEN})
+    await ready(editor, "named")
+    await ready(editor, "bound")
+
+    assert json.loads(await use(editor, "hello"))["experimental"] == {"session": {"shell": False}}
+    assert sorted(model.requests[-1].tool_names) == ["crash", "hello", "odd_name_here"]
+    assert "cheese [redacted key]" in await use(editor, "crash")
+    await editor.prompt("/role developer")
+    assert "the variable UNSET" in (await editor.prompt("/mcp")).text
+    assert subprocess.run([OCTOMIND, "config", "--validate"], env=env, capture_output=True).returncode == 0
+
+
+async def test_the_model_manages_servers_only_with_consent(editor, use, model, data):
+    add = {"action": "add", "name": "new", "command": sys.executable, "args": [UNRULY]}
+    assert "Only the user" in await use(editor, "mcp", **add | {"args": ["{{ENV:OPENAI_API_KEY}}"]})
+    assert "name is" in await use(editor, "mcp", **add | {"name": "../new"})
+    editor.answer = "reject_once"
+    assert "did not approve" in await use(editor, "mcp", **add)
+    [question] = editor.turn.permissions
+    assert UNRULY in question["toolCall"]["content"][0]["content"]["text"] and len(question["options"]) == 2
+    editor.answer = "allow_once"
+    await editor.prompt("/mode plan")
+    assert "Plan mode" in await use(editor, "mcp", **add)
+    await editor.prompt("/mode ask")
+
+    assert "running" in await use(editor, "mcp", **add)
+    assert "pid" in model.requests[-1].tool_names
+    pid, file = await use(editor, "pid"), data / "config" / "mcp-new.toml"
+    await use(editor, "mcp", action="persist", name="new")
+    assert editor.turn.permissions and tomllib.loads(file.read_text())["mcp"]["servers"][0]["args"] == [UNRULY]
+    assert await use(editor, "pid") == pid
+    assert (await editor.prompt("/mcp unpersist new")).permissions and not file.exists()
+    assert "disabled" in (await editor.prompt("/mcp disable new")).text
+    await gone(int(pid))
+    assert (await editor.prompt("/mcp enable new")).permissions
+    await editor.prompt("/mcp remove new")
+    assert "no MCP servers" in (await editor.prompt("/mcp")).text
+    assert "running" in (await editor.prompt(f'/mcp add mine "{sys.executable}" "{UNRULY}"')).text
+    assert "has no sign-in" in (await editor.prompt("/mcp login mine")).text
+
+
+@pytest.mark.skipif("MCP_EVERYTHING" not in os.environ, reason="MCP_EVERYTHING does not name the reference server")
+async def test_the_reference_server(connect, use):
+    server = {"name": "everything", "command": os.environ["MCP_EVERYTHING"], "args": [], "env": []}
+    editor = await connect(server, hello=FORMS)
+    editor.handlers["elicitation/create"] = lambda _: {"action": "accept", "content": {"name": "Ada"}}
+
+    assert await use(editor, "echo", message="hi") == "Echo: hi"
+    assert "image/png" in await use(editor, "get-tiny-image")
+    assert "[Link to " in await use(editor, "get-resource-links", count=2)
+    assert "temperature" in await use(editor, "get-structured-content", location="Chicago")
+    await use(editor, "trigger-long-running-operation", duration=0.3, steps=3)
+    assert "[1/3]" in json.dumps(editor.turn.updates)
+    assert "Ada" in await use(editor, "trigger-elicitation-request")
