@@ -18,6 +18,8 @@ from octomind_acp.tools.mcp.oauth_listener import Landing, listen_for
 ShowUrl = Callable[[str], Awaitable[bool]]
 
 _WAIT_MINUTES = 5
+# Loopback may be plain http, in which a proxy would read the tokens.
+_PAST_ANY_PROXY = dict.fromkeys(("all://127.0.0.1", "all://[::1]", "all://localhost", "all://*.localhost"))
 # For these the SDK's own words advise a programmer.
 _CAUSES = {
     "access_denied": "access was denied",
@@ -41,7 +43,8 @@ def oauth_for(url: str, data_dir: Path, show_url: ShowUrl, on_secret: Callable[[
     `on_secret` hears of each token before it is used.
     """
     store = _Store(Keystore(data_dir, url), on_secret)
-    app = OAuthApp("Octomind", store=store, authorization_handler=partial(_sign_in, store, show_url))
+    sign_in, client = partial(_sign_in, store, show_url), partial(httpx2.AsyncClient, mounts=_PAST_ANY_PROXY)
+    app = OAuthApp("Octomind", store=store, authorization_handler=sign_in, http_client_factory=client)
     return app.auth(url, user_id="local")
 
 
