@@ -1,0 +1,34 @@
+"""The sandbox on macOS: a `sandbox-exec` command line."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from octomind_acp.core.errors import ConfigError
+
+_PROGRAM = "/usr/bin/sandbox-exec"
+_DEVICES = '(regex #"^/dev/(null|zero|tty|ptmx|ttys[0-9]+|fd/[0-9]+|stdout|stderr|dtracehelper)$")'
+
+
+class Seatbelt:
+    """It cannot redirect a path, so the literal `/tmp` stays read-only."""
+
+    def __init__(self) -> None:
+        if not os.path.isfile(_PROGRAM):
+            raise ConfigError(f"sandbox: this macOS has no {_PROGRAM}. Turn the sandbox off.")
+
+    def wrap(self, argv: Sequence[str], writable: Sequence[Path], protected: Sequence[Path], temp: Path) -> list[str]:
+        return [_PROGRAM, *profile_arguments(writable, protected), "--", *argv]
+
+
+def profile_arguments(writable: Sequence[Path], protected: Sequence[Path]) -> list[str]:
+    """The last rule that matches wins. Paths go in as parameters, so that none is read as part of the profile."""
+    parents = sorted({parent for folder in protected for parent in folder.parents})
+    rules = [
+        *(("allow file-write*", "subpath", folder) for folder in writable),
+        *(("deny file-write*", "subpath", folder) for folder in protected),
+        *(("deny file-write-unlink", "literal", folder) for folder in parents),  # which covers renaming
+    ]
+    profile = f"(version 1)(allow default)(deny file-write*)(allow file-write* {_DEVICES})"
+    profile += "".join(f'({effect} ({scope} (param "P{n}")))' for n, (effect, scope, _) in enumerate(rules))
+    return ["-p", profile, *(word for n, (*_, path) in enumerate(rules) for word in ("-D", f"P{n}={path}"))]
