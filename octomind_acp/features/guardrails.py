@@ -1,11 +1,27 @@
-"""The rules in `.agents/guardrails.toml`."""
+"""Follows `.agents/guardrails.toml`, and joins its rules to a session's turns.
 
-from collections.abc import Callable, Mapping
+The rules' own code is imported late throughout, so a project with no such file pays one `stat` a step and no more.
+"""
 
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.messages import ToolMessage, UserMessage
+from octomind_acp.core.model import Reply, Request
 from octomind_acp.core.seams import State
+from octomind_acp.core.tool import Action, Tool, ToolSpec
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
+
+if TYPE_CHECKING:
+    from octomind_acp.config.guardrails import Rules
+    from octomind_acp.tools.guardrail_guards import Guards
+    from octomind_acp.tools.guardrail_scripts import Scripts
 
 
 def guardrails_feature(
@@ -16,5 +32,118 @@ def guardrails_feature(
     mode: Callable[[], str],
     role: Callable[[], str],
     state: State,
+    redact: Callable[[str], str] = str,
 ) -> Feature:
-    return Feature()
+    def scripts_for(rules: "Rules") -> "Scripts":
+        from octomind_acp.tools.guardrail_scripts import Scripts, Surroundings
+
+        return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact))
+
+    rails = _Guardrails(workspace, upkeep, state, scripts_for)
+    return Feature(
+        hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
+        wrap=lambda tool: _GuardedTool(tool, rails),
+        ships=rails.ships,
+    )
+
+
+class _Guardrails:
+    """Only a message from the user lifts a rule, so the model gains nothing by editing the file or a script."""
+
+    def __init__(
+        self, workspace: Workspace, upkeep: Upkeep, state: State, scripts_for: Callable[["Rules"], "Scripts"]
+    ) -> None:
+        self._workspace, self._upkeep, self._state, self._scripts_for = workspace, upkeep, state, scripts_for
+        self._path = workspace.cwd / ".agents" / "guardrails.toml"
+        self._stamp: tuple[int, ...] | None = None
+        self._unreviewed: Rules | None = None
+        self._guards: Guards | None = None
+        self._scripts: Scripts | None = None
+        self._told: set[str] = set()
+
+    def ships(self) -> list[str]:
+        scripted = self._read().scripted if self._look() else ()
+        return list(dict.fromkeys(f"{rule.script}, a guardrail {type(rule).__name__.lower()}" for rule in scripted))
+
+    async def on_input(self, message: UserMessage) -> UserMessage | None:
+        if message.source != "user":
+            return None
+        self._stamp = self._guards = self._scripts = None
+        if not (rules := self._refresh()):
+            return None
+        self._scripts = self._scripts_for(rules)
+        return await self._scripts.pipe(message)
+
+    async def before_request(self, request: Request) -> Request:
+        self._refresh()
+        if self._unreviewed:
+            self._review(self._unreviewed, request.tools)
+            self._unreviewed = None
+        if self._guards:
+            self._guards.begin_batch()
+        return request
+
+    def check(self, tool: str, arguments: Json, action: Action) -> Action:
+        self._refresh()  # the file may have changed while the model wrote, and a slash command has no step
+        return self._guards.check(tool, arguments, action) if self._guards else action
+
+    async def after_tools(self, results: Sequence[ToolMessage]) -> UserMessage | None:
+        return (
+            await self._scripts.hooks(self._guards.that_took_place(results)) if self._scripts and self._guards else None
+        )
+
+    async def before_stop(self, reply: Reply) -> UserMessage | None:
+        return await self._scripts.validators(reply.message.text) if self._scripts else None
+
+    def _look(self) -> tuple[int, ...] | None:
+        """What changes with the file, or None when there is none. One that cannot be reached counts as broken."""
+        try:
+            status = os.stat(self._path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            return (error.errno or 0,) if os.path.lexists(self._path) else None
+        except OSError as error:
+            return (error.errno or 0,)
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _read(self) -> "Rules":
+        from octomind_acp.config.guardrails import Rules, read_rules
+
+        return read_rules(self._path) if self._look() else Rules()
+
+    def _refresh(self) -> "Rules | None":
+        """Take in the file if it has changed, and return its rules then."""
+        if (stamp := self._look()) == self._stamp:
+            return None
+        from octomind_acp.tools.guardrail_guards import Guards
+
+        self._stamp, rules = stamp, self._read()
+        self._unreviewed = rules
+        if self._guards:
+            self._guards.add(rules)
+        else:
+            self._guards = Guards(rules, self._workspace, self._state, self._upkeep.servers)
+        if rules.fault:
+            self._upkeep.warn(printable(f"Edits and commands are blocked until you repair {rules.fault}"))
+        return rules
+
+    def _review(self, rules: "Rules", tools: Sequence[ToolSpec]) -> None:
+        """Say once what in the file has no effect."""
+        from octomind_acp.tools.guardrail_guards import why_never
+
+        futile = [f"{place}: {why}" for place, target in rules.targets if (why := why_never(target, tools))]
+        if news := [text for text in dict.fromkeys([*rules.slips, *futile]) if text not in self._told]:
+            self._told.update(news)
+            self._upkeep.warn(printable("\n\n".join(news)))
+
+
+@dataclass(frozen=True)
+class _GuardedTool:
+    tool: Tool
+    rails: _Guardrails
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self.tool.spec
+
+    def plan(self, arguments: Json) -> Action:
+        return self.rails.check(self.spec.name, arguments, self.tool.plan(arguments))

@@ -1,0 +1,210 @@
+"""Reads `.agents/guardrails.toml` into rules, or says on which line it is wrong and why."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, ValidationInfo
+
+from octomind_acp.config.guardrails_targets import Compiler, Condition, Pattern, Target
+from octomind_acp.config.loading import _parse_toml
+from octomind_acp.config.reading import read_text
+from octomind_acp.config.tags import canonical
+from octomind_acp.core.errors import ConfigError
+
+MAX_BYTES = 128 * 1024
+_MOST_SLIPS = 10
+_TELLING_KEYS = {"match", "script", "command"}  # whatever holds one of these was meant as a rule
+_CAUSES = {  # in place of pydantic's words, which speak of Python
+    "missing": "this key is missing",
+    "tuple_type": "Input should be a string or a list of strings",
+    "string_pattern_mismatch": "Input should be one line, and not empty",
+}
+
+
+def _compiled(parse: Callable[[Compiler, str], object]) -> PlainValidator:
+    def validate(value: object, info: ValidationInfo[Compiler]) -> object:
+        if not isinstance(value, str):
+            raise ValueError("Input should be a valid string")
+        return parse(info.context, value)
+
+    return PlainValidator(validate)
+
+
+_one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_Pattern = Annotated[Pattern, _compiled(Compiler.pattern)]
+_Target = Annotated[Target, _compiled(Compiler.target)]
+_Conditions = Annotated[tuple[Annotated[Condition, _compiled(Compiler.condition)], ...], _one_or_many]
+_Names = Annotated[tuple[str, ...], _one_or_many]
+_Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # it goes into paths, variables and the trust question
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(defer_build=True, frozen=True)
+
+
+class Guard(Rule):
+    """Blocks a call."""
+
+    match: _Target
+    message: str
+    when: _Conditions = ()
+    has: _Names = ()  # servers that must all be there
+
+
+class Hook(Rule):
+    """Runs after a call."""
+
+    script: _Word
+    match: _Target | None = None
+    result: _Pattern | None = None
+    on: Literal["success", "error", "any"] = "any"
+
+
+class _OnMessage(Rule):
+    name: _Word
+    match: _Pattern | None = None
+    roles: _Names = ()
+
+    def applies(self, role: str, text: str) -> bool:
+        named = any(entry == role.partition(":")[0] or canonical(entry) == canonical(role) for entry in self.roles)
+        return (named or not self.roles) and (not self.match or self.match.finds(text))
+
+
+class Pipe(_OnMessage):
+    """Rewrites or rejects the user's message."""
+
+    script: _Word = Field(alias="command")
+    when: Literal["first", "any"] = "any"
+
+
+class Validator(_OnMessage):
+    """Runs when the model wants to end its turn."""
+
+    script: _Word
+    when: _Conditions = ()
+
+
+_KINDS: dict[str, type[Rule]] = {"guard": Guard, "pipe": Pipe, "hook": Hook, "validator": Validator}
+
+
+@dataclass
+class Rules:
+    """One version of the file. With a `fault` it holds no rule."""
+
+    guards: list[Guard] = field(default_factory=list)
+    pipes: list[Pipe] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
+    validators: list[Validator] = field(default_factory=list)
+    targets: list[tuple[str, Target]] = field(default_factory=list)  # each with its file and line
+    slips: list[str] = field(default_factory=list)  # what is in the file but has no effect
+    fault: str = ""
+
+    @property
+    def scripted(self) -> list[Pipe | Hook | Validator]:
+        return [*self.pipes, *self.hooks, *self.validators]
+
+
+def read_rules(path: Path) -> Rules:
+    """The same object while the text is the same."""
+    try:
+        return _parse(path, read_text(path, MAX_BYTES))
+    except ConfigError as error:
+        return Rules(fault=str(error))
+
+
+@lru_cache(maxsize=4)
+def _parse(path: Path, text: str) -> Rules:
+    reader = _Reader(path, text)
+    try:
+        for table, value in _parse_toml(path, text).items():
+            reader.read_table(table, value)
+    except ConfigError as error:
+        return Rules(fault=str(error))
+    del reader.rules.slips[_MOST_SLIPS:]
+    return reader.rules
+
+
+class _Reader:
+    """Collects rules. tomllib keeps no positions, so lines are found again in the text."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.rules = Rules()
+        self._path, self._compiler = path, Compiler()
+        self._headers: dict[str, list[int]] = {}
+        self._keys: dict[tuple[int, str], int] = {}  # by the line of their header, which is 0 at the top
+        header = 0
+        for number, line in enumerate(text.split("\n"), 1):
+            if found := re.match(r"""\s*\[[\[\s"']*([\w-]+)["'\s]*\]""", line):
+                self._headers.setdefault(found[1], []).append(header := number)
+            elif found := re.match(r"""\s*["']?([\w-]+)["']?\s*[=.]""", line):
+                self._keys.setdefault((header, found[1].lower()), number)
+
+    def read_table(self, table: str, value: object) -> None:
+        """`[[guards]]`, `[[Guard]]` and `[guard]` can each mean only one thing, so they work."""
+        kind = table.lower().removesuffix("s")
+        entries = value if isinstance(value, list) else [value]
+        headers = self._headers.get(table) or [self._keys.get((0, table.lower()), 1)]
+        if kind not in _KINDS:
+            place = self._place(headers[0])
+            if kind in _TELLING_KEYS:
+                raise ConfigError(f"{place}: {table!r} comes before any header, such as [[guard]]")
+            if any(isinstance(entry, dict) and _TELLING_KEYS & set(entry) for entry in entries):
+                raise ConfigError(f"{place}: {table!r} is no kind of rule; the kinds are {', '.join(_KINDS)}")
+            self.rules.slips.append(f"{place}: {table!r} is unknown, and has no effect.")
+            return
+        for index, entry in enumerate(entries):
+            header = headers[min(index, len(headers) - 1)]
+            if not isinstance(entry, dict):
+                raise ConfigError(f"{self._place(header)}: a {kind} is a table that starts with [[{kind}]]")
+            self._add(self._validate(kind, entry, header), header)
+
+    def _place(self, header: int, key: str = "") -> str:
+        return f"{self._path}: line {self._keys.get((header, key), header)}"
+
+    def _validate(self, kind: str, written: dict[str, Any], header: int) -> Rule:
+        entry = {key.lower(): value for key, value in written.items()}
+        if len(entry) < len(written):
+            raise ConfigError(f"{self._place(header)}: this {kind} has one key twice, in different case")
+        known = [declared.alias or name for name, declared in _KINDS[kind].model_fields.items()]
+        for key in entry:
+            if key not in known and len(self.rules.slips) < _MOST_SLIPS:
+                hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(key, known, 1))
+                self.rules.slips.append(
+                    f"{self._place(header, key)}: a {kind} has no key {key!r}; it is ignored.{hint}"
+                )
+        try:
+            return _KINDS[kind].model_validate(entry, context=self._compiler)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
+            cause = _CAUSES.get(problem["type"], cause)
+            raise ConfigError(f"{self._place(header, key)}: {kind}.{key}: {cause}") from None
+
+    def _add(self, rule: Rule, header: int) -> None:
+        rules = self.rules
+        if isinstance(rule, _OnMessage):
+            peers = rules.pipes if isinstance(rule, Pipe) else rules.validators
+            if any(peer.name == rule.name for peer in peers):
+                raise ConfigError(f"{self._place(header, 'name')}: the name {rule.name!r} is used twice")
+        rules.targets += ((self._place(header, key), target) for key, target in _targets(rule))
+        match rule:
+            case Guard():
+                rules.guards.append(rule)
+            case Pipe():
+                rules.pipes.append(rule)
+            case Hook():
+                rules.hooks.append(rule)
+            case Validator():
+                rules.validators.append(rule)
+
+
+def _targets(rule: Rule) -> Iterator[tuple[str, Target]]:
+    if isinstance(rule, Guard | Hook) and rule.match:
+        yield "match", rule.match
+    if isinstance(rule, Guard | Validator):
+        yield from (("when", condition.target) for condition in rule.when)

@@ -1,0 +1,51 @@
+"""What the `when` of a guardrail knows about a session's earlier calls."""
+
+from collections.abc import Iterable, Sequence
+
+from octomind_acp.config.guardrails import Validator
+from octomind_acp.config.guardrails_targets import Call, Condition, Target
+from octomind_acp.core.seams import State
+
+KEPT_CALLS = 100  # for a validator's `triggered_by`
+
+
+class CallHistory:
+    """Calls are numbered, and each target keeps the number of its latest match, so that no check walks the calls."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def record(self, call: Call, targets: Iterable[Target], keep: bool) -> None:
+        """`keep` saves the call itself, which only validators need."""
+        matched = {str(target) for target in targets if target.matches(call)}
+        if not (matched or keep):
+            return
+        self._state.put("calls", number := self._number("calls") + 1)
+        for target in matched:
+            self._state.put(f"latest {target}", number)
+        if keep:
+            self._state.put(f"call {number % KEPT_CALLS}", [number, call.capability, call.params, call.relative_path])
+
+    def holds(self, conditions: Iterable[Condition], pending: Sequence[Call] = (), since: int = 0) -> bool:
+        """`pending` are calls that count although they have not begun."""
+        return all(
+            each.called == (self._number(f"latest {each.target}") > since or any(map(each.target.matches, pending)))
+            for each in conditions
+        )
+
+    def triggers(self, validator: Validator) -> list[Call] | None:
+        """The calls since its last run that make it due, or None when it is not."""
+        since, latest = self._number(f"ran {validator.name}"), self._number("calls")
+        if not self.holds(validator.when, since=since):
+            return None
+        numbers = range(max(since, latest - KEPT_CALLS) + 1, latest + 1)
+        saved = ((number, self._state.get(f"call {number % KEPT_CALLS}")) for number in numbers)
+        calls = [Call(*slot[1:]) for number, slot in saved if slot and slot[0] == number]
+        wanted = [each.target for each in validator.when if each.called]
+        return [call for call in calls if not wanted or any(target.matches(call) for target in wanted)]
+
+    def note_run(self, validator: Validator) -> None:
+        self._state.put(f"ran {validator.name}", self._number("calls"))
+
+    def _number(self, key: str) -> int:
+        return int(self._state.get(key) or 0)

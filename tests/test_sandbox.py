@@ -1,0 +1,163 @@
+"""What a confined command can write, and that all else about it stays as it was."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path, PurePosixPath
+
+import pytest
+from test_shell import Lifeline
+
+from harness import call
+from octomind_acp.host.sandbox_seatbelt import profile_arguments
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
+
+
+@pytest.fixture
+def confined(spawn, model):
+    """`await confined()` gives an editor whose `sh` runs commands, each in its own step, and returns their results."""
+    bwrap = shutil.which("bwrap")
+    if not bwrap or subprocess.run([bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "true"]).returncode:
+        pytest.skip("needs a bubblewrap that can make namespaces")
+
+    async def start(**options):
+        async def sh(*commands, **arguments):
+            model.script(*(call("shell", command=command, **arguments) for command in commands), "Ok.")
+            await editor.prompt("Go")
+            return model.requests[-1].tool_results[-len(commands) :]
+
+        editor = await spawn("--sandbox", **options)
+        editor.sh = sh
+        return editor
+
+    return start
+
+
+def worked(results):
+    return [result.endswith("[Exit code 0]") for result in results]
+
+
+async def test_writes_stay_in_the_workspace_folders(confined, project, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    (outside := tmp_path / "outside").write_text("as it was")
+    (project / "link").symlink_to(outside)
+    editor = await confined(session=False)
+    await editor.new_session(additionalDirectories=[str(other)])
+
+    inside = await editor.sh("echo a > a", f"echo b > {other}/b", "echo c > /dev/null", f"cat {outside}; exit 7")
+    beyond = await editor.sh(f"echo > {outside}", "echo > link", "rm ../outside", "touch ~/new")
+
+    assert (worked(inside[:3]), inside[3]) == ([True] * 3, "as it was\n[Exit code 7]")
+    assert (worked(beyond), outside.read_text()) == ([False] * 4, "as it was")
+    assert ((project / "a").read_text(), (other / "b").read_text()) == ("a\n", "b\n")
+
+
+async def test_a_workspace_folder_that_becomes_a_link_widens_nothing(confined, project, tmp_path):
+    (project / "inner").mkdir()
+    editor = await confined(session=False)
+    await editor.new_session(additionalDirectories=[str(project / "inner")])
+
+    assert worked(await editor.sh(f"rmdir inner && ln -s {tmp_path} inner", "touch inner/a")) == [True, False]
+
+
+async def test_temp_files_are_private_and_last_for_the_session(confined):
+    editor, name = await confined(), f"/tmp/octomind-test-{os.urandom(6).hex()}"
+
+    _, result = await editor.sh(f'echo a > {name}; echo b > "$TMPDIR/b"', f'cat {name} "$TMPDIR/b"; echo "$TMPDIR"')
+
+    *contents, temp, _ = result.splitlines()
+    assert (contents, Path(temp).is_dir(), Path(name).exists()) == (["a", "b"], True, False)
+    await editor.close()
+    assert not Path(temp).parent.exists()
+
+
+async def test_what_others_put_in_tmp_can_be_read_and_run_but_not_changed(confined):
+    editor = await confined()
+    await editor.sh("true")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        (program := Path(folder, "program")).write_text("#!/bin/sh\necho ran\n")
+        program.chmod(0o755)
+
+        assert worked(await editor.sh(str(program), f"echo > {program}")) == [True, False]
+
+
+async def test_our_own_folders_are_read_only_inside_the_workspace(confined, project, data):
+    shutil.copytree(data / "config", project / "dotfiles" / "agent")
+    own = {"OCTOMIND_DATA_DIR": str(project / "var" / "data"), "OCTOMIND_CONFIG_PATH": str(project / "dotfiles/agent")}
+    editor = await confined(env=own)
+
+    results = await editor.sh("touch var/data/a", "touch dotfiles/agent/a", "mv var old", "touch var/a dotfiles/a")
+
+    assert worked(results) == [False, False, False, True]
+
+
+async def test_a_worktree_can_commit_but_not_change_the_hooks(confined, project, tmp_path, env):
+    main, git = tmp_path / "main", "git -c user.name=A -c user.email=a@example.com"
+    setup = f"git init -q {main} && cd {main} && {git} commit -q --allow-empty -m one && git worktree add -q {project}"
+    subprocess.run(setup, shell=True, check=True, env=env)
+    editor = await confined()
+
+    results = await editor.sh(f"touch a && git add a && {git} commit -qm two", f"touch {main}/.git/hooks/pre-commit")
+
+    assert worked(results) == [True, False]
+    assert subprocess.check_output(["git", "log", "-1", "--format=%s"], cwd=project, env=env) == b"two\n"
+
+
+async def test_a_guardrail_script_is_confined_and_so_is_its_copy(confined, project, tmp_path, model):
+    (project / ".agents").mkdir()
+    (project / ".agents" / "guardrails.toml").write_text("[[hook]]\nscript = 'hook'\n")
+    (project / "hook").write_text("#!/bin/sh\necho >> ran; touch ../outside\n")
+    (project / "hook").chmod(0o755)
+
+    await (await confined()).sh("true", "rm hook")
+
+    assert ((project / "ran").read_text(), (tmp_path / "outside").exists()) == ("\n\n", False)
+
+
+@pytest.mark.parametrize("end", ["cancel", "timeout", "close", "kill"])
+async def test_nothing_outlives_its_end(confined, project, model, end):
+    editor, line = await confined(), Lifeline(project / "lifeline")
+    if end == "cancel":
+        model.script(call("shell", command=f"{line.hold}trap '' TERM; echo asleep; sleep 100"))
+        turn = editor.begin("Go")
+        await editor.until_shown("asleep")
+        await editor.cancel()
+        assert (await turn).stop == "cancelled"
+    elif end == "timeout":
+        assert "Timed out" in (await editor.sh(f"{line.hold}sleep 100", timeout=1))[0]
+    else:
+        started, found = await editor.sh(f"{line.hold}sleep 100 >/dev/null 2>&1 & echo $! > pid", "kill -0 $(cat pid)")
+        assert ("still running" in started, worked([found]), line.is_held()) == (True, [True], True)
+        await getattr(editor, end)()
+
+    assert await line.released()
+    os.close(line.fd)
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("folder", "cause"), [(None, "Install bubblewrap"), ("bin", "No permissions"), ("project", "outside the workspace")]
+)
+async def test_an_unavailable_sandbox_fails_the_prompt(spawn, model, data, project, tmp_path, folder, cause):
+    (config := data / "config" / "config.toml").write_text("sandbox = true\n" + config.read_text())
+    (programs := tmp_path / (folder or "empty")).mkdir(exist_ok=True)
+    if folder:
+        (programs / "bwrap").write_text("#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1\n")
+        (programs / "bwrap").chmod(0o755)
+    editor = await spawn(env={"PATH": str(programs)})
+
+    assert cause in str(await editor.failure("Go"))
+    assert model.requests == []
+
+
+def test_seatbelt_gets_paths_as_parameters_and_denies_last():
+    odd = PurePosixPath('/a "b") (c')
+
+    _, profile, *parameters = profile_arguments([odd], [odd / "data"])
+
+    assert str(odd) not in profile
+    assert '(allow file-write* (subpath (param "P0")))(deny file-write* (subpath (param "P1")))' in profile
+    assert parameters[:4] == ["-D", f"P0={odd}", "-D", f"P1={odd}/data"]
