@@ -64,6 +64,10 @@ async def results(editor, model, *calls):
     return model.requests[-1].tool_results[-len(calls) :]
 
 
+def offered(request, name):
+    return next(tool["function"] for tool in request.json["tools"] if tool["function"]["name"] == name)
+
+
 def listed(editor):
     lists = [update["availableCommands"] for update in editor.updates if "availableCommands" in update]
     return {command["name"]: command["description"] for command in lists[-1]} if lists else {}
@@ -77,7 +81,7 @@ async def test_the_header_is_the_schema_and_a_call_asks_whatever_its_kind(ship, 
     turn = await editor.prompt("Go")
 
     schema = {"who": {"type": "string", "description": "Whom to wave at"}}
-    assert model.requests[0].json["tools"][-1]["function"] == {
+    assert offered(model.requests[0], "wave") == {
         "name": "wave",
         "description": "Do it.\nTwice.",
         "parameters": {"type": "object", "properties": schema, "required": ["who"]},
@@ -265,9 +269,7 @@ async def test_a_request_sees_a_save_of_the_same_size_a_moment_earlier(ship, edi
 
     await editor.prompt("Go")
 
-    assert [each.json["tools"][-1]["function"]["description"] for each in model.requests] == [
-        f"Do {n}" for n in range(6)
-    ]
+    assert [offered(each, "edited")["description"] for each in model.requests] == [f"Do {n}" for n in range(6)]
 
 
 async def test_the_editor_hears_of_every_kind_of_change(ship, folder, editor, model, project):

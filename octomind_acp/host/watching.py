@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _START_AFTER = 0.5  # seconds, in which a cold start sends its first request
 # watchfiles cannot wait for an event, only look for one. This many seconds between looks trades CPU for delay.
-_PAUSE = 0.14
+_PAUSE = 0.12
 
 
 async def follow(root: Path, paths: Callable[[], Iterable[Path]], on_change: Callable[[], None]) -> None:
