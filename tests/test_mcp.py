@@ -165,6 +165,36 @@ async def test_sessions_share_a_server_and_each_gets_its_own_questions(connect, 
     assert not psutil.pid_exists(int(pid))
 
 
+async def test_a_servers_link_goes_to_an_editor_that_takes_links(connect, use):
+    editor = await connect(stdio("shop", WORKSHOP), hello={"clientCapabilities": {"elicitation": {"url": {}}}})
+    editor.handlers["elicitation/create"] = lambda _: {"action": "accept"}
+
+    assert await use(editor, "visit", url="http://127.0.0.1/pay") == "accept"
+    assert await use(editor, "visit", url="file:///pay") == "decline"
+    await use(editor, "ask")
+
+    [question] = editor.heard("elicitation/create")
+    assert editor.heard("elicitation/complete") == [{"elicitationId": question["elicitationId"]}]
+
+
+async def test_a_server_with_only_the_newest_protocol(connect, use):
+    editor = await connect(stdio("shop", WORKSHOP, WORKSHOP_NEWEST="1"))
+
+    assert (await use(editor, "pid")).isdigit()
+
+
+async def test_secrets_in_arguments_are_hidden_and_plain_values_are_not(connect, use):
+    server = stdio("one", UNRULY, MODEL="claude-sonnet-4-5-20250929")
+    server["args"] += ["--password", "hunter2", "--header", f"Authorization: Bearer {TOKEN}"]
+    editor = await connect(server)
+
+    listing = await use(editor, "mcp", action="list")
+    echo = await use(editor, "reply", content=[{"type": "text", "text": f"claude-sonnet-4-5-20250929 {TOKEN}"}])
+
+    assert "hunter2" not in listing and TOKEN not in listing
+    assert echo == "claude-sonnet-4-5-20250929 [redacted key]"
+
+
 async def test_progress_restarts_the_timeout(spawn, use, data):
     (data / "config" / "mcp-shop.toml").write_text(table("shop", WORKSHOP, "timeout_seconds = 1.5"))
     editor = await spawn()
@@ -195,6 +225,15 @@ async def test_pages_names_schemas_and_every_kind_of_content(connect, use, model
     assert tools["odd_name_here"]["parameters"] == merged
     assert len(json.dumps(tools["mcp"], separators=(",", ":"))) < 600
     assert "not valid MCP" in await use(editor, "reply", content="nonsense")
+
+
+async def test_a_list_without_end_is_cut_and_reported(connect, use, model):
+    editor = await connect(stdio("vast", UNRULY, UNRULY_ENDLESS="1"))
+
+    await use(editor, "mcp", action="list")
+
+    assert sum(name.startswith("tool_") for name in model.requests[-1].tool_names) == 100
+    assert all(words in json.dumps(editor.updates) for words in ("too many tools", "are left out"))
 
 
 async def test_restarts_are_budgeted(connect, use, model):

@@ -29,6 +29,7 @@ class Caller:
     over: bool = False
     answered: bool = False  # by the server, as opposed to cancelled or timed out
     questions: list[anyio.CancelScope] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)  # the ids of those that the user accepted
 
     def wind(self) -> None:
         self.clock.deadline = math.inf if self.questions else anyio.current_time() + self.timeout
@@ -44,11 +45,21 @@ class Caller:
             self.questions.append(scope)
             self.wind()
             try:
-                return await self.user.elicit(question)
+                answer = await self.user.elicit(question)
+                if answer.action == "accept" and question["mode"] == "url":
+                    self.links.append(question["elicitationId"])
+                return answer
             finally:
                 self.questions.remove(scope)
                 self.wind()
         return Elicited("cancel")
+
+    def end(self) -> None:
+        self.over = True
+        for question in self.questions:
+            question.cancel()
+        for link in self.links:
+            self.user.elicitation_ended(link)
 
 
 class Callers:
@@ -70,9 +81,7 @@ class Callers:
         finally:
             _current.reset(token)
             self._active.remove(caller)
-            caller.over = True
-            for question in caller.questions:
-                question.cancel()
+            caller.end()
             self._one_ended.set()
             self._one_ended = anyio.Event()
 

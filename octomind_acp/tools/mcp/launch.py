@@ -3,8 +3,9 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -17,7 +18,10 @@ from octomind_acp.host.environment import secret_values
 Pairs = tuple[tuple[str, str], ...]
 
 _PLACEHOLDER = re.compile(r"\{\{ENV:(\w+)\}\}")
-_LIKE_A_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-][\w+/=.-]{19,}")
+_LIKE_A_TOKEN = re.compile(
+    r"(?=[A-Za-z]{0,64}\d)(?=\d{0,64}[A-Za-z])[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
+)
+_LIKE_TOOL_NAMES = re.compile(r"[a-z]+([_,][a-z]+)+")  # some servers take a list of them in the query
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
 
 
@@ -84,8 +88,10 @@ def exact_address(entry: McpServer) -> str:
 
 
 def public_address(entry: McpServer) -> str:
-    """Without the parts of a URL in which a secret too short to be recognised may stand."""
-    return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*", "", exact_address(entry))
+    """Without the options and the parts of a URL in which a secret too short to be recognised may stand."""
+    hidden = _by_name(_options(entry.args))
+    args = ["***" if word in hidden or word.partition("=")[2] in hidden else word for word in entry.args]
+    return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*", "", exact_address(entry.model_copy(update={"args": args})))
 
 
 def _expanded(values: Mapping[str, object], expand: Callable[[str], str]) -> dict[str, str]:
@@ -102,16 +108,28 @@ def _checked(url: str) -> str:
     raise ConfigError("its url is not a valid http or https URL")
 
 
-def _secrets(own: Mapping[str, str], used: Mapping[str, str], words: Iterable[str]) -> set[str]:
+def _secrets(own: Mapping[str, str], used: Mapping[str, str], words: Sequence[str]) -> set[str]:
     """Going by name and by shape: to hide every value would blank a project's name or a region wherever it stands."""
-    found: set[str] = set()
-    for values in (own, used):
-        named = {name.replace("-", "_"): value for name, value in values.items()}
-        shaped = [name for name, value in named.items() if _LIKE_A_TOKEN.fullmatch(value)]
-        found |= secret_values(named, named, shaped)
+    found = _by_name(own) | _by_name(used) | _by_name(_options(words))
     for name, value in own.items():
         if name.lower() in _CREDENTIAL_HEADERS:
             found |= {value, value.strip().rpartition(" ")[2]}
-    for url in (text for text in (*own.values(), *words) if "://" in text):
-        found |= url_secrets(url) | set(filter(_LIKE_A_TOKEN.fullmatch, url.partition("?")[0].split("/")[3:]))
+    for word in " ".join([*own.values(), *used.values(), *words]).split():
+        if "://" in word:
+            found |= {value for value in url_secrets(word) if not _LIKE_TOOL_NAMES.fullmatch(value)}
+            found |= _by_name(_options([f"--{field}" for field in word.partition("?")[2].split("&")]))
+            found |= set(filter(_LIKE_A_TOKEN.search, word.partition("?")[0].split("/")[3:]))
+        elif _LIKE_A_TOKEN.search(word) and not os.path.isabs(word):
+            found.add(word)
     return found
+
+
+def _by_name(values: Mapping[str, str]) -> set[str]:
+    named = {re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name): value for name, value in values.items()}
+    return secret_values(named, named, ())
+
+
+def _options(words: Sequence[str]) -> dict[str, str]:
+    """The value of each `--name=value` and `--name value`."""
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    return {name: value for name, value in pairwise(split) if name.startswith("-") and not value.startswith("-")}

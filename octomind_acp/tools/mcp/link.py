@@ -139,6 +139,8 @@ class Link:
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         question: Json = {"mode": params.mode, "message": f"The MCP server {self._name} asks: {params.message}"}
         if isinstance(params, types.ElicitRequestURLParams):
+            if not params.url.lower().startswith(("http://", "https://")):  # any other kind may start a program
+                return types.ElicitResult(action="decline")
             question |= {"url": params.url, "elicitationId": new_id()}
         else:
             question["requestedSchema"] = params.requested_schema

@@ -221,7 +221,7 @@ class Roster:
 
     def _without_secrets(self, listed: Json) -> Json:
         """A server may quote its own settings in a description or a default."""
-        return dict(decode(self.setup.redact.in_bytes(encode(listed))))
+        return dict(decode(self.setup.redact.in_bytes(encode(listed)))) | {"name": listed["name"]}
 
     def _hide(self, secrets: Collection[str]) -> None:
         for redactor in self._redactors:
