@@ -154,9 +154,8 @@ async def test_a_bad_file_does_not_stop_a_session_from_opening(write, spawn):
     assert f"{path}: log_level: " in str(await (await spawn()).failure("Hi"))
 
 
-async def test_env_file_beats_the_shell_and_the_projects_is_not_read(write, ask, project):
+async def test_env_file_beats_the_shell(write, ask):
     write(".env", '\ufeff# mine\r\n\r\nexport LOCAL_API_KEY="file-${HOME}"  # new\r\n')
-    (project / ".env").write_text("LOCAL_API_KEY=project")
 
     request = await ask(env={"LOCAL_API_KEY": "shell"})
 
@@ -199,7 +198,7 @@ async def test_an_unknown_tag_lists_the_nearest(write, spawn):
 async def test_tool_filter(write, spawn, model):
     cases = {
         "": ["shell"],
-        "mcp.allowed_tools = []": ["fetch", "plan", "shell", "text_editor", "view"],
+        "mcp.allowed_tools = []": ["fetch", "mcp", "plan", "shell", "text_editor", "view"],
         'mcp.allowed_tools = ["filesystem:*"]': ["shell", "text_editor", "view"],
         'mcp.allowed_tools = ["octofs:view", "text*", "other:shell"]': ["text_editor", "view"],
         'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan"],

@@ -92,14 +92,14 @@ def test_supervisor_and_compression_inherit_the_model_block_only(tmp_path, text)
 def test_ignored_keys_are_listed_with_their_file(tmp_path):
     files = {
         "config.toml": 'telemetry = true\n[model]\nnmae = "a:b"\n[[roles]]\nname = "r"\nsystem = ""\ncolour = 1',
-        "mcp-x.toml": '[[mcp.servers]]\nname = "x"',
+        "mcp-x.toml": '[[layers]]\nname = "x"',
     }
 
     assert load(tmp_path, files).ignored == (
         Ignored(tmp_path / "config.toml", "telemetry"),
         Ignored(tmp_path / "config.toml", "model.nmae"),
         Ignored(tmp_path / "config.toml", "roles.0.colour"),
-        Ignored(tmp_path / "mcp-x.toml", "mcp.servers"),
+        Ignored(tmp_path / "mcp-x.toml", "layers"),
     )
 
 

@@ -174,7 +174,6 @@ async def test_scripts_get_no_keys(ship, spawn, model):
     assert model.requests[0].last_text == "[]"
 
 
-@pytest.mark.xfail(strict=True, reason="the assembly does not pass its redactor to the feature")
 async def test_a_key_that_a_script_prints_reaches_nobody(ship, spawn, model):
     ship(PIPE + HOOK, f'echo {KEY}; test -n "$PIPE_NAME"')
     editor = await spawn(env={"OPENAI_API_KEY": KEY})

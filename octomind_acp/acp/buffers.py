@@ -1,16 +1,15 @@
 """Files as the editor holds them, through `fs/read_text_file` and `fs/write_text_file`."""
 
-from dataclasses import dataclass
-
 import anyio
 
 from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 
 PATIENCE = 30  # seconds; Zed can take several on a slow machine
 
 
-@dataclass(frozen=True)
+@record
 class Buffers:
     """The EditorFiles of one session."""
 

@@ -1,10 +1,11 @@
 """What the editor said about itself in `initialize`."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from octomind_acp.core.record import record
 
-@dataclass(frozen=True)
+
+@record
 class Client:
     """The schema has a malformed capability count as absent, so reading one never fails."""
 

@@ -3,7 +3,7 @@
 import os
 import webbrowser
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import anyio
@@ -13,6 +13,7 @@ from octomind_acp.config.editing import with_model
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.errors import BadInputError, ConfigError, CredentialsError, UserError
+from octomind_acp.core.record import record
 from octomind_acp.providers.device_login import Invitation, obtain_key
 from octomind_acp.providers.endpoint import PATHS, Endpoint, locate, parse_url
 from octomind_acp.providers.probe import Finding, list_models, try_model
@@ -24,7 +25,7 @@ from octomind_acp.runtime.services import Launch
 _HUB = SERVICES["octohub"]
 
 
-@dataclass(frozen=True)
+@record
 class Answers:
     """What the command line has settled. The rest is asked."""
 

@@ -5,7 +5,6 @@ import shlex
 import stat
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -19,6 +18,7 @@ from octomind_acp.cli.screen import Screen, Style
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.paths import data_dir, env_path
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.process import find_program
 from octomind_acp.providers.endpoint import PATHS, Endpoint
@@ -32,7 +32,7 @@ Level = Literal["ok", "note", "FAULT"]
 _STYLES: dict[Level, Style] = {"ok": "plain", "note": "cyan", "FAULT": "red"}
 
 
-@dataclass(frozen=True)
+@record
 class _Check:
     level: Level
     subject: str

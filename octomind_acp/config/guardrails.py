@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, ValidationInfo
 
 from octomind_acp.config.guardrails_targets import Compiler, Condition, Pattern, Target
-from octomind_acp.config.loading import _parse_toml
+from octomind_acp.config.loading import parse_toml
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
@@ -121,7 +121,7 @@ def read_rules(path: Path) -> Rules:
 def _parse(path: Path, text: str) -> Rules:
     reader = _Reader(path, text)
     try:
-        for table, value in _parse_toml(path, text).items():
+        for table, value in parse_toml(path, text).items():
             reader.read_table(table, value)
     except ConfigError as error:
         return Rules(fault=str(error))

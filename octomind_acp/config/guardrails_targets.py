@@ -1,11 +1,12 @@
 """The patterns of a guardrails file: regexes, and targets that pick out tool calls."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from octomind_acp.core.codec import Json, encode, printable
+from octomind_acp.core.record import record
 
 _TARGET = re.compile(r"([^\s()]+)\s*(?:\((?:(\w+)=)?(.*)\))?", re.DOTALL)
 _COSTLY = re.compile(r"\\[wWpP]|\{\s*(\d+)[\s,]*(\d*)\s*\}")
@@ -13,7 +14,7 @@ _UNICODE_CLASS = 10  # compiles to far more states than a character does
 MAX_WEIGHT = 20_000
 
 
-@dataclass(frozen=True)
+@record
 class Pattern:
     """A regex in Rust's dialect. That engine never backtracks, so its time is linear in the text."""
 
@@ -24,7 +25,7 @@ class Pattern:
         return self._engine.isinstance_python(printable(text))
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     """A call as rules see it. `capability` is empty for a tool that none owns."""
 
@@ -33,7 +34,7 @@ class Call:
     relative_path: str = ""  # what its `path` leads to, as seen from the session's folder
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """`capability`, `capability(regex)` or `capability(argument=regex)`."""
 
@@ -54,7 +55,7 @@ class Target:
         return self.pattern.finds(value if isinstance(value, str) else encode(value).decode())
 
 
-@dataclass(frozen=True)
+@record
 class Condition:
     """`+target` holds once such a call was made, and `-target` until then."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,12 +14,13 @@ from octomind_acp.config.reading import read_text
 from octomind_acp.config.settings import Section, Settings
 from octomind_acp.core.codec import Json, explain, printable
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.record import record
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 
 
-@dataclass(frozen=True)
+@record
 class Ignored:
     """A key or section that has no effect, being unknown or meant for a feature that this program lacks."""
 
@@ -27,7 +28,7 @@ class Ignored:
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class Config:
     """All that the user configured, as it stood at one moment."""
 
@@ -86,7 +87,7 @@ def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignore
     for path, text in files:
         # Checking each file alone ties an error to its file, and turns older spellings into ones that merge.
         try:
-            layer = Settings.model_validate(_parse_toml(path, text))
+            layer = Settings.model_validate(parse_toml(path, text))
         except ValidationError as error:
             raise ConfigError(f"{path}: {explain(error)}") from None
         ignored += (Ignored(path, key) for key in _undeclared(layer))
@@ -96,7 +97,7 @@ def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignore
     return Settings.of_files(merged, default_source), tuple(ignored)
 
 
-def _parse_toml(path: Path, text: str) -> Json:
+def parse_toml(path: Path, text: str) -> Json:
     import tomllib  # saves 3 ms when there is no file
 
     try:

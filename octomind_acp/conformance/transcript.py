@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.record import record
 
 CONTENT = ("agent_message_chunk", "agent_thought_chunk", "tool_call")
 
@@ -23,7 +23,7 @@ def each(value: Any, *keys: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
-@dataclass(frozen=True)
+@record
 class Frame:
     """One line. `message` is empty when the line is not a JSON object."""
 
@@ -74,7 +74,7 @@ class Frame:
         return dig(self.params, "toolCall") if self.method == "session/request_permission" else None
 
 
-@dataclass(frozen=True)
+@record
 class Exchange:
     """A request's reply, with what the agent sent about the same session meanwhile."""
 

@@ -1,10 +1,10 @@
 """A requirement, and the ways in which checking it can end."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from octomind_acp.conformance.transcript import Frame, dig
+from octomind_acp.core.record import record
 
 if TYPE_CHECKING:
     from octomind_acp.conformance.visit import Visit
@@ -36,7 +36,7 @@ class Skipped(Unmet):
     status = "skipped"
 
 
-@dataclass(frozen=True)
+@record
 class Requirement:
     """`basis` says who demands it: "editors" is for what the specification leaves open."""
 
@@ -46,7 +46,7 @@ class Requirement:
     check: Check
 
 
-@dataclass(frozen=True)
+@record
 class Verdict:
     requirement: Requirement
     status: Status

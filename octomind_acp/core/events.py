@@ -1,17 +1,17 @@
 """Everything that happens in a session. Front ends translate these; the log stores them."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
 from octomind_acp.core.model import Usage
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import Card, ToolResult
 
 StopReason = Literal["end_turn", "max_tokens", "limit", "refusal", "cancelled", "error"]
 Withdrawn = Literal["nothing", "media", "all"]
 
 
-@dataclass(frozen=True)
+@record
 class TurnStarted:
     """Work begins, at a Unix time."""
 
@@ -19,7 +19,7 @@ class TurnStarted:
     type: Literal["turn_started"] = "turn_started"
 
 
-@dataclass(frozen=True)
+@record
 class MessageAdded:
     """A message is complete. No model sees a `void` one: it was retried, or holds a call that no model made."""
 
@@ -29,7 +29,7 @@ class MessageAdded:
     type: Literal["message_added"] = "message_added"
 
 
-@dataclass(frozen=True)
+@record
 class ToolFinished:
     """A call has its result. Every call gets exactly one, whatever happens."""
 
@@ -39,7 +39,7 @@ class ToolFinished:
     type: Literal["tool_finished"] = "tool_finished"
 
 
-@dataclass(frozen=True)
+@record
 class FeatureState:
     """One value that its owner wants back after a restart."""
 
@@ -49,7 +49,7 @@ class FeatureState:
     type: Literal["feature_state"] = "feature_state"
 
 
-@dataclass(frozen=True)
+@record
 class SettingChanged:
     """The session has a value of its own for something, such as its model."""
 
@@ -58,7 +58,7 @@ class SettingChanged:
     type: Literal["setting_changed"] = "setting_changed"
 
 
-@dataclass(frozen=True)
+@record
 class Spent:
     """A model answered. `used` tokens fill a `window`; a `cost` of None and a `window` of 0 are unknown."""
 
@@ -72,7 +72,7 @@ class Spent:
     type: Literal["spent"] = "spent"
 
 
-@dataclass(frozen=True)
+@record
 class PlanEntry:
     """One step of a plan."""
 
@@ -81,7 +81,7 @@ class PlanEntry:
     priority: Literal["high", "medium", "low"]
 
 
-@dataclass(frozen=True)
+@record
 class PlanChanged:
     """The whole plan, in place of the one before."""
 
@@ -89,7 +89,7 @@ class PlanChanged:
     type: Literal["plan_changed"] = "plan_changed"
 
 
-@dataclass(frozen=True)
+@record
 class CommandRan:
     """The user typed a slash command, or it answered in Markdown. No model sees either."""
 
@@ -98,7 +98,7 @@ class CommandRan:
     type: Literal["command_ran"] = "command_ran"
 
 
-@dataclass(frozen=True)
+@record
 class Notice:
     """Words for the user that the model does not see."""
 
@@ -107,7 +107,7 @@ class Notice:
     type: Literal["notice"] = "notice"
 
 
-@dataclass(frozen=True)
+@record
 class TurnEnded:
     """Work is over. `withdrawn` is how much of the input that no model has answered leaves the model's view."""
 
@@ -118,7 +118,7 @@ class TurnEnded:
     type: Literal["turn_ended"] = "turn_ended"
 
 
-@dataclass(frozen=True)
+@record
 class Delta:
     """More of a reply that is still being written."""
 
@@ -128,7 +128,7 @@ class Delta:
     type: Literal["delta"] = "delta"
 
 
-@dataclass(frozen=True)
+@record
 class ToolStarted:
     """A call is waiting or running. It comes again when the card or the status changes."""
 
@@ -138,7 +138,7 @@ class ToolStarted:
     type: Literal["tool_started"] = "tool_started"
 
 
-@dataclass(frozen=True)
+@record
 class ToolProgress:
     """More live output of a running call."""
 

@@ -1,7 +1,7 @@
 """The one path that every tool call takes: plan, preview, consent, run, redact, cap."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.events import Sink, ToolFinished, ToolProgress, ToolStarted
 from octomind_acp.core.history import KEPT_OUTPUT, cut_short
 from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Access, Action, Card, Tool, ToolResult
 
@@ -32,7 +33,7 @@ class Consent(Protocol):
         """Return once there is nothing left to ask. Raises ToolError when the user declines."""
 
 
-@dataclass(frozen=True)
+@record
 class Executor:
     """Runs the calls of one reply."""
 

@@ -1,11 +1,12 @@
 """A feature: a bundle of tools, slash commands and hooks, and the services that the runtime lends it."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple, Protocol
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
 
 
@@ -37,7 +38,7 @@ class Toolset(NamedTuple):
     unfiltered: bool = False  # offered whatever `allowed_tools` says
 
 
-@dataclass(frozen=True)
+@record
 class Feature:
     """Built from narrow services, never from the session."""
 

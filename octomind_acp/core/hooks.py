@@ -1,13 +1,13 @@
 """The four points at which a feature joins a turn. Hooks return values, and the loop applies them."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
+from octomind_acp.core.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Hooks:
     """One feature's hooks. Those of several features run in the order in which the features are listed."""
 

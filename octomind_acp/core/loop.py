@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from octomind_acp.core.events import MessageAdded, Sink, StopReason
 from octomind_acp.core.executor import Executor
@@ -10,13 +10,14 @@ from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolCall, ToolMessage, UserMessage, new_id
 from octomind_acp.core.model import Provider, Reply, Request
+from octomind_acp.core.record import record
 from octomind_acp.core.streaming import ReplyStream
 from octomind_acp.core.tool import Tool
 
 MAX_STEPS = 2000
 
 
-@dataclass(frozen=True)
+@record
 class Turn:
     """What one turn works with. `sink` keeps `history` up to date."""
 
@@ -34,9 +35,10 @@ class Turn:
         for _ in range(MAX_STEPS):
             while self.inbox:
                 await self.take(self.inbox.popleft())
-            reply = await self._ask_model()
+            tools = self.tools()
+            reply = await self._ask_model(tools)
             if reply.message.calls:
-                await self._run_tools(reply.message.calls)
+                await self._run_tools(reply.message.calls, tools)
             elif objection := await self._objection(reply):
                 self._record(objection)
             elif not self.inbox:
@@ -54,9 +56,9 @@ class Turn:
         if message:
             self.sink.emit(MessageAdded(new_id(), message))
 
-    async def _ask_model(self) -> Reply:
+    async def _ask_model(self, tools: Mapping[str, Tool]) -> Reply:
         await self.sink.drain()
-        request = replace(self.request, messages=self.history.messages, tools=[t.spec for t in self.tools().values()])
+        request = replace(self.request, messages=self.history.messages, tools=[t.spec for t in tools.values()])
         for hooks in self.hooks:
             if hooks.before_request:
                 request = await hooks.before_request(request)
@@ -69,8 +71,8 @@ class Turn:
         stream.finish(reply.message)
         return reply
 
-    async def _run_tools(self, calls: Sequence[ToolCall]) -> None:
-        await self.executor.run(calls, self.tools())
+    async def _run_tools(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> None:
+        await self.executor.run(calls, tools)
         results = [message for message in self.history.messages[-len(calls) :] if isinstance(message, ToolMessage)]
         for hooks in self.hooks:
             if hooks.after_tools:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.record import record
 
 
 def new_id() -> str:
@@ -14,7 +15,7 @@ def new_id() -> str:
     return "".join(alphabet[number // 62**place % 62] for place in range(9))
 
 
-@dataclass(frozen=True)
+@record
 class Text:
     """Words, as typed."""
 
@@ -22,7 +23,7 @@ class Text:
     type: Literal["text"] = "text"
 
 
-@dataclass(frozen=True)
+@record
 class Media:
     """An image or a sound, in base64."""
 
@@ -31,7 +32,7 @@ class Media:
     type: Literal["media"] = "media"
 
 
-@dataclass(frozen=True)
+@record
 class Attachment:
     """A file or selection that the user mentioned. `text` is None when the model has to open it itself."""
 
@@ -49,7 +50,7 @@ class Attachment:
 Part = Text | Media | Attachment
 
 
-@dataclass(frozen=True)
+@record
 class UserMessage:
     """Input to the model. Only a `source` of "user" is the user's own word."""
 
@@ -63,7 +64,7 @@ class UserMessage:
         return [part.as_text() if isinstance(part, Attachment) else part for part in self.parts]
 
 
-@dataclass(frozen=True)
+@record
 class ToolCall:
     """A call as the model wrote it. `arguments` is its JSON text, which may be cut off or malformed."""
 
@@ -78,7 +79,7 @@ class ToolCall:
         return self.wire_id if self.wire_id and model == self.model else self.id
 
 
-@dataclass(frozen=True)
+@record
 class AssistantMessage:
     """One reply of a model."""
 
@@ -90,7 +91,7 @@ class AssistantMessage:
     type: Literal["assistant"] = "assistant"
 
 
-@dataclass(frozen=True)
+@record
 class ToolMessage:
     """The answer to one call. In a request, these follow their reply in the order of its calls."""
 

@@ -1,16 +1,16 @@
 """The seam between the engine and a model provider."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from octomind_acp.core.messages import AssistantMessage, Message
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import ToolSpec
 
 Effort = Literal["none", "low", "medium", "high", "xhigh", "max"]
 
 
-@dataclass(frozen=True)
+@record
 class Profile:
     """A model and how to call it: the keys of `[model]`, with their defaults."""
 
@@ -27,7 +27,7 @@ class Profile:
     stream_timeout_seconds: float = 0  # the longest whole reply; 0 is no limit
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     """One question to a model. From step to step of a session, `messages` holds the same objects, and more."""
 
@@ -38,7 +38,7 @@ class Request:
     cache_key: str = ""  # steady for a session
 
 
-@dataclass(frozen=True)
+@record
 class Usage:
     """Tokens of one request. `input` leaves out cache reads and writes; `output` includes `reasoning`."""
 
@@ -54,7 +54,7 @@ class Usage:
         return self.input + self.cache_read + self.cache_write + self.output
 
 
-@dataclass(frozen=True)
+@record
 class Reply:
     """A model's finished answer."""
 

@@ -1,17 +1,17 @@
 """The seam between the engine and a tool: plan a call, preview it, get consent, run it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import Media
+from octomind_acp.core.record import record
 
 Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
 Zone = Literal["workspace", "outside", "secret", "guarded"]  # the last is for writes, and only consent assigns it
 
 
-@dataclass(frozen=True)
+@record
 class ToolSpec:
     """What the model is told about a tool. `kind` stands for a call whose arguments make no sense."""
 
@@ -21,7 +21,7 @@ class ToolSpec:
     kind: Kind
 
 
-@dataclass(frozen=True)
+@record
 class Location:
     """An absolute path, and a line counted from 1."""
 
@@ -29,7 +29,7 @@ class Location:
     line: int | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Diff:
     """A change to the file at an absolute path. `old` is None for a new file."""
 
@@ -38,7 +38,7 @@ class Diff:
     new: str
 
 
-@dataclass(frozen=True)
+@record
 class Card:
     """How a call is shown to the user."""
 
@@ -51,7 +51,7 @@ class Card:
     private: bool = False  # its diffs are for the user's eyes, and are not saved
 
 
-@dataclass(frozen=True)
+@record
 class Access:
     """What a call would touch, which decides whether it needs consent and what it may run beside."""
 
@@ -64,7 +64,7 @@ class Access:
     subject: str = ""  # what "always allow" would cover of a run or query with no shell, such as "the tool build"
 
 
-@dataclass(frozen=True)
+@record
 class ToolResult:
     """The end of a call: `text` and `media` for the model, the rest for the user."""
 
@@ -103,7 +103,7 @@ class Action(Protocol):
         """Do exactly what was previewed, or fail."""
 
 
-@dataclass(frozen=True)
+@record
 class PlainAction:
     """An Action whose card is complete from the start."""
 

@@ -5,7 +5,6 @@ The rules' own code is imported late throughout, so a project with no such file 
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from octomind_acp.core.codec import Json, printable
@@ -13,6 +12,7 @@ from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
+from octomind_acp.core.record import record
 from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Action, Tool, ToolSpec
 from octomind_acp.host.sandbox import Sandbox
@@ -32,7 +32,7 @@ def guardrails_feature(
     mode: Callable[[], str],
     role: Callable[[], str],
     state: State,
-    redact: Callable[[str], str] = str,
+    redact: Callable[[str], str],
 ) -> Feature:
     def scripts_for(rules: "Rules") -> "Scripts":
         from octomind_acp.tools.guardrail_scripts import Scripts, Surroundings
@@ -136,7 +136,7 @@ class _Guardrails:
             self._upkeep.warn(printable("\n\n".join(news)))
 
 
-@dataclass(frozen=True)
+@record
 class _GuardedTool:
     tool: Tool
     rails: _Guardrails

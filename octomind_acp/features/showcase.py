@@ -1,7 +1,6 @@
 """The `showcase` tool, with which `replay:showcase` shows a client every kind of call without touching anything."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +9,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Notice, Sink
 from octomind_acp.core.feature import Feature, Toolset
 from octomind_acp.core.messages import Media
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import (
     Access,
     Action,
@@ -40,7 +40,7 @@ class _Arguments(BaseModel):
     failed: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class _Showcase:
     sink: Sink
     cwd: Path

@@ -13,6 +13,7 @@ from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.messages import UserMessage
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
@@ -131,7 +132,7 @@ def _how_far_back(passed: int) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
+@record
 class _RecordedTool:
     tool: Tool
     undo: _Undo

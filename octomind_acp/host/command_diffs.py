@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from octomind_acp.core.codec import printable
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Diff, Location
 from octomind_acp.host.files import is_binary
@@ -19,7 +19,7 @@ _LARGEST_FILE = 512 * 2**10
 _BUDGET = 2 * 2**20  # characters for one call
 
 
-@dataclass(frozen=True)
+@record
 class Shown:
     """`note` is a line on the files that have no diff, if there are any."""
 

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 from octomind_acp.host.git import hardened
 from octomind_acp.host.process import Outcome, find_program, run
 from octomind_acp.host.tree import Tree
@@ -17,7 +17,7 @@ _MOST_BYTES = 16 * 2**20
 _LINE = re.compile(rb"(?:--\n)?(?:\./)?([^\0]+)\0(\d+).([^\n]*)\n?")
 
 
-@dataclass(frozen=True)
+@record
 class Line:
     """A matching line, or one of context."""
 
@@ -26,7 +26,7 @@ class Line:
     text: str
 
 
-@dataclass(frozen=True)
+@record
 class Grep:
     """One query. Files are found first and their lines fetched second, so secrets are dropped by name alone."""
 

@@ -5,10 +5,10 @@ import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import before_cut
 from octomind_acp.host import process
 from octomind_acp.host.sandbox import Sandbox
@@ -19,7 +19,7 @@ MAX_OUTPUT = 2**20
 _LARGEST_SCRIPT = 64 * 2**20
 
 
-@dataclass(frozen=True)
+@record
 class Ending:
     """How a script ended. `cut` says that `stdout` is only the start of what it wrote."""
 
@@ -29,7 +29,7 @@ class Ending:
     cut: bool
 
 
-@dataclass(frozen=True)
+@record
 class PinnedScript:
     """A file's bytes and mode, or the `fault` that kept them from being read."""
 

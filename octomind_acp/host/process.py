@@ -6,12 +6,12 @@ import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
 import anyio
 
+from octomind_acp.core.record import record
 from octomind_acp.host.process_keeper import Keeper, current_pids, end_family, new_marker, preload
 
 OnOutput = Callable[[bytes], Awaitable[bool | None]]  # answers True once it has had enough
@@ -22,7 +22,7 @@ _LAST_BYTES = 2 * 1024 * 1024  # more than a pipe holds, so anything beyond it w
 _LINGER = 0.05  # seconds given to a pipe that a background process keeps open
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     """How a child ended. `exit_code` is None when we ended it, and negative for a signal from elsewhere."""
 

@@ -27,10 +27,10 @@ class _Mechanism(Protocol):
 class Sandbox:
     """Does nothing unless it is `wanted`. Raises ConfigError when it is wanted and cannot be had."""
 
-    def __init__(self, wanted: bool, workspace: Workspace, env: Mapping[str, str], data_dir: Path) -> None:
+    def __init__(self, wanted: bool, workspace: Workspace, env: Mapping[str, str], own: Sequence[Path]) -> None:
         self._workspace = workspace
         self._mechanism = _find_mechanism(workspace, env) if wanted else None
-        self._protected = _own_folders(workspace, env, data_dir) if wanted else []
+        self._protected = _outermost(own) if wanted else []
         self._real: dict[Path, Path] = {}
         self._temp: TemporaryDirectory[str] | None = None
 
@@ -89,13 +89,8 @@ def _find_mechanism(workspace: Workspace, env: Mapping[str, str]) -> _Mechanism:
     raise ConfigError("sandbox: only Linux and macOS have one. On Windows, run the agent in WSL 2, or turn it off.")
 
 
-def _own_folders(workspace: Workspace, env: Mapping[str, str], data_dir: Path) -> list[Path]:
-    """The data folder, and the config folder where that is elsewhere or is a link."""
-    candidates = [data_dir, data_dir / "config"]
-    if named := env.get("OCTOMIND_CONFIG_PATH"):
-        candidates += [path := Path(os.path.expanduser(named)), path.parent]
-    real = {Path(os.path.realpath(candidate)) for candidate in candidates}
-    own = {folder for folder in real if workspace.is_private(str(folder))}
+def _outermost(folders: Sequence[Path]) -> list[Path]:
+    own = {Path(os.path.realpath(folder)) for folder in folders}
     return sorted(folder for folder in own if own.isdisjoint(folder.parents))
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.record import record
 from octomind_acp.host.git import git
 from octomind_acp.host.versions import digest_of, stamp_of
 
@@ -36,7 +37,7 @@ class Survey:
     modes: tuple[int, int] = (0o644, 0o755)  # of the plain and the executable files that are as the index has them
 
 
-@dataclass(frozen=True)
+@record
 class _Tracked:
     index: str
     unwatched: list[str]  # marked assume-unchanged or skip-worktree

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from octomind_acp.core.record import record
 
 BOM = "\ufeff"
 
 Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
 
 
-@dataclass(frozen=True)
+@record
 class Splice:
     """Put `new` in place of `text[start:end]`."""
 
@@ -19,7 +20,7 @@ class Splice:
     new: str
 
 
-@dataclass(frozen=True)
+@record
 class Document:
     """A text file's content. `body` has the file's own line endings, and invalid UTF-8 as surrogates."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -11,6 +11,7 @@ import anyio.to_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 from octomind_acp.core.seams import EditorFiles, State
 from octomind_acp.core.tool import Zone
 from octomind_acp.host import files, saving
@@ -26,7 +27,7 @@ _LOCKS: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
 _REFEREE = Referee()
 
 
-@dataclass(frozen=True)
+@record
 class Place:
     """Where a path leads. `path` is absolute and as named, `real` has its links resolved."""
 
@@ -35,7 +36,7 @@ class Place:
     zone: Zone
 
 
-@dataclass(frozen=True)
+@record
 class Snapshot:
     """A file at one moment. `document` is its current text, and None when it has none or is binary."""
 

@@ -1,10 +1,11 @@
 """Where a model's requests go and with which key, worked out from the environment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import SplitResult, urlsplit
 
 from octomind_acp.core.errors import ConfigError, CredentialsError
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER, url_secrets
 from octomind_acp.providers.table import Dialect, Service, where_to_set
 
@@ -12,7 +13,7 @@ PATHS: dict[Dialect, str] = {"chat": "/chat/completions", "responses": "/respons
 _SHORTEST_SECRET = 5  # anything shorter would match inside ordinary words
 
 
-@dataclass(frozen=True)
+@record
 class Endpoint:
     """One provider as this user reaches it."""
 

@@ -13,6 +13,7 @@ import anyio
 
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.version import VERSION
+from octomind_acp.host.network import is_loopback
 from octomind_acp.providers.failures import Failure
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Connections:
         return self._routes[url]
 
     def _client_for(self, target: httpx.URL) -> httpx.AsyncClient:
-        kind = (target.scheme == "https", _is_loopback(target.raw_host.decode()))
+        kind = (target.scheme == "https", is_loopback(target.raw_host.decode()))
         if kind not in self._clients:
             self._clients[kind] = _new_client(*kind)
         return self._clients[kind]
@@ -199,15 +200,6 @@ async def _answer(client: httpx.AsyncClient, request: httpx.Request, silence: fl
         raise Failure(f"sent nothing for {silence:g} s (request_timeout_seconds)", passing=True) from None
     except (httpx.RequestError, OSError) as error:  # httpcore lets a TLS error in mid-stream through
         raise Failure("dropped the connection", str(error), passing=True) from None
-
-
-def _is_loopback(host: str) -> bool:
-    from ipaddress import ip_address  # 1 ms; httpx has loaded it by now
-
-    try:
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 def _new_client(secure: bool, loopback: bool) -> httpx.AsyncClient:

@@ -1,17 +1,17 @@
 """What a request cost and how much its model can hold, from the tables that genai-prices ships."""
 
-from dataclasses import dataclass
 from importlib import import_module
 
 import anyio.to_thread
 
 from octomind_acp.core.model import Usage
+from octomind_acp.core.record import record
 from octomind_acp.providers.table import SERVICES, split_name
 
 _THEIR_NAMES = {"google-studio": "google", "moonshot": "moonshotai", "xai": "x-ai"}
 
 
-@dataclass(frozen=True)
+@record
 class Quote:
     """None is unknown."""
 

@@ -1,18 +1,19 @@
 """Asks a provider which models it has and whether it takes a key, without starting a conversation."""
 
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 from urllib.parse import urlsplit
 
 from octomind_acp.core.codec import decode, encode
+from octomind_acp.core.record import record
 from octomind_acp.providers.endpoint import PATHS, Endpoint
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.gateway import adapter_class
 from octomind_acp.providers.http import Connections
 
 
-@dataclass(frozen=True)
+@record
 class Finding:
     """`unproven` means that the server is there, but would have answered the same to any key."""
 

@@ -1,17 +1,18 @@
 """What each family of models and each Chat Completions host accepts, as data."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.model import Profile
+from octomind_acp.core.record import record
 
 _LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 THINKING_BUDGETS = {"low": 2_000, "medium": 10_000, "high": 16_000, "xhigh": 32_000, "max": 32_000}
 
 
-@dataclass(frozen=True)
+@record
 class Family:
     """Models that take the same request fields."""
 
@@ -93,7 +94,7 @@ def family_of(provider: str, model: str) -> Family:
     return family if family.home in ("", provider) else replace(family, efforts="")
 
 
-@dataclass(frozen=True)
+@record
 class ChatHost:
     """How one provider's Chat Completions departs from the common form."""
 

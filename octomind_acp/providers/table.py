@@ -1,16 +1,16 @@
 """The providers that a `provider:model` name can point at, and the choice of a model when none is set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from octomind_acp.core.errors import ConfigError, CredentialsError
+from octomind_acp.core.record import record
 
 Dialect = Literal["chat", "responses", "messages"]
 REPLAY = "replay"
 
 
-@dataclass(frozen=True)
+@record
 class Service:
     """One provider."""
 

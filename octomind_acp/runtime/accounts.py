@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +10,7 @@ from octomind_acp.config.loading import MAX_BYTES, Config, load_config
 from octomind_acp.config.paths import env_path
 from octomind_acp.config.reading import plain, read_exact
 from octomind_acp.core.errors import ConfigError, CredentialsError, ToolError, UserError
+from octomind_acp.core.record import record
 from octomind_acp.host.files import write_atomic
 from octomind_acp.providers.endpoint import Endpoint, locate
 from octomind_acp.providers.table import REPLAY, SERVICES, choose_model, split_name
@@ -20,7 +20,7 @@ from octomind_acp.runtime.services import Launch
 State = Literal["authenticated", "unauthenticated", "not_required", "unknown"]
 
 
-@dataclass(frozen=True)
+@record
 class Account:
     """A key, described by where it is and never by what it is."""
 
@@ -29,7 +29,7 @@ class Account:
     active: bool
 
 
-@dataclass(frozen=True)
+@record
 class Standing:
     """How a new session would fare."""
 

@@ -1,7 +1,7 @@
 """Finds the agent that a tag names: a built-in one, or a role from the config."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from octomind_acp.config.settings import McpServer, Role, Settings
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.model import Profile
+from octomind_acp.core.record import record
 
 _PROMPTS = Path(__file__).parent.parent / "prompts"
 _BUILT_IN = {
@@ -19,7 +20,7 @@ _BUILT_IN = {
 _WHERE = "Working directory: {{CWD}}"
 
 
-@dataclass(frozen=True)
+@record
 class Agent:
     """Who answers in a session."""
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 from octomind_acp.config.loading import Config
 from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
 from octomind_acp.features.fetch import fetch_feature
@@ -35,7 +35,7 @@ from octomind_acp.tools.text_editor import TextEditor
 from octomind_acp.tools.view import View
 
 
-@dataclass(frozen=True)
+@record
 class Assembly:
     """What lasts as long as the session. `side_folder` is its own, for what is too large for its log."""
 
@@ -64,7 +64,9 @@ class Assembly:
     def _features(self, config: Config, workspace: Workspace, env: dict[str, str], redact: Redactor) -> list[Feature]:
         """The one ordered list."""
         journal, settings, upkeep = self.journal, config.settings, self.upkeep
-        sandbox = Sandbox(settings.sandbox or self.services.launch.sandbox, workspace, env, config.data_dir)
+        sandbox = Sandbox(
+            settings.sandbox or self.services.launch.sandbox, workspace, env, (config.data_dir, config.config_dir)
+        )
         shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran, sandbox)
         self.cleanup.push_async_callback(sandbox.aclose)
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
@@ -79,8 +81,8 @@ class Assembly:
             *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
-            project_tools_feature(workspace, env, sandbox, upkeep),
             self.mcp.feature(config, workspace, env, redact, lambda: self.choices.agent(config)),
+            project_tools_feature(workspace, env, sandbox, upkeep),
             guardrails_feature(
                 workspace,
                 env,
@@ -89,6 +91,7 @@ class Assembly:
                 self._mode,
                 lambda: self._tag(config),
                 OwnedState(journal, "guardrails"),
+                redact,
             ),
         ]
 

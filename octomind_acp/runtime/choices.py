@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast, get_args
 
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import BadInputError, ConfigError, UserError
 from octomind_acp.core.events import Choice, Picker, PickersChanged, SettingChanged
 from octomind_acp.core.model import Effort, Profile
+from octomind_acp.core.record import record
 from octomind_acp.providers.table import SERVICES, choose_model, split_name
 from octomind_acp.runtime.agents import Agent, find_agent, list_agents, profile_for
 from octomind_acp.runtime.journal import Journal
@@ -18,7 +19,7 @@ _EFFORTS = tuple(Choice(level, level.capitalize()) for level in get_args(Effort)
 _NO_MODEL = Choice("none", "No model", "Sign in, or name one with /model")
 
 
-@dataclass(frozen=True)
+@record
 class Choices:
     """A pick beats the config, and what was never picked follows it. `config` raises ConfigError."""
 

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, assert_never
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.markdown import code
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access
 
 Scope = Literal["command", "prefix", "background", "edit", "file", "folder", "named", "trust"]
@@ -28,7 +28,7 @@ _HARMLESS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Grant:
     """`target` is a command line, a path with its links resolved, or the subject of an Access."""
 

@@ -9,6 +9,7 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.record import record
 from octomind_acp.host.git import find_root
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.runtime.agents import Agent
@@ -20,7 +21,7 @@ _READMES = ("README.md", "README.rst", "README.txt", "README")
 _PREFACE = "The project's instructions follow. Where two files disagree, the later one is nearer to the work and holds."
 
 
-@dataclass(frozen=True)
+@record
 class SystemPrompt:
     """The text for the model, and what the user should hear about files that were left out."""
 

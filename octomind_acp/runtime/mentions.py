@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.text import Document, digest
@@ -18,7 +19,7 @@ from octomind_acp.runtime.kit import Kit
 _SELECTION = re.compile(r"#L(\d{1,9})(?:[:-]L?(\d{1,9}))?$")
 
 
-@dataclass(frozen=True)
+@record
 class _Mention:
     """A workspace file's current text, and the indexes of the lines that were selected, if any."""
 

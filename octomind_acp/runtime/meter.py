@@ -1,7 +1,6 @@
 """The one way from a session to a model: every request is checked against the spending limits, timed and priced."""
 
 import time
-from dataclasses import dataclass
 
 import anyio
 
@@ -9,6 +8,7 @@ from octomind_acp.config.settings import Settings
 from octomind_acp.core.errors import SpendingLimitError
 from octomind_acp.core.events import Metered, Notice, Spent
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
+from octomind_acp.core.record import record
 from octomind_acp.core.sizing import tokens_in, tokens_of
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.services import Services
@@ -23,7 +23,7 @@ def show_usage(journal: Journal) -> None:
         journal.emit(Metered(last.used, size, None if ledger.unpriced else ledger.cost))
 
 
-@dataclass(frozen=True)
+@record
 class Meter:
     """A Provider. `purpose` tags what it spends."""
 

@@ -1,12 +1,13 @@
 """What the sessions of one process share."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
 
+from octomind_acp.core.record import record
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.prices import Prices
 from octomind_acp.runtime.diagnostics import Diagnostics
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 Arguments = TypeVarTuple("Arguments")
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """What the command line chose."""
 
@@ -30,7 +31,7 @@ class Launch:
     resume_recent: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Services:
     """`tasks` is for work that nobody waits for, and is cancelled at exit."""
 

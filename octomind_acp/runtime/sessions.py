@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from octomind_acp.config.paths import data_dir
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Saved, SettingChanged
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
 from octomind_acp.host.environment import secret_values
@@ -29,7 +30,7 @@ from octomind_acp.runtime.wiring import Wiring
 PAGE = 100
 
 
-@dataclass(frozen=True)
+@record
 class Opening:
     """What a front end says about a session that it opens. `settings` replace those that were saved."""
 

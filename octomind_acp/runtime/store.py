@@ -7,11 +7,11 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.core.record import record
 from octomind_acp.host.files import write_private
 from octomind_acp.runtime.log import SessionLog
 
@@ -28,7 +28,7 @@ class UnknownSessionError(UserError):
         super().__init__(f"There is no session {session_id[:100]!r}.")
 
 
-@dataclass(frozen=True)
+@record
 class Entry:
     """A session as a list shows it."""
 

@@ -4,11 +4,15 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from octomind_acp.config.loading import Config, read_env
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, Tool, ToolResult, ToolSpec
+
+if TYPE_CHECKING:
+    from octomind_acp.runtime.grants_store import GrantStore
 
 HARMLESS = ("OCTOMIND_SKILLS", "OCTOMIND_CAPABILITIES")  # the variables that apply without trust
 _LISTED = 30
@@ -20,12 +24,15 @@ class Trust:
     def __init__(self, cwd: Path, warn: Callable[[str], None]) -> None:
         self._cwd, self._warn = cwd, warn
         self._fault = ""
+        self._store: GrantStore | None = None
         self.answer: bool | None = None  # for this once
 
     def given(self, data_dir: Path) -> bool:
-        from octomind_acp.runtime.grants_store import GrantStore  # a project that ships nothing never needs it
+        if self._store is None:
+            from octomind_acp.runtime.grants_store import GrantStore  # a project that ships nothing never needs it
 
-        return bool(self.answer) or GrantStore(data_dir, self._cwd).trusted()
+            self._store = GrantStore(data_dir, self._cwd)
+        return bool(self.answer) or self._store.trusted()
 
     def overlay(self, config: Config) -> Config:
         """The config with as much of the project's `.env` as may apply. The process's environment never changes."""

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER, Redactor
 from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
 from octomind_acp.host.files import require_writable, sized_work
@@ -48,7 +49,7 @@ class _Change:
             raise ToolError(_CHANGED_SINCE_PREVIEW.format(self._label))
 
 
-@dataclass(frozen=True)
+@record
 class _Draft:
     before: Snapshot
     after: Document

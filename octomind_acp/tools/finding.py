@@ -3,13 +3,13 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 from octomind_acp.host.grep import Grep, Line
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.workspace import Place, Workspace
@@ -24,7 +24,7 @@ _MOST_CONTEXT = 50
 _LINE_CHARACTERS = 400
 
 
-@dataclass(frozen=True)
+@record
 class Scope:
     """Where to look. An empty `pattern` and a `depth` of 0 set no limit."""
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anyio
 
@@ -14,6 +14,7 @@ from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
+from octomind_acp.core.record import record
 from octomind_acp.core.seams import State
 from octomind_acp.host.pinned_script import MAX_OUTPUT, Ending, PinnedScript
 from octomind_acp.host.sandbox import Sandbox
@@ -24,7 +25,7 @@ MAX_RETRIES = 3  # times in one turn that validators may send the model back
 _FOR_MODEL, _FOR_USER = 16_000, 600  # characters of one script's output
 
 
-@dataclass(frozen=True)
+@record
 class Surroundings:
     """What scripts need of their session."""
 

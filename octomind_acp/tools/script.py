@@ -1,12 +1,12 @@
 """A script in `.agents/tools/` as a tool: its card, its run and its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import shorten
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.tools.script_arguments import checked, shown, variables
 from octomind_acp.tools.script_folder import ScriptFolder
@@ -17,7 +17,7 @@ from octomind_acp.tools.shell_output import Output
 _LONGEST_TITLE = 2000  # the card's command is never shortened
 
 
-@dataclass(frozen=True)
+@record
 class Project:
     """What the tools of one project share."""
 

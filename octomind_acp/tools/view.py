@@ -1,27 +1,19 @@
 """The `view` tool: reads a file, and hands listings and searches on."""
 
-import base64
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from pydantic import Field
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ToolError
-from octomind_acp.core.messages import Media
+from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
 from octomind_acp.host.files import sized_work
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.images import image_in
 from octomind_acp.tools.paging import page
 
-_LARGEST_IMAGE = 3_750_000  # 5 MB in base64, the lowest limit among providers
-_IMAGE_STARTS = {
-    "image/png": b"\x89PNG\r\n\x1a\n",
-    "image/jpeg": b"\xff\xd8\xff",
-    "image/gif": b"GIF8",
-}
 _NOTES = {
     "saved": "",
     "unsaved": "\n[This is the editor's unsaved text. Commands see only what is on disk.]",
@@ -95,7 +87,7 @@ def _card(given: ViewArguments, place: Place, label: str) -> Card:
     return Card(title, "search", (Location(str(place.path)),))
 
 
-@dataclass(frozen=True)
+@record
 class _Look:
     workspace: Workspace
     env: Mapping[str, str]
@@ -125,19 +117,9 @@ class _Look:
 
     async def _read(self) -> ToolResult:
         snapshot = await self.workspace.snapshot(self.place)
-        if snapshot.document is None and snapshot.data and (mime := _image_type(snapshot.data)):
-            if len(snapshot.data) > _LARGEST_IMAGE:
-                raise ToolError(f"The image has {len(snapshot.data):,} bytes, over the limit of {_LARGEST_IMAGE:,}.")
-            image = Media(mime, base64.b64encode(snapshot.data).decode())
-            return ToolResult(f"[{mime}, {len(snapshot.data):,} bytes]", media=(image,))
+        if snapshot.document is None and snapshot.data and (image := image_in(snapshot.data)):
+            return ToolResult(f"[{image.mime}, {len(snapshot.data):,} bytes]", media=(image,))
         text = snapshot.require_text(self.place).text
         lines, shown = await sized_work(len(text), lambda: page(text, self.given.start, self.given.end))
         self.workspace.seen.note(self.place.real, text, snapshot.digest, [shown])
         return ToolResult(lines + _NOTES[snapshot.verdict])
-
-
-def _image_type(data: bytes) -> str | None:
-    """By content, since a provider refuses an image whose stated type is wrong."""
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((mime for mime, start in _IMAGE_STARTS.items() if data.startswith(start)), None)

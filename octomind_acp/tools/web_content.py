@@ -1,6 +1,5 @@
 """Turns the bytes that a web server sent into what a model can read."""
 
-import base64
 import codecs
 import re
 import sys
@@ -12,7 +11,7 @@ import anyio
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Media
 from octomind_acp.host.files import is_binary
-from octomind_acp.tools.view import _LARGEST_IMAGE, _image_type
+from octomind_acp.tools.images import image_in
 
 _CONVERSION_SECONDS = 30
 _HTML = ("text/html", "application/xhtml+xml")
@@ -46,10 +45,8 @@ async def readable(body: bytes, content_type: str, url: str) -> str | Media:
         return await _markdown(_decoded(body, content_type, markup=True), url)
     if re.fullmatch(_TEXT, mime):
         return _decoded(body, content_type, markup=mime.endswith("xml"))
-    if image := _image_type(body):
-        if len(body) > _LARGEST_IMAGE:
-            raise ToolError(f"The image has {len(body):,} bytes, over the limit of {_LARGEST_IMAGE:,}.")
-        return Media(image, base64.b64encode(body).decode())
+    if image := image_in(body):
+        return image
     if mime in _UNSTATED and not is_binary(body):
         return _decoded(body, content_type, markup=False)
     raise ToolError(

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import url_secrets
 from octomind_acp.host.environment import secret_values
 
@@ -25,7 +26,7 @@ _LIKE_TOOL_NAMES = re.compile(r"[a-z]+([_,][a-z]+)+")  # some servers take a lis
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """Sessions whose launches are equal share one server."""
 
@@ -47,7 +48,7 @@ class Launch:
         return self.transport != "stdio" and not given
 
 
-@dataclass(frozen=True)
+@record
 class Surroundings:
     """What a session adds to a server's settings."""
 

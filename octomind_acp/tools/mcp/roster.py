@@ -15,6 +15,7 @@ from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.feature import Toolset, Upkeep
 from octomind_acp.core.markdown import code, fenced
+from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.host.workspace import Workspace
@@ -44,7 +45,7 @@ class Audience(Protocol):
         """Whether its `allowed_tools` lets this tool through."""
 
 
-@dataclass(frozen=True)
+@record
 class Setup:
     """What changes with the config."""
 

@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.record import record
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.tool import Access, Action, Card, Diff, Kind, Location, Progress, ToolResult, ToolSpec
 from octomind_acp.host.workspace import Place, Workspace
@@ -23,7 +24,7 @@ _EDITED_KEYS = ("path", "filepath", "file", "filename")
 _EDIT_KEYS = (("oldtext", "newtext"), ("oldstring", "newstring"), ("oldstr", "newstr"))
 
 
-@dataclass(frozen=True)
+@record
 class Binding:
     """A server as one session uses it."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from ipaddress import ip_address
 
 import httpx2
 from mcp.client._transport import TransportStreams
@@ -10,6 +9,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from octomind_acp.core.version import VERSION
+from octomind_acp.host.network import is_loopback
 from octomind_acp.tools.mcp.child import LARGEST_MESSAGE
 from octomind_acp.tools.mcp.launch import Launch
 
@@ -47,7 +47,7 @@ class Web:
             headers=headers,
             auth=self._auth,
             timeout=_TIMEOUT,
-            trust_env=not _is_local(httpx2.URL(self._launch.url).host),
+            trust_env=not is_loopback(httpx2.URL(self._launch.url).host),
             event_hooks={"response": [self._note]},
         )
 
@@ -55,10 +55,3 @@ class Web:
         # A streamable server may refuse the optional GET, and the DELETE at the end.
         if response.request.method == "POST" or self._launch.transport == "sse":
             self._refusal = "" if response.is_success else f"HTTP {response.status_code} {response.reason_phrase}"
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return (address := ip_address(host)).is_loopback or address.is_unspecified
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
