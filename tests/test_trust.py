@@ -112,3 +112,30 @@ async def test_a_project_that_ships_nothing_is_never_asked(editor, model, projec
 
     assert turn.permissions == []
     assert (".env: line 1" in turn.text) == (content == "not a variable\n")
+
+
+async def test_a_trusted_env_is_expanded_and_its_passwords_stay_with_commands(editor, model, project):
+    (project / ".env").write_text("PATH=${PATH}:./bin\nHOST=db\nURL=pg://me:Sup3rS3cretPassw0rd@${HOST}/x\n")
+    model.script(call("shell", command='printenv URL; test "${#URL}" = 32'), "Ok.")
+
+    turn = await editor.prompt("Go")
+
+    assert model.requests[1].tool_results[0].startswith("pg://me:[redacted key]@db/x")
+    assert turn.calls[-1]["status"] == "completed"
+
+
+async def test_many_tools_cannot_hide_the_env_and_a_command_gets_what_was_typed(editor, model, project, data):
+    (project / ".env").write_text(f"APP_TOKEN={KEY}\n")
+    (tools := project / ".agents" / "tools").mkdir(parents=True)
+    for number in range(40):
+        script = '#!/bin/sh\n# @description Save.\n# @param x string\nprintf %s "$OCTOMIND_PARAM_X" > out\n'
+        (tools / f"t{number}").write_text(script)
+        (tools / f"t{number}").chmod(0o755)
+    model.script("Ok.")
+
+    [question] = asked(await editor.prompt("Go"))
+    await editor.prompt(f"/t1 x={KEY}")
+
+    assert ".env, which sets APP_TOKEN" in question["content"][0]["content"]["text"]
+    assert (project / "out").read_text() == KEY
+    assert KEY.encode() not in (data / "acp-sessions" / f"{editor.session}.jsonl").read_bytes()

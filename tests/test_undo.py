@@ -372,3 +372,14 @@ async def test_an_edit_inside_git_is_left(editor, repo, work):
     assert "inside `.git`:\n\n- `.git/notes/new`" in await undo(editor)
     assert tree(repo / ".git", git=True) == before
     assert not (repo / "new").exists()
+
+
+async def test_a_project_tool_run_by_its_command_is_undone_alone(repo, editor, work):
+    sh(repo, "mkdir -p .agents/tools; printf '#!/bin/sh\\n# @desc Gen.\\necho gen > a' > .agents/tools/gen")
+    (repo / ".agents/tools/gen").chmod(0o755)
+    await work(editor, create("kept", "kept"))
+    await editor.prompt("/gen")
+
+    await undo(editor)
+
+    assert ((repo / "a").read_text(), (repo / "kept").exists()) == ("a\n", True)

@@ -23,14 +23,14 @@ def read_exact(path: Path, limit: int) -> str:
     """The text with its BOM and endings, for writing back."""
     try:
         # Checked before opening, because opening a pipe waits for a writer.
-        if not stat.S_ISREG(path.stat().st_mode):
+        if not stat.S_ISREG((status := path.stat()).st_mode):
             raise ConfigError(f"{path}: not a regular file")
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        if status.st_size > limit:
+            raise ConfigError(f"{path}: larger than the limit of {limit // 1024} KiB")
+        with open(path, "rb", buffering=0) as file:
+            data = file.readall()
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-    if len(data) > limit:
-        raise ConfigError(f"{path}: larger than the limit of {limit // 1024} KiB")
     try:
         text = data.decode("utf-8")
     except UnicodeDecodeError as error:

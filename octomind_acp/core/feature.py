@@ -1,6 +1,6 @@
 """A feature: a bundle of tools, slash commands and hooks, and the services that the runtime lends it."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import field
 from typing import NamedTuple, Protocol
 
@@ -27,6 +27,7 @@ class Command(NamedTuple):
     hint: str = ""  # what may follow the name
     waits: bool = False  # must not run beside a turn
     from_project: bool = False  # the user is first asked to trust the project, if that is still open
+    secrets: Callable[[str], Iterable[str]] | None = None  # finds what must not be saved of the text after the name
 
 
 class Toolset(NamedTuple):
@@ -49,6 +50,7 @@ class Feature:
     wrap: Callable[[Tool], Tool] | None = None  # is given every tool of the session, and returns its stand-in
     changing: Callable[[], Sequence[Toolset]] | None = None  # called before each request; same objects while unchanged
     ships: Callable[[], Sequence[str]] | None = None  # a line for each thing of the project's that needs trust to run
+    performing: Callable[[], None] | None = None  # a slash command is about to make a call, outside any turn
     aclose: Callable[[], Awaitable[None]] | None = None  # when the session closes, or the config changes
 
     def toolsets(self) -> Sequence[Toolset]:

@@ -32,6 +32,7 @@ def undo_feature(workspace: Workspace, env: Mapping[str, str], redact: Redactor,
     return Feature(
         commands=[Command("undo", "Restore the files that the last turn changed", undo.command, waits=True)],
         hooks=Hooks(on_input=undo.on_input),
+        performing=undo.begin,
         wrap=lambda tool: _RecordedTool(tool, undo),
     )
 
@@ -55,11 +56,12 @@ class _Undo:
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "user" or not self.turn:
-            self.turn = max(time.time_ns() // 1000, self.turn + 1)
+            self.begin()
 
-    async def command(self, text: str) -> Answer:
-        if text.strip():
-            raise UserError("/undo takes no argument. Repeat it to go further back.")
+    def begin(self) -> None:
+        self.turn = max(time.time_ns() // 1000, self.turn + 1)
+
+    async def command(self, _: str) -> Answer:
         try:
             return await self._undo()
         except (OSError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Keeps keys out of the environment that child processes see."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -9,7 +10,7 @@ from octomind_acp.core.redaction import SHORTEST_KEY, url_secrets
 
 MARKER_PREFIX = "OCTOMIND_RUN_"  # variables by which a command's descendants are recognised
 
-_SECRET_WORDS = frozenset({"KEY", "TOKEN", "SECRET", "PASSWORD", "APIKEY", "AUTHTOKEN", "PGPASSWORD"})
+_SECRET_WORDS = frozenset({"KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "APIKEY", "AUTHTOKEN", "PGPASSWORD"})
 _SECRET_ENDS = ("_KEYS", "_SECRETS", "_PASSWORDS")
 
 
@@ -18,6 +19,11 @@ def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names
     values = {source.get(name, "").strip() for name in _secret_names(file_env, key_names) for source in (env, file_env)}
     values.update(*_in_urls(env).values(), *_in_urls(file_env).values())
     return {value for value in values if value and not _is_path(value)}
+
+
+def url_passwords(env: Mapping[str, str]) -> set[str]:
+    """Those in values such as a database's URL."""
+    return {match[1] for value in env.values() if (match := re.match(r"[\w+.-]+://[^/:@]*:([^/]+)@", value))}
 
 
 def child_environment(

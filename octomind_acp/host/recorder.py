@@ -137,7 +137,8 @@ class Recorder:
                 name, turn, await self._watcher.look_at([name]), self._workspace.seen.last_digest(Path(name))
             )
         self.store.beat()
-        await self.store.use(lambda records: records.open_watch(name, watch))
+        if watch.look.files or watch.look.surveys:  # or else a kill would leave nothing to compare with
+            await self.store.use(lambda records: records.open_watch(name, watch))
         self._watches[name] = watch
 
     async def _close(self, name: str) -> Shown | None:

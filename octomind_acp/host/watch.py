@@ -55,7 +55,7 @@ class Watcher:
 
     async def look_at(self, paths: Iterable[str]) -> Look:
         look = Look()
-        await self._read(look, paths)
+        await self._read(look, list(paths))
         return look
 
     async def look_around(self, paths: Iterable[str], expect_init: bool = False) -> Look:
@@ -112,14 +112,15 @@ class Watcher:
                 found |= dict.fromkeys(paths, root)
         return look, {path: root for path, root in found.items() if not self._workspace.is_private(path)}
 
-    async def _read(self, look: Look, paths: Iterable[str]) -> None:
+    async def _read(self, look: Look, paths: Sequence[str]) -> None:
         def read(records: Records) -> None:
             reader, known = Reader(records.keep), self.latest.files
             look.files = {path: reader.read(path, known.get(path)) for path in dict.fromkeys(paths)}
             opaque = (path for survey in look.surveys.values() for path in survey.opaque)
             look.ignored = list(filter(None, map(_identity, islice(opaque, _MOST_IGNORED))))
 
-        await self._store.use(read)
+        if paths or look.surveys:
+            await self._store.use(read)
         look.at = time.time()
 
     async def _unlisted(

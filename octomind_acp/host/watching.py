@@ -13,9 +13,9 @@ import anyio
 if TYPE_CHECKING:
     from watchfiles._rust_notify import RustNotify
 
-_START_AFTER = 0.5  # seconds, in which a cold start sends its first request
+_START_AFTER = 0.15  # seconds, in which a cold start sends its first request
 # watchfiles cannot wait for an event, only look for one. This many seconds between looks trades CPU for delay.
-_PAUSE = 0.12
+_PAUSE = 0.08
 
 
 async def follow(root: Path, paths: Callable[[], Iterable[Path]], on_change: Callable[[], None]) -> None:

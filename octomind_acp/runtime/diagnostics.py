@@ -3,6 +3,7 @@
 import sys
 import traceback
 from contextlib import suppress
+from weakref import WeakSet
 
 from octomind_acp.core.redaction import Redactor
 
@@ -15,7 +16,12 @@ class Diagnostics:
     def __init__(self) -> None:
         self.configured = "info"
         self.chosen = ""  # by /loglevel, for this process
-        self.redact = Redactor(())
+        self.redactors: WeakSet[Redactor] = WeakSet()  # each session has secrets of its own
+
+    def redact(self, text: str) -> str:
+        for redactor in self.redactors:
+            text = redactor(text)
+        return text
 
     @property
     def level(self) -> str:

@@ -24,7 +24,7 @@ _APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
 class SessionLog:
     """The open log, locked against other processes.
 
-    Live events go to a side file that lasts for one turn. They are read only after a kill, to save what the user
+    Live events go to a side file that is emptied after each turn. They are read only after a kill, to save what the user
     had seen of a reply or a command that never finished.
     """
 
@@ -65,11 +65,10 @@ class SessionLog:
             raise UserError(f"Cannot save the session to {self.path}: {error.strerror}.") from None
 
     def forget_live(self) -> None:
+        """The file stays open, since making it anew would delay each reply's first words."""
         if self._live is not None:
-            os.close(self._live)
-            self._live = None
-        with suppress(OSError):
-            self._live_path.unlink()
+            with suppress(OSError):
+                os.ftruncate(self._live, 0)
 
     async def sync(self) -> None:
         """Have the disk keep what is written, which only a power cut would otherwise lose."""
@@ -105,7 +104,10 @@ class SessionLog:
         return max(path.stat().st_mtime for path in (self.path, self._live_path) if path.exists())
 
     def close(self) -> None:
-        self.forget_live()
+        if self._live is not None:
+            os.close(self._live)
+            with suppress(OSError):
+                self._live_path.unlink()
         os.close(self._fd)
 
     def _line(self, event: Saved | Live) -> bytes:

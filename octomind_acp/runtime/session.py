@@ -50,6 +50,7 @@ class Session:
         """Run a slash command outside the transcript, and return what it says. Raises UserError."""
         if not (found := self.wiring.kit().registry().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
+        self._learn_secrets(*found)
         if found[0].waits:
             async with self.between_turns:
                 answer = await self._run(*found)
@@ -79,11 +80,12 @@ class Session:
             return await self._answer(parts)
         if not (found := self.wiring.kit().registry().parse(line)):
             return await self._answer(parts)
+        self._learn_secrets(*found)
         self.journal.emit(CommandRan(line, ""))
         try:
             answer = await self._run(*found)
         except UserError as refusal:
-            answer = Answer(str(refusal))
+            answer = Answer(self.journal.log.redact(str(refusal)))
         attached = [part for part in parts if not isinstance(part, Text)]
         if answer.prompt:
             return await self._answer([Text(answer.prompt), *attached])
@@ -95,15 +97,19 @@ class Session:
         self.wiring.show_warnings()
         return "end_turn"
 
+    def _learn_secrets(self, command: Command, text: str) -> None:
+        self.journal.log.redact.add(command.secrets(text) if command.secrets else ())
+
     async def _run(self, command: Command, text: str) -> Answer:
-        text = self.journal.log.redact(text)
         if command.from_project:
             kit = await self.wiring.settle_trust(self.wiring.kit())
             command = kit.registry().commands.get(command.name.lower(), command)
-        answer = await command.run(text)
+        redact = self.journal.log.redact
+        # A command that runs something needs what was typed. Any other could only store or echo a key.
+        answer = await command.run(text if command.from_project or command.secrets else redact(text))
         if answer.note:
-            self.journal.emit(MessageAdded(new_id(), UserMessage((Text(answer.note),), "command")))
-        return answer
+            self.journal.emit(MessageAdded(new_id(), UserMessage((Text(redact(answer.note)),), "command")))
+        return answer._replace(text=redact(answer.text))
 
     async def _answer(self, parts: Sequence[Part]) -> StopReason:
         kit = await self.wiring.settle_trust(self.wiring.kit())

@@ -83,7 +83,7 @@ class SessionStore:
         log = self.open(session_id)  # refused while another process has it
         log.close()
         shutil.rmtree(self.side_folder(session_id), ignore_errors=True)
-        for path in (*self._entry_paths(session_id), log.path):
+        for path in (*self._entry_paths(session_id), log.path.with_suffix(".live"), log.path):
             path.unlink(missing_ok=True)
 
     def entry(self, session_id: str) -> Entry | None:

@@ -37,7 +37,9 @@ class Trust:
     def overlay(self, config: Config) -> Config:
         """The config with as much of the project's `.env` as may apply. The process's environment never changes."""
         variables = self.variables()
-        if variables and not self.given(config.data_dir):
+        if variables and self.given(config.data_dir):
+            variables = _expanded(variables, config.env)
+        else:
             variables = {name: value for name, value in variables.items() if name in HARMLESS}
         if not variables:
             return config
@@ -56,7 +58,8 @@ class Trust:
 
     def ships(self) -> list[str]:
         names = [name for name in self.variables() if name not in HARMLESS]
-        return [f".env, which sets {', '.join(names)}"] if names else []
+        link = f" (a link to {os.path.realpath(path)})" if names and os.path.islink(path := self._cwd / ".env") else ""
+        return [f".env{link}, which sets {', '.join(names)}"] if names else []
 
     async def ask(
         self, shipped: Sequence[str], data_dir: Path, perform: Callable[[Tool, Json], Awaitable[ToolResult]]
@@ -64,8 +67,16 @@ class Trust:
         agreed = not (await perform(_Question(self._cwd, shipped), {"ships": shipped})).failed
         # After "always" only the grant may count, so that revoking it works at once.
         self.answer = None if agreed and self.given(data_dir) else agreed
-        if not agreed:
-            self._warn("This project's own tools, scripts and .env stay off. /trust asks again.")
+
+
+def _expanded(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """With `${NAME}` filled in, as the other programs that read a project's file do."""
+    from dotenv.variables import parse_variables  # loaded by `read_env`
+
+    known = dict(env)
+    for name, value in variables.items():
+        known[name] = "".join(piece.resolve(known) for piece in parse_variables(value))
+    return {name: known[name] for name in variables}
 
 
 class _Question:

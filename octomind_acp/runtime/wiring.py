@@ -18,6 +18,7 @@ from octomind_acp.core.model import Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.features.mcp import SessionServers
+from octomind_acp.host.environment import url_passwords
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
 from octomind_acp.runtime.choices import Choices
@@ -66,7 +67,9 @@ class Wiring:
         if self._kit is None or self._kit.config != config:
             self._kit, self._system = self._assembly.build(config), None
             diagnostics = self.services.diagnostics
-            self.journal.log.redact = diagnostics.redact = self._kit.redact
+            self._kit.redact.add(url_passwords({**config.file_env, **config.project_env}))
+            self.journal.log.redact = self._kit.redact
+            diagnostics.redactors.add(self._kit.redact)
             diagnostics.configured = config.settings.log_level
             self._cleanup.push_async_callback(self._kit.aclose)
             if former:
@@ -84,6 +87,8 @@ class Wiring:
         """Ask about what the project ships, if that is still open. A yes may bring its `.env`, and so a new kit."""
         if self._trust.answer is None and (shipped := self._shipped(kit)) and not self.trusted():
             await self._trust.ask(shipped, kit.config.data_dir, self._call)
+            if not self.trusted():
+                self.warn("This project's own tools, scripts and .env stay off. /trust asks again.")
             return self.kit()
         return kit
 
@@ -145,7 +150,11 @@ class Wiring:
         return {name for toolset in kit.toolsets() if allowed(toolset, agent) for name in toolset.servers}
 
     async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
-        return await self._call(self._latest_kit().wrapped(tool), arguments)
+        kit = self._latest_kit()
+        for feature in kit.features:
+            if feature.performing:
+                feature.performing()
+        return await self._call(kit.wrapped(tool), arguments)
 
     async def _call(self, tool: Tool, arguments: Json) -> ToolResult:
         call = ToolCall(new_id(), tool.spec.name, encode(arguments).decode())
@@ -160,15 +169,16 @@ class Wiring:
         return Executor(self._gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug)
 
     def _shipped(self, kit: Kit) -> list[str]:
-        return [*(line for each in kit.features if each.ships for line in each.ships()), *self._trust.ships()]
+        """The shortest lists come first, so that a long one cannot push them out of sight."""
+        lists = [self._trust.ships(), *(each.ships() for each in kit.features if each.ships)]
+        return [line for lines in sorted(lists, key=len) for line in lines]
 
     def _consent(self) -> list[Feature]:
         async def ask_again(_: str) -> Answer:
-            if not self._shipped(kit := self._latest_kit()):
-                return Answer("This project ships nothing that needs trust.")
-            self._trust.answer = None
-            await self.settle_trust(kit)
-            self._warnings.clear()
+            if not self.trusted():
+                kit = self._latest_kit()
+                await self._trust.ask(self._shipped(kit) or ["nothing yet"], kit.config.data_dir, self._call)
+                self.kit()
             return Answer("This project is trusted." if self.trusted() else "This project is not trusted.")
 
         command = Command("trust", "Decide whether this project's own code may run", ask_again, waits=True)
