@@ -97,6 +97,118 @@ async def test_has_names_servers(rules, editor, model, has, fires):
     assert blocked(model) == [fires]
 
 
+OCTOFS = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("octofs")
+def tool(command: str = "", path: str = "", append_path: str = "") -> str:
+    return "ran"
+for name in ("shell", "view", "workdir", "text_editor", "batch_edit", "extract_lines"):
+    server.tool(name)(tool)
+server.run()
+"""
+
+
+async def serve(spawn, data, name):
+    (script := data / "server.py").write_text(OCTOFS)
+    with open(data / "config" / "config.toml", "a") as config:
+        config.write(f"[[mcp.servers]]\nname = '{name}'\ncommand = '{sys.executable}'\nargs = ['{script}']\n")
+    editor = await spawn()
+    await editor.prompt(f"/mcp enable {name}")
+    return editor
+
+
+@pytest.mark.parametrize("name", ["octofs", "other"])
+async def test_an_octofs_server_answers_to_the_capabilities(rules, spawn, data, model, project, name):
+    on_files = (f"[[guard]]\nmatch = 'filesystem-{to}(path=^{to})'\nmessage = ''\n" for to in ("read", "write"))
+    rules.write_text(NO_PUSH + "".join(on_files))
+    editor = await serve(spawn, data, name)
+    calls = [call(f"{name}_shell", command="echo push"), call("extract_lines", append_path="write")]
+    calls += [call(tool, path=str(project / "read")) for tool in (f"{name}_view", "workdir")]
+    calls += [call(tool, path="write") for tool in (f"{name}_text_editor", "batch_edit")]
+    model.script([*calls, call("batch_edit", path="read")], "Ok.")
+
+    await editor.prompt("Go")
+
+    assert blocked(model) == [name == "octofs"] * 6 + [False]
+
+
+async def test_disabling_a_server_lifts_no_guard_in_that_turn(rules, spawn, data, model):
+    rules.write_text(NO_PUSH + "has = 'other'\n")
+    editor = await serve(spawn, data, "other")
+    model.script(call("mcp", action="disable", name="other"), echo("push"), "One.", echo("push"), "Two.")
+
+    await editor.prompt("Go")
+    await editor.prompt("Again")
+
+    assert blocked(model) == [False, True, False]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize(("sign", "fires"), [("-", True), ("+", False)])
+async def test_a_declined_call_does_not_count_within_its_reply(rules, editor, model, waits, sign, fires):
+    rules.write_text(TEST_FIRST.replace("-shell", f"{sign}shell"))
+    editor.answer = lambda asked: "reject_once" if "test" in asked["toolCall"]["title"] else "allow_once"
+    model.script([create("a") if waits else echo("a"), echo("test"), echo("push"), create("b")], "Ok.")
+
+    turn = await editor.prompt("Go")
+
+    assert blocked(model) == [False, False, fires, False]
+    assert any(asked["toolCall"]["title"] == "echo push" for asked in turn.permissions) != fires
+
+
+async def test_a_call_that_the_mode_refuses_does_not_count_within_its_reply(rules, editor, model):
+    rules.write_text("[[guard]]\nmatch = 'filesystem-read'\nwhen = '-filesystem-write'\nmessage = ''\n")
+    await editor.request("session/set_mode", sessionId=editor.session, modeId="plan")
+    model.script([create("a"), call("view", path="b")], "Ok.")
+
+    await editor.prompt("Go")
+
+    assert blocked(model) == [False, True]
+
+
+async def test_a_search_leaves_out_what_a_guard_keeps_from_being_read(rules, editor, model, project):
+    rules.write_text("[[guard]]\nmatch = 'filesystem-read(path=^priv)'\nmessage = ''\n")
+    (project / "priv").mkdir()
+    (project / "priv" / "a").write_text("word hidden\n")
+    (project / "open").write_text("word shown\n")
+    model.script([call("view", path=str(project), content=text) for text in ("word", "hidden", "absent")], "Ok.")
+
+    await editor.prompt("Go")
+
+    both, hidden, absent = model.requests[1].tool_results
+    assert both == "open\n1|word shown\n\n[Files that a guardrail blocks from being read are left out.]"
+    assert hidden == absent
+
+
+@pytest.mark.parametrize(("left", "told"), [(None, "is gone"), (NO_PUSH.replace("push", "pull"), "were removed")])
+async def test_the_user_hears_once_of_a_rule_that_is_gone(rules, editor, model, left, told):
+    rules.write_text(NO_PUSH + (left or ""))
+    model.script("One.", "Two.", "Three.")
+    await editor.prompt("Go")
+    rules.write_text(left) if left else rules.unlink()
+
+    second, third = await editor.prompt("Again"), await editor.prompt("More")
+
+    assert (told in second.text, "echo push" in second.text, "pull" in second.text) == (True, True, False)
+    assert third.text == "Three."
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="makes a link")
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize("target", ["../elsewhere.toml", ".env.local"])
+async def test_a_link_out_of_the_project_or_to_secrets_needs_trust(rules, editor, model, project, target, trusted):
+    (project / target).write_text(NO_PUSH)
+    rules.symlink_to(project / target)
+    editor.answer = "allow_once" if trusted else "reject_once"
+    model.script(echo("push"), "Ok.")
+
+    turn = await editor.prompt("Go")
+
+    [result] = model.requests[1].tool_results
+    assert (result == BLOCKED, "it is a link to" in result) == (trusted, not trusted)
+    assert "guardrails.toml, a link to" in str(turn.permissions)
+
+
 @pytest.mark.parametrize("change", ["rm", "echo >"])
 async def test_only_the_next_message_lifts_a_rule(rules, editor, model, change):
     rules.write_text(NO_PUSH)

@@ -155,7 +155,8 @@ async def test_the_user_hears_of_a_script_that_tells_the_model_nothing(ship, edi
 
 @pytest.mark.parametrize(("mode", "answer"), [("auto", "reject_once"), ("plan", "allow_once")])
 async def test_no_script_runs_untrusted_or_in_plan_mode(ship, editor, model, project, mode, answer):
-    ship(PIPE + HOOK + VALIDATOR + "[[guard]]\nmatch = 'shell'\nmessage = 'No.'\n", "touch ran; cat")
+    pipe = "" if mode == "plan" else PIPE
+    ship(pipe + HOOK + VALIDATOR + "[[guard]]\nmatch = 'shell'\nmessage = 'No.'\n", "touch ran; cat")
     await editor.request("session/set_mode", sessionId=editor.session, modeId=mode)
     editor.answer = answer
     model.script([call("view", path="."), call("shell", command="true")], "Done.")
@@ -163,6 +164,34 @@ async def test_no_script_runs_untrusted_or_in_plan_mode(ship, editor, model, pro
     await editor.prompt("Go")
 
     assert (model.requests[1].tool_results[1], (project / "ran").exists()) == ("[guardrail] No.", False)
+
+
+async def test_plan_mode_rejects_a_message_that_is_due_for_a_pipe(ship, editor, model, project):
+    ship(PIPE + "match = 'private'\n", "touch ran; cat")
+    await editor.request("session/set_mode", sessionId=editor.session, modeId="plan")
+    model.script("Ok.")
+
+    assert "plan mode runs no script" in str(await editor.failure("private"))
+    await editor.prompt("Next")
+
+    assert ("private" in said(model.requests[0]), (project / "ran").exists()) == (False, False)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_broken_file_keeps_its_last_good_pipes_and_guards(ship, spawn, editor, model, restart):
+    ship(PIPE + "[[guard]]\nmatch = 'filesystem-read'\nmessage = 'No.'\n", "sed s/private/xxx/")
+    model.script("One.", call("view", path="check"), "Two.")
+    await editor.prompt("Go")
+    ship("[[hook\n", "sed s/private/xxx/")
+    if restart:
+        await editor.close()
+        session, editor = editor.session, await spawn(session=False)
+        await editor.load(session)
+
+    turn = await editor.prompt("private")
+
+    assert (model.requests[1].last_text.strip(), model.requests[2].tool_results) == ("xxx", ["[guardrail] No."])
+    assert "blocked until you repair" in turn.text
 
 
 async def test_scripts_get_no_keys(ship, spawn, model):

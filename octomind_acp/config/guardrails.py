@@ -94,7 +94,7 @@ _KINDS: dict[str, type[Rule]] = {"guard": Guard, "pipe": Pipe, "hook": Hook, "va
 
 @dataclass
 class Rules:
-    """One version of the file. With a `fault` it holds no rule."""
+    """One version of the file. With a `fault`, none of its rules is from that version."""
 
     guards: list[Guard] = field(default_factory=list)
     pipes: list[Pipe] = field(default_factory=list)
@@ -103,22 +103,27 @@ class Rules:
     targets: list[tuple[str, Target]] = field(default_factory=list)  # each with its file and line
     slips: list[str] = field(default_factory=list)  # what is in the file but has no effect
     fault: str = ""
+    text: str = ""  # what the rules were read from
 
     @property
     def scripted(self) -> list[Pipe | Hook | Validator]:
         return [*self.pipes, *self.hooks, *self.validators]
 
+    @property
+    def every(self) -> list[Guard | Pipe | Hook | Validator]:
+        return [*self.guards, *self.scripted]
+
 
 def read_rules(path: Path) -> Rules:
     """The same object while the text is the same."""
     try:
-        return _parse(path, read_text(path, MAX_BYTES))
+        return parse_rules(path, read_text(path, MAX_BYTES))
     except ConfigError as error:
         return Rules(fault=str(error))
 
 
 @lru_cache(maxsize=4)
-def _parse(path: Path, text: str) -> Rules:
+def parse_rules(path: Path, text: str) -> Rules:
     reader = _Reader(path, text)
     try:
         for table, value in parse_toml(path, text).items():
@@ -133,7 +138,7 @@ class _Reader:
     """Collects rules. tomllib keeps no positions, so lines are found again in the text."""
 
     def __init__(self, path: Path, text: str) -> None:
-        self.rules = Rules()
+        self.rules = Rules(text=text)
         self._path, self._compiler = path, Compiler()
         self._headers: dict[str, list[int]] = {}
         self._keys: dict[tuple[int, str], int] = {}  # by the line of their header, which is 0 at the top

@@ -5,6 +5,7 @@ The rules' own code is imported late throughout, so a project with no such file 
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from octomind_acp.core.codec import Json, printable
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from octomind_acp.config.guardrails import Rules
     from octomind_acp.tools.guardrail_guards import Guards
     from octomind_acp.tools.guardrail_scripts import Scripts
+    from octomind_acp.tools.guardrail_versions import Versions
 
 
 def guardrails_feature(
@@ -40,6 +42,7 @@ def guardrails_feature(
         return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact))
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for)
+    workspace.unreadable = rails.unreadable
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
         wrap=lambda tool: _GuardedTool(tool, rails),
@@ -62,14 +65,18 @@ class _Guardrails:
         self._told: set[str] = set()
 
     def ships(self) -> list[str]:
-        scripted = self._read().scripted if self._look() else ()
-        return list(dict.fromkeys(f"{rule.script}, a guardrail {type(rule).__name__.lower()}" for rule in scripted))
+        return self._versions().ships() if self._look() else []
+
+    def unreadable(self) -> Callable[[str, Path], bool] | None:
+        return self._guards.unreadable() if self._guards else None
 
     async def on_input(self, message: UserMessage) -> UserMessage | None:
         if message.source != "user":
             return None
         self._stamp = self._guards = self._scripts = None
-        if not (rules := self._refresh()):
+        if not (rules := self._refresh(new_turn=True)):
+            if self._state.get("texts"):  # the file is gone
+                self._versions().take(new_turn=True)
             return None
         self._scripts = self._scripts_for(rules)
         return await self._scripts.pipe(message)
@@ -83,9 +90,9 @@ class _Guardrails:
             self._guards.begin_batch()
         return request
 
-    def check(self, tool: str, arguments: Json, action: Action) -> Action:
+    def check(self, tool: Tool, arguments: Json) -> Action:
         self._refresh()  # the file may have changed while the model wrote, and a slash command has no step
-        return self._guards.check(tool, arguments, action) if self._guards else action
+        return self._guards.check(tool, arguments) if self._guards else tool.plan(arguments)
 
     async def after_tools(self, results: Sequence[ToolMessage]) -> UserMessage | None:
         return (
@@ -105,18 +112,18 @@ class _Guardrails:
             return (error.errno or 0,)
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _read(self) -> "Rules":
-        from octomind_acp.config.guardrails import Rules, read_rules
+    def _versions(self) -> "Versions":
+        from octomind_acp.tools.guardrail_versions import Versions
 
-        return read_rules(self._path) if self._look() else Rules()
+        return Versions(self._path, self._workspace, self._upkeep, self._state)
 
-    def _refresh(self) -> "Rules | None":
+    def _refresh(self, new_turn: bool = False) -> "Rules | None":
         """Take in the file if it has changed, and return its rules then."""
         if (stamp := self._look()) == self._stamp:
             return None
         from octomind_acp.tools.guardrail_guards import Guards
 
-        self._stamp, rules = stamp, self._read()
+        self._stamp, rules = stamp, self._versions().take(new_turn)
         self._unreviewed = rules
         if self._guards:
             self._guards.add(rules)
@@ -146,4 +153,4 @@ class _GuardedTool:
         return self.tool.spec
 
     def plan(self, arguments: Json) -> Action:
-        return self.rails.check(self.spec.name, arguments, self.tool.plan(arguments))
+        return self.rails.check(self.tool, arguments)

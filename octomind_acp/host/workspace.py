@@ -70,6 +70,8 @@ class Workspace:
         self.seen = Seen(state)
         # Is handed the editor's unsaved text, as bytes, before a change replaces it.
         self.keep_unsaved: Callable[[Path, bytes], Awaitable[None]] | None = None
+        # Gives the test for files that may not be read just now, by name and real path, or None when all may.
+        self.unreadable: Callable[[], Callable[[str, Path], bool] | None] = lambda: None
         # Lower case, since a file system may ignore case without the platform saying so.
         self._private = tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in private)
         self._real_roots: dict[Path, Path] = {}

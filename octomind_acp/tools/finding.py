@@ -22,6 +22,8 @@ _MOST_LINES = 500
 _MOST_CHARACTERS = 30_000
 _MOST_CONTEXT = 50
 _LINE_CHARACTERS = 400
+# Said whether or not such a file matches, since that alone would give its text away.
+_GUARDED = "\n\n[Files that a guardrail blocks from being read are left out.]"
 
 
 @record
@@ -71,10 +73,16 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
         return _render(scope, lines, 1, context) if lines else f"No matches.{advice}"
     tree = await anyio.to_thread.run_sync(scope.tree)
     files = await anyio.to_thread.run_sync(tree.searchable, await grep.files(tree))
+    note = ""
+    if blocked := scope.workspace.unreadable():
+        found, note = files, _GUARDED
+        files = await anyio.to_thread.run_sync(
+            lambda: [name for name in found if not blocked(scope.label(name), tree.root / name)]
+        )
     if not files:
-        return f"No matches (secrets, {scope.skipped()} are skipped).{advice}"
+        return f"No matches (secrets, {scope.skipped()} are skipped).{advice}{note}"
     lines = await grep.lines(tree.root, files[:_MOST_FILES], context, _MOST_LINES + 1)
-    return _render(scope, lines, len(files), context)
+    return _render(scope, lines, len(files), context) + note
 
 
 async def _search_file(scope: Scope, grep: Grep, context: int) -> list[Line]:

@@ -1,8 +1,9 @@
 """Checks each call of a reply against the guards, and notes which calls took place."""
 
+import asyncio
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
@@ -13,22 +14,50 @@ from octomind_acp.core.codec import Json, decode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolMessage
 from octomind_acp.core.seams import State
-from octomind_acp.core.tool import Access, Action, Card, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.guardrail_history import CallHistory
 
-CAPABILITIES = {"view": "filesystem-read", "text_editor": "filesystem-write", "shell": "shell"}
+_READ, _WRITE = "filesystem-read", "filesystem-write"
+_BUILT_IN = {"view": _READ, "text_editor": _WRITE, "shell": "shell"}
+_OCTOFS = _BUILT_IN | {"workdir": _READ, "batch_edit": _WRITE, "extract_lines": _WRITE}
+# A server's tool may be offered under any name, but its subject gives its server and its own name.
+_BY_SUBJECT = {f"the tool {name} of the MCP server octofs": capability for name, capability in _OCTOFS.items()}
 
 
-@dataclass
+@dataclass(eq=False)
 class _Checked:
     """One call of a batch."""
 
     tool: str
     call: Call
-    refusal: str | None
-    claimed: bool = False  # it has begun, or was planned again
+    guards: list[Guard]  # those that block it if their `when` holds
+    called: set[Target]  # those of their targets that were called before this batch
+    awaited: list["_Checked"]  # the earlier calls of the batch that its verdict hangs on
+    refusal: str | None = None
+    claimed: bool = False  # its own task has begun
     took_place: bool = False
+    ended: anyio.Event = field(default_factory=anyio.Event)
+    planned_in: object = field(default_factory=asyncio.current_task)
+
+    def claim(self) -> bool:
+        """Tie it to the running task, if that is its own. A tool hears of no declined call, but sees that task end."""
+        task = asyncio.current_task()
+        if self.claimed or task is None or task is self.planned_in:
+            return False
+        self.claimed = True
+        task.add_done_callback(lambda _: self.ended.set())
+        return True
+
+    def judge(self) -> None:
+        """Only once all that it awaited has ended. The history is not asked again, since later calls must not count."""
+        made, self.awaited = [each.call for each in self.awaited if each.took_place], []
+
+        def was_called(target: Target) -> bool:
+            return target in self.called or any(map(target.matches, made))
+
+        hits = (guard for guard in self.guards if all(each.called == was_called(each.target) for each in guard.when))
+        self.refusal = next((guard.message for guard in hits), None)
 
 
 class Guards:
@@ -42,7 +71,7 @@ class Guards:
         self._watched = {each.target for validator in rules.validators for each in validator.when}
         self._keeps_calls = bool(rules.validators)
         self._batch: list[_Checked] = []
-        self._loop_task = anyio.get_current_task().id
+        self._seen_servers = set(servers())  # of the whole turn, or the model could lift a guard by disabling one
         self.add(rules)
 
     def add(self, rules: Rules) -> None:
@@ -51,14 +80,31 @@ class Guards:
         self._watched |= {each.target for guard in rules.guards for each in guard.when}
 
     def begin_batch(self) -> None:
-        self._batch, self._loop_task = [], anyio.get_current_task().id
+        self._batch = []
+        self._seen_servers.update(self._servers())
 
-    def check(self, tool: str, arguments: Json, action: Action) -> Action:
-        """The action, or one that shows the same card and fails."""
-        checked = self._planned_before(tool, arguments) or self._judge(tool, arguments, action.access)
+    def check(self, tool: Tool, arguments: Json) -> Action:
+        """The tool's action, which shows the same card and fails if a guard blocks it."""
+        made = tool.spec.name, arguments
+        # A call that waited is planned again, in its own task. It is claimed first, since planning may fail.
+        again = next((each for each in self._batch if (each.tool, each.call.params) == made and each.claim()), None)
+        action = tool.plan(arguments)
+        checked = again or self._enter(*made, action.access)
         if self._fault and action.access.mode in ("write", "run"):
             checked.refusal = f"Nothing can be changed or run until the user repairs {self._fault}"
-        return _Admitted(action, checked, self._record) if checked.refusal is None else _Blocked(action, checked)
+            checked.awaited = []
+        return _Guarded(action, checked, self._record)
+
+    def unreadable(self) -> Callable[[str, Path], bool] | None:
+        """Tells whether a `view` of a file would be blocked just now. It may be called from a thread."""
+        reading = (guard for guard in self._armed() if guard.match.capability == _READ)
+        targets = [guard.match for guard in reading if self._history.holds(guard.when)]
+
+        def blocked(name: str, real: Path) -> bool:
+            call = Call(_READ, {"path": name}, self._relative(real))
+            return any(target.matches(call) for target in targets)
+
+        return blocked if targets else None
 
     def that_took_place(self, results: Sequence[ToolMessage]) -> Iterator[tuple[Call, ToolMessage]]:
         for result in results:
@@ -69,28 +115,35 @@ class Guards:
                     if checked.took_place:
                         yield checked.call, result
 
-    def _planned_before(self, tool: str, arguments: Json) -> _Checked | None:
-        """A call that waited is planned again, in a task of its own. Its verdict stands: later calls must not count."""
-        if anyio.get_current_task().id != self._loop_task:
-            for checked in self._batch:
-                if not checked.claimed and (checked.tool, checked.call.params) == (tool, arguments):
-                    checked.claimed = True
-                    return checked
-        return None
+    def _armed(self) -> Iterator[Guard]:
+        if any(not self._seen_servers.issuperset(guard.has) for guard in self._guards):
+            self._seen_servers.update(self._servers())
+        return (guard for guard in self._guards if self._seen_servers.issuperset(guard.has))
 
-    def _judge(self, tool: str, arguments: Json, access: Access) -> _Checked:
-        workspace, on_file = self._workspace, access.mode in ("read", "write") and tool in CAPABILITIES
-        relative = workspace.label(workspace.named(Path(access.target))) if on_file else ""
-        call = Call(CAPABILITIES.get(tool, ""), arguments, relative)
-        earlier = [each.call for each in self._batch if each.refusal is None]
-        hits = (
-            guard.message
-            for guard in self._guards
-            if guard.match.matches(call)
-            and self._history.holds(guard.when, earlier)
-            and all(server in self._servers() for server in guard.has)
-        )
-        self._batch.append(checked := _Checked(tool, call, next(hits, None)))
+    def _relative(self, real: Path) -> str:
+        return self._workspace.label(self._workspace.named(real))
+
+    def _describe(self, tool: str, arguments: Json, access: Access) -> Call:
+        if capability := _BY_SUBJECT.get(access.subject):
+            path = arguments.get("append_path", arguments.get("path"))  # the former is what `extract_lines` changes
+            with suppress(ToolError, OSError, ValueError):
+                # On Windows, a mere look at a network path signs in to that host.
+                if isinstance(path, str) and not path.startswith(("//", "\\\\")):
+                    return Call(capability, arguments, self._relative(self._workspace.locate(path).real))
+            return Call(capability, arguments)
+        on_file = access.mode in ("read", "write") and tool in _BUILT_IN
+        return Call(_BUILT_IN.get(tool, ""), arguments, self._relative(Path(access.target)) if on_file else "")
+
+    def _enter(self, tool: str, arguments: Json, access: Access) -> _Checked:
+        call = self._describe(tool, arguments, access)
+        guards = [guard for guard in self._armed() if guard.match.matches(call)]
+        targets = {each.target for guard in guards for each in guard.when}
+        called = set(filter(self._history.called, targets))
+        pending = (each for each in self._batch if each.refusal is None)
+        awaited = [each for each in pending if any(target.matches(each.call) for target in targets - called)]
+        self._batch.append(checked := _Checked(tool, call, guards, called, awaited))
+        if not awaited:
+            checked.judge()
         return checked
 
     def _record(self, checked: _Checked) -> None:
@@ -100,47 +153,46 @@ class Guards:
 
 def why_never(target: Target, tools: Sequence[ToolSpec]) -> str:
     """Why a target cannot mean what it says, if that is so."""
-    if target.capability not in CAPABILITIES.values():
-        known = ", ".join(CAPABILITIES.values())
+    if target.capability not in _BUILT_IN.values():
+        known = ", ".join(_BUILT_IN.values())
         return f"there is no capability {target.capability!r}, so no call matches. The capabilities are {known}."
-    for spec in tools:
-        names = spec.parameters.get("properties", ())
-        if CAPABILITIES.get(spec.name) == target.capability and target.argument and target.argument not in names:
-            return f"{spec.name} has no argument {target.argument!r}. Its arguments are {', '.join(names)}."
+    owned = [spec for spec in tools if _OCTOFS.get(spec.name.removeprefix("octofs_")) == target.capability]
+    names = dict.fromkeys(name for spec in owned for name in spec.parameters.get("properties", ()))
+    if owned and target.argument and target.argument not in names:
+        return f"{owned[0].name} has no argument {target.argument!r}. Its arguments are {', '.join(names)}."
     return ""
 
 
-class _Blocked:
-    """It touches nothing, so no mode refuses it and no question is asked about it."""
-
-    access = Access("none")
-
-    def __init__(self, action: Action, checked: _Checked) -> None:
-        self.card, self._checked = action.card, checked
-
-    async def preview(self) -> Card:
-        self._checked.claimed = True
-        return self.card
-
-    async def run(self, progress: Progress) -> ToolResult:
-        return ToolResult(f"[guardrail] {self._checked.refusal}", failed=True)
-
-
-class _Admitted:
+class _Guarded:
     """It joins the history when it runs or fails, so a call that the user declines satisfies no `when`."""
 
     def __init__(self, action: Action, checked: _Checked, record: Callable[[_Checked], None]) -> None:
         self._action, self._checked, self._record = action, checked, record
-        self.card, self.access = action.card, action.access
+        self.card = action.card
+
+    @property
+    def access(self) -> Access:
+        """A blocked call touches nothing, so no mode refuses it and no question is asked about it."""
+        self._checked.claim()  # here, since a call that the mode refuses never comes to its preview
+        return self._action.access if self._checked.refusal is None else Access("none")
 
     async def preview(self) -> Card:
-        self._checked.claimed = True
+        checked = self._checked
+        if checked.awaited:
+            # As in the executor, a call waits only for earlier ones, and before its question. So none waits in a ring.
+            for earlier in checked.awaited:
+                await earlier.ended.wait()
+            checked.judge()
+        if checked.refusal is not None:
+            return self.card
         try:
             return await self._action.preview()
         except (ToolError, OSError):
-            self._record(self._checked)
+            self._record(checked)
             raise
 
     async def run(self, progress: Progress) -> ToolResult:
+        if self._checked.refusal is not None:
+            return ToolResult(f"[guardrail] {self._checked.refusal}", failed=True)
         self._record(self._checked)
         return await self._action.run(progress)

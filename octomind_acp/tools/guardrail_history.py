@@ -1,6 +1,6 @@
 """What the `when` of a guardrail knows about a session's earlier calls."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from octomind_acp.config.guardrails import Validator
 from octomind_acp.config.guardrails_targets import Call, Condition, Target
@@ -26,12 +26,11 @@ class CallHistory:
         if keep:
             self._state.put(f"call {number % KEPT_CALLS}", [number, call.capability, call.params, call.relative_path])
 
-    def holds(self, conditions: Iterable[Condition], pending: Sequence[Call] = (), since: int = 0) -> bool:
-        """`pending` are calls that count although they have not begun."""
-        return all(
-            each.called == (self._number(f"latest {each.target}") > since or any(map(each.target.matches, pending)))
-            for each in conditions
-        )
+    def called(self, target: Target, since: int = 0) -> bool:
+        return self._number(f"latest {target}") > since
+
+    def holds(self, conditions: Iterable[Condition], since: int = 0) -> bool:
+        return all(each.called == self.called(each.target, since) for each in conditions)
 
     def triggers(self, validator: Validator) -> list[Call] | None:
         """The calls since its last run that make it due, or None when it is not."""

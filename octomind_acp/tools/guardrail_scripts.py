@@ -56,7 +56,10 @@ class Scripts:
         due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
         due = [pipe for pipe in due if pipe.applies(around.role(), text)]
         if due and self._pinned and around.mode() == "plan":
-            around.upkeep.warn(f"Plan mode runs no script, so your message skipped the pipe {code(due[0].name)}.")
+            raise PromptRejectedError(
+                f"The message was not sent: it must go through the pipe {due[0].name}, and plan mode runs no script. "
+                "Switch to another mode."
+            )
         piped = None
         if due and self._may_run():
             if len(due) > 1:

@@ -1,0 +1,91 @@
+"""Which rules are in force as the guardrails file changes, breaks or goes."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from octomind_acp.config.guardrails import Guard, Hook, Pipe, Rules, Validator, parse_rules, read_rules
+from octomind_acp.core.codec import printable
+from octomind_acp.core.feature import Upkeep
+from octomind_acp.core.markdown import code
+from octomind_acp.core.seams import State
+from octomind_acp.host.workspace import Workspace
+
+_MOST_NAMED = 10
+
+
+class Versions:
+    """Keeps the good text that a turn began with, and the latest since, in the session's state.
+
+    There they outlive a restart and a change of config.
+    """
+
+    def __init__(self, path: Path, workspace: Workspace, upkeep: Upkeep, state: State) -> None:
+        self._path, self._workspace, self._upkeep, self._state = path, workspace, upkeep, state
+
+    def ships(self) -> list[str]:
+        lines = [f"{rule.script}, a guardrail {type(rule).__name__.lower()}" for rule in self._read().scripted]
+        if foreign := self._foreign():
+            lines.append(f"{self._workspace.label(self._path)}, a link to {foreign}, and any script that it names")
+        return list(dict.fromkeys(lines))
+
+    def take(self, new_turn: bool) -> Rules:
+        """The rules as of now. Those that are gone lapse with a new turn, so that is when the user is told."""
+        rules, kept = self._read(), self._texts()
+        if rules.fault:
+            return rules
+        if new_turn:
+            self._tell_of_losses(rules)
+        texts = [*([] if new_turn else kept[:1]), rules.text]
+        if (texts := list(dict.fromkeys(filter(None, texts)))) != kept:
+            self._state.put("texts", texts)
+        return rules
+
+    def _read(self) -> Rules:
+        """A broken file stands for the last good rules, with its fault."""
+        if not self._exists():
+            return Rules()
+        if (foreign := self._foreign()) and not self._upkeep.trusted():
+            cause = "which is outside the project or may hold secrets; only a trusted project's is followed (/trust)"
+            rules = Rules(fault=f"{self._path}: it is a link to {foreign}, {cause}")
+        else:
+            rules = read_rules(self._path)
+        return replace(self._last_good(), fault=rules.fault) if rules.fault else rules
+
+    def _exists(self) -> bool:
+        """A file that cannot be reached is broken, not gone."""
+        try:
+            os.lstat(self._path)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError | NotADirectoryError)
+        return True
+
+    def _foreign(self) -> Path | None:
+        """Where the file leads, if a clone has no business with that place. The link may be its folder."""
+        cwd = self._workspace.cwd
+        real, root = Path(os.path.realpath(self._path)), Path(os.path.realpath(cwd))
+        linked = real != root / self._path.relative_to(cwd)
+        return real if linked and (not real.is_relative_to(root) or self._workspace.holds_secrets(real)) else None
+
+    def _texts(self) -> list[str]:
+        return list(self._state.get("texts") or ())
+
+    def _last_good(self) -> Rules:
+        """As within a turn, a later version only adds guards."""
+        versions = [parse_rules(self._path, text) for text in self._texts()] or [Rules()]
+        guards = dict.fromkeys(guard for version in versions for guard in version.guards)
+        return replace(versions[0], guards=list(guards), targets=[], slips=[])
+
+    def _tell_of_losses(self, rules: Rules) -> None:
+        former, present = self._last_good(), set(rules.every)
+        if not (lost := [_named(rule) for rule in former.every if rule not in present]):
+            return
+        more = f", and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
+        what = "has changed, and these rules were removed or rewritten" if self._exists() else "is gone, with its rules"
+        label = code(self._workspace.label(self._path))
+        self._upkeep.warn(printable(f"{label} {what}: {', '.join(lost[:_MOST_NAMED])}{more}."))
+
+
+def _named(rule: Guard | Pipe | Hook | Validator) -> str:
+    name = str(rule.match) if isinstance(rule, Guard) else rule.script if isinstance(rule, Hook) else rule.name
+    return f"the {type(rule).__name__.lower()} {code(name)}"
