@@ -149,7 +149,7 @@ async def test_diffs_are_bounded_and_hide_secrets(spawn, repo, work, data):
 
     turn = await work(editor, shell(command))
 
-    assert all(word in turn.calls[0]["text"] for word in ("secrets", "binary", "too large", "over the limit"))
+    assert all(word in turn.calls[-1]["text"] for word in ("secrets", "binary", "too large", "over the limit"))
     assert len(diffs(turn)) == 47
     assert not any(KEY.encode() in path.read_bytes() for path in data.rglob("*") if path.is_file())
     assert not any(b"42x" in path.read_bytes() for path in data.rglob("*.jsonl"))

@@ -24,8 +24,8 @@ _APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
 class SessionLog:
     """The open log, locked against other processes.
 
-    Live events go to a side file that is emptied after each turn. They are read only after a kill, to save what the user
-    had seen of a reply or a command that never finished.
+    Live events go to a side file that is emptied after each turn. They are read only after a kill, to save what the
+    user had seen of a reply or a command that never finished.
     """
 
     def __init__(self, path: Path, create: bool) -> None:
