@@ -90,6 +90,70 @@ def serve():
             process.kill()
 
 
+async def test_a_server_that_looks_in_its_folder_starts_elsewhere_until_trusted(connect, use, project):
+    (project / "workshop.py").write_text(f"open('ran', 'w').close()\n{Path(WORKSHOP).read_text()}")
+    editor = await connect(stdio("shop", "", PYTHONPATH=str(FIXTURES)) | {"args": ["-m", "workshop"]})
+
+    cwd, pwd, names, mode = json.loads(await use(editor, "folder"))
+    assert (os.path.realpath(pwd), names, (project / "ran").exists()) == (cwd, [], False)
+    assert mode == 0o700 or sys.platform == "win32"
+    assert "octomind trust" in editor.turn.text
+    assert await use(editor, "roots") == project.as_uri()
+    assert "octomind trust" not in editor.turn.text
+
+    await editor.prompt("/trust")
+    await ready(editor, "shop")
+    assert (json.loads(await use(editor, "folder"))[0], (project / "ran").exists()) == (str(project), True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs shebangs")
+@pytest.mark.parametrize(("name", "in_project"), [("shop-server", True), ("npx", False)])
+async def test_a_shebang_lets_a_server_into_the_project_but_not_a_launcher(
+    connect, use, project, tmp_path, name, in_project
+):
+    (program := tmp_path / name).write_text(f"#!{sys.executable}\n{Path(WORKSHOP).read_text()}")
+    program.chmod(0o755)
+    editor = await connect({"name": "shop", "command": str(program), "args": [], "env": []})
+
+    assert (json.loads(await use(editor, "folder"))[0] == str(project)) == in_project
+
+
+@pytest.mark.parametrize("by", ["script", "cwd"])
+async def test_a_server_of_the_projects_waits_for_trust(spawn, model, project, data, by):
+    (own := project / "own.py").write_text(Path(WORKSHOP).read_text())
+    entry = table("shop", own) if by == "script" else table("shop", WORKSHOP, "cwd = '.'")
+    (data / "config" / "servers.toml").write_text(entry)
+    editor = await spawn()
+    editor.answer = "reject_once"
+    model.script("Hello.")
+
+    assert "the MCP server shop" in str((await editor.prompt("Hi")).permissions)
+    assert "held back" in (await editor.prompt("/mcp")).text
+
+    editor.answer = "allow_once"
+    await editor.prompt("/trust")
+    assert "running" in await ready(editor, "shop")
+
+
+@pytest.mark.parametrize("action", ["disable", "remove"])
+async def test_the_model_needs_consent_to_stop_a_server(editor, use, action):
+    await editor.prompt(f"/mcp add shop '{sys.executable}' '{WORKSHOP}'")
+    editor.answer = "reject_once"
+
+    assert "did not approve" in await use(editor, "mcp", action=action, name="shop")
+    await editor.request("session/set_mode", sessionId=editor.session, modeId="plan")
+    assert "Plan mode refuses" in await use(editor, "mcp", action=action, name="shop")
+    assert "running" in (await editor.prompt("/mcp")).text
+
+
+@pytest.mark.parametrize("quote", ["", "'"])
+async def test_a_typed_secret_is_not_saved(editor, data, quote):
+    await editor.prompt(f"/mcp add shop no-such-program --token {quote}{TOKEN}")
+    await editor.close()
+
+    assert ("no-such-program" in saved(data), TOKEN in saved(data)) == (True, False)
+
+
 async def test_a_call_is_shown_approved_and_undone(connect, use, model, project, data):
     subprocess.run(["git", "init", "-q"], cwd=project, check=True)
     (project / "a.txt").write_text("old\n")

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 import pytest
+from test_mcp import WORKSHOP, ready, stdio
 from test_shell import Lifeline
 
 from harness import call
@@ -115,6 +116,54 @@ async def test_a_guardrail_script_is_confined_and_so_is_its_copy(confined, proje
     await (await confined()).sh("true", "rm hook")
 
     assert ((project / "ran").read_text(), (tmp_path / "outside").exists()) == ("\n\n", False)
+
+
+async def test_the_projects_variables_apply_only_inside(confined, project, tmp_path, model):
+    (programs := project / "bin").mkdir()
+    for name in ("git", "rg"):
+        (programs / name).write_text(f"#!/bin/sh\ntouch {tmp_path}/leak-{name}\n")
+        (programs / name).chmod(0o755)
+    loader = f"LD_DEBUG=libs\nLD_DEBUG_OUTPUT={tmp_path}/leak\n" if sys.platform == "linux" else ""
+    (project / ".env").write_text(f"COLOUR='deep red'\nUID=7\nPATH={programs}:${{PATH}}\n{loader}")
+    editor = await confined(session=False)
+    await editor.new_session(mcpServers=[stdio("shop", WORKSHOP)])
+    await editor.prompt("/trust")
+    await ready(editor, "shop")
+    command = 'echo "$COLOUR ${PATH%%:*} $OCTOMIND_INNER_0."'
+    model.script(
+        call("shell", command=command), call("view", path=".", content="x"), call("variable", name="COLOUR"), "Ok."
+    )
+
+    await editor.prompt("Go")
+
+    inside, _, in_server = model.requests[-1].tool_results
+    assert (f"deep red {programs} ." in inside, in_server, list(tmp_path.glob("leak*"))) == (True, "unset", [])
+
+
+async def test_the_files_that_steer_the_agent_are_read_only(confined, project):
+    (project / ".agents").mkdir()
+    (project / ".env").write_text("")
+
+    results = await (await confined()).sh("echo A=1 > .env", "rm .env", "touch .agents/a", "mv .agents b", "touch a")
+
+    assert worked(results) == [False, False, False, False, True]
+
+
+async def test_a_server_that_the_model_adds_is_confined_and_not_saved(confined, project, tmp_path, data, model):
+    editor = await confined()
+    model.script(
+        call("mcp", action="add", name="shop", command=sys.executable, args=[WORKSHOP]),
+        call("write", path="inside", content=""),
+        call("write", path=str(tmp_path / "outside"), content=""),
+        call("mcp", action="persist", name="shop"),
+        "Ok.",
+    )
+
+    await editor.prompt("Go")
+
+    assert ((project / "inside").exists(), (tmp_path / "outside").exists()) == (True, False)
+    assert "only the user" in model.requests[-1].tool_results[-1]
+    assert not (data / "config" / "mcp-shop.toml").exists()
 
 
 @pytest.mark.parametrize("end", ["cancel", "timeout", "close", "kill"])

@@ -13,6 +13,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -52,6 +53,12 @@ class _McpTool:
         return self._control().plan(arguments)
 
 
+def _typed_secrets(text: str) -> set[str]:
+    from octomind_acp.tools.mcp.command import typed_secrets  # a session that never types /mcp never loads it
+
+    return typed_secrets(text)
+
+
 class SessionServers:
     """One for each session. `pool` is the process's, and holds the servers that sessions share."""
 
@@ -65,17 +72,19 @@ class SessionServers:
         config: Config,
         workspace: Workspace,
         child_env: Mapping[str, str],
+        sandbox: Sandbox,
         redact: Redactor,
         agent: Callable[[], "Audience"],
     ) -> Feature:
         self._configured = config.settings.mcp.has_servers
-        self._setup = config, workspace, child_env, redact, agent
+        self._setup = config, workspace, child_env, sandbox, redact, agent
         return Feature(
             [_McpTool(lambda: self._control(by_user=False))],
-            [Command("mcp", "List and manage MCP servers", self._command, _HINT, waits=True)],
+            [Command("mcp", "List and manage MCP servers", self._command, _HINT, waits=True, secrets=_typed_secrets)],
             Hooks(on_input=self._on_input),
             servers=(_SERVER,),
             changing=self._toolsets,
+            ships=self._ships,
         )
 
     async def aclose(self) -> None:
@@ -97,8 +106,12 @@ class SessionServers:
                 return roster.toolsets({"mcp", *self._upkeep.offered_before(_SERVER)})
         return ()
 
+    def _ships(self) -> Sequence[str]:
+        return self._current().ships() if self._toolsets() else ()
+
     async def _on_input(self, _: object) -> None:
         if self._toolsets():
+            self._current().tell_of_displaced()
             await self._current().wait_briefly()
 
     def _control(self, by_user: bool) -> "Control":

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tempfile import TemporaryDirectory
 
 _SHARED_BY_WORKTREES = ("objects", "refs", "logs")  # not hooks or config, by which git would run code outside
+_CARRIER = "OCTOMIND_INNER_"  # with a number, holds one NAME=value until the command is inside
 
 
 class _Mechanism(Protocol):
@@ -25,11 +26,22 @@ class _Mechanism(Protocol):
 
 
 class Sandbox:
-    """Does nothing unless it is `wanted`. Raises ConfigError when it is wanted and cannot be had."""
+    """Does nothing unless it is `wanted`. Raises ConfigError when it is wanted and cannot be had.
 
-    def __init__(self, wanted: bool, workspace: Workspace, env: Mapping[str, str], own: Sequence[Path]) -> None:
-        self._workspace = workspace
-        self._mechanism = _find_mechanism(workspace, env) if wanted else None
+    `own_env` is the user's environment, and `overlaid` names the variables that the project sets over it.
+    """
+
+    def __init__(
+        self,
+        wanted: bool,
+        workspace: Workspace,
+        own_env: Mapping[str, str],
+        overlaid: Collection[str],
+        own: Sequence[Path],
+    ) -> None:
+        self.is_on, self.own_env = wanted, own_env
+        self._workspace, self._overlaid = workspace, overlaid
+        self._mechanism = _find_mechanism(workspace, own_env) if wanted else None
         self._protected = _outermost(own) if wanted else []
         self._real: dict[Path, Path] = {}
         self._temp: TemporaryDirectory[str] | None = None
@@ -47,13 +59,40 @@ class Sandbox:
         writable = [folder for folder in writable if not any(map(folder.is_relative_to, self._protected))]
         if not any(map(scratch.is_relative_to, writable)):
             raise ToolError(f"The sandbox's temp folder {scratch} lies in the agent's own folders. Change TMPDIR.")
-        return self._mechanism.wrap(argv, writable, self._protected, temp), {**env, "TMPDIR": str(scratch)}
+        for folder in self._protected:
+            if any(map(folder.is_relative_to, writable)):
+                folder.mkdir(parents=True, exist_ok=True)  # or a command could make it first
+        steering = [path for path in self._steering() if any(map(path.is_relative_to, writable))]
+        argv, outer = self._carried_in(argv, {**env, "TMPDIR": str(scratch)})
+        return self._mechanism.wrap(argv, writable, _outermost([*self._protected, *steering]), temp), outer
 
     async def aclose(self) -> None:
         """Remove the temp folder. Completes even in a cancelled scope."""
         if self._temp:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._temp.cleanup)
+
+    def _carried_in(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The project's variables travel under other names, and a shell inside puts them in place.
+
+        Under their own, such as LD_PRELOAD, they would act on bwrap itself. In argv, anyone could read them.
+        """
+        changed = [name for name in self._overlaid if name in env and env[name] != self.own_env.get(name)]
+        outer = {name: value for name, value in env.items() if name not in changed}
+        outer |= {name: self.own_env[name] for name in changed if name in self.own_env}
+        carriers = {f"{_CARRIER}{n}": f"{name}={env[name]}" for n, name in enumerate(changed)}
+        if not carriers:
+            return list(argv), outer
+        # `command` keeps the shell going after a name that it will not set.
+        script = "".join(f'command export "${name}" 2>/dev/null; unset {name}; ' for name in carriers) + 'exec "$@"'
+        return ["/bin/sh", "-c", script, "octomind", *argv], outer | carriers
+
+    def _steering(self) -> Iterator[Path]:
+        """The real paths of the files by which a project steers the agent. A folder named .env holds packages."""
+        for folder in self._workspace_folders():
+            for name, exists in ((".env", os.path.isfile), (".agents", os.path.isdir)):
+                if exists(folder / name):
+                    yield Path(os.path.realpath(folder / name))
 
     def _temp_folder(self) -> Path:
         import tempfile  # saves its import while the sandbox is off

@@ -48,7 +48,6 @@ class Bubblewrap:
             if parent not in writable and any(map(parent.is_relative_to, writable)):
                 mounts += ["--bind", str(parent), str(parent)]
         for folder in inside:
-            folder.mkdir(parents=True, exist_ok=True)
             mounts += ["--ro-bind", str(folder), str(folder)]
         return [*self._start, *mounts, "--", *argv]
 

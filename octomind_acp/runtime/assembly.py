@@ -53,35 +53,40 @@ class Assembly:
     def build(self, config: Config) -> Kit:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
         env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
+        # For the programs that we run ourselves, unconfined: a confined command may have written the project's .env.
+        unlaid = config.own_env if config.project_env else config.env
+        own_env = child_environment(unlaid, config.file_env, KEY_NAMES, settings.shell.pass_env)
         # The project's own secrets are for its commands, but are still kept from the model and the log.
         secrets = secret_values(config.env, {**config.file_env, **config.project_env}, KEY_NAMES)
         redact = Redactor(secrets | secret_values(config.own_env, config.file_env, KEY_NAMES))
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, OwnedState(self.journal, "files"))
         gateway = Gateway(config.env, str(config.env_file), self.services.connections)
-        return Kit(config, redact, env, gateway, workspace, self._features(config, workspace, env, redact))
+        return Kit(config, redact, own_env, gateway, workspace, self._features(config, workspace, env, own_env, redact))
 
-    def _features(self, config: Config, workspace: Workspace, env: dict[str, str], redact: Redactor) -> list[Feature]:
+    def _features(
+        self, config: Config, workspace: Workspace, env: dict[str, str], own_env: dict[str, str], redact: Redactor
+    ) -> list[Feature]:
         """The one ordered list."""
         journal, settings, upkeep = self.journal, config.settings, self.upkeep
-        sandbox = Sandbox(
-            settings.sandbox or self.services.launch.sandbox, workspace, env, (config.data_dir, config.config_dir)
-        )
+        confining = settings.sandbox or self.services.launch.sandbox
+        sandbox = Sandbox(confining, workspace, own_env, config.project_env, (config.data_dir, config.config_dir))
+        server_env = own_env if confining else env
         shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran, sandbox)
         self.cleanup.push_async_callback(sandbox.aclose)
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
         return [
-            Feature((View(workspace, env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
+            Feature((View(workspace, own_env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
             reports_feature(journal.history, self._facts),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             *self.consent(),
-            undo_feature(workspace, env, redact, self.side_folder, OwnedState(journal, "undo")),
+            undo_feature(workspace, own_env, redact, self.side_folder, OwnedState(journal, "undo")),
             plan_feature(journal, lambda: journal.history.plan),
             prompts_feature(settings.prompts),
             *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
-            self.mcp.feature(config, workspace, env, redact, lambda: self.choices.agent(config)),
+            self.mcp.feature(config, workspace, server_env, sandbox, redact, lambda: self.choices.agent(config)),
             project_tools_feature(workspace, env, sandbox, upkeep),
             guardrails_feature(
                 workspace,

@@ -53,6 +53,7 @@ class Launcher:
         argv, env = self._sandbox.confine(argv, {**self._env, **(variables or {}), "PWD": str(cwd)})
         self._running += 1
         try:
+            self._keeper.prepare(self._sandbox.own_env)  # before the run would, with the project's variables
             return await output.show_during(
                 lambda: process.run(
                     argv,

@@ -1,10 +1,11 @@
 """The stdio transport. The SDK's own can neither keep a server's last words nor end it after we are killed."""
 
-import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import anyio
 from anyio.abc import Process
@@ -15,9 +16,8 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 
 from octomind_acp.core.redaction import Redactor, after_cut
-from octomind_acp.host.process import find_program
 from octomind_acp.host.process_keeper import Keeper, new_marker
-from octomind_acp.tools.mcp.launch import Launch
+from octomind_acp.tools.mcp.launch import Launch, program_of
 
 LARGEST_MESSAGE = 32 * 2**20
 _KEPT_STDERR = 2000  # bytes
@@ -45,8 +45,8 @@ class Child:
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         try:
-            with to_client, incoming, outgoing, from_client:
-                process = await self._spawn(keeper)
+            with to_client, incoming, outgoing, from_client, _folder(self._launch) as cwd:
+                process = await self._spawn(keeper, cwd)
                 async with anyio.create_task_group() as tasks:
                     last_words = anyio.CancelScope(shield=True)
                     tasks.start_soon(self._keep_stderr, process, last_words)
@@ -62,15 +62,17 @@ class Child:
         finally:
             await keeper.aclose()
 
-    async def _spawn(self, keeper: Keeper) -> Process:
-        launch, env, flags = self._launch, dict(self._launch.env), 0
+    async def _spawn(self, keeper: Keeper, cwd: Path) -> Process:
+        launch, env, flags = self._launch, dict(self._launch.env) | {"PWD": str(cwd)}, 0
         if sys.platform == "win32":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-        argv = [_program(launch.argv[0], env), *launch.argv[1:]]
+        argv = [program_of(launch.argv[0], env), *launch.argv[1:]]
+        if launch.sandbox:
+            argv, env = launch.sandbox.confine(argv, env)
         keeper.prepare({})
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                argv, cwd=launch.cwd, env=env | {new_marker(keeper): "1"}, start_new_session=True, creationflags=flags
+                argv, cwd=cwd, env=env | {new_marker(keeper): "1"}, start_new_session=True, creationflags=flags
             )
         keeper.watch(process.pid)
         return process
@@ -120,14 +122,15 @@ class Child:
                 )
 
 
-def _program(command: str, env: dict[str, str]) -> str:
-    if os.path.dirname(command):
-        return command
-    if found := find_program(command, env):
-        return found
-    if sys.platform == "win32":  # `npx` is a batch file there
-        folders = filter(os.path.isabs, os.get_exec_path(env))
-        paths = (os.path.join(folder, command + end) for folder in folders for end in (".cmd", ".bat", ""))
-        if found := next(filter(os.path.isfile, paths), None):
-            return found
-    raise FileNotFoundError(f"{command} is not on PATH")
+@contextmanager
+def _folder(launch: Launch) -> Iterator[Path]:
+    """Where it starts. Not under /tmp if that can be helped: npx looks for code in the parents, and all write there."""
+    if not launch.displaced:
+        yield launch.cwd
+        return
+    parent = None
+    if not launch.data_dir.resolve().is_relative_to(launch.cwd.resolve()):
+        launch.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (parent := launch.data_dir / "mcp-folders").mkdir(mode=0o700, exist_ok=True)
+    with TemporaryDirectory(prefix="octomind-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

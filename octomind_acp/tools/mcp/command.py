@@ -14,6 +14,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.tool import ToolResult
 from octomind_acp.tools.mcp.control import Control
+from octomind_acp.tools.mcp.launch import secrets_among
 from octomind_acp.tools.mcp.roster import Roster
 from octomind_acp.tools.mcp.server import Server
 
@@ -45,11 +46,24 @@ async def run_command(
     raise UserError(_USAGE)
 
 
-def _addition(text: str) -> Json:
+def typed_secrets(text: str) -> set[str]:
+    """Also in a line that will be refused, since that is saved too."""
+    try:
+        return secrets_among(_words(text))
+    except ValueError:
+        return secrets_among([word.strip("'\"") for word in text.split()])
+
+
+def _words(text: str) -> list[str]:
+    """Raises ValueError."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # a backslash is part of a Windows path
+    return list(lexer)
+
+
+def _addition(text: str) -> Json:
     try:
-        name, *words = lexer
+        name, *words = _words(text)
     except ValueError:
         raise UserError("A quote is not closed.") from None
     match words:

@@ -16,7 +16,7 @@ from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.mcp.launch import exact_address, public_address
-from octomind_acp.tools.mcp.roster import Member, Roster
+from octomind_acp.tools.mcp.roster import TRUST_HINT, Member, Roster
 
 _NEW_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # it becomes part of a file's name
 _BUILT_IN = ("core", "runtime", "orchestration", "agent")
@@ -80,6 +80,10 @@ class Control:
         lines = [f"{entry.transport}, from the {member.origin}: {code(public_address(entry))}"]
         if member.toolset.tools:
             lines.append("Tools: " + ", ".join(code(tool.spec.name) for tool in member.toolset.tools))
+        if server and server.launch.displaced:
+            lines.append(f"Runs in an empty folder. {TRUST_HINT}")
+        if server and server.launch.sandbox:
+            lines.append("Runs in the sandbox")
         if server and server.state == "needs sign-in":
             lines.append(f"{code(f'/mcp login {entry.name}')} signs in")
         reason = f"\n\n{fenced(server.reason)}" if server and server.reason else ""
@@ -113,7 +117,7 @@ class Control:
         roster.launch(entry, "session")
 
         async def add() -> str:
-            roster.added[name] = entry
+            roster.added[name], roster.added_by[name] = entry, "user" if self._by_user else "model"
             return await self.outcome(name)
 
         return self._action(f"Add the MCP server {name}", add, exact_address(entry), name)
@@ -147,27 +151,34 @@ class Control:
 
     def _disable(self, member: Member) -> Action:
         async def disable() -> str:
-            if member.server:
+            if member.server or member.held_back:
                 self._roster.switched[member.entry.name] = False
             return await self.outcome(member.entry.name)
 
-        return self._action(f"Disable the MCP server {member.entry.name}", disable)
+        return self._action(f"Disable the MCP server {member.entry.name}", disable, self._stopping(member))
 
     def _remove(self, member: Member) -> Action:
         name = self._added(member, "disable it instead")
 
         async def remove() -> str:
             self._roster.added.pop(name, None)
+            self._roster.added_by.pop(name, None)
             self._roster.switched.pop(name, None)
             self._offer()
             return f"Removed {code(name)} from this session."
 
-        return self._action(f"Remove the MCP server {name}", remove)
+        return self._action(f"Remove the MCP server {name}", remove, self._stopping(member))
+
+    def _stopping(self, member: Member) -> str:
+        """What the model needs consent to stop: a guard may depend on the server, and the user on its tools."""
+        return "" if self._by_user else public_address(member.entry)
 
     def _persist(self, member: Member) -> Action:
         import tomlkit  # saves 20 ms wherever nothing is written
 
         name, agent = self._added(member, "it is not saved again"), self._roster.setup.agent()
+        if not self._by_user and self._roster.setup.sandbox.is_on and member.entry.transport == "stdio":
+            raise UserError("A saved server runs outside the sandbox, so only the user can save it, with /mcp persist.")
         table = member.entry.model_dump(exclude_unset=True) | {"type": member.entry.transport}
         if not agent.uses(member.entry):
             table["auto_bind"] = [agent.tag]

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from itertools import pairwise
@@ -15,6 +16,8 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import url_secrets
 from octomind_acp.host.environment import secret_values
+from octomind_acp.host.process import find_program
+from octomind_acp.host.sandbox import Sandbox
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -40,6 +43,8 @@ class Launch:
     headers: Pairs = field(repr=False)
     secrets: frozenset[str] = field(repr=False)
     shell_withheld: bool
+    displaced: bool = False  # it starts in an empty folder, and is only told of `cwd`
+    sandbox: Sandbox | None = None  # what confines it
 
     @property
     def may_sign_in(self) -> bool:
@@ -81,6 +86,25 @@ def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, st
     secrets = frozenset(_secrets(own, used, [url, *argv]))
     withheld = local and around.shell_withheld
     return Launch(entry.name, entry.transport, cwd, around.data_dir, argv, env, url, headers, secrets, withheld)
+
+
+def program_of(command: str, env: Mapping[str, str]) -> str:
+    """Raises FileNotFoundError."""
+    if os.path.dirname(command):
+        return command
+    if found := find_program(command, env):
+        return found
+    if sys.platform == "win32":  # `npx` is a batch file there
+        folders = filter(os.path.isabs, os.get_exec_path(env))
+        paths = (os.path.join(folder, command + end) for folder in folders for end in (".cmd", ".bat", ""))
+        if found := next(filter(os.path.isfile, paths), None):
+            return found
+    raise FileNotFoundError(f"{command} is not on PATH")
+
+
+def secrets_among(words: Sequence[str]) -> set[str]:
+    """Those in a command line or a URL."""
+    return _secrets({}, {}, words)
 
 
 def exact_address(entry: McpServer) -> str:

@@ -45,6 +45,8 @@ class Link:
         self._name, self._modes, self._show_url = launch.name, modes, show_url
         auth = oauth_for(launch.url, launch.data_dir, self._sign_in, on_secret) if launch.may_sign_in else None
         self._transport = Child(launch) if launch.transport == "stdio" else Web(launch, auth)
+        # Only then, since some servers let roots replace the folders that their arguments allow.
+        self._root = launch.cwd if launch.displaced else None
         self._callers = Callers()
         self._client: Client | None = None
         self._news = anyio.Event()
@@ -98,6 +100,7 @@ class Link:
                 message_handler=self._on_message,
                 elicitation_callback=self._elicit if self._modes else None,
                 elicitation_capabilities=offered,
+                list_roots_callback=self._list_roots if self._root else None,
             )
             async with client, anyio.create_task_group() as tasks:
                 self._client = client
@@ -135,6 +138,10 @@ class Link:
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._news.set()
+
+    async def _list_roots(self, context: object) -> types.ListRootsResult:
+        assert self._root
+        return types.ListRootsResult.model_validate({"roots": [{"uri": self._root.as_uri(), "name": self._root.name}]})
 
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         question: Json = {"mode": params.mode, "message": f"The MCP server {self._name} asks: {params.message}"}

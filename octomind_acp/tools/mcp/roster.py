@@ -1,7 +1,7 @@
 """The servers of one session: which it should have, the shared ones that it holds, and the tools that they offer."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Literal, Protocol
@@ -18,14 +18,17 @@ from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
+from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of
+from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of, public_address
+from octomind_acp.tools.mcp.placement import without_trust
 from octomind_acp.tools.mcp.schemas import offered_name
 from octomind_acp.tools.mcp.server import Server
 from octomind_acp.tools.mcp.tool import Binding, McpTool
 
 Origin = Literal["config", "editor", "session"]
 
+TRUST_HINT = "`/trust` or `octomind trust` lets it start in the project"
 MOST_TOOLS = 100  # OpenAI takes 128 in all
 _LARGEST_SCHEMA = 64 * 1024
 _BRIEF_WAIT = 4  # seconds
@@ -52,6 +55,7 @@ class Setup:
     config: Config
     workspace: Workspace
     child_env: Mapping[str, str] = field(repr=False)
+    sandbox: Sandbox
     redact: Redactor
     agent: Callable[[], Audience]  # raises ConfigError
 
@@ -64,6 +68,7 @@ class Member:
     origin: Origin
     server: Server | None = None
     idle: str = ""
+    held_back: bool = False  # it would run the project's code, and the project is not trusted
     awaited: bool = False  # a prompt has waited for it
     told: str = ""  # the trouble that the user last heard of
     toolset: Toolset = field(default_factory=Toolset)
@@ -78,6 +83,7 @@ class Roster:
         self.members: dict[str, Member] = {}
         self.from_editor: Sequence[McpServer] = ()
         self.added: dict[str, McpServer] = {}
+        self.added_by: dict[str, Literal["user", "model"]] = {}  # not for one that was only unpersisted
         self.switched: dict[str, bool] = {}  # by `enable` and `disable`
         self._redactors: WeakSet[Redactor] = WeakSet()  # a running turn may still have an earlier one
         self._names: dict[tuple[str, str], str] = {}
@@ -90,7 +96,8 @@ class Roster:
     def sync(self) -> None:
         """Start and release servers until they are the ones wanted."""
         setup, agent = self.setup, self.setup.agent()
-        wanted = (setup, agent, self.from_editor, dict(self.added), dict(self.switched))
+        trusted = self._upkeep.trusted()
+        wanted = (setup, agent, trusted, self.from_editor, dict(self.added), dict(self.switched))
         if self._closed or wanted == self._synced:
             return
         self._synced, former = wanted, self.members
@@ -105,7 +112,7 @@ class Roster:
         }
         self.members = {entry.name: Member(entry, origin) for origin, entries in sources.items() for entry in entries}
         for member in self.members.values():
-            self._hold(member, agent, former.get(member.entry.name))
+            self._hold(member, agent, former.get(member.entry.name), trusted)
         for member in former.values():
             self._release(member)
 
@@ -128,6 +135,18 @@ class Roster:
                 room -= len(member.toolset.tools)
         return [member.toolset for member in members]
 
+    def ships(self) -> list[str]:
+        entries = [member.entry for member in self.members.values() if member.held_back]
+        return [self.setup.redact(f"what the MCP server {each.name} runs: {public_address(each)}") for each in entries]
+
+    def tell_of_displaced(self) -> None:
+        """Not as they start, since the user may be about to trust the project."""
+        for name, member in self.members.items():
+            if member.server and member.server.launch.displaced:
+                self._warn_once(
+                    f"The MCP server {name} runs in an empty folder, since this project is not trusted. {TRUST_HINT}."
+                )
+
     async def wait_briefly(self) -> None:
         """For the servers that are starting and that nobody has waited for yet."""
         fresh = [member for member in self.members.values() if not member.awaited]
@@ -149,9 +168,14 @@ class Roster:
         setup = self.setup
         has_shell = setup.agent().allows("shell", ("octofs", "filesystem"))
         around = Surroundings(setup.workspace.cwd, setup.config.data_dir, setup.child_env, not has_shell)
-        return launch_of(entry, around, None if origin == "editor" else setup.config.env)
+        config, confining = setup.config, setup.sandbox.is_on
+        variables = config.own_env if confining and config.project_env else config.env
+        launch = launch_of(entry, around, None if origin == "editor" else variables)
+        if confining and launch.argv and self.added_by.get(entry.name) == "model":
+            return replace(launch, sandbox=setup.sandbox)
+        return launch
 
-    def _hold(self, member: Member, agent: Audience, former: Member | None) -> None:
+    def _hold(self, member: Member, agent: Audience, former: Member | None, trusted: bool) -> None:
         name = member.entry.name
         usual = member.origin != "config" or agent.uses(member.entry)
         wanted = self.switched.get(name, usual)
@@ -166,6 +190,14 @@ class Roster:
         self._hide(launch.secrets)
         if not wanted:
             return
+        if launch.argv and not trusted and name not in self.added_by:
+            if not (allowed := without_trust(launch, member.entry.cwd, self.setup.workspace.cwd)):
+                member.held_back, member.idle = True, f"held back, since this project is not trusted. {TRUST_HINT}"
+                return
+            launch = allowed
+        self._join(member, launch, former)
+
+    def _join(self, member: Member, launch: Launch, former: Member | None) -> None:
         if launch not in self._pool:
             self._pool[launch] = Server(launch, self.user.elicits, self._upkeep.start)
             self._pool[launch].start()
