@@ -88,7 +88,11 @@ async def test_plan_mode_refuses_unasked_and_reveals_nothing(files, project, mod
 async def test_auto_mode_asks_nothing(files):
     await switch(files.editor, "auto")
 
-    done = [await files.create(".env", "A=1"), await files.create("../b", ""), await files.call("shell", command="pwd")]
+    done = [
+        await files.create("db.env", "A=1"),
+        await files.create("../b", ""),
+        await files.call("shell", command="pwd"),
+    ]
 
     assert not any(each.asked or each.failed for each in done)
 

@@ -1,5 +1,6 @@
 """A tool call as ACP shows it, from its announcement to its end."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,7 +50,7 @@ class ShownCall:
             update["_meta"] = {"terminal_exit": ending}
         if not self._terminal or card.diffs:
             update["content"] = self._content(card) + self._outcome(card, result)
-        return [*before, update, *([self._changes(card)] if self._terminal and card.diffs else [])]
+        return [*before, update, *(self._changes(card) if self._terminal else ())]
 
     def question(self, card: Card, access: Access) -> Json:
         """The `toolCall` of a permission request. It stands alone, since some clients do not look back."""
@@ -62,10 +63,14 @@ class ShownCall:
             content.append(_text(f"This path {_CONCERNS[access.zone]}:\n{fenced(access.target)}"))
         return {"toolCallId": self._call.id, "rawInput": self._input(), **_face(card), "content": content}
 
-    def _changes(self, card: Card) -> Json:
-        """Zed draws nothing but the terminal on a terminal card, so the diffs are repeated on a card of their own."""
-        shown = ShownCall(replace(self._call, id=f"{self._call.id}-changes"), None)
-        return shown._update(Card("Changed by the command", "edit", card.locations, card.diffs), "completed")
+    def _changes(self, card: Card) -> Iterator[Json]:
+        """Zed draws no diff on a terminal card and no path on a diff, so each is repeated on a card of its own."""
+        for number, diff in enumerate(card.diffs, 1):
+            path, places = Path(diff.path), tuple(at for at in card.locations if at.path == diff.path)
+            inside = self._terminal_in and path.is_relative_to(self._terminal_in)
+            title = f"The command changed {path.relative_to(self._terminal_in or '') if inside else path}"
+            shown = ShownCall(replace(self._call, id=f"{self._call.id}-{number}"), None)
+            yield shown._update(Card(title, "edit", places, (diff,)), "completed")
 
     def _head(self) -> Json:
         return {"sessionUpdate": "tool_call_update", "toolCallId": self._call.id}
