@@ -57,6 +57,7 @@ class Recorder:
         self._watches: dict[str, _Watch] = {}
         self._running = 0  # commands
         self._turn = 0
+        self._untidy = True  # the store may hold copies or open watches from earlier turns
         self._lock = anyio.Lock()
         workspace.keep_unsaved = self._keep_unsaved
 
@@ -123,13 +124,14 @@ class Recorder:
     async def _open(self, turn: int, name: str, target: str) -> None:
         if name in self._watches:
             return  # a command that starts beside another shares its look
-        if turn != self._turn:
-            self._turn = turn
+        first, self._turn = turn != self._turn, turn
+        if first and self._untidy:
             await self.recover()
             await self.store.prune(self._watcher.latest.files.values())
+            self._untidy = False
         if name == _COMMANDS:
             # Files that the turn has changed are followed even where git does not see them.
-            touched = (await self.store.use(lambda records: records.turn(turn))).files
+            touched = {} if first else (await self.store.use(lambda records: records.turn(turn))).files
             watch = _Watch(name, turn, await self._watcher.look_around(touched, bool(_MAY_INIT.search(target))))
             self._watcher.drop_old_indexes()
         else:
@@ -138,6 +140,7 @@ class Recorder:
             )
         self.store.beat()
         if watch.look.files or watch.look.surveys:  # or else a kill would leave nothing to compare with
+            self._untidy = True
             await self.store.use(lambda records: records.open_watch(name, watch))
         self._watches[name] = watch
 
