@@ -154,7 +154,7 @@ class Watcher:
             findings.folders = _new_folders(findings.changes, then.at)
             return findings
 
-        findings = await self._store.use(compare)
+        findings = await self._store.use(compare) if then.files or olds else Findings(now)
         if any(root in now.surveys and now.surveys[root].head != old.head for root, old in then.surveys.items()):
             findings.limits.append(_COMMITS)
         findings.limits += [f"What commands changed in {root} stays: it is outside git." for root in then.outside_git]
