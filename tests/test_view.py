@@ -102,7 +102,9 @@ async def test_secrets_and_outside_files_need_consent(files, project, tmp_path):
         assert outcome.asked and "hunter2" not in outcome.text, name
     for name in (".env.example", "keys/id_rsa.pub"):
         assert (await files.view(name)).text == "1|hunter2"
-    assert "loop of links" in (await files.view("loop")).text
+    looped = await files.view("loop")
+    assert looped.asked or "loop of links" in looped.text  # Python 3.13 resolves past the loop, to the outside
+    assert looped.failed and "hunter2" not in looped.text
     files.editor.answer = "allow_once"
     assert (await files.view("~/notes")).text == "1|hunter2"
 

@@ -64,7 +64,7 @@ class Keystore:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             self._make_private()
-            with closing(sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)) as db:
+            with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
                 db.execute("PRAGMA secure_delete = ON")  # or a deleted token would stay in a free page
                 db.execute("BEGIN IMMEDIATE")
                 self._require_format(db)
