@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import Action, Card, Progress, ToolResult
 from octomind_acp.host.command_diffs import Shown, show_changes
 from octomind_acp.host.undo_store import Records, TurnRecord, UndoStore
@@ -112,13 +113,10 @@ class Recorder:
                 self.store.beat()
                 await anyio.sleep(_BEAT)
 
-        try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(beat)
-                result = await action.run(progress)
-                tasks.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+        async with plain_task_group() as tasks:
+            tasks.start_soon(beat)
+            result = await action.run(progress)
+            tasks.cancel_scope.cancel()
         return result
 
     async def _open(self, turn: int, name: str, target: str) -> None:

@@ -7,6 +7,7 @@ import anyio
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.seams import EditorFiles
+from octomind_acp.core.tasks import plain_task_group
 
 PATIENCE = 120  # seconds; the editor may be asking its user
 _GRACE = 2  # seconds that a cancel waits
@@ -49,15 +50,10 @@ async def with_grace(work: Callable[[], Awaitable[None]]) -> None:
 
 
 async def _until_one_ends(*works: Callable[[], Awaitable[None]]) -> None:
-    """An error is raised as it is, not in a group."""
-
     async def run(work: Callable[[], Awaitable[None]]) -> None:
         await work()
         tasks.cancel_scope.cancel()
 
-    try:
-        async with anyio.create_task_group() as tasks:
-            for work in works:
-                tasks.start_soon(run, work)
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+    async with plain_task_group() as tasks:
+        for work in works:
+            tasks.start_soon(run, work)

@@ -8,6 +8,7 @@ from typing import TypeVar
 import anyio
 
 from octomind_acp.core.redaction import after_cut, before_cut
+from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import Progress
 
 T = TypeVar("T")
@@ -93,12 +94,10 @@ class Output:
     async def show_during(self, work: Callable[[], Awaitable[T]]) -> T:
         """Feed the user while `work` runs, then send the end. Errors are raised as they are, not in a group."""
         try:
-            async with anyio.create_task_group() as tasks:
+            async with plain_task_group() as tasks:
                 tasks.start_soon(self._feed)
                 result = await work()
                 self._idle.cancel()
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
         finally:
             # On a cancel too: the text is handed over before the wait for the editor, which the cancel then ends.
             self.stdout.add(b"", final=True)

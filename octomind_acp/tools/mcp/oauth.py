@@ -12,6 +12,7 @@ from mcp.client.oauth import Challenge, OAuthApp, OAuthError, StoredTokens, Stor
 from pydantic import ValidationError
 
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.tools.mcp.keystore import Keystore, KeystoreError
 from octomind_acp.tools.mcp.oauth_listener import Landing, listen_for
 
@@ -77,18 +78,15 @@ async def _visit(show_url: ShowUrl, auth: UserAuth, challenge: Challenge | None)
             raise SignInNeeded("The server needs you to sign in.")
         landing.wanted.set()
 
-    try:
-        async with await listen_for(auth.server_url) as listener, anyio.create_task_group() as tasks:
-            landing = Landing(listener)
-            tasks.start_soon(landing.serve)
-            tasks.start_soon(offer, landing)  # an editor may not answer until the browser is done
-            await landing.wanted.wait()
-            redirect = landing.origin + "/{issuer_hash}/callback"
-            request = await auth.start_authorization(challenge, redirect_uri=redirect)
-            callback = await landing.round_trip(request.url, request.state)
-            tasks.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+    async with await listen_for(auth.server_url) as listener, plain_task_group() as tasks:
+        landing = Landing(listener)
+        tasks.start_soon(landing.serve)
+        tasks.start_soon(offer, landing)  # an editor may not answer until the browser is done
+        await landing.wanted.wait()
+        redirect = landing.origin + "/{issuer_hash}/callback"
+        request = await auth.start_authorization(challenge, redirect_uri=redirect)
+        callback = await landing.round_trip(request.url, request.state)
+        tasks.cancel_scope.cancel()
     return callback
 
 
