@@ -14,16 +14,15 @@ import tomlkit
 
 from octomind_acp.cli.screen import Screen
 from octomind_acp.config import upgrading
-from octomind_acp.config.loading import MAX_BYTES, Config, Ignored, load_config, toml_files
+from octomind_acp.config.loading import MAX_BYTES, Ignored, load_config, toml_files
 from octomind_acp.config.reading import read_exact
 from octomind_acp.config.settings import Mcp, ModelBlock, Section, Settings, Tuning
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.model import Profile
-from octomind_acp.core.redaction import Redactor
-from octomind_acp.host.environment import secret_values
-from octomind_acp.providers.table import KEY_NAMES, split_name
+from octomind_acp.providers.table import split_name
 from octomind_acp.runtime.accounts import accounts, model_in_use, save
 from octomind_acp.runtime.agents import find_agent
+from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch
 
 # Octomind's own keys, by their last part. They are spelled right, so a near name would mislead.
@@ -80,10 +79,6 @@ def upgrade() -> int:
     if not upgraded:
         screen.line("Nothing to upgrade.")
     return 0
-
-
-def redactor(config: Config) -> Redactor:
-    return Redactor(secret_values(config.env, config.file_env, KEY_NAMES))
 
 
 def faults(settings: Settings) -> Iterator[str]:

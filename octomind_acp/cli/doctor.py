@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import anyio
 
 from octomind_acp.acp.handshake import agent_command
-from octomind_acp.cli.config import faults, redactor
+from octomind_acp.cli.config import faults
 from octomind_acp.cli.screen import Screen, Style
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.paths import data_dir, env_path
@@ -25,6 +25,7 @@ from octomind_acp.providers.endpoint import PATHS, Endpoint
 from octomind_acp.providers.probe import list_models
 from octomind_acp.providers.table import split_name
 from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
+from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch
 from octomind_acp.tools.shell import find_shell
 

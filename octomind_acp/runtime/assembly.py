@@ -19,7 +19,7 @@ from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
 from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.undo import undo_feature
-from octomind_acp.host.environment import child_environment, secret_values
+from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
@@ -29,6 +29,7 @@ from octomind_acp.runtime.commands import steering_commands
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
+from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
 from octomind_acp.tools.shell import Shell
 from octomind_acp.tools.text_editor import TextEditor
@@ -56,9 +57,7 @@ class Assembly:
         # For the programs that we run ourselves, unconfined: a confined command may have written the project's .env.
         unlaid = config.own_env if config.project_env else config.env
         own_env = child_environment(unlaid, config.file_env, KEY_NAMES, settings.shell.pass_env)
-        # The project's own secrets are for its commands, but are still kept from the model and the log.
-        secrets = secret_values(config.env, {**config.file_env, **config.project_env}, KEY_NAMES)
-        redact = Redactor(secrets | secret_values(config.own_env, config.file_env, KEY_NAMES))
+        redact = redactor(config)
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, OwnedState(self.journal, "files"))
         gateway = Gateway(config.env, str(config.env_file), self.services.connections)

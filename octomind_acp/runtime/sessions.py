@@ -15,13 +15,11 @@ from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Saved, SettingChanged
 from octomind_acp.core.record import record
-from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
-from octomind_acp.host.environment import secret_values
-from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.log import SessionLog
+from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session
 from octomind_acp.runtime.store import Entry, Position, SessionStore, UnknownSessionError
@@ -98,8 +96,7 @@ class Sessions:
         return page, end
 
     def rename(self, session_id: str, title: str) -> str:
-        config = load_config(self._services.environ)
-        title = Redactor(secret_values(config.env, config.file_env, KEY_NAMES))(title)
+        title = redactor(load_config(self._services.environ))(title)
         if session := self._open.get(session_id):
             return session.wiring.listing.rename(title)
         store = self._store()

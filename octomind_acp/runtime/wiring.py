@@ -18,7 +18,6 @@ from octomind_acp.core.model import Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.features.mcp import SessionServers
-from octomind_acp.host.environment import url_passwords
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
 from octomind_acp.runtime.choices import Choices
@@ -67,7 +66,6 @@ class Wiring:
         if self._kit is None or self._kit.config != config:
             self._kit, self._system = self._assembly.build(config), None
             diagnostics = self.services.diagnostics
-            self._kit.redact.add(url_passwords({**config.file_env, **config.project_env}))
             self.journal.log.redact = self._kit.redact
             diagnostics.redactors.add(self._kit.redact)
             diagnostics.configured = config.settings.log_level
