@@ -39,7 +39,7 @@ def env(tmp_path, data, model):
     """The agent's whole environment: none of the developer's keys or settings."""
     (home := tmp_path.resolve() / "home").mkdir()
     inherited = ("PATH", "SYSTEMROOT") if sys.platform == "win32" else ("PATH",)
-    own = {"HOME": str(home), "OCTOMIND_DATA_DIR": str(data), "LOCAL_API_URL": model.url}
+    own = {"HOME": str(home), "OCTOMIND_DATA_DIR": str(data), "LOCAL_API_URL": model.url, "HF_HUB_OFFLINE": "1"}
     return {name: os.environ[name] for name in inherited} | own
 
 

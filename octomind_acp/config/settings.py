@@ -192,6 +192,21 @@ class Shell(Section):
     timeout_seconds: float = Field(600, ge=0)  # for a command whose call names none; 0 is no limit
 
 
+class Skills(Section):
+    """`[skills]`."""
+
+    auto_activation: bool = True  # whether rules run on each message
+    auto_validation: bool = False  # whether the `validate` script of an active skill checks each reply
+    validation_timeout: float = Field(60, gt=0)  # seconds
+    max_retries: int = Field(3, ge=0)  # failures in a row after which a script is left alone; 0 is no limit
+
+
+class Matcher(Section):
+    """`[matcher]`."""
+
+    model: str = ""  # a Hugging Face name with an optional `@revision`, a folder, or "none"; empty is the pinned one
+
+
 class Settings(Tuning):
     """The root of the merged files."""
 
@@ -203,10 +218,14 @@ class Settings(Tuning):
     max_request_spending_threshold: float = Field(0, ge=0)  # US dollars for one turn; 0 is no limit
     max_session_spending_threshold: float = Field(0, ge=0)  # and for one session
     custom_instructions_file_name: str = ""  # read wherever AGENTS.md is, after it
+    auto_capabilities: bool = True  # whether a message can switch a capability on
     model: ModelTable = _INHERIT
     roles: list[Role] = []
     prompts: list[SavedPrompt] = []
     taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
+    capabilities: dict[str, str] = {}  # the provider to use for a capability, in place of `default`
+    skills: Skills = Skills.model_construct()
+    matcher: Matcher = Matcher.model_construct()
     mcp: Mcp = Mcp.model_construct()
     supervisor: Supervisor = Supervisor.model_construct()
     compression: Compression = Compression.model_construct()

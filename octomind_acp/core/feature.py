@@ -1,6 +1,6 @@
 """A feature: a bundle of tools, slash commands and hooks, and the services that the runtime lends it."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import NamedTuple, Protocol
 
@@ -31,7 +31,7 @@ class Command(NamedTuple):
 
 
 class Toolset(NamedTuple):
-    """Tools from one source. Of two tools or commands with one name, that of the earlier feature stands."""
+    """Tools from one source. Of two with one name the first stands, and fixed ones come before changing ones."""
 
     tools: Sequence[Tool] = ()
     servers: Sequence[str] = ("core",)  # the names that they answer to in `allowed_tools`
@@ -51,10 +51,12 @@ class Feature:
     changing: Callable[[], Sequence[Toolset]] | None = None  # called before each request; same objects while unchanged
     ships: Callable[[], Sequence[str]] | None = None  # a line for each thing of the project's that needs trust to run
     performing: Callable[[], None] | None = None  # a slash command is about to make a call, outside any turn
+    info: Callable[[], Mapping[str, str]] | None = None  # its lines of `/info`: Markdown by label
     aclose: Callable[[], Awaitable[None]] | None = None  # when the session closes, or the config changes
 
-    def toolsets(self) -> Sequence[Toolset]:
-        return [Toolset(self.tools, self.servers, self.commands), *(self.changing() if self.changing else ())]
+    @property
+    def fixed(self) -> Toolset:
+        return Toolset(self.tools, self.servers, self.commands)
 
 
 class Upkeep(Protocol):
@@ -69,11 +71,14 @@ class Upkeep(Protocol):
     def warn(self, text: str) -> None:
         """Tell the user now if a turn is running, and otherwise in the next."""
 
+    def tell(self, text: str) -> None:
+        """Like `warn`, for what is no fault."""
+
     def trusted(self) -> bool:
         """Whether the project's own code may run, as of now."""
 
     def offered_before(self, server: str) -> Collection[str]:
-        """The names of the tools and commands that come before the first toolset of that server."""
+        """The names of the tools and commands that come before the changing toolsets of that server."""
 
     def servers(self) -> Collection[str]:
         """The servers that offer the agent a tool just now."""

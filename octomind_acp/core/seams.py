@@ -36,6 +36,16 @@ class State(Protocol):
         """Save the value at once."""
 
 
+class Capabilities(Protocol):
+    """Keeps capabilities on for whoever needs them, outside the window of those that come and go."""
+
+    async def hold(self, owner: str, names: Sequence[str]) -> None:
+        """May ask the user, so only for a hook, a call or a command that `waits`. What fails becomes a warning."""
+
+    def release(self, owner: str) -> None:
+        """What nothing else holds stops."""
+
+
 class Elicited(NamedTuple):
     """What the user made of a form or a link."""
 

@@ -103,7 +103,7 @@ class SessionServers:
         if self._roster or self._configured or self.from_editor:
             with suppress(ConfigError):  # there is no such agent, which a prompt will say, and /role must still work
                 (roster := self._current()).sync()
-                return roster.toolsets({"mcp", *self._upkeep.offered_before(_SERVER)})
+                return roster.toolsets(self._upkeep.offered_before(_SERVER))
         return ()
 
     def _ships(self) -> Sequence[str]:

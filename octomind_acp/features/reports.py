@@ -12,14 +12,16 @@ from octomind_acp.core.sizing import tokens_of, words_of
 
 _ROLES: dict[type[Message], str] = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
 _FILTERS = ("all", *_ROLES.values(), "large")
+_Lines = Callable[[], Mapping[str, str]]  # by label
 _LARGE, _LISTED = 1000, 50  # tokens; messages
 
 
-def reports_feature(history: History, facts: Callable[[], Mapping[str, str]]) -> Feature:
-    """`facts` are the session's name, agent, model and so on, by label."""
+def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
+    """`facts` are the session's name, agent, model and so on, and `more` is what other features have to say."""
 
     async def info(_: str) -> Answer:
         lines = {label: code(value) for label, value in facts().items() if value} | _figures(history.ledger)
+        lines |= more()
         return Answer(bullets(f"{label}: {value}" for label, value in lines.items()))
 
     async def context(text: str) -> Answer:

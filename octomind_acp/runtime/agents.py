@@ -11,6 +11,7 @@ from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.model import Profile
 from octomind_acp.core.record import record
+from octomind_acp.semantic.ranking import near_names
 
 _PROMPTS = Path(__file__).parent.parent / "prompts"
 _BUILT_IN = {
@@ -54,11 +55,10 @@ def find_agent(tag: str | None, settings: Settings) -> Agent:
         return _from_role(role, settings)
     if canonical(wanted) in _BUILT_IN:
         return _built_in(canonical(wanted), settings)
-    from rapidfuzz import process, utils  # saves its import on every start that finds its agent
-
-    nearest = process.extract(wanted, _tags(settings), processor=utils.default_process, limit=5)
     source = "" if tag else f"{settings.default_source}: default: "
-    raise ConfigError(f"{source}There is no agent {wanted!r}. Nearest: {', '.join(name for name, *_ in nearest)}.")
+    raise ConfigError(
+        f"{source}There is no agent {wanted!r}. Nearest: {', '.join(near_names(wanted, _tags(settings)))}."
+    )
 
 
 def list_agents(settings: Settings) -> list[Agent]:

@@ -9,6 +9,7 @@ from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
+from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
 from octomind_acp.features.mcp import SessionServers
@@ -17,7 +18,9 @@ from octomind_acp.features.project_tools import project_tools_feature
 from octomind_acp.features.prompts import prompts_feature
 from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
+from octomind_acp.features.search.feature import search_feature
 from octomind_acp.features.showcase import showcase_feature
+from octomind_acp.features.skills.feature import skills_feature
 from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
@@ -31,6 +34,7 @@ from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
+from octomind_acp.semantic.embedder import Source
 from octomind_acp.tools.shell import Shell
 from octomind_acp.tools.text_editor import TextEditor
 from octomind_acp.tools.view import View
@@ -49,6 +53,7 @@ class Assembly:
     side_folder: Path
     cleanup: AsyncExitStack
     mcp: SessionServers
+    capabilities: SessionCapabilities
     consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
 
     def build(self, config: Config) -> Kit:
@@ -74,9 +79,15 @@ class Assembly:
         shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran, sandbox)
         self.cleanup.push_async_callback(sandbox.aclose)
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
-        return [
+        embedder = self.services.embedders.get(Source(settings.matcher.model, config.data_dir, own_env), upkeep.tell)
+
+        def info() -> dict[str, str]:
+            lines = {label: text for each in features if each.info for label, text in each.info().items()}
+            return lines | {"Matcher": embedder.state}
+
+        features = [
             Feature((View(workspace, own_env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
-            reports_feature(journal.history, self._facts),
+            reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             *self.consent(),
             undo_feature(workspace, own_env, redact, self.side_folder, OwnedState(journal, "undo")),
@@ -85,6 +96,7 @@ class Assembly:
             *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
+            search_feature(workspace, own_env, config.data_dir, embedder, redact, upkeep),
             self.mcp.feature(config, workspace, server_env, sandbox, redact, lambda: self.choices.agent(config)),
             project_tools_feature(workspace, env, sandbox, upkeep),
             guardrails_feature(
@@ -97,7 +109,21 @@ class Assembly:
                 OwnedState(journal, "guardrails"),
                 redact,
             ),
+            skills_feature(
+                config,
+                workspace,
+                env,
+                sandbox,
+                upkeep,
+                OwnedState(journal, "skills"),
+                embedder,
+                self.capabilities,
+                lambda: self._tag(config),
+                self.listing.entry.id,
+            ),
+            self.capabilities.feature(),
         ]
+        return features
 
     def _mode(self) -> str:
         return self.choices.mode

@@ -33,8 +33,14 @@ class Kit:
         """Characters allowed to one tool result, and to the attachments of one prompt; 0 is no limit."""
         return self.config.settings.mcp_response_tokens_threshold * CHARACTERS_PER_TOKEN
 
-    def toolsets(self) -> Iterator[Toolset]:
-        return (toolset for feature in self.features for toolset in feature.toolsets())
+    def toolsets(self, before: str = "") -> Iterator[Toolset]:
+        """The fixed ones, then those that change, up to those of the server named."""
+        yield from (feature.fixed for feature in self.features)
+        for feature in self.features:
+            if feature.changing:
+                if before in feature.servers:
+                    return
+                yield from feature.changing()
 
     def registry(self) -> Registry:
         return Registry(command for toolset in self.toolsets() for command in toolset.commands)

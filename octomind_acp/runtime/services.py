@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVarTuple
 
 import anyio
@@ -11,6 +12,7 @@ from octomind_acp.core.record import record
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.prices import Prices
 from octomind_acp.runtime.diagnostics import Diagnostics
+from octomind_acp.semantic.embedder import Embedders
 
 if TYPE_CHECKING:
     from octomind_acp.tools.mcp import launch as mcp_launch
@@ -42,6 +44,10 @@ class Services:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     prices: Prices = field(default_factory=Prices)
     mcp_servers: dict["mcp_launch.Launch", "Server"] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def embedders(self) -> Embedders:
+        return Embedders(partial(self.later, 0))
 
     def later(self, delay: float, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
         """Start `work` after `delay` seconds, and never before the caller has next had to wait."""

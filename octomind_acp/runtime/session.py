@@ -94,7 +94,7 @@ class Session:
                 f"{answer.text}\n\nThe attachments were not used, since a command does not reach the model."
             )
         self.journal.emit(CommandRan("", answer.text))
-        self.wiring.show_warnings()
+        self.wiring.show_notices()
         return "end_turn"
 
     def _learn_secrets(self, command: Command, text: str) -> None:
@@ -126,7 +126,7 @@ class Session:
         error, services = "", self.wiring.services
         try:
             await turn.take(message)
-            self.wiring.show_warnings()
+            self.wiring.show_notices()
             stop = await turn.run()
         except SpendingLimitError as limit:
             self.journal.emit(Notice(str(limit), "warning"))

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
-from itertools import takewhile
 from pathlib import Path
 
 from octomind_acp.config.loading import load_config
@@ -17,6 +16,7 @@ from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage, 
 from octomind_acp.core.model import Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.mcp import SessionServers
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
@@ -38,7 +38,7 @@ class Wiring:
         self, services: Services, journal: Journal, frontend: Frontend, listing: Listing, side_folder: Path, cwd: Path
     ) -> None:
         self.services, self.journal, self.listing = services, journal, listing
-        self._warnings: list[str] = []
+        self._notices: list[Notice] = []
         self._trust = Trust(cwd, self.warn)
         self.choices = Choices(journal, lambda: self._trust.overlay(load_config(services.environ)))
         self._gate = Gate(frontend, lambda: self.choices.mode, self._latest_kit, OwnedState(journal, "permissions"))
@@ -57,6 +57,7 @@ class Wiring:
             side_folder,
             self._cleanup,
             self.mcp,
+            SessionCapabilities(),
             self._consent,
         )
 
@@ -98,7 +99,7 @@ class Wiring:
         if self._system is None or self._system[0] != agent:
             prompt = await system_prompt(agent, kit.workspace.cwd, kit.config, kit.child_env)
             self._system = agent, kit.redact(prompt.text)
-            self._warnings += prompt.warnings
+            self._notices += [Notice(text, "warning") for text in prompt.warnings]
         agent, system = self._system
         roots = "".join(f"\nAlso in the workspace: {root}" for root in kit.workspace.roots)
         return Turn(
@@ -112,9 +113,9 @@ class Wiring:
             journal,
         )
 
-    def show_warnings(self) -> None:
-        while self._warnings:
-            self.journal.emit(Notice(self._warnings.pop(0), "warning"))
+    def show_notices(self) -> None:
+        while self._notices:
+            self.journal.emit(self._notices.pop(0))
 
     async def aclose(self) -> None:
         await self._cleanup.aclose()
@@ -127,18 +128,16 @@ class Wiring:
         self.journal.emit(CommandsChanged(self._latest_kit().registry().listing()))
 
     def warn(self, text: str) -> None:
-        """Some editors hide text that comes outside a turn."""
-        if text not in self._warnings:
-            self._warnings.append(text)
-        if self.journal.history.in_turn:
-            self.show_warnings()
+        self._notify(Notice(text, "warning"))
+
+    def tell(self, text: str) -> None:
+        self._notify(Notice(text))
 
     def trusted(self) -> bool:
         return self._trust.given(self._latest_kit().config.data_dir)
 
     def offered_before(self, server: str) -> Collection[str]:
-        earlier = takewhile(lambda feature: server not in feature.servers, self._latest_kit().features)
-        toolsets = [toolset for feature in earlier for toolset in feature.toolsets()]
+        toolsets = list(self._latest_kit().toolsets(before=server))
         names = {tool.spec.name for toolset in toolsets for tool in toolset.tools}
         return names | {"help", *(command.name for toolset in toolsets for command in toolset.commands)}
 
@@ -159,6 +158,13 @@ class Wiring:
         self.journal.emit(MessageAdded(new_id(), AssistantMessage(calls=(call,)), void=True))
         [result] = await self._executor(self._latest_kit()).run([call], {call.name: tool})
         return result
+
+    def _notify(self, notice: Notice) -> None:
+        """Some editors hide text that comes outside a turn."""
+        if notice not in self._notices:
+            self._notices.append(notice)
+        if self.journal.history.in_turn:
+            self.show_notices()
 
     def _latest_kit(self) -> Kit:
         return self._kit or self.kit()

@@ -1,0 +1,88 @@
+"""The one matcher: cosines from the embedder and BM25, weighted by a recipe, behind a floor and a margin."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import anyio
+
+from octomind_acp.semantic.embedder import Embedder, Pool
+from octomind_acp.semantic.ranking import Cut, Match, clear_winner, ranked
+from octomind_acp.semantic.words import WordIndex
+
+
+class View(NamedTuple):
+    """One way to compare an entry's meaning with a query, and what its cosine counts for."""
+
+    pool: Pool
+    weight: float
+
+
+class Recipe(NamedTuple):
+    """The numbers belong to the default model's pinned revision."""
+
+    views: tuple[View, ...]
+    words_weight: float
+    cut: Cut
+    words_cut: Cut  # for when words alone serve
+
+
+class Entry(NamedTuple):
+    words: str
+    texts: tuple[tuple[str, ...], ...]  # for each view of the recipe
+
+
+class Ranking(NamedTuple):
+    matches: list[Match]  # the best first
+    by_meaning: bool  # False when words alone served
+    cut: Cut
+
+    @property
+    def winner(self) -> Match | None:
+        return clear_winner(self.matches, self.cut)
+
+
+class Matcher:
+    """A catalogue that can be asked what fits a text."""
+
+    def __init__(self, embedder: Embedder, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.shelves = [embedder.shelf(view.pool) for view in recipe.views]
+        self._words = WordIndex()
+        self._entries: dict[str, Entry] = {}
+
+    def update(self, entries: Mapping[str, Entry]) -> None:
+        """Hold exactly these. Only what changed is indexed."""
+        for key in self._entries.keys() - entries.keys():
+            self.drop(key)
+        for key, entry in entries.items():
+            self.put(key, entry)
+
+    def put(self, key: str, entry: Entry) -> None:
+        if self._entries.get(key) != entry:
+            self._entries[key] = entry
+            self._words.put(key, entry.words)
+            for shelf, texts in zip(self.shelves, entry.texts, strict=True):
+                shelf.put(key, texts)
+
+    def drop(self, key: str) -> None:
+        self._entries.pop(key, None)
+        self._words.drop(key)
+        for shelf in self.shelves:
+            shelf.drop(key)
+
+    async def rank(self, query: str, wait: float, among: Collection[str] | None = None) -> Ranking:
+        """Words alone serve unless every view answers within `wait` seconds."""
+        recipe, deadline = self.recipe, anyio.current_time() + wait
+        by_words = {key: recipe.words_weight * score for key, score in self._words.scores(query, among).items()}
+        scores = dict(by_words)
+        for view, shelf in zip(recipe.views, self.shelves, strict=True):
+            cosines = await shelf.cosines(query, max(0.0, deadline - anyio.current_time()), among)
+            if cosines is None:
+                return Ranking(ranked(by_words), False, recipe.words_cut)
+            for key, cosine in cosines.items():
+                scores[key] = scores.get(key, 0) + view.weight * cosine
+        return Ranking(ranked(scores), True, recipe.cut)
+
+    def close(self) -> None:
+        for shelf in self.shelves:
+            shelf.close()

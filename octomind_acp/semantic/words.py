@@ -1,0 +1,71 @@
+"""Matching by words: how text becomes terms, and BM25 over them."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from functools import cache, lru_cache
+
+_K1, _B = 1.2, 0.75
+# A hump of camelCase, a run of capitals or digits, or a word in a script that has no case.
+_WORD = re.compile(r"[A-Z]?[a-zß-öø-ÿ]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
+_FILLER = """a about all also am an and any are as at be been but by can could did do does for from had has have he her
+here him his how i if in into is it its just let me my of on or our please s she should so some t than that the their
+them then there these they this those to too us was we were what when where which who why will with would you your"""
+_STOP = frozenset(_FILLER.split())
+
+
+def terms(text: str) -> list[str]:
+    """Stems in order, with identifiers taken apart and filler words left out."""
+    return [stem for word in _WORD.findall(text) if (stem := _stem(word))]
+
+
+@lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    word = word.casefold()
+    return "" if word in _STOP or len(word) > 40 else _stemmer()(word)
+
+
+@cache
+def _stemmer() -> Callable[[str], str]:
+    # A session that matches nothing never loads it.
+    from py_rust_stemmers import SnowballStemmer  # type: ignore[import-untyped]
+
+    stem: Callable[[str], str] = SnowballStemmer("english").stem_word
+    return stem
+
+
+class WordIndex:
+    """Texts by key. A query costs as much as the entries that share a term with it."""
+
+    def __init__(self) -> None:
+        self._postings: dict[str, dict[str, int]] = {}
+        self._terms: dict[str, tuple[str, ...]] = {}
+        self._lengths: dict[str, int] = {}
+
+    def put(self, key: str, text: str) -> None:
+        self.drop(key)
+        counts = Counter(terms(text))
+        self._terms[key], self._lengths[key] = tuple(counts), counts.total()
+        for term, count in counts.items():
+            self._postings.setdefault(term, {})[key] = count
+
+    def drop(self, key: str) -> None:
+        self._lengths.pop(key, None)
+        for term in self._terms.pop(key, ()):
+            del self._postings[term][key]
+            if not self._postings[term]:
+                del self._postings[term]
+
+    def scores(self, query: str, among: Collection[str] | None = None) -> dict[str, float]:
+        """BM25, evened out for the length of the query. How rare a term is counts only `among` those keys."""
+        lengths = self._lengths if among is None else {key: self._lengths[key] for key in among}
+        wanted, scores = set(terms(query)), dict[str, float]()
+        usual = sum(lengths.values()) / (len(lengths) or 1)
+        for term in sorted(wanted):
+            found = self._postings.get(term, {})
+            found = found if among is None else {key: count for key, count in found.items() if key in lengths}
+            rarity = math.log((len(lengths) + 1) / (len(found) + 0.5)) * (_K1 + 1) / math.sqrt(len(wanted) + 1)
+            for key, count in found.items():
+                scores[key] = scores.get(key, 0) + rarity * count / (count + _K1 * (1 - _B + _B * lengths[key] / usual))
+        return scores
