@@ -1,0 +1,179 @@
+"""Reads the capabilities of taps: what each brings, and which messages call for it."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from octomind_acp.config.loading import parse_toml
+from octomind_acp.config.reading import read_text
+from octomind_acp.config.settings import McpServer, server_label
+from octomind_acp.config.taps import BUILT_IN, PUBLIC, Tap
+from octomind_acp.core.codec import Json, explain
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.record import record
+
+MAX_BYTES = 64 * 1024
+MAX_ENTRIES = 200  # of any one list
+_STOOD_IN = ("octofs", "octocode", "octobrain")  # our own tools answer to these names
+_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
+
+
+@record
+class Capability:
+    """One provider of a capability. `deps` and `servers` leave out what our own tools stand in for."""
+
+    name: str
+    title: str = ""
+    description: str = ""
+    triggers: tuple[str, ...] = ()  # with none, no message switches it on
+    domains: tuple[str, ...] = ()  # empty is all
+    on_demand: bool = False  # the built-in tools that it grants are hidden while it is off
+    deps: tuple[str, ...] = ()  # each is the script `deps/<entry>.sh` of its tap
+    servers: tuple[McpServer, ...] = field(default=(), hash=False)
+    server_refs: tuple[str, ...] = ()
+    allowed_tools: tuple[str, ...] = ()  # empty allows all of its own servers' tools
+    tap: Tap = BUILT_IN
+
+    def serves(self, tag: str) -> bool:
+        """Whether it is meant for the domain of this agent."""
+        return not self.domains or tag.partition(":")[0].lower() in self.domains
+
+
+def list_capabilities(taps: Sequence[Tap], providers: Mapping[str, str]) -> tuple[dict[str, Capability], list[str]]:
+    """Those that load, each from the first tap that has its name, and what is wrong with each other one."""
+    homes: dict[str, Tap] = {}
+    faults = []
+    for tap in taps:
+        try:
+            with os.scandir(tap.folder / "capabilities") as entries:
+                homes = {each.name: tap for each in entries if _NAME.fullmatch(each.name) and each.is_dir()} | homes
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            faults.append(f"{error.filename}: cannot be read: {error.strerror}")
+    found = {}
+    for name, tap in sorted(homes.items()):
+        try:
+            found[name] = _load(tap, name, providers)
+        except ConfigError as fault:
+            faults.append(str(fault))
+    return found, faults
+
+
+def find_capability(
+    reference: str, taps: Sequence[Tap], providers: Mapping[str, str], own: Tap | None = None
+) -> Capability:
+    """`name` looks in `own` first, `octomind/name` in the public tap and ours, and `org/name` in that org's taps.
+
+    Raises ConfigError.
+    """
+    org, _, name = reference.strip().rpartition("/")
+    if org == "octomind":
+        places = [tap for tap in taps if tap.name in (PUBLIC, BUILT_IN.name) or tap.name.startswith("octomind/")]
+    elif org:
+        places = [tap for tap in taps if tap.name.lower().startswith(f"{org.lower()}/")]
+    else:
+        places = [own, *taps] if own else list(taps)
+    for tap in places:
+        if _NAME.fullmatch(name) and os.path.isdir(tap.folder / "capabilities" / name):
+            return _load(tap, name, providers)
+    raise ConfigError(f"There is no capability {reference[:200]!r}.")
+
+
+def script_path(capability: Capability, dep: str) -> Path:
+    """Raises ConfigError when a link leads out of the tap."""
+    path = capability.tap.folder / "deps" / f"{dep}.sh"
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(capability.tap.folder)):
+        raise ConfigError(f"{path}: leads out of its tap")
+    return path
+
+
+def _load(tap: Tap, name: str, providers: Mapping[str, str]) -> Capability:
+    if not _NAME.fullmatch(provider := providers.get(name, "default")):
+        raise ConfigError(f"[capabilities] {name}: a provider is the name of a file, without its folder or .toml")
+    folder = os.path.join(tap.folder, "capabilities", name)
+    stamps = [_stamp(os.path.join(folder, f"{stem}.toml")) for stem in (provider, "config")]
+    return _read(tap, name, provider, *stamps)
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(maxsize=1024)
+def _read(tap: Tap, name: str, provider: str, _provider_stamp: object, config_stamp: object) -> Capability:
+    folder = tap.folder / "capabilities" / name
+    path, config_path = folder / f"{provider}.toml", folder / "config.toml"
+    text = read_text(path, MAX_BYTES)
+    if re.fullmatch(rf"{_NAME.pattern}\.toml", text.strip()):  # how git checks out a link where there are none
+        text = read_text(path := folder / text.strip(), MAX_BYTES)
+    tables = parse_toml(path, text)
+    config = parse_toml(config_path, read_text(config_path, MAX_BYTES)) if config_stamp else {}
+    return Capability(
+        name,
+        _header(text, "Title"),
+        _header(text, "Description"),
+        _list(config_path, config, "triggers"),
+        tuple(domain.lower() for domain in _list(config_path, config, "domains")),
+        config.get("on_demand") is True and tap == BUILT_IN,
+        _deps(path, tables),
+        _servers(path, tables),
+        _list(path, tables, "roles.mcp.server_refs"),
+        _list(path, tables, "roles.mcp.allowed_tools"),
+        tap,
+    )
+
+
+def _header(text: str, key: str) -> str:
+    """From the comments before the first line of TOML."""
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if not line.startswith("#"):
+            break
+        label, _, value = line.lstrip("# \t").partition(":")
+        if label.strip().lower() == key.lower():
+            return value.strip()
+    return ""
+
+
+def _list(path: Path, tables: Json, key: str, kind: type = str) -> tuple[Any, ...]:
+    """Checked by hand, since every session reads our own tap and a pydantic schema takes milliseconds to build."""
+    *parents, last = key.split(".")
+    for parent in parents:
+        if not isinstance(tables := tables.get(parent, {}), dict):
+            raise ConfigError(f"{path}: {parent}: should be a table, in single brackets")
+    entries = tables.get(last, [])
+    if not isinstance(entries, list) or not all(isinstance(entry, kind) for entry in entries):
+        raise ConfigError(f"{path}: {key}: should be a list of {'strings' if kind is str else 'tables'}")
+    if len(entries) > MAX_ENTRIES:
+        raise ConfigError(f"{path}: {key}: has more than the limit of {MAX_ENTRIES} entries")
+    return tuple(entries)
+
+
+def _deps(path: Path, tables: Json) -> tuple[str, ...]:
+    deps = dict.fromkeys(_list(path, tables, "deps.require"))
+    for dep in deps:
+        if not all(map(_NAME.fullmatch, dep.split("/"))):
+            raise ConfigError(f"{path}: deps.require: {dep[:200]!r} is not a name such as org/tool")
+    return tuple(dep for dep in deps if dep not in [f"muvon/{name}" for name in _STOOD_IN])
+
+
+def _servers(path: Path, tables: Json) -> tuple[McpServer, ...]:
+    servers: dict[str, McpServer] = {}
+    for table in _list(path, tables, "mcp.servers", dict):
+        if str(table.get("type")).lower() != "builtin" and table.get("name") not in _STOOD_IN:
+            try:
+                server = McpServer.model_validate(table)
+            except ValidationError as error:
+                raise ConfigError(f"{path}: the server {server_label(table)}: {explain(error)}") from None
+            servers.setdefault(server.name, server)
+    return tuple(servers.values())
