@@ -65,6 +65,12 @@ class Tree:
                     kept.append(name)
         return sorted(kept)
 
+    def admits(self, name: str) -> bool:
+        """Whether a search enters this folder or may show this file, leaving the glob and links aside."""
+        if name.endswith("/"):
+            return self._rules_in(name) is not None
+        return self._shows(name, _parent(name)) and not self._workspace.holds_secrets(self.root / name)
+
     def _entries(self, folder: str) -> list[str]:
         try:
             with os.scandir(self._prefix + folder) as entries:

@@ -1,0 +1,94 @@
+"""Lists the files that a search covers, with their stamps, quickly enough to do before every search."""
+
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio.from_thread
+
+from octomind_acp.core.codec import printable
+from octomind_acp.features.search.chunks import LARGEST_FILE
+from octomind_acp.host.tree import Tree
+from octomind_acp.host.versions import stamp_of
+from octomind_acp.host.workspace import Workspace
+
+MOST_FILES = 50_000
+_GENERATED = (".lock", "-lock.json", "-lock.yaml", ".min.js", ".min.css", ".map", ".svg", ".pyc", "go.sum")
+
+
+class Scan(NamedTuple):
+    stamps: dict[str, str]  # by name, shallowest first
+    finished: bool
+
+
+class Scanner:
+    """Matching ignore rules is most of a walk, so verdicts are kept until an ignore file changes. For a thread."""
+
+    def __init__(self, workspace: Workspace, root: Path) -> None:
+        self._workspace, self._root = workspace, root
+        self._prefix = os.path.join(root, "")
+        self._forget()
+
+    def _forget(self) -> None:
+        above = (self._root, *self._root.parents)
+        sources = (str(folder / name) for folder in above for name in (".gitignore", ".git/info/exclude"))
+        self._sources = {source: _stamp(source) for source in sources}
+        self._verdicts: dict[str, bool] = {}
+        self.tree = Tree(self._workspace, self._root, None, False, None)
+
+    def scan(self, seconds: float) -> Scan:
+        """Spends at most `seconds` on names that it has not met before. The next scan gets further."""
+        if any(_stamp(source) != stamp for source, stamp in self._sources.items()):
+            self._forget()
+        stamps, folders, finished = dict[str, str](), deque([""]), True
+        while folders and len(stamps) < MOST_FILES:
+            anyio.from_thread.check_cancelled()
+            for name in self._entries(folders.popleft()):
+                if name not in self._verdicts:
+                    if seconds <= 0:
+                        finished = False
+                        continue
+                    began = time.monotonic()
+                    self._verdicts[name] = self._judge(name)
+                    seconds -= time.monotonic() - began
+                if not self._verdicts[name]:
+                    continue
+                if name[-1] == "/":
+                    folders.append(name)
+                elif len(stamps) < MOST_FILES:
+                    try:
+                        status = os.lstat(self._prefix + name)
+                    except OSError:
+                        continue
+                    if status.st_size <= LARGEST_FILE:
+                        stamps[name] = stamp_of(status)
+        return Scan(stamps, finished)
+
+    def _entries(self, folder: str) -> list[str]:
+        """Folders and regular files. Links are neither."""
+        with suppress(OSError), os.scandir(self._prefix + folder) as entries:
+            return [
+                folder + entry.name if is_file else f"{folder}{entry.name}/"
+                for entry in entries
+                if (is_file := entry.is_file(follow_symlinks=False)) or entry.is_dir(follow_symlinks=False)
+            ]
+        return []
+
+    def _judge(self, name: str) -> bool:
+        if printable(name) != name or name.lower().endswith(_GENERATED):
+            return False
+        if name[-1] != "/":
+            return self.tree.admits(name)
+        folder = self._root / name
+        self._sources[str(folder / ".gitignore")] = _stamp(str(folder / ".gitignore"))
+        return self.tree.admits(name) and os.path.realpath(folder) == str(folder)  # a junction passes for a folder
+
+
+def _stamp(path: str) -> str:
+    try:
+        return stamp_of(os.stat(path))
+    except OSError:
+        return ""

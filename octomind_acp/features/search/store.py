@@ -1,0 +1,125 @@
+"""The word index of one folder, in SQLite's FTS5. It holds stems, sorted within each chunk, and no source text."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from octomind_acp.host.text import digest
+
+_VERSION = 1  # also stands for how files are cut into chunks, and chunks into terms
+_BITS = 16  # a row of `words` has the id of its file, then this many bits for the number of its chunk
+_KEPT_SECONDS = 30 * 86_400
+_SPARE_ROWS = 5000
+_SCHEMA = """
+PRAGMA synchronous = OFF;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, stamp TEXT, chunks INT);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, content='', tokenize='ascii');
+COMMIT;
+"""
+_BEST = f"""
+SELECT name, stamp, words.rowid & {2**_BITS - 1} FROM words CROSS JOIN files ON id = words.rowid >> {_BITS}
+WHERE words MATCH :query AND name >= :start AND name < :start || char(1114111) ORDER BY bm25(words) LIMIT :limit
+"""
+
+T = TypeVar("T")
+
+
+class Spot(NamedTuple):
+    """A chunk of one version of a file."""
+
+    file: str
+    stamp: str
+    number: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.number} {self.stamp} {self.file}"
+
+    @classmethod
+    def of(cls, key: str) -> "Spot":
+        number, stamp, file = key.split(" ", 2)
+        return cls(file, stamp, int(number))
+
+
+class Store:
+    """Other processes may use the same file. For one thread at a time."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        self._path: Path | None = folder / f"{digest(str(root))}-v{_VERSION}.sqlite"
+        self._db: sqlite3.Connection | None = None
+        self.losses = 0  # how often it had to start afresh
+
+    def stamps(self) -> dict[str, str]:
+        return self._run(lambda db: dict(db.execute("SELECT name, stamp FROM files")))
+
+    def has(self, name: str, stamp: str) -> bool:
+        query = "SELECT 1 FROM files WHERE name = ? AND stamp = ?"
+        return bool(self._run(lambda db: db.execute(query, (name, stamp)).fetchall()))
+
+    def chunks_under(self, start: str) -> int:
+        query = "SELECT total(chunks) FROM files WHERE substr(name, 1, ?) = ?"
+        return int(self._run(lambda db: db.execute(query, (len(start), start)).fetchall())[0][0])
+
+    def put(self, files: Sequence[tuple[str, str, list[str]]]) -> None:
+        """Each with its name, its stamp and the terms of each chunk."""
+
+        def write(db: sqlite3.Connection) -> None:
+            for name, stamp, chunks in files:
+                added = db.execute("REPLACE INTO files VALUES (NULL, ?, ?, ?)", (name, stamp, len(chunks)))
+                rows = enumerate(chunks, (added.lastrowid or 0) << _BITS)
+                db.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", rows)
+
+        self._run(write)
+
+    def drop(self, names: Collection[str]) -> None:
+        self._run(lambda db: db.executemany("DELETE FROM files WHERE name = ?", ((name,) for name in names)))
+
+    def best(self, terms: Iterable[str], start: str, limit: int) -> list[Spot]:
+        """By BM25, among the files whose names have that start."""
+        if not (query := " OR ".join(f'"{term}"' for term in terms)):
+            return []
+        values = {"query": query, "start": start, "limit": limit}
+        return self._run(lambda db: [Spot(*row) for row in db.execute(_BEST, values)])
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+    def _run(self, work: Callable[[sqlite3.Connection], T], rebuilt: bool = False) -> T:
+        """In one transaction. A damaged file is replaced, and memory stands in for one that cannot be used."""
+        try:
+            with self._db or self._open() as db:
+                return work(db)
+        except (sqlite3.DatabaseError, OSError) as error:
+            if self._path is None:
+                raise
+            self.close()
+            self.losses += 1
+            if rebuilt or isinstance(error, sqlite3.OperationalError | OSError):
+                self._path = None
+            else:
+                with suppress(OSError):
+                    self._path.unlink()
+            return self._run(work, True)
+
+    def _open(self) -> sqlite3.Connection:
+        if self._path:
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._path.touch(0o600)
+            for other in self._path.parent.iterdir():
+                with suppress(OSError):
+                    if os.stat(other).st_mtime < time.time() - _KEPT_SECONDS:
+                        other.unlink()
+        self._db = db = sqlite3.connect(self._path or ":memory:", timeout=2, check_same_thread=False)
+        db.executescript(_SCHEMA)
+        # Without their text, rows cannot be deleted one by one. Those of old versions stay until they are the most.
+        surplus = "SELECT (SELECT count(*) FROM words_docsize) - 2 * total(chunks) FROM files"
+        if db.execute(surplus).fetchall()[0][0] > _SPARE_ROWS:
+            db.executescript("BEGIN; DELETE FROM files; INSERT INTO words (words) VALUES ('delete-all'); COMMIT;")
+        return db
