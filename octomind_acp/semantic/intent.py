@@ -1,14 +1,106 @@
 """What a message asks for, without what was pasted into it."""
 
+import re
+
 from octomind_acp.core.messages import Text, UserMessage
+
+LEAST_CHARACTERS = 8
+MAX_INTENT = 240  # characters: some 55 tokens, which the model embeds in a few milliseconds
+_END = 16_000  # people write before and after what they paste, so only this much of each end is read line by line
+_MAX_MARKS = 5000  # tags or fences followed in one message; past that, the rest up to the last one is pasted
+
+_OPENING = re.compile(r"<([A-Za-z][\w:.-]{0,63})(?:\s[^<>]{0,1000})?(?<!/)>")
+_TILDES = re.compile(r"~{3,}\w*")
+_LIST_ITEM = re.compile(r"\s*(?:[-*+•]|\d+[.)]) +(?=[^\W\d])")
+_DIFF_START = re.compile(r"diff --git |@@ -\d")
+_PASTED = re.compile(
+    r"""
+    [ ]{4} | \t | \s*at\s\S+\s?(?:\(.*\)|:\d+)$ | \s*File\s" | Traceback\s\( | Caused\sby: | goroutine\s\d
+    | thread\s'.*panicked | [\w.$]+(?:Error|Exception|Warning)(?::|$) | (?:error|warning|fatal|panic)(?:\[\w+\])?:
+    | \[?\d{4}[-/]\d\d[-/]\d\d[T\s]\d\d: | \[?\d\d:\d\d:\d\d | [A-Z][a-z]{2}\s+\d+\s\d\d:\d\d:\d\d
+    | \[?(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL|FAILED|PASSED)\b | npm\s(?:ERR!|WARN|error)
+    | \S+\.\w+:\d+:(?:\d+:)?\s | \s*\d*\s*\| | \s*--> | (?:---|\+\+\+)\s\S+$ | \$\s | >>>\s | \s*"[^"]*":
+    | (?:import\s[\w.]+|from\s[\w.]+\simport\s.*|(?:def|class)\s\w+(?:\(.*)?:)$ | \s*[\w.]+\s=\s\S+$
+    """,
+    re.VERBOSE,
+)
+_WORDS = re.compile(r"[^\W\d_]{2}")
+_SENTENCE = re.compile(r"(?:[^\W\d_]+[,:]? ){5}")
 
 
 def typed_text(message: UserMessage) -> str:
     """What the user wrote, with `<tag>…</tag>` blocks left out. Empty when that is too little to match on."""
-    text = "\n".join(part.text for part in message.parts if isinstance(part, Text))
-    return text if message.source == "user" and len("".join(text.split())) >= 8 else ""
+    if message.source != "user":
+        return ""
+    text = _untagged("\n".join(part.text for part in message.parts if isinstance(part, Text))).strip()
+    return text if len("".join(text.split(maxsplit=LEAST_CHARACTERS))) >= LEAST_CHARACTERS else ""
 
 
 def intent(text: str) -> str:
     """The prose of a text: no code, logs or tags, and short enough to embed quickly."""
-    return text[:600]
+    text = _unfenced(_untagged(text.removeprefix("\ufeff"))).strip()
+    ends = [text] if len(text) <= 2 * _END else [text[:_END], text[-_END:].split("\n", 1)[-1]]
+    prose = " ".join(word for end in ends for line in _prose(end) for word in line.split())
+    if len(prose) <= MAX_INTENT:
+        return prose
+    head, tail = prose[: MAX_INTENT // 2], prose[1 - MAX_INTENT // 2 :]
+    return f"{head.rsplit(' ', 1)[0]} {tail.split(' ', 1)[-1]}"
+
+
+def _untagged(text: str) -> str:
+    """A tag that is never closed stays, since `Vec<String>` is no block."""
+    kept, start, place = [], 0, 0
+    budget = 4 * len(text) + 1_000_000  # of characters searched in vain, which keeps the time linear
+    unclosed = set()
+    for _ in range(_MAX_MARKS):
+        if budget < 0 or not (opening := _OPENING.search(text, place)):
+            break
+        closing, place = f"</{opening[1]}>", opening.end()
+        if closing in unclosed:
+            continue
+        if (end := text.find(closing, place)) < 0:
+            unclosed.add(closing)
+            budget -= len(text) - place
+            continue
+        kept.append(text[start : opening.start()])
+        start = place = end + len(closing)
+    else:
+        if (last := text.rfind("</", place)) >= 0:
+            kept.append(text[start:place])
+            start = text.find(">", last) + 1 or last
+    return " ".join([*kept, text[start:]])
+
+
+def _unfenced(text: str) -> str:
+    """A fence that is never closed runs to the end."""
+    kept, place = [], 0
+    for _ in range(_MAX_MARKS):
+        if (start := text.find("```", place)) < 0:
+            return "\n".join([*kept, text[place:]])
+        kept.append(text[place:start])
+        opening = text[start : start + 20]
+        fence = opening.removesuffix(opening.lstrip("`"))
+        if (end := text.find(fence, start + len(fence))) < 0:
+            return "\n".join(kept)
+        place = end + len(fence)
+    return "\n".join([*kept, text[max(place, text.rfind("```") + 3) :]])
+
+
+def _prose(text: str) -> list[str]:
+    lines, in_diff, in_tildes = [], False, False
+    for line in map(str.rstrip, text.splitlines()):
+        # Unlike backticks, tildes fence only from the start of a line: tracebacks underline with them.
+        in_tildes ^= bool(_TILDES.fullmatch(line))
+        in_diff = bool(_DIFF_START.match(line)) or (in_diff and line.startswith((" ", "+", "-", "\\", "index ")))
+        if not in_diff and not in_tildes and _is_prose(line):
+            lines.append(line)
+    return lines
+
+
+def _is_prose(line: str) -> bool:
+    if _LIST_ITEM.match(line):
+        return True
+    if _PASTED.match(line[:300]) or not _WORDS.search(line):
+        return False
+    # A line that ends as code does is still kept if a sentence leads up to that.
+    return not line.endswith((";", "{", "}", "(", "[", "),")) or bool(_SENTENCE.search(line[:300]))

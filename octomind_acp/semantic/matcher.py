@@ -7,7 +7,7 @@ import anyio
 
 from octomind_acp.semantic.embedder import Embedder, Pool
 from octomind_acp.semantic.ranking import Cut, Match, clear_winner, ranked
-from octomind_acp.semantic.words import WordIndex
+from octomind_acp.semantic.words import BM25, Tuning, WordIndex
 
 
 class View(NamedTuple):
@@ -24,6 +24,7 @@ class Recipe(NamedTuple):
     words_weight: float
     cut: Cut
     words_cut: Cut  # for when words alone serve
+    tuning: Tuning = BM25
 
 
 class Entry(NamedTuple):
@@ -47,7 +48,7 @@ class Matcher:
     def __init__(self, embedder: Embedder, recipe: Recipe) -> None:
         self.recipe = recipe
         self.shelves = [embedder.shelf(view.pool) for view in recipe.views]
-        self._words = WordIndex()
+        self._words = WordIndex(recipe.tuning)
         self._entries: dict[str, Entry] = {}
 
     def update(self, entries: Mapping[str, Entry]) -> None:

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from functools import cache, lru_cache
+from typing import NamedTuple
 
-_K1, _B = 1.2, 0.75
 # A hump of camelCase, a run of capitals or digits, or a word in a script that has no case.
 _WORD = re.compile(r"[A-Z]?[a-zß-öø-ÿ]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 _FILLER = """a about all also am an and any are as at be been but by can could did do does for from had has have he her
@@ -35,10 +35,23 @@ def _stemmer() -> Callable[[str], str]:
     return stem
 
 
+class Tuning(NamedTuple):
+    """How shared words are counted. The defaults are the usual BM25."""
+
+    k1: float = 1.2  # how much a repeated word adds
+    b: float = 0.75  # how much a long text is marked down
+    short_query: int = 0  # queries with up to this many terms are all treated as that long
+    least_entries: int = 0  # rarity is judged as if among at least this many
+
+
+BM25 = Tuning()
+
+
 class WordIndex:
     """Texts by key. A query costs as much as the entries that share a term with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, tuning: Tuning = BM25) -> None:
+        self._tuning = tuning
         self._postings: dict[str, dict[str, int]] = {}
         self._terms: dict[str, tuple[str, ...]] = {}
         self._lengths: dict[str, int] = {}
@@ -62,10 +75,12 @@ class WordIndex:
         lengths = self._lengths if among is None else {key: self._lengths[key] for key in among}
         wanted, scores = set(terms(query)), dict[str, float]()
         usual = sum(lengths.values()) / (len(lengths) or 1)
+        k1, b, short_query, least_entries = self._tuning
+        entries, evened = max(len(lengths), least_entries), math.sqrt(max(len(wanted), short_query) + 1)
         for term in sorted(wanted):
             found = self._postings.get(term, {})
             found = found if among is None else {key: count for key, count in found.items() if key in lengths}
-            rarity = math.log((len(lengths) + 1) / (len(found) + 0.5)) * (_K1 + 1) / math.sqrt(len(wanted) + 1)
+            rarity = math.log((entries + 1) / (len(found) + 0.5)) * (k1 + 1) / evened
             for key, count in found.items():
-                scores[key] = scores.get(key, 0) + rarity * count / (count + _K1 * (1 - _B + _B * lengths[key] / usual))
+                scores[key] = scores.get(key, 0) + rarity * count / (count + k1 * (1 - b + b * lengths[key] / usual))
         return scores

@@ -1,28 +1,49 @@
 """Which capability a message calls for."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from octomind_acp.config.capabilities import Capability
+from octomind_acp.features.capabilities.ordinary import ORDINARY
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent
 from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, Recipe, View
 from octomind_acp.semantic.ranking import Cut
+from octomind_acp.semantic.words import Tuning
 
-RECIPE = Recipe((View("centroid", 14.18),), 1.36, Cut(7.03, 2.27), Cut(5.0, 3.0))
+# benchmarks/capabilities.py fits the weights and cuts. Triggers are short, so it counts that a word is there and not
+# how often, and one shared word must not count for more because the message is brief.
+RECIPE = Recipe(
+    views=(View("centroid", 16.19),),
+    words_weight=2.15,
+    cut=Cut(7.1, 2.0),
+    words_cut=Cut(5.0, 3.0),
+    tuning=Tuning(k1=0, b=0, short_query=10, least_entries=64),
+)
+# What kind of thing a message points at says more than the words inside an address do.
+_KINDS = (
+    (re.compile(r"\bhttps?://\S+", re.IGNORECASE), "URL"),
+    (re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[a-z][\w.]*", re.IGNORECASE), "email address"),
+    (re.compile(r"(?<![^\s`])[\w/+.-]{2,}\.(?!(?:com|org|net|io)\b)[a-z]{2,6}\b(?![(\w]|\.\w)"), r"file \g<0>"),
+)
 
 
 class Chooser:
     """The capabilities that have triggers, ready to be ranked for a message."""
 
-    def __init__(self, embedder: Embedder) -> None:
-        self.matcher = Matcher(embedder, RECIPE)
+    def __init__(self, embedder: Embedder, recipe: Recipe = RECIPE) -> None:
+        self.matcher = Matcher(embedder, recipe)
         self._names: frozenset[str] = frozenset()
 
     def update(self, capabilities: Mapping[str, Capability]) -> None:
         """Hold exactly these. One with no triggers never switches itself on."""
-        entries = {name: _entry(capability) for name, capability in capabilities.items() if capability.triggers}
+        entries = {
+            name: _entry((*each.triggers, each.title, each.description), name)
+            for name, each in capabilities.items()
+            if each.triggers
+        }
         self._names = frozenset(entries)
-        self.matcher.update(entries)
+        self.matcher.update(entries | {key: _entry(texts) for key, texts in ORDINARY.items()})
 
     def prepare(self) -> None:
         """Have the catalogue embedded, without waiting for that."""
@@ -30,12 +51,30 @@ class Chooser:
             shelf.prepare()
 
     async def rank(self, text: str, wait: float, among: Collection[str] | None = None) -> Ranking:
-        """Words alone serve unless the model answers within `wait` seconds."""
-        return await self.matcher.rank(intent(text), wait, None if among is None else self._names.intersection(among))
+        """Words alone serve unless the model answers within `wait` seconds.
+
+        The more the message looks like ordinary work, the higher the floor of the ranking's cut.
+        """
+        names = self._names if among is None else self._names.intersection(among)
+        if not names or not (asked := query(text)):
+            return Ranking([], False, self.matcher.recipe.words_cut)
+        matches, by_meaning, cut = await self.matcher.rank(asked, wait, names.union(ORDINARY))
+        ordinary = next((match.score for match in matches if match.key in ORDINARY), 0.0)
+        cut = Cut(max(cut.floor, ordinary + cut.lead), cut.lead)
+        return Ranking([match for match in matches if match.key in names], by_meaning, cut)
 
     def close(self) -> None:
         self.matcher.close()
 
 
-def _entry(capability: Capability) -> Entry:
-    return Entry(" ".join(capability.triggers), (tuple(capability.triggers),))
+def query(text: str) -> str:
+    """What is matched of a message."""
+    text = intent(text)
+    for pattern, kind in _KINDS:
+        text = pattern.sub(kind, text)
+    return text.lower()
+
+
+def _entry(texts: tuple[str, ...], name: str = "") -> Entry:
+    # In lower case a name such as LinkedIn stays one word, however the user types it.
+    return Entry(" ".join((name, *texts)).lower(), (tuple(filter(None, texts)),))
