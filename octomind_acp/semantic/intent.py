@@ -51,9 +51,9 @@ def _untagged(text: str) -> str:
     """A tag that is never closed stays, since `Vec<String>` is no block."""
     kept, start, place = [], 0, 0
     budget = 4 * len(text) + 1_000_000  # of characters searched in vain, which keeps the time linear
-    unclosed = set()
+    unclosed, last = set(), text.rfind("</")
     for _ in range(_MAX_MARKS):
-        if budget < 0 or not (opening := _OPENING.search(text, place)):
+        if budget < 0 or not (opening := _OPENING.search(text, place, last)):
             break
         closing, place = f"</{opening[1]}>", opening.end()
         if closing in unclosed:
@@ -65,7 +65,7 @@ def _untagged(text: str) -> str:
         kept.append(text[start : opening.start()])
         start = place = end + len(closing)
     else:
-        if (last := text.rfind("</", place)) >= 0:
+        if last >= place:
             kept.append(text[start:place])
             start = text.find(">", last) + 1 or last
     return " ".join([*kept, text[start:]])
@@ -73,7 +73,7 @@ def _untagged(text: str) -> str:
 
 def _unfenced(text: str) -> str:
     """A fence that is never closed runs to the end."""
-    kept, place = [], 0
+    kept, place = list[str](), 0
     for _ in range(_MAX_MARKS):
         if (start := text.find("```", place)) < 0:
             return "\n".join([*kept, text[place:]])

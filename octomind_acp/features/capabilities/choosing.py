@@ -11,14 +11,14 @@ from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, Recipe, View
 from octomind_acp.semantic.ranking import Cut
 from octomind_acp.semantic.words import Tuning
 
-# benchmarks/capabilities.py fits the weights and cuts. Triggers are short, so it counts that a word is there and not
+# benchmarks/capabilities.py fits the weights and cuts. Triggers are short, so that a word is there matters more than
 # how often, and one shared word must not count for more because the message is brief.
 RECIPE = Recipe(
-    views=(View("centroid", 16.19),),
-    words_weight=2.15,
-    cut=Cut(7.1, 2.0),
-    words_cut=Cut(5.0, 3.0),
-    tuning=Tuning(k1=0, b=0, short_query=10, least_entries=64),
+    views=(View("centroid", 15.69),),
+    words_weight=1.97,
+    cut=Cut(7.0, 2.3),
+    words_cut=Cut(4.6, 2.0),
+    tuning=Tuning(k1=0.5, b=0, short_query=10, least_entries=64),
 )
 # What kind of thing a message points at says more than the words inside an address do.
 _KINDS = (

@@ -25,6 +25,8 @@ ORDINARY = {
         "make the client retry when the connection drops",
         "add a field to the schema and the query",
         "validate the input before it is saved",
+        "start or stop the local web server",
+        "add or remove a route or a method in the server code",
     ),
     "ordinary/showing": (
         "build a form component for the page",
