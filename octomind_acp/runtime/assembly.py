@@ -10,6 +10,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
 from octomind_acp.features.capabilities.feature import SessionCapabilities
+from octomind_acp.features.capabilities.surroundings import Setup
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
 from octomind_acp.features.mcp import SessionServers
@@ -21,6 +22,7 @@ from octomind_acp.features.reports import reports_feature
 from octomind_acp.features.search.feature import search_feature
 from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.skills.feature import skills_feature
+from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
@@ -108,22 +110,34 @@ class Assembly:
                 lambda: self._tag(config),
                 OwnedState(journal, "guardrails"),
                 redact,
+                self.capabilities,
             ),
             skills_feature(
-                config,
-                workspace,
-                env,
-                sandbox,
-                upkeep,
-                OwnedState(journal, "skills"),
-                embedder,
-                self.capabilities,
-                lambda: self._tag(config),
-                self.listing.entry.id,
+                Surroundings(
+                    config,
+                    workspace,
+                    env,
+                    sandbox,
+                    upkeep,
+                    OwnedState(journal, "skills"),
+                    embedder,
+                    self.capabilities,
+                    lambda: self._tag(config),
+                    self._mode,
+                    lambda: self.listing.entry.id,
+                    lambda: journal.history.messages,
+                    redact,
+                )
             ),
-            self.capabilities.feature(),
+            self.capabilities.feature(self._for_capabilities(config, own_env, lambda: features), embedder),
         ]
         return features
+
+    def _for_capabilities(self, config: Config, env: dict[str, str], features: Callable[[], list[Feature]]) -> Setup:
+        keyless = child_environment(env, config.file_env, KEY_NAMES, ()) if config.settings.shell.pass_env else env
+        return Setup(
+            config, keyless, KEY_NAMES, lambda: self.choices.agent(config), lambda: [each.fixed for each in features()]
+        )
 
     def _mode(self) -> str:
         return self.choices.mode

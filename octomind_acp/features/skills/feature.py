@@ -1,25 +1,200 @@
-"""Skills as a feature."""
+"""Joins skills to a session: their commands, the `skill` tool, and the hooks that activate and validate them."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from octomind_acp.config.loading import Config
-from octomind_acp.core.feature import Feature, Upkeep
-from octomind_acp.core.seams import Capabilities, State
-from octomind_acp.host.sandbox import Sandbox
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.semantic.embedder import Embedder
+import anyio
+
+from octomind_acp.core.codec import Json, printable
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.feature import Answer, Command, Feature, Toolset
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.markdown import code
+from octomind_acp.core.messages import UserMessage
+from octomind_acp.core.model import Reply
+from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.features.skills.active import ActiveSkills
+from octomind_acp.features.skills.catalog import Catalog
+from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill
+from octomind_acp.features.skills.surroundings import Surroundings
+from octomind_acp.host.watching import follow
+from octomind_acp.semantic.intent import typed_text
+
+if TYPE_CHECKING:
+    from octomind_acp.features.skills.activation import Activation
+
+_SERVERS = ("runtime",)
+_MOST_FAULTS, _SUMMARY = 5, 120
+_TEXT = {"type": "string"}
+_PROPERTIES = {
+    "action": {"type": "string", "enum": ["list", "use", "forget", "read"]},
+    "name": _TEXT,
+    "pattern": {"type": "string", "description": "list: words to search for"},
+    "offset": {"type": "integer"},
+    "file": {"type": "string", "description": "read: a file of the skill"},
+}
 
 
-def skills_feature(
-    config: Config,
-    workspace: Workspace,
-    env: Mapping[str, str],
-    sandbox: Sandbox,
-    upkeep: Upkeep,
-    state: State,
-    embedder: Embedder,
-    capabilities: Capabilities,
-    tag: Callable[[], str],
-    session_name: str,
-) -> Feature:
-    return Feature()
+def skills_feature(around: Surroundings) -> Feature:
+    return Skills(around).feature()
+
+
+class Skills:
+    """One kit's skills, and the tool through which the model reaches them."""
+
+    spec = ToolSpec(
+        "skill",
+        "Skills are instructions for kinds of work. Before a specialised task, list those that fit and use one.",
+        {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
+        "other",
+    )
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._upkeep = around, around.upkeep
+        self._catalog = Catalog(around.config, around.workspace)
+        self.active = ActiveSkills(around, self._catalog)
+        self._automatic = around.config.settings.skills.auto_activation
+        self._preload = around.config.env.get("OCTOMIND_SKILLS", "").lower().replace(",", " ").split()
+        self._offered: tuple[dict[str, Skill], Sequence[Toolset]] | None = None
+        self._reported: set[str] = set()
+        self._failures = Counter[str]()
+        self._watching = anyio.CancelScope()
+
+    def feature(self) -> Feature:
+        self._upkeep.start(self._watch)
+        return Feature(
+            [self],
+            [Command("skill", "List skills, or turn one on or off", self._command, "[name|*pattern*|page]")],
+            Hooks(on_input=self._on_input, after_tools=self._after_tools, before_stop=self._before_stop),
+            _SERVERS,
+            changing=self._toolsets,
+            ships=self._ships,
+            info=self._info,
+            aclose=self._aclose,
+        )
+
+    def plan(self, arguments: Json) -> Action:
+        from octomind_acp.features.skills.requests import plan_call  # a pydantic model that most sessions never need
+
+        return plan_call(arguments, self._catalog, self.active)
+
+    @cached_property
+    def _activation(self) -> "Activation":
+        from octomind_acp.features.skills.activation import Activation  # opening a session needs no rules
+
+        return Activation(self._around)
+
+    def _toolsets(self) -> Sequence[Toolset]:
+        self._catalog.glance()
+        return self._offer()
+
+    def _offer(self) -> Sequence[Toolset]:
+        skills, former = self._catalog.skills, self._offered
+        if former and former[0] is skills:
+            return former[1]
+        commands = [
+            Command(name, skill.description[:_SUMMARY], partial(self._use, name), "[text]")
+            for name, skill in sorted(skills.items())
+            if name.isascii() and name[0].isalpha() and "." not in name
+        ]
+        self._offered = skills, [Toolset((), _SERVERS, commands)]
+        # Whoever asks first announces them.
+        if former and [each[:2] for each in former[1][0].commands] != [each[:2] for each in commands]:
+            self._upkeep.changed()
+        return self._offered[1]
+
+    def _refresh(self) -> None:
+        """Look at every file, and say once what is wrong."""
+        self._catalog.sweep()
+        self._offer()
+        if faults := [fault for fault in self._catalog.faults if fault not in self._reported]:
+            more = [f"So are {len(faults) - _MOST_FAULTS} more."] if len(faults) > _MOST_FAULTS else []
+            self._upkeep.warn(printable("\n\n".join(faults[:_MOST_FAULTS] + more)))
+        self._reported = set(self._catalog.faults)
+
+    async def _watch(self) -> None:
+        """A change to a tap, or a first global skill, is seen at the next message."""
+        with self._watching:
+            async with anyio.create_task_group() as group:
+                for home in self._catalog.own:
+                    if home.origin == PROJECT or os.path.isdir(home.path):
+                        root = self._around.workspace.cwd if home.origin == PROJECT else Path(home.path).parent
+                        group.start_soon(follow, root, partial(self._catalog.folders, home), self._on_change)
+
+    def _on_change(self) -> None:
+        """A file is often saved before it is finished, so faults wait for a message."""
+        self._catalog.sweep()
+        self._offer()
+        if self._automatic and any("semantic(" in rule for s in self._catalog.skills.values() for rule in s.rules):
+            with suppress(UserError):  # a prompt reports a faulty agent
+                self._follow()  # the model loads while the user types
+
+    def _follow(self) -> None:
+        self._activation.follow(self._catalog.skills, self._around.tag().partition(":")[0].lower())
+
+    async def _on_input(self, message: UserMessage) -> UserMessage | None:
+        if message.source == "user":
+            self._failures.clear()
+            self._refresh()
+            names = self._preloaded()
+            if self._automatic and (text := typed_text(message)):
+                self._follow()
+                names += await self._activation.on_message(text, {*self.active.standings, *names})
+            self._activate(names)
+        return await self.active.news()
+
+    async def _after_tools(self, _: object) -> UserMessage | None:
+        if self._automatic:
+            self._activate(await self._activation.on_step(self.active.standings))
+        return await self.active.news()
+
+    async def _before_stop(self, reply: Reply) -> UserMessage | None:
+        if not (skills := [skill for skill in self.active.skills() if skill.has_validator()]):
+            return None
+        from octomind_acp.features.skills.validation import validate  # few skills have a script
+
+        return await validate(skills, reply.message.text, self._failures, self._around)
+
+    def _preloaded(self) -> list[str]:
+        wanted, self._preload, names = self._preload, [], []
+        for name in dict.fromkeys(wanted):
+            try:
+                names += [] if name in self.active.standings else [self.active.find(name).name]
+            except UserError as error:
+                self._upkeep.warn(f"OCTOMIND_SKILLS: {error}")
+        return names
+
+    def _activate(self, names: list[str]) -> None:
+        if names:
+            self.active.set(names, "on")
+            self._upkeep.tell(f"Using the skill{'s' * (len(names) > 1)} {', '.join(map(code, names))}.")
+
+    async def _command(self, text: str) -> Answer:
+        from octomind_acp.features.skills.requests import run_command  # as in `plan`
+
+        self._refresh()
+        return run_command(text, self._catalog, self.active)
+
+    async def _use(self, name: str, text: str) -> Answer:
+        self._refresh()
+        self.active.set([self.active.find(name).name], "on")
+        return Answer(f"The skill {code(name)} is on.", prompt=text)
+
+    def _ships(self) -> list[str]:
+        self._catalog.glance()
+        own = (skill for skill in self._catalog.skills.values() if skill.origin == PROJECT)
+        return [self._around.workspace.label(skill.folder / VALIDATE) for skill in own if skill.has_validator()]
+
+    def _info(self) -> dict[str, str]:
+        on = ", ".join(code(skill.name) for skill in self.active.skills())
+        return {"Skills": f"{on or 'none'} on, of {len(self._catalog.skills)}"}
+
+    async def _aclose(self) -> None:
+        self._watching.cancel()
+        if "_activation" in vars(self):
+            self._activation.close()

@@ -1,0 +1,110 @@
+"""Keeps a current list of the skills in taps, the project and the global folders. It runs nothing."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from octomind_acp.config.loading import Config
+from octomind_acp.config.taps import find_taps
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
+from octomind_acp.host.stamps import Stamp, settled, stamp
+from octomind_acp.host.workspace import Workspace
+
+MOST_IN_FOLDER = 2000
+
+
+class _Entry(NamedTuple):
+    stamp: Stamp
+    found: Skill | str  # or the fault
+
+
+class Catalog:
+    """`skills` is by name, and stays the same object until one of them differs."""
+
+    def __init__(self, config: Config, workspace: Workspace) -> None:
+        self._data_dir, self._workspace = config.data_dir, workspace
+        env = config.own_env if config.project_env else config.env  # a project cannot say what is global
+        user = Path(env.get("USERPROFILE" if os.name == "nt" else "HOME") or os.path.expanduser("~"))
+        shared = [Path(env.get("XDG_CONFIG_HOME") or user / ".config", "agents", "skills"), user / ".agents" / "skills"]
+        project = workspace.cwd / ".agents" / "skills"
+        self.own = [Home(str(project), PROJECT)] * (project not in shared) + [Home(str(at), GLOBAL) for at in shared]
+        self.skills: dict[str, Skill] = {}
+        self.faults: list[str] = []
+        self._entries: dict[str, _Entry] = {}  # by the path of the file
+        self._signs: dict[str, Stamp] | None = None  # what changes when a skill comes or goes
+
+    def glance(self) -> None:
+        """Notice a skill that came or went, at a cost that does not grow with their number."""
+        if self._signs is None or any(stamp(path) != known for path, known in self._signs.items()):
+            self.sweep()
+
+    def sweep(self) -> None:
+        """Notice any change. Only a file whose status differs is read."""
+        former, self._entries, self.faults = self._entries, {}, []
+        skills: dict[str, Skill] = {}
+        signs = {
+            path: settled(stamp(path)) for path in (str(self._data_dir / "taps.toml"), *(h.path for h in self.own))
+        }
+        for home in self._homes():
+            for name in self._names(home):
+                path = f"{home.path}{os.sep}{name}{os.sep}{FILE}"
+                now, entry = stamp(path), former.get(path)
+                if not entry or entry.stamp != now:
+                    entry = _Entry(settled(now), self._load(home, name, now))
+                self._entries[path] = entry
+                if isinstance(entry.found, Skill):
+                    skills.setdefault(entry.found.name, entry.found)
+                    continue
+                if len(signs) < 20:  # a new skill's folder is made before its file is finished
+                    signs[path] = entry.stamp
+                self.faults += [entry.found] if entry.found else []
+        self._signs = signs
+        if skills != self.skills:
+            self.skills = skills
+
+    def folders(self, home: Home) -> list[Path]:
+        """Where a save can change the skills of a home."""
+        return [Path(home.path), *(Path(path).parent for path in self._entries if path.startswith(home.path))]
+
+    def _homes(self) -> list[Home]:
+        """The first to have a name wins, and our own tap comes last."""
+        try:
+            taps = find_taps(self._data_dir)
+        except ConfigError as error:
+            self.faults.append(f"No tap's skills are loaded. {error}")
+            return self.own
+        homes: list[Home] = []
+        for tap in taps:
+            homes += self.own if tap is taps[-1] else []
+            homes.append(Home(os.path.join(tap.folder, "skills"), tap.name))
+            agents = os.path.join(tap.folder, "agents")
+            homes += [Home(f"{agents}{os.sep}{each}{os.sep}skills", tap.name, each) for each in _listed(agents)]
+        return homes
+
+    def _names(self, home: Home) -> list[str]:
+        try:
+            if (names := _listed(home.path)) and home.origin == PROJECT:
+                confined(Path(home.path), PROJECT, self._workspace)
+            if len(names) > MOST_IN_FOLDER:
+                raise ConfigError(f"{home.path}: more entries than the limit of {MOST_IN_FOLDER}")
+        except ConfigError as error:
+            self.faults.append(f"A folder of skills is skipped. {error}.")
+            return []
+        return names
+
+    def _load(self, home: Home, name: str, now: Stamp) -> Skill | str:
+        if not now:
+            misspelt = [each for each in _listed(os.path.join(home.path, name)) if each.lower() == FILE.lower()]
+            return f"A skill is skipped. {Path(home.path, name)}: it has no readable {FILE}." if misspelt else ""
+        try:
+            return load(home, name, now, self._workspace)
+        except ConfigError as error:
+            return f"A skill is skipped. {error}."
+
+
+def _listed(folder: str) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError:
+        return []

@@ -1,0 +1,112 @@
+"""Says whether one check holds. What needs a walk of the project is answered in the background, and remembered."""
+
+import os
+import time
+from collections.abc import Collection
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.to_thread
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.features.skills.rules import Check, has_words
+from octomind_acp.features.skills.surroundings import Surroundings
+from octomind_acp.host.environment import child_environment
+from octomind_acp.host.process import find_program
+
+if TYPE_CHECKING:
+    from octomind_acp.config.guardrails_targets import Pattern
+
+_FRESH = 30  # seconds for which a walk's answer is not looked for again
+_LONGEST_TEXT = 8000  # of a longer message, rules see both ends
+
+
+class Checks:
+    """For every kind but `semantic`."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._cwd = around, str(around.workspace.cwd)
+        self._text = self._lower = ""
+        self._answers: dict[Check, bool] = {}
+        self._asked: dict[Check, float] = {}
+        self._due: set[Check] = set()
+        self._walk: anyio.Event | None = None  # while one runs
+        self._walking = anyio.CancelScope()
+
+    def read(self, text: str) -> None:
+        """Take the message that `content` and `match` are about."""
+        half = _LONGEST_TEXT // 2
+        self._text = text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n{text[-half:]}"
+        self._lower = self._text.lower()
+
+    def holds(self, check: Check, from_project: bool) -> bool | None:
+        """None until `look` has found out. Raises ValueError for a faulty regex."""
+        kind, text = check
+        if kind == "content":
+            return text in self._lower and has_words(self._lower, text)
+        if kind == "match":
+            return _pattern(text).finds(self._text)
+        if kind == "session":
+            return text in self._around.session_name().lower()
+        if kind == "workdir":
+            return text in self._cwd.lower()
+        if kind == "env":
+            name, equals, wanted = (part.strip() for part in text.partition("="))
+            value = (self._public_env if from_project else self._around.env).get(name)
+            return value == wanted if equals else bool(value)
+        if kind == "bin":
+            return os.path.basename(text) == text and find_program(text, self._around.env) is not None
+        if kind == "file" and not any(mark in text for mark in "*?["):
+            return self._exists(text)
+        if check not in self._asked or time.monotonic() - self._asked[check] > _FRESH:
+            self._due.add(check)
+        return self._answers.get(check) or (None if check in self._due else self._answers.get(check))
+
+    async def look(self, wait: float) -> None:
+        """Start on what `holds` could not say, and give that `wait` seconds."""
+        if self._due and not self._walk:
+            checks, self._due, self._walk = self._due, set(), anyio.Event()
+            for check in checks:
+                self._asked[check] = time.monotonic()
+                self._answers.pop(check, None)
+            self._around.upkeep.start(partial(self._probe, checks, self._walk))
+            with anyio.move_on_after(wait):
+                await self._walk.wait()
+
+    def close(self) -> None:
+        self._walking.cancel()
+
+    @cached_property
+    def _public_env(self) -> dict[str, str]:
+        """Without whatever is named like a secret, so that a project cannot try guesses at one."""
+        return child_environment(self._around.env, self._around.env, (), ())
+
+    def _exists(self, name: str) -> bool:
+        if os.path.isabs(name) or os.path.splitdrive(name)[0] or ".." in name.replace("\\", "/").split("/"):
+            return False
+        try:
+            path = f"{self._cwd}{os.sep}{name}"
+            return os.path.exists(path) and self._around.workspace.locate(path).zone == "workspace"
+        except ToolError:
+            return False
+
+    async def _probe(self, checks: Collection[Check], ended: anyio.Event) -> None:
+        def walk() -> None:
+            from octomind_acp.features.skills.probing import probe  # pathspec's 15 ms, off the loop too
+
+            probe(checks, self._around.workspace, lambda check: self._answers.update({check: True}))
+
+        try:
+            with anyio.CancelScope() as self._walking:
+                await anyio.to_thread.run_sync(walk)
+        finally:
+            self._answers, self._walk = dict.fromkeys(checks, False) | self._answers, None
+            ended.set()
+
+
+@lru_cache(maxsize=4096)
+def _pattern(source: str) -> "Pattern":
+    from octomind_acp.config.guardrails_targets import Compiler  # the built-in skills have no regex
+
+    return Compiler().pattern(source)

@@ -1,0 +1,66 @@
+"""Parses a line of a skill's `rules` into its checks."""
+
+import re
+from typing import NamedTuple
+
+# The cheapest first, which is the order in which a line's checks are tried.
+KINDS = ("session", "workdir", "env", "content", "match", "bin", "file", "grep", "semantic")
+_LONGEST_LINE = 2000
+_START = re.compile(r"\b(\w+)\(")
+_BRACKET = re.compile(r"\\.|[()]")
+
+
+class Check(NamedTuple):
+    kind: str
+    text: str
+
+
+Line = tuple[Check, ...]
+
+
+def parse_line(line: str) -> Line:
+    """Without the unknown checks. Raises ValueError for a line that cannot be read to its end."""
+    if len(line) > _LONGEST_LINE:
+        raise ValueError(f"it is longer than the limit of {_LONGEST_LINE} characters")
+    checks, position = [], 0
+    while start := _START.search(line, position):
+        position = _end(line, start.end())
+        if (kind := start[1].lower()) in KINDS:
+            if not (text := line[start.end() : position - 1].strip()):
+                raise ValueError(f"{kind}() is empty")
+            checks.append(Check(kind, text.lower() if kind in ("content", "session", "workdir") else text))
+    return tuple(sorted(checks, key=lambda check: KINDS.index(check.kind)))
+
+
+def phrase_and_threshold(text: str) -> tuple[str, float | None]:
+    """The parts of a `semantic` check. Only a number after the last comma is a threshold."""
+    phrase, _, last = text.rpartition(",")
+    return (phrase.strip(), float(last)) if phrase and re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)", last) else (text, None)
+
+
+def has_words(text: str, words: str) -> bool:
+    """Whether `words` stand in `text` and are no part of longer ones. Unlike `\\b`, this also finds "c++"."""
+    start = text.find(words)
+    while start >= 0:
+        end = start + len(words)
+        if not (_in_word(text[start - 1 : start]) and _in_word(words[0])) and not (
+            _in_word(text[end : end + 1]) and _in_word(words[-1])
+        ):
+            return True
+        start = text.find(words, start + 1)
+    return False
+
+
+def _in_word(character: str) -> bool:
+    return character.isalnum() or character == "_"
+
+
+def _end(line: str, start: int) -> int:
+    """Just past the parenthesis that closes a check. An escaped one counts only if no other closes it."""
+    for brackets in (_BRACKET, re.compile("[()]")):
+        depth = 1
+        for found in brackets.finditer(line, start):
+            depth += (found[0] == "(") - (found[0] == ")")
+            if not depth:
+                return found.end()
+    raise ValueError("a parenthesis is not closed")

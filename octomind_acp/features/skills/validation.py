@@ -1,0 +1,69 @@
+"""Runs the `validate` scripts of active skills on a reply, and words what they report."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ConfigError, ToolError
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.markdown import code, fenced
+from octomind_acp.core.messages import Text, UserMessage
+from octomind_acp.core.redaction import before_cut
+from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill, confined
+from octomind_acp.features.skills.surroundings import Surroundings
+from octomind_acp.host import process
+from octomind_acp.host.scripts import script_argv
+
+_MOST_OUTPUT, _FOR_MODEL, _FOR_USER = 2**20, 16_000, 600
+
+
+async def validate(
+    skills: Iterable[Skill], reply: str, failures: Counter[str], around: Surroundings
+) -> UserMessage | None:
+    """`failures` counts each skill's failures in a row, and is kept up to date."""
+    settings, reports = around.config.settings.skills, []
+    for skill in skills:
+        # Asked before each script, since the mode and the trust may change in a turn.
+        allowed = around.upkeep.trusted() if skill.origin == PROJECT else settings.auto_validation
+        if not allowed or around.mode() == "plan":
+            continue
+        who = f"The validation of the skill {code(skill.name)}"
+        if 0 < settings.max_retries <= failures[skill.name]:
+            around.upkeep.warn(f"{who} failed {failures[skill.name]} times, and rests until your next message.")
+            continue
+        try:
+            report = await _run(skill, reply, around)
+        except (ConfigError, ToolError, OSError) as error:
+            around.upkeep.warn(printable(f"{who} has no result: {error}"))
+            continue
+        failures[skill.name] = failures[skill.name] + 1 if report else 0
+        if report:
+            around.upkeep.warn(f"{who} objected:\n\n{fenced(shorten(report, _FOR_USER))}")
+            report = shorten(report, _FOR_MODEL).replace("</validation", "<\\/validation")
+            reports.append(f'<validation skill="{skill.name}">\n{report}\n</validation>')
+    return UserMessage((Text("\n\n".join(reports)),), "validator") if reports else None
+
+
+async def _run(skill: Skill, reply: str, around: Surroundings) -> str:
+    """Empty for a pass."""
+    script, cwd, stdout = skill.folder / VALIDATE, around.workspace.cwd, bytearray()
+    timeout, started = around.config.settings.skills.validation_timeout, time.time()
+
+    async def collect(data: bytes) -> None:
+        stdout.extend(data[: _MOST_OUTPUT - len(stdout)])
+
+    confined(script, skill.origin, around.workspace)
+    argv, env = around.sandbox.confine([*script_argv(script, around.env), "assistant"], {**around.env, "PWD": str(cwd)})
+    try:
+        outcome = await process.run(argv, cwd, env, collect, timeout, stdin=printable(reply).encode())
+    finally:
+        around.workspace.note_command_ran(started)
+    if outcome.exit_code is None:
+        raise ToolError(f"it was killed after {timeout:g} s.")
+    if not outcome.exit_code:
+        return ""
+    data, limit = (outcome.stderr, process.STDERR_LIMIT) if outcome.stderr.strip() else (bytes(stdout), _MOST_OUTPUT)
+    if not (report := data.decode("utf-8-sig", "replace").strip()):
+        raise ToolError(f"it exited with {outcome.exit_code} and printed nothing.")
+    return around.redact(before_cut(report) if len(data) >= limit else report)
