@@ -1,10 +1,14 @@
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from harness import Editor, Model
 from harness.editor import PLAIN
+from harness.meaning import fetch_model
+from octomind_acp.semantic.model import named_model
 
 
 @pytest.fixture
@@ -41,6 +45,17 @@ def env(tmp_path, data, model):
     inherited = ("PATH", "SYSTEMROOT") if sys.platform == "win32" else ("PATH",)
     own = {"HOME": str(home), "OCTOMIND_DATA_DIR": str(data), "LOCAL_API_URL": model.url, "HF_HUB_OFFLINE": "1"}
     return {name: os.environ[name] for name in inherited} | own
+
+
+@pytest.fixture(scope="session")
+def meaning(tmp_path_factory):
+    """For `spawn(env=meaning)`: the agent finds the real embedding model. See `harness.meaning.until_matcher`."""
+    with ThreadPoolExecutor() as thread:  # this one may have a test's event loop
+        fault = thread.submit(anyio.run, fetch_model, tmp_path_factory.mktemp("meaning")).result()
+    if fault:
+        (pytest.fail if os.environ.get("REQUIRE_EMBEDDING_MODEL") else pytest.skip)(f"No embedding model: {fault}")
+    found = named_model("", os.environ)
+    return {"HF_HUB_CACHE": str(found.hub_cache), "HF_ASSETS_CACHE": str(found.assets_cache)}
 
 
 @pytest.fixture

@@ -1,0 +1,66 @@
+"""The embedding child's start, memory and query times: `python benchmarks/embedder.py [ENTRIES]`."""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import anyio
+import psutil
+
+from octomind_acp.semantic.embedder import Embedders, Shelf, Source
+
+
+def passages(count: int) -> list[str]:
+    code = "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].glob("octomind_acp/*/*.py")))
+    return [code[start : start + 1200] for start in range(0, count * 1200, 1200)]
+
+
+def peak_megabytes() -> float:
+    (child,) = psutil.Process().children()
+    if sys.platform != "linux":
+        return child.memory_info().rss / 1e6
+    return int(Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+async def queries(label: str, shelf: Shelf, limit: int = 0) -> None:
+    times = []
+    for number in range(30):
+        began = time.perf_counter()
+        assert await shelf.cosines(f"why does test {number} of {label} fail on my branch", 5, limit=limit)
+        times.append((time.perf_counter() - began) * 1000)
+        await anyio.sleep(0.01)
+    print(f"query, {label}: median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms")
+
+
+async def fill(label: str, shelf: Shelf) -> None:
+    began = time.perf_counter()
+    assert await shelf.filled(), "There is no model."
+    print(f"{label}: {time.perf_counter() - began:.2f} s, child's peak {peak_megabytes():.0f} MB")
+
+
+async def main(entries: int, data: Path) -> None:
+    async with anyio.create_task_group() as tasks:
+        embedder = Embedders(tasks.start_soon).get(Source("", data, dict(os.environ)), print)
+        small, again, large = embedder.shelf("top3"), embedder.shelf("top3"), embedder.shelf("best")
+        await fill("start", small)
+        for label, shelf in (("300 phrases", small), ("the same from the cache", again)):
+            for number in range(60):
+                shelf.put(str(number), [f"do task {number} in way {way}" for way in range(5)])
+            await fill(label, shelf)
+        await queries("small shelf", small)
+        texts = passages(100)  # repeated, since the model would take most of an hour over 60,000
+        for number in range(entries):
+            large.put(str(number), [texts[number % len(texts)]])
+        await queries("small shelf while indexing", small)
+        await fill(f"{entries} passages", large)
+        await queries("large shelf", large, 50)
+        print(f"child's peak {peak_megabytes():.0f} MB, parent {psutil.Process().memory_info().rss / 1e6:.0f} MB")
+        tasks.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        anyio.run(main, int(sys.argv[1]) if sys.argv[1:] else 60_000, Path(folder))

@@ -1,0 +1,65 @@
+"""In the child: the model, which turns texts into vectors of length one."""
+
+import ctypes
+import json
+import mmap
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from fastembed import TextEmbedding
+from fastembed.common.model_description import ModelSource, PoolingType
+from numpy.typing import NDArray
+
+from octomind_acp.semantic.model import POOLING, graph_in
+
+_TOKENS = 256
+_NAME = "octomind/matcher"
+
+
+class Encoder:
+    """Two threads may use it at once."""
+
+    def __init__(self, folder: Path) -> None:
+        stated = json.loads((folder / POOLING).read_bytes()) if (folder / POOLING).is_file() else {}
+        pooling = PoolingType.CLS if stated.get("pooling_mode_cls_token") else PoolingType.MEAN
+        TextEmbedding.add_custom_model(_NAME, pooling, True, ModelSource(hf=_NAME), 0, graph_in(folder) or "")
+        self._model = TextEmbedding(
+            _NAME,
+            cache_dir=str(folder),
+            threads=1,
+            providers=["CPUExecutionProvider"],
+            specific_model_path=str(folder),
+            enable_cpu_mem_arena=False,
+        )
+        tokenizer = self._model.model.tokenizer  # type: ignore[attr-defined]
+        tokenizer.enable_truncation(max_length=min(_TOKENS, tokenizer.truncation["max_length"]))
+        self._pages = _MappedWeights(folder / "weights")
+        self.width = self.encode(["warm up"]).shape[1]
+
+    def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        whole = [text.encode(errors="replace").decode() for text in texts]  # the tokenizer refuses a lone surrogate
+        vectors = np.array(list(self._model.embed(whole)), np.float32)
+        self._pages.release()
+        return vectors
+
+
+class _MappedWeights:
+    """On Linux, hands back the pages of the vocabulary's table. A text reads a few rows, but they add up to 47 MB."""
+
+    def __init__(self, file: Path) -> None:
+        self._ranges: list[tuple[ctypes.c_void_p, ctypes.c_size_t]] = []
+        if sys.platform == "linux" and (maps := Path("/proc/self/maps")).exists():
+            self._libc = ctypes.CDLL(None)
+            for line in maps.read_bytes().splitlines():
+                if line.endswith(b" " + bytes(file.resolve())):
+                    start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+                    if end - start > 2**23:
+                        self._ranges.append((ctypes.c_void_p(start), ctypes.c_size_t(end - start)))
+                        self._libc.madvise(*self._ranges[-1], mmap.MADV_NOHUGEPAGE)
+
+    def release(self) -> None:
+        if sys.platform == "linux":
+            for start, length in self._ranges:
+                self._libc.madvise(start, length, mmap.MADV_DONTNEED)

@@ -1,0 +1,78 @@
+"""In the child: answers queries at once, while a thread of low priority fills the shelves."""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from octomind_acp.semantic.encoder import Encoder
+from octomind_acp.semantic.vector_cache import VectorCache
+from octomind_acp.semantic.vectors import Rows, Shelves, centroid, row_type, to_rows
+
+_SLICE = 0.05  # seconds for one batch, after which another shelf may have its turn
+_TOGETHER = 256  # characters, with padding, that the model takes in one run
+
+
+class Worker:
+    def __init__(self, encoder: Encoder, revision: str, cache: Path, answer: Callable[[int, object], None]) -> None:
+        self._encoder, self._answer = encoder, answer
+        self._row = row_type(encoder.width)
+        self._cache, self._shelves = VectorCache(cache, revision), Shelves()
+        self._changes = SimpleQueue[tuple[int, str, list[Any]]]()
+        self._query = lru_cache(16)(lambda text: encoder.encode([text])[0])  # several shelves are asked the same
+
+    def serve(self, requests: Iterable[bytes]) -> None:
+        """Until the parent's end of the pipe closes."""
+        threading.Thread(target=self._change, daemon=True).start()
+        self._answer(0, None)
+        for line in requests:
+            number, verb, *arguments = json.loads(line)
+            if verb == "ask":
+                shelf, pool, query, *choice = arguments
+                best = 3 if pool == "top3" else 1
+                self._answer(number, self._shelves.cosines(shelf, self._query(query), best, *choice))
+            else:
+                self._changes.put((number, verb, arguments))
+
+    def _change(self) -> None:
+        if sys.platform == "linux":  # elsewhere a priority is the whole process's, and queries would have it too
+            with suppress(OSError):
+                os.nice(10)
+        try:
+            while True:
+                number, verb, arguments = self._changes.get()
+                self._answer(number, self._put(*arguments) if verb == "put" else self._shelves.drop(*arguments))
+        finally:
+            os._exit(1)  # the parent would otherwise wait for ever
+
+    def _put(self, shelf: int, pool: str, entries: list[tuple[int, list[str]]]) -> int:
+        """How many of the entries there was time for."""
+        deadline, done, fresh = time.monotonic() + _SLICE, list[Rows](), dict[str, bytes]()
+        for slot, texts in entries:
+            rows = self._rows(texts, fresh)
+            done.append(centroid(rows) if pool == "centroid" else rows)
+            done[-1]["slot"] = slot
+            if time.monotonic() > deadline:
+                break
+        if fresh:
+            self._cache.add(fresh)
+        self._shelves.add(shelf, np.concatenate(done))
+        return len(done)
+
+    def _rows(self, texts: list[str], fresh: dict[str, bytes]) -> Rows:
+        known = {text: fresh.get(text) or self._cache.get(text) for text in texts}
+        missing = sorted((text for text, row in known.items() if not row), key=len, reverse=True)
+        while missing:
+            size = max(1, _TOGETHER // (len(missing[0]) + 8))
+            batch, missing = missing[:size], missing[size:]
+            fresh.update(zip(batch, (row.tobytes() for row in to_rows(self._encoder.encode(batch))), strict=True))
+        return np.frombuffer(bytearray().join(known[text] or fresh[text] for text in texts), self._row)
