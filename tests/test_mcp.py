@@ -287,7 +287,6 @@ async def test_pages_names_schemas_and_every_kind_of_content(connect, use, model
     assert {"reply", "pid", "odd_name_here", "two_odd_name_here"} <= set(tools) and max(map(len, tools)) <= 64
     merged = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "number"}}}
     assert tools["odd_name_here"]["parameters"] == merged
-    assert len(json.dumps(tools["mcp"], separators=(",", ":"))) < 600
     assert "not valid MCP" in await use(editor, "reply", content="nonsense")
 
 

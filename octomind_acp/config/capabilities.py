@@ -44,6 +44,19 @@ class Capability:
         """Whether it is meant for the domain of this agent."""
         return not self.domains or tag.partition(":")[0].lower() in self.domains
 
+    def grants(self, tool_name: str, servers: Sequence[str]) -> bool:
+        """Whether it lists a tool, whose server goes by these names."""
+        own = self.server_refs or [server.name for server in self.servers]
+        return any(entry_grants(entry, tool_name, servers) for entry in self.allowed_tools or [f"{n}:*" for n in own])
+
+
+def entry_grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
+    """An entry of `allowed_tools` is `server:name` or `name`, either with a last `*`."""
+    server, colon, name = entry.strip().rpartition(":")
+    if colon and server not in servers:
+        return False
+    return tool_name.startswith(name[:-1]) if name.endswith("*") else tool_name == name
+
 
 def list_capabilities(taps: Sequence[Tap], providers: Mapping[str, str]) -> tuple[dict[str, Capability], list[str]]:
     """Those that load, each from the first tap that has its name, and what is wrong with each other one."""
@@ -95,7 +108,8 @@ def script_path(capability: Capability, dep: str) -> Path:
 
 
 def _load(tap: Tap, name: str, providers: Mapping[str, str]) -> Capability:
-    if not _NAME.fullmatch(provider := providers.get(name, "default")):
+    provider = "default" if tap == BUILT_IN else providers.get(name, "default")  # ours have no other
+    if not _NAME.fullmatch(provider):
         raise ConfigError(f"[capabilities] {name}: a provider is the name of a file, without its folder or .toml")
     folder = os.path.join(tap.folder, "capabilities", name)
     stamps = [_stamp(os.path.join(folder, f"{stem}.toml")) for stem in (provider, "config")]

@@ -21,7 +21,7 @@ from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
     from octomind_acp.config.guardrails import Rules
-    from octomind_acp.tools.guardrail_guards import Guards
+    from octomind_acp.tools.guardrail_guards import Guards, Owners
     from octomind_acp.tools.guardrail_scripts import Scripts
     from octomind_acp.tools.guardrail_versions import Versions
 
@@ -35,13 +35,14 @@ def guardrails_feature(
     role: Callable[[], str],
     state: State,
     redact: Callable[[str], str],
+    taps: "Owners",
 ) -> Feature:
     def scripts_for(rules: "Rules") -> "Scripts":
         from octomind_acp.tools.guardrail_scripts import Scripts, Surroundings
 
         return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact))
 
-    rails = _Guardrails(workspace, upkeep, state, scripts_for)
+    rails = _Guardrails(workspace, upkeep, state, scripts_for, taps)
     workspace.unreadable = rails.unreadable
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
@@ -54,8 +55,14 @@ class _Guardrails:
     """Only a message from the user lifts a rule, so the model gains nothing by editing the file or a script."""
 
     def __init__(
-        self, workspace: Workspace, upkeep: Upkeep, state: State, scripts_for: Callable[["Rules"], "Scripts"]
+        self,
+        workspace: Workspace,
+        upkeep: Upkeep,
+        state: State,
+        scripts_for: Callable[["Rules"], "Scripts"],
+        taps: "Owners",
     ) -> None:
+        self._taps = taps
         self._workspace, self._upkeep, self._state, self._scripts_for = workspace, upkeep, state, scripts_for
         self._path = workspace.cwd / ".agents" / "guardrails.toml"
         self._stamp: tuple[int, ...] | None = None
@@ -128,7 +135,7 @@ class _Guardrails:
         if self._guards:
             self._guards.add(rules)
         else:
-            self._guards = Guards(rules, self._workspace, self._state, self._upkeep.servers)
+            self._guards = Guards(rules, self._workspace, self._state, self._upkeep.servers, self._taps)
         if rules.fault:
             self._upkeep.warn(printable(f"Edits and commands are blocked until you repair {rules.fault}"))
         return rules
@@ -137,7 +144,7 @@ class _Guardrails:
         """Say once what in the file has no effect."""
         from octomind_acp.tools.guardrail_guards import why_never
 
-        futile = [f"{place}: {why}" for place, target in rules.targets if (why := why_never(target, tools))]
+        futile = [f"{place}: {why}" for place, target in rules.targets if (why := why_never(target, tools, self._taps))]
         if news := [text for text in dict.fromkeys([*rules.slips, *futile]) if text not in self._told]:
             self._told.update(news)
             self._upkeep.warn(printable("\n\n".join(news)))

@@ -1,6 +1,6 @@
 """MCP servers as a feature: their tools, the `mcp` tool and `/mcp`. The rest loads when a session first needs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
+    from octomind_acp.config.capabilities import Capability
     from octomind_acp.tools.mcp.control import Control
     from octomind_acp.tools.mcp.launch import Launch
     from octomind_acp.tools.mcp.roster import Audience, Roster
@@ -81,11 +82,32 @@ class SessionServers:
         return Feature(
             [_McpTool(lambda: self._control(by_user=False))],
             [Command("mcp", "List and manage MCP servers", self._command, _HINT, waits=True, secrets=_typed_secrets)],
-            Hooks(on_input=self._on_input),
+            Hooks(on_input=lambda _: self.ready()),
             servers=(_SERVER,),
             changing=self._toolsets,
             ships=self._ships,
         )
+
+    def lend(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
+        """Run the servers of these capabilities, and of no other, with `env` as their environment."""
+        if capabilities or self._roster:
+            roster = self._current()
+            roster.lent, roster.lent_env = capabilities, env
+            self._toolsets()
+
+    def own_names(self) -> Collection[str]:
+        """The servers that the user or the editor defined."""
+        members = self._current().members if self._toolsets() else {}
+        return [name for name, member in members.items() if member.origin != "capability"]
+
+    def tools_of(self, server: str) -> Sequence[str]:
+        return [tool.spec.name for toolset in self._toolsets() if server in toolset.servers for tool in toolset.tools]
+
+    async def ready(self) -> None:
+        """Wait a little for the servers that are starting."""
+        if self._toolsets():
+            self._current().tell_of_displaced()
+            await self._current().wait_briefly()
 
     async def aclose(self) -> None:
         if self._roster:
@@ -108,11 +130,6 @@ class SessionServers:
 
     def _ships(self) -> Sequence[str]:
         return self._current().ships() if self._toolsets() else ()
-
-    async def _on_input(self, _: object) -> None:
-        if self._toolsets():
-            self._current().tell_of_displaced()
-            await self._current().wait_briefly()
 
     def _control(self, by_user: bool) -> "Control":
         from octomind_acp.tools.mcp.control import Control  # as for the roster

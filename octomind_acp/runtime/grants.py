@@ -11,7 +11,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access
 
-Scope = Literal["command", "prefix", "background", "edit", "file", "folder", "named", "trust"]
+Scope = Literal["command", "prefix", "background", "edit", "file", "folder", "named", "trust", "capability"]
 
 _LONGEST_TARGET = 4000
 _LONGEST_NAMED = 80  # characters of a command that a button can show
@@ -30,7 +30,7 @@ _HARMLESS = {
 
 @record
 class Grant:
-    """`target` is a command line, a path with its links resolved, or the subject of an Access."""
+    """`target` is a command line, a path with its links resolved, the subject of an Access, or a name and a digest."""
 
     scope: Scope
     target: str
@@ -59,6 +59,9 @@ class Grant:
                 return subject
             case "trust":
                 return f"the tools, scripts and `.env` in {subject}"
+            case "capability":
+                name, _, digest = _visible(self.target).partition(" ")
+                return f"what the capability {code(name)} runs (digest {code(digest[:8])}), in every project"
             case _:
                 assert_never(self.scope)
 
@@ -66,6 +69,8 @@ class Grant:
         """The name of the option that gives it."""
         if self.scope == "trust":
             return "Always trust this project"
+        if self.scope == "capability":
+            return "Always allow exactly this, in every project"
         subject = _visible(self.target) if self.scope == "named" else f"“{_visible(self.target)}”"  # no Markdown here
         if self.scope == "edit" and Path(self.target).is_relative_to(project):
             subject = _visible(Path(self.target).relative_to(project).as_posix())
@@ -86,6 +91,8 @@ def grant_for(access: Access) -> Grant | None:
             return Grant("prefix" if _takes_more(_single(target, access)) else "command", target)
         case "run" | "query", "workspace" if access.subject:
             return Grant("named", access.subject)
+        case "trust", _ if access.subject:
+            return Grant("capability", f"{access.subject} {target}")
         case "trust", _:
             return Grant("trust", target)
         case "write", "workspace":

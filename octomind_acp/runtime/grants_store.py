@@ -1,4 +1,4 @@
-"""Keeps one project's grants in the data folder.
+"""Keeps one project's grants, and those for every project, in the data folder.
 
 Each grant is a file, named after its content. So agents that run side by side need no lock: none can lose another's
 grant or bring back a revoked one.
@@ -21,7 +21,7 @@ from octomind_acp.host.git import find_root
 from octomind_acp.runtime.grants import Grant, Scope, is_vast
 
 _VERSION = 1
-_ANYWHERE = ("prefix", "edit", "file", "folder", "trust")
+_ANYWHERE = ("prefix", "edit", "file", "folder", "trust", "capability")
 
 
 class _Record(BaseModel, strict=True, extra="forbid"):
@@ -48,6 +48,7 @@ class GrantStore:
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
+        self._shared = data_dir / "permissions" / "everywhere"
 
     def placed(self, grant: Grant) -> Grant:
         """The grant as given in this session. `rm -r build` means something else in another folder."""
@@ -55,16 +56,17 @@ class GrantStore:
 
     def read(self) -> tuple[list[Grant], list[str]]:
         """The grants, oldest first, and a message about each file that cannot be used."""
+        paths: list[Path] = []
         try:
-            names = sorted(os.listdir(self._folder))
-        except FileNotFoundError:
-            return [], []
+            for folder in (self._folder, self._shared):
+                with suppress(FileNotFoundError):
+                    paths += [folder / name for name in sorted(os.listdir(folder)) if name.endswith(".json")]
         except OSError as error:
             return [], [f"The saved permissions cannot be read, so they allow nothing: {code(str(error))}"]
         records, faults = [], []
-        for name in names:
+        for path in paths:
             try:
-                if name.endswith(".json") and (record := self._load(self._folder / name)):
+                if record := self._load(path):
                     records.append(record)
             except UserError as fault:
                 faults.append(str(fault))
@@ -79,10 +81,9 @@ class GrantStore:
         """Raises UserError, also where it would replace a file that cannot be used."""
         if self._load(path := self._path(grant)):
             return
-        project = printable(str(self.project))
-        record = _Record(version=_VERSION, project=project, at=time.time(), **vars(grant))
+        record = _Record(version=_VERSION, project=self._project_of(grant), at=time.time(), **vars(grant))
         try:
-            for folder in (self._folder.parent, self._folder):
+            for folder in (self._folder.parent, path.parent):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
             write_private(path, encode(record) + b"\n")
         except OSError as error:
@@ -96,7 +97,11 @@ class GrantStore:
 
     def _path(self, grant: Grant) -> Path:
         name = f"{grant.scope} {grant.target}" + (f"\0{grant.folder}" if grant.folder else "")
-        return self._folder / f"{_digest(name.encode())}.json"
+        return (self._folder if self._project_of(grant) else self._shared) / f"{_digest(name.encode())}.json"
+
+    def _project_of(self, grant: Grant) -> str:
+        """Empty for a grant that holds in all."""
+        return "" if grant.scope == "capability" else printable(str(self.project))
 
     def _load(self, path: Path) -> _Record | None:
         """None when there is no such file. Raises UserError."""
@@ -111,7 +116,7 @@ class GrantStore:
                     record = _Record.model_validate(fields)
                     # Under another name it could not be revoked.
                     in_place = self._path(record.grant) == path
-                    if in_place and record.project == printable(str(self.project)):
+                    if in_place and record.project == self._project_of(record.grant):
                         return record
         except (OSError, ToolError):
             cause = "cannot be read"

@@ -27,6 +27,8 @@ _LEFT = "[Plan mode is off. You may edit files and run commands.]"
 def decide(mode: Mode, access: Access, granted: Callable[[Access], bool]) -> Literal["allow", "ask", "refuse"]:
     """The whole policy. `granted` is consulted last, so that a free call never pays for reading the grants."""
     if access.mode == "trust":
+        if mode == "plan" and access.subject:  # a capability, whose programs would start at once
+            return "refuse"
         return "allow" if granted(access) else "ask"
     if mode == "auto" or access.mode == "none" or (access.mode, access.zone) == ("read", "workspace"):
         return "allow"

@@ -17,6 +17,7 @@ from octomind_acp.core.model import Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.features.capabilities.feature import SessionCapabilities
+from octomind_acp.features.capabilities.surroundings import Lasting
 from octomind_acp.features.mcp import SessionServers
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
@@ -47,6 +48,11 @@ class Wiring:
         self._cleanup = AsyncExitStack()
         self.mcp = SessionServers(services.mcp_servers, self, frontend)
         self._cleanup.push_async_callback(self.mcp.aclose)
+        state, history = OwnedState(journal, "capabilities"), journal.history
+        capabilities = SessionCapabilities(
+            Lasting(self, state, self.mcp, lambda: self.choices.mode, self._call, lambda: bool(history.open_calls))
+        )
+        self._cleanup.callback(capabilities.close)
         self._assembly = Assembly(
             services,
             journal,
@@ -57,7 +63,7 @@ class Wiring:
             side_folder,
             self._cleanup,
             self.mcp,
-            SessionCapabilities(),
+            capabilities,
             self._consent,
         )
 

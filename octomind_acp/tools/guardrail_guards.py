@@ -1,10 +1,12 @@
 """Checks each call of a reply against the guards, and notes which calls took place."""
 
 import asyncio
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import anyio
 
@@ -22,7 +24,17 @@ _READ, _WRITE = "filesystem-read", "filesystem-write"
 _BUILT_IN = {"view": _READ, "text_editor": _WRITE, "shell": "shell"}
 _OCTOFS = _BUILT_IN | {"workdir": _READ, "batch_edit": _WRITE, "extract_lines": _WRITE}
 # A server's tool may be offered under any name, but its subject gives its server and its own name.
-_BY_SUBJECT = {f"the tool {name} of the MCP server octofs": capability for name, capability in _OCTOFS.items()}
+_SUBJECT = re.compile("the tool (?P<tool>.*) of the MCP server (?P<server>.*)", re.DOTALL)
+
+
+class Owners(Protocol):
+    """The capabilities of the taps."""
+
+    def owner(self, server: str, tool: str) -> str:
+        """The one that a server's tool belongs to. Empty when there is none."""
+
+    def owners(self) -> Collection[str]:
+        """Those that a server's tool can belong to."""
 
 
 @dataclass(eq=False)
@@ -64,8 +76,9 @@ class Guards:
     """The guards of one turn. A change to the file adds to them, and takes none away."""
 
     def __init__(
-        self, rules: Rules, workspace: Workspace, state: State, servers: Callable[[], Collection[str]]
+        self, rules: Rules, workspace: Workspace, state: State, servers: Callable[[], Collection[str]], taps: Owners
     ) -> None:
+        self._taps = taps
         self._workspace, self._history, self._servers = workspace, CallHistory(state), servers
         self._guards: dict[Guard, None] = {}
         self._watched = {each.target for validator in rules.validators for each in validator.when}
@@ -124,7 +137,9 @@ class Guards:
         return self._workspace.label(self._workspace.named(real))
 
     def _describe(self, tool: str, arguments: Json, access: Access) -> Call:
-        if capability := _BY_SUBJECT.get(access.subject):
+        if external := _SUBJECT.fullmatch(access.subject):
+            if external["server"] != "octofs" or not (capability := _OCTOFS.get(external["tool"])):
+                return Call(self._taps.owner(external["server"], external["tool"]), arguments)
             path = arguments.get("append_path", arguments.get("path"))  # the former is what `extract_lines` changes
             with suppress(ToolError, OSError, ValueError):
                 # On Windows, a mere look at a network path signs in to that host.
@@ -151,11 +166,11 @@ class Guards:
         self._history.record(checked.call, self._watched, self._keeps_calls)
 
 
-def why_never(target: Target, tools: Sequence[ToolSpec]) -> str:
+def why_never(target: Target, tools: Sequence[ToolSpec], taps: Owners) -> str:
     """Why a target cannot mean what it says, if that is so."""
-    if target.capability not in _BUILT_IN.values():
-        known = ", ".join(_BUILT_IN.values())
-        return f"there is no capability {target.capability!r}, so no call matches. The capabilities are {known}."
+    if target.capability not in _BUILT_IN.values() and target.capability not in taps.owners():
+        known = f"{', '.join(_BUILT_IN.values())}, and a tap's capabilities that have a server"
+        return f"there is no capability {target.capability!r} that owns a tool, so no call matches. Rules take {known}."
     owned = [spec for spec in tools if _OCTOFS.get(spec.name.removeprefix("octofs_")) == target.capability]
     names = dict.fromkeys(name for spec in owned for name in spec.parameters.get("properties", ()))
     if owned and target.argument and target.argument not in names:

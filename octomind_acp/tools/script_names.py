@@ -10,10 +10,10 @@ from octomind_acp.tools.script_header import Header
 
 # Listed here since `octomind tools` has no session to ask. A test compares them with what a session offers.
 BUILT_IN_TOOLS = frozenset(
-    {"ask_user", "fetch", "mcp", "plan", "semantic_search", "shell", "skill", "text_editor", "view"}
+    {"ask_user", "capability", "fetch", "mcp", "plan", "semantic_search", "shell", "skill", "text_editor", "view"}
 )
 BUILT_IN_COMMANDS = frozenset(
-    {"context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
+    {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
     | {"permissions", "plan", "prompt", "rename", "role", "trust", "undo"}
     | {"skill", "git-workflow", "writing-tests"}
     | {f"programming-{language}" for language in ("go", "java", "python", "rust", "shell", "typescript")}

@@ -88,6 +88,13 @@ def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, st
     return Launch(entry.name, entry.transport, cwd, around.data_dir, argv, env, url, headers, secrets, withheld)
 
 
+def variables_of(entry: McpServer) -> list[str]:
+    """The names in the `{{ENV:K}}` that its launch fills in."""
+    local = entry.transport == "stdio"
+    texts = [entry.command, *entry.args, *entry.env.values()] if local else [entry.url, *entry.headers.values()]
+    return list(dict.fromkeys(name for text in (*texts, entry.cwd) for name in _PLACEHOLDER.findall(str(text))))
+
+
 def program_of(command: str, env: Mapping[str, str]) -> str:
     """Raises FileNotFoundError."""
     if os.path.dirname(command):

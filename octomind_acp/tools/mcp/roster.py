@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import anyio
 
+from octomind_acp.config.capabilities import Capability
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import Json, decode, encode
@@ -26,7 +27,7 @@ from octomind_acp.tools.mcp.schemas import offered_name
 from octomind_acp.tools.mcp.server import Server
 from octomind_acp.tools.mcp.tool import Binding, McpTool
 
-Origin = Literal["config", "editor", "session"]
+Origin = Literal["capability", "config", "editor", "session"]
 
 TRUST_HINT = "`/trust` or `octomind trust` lets it start in the project"
 MOST_TOOLS = 100  # OpenAI takes 128 in all
@@ -82,6 +83,8 @@ class Roster:
         self._pool, self._upkeep, self.user, self.setup = pool, upkeep, user, setup
         self.members: dict[str, Member] = {}
         self.from_editor: Sequence[McpServer] = ()
+        self.lent: Sequence[Capability] = ()  # the user has agreed to their servers
+        self.lent_env: Mapping[str, str] = {}
         self.added: dict[str, McpServer] = {}
         self.added_by: dict[str, Literal["user", "model"]] = {}  # not for one that was only unpersisted
         self.switched: dict[str, bool] = {}  # by `enable` and `disable`
@@ -97,7 +100,16 @@ class Roster:
         """Start and release servers until they are the ones wanted."""
         setup, agent = self.setup, self.setup.agent()
         trusted = self._upkeep.trusted()
-        wanted = (setup, agent, trusted, self.from_editor, dict(self.added), dict(self.switched))
+        wanted = (
+            setup,
+            agent,
+            trusted,
+            self.from_editor,
+            self.lent,
+            self.lent_env,
+            dict(self.added),
+            dict(self.switched),
+        )
         if self._closed or wanted == self._synced:
             return
         self._synced, former = wanted, self.members
@@ -106,6 +118,7 @@ class Roster:
         for fault in faults:
             self._warn_once(f"An MCP server in the config was skipped: {fault}")
         sources: dict[Origin, Collection[McpServer]] = {
+            "capability": [entry for each in reversed(self.lent) for entry in each.servers],  # the first stands
             "config": configured,
             "editor": self.from_editor,
             "session": self.added.values(),
@@ -118,7 +131,8 @@ class Roster:
 
     def toolsets(self, taken: Collection[str]) -> list[Toolset]:
         """`taken` are the names that other tools of the session have."""
-        members = list(self.members.values())
+        # A capability's servers come last, so that they never push the user's own tools past the limit.
+        members = sorted(self.members.values(), key=lambda member: member.origin == "capability")
         offered = (taken, [(member, member.server and member.server.tools) for member in members])
         if offered != self._offered:
             self._offered, room, agent = offered, MOST_TOOLS, self.setup.agent()
@@ -167,7 +181,8 @@ class Roster:
         """Raises ConfigError."""
         setup = self.setup
         has_shell = setup.agent().allows("shell", ("octofs", "filesystem"))
-        around = Surroundings(setup.workspace.cwd, setup.config.data_dir, setup.child_env, not has_shell)
+        env = self.lent_env if origin == "capability" else setup.child_env
+        around = Surroundings(setup.workspace.cwd, setup.config.data_dir, env, not has_shell)
         config, confining = setup.config, setup.sandbox.is_on
         variables = config.own_env if confining and config.project_env else config.env
         launch = launch_of(entry, around, None if origin == "editor" else variables)
@@ -233,6 +248,8 @@ class Roster:
         if not member.server:
             return []
         entry, tools = member.entry, []
+        owners = [each for each in self.lent if any(server.name == entry.name for server in each.servers)]
+        filters = [each.grants for each in owners] if member.origin == "capability" else [agent.allows]
         binding = Binding(member.server, entry.timeout_seconds, self.user, lambda: self.setup.workspace)
         for listed in member.server.tools:
             own = listed["name"]
@@ -240,7 +257,8 @@ class Roster:
                 continue
             # A name is kept for the session, so that it never comes to mean another server's tool.
             name = self._names.get((entry.name, own)) or offered_name(entry.name, own, {*taken, *self._names.values()})
-            if any(agent.allows(each, (entry.name,)) for each in (own, name)) and self._fits(entry.name, listed):
+            passes = any(allows(each, (entry.name,)) for allows in filters for each in (own, name))
+            if passes and self._fits(entry.name, listed):
                 self._names[entry.name, own] = name
                 tools.append(McpTool(name, self._without_secrets(listed), binding))
         return tools

@@ -1,0 +1,52 @@
+"""The capabilities that a session can choose from. No tap can replace our on-demand ones."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from octomind_acp.config.capabilities import Capability, find_capability, list_capabilities
+from octomind_acp.config.loading import Config
+from octomind_acp.config.taps import BUILT_IN, find_taps
+from octomind_acp.core.errors import ConfigError
+
+
+@cache
+def ours() -> dict[str, Capability]:
+    return list_capabilities([BUILT_IN], {})[0]
+
+
+@cache
+def on_demand() -> dict[str, Capability]:
+    return {name: each for name, each in ours().items() if each.on_demand}
+
+
+def catalogue(config: Config) -> tuple[dict[str, Capability], list[str]]:
+    """With what is wrong with each that does not load. It may be called from a thread."""
+    try:
+        taps = find_taps(config.data_dir)
+    except ConfigError as fault:
+        return ours(), [str(fault)]
+    if taps == [BUILT_IN]:
+        return ours(), []
+    found, faults = list_capabilities(taps, config.settings.capabilities)
+    return found | on_demand(), faults
+
+
+def resolve(reference: str, config: Config) -> Capability:
+    """Raises ConfigError."""
+    taps, providers = find_taps(config.data_dir), config.settings.capabilities
+    return on_demand().get(name_in(reference)) or find_capability(reference, taps, providers)
+
+
+def name_in(reference: str) -> str:
+    return reference.rpartition("/")[2]
+
+
+def owner(capabilities: Iterable[Capability], server: str, tool: str) -> str:
+    """The first to list a server's tool exactly, else by `server:*`, else in any way. Empty when none does."""
+
+    def closeness(each: Capability) -> tuple[bool, ...]:
+        brings = any(entry.name == server for entry in each.servers) and each.grants(tool, (server,))
+        return f"{server}:{tool}" in each.allowed_tools, f"{server}:*" in each.allowed_tools, brings
+
+    best = max(capabilities, key=closeness, default=None)
+    return best.name if best and any(closeness(best)) else ""

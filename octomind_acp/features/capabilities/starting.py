@@ -1,0 +1,129 @@
+"""What it takes to switch a capability on: the variables it needs, the question for the user, and its scripts."""
+
+import hashlib
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from octomind_acp.config.capabilities import Capability, script_path
+from octomind_acp.config.reading import read_exact
+from octomind_acp.config.settings import McpServer
+from octomind_acp.core.codec import encode
+from octomind_acp.core.errors import ConfigError, ToolError
+from octomind_acp.core.redaction import SHORTEST_KEY
+from octomind_acp.core.tool import Access, Card, Progress
+from octomind_acp.features.capabilities.surroundings import Setup
+from octomind_acp.host import process
+from octomind_acp.host.environment import secret_values
+from octomind_acp.tools.mcp.launch import exact_address, variables_of
+
+SCRIPT_SECONDS = 900
+_MAX_SCRIPT_BYTES = 1024 * 1024
+
+
+class Script(NamedTuple):
+    path: Path
+    digest: str
+    receipt: Path  # exists once a script with this content has succeeded
+
+    @classmethod
+    def of(cls, path: Path, data_dir: Path) -> "Script":
+        """Raises ConfigError."""
+        digest = hashlib.sha256(read_exact(path, _MAX_SCRIPT_BYTES).encode()).hexdigest()
+        return cls(path, digest, data_dir / "deps" / "v1" / digest)
+
+
+class Start(NamedTuple):
+    """`capability` has only the servers that would run."""
+
+    capability: Capability
+    scripts: Sequence[Script]  # those that have yet to succeed
+    unreadable: Sequence[str]  # why each other script cannot run
+    digest: str  # of all that would run
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.scripts or self.capability.servers)
+
+    @property
+    def access(self) -> Access:
+        return Access("trust", self.digest, subject=self.capability.name)
+
+    @property
+    def card(self) -> Card:
+        capability = self.capability
+        lines = [f"From the tap {capability.tap.name}. It runs as you, outside any sandbox."]
+        lines += [f"Runs once: bash {shlex.quote(str(script.path))}" for script in self.scripts]
+        lines += [line for server in capability.servers for line in _described(server)]
+        # A line break or a direction mark must not hide a part of a command.
+        detail = "\n".join(line if line.isprintable() else ascii(line) for line in lines)
+        return Card(f"Switch on the capability {capability.name}", "execute", detail=detail)
+
+
+def plan_start(capability: Capability, setup: Setup, taken: Collection[str]) -> Start:
+    """`taken` names the user's own servers. Raises ConfigError with why it cannot be used."""
+    refs = capability.server_refs
+    servers = tuple(each for each in capability.servers if each.name not in taken and (not refs or each.name in refs))
+    _check_variables([name for server in servers for name in variables_of(server)], setup)
+    scripts, unreadable = [], []
+    for dep in capability.deps:
+        try:
+            scripts.append(Script.of(script_path(capability, dep), setup.config.data_dir))
+        except ConfigError as fault:
+            unreadable.append(str(fault))
+    what = [[line for server in servers for line in _described(server)], [script.digest for script in scripts]]
+    waiting = [script for script in scripts if not script.receipt.exists()]
+    return Start(
+        replace(capability, servers=servers), waiting, unreadable, hashlib.sha256(encode(what)).hexdigest()[:32]
+    )
+
+
+async def run_scripts(start: Start, setup: Setup, progress: Progress) -> None:
+    """Raises ToolError or OSError at the first that fails."""
+    for script in start.scripts:
+        if not (bash := process.find_bash(setup.env)):
+            raise ToolError(f"{script.path} needs bash, which was not found.")
+        try:
+            if Script.of(script.path, setup.config.data_dir) != script:
+                raise ToolError(f"{script.path} changed after the question was put, so it was not run.")
+        except ConfigError as fault:
+            raise ToolError(str(fault)) from None
+        await _run([bash, script.path.as_posix()], start.capability.tap.folder, setup, progress)
+        script.receipt.parent.mkdir(parents=True, exist_ok=True)
+        script.receipt.touch()
+
+
+async def _run(argv: Sequence[str], cwd: Path, setup: Setup, progress: Progress) -> None:
+    async def show(data: bytes) -> None:
+        await progress(data.decode(errors="replace"))
+
+    outcome = await process.run(argv, cwd, setup.env, show, SCRIPT_SECONDS)
+    if outcome.exit_code != 0:
+        how = f"was stopped after {SCRIPT_SECONDS} s" if outcome.timed_out else f"exited with {outcome.exit_code}"
+        raise ToolError(f"{argv[1]} {how}.\n{outcome.stderr.decode(errors='replace')}".strip())
+
+
+def _check_variables(names: Sequence[str], setup: Setup) -> None:
+    if not names:
+        return
+    config = setup.config
+    sources = (config.env, config.own_env)
+    keys = [key for env in sources for key in secret_values(env, {}, setup.key_names) if len(key) >= SHORTEST_KEY]
+    for name in names:
+        if name.upper() in setup.key_names or any(key in env.get(name, "") for key in keys for env in sources):
+            raise ConfigError(f"it asks for {name}, and a provider's key is never given to a tap's server")
+    if unset := [name for name in dict.fromkeys(names) if name not in config.env]:
+        raise ConfigError(f"it needs {', '.join(unset)} to be set")
+
+
+def _described(server: McpServer) -> Iterator[str]:
+    local = server.transport == "stdio"
+    yield f"{'Starts' if local else 'Connects to'} {server.name}: {exact_address(server)}"
+    if local and server.cwd:
+        yield f"  in {server.cwd}"
+    for name, value in (server.env if local else server.headers).items():
+        yield f"  with {name}={value}" if local else f"  with {name}: {value}"
+    if names := variables_of(server):
+        yield f"  It receives your {', '.join(names)}"

@@ -1,0 +1,70 @@
+"""What the parts of the feature are lent."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from octomind_acp.config.loading import Config
+from octomind_acp.core.codec import Json
+from octomind_acp.core.feature import Toolset, Upkeep
+from octomind_acp.core.record import record
+from octomind_acp.core.seams import State
+from octomind_acp.core.tool import Tool, ToolResult
+
+if TYPE_CHECKING:
+    from octomind_acp.config.capabilities import Capability
+
+PRELOAD = "OCTOMIND_CAPABILITIES"
+
+
+class Audience(Protocol):
+    """The agent whom the tools are for."""
+
+    @property
+    def tag(self) -> str:
+        """It starts with the domain."""
+
+    @property
+    def allowed_tools(self) -> Sequence[str]:
+        """Empty allows all."""
+
+    def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
+        """Whether its `allowed_tools` lets this tool through."""
+
+
+class Servers(Protocol):
+    """The session's MCP servers."""
+
+    def lend(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
+        """Run the servers of these capabilities, and of no other, with `env` as their environment."""
+
+    def own_names(self) -> Collection[str]:
+        """Those that the user or the editor defined, which stand before a capability's."""
+
+    def tools_of(self, server: str) -> Sequence[str]:
+        """The names under which its tools are offered."""
+
+    async def ready(self) -> None:
+        """Wait a little for those that are starting."""
+
+
+class Lasting(NamedTuple):
+    """What lasts as long as the session."""
+
+    upkeep: Upkeep
+    state: State
+    servers: Servers
+    mode: Callable[[], str]
+    call: Callable[[Tool, Json], Awaitable[ToolResult]]  # one that no model asked for
+    in_call: Callable[[], bool]  # whether a call is open, so that no other can be made
+
+
+@record
+class Setup:
+    """What changes with the config."""
+
+    config: Config
+    env: Mapping[str, str] = field(repr=False)  # for a tap's programs: no keys, whatever `pass_env` says
+    key_names: Collection[str]  # the variables that hold provider keys
+    agent: Callable[[], Audience]  # raises ConfigError
+    built_in: Callable[[], Sequence[Toolset]]
