@@ -24,8 +24,8 @@ from octomind_acp.config.taps import Tap
 from octomind_acp.features.capabilities.choosing import RECIPE, Chooser, query
 from octomind_acp.features.capabilities.ordinary import ORDINARY
 from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.semantic.model import DEFAULT
 
-MODEL = "Xenova/all-MiniLM-L6-v2"
 CAPS, WORDS_CAPS = Caps(wrong=0.04, false=0.025), Caps(wrong=0.02, false=0.0125)
 FOLDS, SHUFFLES, WAIT = 10, 10, 30
 
@@ -67,12 +67,14 @@ async def measure(tap: Path, labelled: Path, data_dir: Path) -> None:
     labels = np.array([names.index(row["capability"]) if row["capability"] else NOBODY for row in rows])
     print(f"{len(names)} capabilities, {len(rows)} prompts, of which {(labels == NOBODY).sum()} fit none")
     async with anyio.create_task_group() as tasks:
-        embedders = Embedders(tasks.start_soon)
-        full, words = (Chooser(embedders.get(Source(model, data_dir, os.environ), print)) for model in (MODEL, "off"))
+        embedders = Embedders(tasks.start_soon)  # type: ignore[arg-type]
+        full, words = (
+            Chooser(embedders.get(Source(model, data_dir, os.environ), print)) for model in (DEFAULT, "none")
+        )
         full.update(capabilities)
         words.update(capabilities)
         if not await full.matcher.shelves[0].filled():
-            raise SystemExit(f"{MODEL} is not to be had")
+            raise RuntimeError(f"{DEFAULT} is not to be had")
         await shipped("As shipped", full, prompts, names, labels)
         await shipped("Words alone, as shipped", words, prompts, names, labels)
         by_both, by_words = await scores(full, prompts, keys), await scores(words, prompts, keys)

@@ -94,7 +94,8 @@ def test_addresses_are_matched_by_their_kind() -> None:
 @pytest.fixture
 async def chooser(tmp_path: Path) -> AsyncIterator[Chooser]:
     async with anyio.create_task_group() as tasks:
-        chooser = Chooser(Embedders(tasks.start_soon).get(Source("off", tmp_path, {}), print))
+        embedders = Embedders(tasks.start_soon)  # type: ignore[arg-type]
+        chooser = Chooser(embedders.get(Source("none", tmp_path, {}), print))
         chooser.update(
             {
                 "docker": Capability("docker", triggers=("manage docker containers", "build an image with compose")),

@@ -5,7 +5,7 @@ import re
 from octomind_acp.core.messages import Text, UserMessage
 
 LEAST_CHARACTERS = 8
-MAX_INTENT = 240  # characters: some 55 tokens, which the model embeds in a few milliseconds
+MAX_INTENT = 160  # characters: some 35 tokens, which the model embeds in a few milliseconds
 _END = 16_000  # people write before and after what they paste, so only this much of each end is read line by line
 _MAX_MARKS = 5000  # tags or fences followed in one message; past that, the rest up to the last one is pasted
 
