@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import call
+from harness.meaning import until_matcher
 from octomind_acp.features.search.chunks import spans
 
 RETRY = "def retryWithBackoff(request):\n    sleep(2 ** attempts)\n"
@@ -149,6 +150,19 @@ async def test_a_large_tree_is_indexed_to_the_end_and_the_agent_can_exit(write, 
 
     assert files(result) == ["z/z/z/a.py"]
     await editor.close()
+
+
+async def test_meaning_finds_what_shares_no_word_and_never_what_is_gone(write, spawn, search, meaning, project):
+    write({"a.py": "def check_password(user, password): ...\n", "b.py": "def draw_circle(radius): ...\n"})
+    editor, query = await spawn(env=meaning), "login authentication"
+    assert "No matches" in await search(editor, query)
+
+    await until_matcher(editor)
+
+    assert files(await search(editor, query, max_results=1)) == ["a.py"]
+    assert files(await search(editor, query, path="b.py")) == ["b.py"]
+    (project / "a.py").unlink()
+    assert files(await search(editor, query)) == ["b.py"]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

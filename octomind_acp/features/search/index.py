@@ -26,7 +26,6 @@ _SCAN_SECONDS = 0.7
 _SLICE_SECONDS = 0.15  # of indexing in one go, and so the longest that a search or an exit waits for it
 _FEW_FILES = 200  # are indexed sooner than put in order
 _CANDIDATES = 300
-_DEPTH = 20  # of each list that is fused
 _MOST_TERMS = 32
 
 T = TypeVar("T")
@@ -77,7 +76,8 @@ class Index:
         stamps, read, shown = self.scan.stamps, cache(self._read), cache(shows)
         current = ([s.key for s in order if stamps.get(s.file) == s.stamp and shown(s.file)] for order in orders)
         found: list[Chunk] = []
-        for match in fuse(*(keys[:_DEPTH] for keys in current)):
+        # With longer lists, a chunk that is middling in both pushes out the best of either.
+        for match in fuse(*(keys[:most] for keys in current)):
             file, stamp, number = Spot.of(match.key)
             found += read(file, stamp)[number : number + 1]
             if len(found) == most:

@@ -11,6 +11,7 @@ from octomind_acp.semantic.ranking import ranked
 
 MOST_CHUNKS = 5000
 _WAIT = 0.5
+_ENOUGH = 0.9
 
 
 class Meanings:
@@ -18,12 +19,11 @@ class Meanings:
         self._shelf, self._read = embedder.shelf("best"), read
         self._keys: dict[tuple[str, str], list[str]] = {}  # by name and stamp
         self._start: str | None = None  # what the names on the shelf start with
-        self._filled = False
 
     async def hold(self, stamps: Mapping[str, str], start: str) -> None:
         """Have exactly these files embedded. Waits for that."""
         if start != self._start:
-            self._start, self._filled = start, False
+            self._start = None
         for gone in self._keys.keys() - stamps.items():
             for key in self._keys.pop(gone):
                 self._shelf.drop(key)
@@ -33,11 +33,14 @@ class Meanings:
                 keys = self._keys[name, stamp] = [Spot(name, stamp, number).key for number in range(len(chunks))]
                 for key, chunk in zip(keys, chunks, strict=True):
                     self._shelf.put(key, [" ".join(chunk.text.split())])
-        self._filled = bool(self._keys) and await self._shelf.filled()
+        self._start = start
+        if any(self._keys.values()):
+            await self._shelf.filled()
 
     async def best(self, query: str, start: str, limit: int) -> list[Spot]:
-        """Nothing until the shelf has once been full, since fusion would favour whatever was embedded first."""
-        if not self._filled or self._start is None or not start.startswith(self._start):
+        """Nothing until nearly all is embedded, since fusion would favour whatever was embedded first."""
+        done, total = self._shelf.progress
+        if done < _ENOUGH * total or self._start is None or not start.startswith(self._start):
             return []
         among = [key for (name, _), keys in self._keys.items() if name.startswith(start) for key in keys]
         cosines = await self._shelf.cosines(query, _WAIT, among if start else None, limit, partial=True)
