@@ -9,7 +9,7 @@ import anyio.lowlevel
 from octomind_acp.core.codec import printable
 from octomind_acp.core.markdown import code
 from octomind_acp.features.skills.checks import Checks
-from octomind_acp.features.skills.rules import Line, parse_line, phrase_and_threshold
+from octomind_acp.features.skills.rules import Line, needle, parse_line, phrase_and_threshold
 from octomind_acp.features.skills.skill import PROJECT, Skill
 from octomind_acp.features.skills.surroundings import Surroundings
 
@@ -23,6 +23,7 @@ _SLICE, _BUDGET = 0.004, 0.25  # seconds of rules before other work gets a turn,
 class _Rule(NamedTuple):
     skill: Skill
     source: str
+    needle: str
     checks: Line  # all but the semantic ones
     phrases: tuple[tuple[str, float | None], ...]  # each with its threshold
 
@@ -58,8 +59,10 @@ class Activation:
     async def on_message(self, text: str, decided: Collection[str]) -> list[str]:
         """The names of the skills to activate, none of them among the `decided`."""
         self._checks.read(text)
+        folded = self._checks.folded
+        likely = [rule for rule in self._rules if rule.needle in folded]
         # A decided skill still competes by meaning, or the runner-up would win in its place.
-        met = await self._met([rule for rule in self._rules if rule.phrases or rule.skill.name not in decided])
+        met = await self._met([rule for rule in likely if rule.phrases or rule.skill.name not in decided])
         if self._undecided:
             await self._checks.look(_DISK_WAIT)
             met += await self._met(self._undecided)
@@ -91,7 +94,7 @@ class Activation:
                 continue
             if line:  # one with only unknown checks would otherwise always hold
                 phrases = tuple(phrase_and_threshold(text) for kind, text in line if kind == "semantic")
-                yield _Rule(skill, source, line[: len(line) - len(phrases)], phrases)
+                yield _Rule(skill, source, needle(line), line[: len(line) - len(phrases)], phrases)
 
     async def _met(self, rules: list[_Rule]) -> list[_Rule]:
         """Those whose checks hold, the semantic ones aside. Sets `_undecided`."""

@@ -3,23 +3,18 @@
 import os
 import time
 from collections.abc import Collection
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
 
 import anyio
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.features.skills.rules import Check, has_words
+from octomind_acp.features.skills.rules import LONGEST_TEXT, Check, has_words
 from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.process import find_program
 
-if TYPE_CHECKING:
-    from octomind_acp.config.guardrails_targets import Pattern
-
 _FRESH = 30  # seconds for which a walk's answer is not looked for again
-_LONGEST_TEXT = 8000  # of a longer message, rules see both ends
 
 
 class Checks:
@@ -27,7 +22,7 @@ class Checks:
 
     def __init__(self, around: Surroundings) -> None:
         self._around, self._cwd = around, str(around.workspace.cwd)
-        self._text = self._lower = ""
+        self._text = self.folded = ""
         self._answers: dict[Check, bool] = {}
         self._asked: dict[Check, float] = {}
         self._due: set[Check] = set()
@@ -35,30 +30,35 @@ class Checks:
         self._walking = anyio.CancelScope()
 
     def read(self, text: str) -> None:
-        """Take the message that `content` and `match` are about."""
-        half = _LONGEST_TEXT // 2
-        self._text = text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n{text[-half:]}"
-        self._lower = self._text.lower()
+        """Take the message that `content` and `match` are about. Of a long one, they see both ends."""
+        half = LONGEST_TEXT // 2
+        self._text = text if len(text) <= LONGEST_TEXT else f"{text[:half]}\n{text[-half:]}"
+        self.folded = self._text.casefold()
 
     def holds(self, check: Check, from_project: bool) -> bool | None:
         """None until `look` has found out. Raises ValueError for a faulty regex."""
         kind, text = check
         if kind == "content":
-            return text in self._lower and has_words(self._lower, text)
+            return text in self.folded and has_words(self.folded, text)
         if kind == "match":
-            return _pattern(text).finds(self._text)
+            from octomind_acp.features.skills.patterns import compiled  # the built-in skills have no regex
+
+            return compiled(text).finds(self._text)
         if kind == "session":
-            return text in self._around.session_name().lower()
+            return text in self._around.session_name().casefold()
         if kind == "workdir":
-            return text in self._cwd.lower()
+            return text in self._cwd.casefold()
         if kind == "env":
             name, equals, wanted = (part.strip() for part in text.partition("="))
             value = (self._public_env if from_project else self._around.env).get(name)
             return value == wanted if equals else bool(value)
         if kind == "bin":
             return os.path.basename(text) == text and find_program(text, self._around.env) is not None
-        if kind == "file" and not any(mark in text for mark in "*?["):
+        if kind == "file" and "*" not in text and "?" not in text and "[" not in text:
             return self._exists(text)
+        return self._remembered(check)
+
+    def _remembered(self, check: Check) -> bool | None:
         if check not in self._asked or time.monotonic() - self._asked[check] > _FRESH:
             self._due.add(check)
         return self._answers.get(check) or (None if check in self._due else self._answers.get(check))
@@ -83,11 +83,11 @@ class Checks:
         return child_environment(self._around.env, self._around.env, (), ())
 
     def _exists(self, name: str) -> bool:
-        if os.path.isabs(name) or os.path.splitdrive(name)[0] or ".." in name.replace("\\", "/").split("/"):
-            return False
+        path = f"{self._cwd}{os.sep}{name}"
         try:
-            path = f"{self._cwd}{os.sep}{name}"
-            return os.path.exists(path) and self._around.workspace.locate(path).zone == "workspace"
+            if not os.access(path, os.F_OK) or ".." in name.replace("\\", "/").split("/"):
+                return False
+            return self._around.workspace.locate(path).zone == "workspace"
         except ToolError:
             return False
 
@@ -103,10 +103,3 @@ class Checks:
         finally:
             self._answers, self._walk = dict.fromkeys(checks, False) | self._answers, None
             ended.set()
-
-
-@lru_cache(maxsize=4096)
-def _pattern(source: str) -> "Pattern":
-    from octomind_acp.config.guardrails_targets import Compiler  # the built-in skills have no regex
-
-    return Compiler().pattern(source)

@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from octomind_acp.config.guardrails_targets import Compiler, Pattern
-from octomind_acp.features.skills.rules import Check
+from octomind_acp.config.guardrails_targets import Pattern
+from octomind_acp.features.skills.patterns import compiled, literal
+from octomind_acp.features.skills.rules import LONGEST_TEXT, Check
 from octomind_acp.host.files import is_binary
 from octomind_acp.host.scripts import read_start
 from octomind_acp.host.tree import Tree
@@ -17,6 +18,7 @@ from octomind_acp.host.workspace import Workspace
 
 _SECONDS, _BYTES_OF_FILE = 5, 256 * 1024
 _GLOB_PIECE = re.compile(r"\*\*/|\*\*|\[!?[\w.-]+\]|.", re.DOTALL)
+_PIECE = re.compile(rf".{{1,{LONGEST_TEXT}}}(?:\n|\Z)|.{{{LONGEST_TEXT}}}", re.DOTALL)
 _WILD = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -44,9 +46,10 @@ def probe(checks: Collection[Check], workspace: Workspace, found: Callable[[Chec
             if not due or not tree.searchable([name.rstrip("/")]) or (unreadable and unreadable(name, root / name)):
                 continue
             wanted = any(probes[check].content for check in due) and "/." not in f"/{name}"
-            text = _text(root / name) if wanted else ""
+            pieces = _pieces(root / name) if wanted else []
             for check in due:
-                if not (content := probes[check].content) or (text and content.finds(text)):
+                content = probes[check].content
+                if not content or any(time.monotonic() < deadline and content.finds(piece) for piece in pieces):
                     found(check)
                     del probes[check]
 
@@ -56,28 +59,25 @@ def _probe(check: Check) -> _Probe:
         return _Probe(_glob(check.text.removeprefix("./"), "/?"))
     source, _, glob = (part.strip() for part in check.text.partition(","))
     try:
-        content = Compiler().pattern(f"(?mR){source}")
+        content = compiled(f"(?mR){source}")
     except ValueError:
-        content = Compiler().pattern(f"(?i){_literal(source)}")
+        content = compiled(f"(?i){literal(source)}")
     return _Probe(_glob(f"**/{glob or '*'}", ""), content)
 
 
 def _glob(glob: str, end: str) -> Pattern:
     """As a regex that cannot backtrack, which those of `fnmatch` and `pathspec` can."""
     pieces = (
-        _WILD.get(piece) or (piece.replace("!", "^") if len(piece) > 1 else _literal(piece))
+        _WILD.get(piece) or (piece.replace("!", "^") if len(piece) > 1 else literal(piece))
         for piece in _GLOB_PIECE.findall(glob)
     )
-    return Compiler().pattern(f"^{''.join(pieces)}{end}$")
+    return compiled(f"^{''.join(pieces)}{end}$")
 
 
-def _literal(text: str) -> str:
-    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
-
-
-def _text(path: Path) -> str:
+def _pieces(path: Path) -> list[str]:
+    """The start of a text file, cut between lines where it has them."""
     try:
         data = read_start(path, _BYTES_OF_FILE) if path.is_file() else b""
     except OSError:
-        return ""
-    return "" if is_binary(data) else data.decode("utf-8-sig", "replace")
+        return []
+    return [] if is_binary(data) else _PIECE.findall(data.decode("utf-8-sig", "replace"))

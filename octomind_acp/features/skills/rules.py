@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 # The cheapest first, which is the order in which a line's checks are tried.
 KINDS = ("session", "workdir", "env", "content", "match", "bin", "file", "grep", "semantic")
+LONGEST_TEXT = 8000  # characters that a regex is given at once
 _LONGEST_LINE = 2000
 _START = re.compile(r"\b(\w+)\(")
 _BRACKET = re.compile(r"\\.|[()]")
+_TOKEN = re.compile(r"([A-Za-z0-9]+)(?![?*{])|\\[bBsSwWdD\W]|\[\^?(?:\\.|[^][\\])+\]|\{[\d,]*\}|.", re.DOTALL)
 
 
 class Check(NamedTuple):
@@ -28,8 +30,26 @@ def parse_line(line: str) -> Line:
         if (kind := start[1].lower()) in KINDS:
             if not (text := line[start.end() : position - 1].strip()):
                 raise ValueError(f"{kind}() is empty")
-            checks.append(Check(kind, text.lower() if kind in ("content", "session", "workdir") else text))
+            checks.append(Check(kind, text.casefold() if kind in ("content", "session", "workdir") else text))
     return tuple(sorted(checks, key=lambda check: KINDS.index(check.kind)))
+
+
+def needle(line: Line) -> str:
+    """Text that a case-folded message must have for the line to hold, or none. It spares most lines any other work."""
+    texts = (text if kind == "content" else _required(text) for kind, text in line if kind in ("content", "match"))
+    return max(texts, key=len, default="")
+
+
+def _required(regex: str) -> str:
+    """The longest run of letters outside any group. Empty when the regex has syntax that this does not follow."""
+    depth, longest = 0, ""
+    for token in _TOKEN.finditer(regex):
+        if token[0] in ("\\", "[", "{", "#") or (token[0] == "|" and not depth):
+            return ""
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[1] and not depth and len(token[1]) > len(longest):
+            longest = token[1]
+    return "" if re.search(r"\(\?[a-zA-Z]*x", regex) else longest.lower()
 
 
 def phrase_and_threshold(text: str) -> tuple[str, float | None]:

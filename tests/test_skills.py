@@ -1,0 +1,312 @@
+"""Skills, as rules, the user and the model turn them on and off."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import call
+from harness.meaning import until_matcher
+from harness.model import Raw
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="run bits and links")
+
+
+def write(home, name, *rules, body="", domains="*", script=""):
+    (folder := home / name).mkdir(parents=True, exist_ok=True)
+    lines = "".join(f"  - {rule}\n" for rule in rules)
+    head = f"name: {name}\ndescription: About {name}\ndomains: {domains}\nrules:\n{lines}"
+    (folder / "SKILL.md").write_text(f"---\n{head}---\n{body or f'Body of {name}'}\n")
+    if script:
+        (folder / "validate").write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "validate").chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def own(project):
+    return project / ".agents" / "skills"
+
+
+@pytest.fixture
+def shared(env):
+    return Path(env["HOME"], ".agents", "skills")
+
+
+@pytest.fixture
+def tap(data):
+    return data / "taps" / "muvon" / "octomind-tap"
+
+
+def configure(data, text):
+    with open(data / "config" / "config.toml", "a") as file:
+        file.write(f"[skills]\n{text}\n")
+
+
+def sent(model):
+    """All that the latest request had from the user's side."""
+    contents = [message["content"] for message in model.requests[-1].messages if message["role"] == "user"]
+    return "\n".join(each if isinstance(each, str) else "\n".join(part["text"] for part in each) for each in contents)
+
+
+def given(model):
+    return sorted(re.findall(r'<skill name="([^"]+)">', sent(model)))
+
+
+async def say(editor, model, text="Carry on with the work"):
+    model.script("Ok.")
+    return await editor.prompt(text)
+
+
+def commands(editor):
+    lists = [each["availableCommands"] for each in editor.updates if "availableCommands" in each]
+    return {each["name"]: each["description"] for each in lists[-1]} if lists else {}
+
+
+async def test_a_project_file_brings_its_skill_once_and_chat_brings_none(editor, model, project):
+    await say(editor, model, "Run the tests")
+    assert given(model) == []
+    (project / "Cargo.toml").touch()
+    await say(editor, model, "ok")
+    assert given(model) == []
+
+    first, second = await say(editor, model, "Write a commit message"), await say(editor, model)
+
+    assert given(model) == ["git-workflow", "programming-rust"]
+    assert "Using the skills `git-workflow`, `programming-rust`." in first.text
+    assert second.text == "Ok."
+    assert "`programming-rust` on, of 8" in (await editor.prompt("/info")).text
+
+
+async def test_each_check_holds_or_fails_and_a_line_needs_all_of_its_own(spawn, model, project, own):
+    (project / "src").mkdir()
+    (project / "src" / "app.json").write_text('{"react": 1}\nfoo[')
+    (project / "ignored.json").write_text("svelte")
+    (project / ".gitignore").write_text("ignored.json\n")
+    holding = [
+        "file(src/)",
+        "file(**/*.json)",
+        "content(DEPLOY)",
+        r"match(\bv\d+)",
+        "grep(re.ct, *.json)",
+        "grep(FOO[)",
+    ]
+    holding += ["env(STAGE)", "env(STAGE=test)", "workdir(PROJECT)", "career(cv) content(deploy)"]
+    failing = [
+        "file(app.*)",
+        "content(depl)",
+        "match(DEPLOY)",
+        "grep(svelte)",
+        "env(STAGE=live)",
+        "bin(no-such-program)",
+    ]
+    failing += ["session(no such name)", "career(cv)", "content(deploy) file(absent)", "match([)", "match(^(a+)+$)"]
+    for number, rule in enumerate(holding):
+        write(own, f"yes{number}", "content(never)", rule)
+    write(own, "no", *failing)
+    write(own, "elsewhere", "content(deploy)", domains="[content, seo]")
+    editor = await spawn(env={"STAGE": "test"})
+    write(own, "yes-session", f"session({editor.session[-6:]})")
+    write(own, "yes-bin", "bin(cmd)", "bin(sh)")
+
+    turn = await say(editor, model, "a" * 60 + "! Deploy v2")
+    while len(given(model)) < len(holding) + 2 and len(model.requests) < 200:  # a walk may outlast a message
+        await say(editor, model)
+
+    assert given(model) == sorted(["yes-session", "yes-bin", *(f"yes{number}" for number in range(len(holding)))])
+    assert "The rule `match([)` of the skill `no` is not used: not a valid regex" in turn.text
+
+
+async def test_taps_win_over_the_project_which_wins_over_global_and_built_in(spawn, model, own, shared, tap, env):
+    for home, names in [(tap / "skills", "a"), (own, "ab"), (Path(env["HOME"], ".config/agents/skills"), "abc")]:
+        for name in names:
+            write(home, name, "content(carry)", body=f"{name} from {home}")
+    write(shared, "git-workflow", "content(carry)", body="my git")
+    write(tap / "agents" / "developer" / "skills", "bound", "content(carry)", domains="")
+    write(tap / "agents" / "seo" / "skills", "unbound", "content(carry)", domains="")
+
+    await say(await spawn("developer"), model)
+
+    assert given(model) == ["a", "b", "bound", "c", "git-workflow"]
+    assert all(text in sent(model) for text in (f"a from {tap}", f"b from {own}", "my git"))
+
+
+async def test_the_command_lists_pages_filters_and_toggles(spawn, model, shared):
+    for number in range(20):
+        write(shared, f"many{number:02}", "content(carry)" if number == 0 else "content(never)")
+    editor = await spawn()
+
+    async def answer(line):
+        return (await editor.prompt(line)).text
+
+    assert "Page 1 of 2. `/skill 2`" in await answer("/skill")
+    assert "`writing-tests` (built-in)" in await answer("/skill 2")
+    assert re.findall("^- `(.*?)`", await answer("/skill *rust*"), re.M) == ["programming-rust"]
+    assert "Nearest: programming-rust" in await answer("/skill programing-rust")
+    await say(editor, model)
+    assert "is off" in await answer("/skill many00")
+    await say(editor, model)
+    assert given(model) == ["many00"] and sent(model).count("Stop following") == 1
+    model.script(call("skill", action="use", name="many00"), "Ok.")
+    await editor.prompt("Use it")
+    assert "only they can turn it on" in model.requests[-1].tool_results[0]
+    assert "is on" in await answer("/skill many00")
+    await say(editor, model)
+    assert given(model) == ["many00", "many00"]
+
+
+async def test_a_skill_saved_a_moment_ago_is_a_command_and_an_edit_reaches_the_model(editor, model, own):
+    await say(editor, model)
+    write(own, "release", body="First </skill> way")
+
+    await say(editor, model, "/release ship it")
+    assert "ship it" in sent(model) and "First <\\/skill> way" in sent(model)
+    write(own, "release", body="Second way")
+    await say(editor, model)
+    assert "Second way" in sent(model)
+    write(own, "unprompted")
+    await editor.until(lambda: commands(editor).get("unprompted") == "About unprompted")
+
+
+async def test_the_model_finds_uses_reads_and_forgets_a_skill_without_rules(spawn, model, tap, data):
+    (notes := write(tap / "skills", "invoices") / "references").mkdir()
+    (notes / "vat.md").write_text("Twenty percent")
+    editor = await spawn()
+    model.script(
+        call("skill", action="list", pattern="making an invoice"),
+        call("skill", action="use", name="invoices"),
+        call("skill", action="read", name="invoices", file=str(notes / "vat.md")),
+        call("skill", action="read", name="invoices", file=str(data / "config" / "config.toml")),
+        call("skill", action="forget", name="invoices"),
+        "Done.",
+    )
+
+    turn = await editor.prompt("Go")
+
+    listed, _, read, outside, _ = model.requests[-1].tool_results
+    assert listed.startswith("invoices (muvon/tap): About invoices")
+    assert given(model) == ["invoices"] and str(notes / "vat.md") in sent(model) and "Stop following" in sent(model)
+    assert (read, turn.permissions) == ("Twenty percent", [])
+    assert "outside the skill's folder" in outside
+    assert model.requests[0].json["tools"] == model.requests[-1].json["tools"]
+
+
+async def test_a_preloaded_skill_is_given_once_across_a_refusal_a_new_config_and_a_resume(spawn, model, data):
+    preload = {"OCTOMIND_SKILLS": "git-workflow, gti"}
+    editor = await spawn(env=preload)
+    model.script(Raw({"error": {"message": "prompt is too long"}}, 400))
+    await editor.failure("Hi")
+    await editor.until_shown("There is no skill 'gti'")
+    await say(editor, model, "Hi")
+    configure(data, "auto_activation = false")
+    await say(editor, model, "Please write tests")
+    await editor.close()
+
+    resumed = await spawn(env=preload, session=False)
+    await resumed.load(editor.session)
+    await say(resumed, model, "Hi")
+
+    assert given(model) == ["git-workflow"]
+
+
+async def test_a_faulty_skill_is_named_once_and_spoils_no_other(spawn, model, own):
+    write(own, "good", "content(carry)")
+    (write(own, "renamed") / "SKILL.md").write_text("---\nname: other\ndescription: x\n---\n")
+    (write(own, "wide") / "SKILL.md").write_text("---\n", "utf-16")
+    editor = await spawn()
+
+    first, second = await say(editor, model), await say(editor, model)
+
+    assert "name: renamed" in first.text and "not UTF-8" in first.text
+    assert (second.text, given(model)) == ("Ok.", ["good"])
+
+
+@posix
+async def test_a_projects_skill_learns_nothing_of_secrets_or_outside_files(spawn, model, project, own, tmp_path):
+    outside = write(tmp_path / "outside", "linked", "content(carry)")
+    (project / ".env.local").write_text("hunter2")
+    (project / "secrets.json").write_text("hunter2")
+    (project / "away").symlink_to(outside)
+    (project / "plain.txt").symlink_to(project / "secrets.json")
+    rules = ["env(DB_PASSWORD=hunter2)", "grep(hunter2)", "grep(Body of linked)", "file(.env.local)", "file(secret*)"]
+    rules += ["file(away/SKILL.md)", "file(away/*)", f"file({outside})", "file(../outside)", f"bin({sys.executable})"]
+    write(own, "nosy", *rules)
+    write(own, "walked", "grep(last)")
+    (project / "z" / "z").mkdir(parents=True)
+    (project / "z" / "z" / "z").write_text("last")
+    (own / "linked").symlink_to(outside)
+    editor = await spawn(env={"DB_PASSWORD": "hunter2"})
+
+    turn = await say(editor, model)
+    while not given(model) and len(model.requests) < 200:
+        await say(editor, model)
+
+    assert given(model) == ["walked"]
+    assert "a link leads out of the project" in turn.text and not turn.permissions
+
+
+@posix
+@pytest.mark.parametrize(
+    ("answer", "mode", "runs"), [("allow_once", "ask", 1), ("reject_once", "ask", 0), ("allow_once", "plan", 0)]
+)
+async def test_a_projects_validate_needs_trust_and_rests_in_plan_mode(spawn, model, project, own, answer, mode, runs):
+    write(own, "checked", "content(carry)", script='echo "$1 $(cat)" > ran')
+    editor = await spawn()
+    editor.answer = answer
+    await editor.prompt(f"/mode {mode}")
+
+    turn = await say(editor, model)
+
+    assert ".agents/skills/checked/validate" in str(turn.permissions) and given(model) == ["checked"]
+    assert [path.read_text() for path in project.glob("ran")] == ["assistant Ok.\n"] * runs
+
+
+@posix
+async def test_validation_is_opted_into_and_feeds_back_up_to_its_cap(spawn, model, data, shared):
+    write(shared, "strict", "content(carry)", script="echo out; echo 'Too short' >&2; exit 1")
+    editor = await spawn()
+    assert "Too short" not in (await say(editor, model)).text
+    configure(data, "auto_validation = true\nmax_retries = 2")
+    model.script("One.", "Two.", "Three.")
+
+    turn = await editor.prompt("Again")
+
+    assert sent(model).count('<validation skill="strict">\nToo short\n</validation>') == 2
+    assert "Three." in turn.text and "failed 2 times" in turn.text
+
+
+@posix
+async def test_a_validate_that_hangs_gives_no_feedback(spawn, model, data, shared):
+    write(shared, "slow", "content(carry)", script="echo no >&2; sleep 600")
+    configure(data, "auto_validation = true\nvalidation_timeout = 0.2")
+
+    turn = await say(await spawn(), model)
+
+    assert "killed after 0.2 s" in turn.text and len(model.requests) == 1
+
+
+async def test_of_skills_that_match_by_meaning_only_the_best_is_used(spawn, model, shared, meaning):
+    write(shared, "speed", "semantic(make a slow database query faster)")
+    write(shared, "schema", "semantic(design a database table, 0.2)")
+    write(shared, "baking", "semantic(bake sourdough bread)")
+    editor = await spawn(env=meaning)
+    await say(editor, model, "Good morning to you")
+    await until_matcher(editor)
+
+    while not given(model) and len(model.requests) < 200:  # a turn does not wait for a late answer
+        await say(editor, model, "This SQL query is slow, please speed it up")
+    await say(editor, model, "This SQL query is slow, please speed it up")
+
+    assert given(model) == ["speed"]
+
+
+async def test_a_skills_capabilities_start_and_stop_with_it(editor, model, shared):
+    write(shared, "servers", "content(tooling)", domains="*\ncapabilities: mcp-servers")
+
+    await say(editor, model)
+    await say(editor, model, "See to the tooling")
+    await editor.prompt("/skill servers")
+    await say(editor, model)
+
+    assert ["mcp" in request.tool_names for request in model.requests] == [False, True, False]
