@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_mcp import KEY, UNRULY, WORKSHOP, gone, saved, table
 
+from harness.meaning import until_matcher
 from harness.model import call
 from octomind_acp.config.capabilities import find_capability, list_capabilities
 from octomind_acp.config.taps import BUILT_IN, Tap
@@ -131,6 +132,20 @@ async def test_a_message_shows_a_built_in_tool_unless_that_is_switched_off(edito
     configure(data, "")
 
     assert "mcp" in (await say(editor, asked)).tools
+
+
+async def test_the_model_loads_before_any_message_and_then_picks_by_meaning(spawn, say, tap, meaning):
+    tap("tracker", triggers=TRIGGERS)
+    editor = await spawn(env=meaning)
+    await until_matcher(editor)
+
+    for _ in range(200):  # a turn does not wait for a late answer
+        turn = await say(editor, "Open a bug ticket in our issue tracker")
+        if "By meaning" in (info := (await editor.prompt("/info")).text):
+            break
+
+    assert "`tracker` was picked. By meaning" in info or "`tracker` is on already. By meaning" in info
+    assert "pid" in turn.tools
 
 
 async def test_a_capability_never_widens_an_agent_and_stand_ins_never_start(spawn, say, tap, data):

@@ -59,7 +59,8 @@ class Picker:
         if winner := ranking.winner:
             try:
                 news = await self._board.enable(winner.key, unasked=True)
-                outcome = f"{code(winner.key)} {'was picked' if news else 'brings nothing new'}"
+                otherwise = "is on already" if winner.key in self._board.on else "brings nothing new"
+                outcome = f"{code(winner.key)} {'was picked' if news else otherwise}"
             except UserError as fault:
                 outcome = f"{code(winner.key)} stays off: {code(str(fault))}"
         elif len(fitting) < len(known):
