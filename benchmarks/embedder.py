@@ -51,12 +51,15 @@ async def main(entries: int, data: Path) -> None:
                 shelf.put(str(number), [f"do task {number} in way {way}" for way in range(5)])
             await fill(label, shelf)
         await queries("small shelf", small)
-        texts = passages(100)  # repeated, since the model would take most of an hour over 60,000
+        texts = passages(150)  # repeated, since the model would take most of an hour over 60,000
         for number in range(entries):
-            large.put(str(number), [texts[number % len(texts)]])
+            large.put(str(number), [texts[number % 100]])
         await queries("small shelf while indexing", small)
         await fill(f"{entries} passages", large)
         await queries("large shelf", large, 50)
+        for text in texts[100:]:
+            large.put(text, [text])
+        await fill("50 new passages", large)
         print(f"child's peak {peak_megabytes():.0f} MB, parent {psutil.Process().memory_info().rss / 1e6:.0f} MB")
         tasks.cancel_scope.cancel()
 

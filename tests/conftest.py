@@ -52,9 +52,10 @@ def meaning(tmp_path_factory):
     """For `spawn(env=meaning)`: the agent finds the real embedding model. See `harness.meaning.until_matcher`."""
     with ThreadPoolExecutor() as thread:  # this one may have a test's event loop
         fault = thread.submit(anyio.run, fetch_model, tmp_path_factory.mktemp("meaning")).result()
-    if fault:
-        (pytest.fail if os.environ.get("REQUIRE_EMBEDDING_MODEL") else pytest.skip)(f"No embedding model: {fault}")
     found = named_model("", os.environ)
+    if not found.files() and not os.environ.get("REQUIRE_EMBEDDING_MODEL"):
+        pytest.skip(f"No embedding model: {fault}")
+    assert not fault
     return {"HF_HUB_CACHE": str(found.hub_cache), "HF_ASSETS_CACHE": str(found.assets_cache)}
 
 

@@ -27,6 +27,7 @@ from octomind_acp.providers.table import split_name
 from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch
+from octomind_acp.semantic.model import named_model
 from octomind_acp.tools.shell import find_shell
 
 Level = Literal["ok", "note", "FAULT"]
@@ -46,6 +47,7 @@ def run(launch: Launch) -> int:
     try:
         config = load_config(os.environ)
         redact, env, checks = redactor(config), config.env, chain(_settings(config), _model(config, launch))
+        checks = chain(checks, [_matcher(config)])
     except UserError as error:
         checks = chain([_Check("FAULT", "config", f"{error}. Correct it, and run this again to check the model.")])
     for check in chain(checks, _env_file(env_path(os.environ)), [_data(data_dir(os.environ))], _programs(env)):
@@ -105,6 +107,19 @@ def _provider(endpoint: Endpoint, model: str) -> Iterator[_Check]:
         yield _Check(
             "note", "model", f"{model} is not in the provider's list, which has {', '.join(finding.models[:5])}."
         )
+
+
+def _matcher(config: Config) -> _Check:
+    try:
+        model = named_model(config.settings.matcher.model, config.env)
+    except UserError as error:
+        return _Check("FAULT", "matcher", f"{error}. Words alone serve until it is corrected.")
+    if model is None:
+        return _Check("ok", "matcher", "No model is wanted, so words alone serve.")
+    if files := model.files():
+        return _Check("ok", "matcher", str(files.folder))
+    when = "HF_HUB_OFFLINE is set, so words alone serve" if model.offline else "That happens when it is first needed"
+    return _Check("note", "matcher", f"{model.name} is not downloaded. {when}.")
 
 
 def _env_file(path: Path) -> list[_Check]:

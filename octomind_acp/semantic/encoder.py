@@ -3,8 +3,10 @@
 import ctypes
 import json
 import mmap
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -50,16 +52,28 @@ class _MappedWeights:
 
     def __init__(self, file: Path) -> None:
         self._ranges: list[tuple[ctypes.c_void_p, ctypes.c_size_t]] = []
-        if sys.platform == "linux" and (maps := Path("/proc/self/maps")).exists():
+        if sys.platform == "linux":
             self._libc = ctypes.CDLL(None)
-            for line in maps.read_bytes().splitlines():
-                if line.endswith(b" " + bytes(file.resolve())):
-                    start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
-                    if end - start > 2**23:
-                        self._ranges.append((ctypes.c_void_p(start), ctypes.c_size_t(end - start)))
-                        self._libc.madvise(*self._ranges[-1], mmap.MADV_NOHUGEPAGE)
+            with suppress(OSError), open(file, "rb") as weights:
+                os.fsync(weights)  # pages that are not yet written cannot be let go
+                for start, length, offset in _large_mappings(file):
+                    self._ranges.append((ctypes.c_void_p(start), ctypes.c_size_t(length)))
+                    # A file just written or read ahead is cached in huge pages, and one row would map 2 MB.
+                    for advice in (mmap.MADV_RANDOM, mmap.MADV_DONTNEED):
+                        self._libc.madvise(*self._ranges[-1], advice)
+                    os.posix_fadvise(weights.fileno(), offset, length, os.POSIX_FADV_DONTNEED)
 
     def release(self) -> None:
         if sys.platform == "linux":
             for start, length in self._ranges:
                 self._libc.madvise(start, length, mmap.MADV_DONTNEED)
+
+
+def _large_mappings(file: Path) -> Iterator[tuple[int, int, int]]:
+    """The address, length and place in the file of each."""
+    ending = b" " + bytes(file.resolve())
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, _, offset, *_ = line.split()
+        start, end = (int(address, 16) for address in addresses.split(b"-"))
+        if line.endswith(ending) and end - start > 2**23:
+            yield start, end - start, int(offset, 16)

@@ -134,7 +134,8 @@ class Link:
         try:
             model = named_model(self._source.model, self._source.env)
         except UserError as error:
-            return self._give_up(str(error))
+            self._give_up(str(error))
+            return
         if model is None:
             self.state, self._not_before = "off", math.inf
         elif model.offline and not model.files():

@@ -1,5 +1,6 @@
 """Cosines that skills name for upstream's model, as cosines of the default model's pinned revision."""
 
+# On model-labelled prompts, unrelated requests mostly score under 0.48, and the median paraphrase about 0.56.
 SEMANTIC_FLOOR = 0.5  # upstream's 0.68
 SEMANTIC_LEAD = 0.05  # upstream's 0.05
 

@@ -72,7 +72,9 @@ class WordIndex:
 
     def scores(self, query: str, among: Collection[str] | None = None) -> dict[str, float]:
         """BM25, evened out for the length of the query. How rare a term is counts only `among` those keys."""
-        lengths = self._lengths if among is None else {key: self._lengths[key] for key in among}
+        lengths = self._lengths
+        if among is not None:
+            lengths = {key: lengths[key] for key in among if key in lengths}
         wanted, scores = set(terms(query)), dict[str, float]()
         usual = sum(lengths.values()) / (len(lengths) or 1)
         k1, b, short_query, least_entries = self._tuning

@@ -50,7 +50,11 @@ class Worker:
         try:
             while True:
                 number, verb, arguments = self._changes.get()
-                self._answer(number, self._put(*arguments) if verb == "put" else self._shelves.drop(*arguments))
+                if verb == "put":
+                    self._answer(number, self._put(*arguments))
+                else:
+                    self._shelves.drop(*arguments)
+                    self._answer(number, None)
         finally:
             os._exit(1)  # the parent would otherwise wait for ever
 

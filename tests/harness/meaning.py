@@ -23,7 +23,7 @@ async def fetch_model(data_dir):
 
 
 async def until_matcher(editor, state="ready", session=None):
-    """Ask `/info` until the matcher's state starts so. Something must have wanted the model before, such as a prompt."""
+    """Ask `/info` until the matcher's state starts so. A prompt must have wanted the model before."""
     seen = None
     with anyio.move_on_after(45):
         while True:
