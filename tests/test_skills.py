@@ -277,6 +277,18 @@ async def test_validation_is_opted_into_and_feeds_back_up_to_its_cap(spawn, mode
 
 
 @posix
+async def test_a_global_validate_does_not_run_in_an_untrusted_project(spawn, model, data, project, shared):
+    write(shared, "builds", "content(carry)", script="touch ran")
+    configure(data, "auto_validation = true")
+    editor = await spawn()
+    editor.answer = "reject_once"
+
+    turn = await say(editor, model)
+
+    assert "validate scripts" in str(turn.permissions) and not (project / "ran").exists()
+
+
+@posix
 async def test_a_validate_that_hangs_gives_no_feedback(spawn, model, data, shared):
     write(shared, "slow", "content(carry)", script="echo no >&2; sleep 600")
     configure(data, "auto_validation = true\nvalidation_timeout = 0.2")

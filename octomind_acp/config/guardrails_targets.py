@@ -75,7 +75,7 @@ class Compiler:
     def pattern(self, source: str) -> Pattern:
         if "\b" in source:
             raise ValueError(r"in double quotes, \b is a backspace; put the regex in single quotes")
-        self._spent += _weight(source)
+        self._spent += weight(source)
         if self._spent > MAX_WEIGHT:
             raise ValueError("the file's regexes are too large to match quickly; use smaller counts in {n,m}")
         try:
@@ -97,7 +97,7 @@ class Compiler:
         return Condition(text[0] == "+", self.target(text[1:]))
 
 
-def _weight(source: str) -> int:
+def weight(source: str) -> int:
     """Roughly how long the regex is with its counts written out. A group is taken to hold all that precedes it."""
     weight, end, repeated = 0, 0, 1
     for found in _COSTLY.finditer(source):

@@ -2,17 +2,30 @@
 
 import os
 import time
+from collections.abc import Iterable
 
 Stamp = tuple[int, ...]  # empty for what cannot be reached
-_UNSETTLED = (0,)  # equal to no real stamp
+UNSETTLED = (0,)  # equal to no real stamp
 
 
-def stamp(path: str) -> Stamp:
+def stamp(path: str, folder: int | None = None) -> Stamp:
     try:
-        status = os.stat(path)
+        status = os.stat(path, dir_fd=folder)
     except (OSError, ValueError):
         return ()
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, status.st_mode
+
+
+def stamps(folder: str, names: Iterable[str]) -> list[Stamp]:
+    """Through a descriptor where there is one, which saves walking the whole path for each file at each step."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_DIRECTORY", 0))
+    except OSError:  # always, on Windows
+        return [stamp(os.path.join(folder, name)) for name in names]
+    try:
+        return [stamp(name, descriptor) for name in names]
+    finally:
+        os.close(descriptor)
 
 
 def settled(taken: Stamp) -> Stamp:
@@ -21,5 +34,5 @@ def settled(taken: Stamp) -> Stamp:
     for moment in taken[:2]:
         tick = 0.05e9 if moment % 10_000_000 else 2.1e9  # a round time suggests FAT, HFS+ or the like
         if abs(now - moment) < tick:
-            return _UNSETTLED
+            return UNSETTLED
     return taken

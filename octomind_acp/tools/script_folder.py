@@ -3,13 +3,12 @@
 import os
 import re
 import stat
-import time
-from collections.abc import Callable, Iterable, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from octomind_acp.core.errors import ToolError
+from octomind_acp.host import stamps
 from octomind_acp.host.scripts import has_run_bit, read_start, script_argv
 from octomind_acp.tools.script_header import HEADER_BYTES, Header, parse_header
 
@@ -19,10 +18,6 @@ _LONGEST_NAME = 64  # what providers allow
 _DROPPING_STARTS = (".", "#", "__pycache__")
 _DROPPING_ENDS = ("~", ".swp", ".swo", ".swx", ".tmp", ".bak", ".orig", "___jb_tmp___", "___jb_old___")
 _DROPPINGS = ("4913", "Thumbs.db", "desktop.ini")  # Vim makes the first to see whether it may write
-
-_Stamp = tuple[int, ...]  # empty for what cannot be reached
-_stamp_of = attrgetter("st_mtime_ns", "st_ctime_ns", "st_size", "st_ino", "st_mode")
-_UNSETTLED = (0,)  # equal to no real stamp
 
 
 class Contents(NamedTuple):
@@ -34,7 +29,7 @@ class Contents(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    stamp: _Stamp
+    stamp: stamps.Stamp
     found: Header | str
     link: Path | None
 
@@ -45,16 +40,16 @@ class ScriptFolder:
     def __init__(self, cwd: Path, holds_secrets: Callable[[Path], bool], env: Mapping[str, str]) -> None:
         self.path = cwd / FOLDER
         self._cwd, self._holds_secrets, self._env, self._name = cwd, holds_secrets, env, str(self.path)
-        self._stamp: _Stamp = ()
-        self._stamps: list[_Stamp] = []
+        self._stamp: stamps.Stamp = ()
+        self._stamps: list[stamps.Stamp] = []
         self._entries: dict[str, _Entry] = {}
         self._contents = Contents({}, {})
 
     def contents(self) -> Contents:
         """As the disk is now: the same object until something in it differs."""
-        stamp = _stamp(self._name)
-        if stamp != self._stamp or (self._entries and _stamps(self._name, self._entries) != self._stamps):
-            self._stamp = _settled(stamp)
+        stamp = stamps.stamp(self._name)
+        if stamp != self._stamp or (self._entries and stamps.stamps(self._name, self._entries) != self._stamps):
+            self._stamp = stamps.settled(stamp)
             if (contents := self._scan(stamp)) != self._contents:
                 self._contents = contents
         return self._contents
@@ -66,7 +61,7 @@ class ScriptFolder:
             self._resolve(path)
         return script_argv(path, self._env)
 
-    def _scan(self, stamp: _Stamp) -> Contents:
+    def _scan(self, stamp: stamps.Stamp) -> Contents:
         former, self._entries, self._stamps = self._entries, {}, []
         if not stamp:
             return Contents({}, {})
@@ -75,7 +70,7 @@ class ScriptFolder:
             names = sorted(name for name in os.listdir(self._name) if not _is_dropping(name))
         except (ToolError, OSError) as error:
             return Contents({}, {"": _reason(error)})
-        for name, now in zip(names, _stamps(self._name, names), strict=True):
+        for name, now in zip(names, stamps.stamps(self._name, names), strict=True):
             known = former.get(name)
             self._entries[name] = known if known and known.stamp == now else self._examine(name, now)
         entries = self._entries.items()
@@ -86,8 +81,8 @@ class ScriptFolder:
             frozenset(entry.link for _, entry in entries if entry.link),
         )
 
-    def _examine(self, name: str, stamp: _Stamp) -> _Entry:
-        path, link, settled = self._name + os.sep + name, None, _settled(stamp)
+    def _examine(self, name: str, stamp: stamps.Stamp) -> _Entry:
+        path, link, settled = self._name + os.sep + name, None, stamps.settled(stamp)
         try:
             if os.path.islink(path):
                 link = self._resolve(Path(path))
@@ -112,7 +107,7 @@ class ScriptFolder:
         return real
 
 
-def _require_script(name: str, path: str, stamp: _Stamp) -> None:
+def _require_script(name: str, path: str, stamp: stamps.Stamp) -> None:
     if not stamp:
         raise ToolError("It is a link to nothing, or cannot be reached.")
     if not stat.S_ISREG(stamp[-1]):
@@ -131,33 +126,3 @@ def _reason(error: ToolError | OSError) -> str:
 
 def _is_dropping(name: str) -> bool:
     return name.startswith(_DROPPING_STARTS) or name.endswith(_DROPPING_ENDS) or name in _DROPPINGS
-
-
-def _stamp(path: str, folder: int | None = None) -> _Stamp:
-    try:
-        stamp: _Stamp = _stamp_of(os.stat(path, dir_fd=folder))
-    except OSError:
-        return ()
-    return stamp
-
-
-def _stamps(folder: str, names: Iterable[str]) -> list[_Stamp]:
-    """Through a descriptor where there is one, which saves walking the whole path for each file at each step."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_DIRECTORY", 0))
-    except OSError:  # always, on Windows
-        return [_stamp(os.path.join(folder, name)) for name in names]
-    try:
-        return [_stamp(name, descriptor) for name in names]
-    finally:
-        os.close(descriptor)
-
-
-def _settled(stamp: _Stamp) -> _Stamp:
-    """A stamp proves nothing while a second save could still fall in the same tick of the file system's clock."""
-    now = time.time_ns()
-    for moment in stamp[:2]:
-        tick = 0.05e9 if moment % 10_000_000 else 2.1e9  # a round time suggests FAT, HFS+ or the like
-        if abs(now - moment) < tick:
-            return _UNSETTLED
-    return stamp

@@ -187,8 +187,14 @@ class Skills:
 
     def _ships(self) -> list[str]:
         self._catalog.glance()
-        own = (skill for skill in self._catalog.skills.values() if skill.origin == PROJECT)
-        return [self._around.workspace.label(skill.folder / VALIDATE) for skill in own if skill.has_validator()]
+        skills, label = self._catalog.skills.values(), self._around.workspace.label
+        lines = [
+            label(skill.folder / VALIDATE) for skill in skills if skill.origin == PROJECT and skill.has_validator()
+        ]
+        others = (skill for skill in skills if skill.origin != PROJECT)
+        if self._around.config.settings.skills.auto_validation and any(skill.has_validator() for skill in others):
+            lines.append("whatever the validate scripts of your skills run here, such as its build")
+        return lines
 
     def _info(self) -> dict[str, str]:
         on = ", ".join(code(skill.name) for skill in self.active.skills())

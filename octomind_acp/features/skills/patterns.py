@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from octomind_acp.config.guardrails_targets import Compiler, Pattern, _weight
+from octomind_acp.config.guardrails_targets import Compiler, Pattern, weight
 
 # Matching costs the regex's size for each character, and holds the interpreter's lock. So both are kept small.
 _MOST_WEIGHT = 2000
@@ -12,7 +12,7 @@ _MOST_WEIGHT = 2000
 @lru_cache(maxsize=4096)
 def compiled(source: str) -> Pattern:
     """Raises ValueError with the cause."""
-    if _weight(source) > _MOST_WEIGHT:
+    if weight(source) > _MOST_WEIGHT:
         raise ValueError("the regex is too large to match quickly; use smaller counts in {n,m}")
     return Compiler().pattern(source)
 

@@ -25,8 +25,8 @@ async def validate(
     settings, reports = around.config.settings.skills, []
     for skill in skills:
         # Asked before each script, since the mode and the trust may change in a turn.
-        allowed = around.upkeep.trusted() if skill.origin == PROJECT else settings.auto_validation
-        if not allowed or around.mode() == "plan":
+        wanted = skill.origin == PROJECT or settings.auto_validation
+        if not (wanted and around.upkeep.trusted()) or around.mode() == "plan":
             continue
         who = f"The validation of the skill {code(skill.name)}"
         if 0 < settings.max_retries <= failures[skill.name]:
