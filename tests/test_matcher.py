@@ -137,7 +137,8 @@ async def test_a_crashing_child_is_restarted_but_not_for_ever(data, env, meaning
 async def test_vectors_come_from_the_cache_unless_it_is_damaged(data, env, meaning):
     async def cosines():
         async with embedder_for(data, env | meaning) as embedder:
-            assert await (shelf := stocked(embedder)).filled()
+            shelf = stocked(embedder)
+            assert await shelf.filled()
             return await shelf.cosines(QUERY, 30)
 
     def rows(change="SELECT 1"):

@@ -39,7 +39,7 @@ class _Shared:
 
     def wanted(self, tell: Callable[[str], None]) -> "Link":
         if not self.link:
-            from octomind_acp.semantic.link import Link  # 2 ms that a session which matches nothing is spared
+            from octomind_acp.semantic.link import Link  # spares a few ms when nothing is matched
 
             self.link = Link(self.source, self.shelves, self._start)
         self.link.want(tell)

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -33,10 +35,9 @@ _CHILD_ENV = {
     "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
     "TOKENIZERS_PARALLELISM": "false",
     "OPENBLAS_NUM_THREADS": "1",
-    # glibc otherwise keeps what loading frees.
-    "MALLOC_MMAP_THRESHOLD_": "1000000",
-    "MALLOC_TRIM_THRESHOLD_": "4000000",
 }
+# glibc otherwise keeps what loading and long texts free.
+_SERVING_ENV = {"MALLOC_MMAP_THRESHOLD_": "1000000", "MALLOC_TRIM_THRESHOLD_": "4000000"}
 
 
 class _Child:
@@ -103,8 +104,10 @@ async def _running(env: Mapping[str, str], *arguments: str | Path) -> AsyncItera
         yield child
     finally:
         child.abandon()
-        with suppress(OSError):
-            process.kill()
+        if process.returncode is None:
+            # Not `process.kill`, which may reap the child before asyncio does, and asyncio then prints a warning.
+            with suppress(OSError):
+                os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         with anyio.CancelScope(shield=True):
             await process.aclose()
 
@@ -195,6 +198,7 @@ class Link:
             with suppress(UserError, *_GONE):  # the original serves too, in more memory
                 async with _running(env, "repack", files.folder, files.repacked):
                     pass
+        env = {**env, **_SERVING_ENV}
         async with _running(env, "serve", files.folder, files.repacked, files.revision, cache) as child:
             try:
                 self.child = child

@@ -1,6 +1,5 @@
 """Which model `[matcher] model` names, and where its files are. It loads nothing and asks no server."""
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -87,4 +86,6 @@ def graph_in(folder: Path) -> str | None:
 
 
 def _digest(value: object) -> str:
+    import hashlib  # 4 MB that the child has no room for while it repacks
+
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
