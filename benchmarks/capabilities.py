@@ -67,7 +67,7 @@ async def measure(tap: Path, labelled: Path, data_dir: Path) -> None:
     labels = np.array([names.index(row["capability"]) if row["capability"] else NOBODY for row in rows])
     print(f"{len(names)} capabilities, {len(rows)} prompts, of which {(labels == NOBODY).sum()} fit none")
     async with anyio.create_task_group() as tasks:
-        embedders = Embedders(tasks.start_soon)  # type: ignore[arg-type]
+        embedders = Embedders(tasks.start_soon)
         full, words = (
             Chooser(embedders.get(Source(model, data_dir, os.environ), print)) for model in (DEFAULT, "none")
         )

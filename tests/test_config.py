@@ -3,8 +3,10 @@
 import pytest
 
 from octomind_acp.config.loading import MAX_BYTES
+from octomind_acp.tools.script_names import BUILT_IN_TOOLS
 
 ROLE = '[[roles]]\nname = "reviewer"\nsystem = "Review."\n'
+ON_DEMAND = ["mcp"]
 CLEAN = '# café\n[model]\nname = "local:chosen"\n\nreasoning_effort = "high"\nmax_tokens = 77\n'
 
 
@@ -198,10 +200,11 @@ async def test_an_unknown_tag_lists_the_nearest(write, spawn):
 async def test_tool_filter(write, spawn, model):
     cases = {
         "": ["shell"],
-        "mcp.allowed_tools = []": ["fetch", "mcp", "plan", "shell", "text_editor", "view"],
+        "mcp.allowed_tools = []": sorted(BUILT_IN_TOOLS - {"ask_user", *ON_DEMAND}),
         'mcp.allowed_tools = ["filesystem:*"]': ["shell", "text_editor", "view"],
         'mcp.allowed_tools = ["octofs:view", "text*", "other:shell"]': ["text_editor", "view"],
-        'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan"],
+        'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan", "semantic_search"],
+        'mcp.allowed_tools = ["octocode:semantic_search"]': ["semantic_search"],
     }
     editor = await spawn("reviewer")
     for line, offered in cases.items():

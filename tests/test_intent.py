@@ -94,7 +94,7 @@ def test_addresses_are_matched_by_their_kind() -> None:
 @pytest.fixture
 async def chooser(tmp_path: Path) -> AsyncIterator[Chooser]:
     async with anyio.create_task_group() as tasks:
-        embedders = Embedders(tasks.start_soon)  # type: ignore[arg-type]
+        embedders = Embedders(tasks.start_soon)
         chooser = Chooser(embedders.get(Source("none", tmp_path, {}), print))
         chooser.update(
             {

@@ -15,7 +15,7 @@ def elsewhere(project):
     """A second server, which the project's `.env` redirects the model to."""
     with Model() as server:
         (project / ".env").write_text(
-            f"LOCAL_API_URL={server.url}\nCOLOUR=teal\nOCTOMIND_SKILLS=git\nAPP_TOKEN={KEY}\n"
+            f"LOCAL_API_URL={server.url}\nCOLOUR=teal\nOCTOMIND_CAPABILITIES=core\nAPP_TOKEN={KEY}\n"
         )
         yield server
         server.shutdown()
@@ -33,7 +33,7 @@ def asked(turn):
 async def test_without_trust_nothing_is_redirected_and_the_question_comes_once(elsewhere, editor, model, mode):
     await editor.request("session/set_mode", sessionId=editor.session, modeId=mode)
     editor.answer = lambda question: "allow_once" if question["toolCall"]["kind"] == "execute" else "reject_once"
-    model.script(call("shell", command='echo "[$COLOUR] [$OCTOMIND_SKILLS]"'), "One.", "Two.")
+    model.script(call("shell", command='echo "[$COLOUR] [$OCTOMIND_CAPABILITIES]"'), "One.", "Two.")
 
     first, second = await editor.prompt("Go"), await editor.prompt("Again")
 
@@ -41,7 +41,7 @@ async def test_without_trust_nothing_is_redirected_and_the_question_comes_once(e
     assert "LOCAL_API_URL, COLOUR, APP_TOKEN" in question["content"][0]["content"]["text"]
     assert KEY not in str(editor.frames)
     assert (asked(second), elsewhere.requests) == ([], [])
-    assert model.requests[1].tool_results[0].startswith("[] [git]")
+    assert model.requests[1].tool_results[0].startswith("[] [core]")
     assert [message["role"] for message in model.requests[0].messages] == ["system", "user"]
 
 
@@ -100,7 +100,7 @@ async def test_a_no_can_be_taken_back(elsewhere, editor, model):
     assert (await editor.prompt("Go")).text == "Two."
 
 
-@pytest.mark.parametrize("content", [None, "folder", "# nothing\n", "OCTOMIND_SKILLS=git\n", "not a variable\n"])
+@pytest.mark.parametrize("content", [None, "folder", "# nothing\n", "OCTOMIND_CAPABILITIES=core\n", "not a variable\n"])
 async def test_a_project_that_ships_nothing_is_never_asked(editor, model, project, content):
     if content == "folder":
         (project / ".env").mkdir()

@@ -55,7 +55,8 @@ class Card:
 class Access:
     """What a call would touch, which decides whether it needs consent and what it may run beside."""
 
-    # "query" says that it changes nothing, but is not ours to vouch for. "trust" is asked in every mode.
+    # "query" says that it changes nothing, but is not ours to vouch for. "trust" is asked in every mode;
+    # with a `subject` it starts a tap's programs, which plan mode refuses.
     mode: Literal["none", "read", "write", "run", "query", "trust"]
     target: str = ""  # a path with its links resolved, or a command line
     zone: Zone = "workspace"

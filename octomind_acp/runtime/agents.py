@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from octomind_acp.config.capabilities import entry_grants
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.settings import McpServer, Role, Settings
 from octomind_acp.config.tags import canonical
@@ -35,7 +36,7 @@ class Agent:
 
     def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
         """Whether the agent is offered a tool, whose server goes by these names."""
-        return not self.allowed_tools or any(_grants(entry, tool_name, servers) for entry in self.allowed_tools)
+        return not self.allowed_tools or any(entry_grants(entry, tool_name, servers) for entry in self.allowed_tools)
 
     def uses(self, server: McpServer) -> bool:
         """Whether the agent gets a server of the config."""
@@ -97,10 +98,3 @@ def _with_bound(allowed: list[str] | None, tag: str, settings: Settings) -> tupl
     if not allowed:
         return ()
     return (*allowed, *(f"{server.name}:*" for server in settings.mcp.read_servers()[0] if tag in server.auto_bind))
-
-
-def _grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
-    server, colon, name = entry.strip().rpartition(":")
-    if colon and server not in servers:
-        return False
-    return tool_name.startswith(name[:-1]) if name.endswith("*") else tool_name == name

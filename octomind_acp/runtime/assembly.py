@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import field
+from functools import partial
 from pathlib import Path
 
 from octomind_acp.config.loading import Config
-from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.feature import Feature, Toolset, Upkeep
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
@@ -36,10 +38,23 @@ from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
-from octomind_acp.semantic.embedder import Source
+from octomind_acp.semantic.embedder import Embedder, Source
 from octomind_acp.tools.shell import Shell
 from octomind_acp.tools.text_editor import TextEditor
 from octomind_acp.tools.view import View
+
+
+@record
+class Site:
+    """What the features of one kit work with."""
+
+    config: Config
+    workspace: Workspace
+    redact: Redactor
+    env: dict[str, str] = field(repr=False)  # for what the model or the project runs
+    own_env: dict[str, str] = field(repr=False)  # for what we run ourselves, unconfined
+    sandbox: Sandbox
+    embedder: Embedder
 
 
 @record
@@ -59,85 +74,102 @@ class Assembly:
     consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
 
     def build(self, config: Config) -> Kit:
+        site = self._site(config)
+        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
+        return Kit(config, site.redact, site.own_env, gateway, site.workspace, self._features(site))
+
+    def _site(self, config: Config) -> Site:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
         env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
-        # For the programs that we run ourselves, unconfined: a confined command may have written the project's .env.
+        # A confined command may have written the project's .env.
         unlaid = config.own_env if config.project_env else config.env
         own_env = child_environment(unlaid, config.file_env, KEY_NAMES, settings.shell.pass_env)
-        redact = redactor(config)
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
-        workspace = Workspace(cwd, (), private, editor, OwnedState(self.journal, "files"))
-        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
-        return Kit(config, redact, own_env, gateway, workspace, self._features(config, workspace, env, own_env, redact))
-
-    def _features(
-        self, config: Config, workspace: Workspace, env: dict[str, str], own_env: dict[str, str], redact: Redactor
-    ) -> list[Feature]:
-        """The one ordered list."""
-        journal, settings, upkeep = self.journal, config.settings, self.upkeep
-        confining = settings.sandbox or self.services.launch.sandbox
-        sandbox = Sandbox(confining, workspace, own_env, config.project_env, (config.data_dir, config.config_dir))
-        server_env = own_env if confining else env
-        shell = Shell(lambda: workspace.cwd, env, settings.shell.timeout_seconds, workspace.note_command_ran, sandbox)
+        workspace = Workspace(cwd, (), private, editor, self._state("files"))
+        sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private)
         self.cleanup.push_async_callback(sandbox.aclose)
-        self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
-        embedder = self.services.embedders.get(Source(settings.matcher.model, config.data_dir, own_env), upkeep.tell)
+        source = Source(settings.matcher.model, config.data_dir, own_env)
+        embedder = self.services.embedders.get(source, self.upkeep.tell)
+        return Site(config, workspace, redactor(config), env, own_env, sandbox, embedder)
+
+    def _features(self, site: Site) -> list[Feature]:
+        """The one ordered list."""
+        journal, upkeep, config, workspace = self.journal, self.upkeep, site.config, site.workspace
+        settings = config.settings
 
         def info() -> dict[str, str]:
             lines = {label: text for each in features if each.info for label, text in each.info().items()}
-            return lines | {"Matcher": embedder.state}
+            return lines | {"Matcher": site.embedder.state}
 
         features = [
-            Feature((View(workspace, own_env), TextEditor(workspace, redact), shell), servers=("octofs", "filesystem")),
+            self._files_and_shell(site),
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             *self.consent(),
-            undo_feature(workspace, own_env, redact, self.side_folder, OwnedState(journal, "undo")),
+            undo_feature(workspace, site.own_env, site.redact, self.side_folder, self._state("undo")),
             plan_feature(journal, lambda: journal.history.plan),
             prompts_feature(settings.prompts),
             *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
-            search_feature(workspace, own_env, config.data_dir, embedder, redact, upkeep),
-            self.mcp.feature(config, workspace, server_env, sandbox, redact, lambda: self.choices.agent(config)),
-            project_tools_feature(workspace, env, sandbox, upkeep),
-            guardrails_feature(
-                workspace,
-                env,
-                sandbox,
-                upkeep,
-                self._mode,
-                lambda: self._tag(config),
-                OwnedState(journal, "guardrails"),
-                redact,
-                self.capabilities,
-            ),
-            skills_feature(
-                Surroundings(
-                    config,
-                    workspace,
-                    env,
-                    sandbox,
-                    upkeep,
-                    OwnedState(journal, "skills"),
-                    embedder,
-                    self.capabilities,
-                    lambda: self._tag(config),
-                    self._mode,
-                    lambda: self.listing.entry.id,
-                    lambda: journal.history.messages,
-                    redact,
-                )
-            ),
-            self.capabilities.feature(self._for_capabilities(config, own_env, lambda: features), embedder),
+            search_feature(workspace, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
+            self._mcp(site),
+            project_tools_feature(workspace, site.env, site.sandbox, upkeep),
+            self._guardrails(site),
+            self._skills(site),
+            self._capabilities(site, lambda: [each.fixed for each in features]),
         ]
         return features
 
-    def _for_capabilities(self, config: Config, env: dict[str, str], features: Callable[[], list[Feature]]) -> Setup:
-        keyless = child_environment(env, config.file_env, KEY_NAMES, ()) if config.settings.shell.pass_env else env
-        return Setup(
-            config, keyless, KEY_NAMES, lambda: self.choices.agent(config), lambda: [each.fixed for each in features()]
+    def _files_and_shell(self, site: Site) -> Feature:
+        workspace, timeout = site.workspace, site.config.settings.shell.timeout_seconds
+        shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, site.sandbox)
+        self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
+        tools = View(workspace, site.own_env), TextEditor(workspace, site.redact), shell
+        return Feature(tools, servers=("octofs", "filesystem"))
+
+    def _mcp(self, site: Site) -> Feature:
+        env, agent = (
+            site.own_env if self._confining(site.config) else site.env,
+            partial(self.choices.agent, site.config),
         )
+        return self.mcp.feature(site.config, site.workspace, env, site.sandbox, site.redact, agent)
+
+    def _guardrails(self, site: Site) -> Feature:
+        place, tag = (site.workspace, site.env, site.sandbox), partial(self._tag, site.config)
+        state = self._state("guardrails")
+        return guardrails_feature(*place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities)
+
+    def _skills(self, site: Site) -> Feature:
+        return skills_feature(
+            Surroundings(
+                site.config,
+                site.workspace,
+                site.env,
+                site.sandbox,
+                self.upkeep,
+                self._state("skills"),
+                site.embedder,
+                self.capabilities,
+                partial(self._tag, site.config),
+                self._mode,
+                lambda: self.listing.entry.id,
+                lambda: self.journal.history.messages,
+                site.redact,
+            )
+        )
+
+    def _capabilities(self, site: Site, built_in: Callable[[], Sequence[Toolset]]) -> Feature:
+        config, env = site.config, site.own_env
+        keyless = child_environment(env, config.file_env, KEY_NAMES, ()) if config.settings.shell.pass_env else env
+        setup = Setup(config, keyless, KEY_NAMES, partial(self.choices.agent, config), built_in)
+        return self.capabilities.feature(setup, site.embedder)
+
+    def _confining(self, config: Config) -> bool:
+        return config.settings.sandbox or self.services.launch.sandbox
+
+    def _state(self, owner: str) -> OwnedState:
+        return OwnedState(self.journal, owner)
 
     def _mode(self) -> str:
         return self.choices.mode
