@@ -203,7 +203,7 @@ async def test_tool_filter(write, spawn, model):
         "mcp.allowed_tools = []": sorted(BUILT_IN_TOOLS - {"ask_user", *ON_DEMAND}),
         'mcp.allowed_tools = ["filesystem:*"]': ["shell", "text_editor", "view"],
         'mcp.allowed_tools = ["octofs:view", "text*", "other:shell"]': ["text_editor", "view"],
-        'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan", "semantic_search"],
+        'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan"],
         'mcp.allowed_tools = ["octocode:semantic_search"]': ["semantic_search"],
     }
     editor = await spawn("reviewer")
