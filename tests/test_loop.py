@@ -1,9 +1,9 @@
 """The loop's hooks and inbox, which features use and no front end can reach."""
 
-from collections import deque
 from dataclasses import replace
 
 from harness import call
+from octomind_acp.core.events import Posted
 from octomind_acp.core.executor import Executor
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.loop import Turn
@@ -29,7 +29,7 @@ class Nobody:
 
 
 async def test_each_hook_has_its_say_in_order(model, env, tmp_path):
-    inbox, objections = deque([note("task")]), [note("not yet")]
+    objections = [note("not yet")]
 
     async def on_input(message):
         return note(f"about {message.parts[0].text}")
@@ -38,7 +38,7 @@ async def test_each_hook_has_its_say_in_order(model, env, tmp_path):
         return replace(request, system=f"{request.system} changed")
 
     async def after_tools(results):
-        inbox.append(note("job"))
+        journal.emit(Posted("2", note("job")))
         return note(f"{len(results)} result")
 
     async def before_stop(_):
@@ -48,11 +48,10 @@ async def test_each_hook_has_its_say_in_order(model, env, tmp_path):
     journal, connections = Journal(SessionStore(tmp_path).create(tmp_path), Nobody()), Connections()
     executor = Executor(None, journal, Redactor(()), 0, None)
     request = Request(Profile("local:test"), "system", ())
+    journal.emit(Posted("1", note("task")))
     model.script(call("missing"), "Done.", "Really done.")
 
-    stop = await Turn(
-        request, Gateway(env, "", connections), dict, executor, hooks, inbox, journal.history, journal
-    ).run()
+    stop = await Turn(request, Gateway(env, "", connections), dict, executor, hooks, journal.history, journal).run()
 
     await connections.aclose()
     journal.log.close()

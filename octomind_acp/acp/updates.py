@@ -16,11 +16,13 @@ from octomind_acp.core.events import (
     Derived,
     Event,
     FeatureState,
+    JobChanged,
     MessageAdded,
     Metered,
     Notice,
     PickersChanged,
     PlanChanged,
+    Posted,
     Retitled,
     SettingChanged,
     Spent,
@@ -69,7 +71,7 @@ class Translator:
             case TurnEnded():
                 if self._replay and event.error:
                     yield aside(f"Error: {event.error}")
-            case TurnStarted() | FeatureState() | SettingChanged() | Spent():
+            case TurnStarted() | FeatureState() | SettingChanged() | Spent() | Posted() | JobChanged():
                 pass
             case _:
                 assert_never(event)

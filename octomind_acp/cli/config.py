@@ -14,7 +14,7 @@ import tomlkit
 
 from octomind_acp.cli.screen import Screen
 from octomind_acp.config import upgrading
-from octomind_acp.config.loading import MAX_BYTES, Ignored, load_config, toml_files
+from octomind_acp.config.loading import MAX_BYTES, Config, Ignored, load_config, toml_files
 from octomind_acp.config.reading import read_exact
 from octomind_acp.config.settings import Mcp, ModelBlock, Section, Settings, Tuning
 from octomind_acp.core.errors import ConfigError, UserError
@@ -59,7 +59,7 @@ def validate() -> int:
     redact = redactor(config)
     for ignored in config.ignored:
         screen.line(redact(f"{ignored.file}: {ignored.key}: {_why_ignored(ignored, config.settings)}"))
-    if found := list(faults(config.settings)):
+    if found := list(faults(config)):
         raise ConfigError(redact("\n".join(found)))
     screen.line(f"The config in {config.config_dir} is valid.", "green")
     return 0
@@ -81,10 +81,11 @@ def upgrade() -> int:
     return 0
 
 
-def faults(settings: Settings) -> Iterator[str]:
+def faults(config: Config) -> Iterator[str]:
     """What loads, but would not work: an agent or a provider that does not exist, or a malformed server."""
+    settings = config.settings
     try:
-        find_agent(None, settings)
+        find_agent(None, config)
     except ConfigError as error:
         yield str(error)
     yield from (f"mcp.servers: {fault}" for fault in settings.mcp.read_servers()[1])

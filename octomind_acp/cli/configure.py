@@ -68,7 +68,7 @@ class _Setup:
 
     def __init__(self, config: Config, service: Service, answers: Answers, dialogue: Dialogue) -> None:
         self._config, self._service, self._answers, self._dialogue = config, service, answers, dialogue
-        self._agent = find_agent(answers.tag, config.settings)
+        self._agent = find_agent(answers.tag, config)
         self._configured = profile_for(self._agent, config.settings).name
         self._changes: dict[str, str] = {}
         self._use = answers.use

@@ -57,7 +57,7 @@ def run(launch: Launch) -> int:
 
 
 def _settings(config: Config) -> Iterator[_Check]:
-    found = [_Check("FAULT", "config", fault) for fault in faults(config.settings)]
+    found = [_Check("FAULT", "config", fault) for fault in faults(config)]
     yield from found or [_Check("ok", "config", str(config.config_dir))]
     if config.ignored:
         yield _Check("note", "config", f"Ignored keys: {len(config.ignored)}. `octomind config --validate` lists them.")

@@ -1,12 +1,10 @@
 """Decides which model serves a purpose, and how it is called."""
 
-from typing import Literal, assert_never
+from typing import assert_never
 
 from octomind_acp.config.settings import Role, Settings
 from octomind_acp.config.tags import spellings
-from octomind_acp.core.model import Profile
-
-Purpose = Literal["main", "supervisor", "compression"]
+from octomind_acp.core.model import Profile, Purpose
 
 
 def resolve_profile(
@@ -27,6 +25,8 @@ def resolve_profile(
                 keys["name"] = runtime_name
         case "supervisor":
             keys |= settings.supervisor.model.given()
+        case "decision":
+            keys |= settings.supervisor.model.given() | settings.decision.model.given()
         case "compression":
             keys |= settings.compression.model.given()
         case _:

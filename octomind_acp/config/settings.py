@@ -172,6 +172,13 @@ class Supervisor(Section):
     model: ModelTable = _INHERIT
 
 
+class Decision(Section):
+    """`[decision]`."""
+
+    model: ModelTable = _INHERIT  # over the supervisor's
+    taps: bool = True  # whether it picks the specialist when the local match is unsure
+
+
 class Compression(Section):
     """`[compression]`."""
 
@@ -228,6 +235,7 @@ class Settings(Tuning):
     matcher: Matcher = Matcher.model_construct()
     mcp: Mcp = Mcp.model_construct()
     supervisor: Supervisor = Supervisor.model_construct()
+    decision: Decision = Decision.model_construct()
     compression: Compression = Compression.model_construct()
     editor: Editor = Editor.model_construct()
     shell: Shell = Shell.model_construct()

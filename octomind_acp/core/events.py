@@ -9,6 +9,8 @@ from octomind_acp.core.tool import Card, ToolResult
 
 StopReason = Literal["end_turn", "max_tokens", "limit", "refusal", "cancelled", "error"]
 Withdrawn = Literal["nothing", "media", "all"]
+JobKind = Literal["agent", "job", "monitor"]
+JobState = Literal["running", "done", "failed", "stopped"]
 
 
 @record
@@ -27,6 +29,31 @@ class MessageAdded:
     message: UserMessage | AssistantMessage
     void: bool = False
     type: Literal["message_added"] = "message_added"
+
+
+@record
+class Posted:
+    """A message waits in the inbox until it is added under this id. One that `wakes` may start a turn."""
+
+    id: str
+    message: UserMessage
+    wakes: bool = True
+    type: Literal["posted"] = "posted"
+
+
+@record
+class JobChanged:
+    """Work beside the turns has begun or ended, at Unix times. `result` is the id under which its end is posted."""
+
+    id: str
+    kind: JobKind
+    label: str
+    result: str
+    began: float
+    state: JobState = "running"
+    ended: float = 0
+    details: tuple[tuple[str, str], ...] = ()
+    type: Literal["job_changed"] = "job_changed"
 
 
 @record
@@ -194,6 +221,8 @@ class Metered(NamedTuple):
 Saved = (
     TurnStarted
     | MessageAdded
+    | Posted
+    | JobChanged
     | ToolFinished
     | SettingChanged
     | Spent

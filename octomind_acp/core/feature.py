@@ -27,6 +27,7 @@ class Command(NamedTuple):
     hint: str = ""  # what may follow the name
     waits: bool = False  # must not run beside a turn
     from_project: bool = False  # the user is first asked to trust the project, if that is still open
+    live: bool = False  # only reports, so a prompt with it does not wait for the running turn
     secrets: Callable[[str], Iterable[str]] | None = None  # finds what must not be saved of the text after the name
 
 

@@ -9,11 +9,13 @@ from octomind_acp.core.events import (
     CommandRan,
     Delta,
     FeatureState,
+    JobChanged,
     Live,
     MessageAdded,
     Notice,
     PlanChanged,
     PlanEntry,
+    Posted,
     Saved,
     SettingChanged,
     Spent,
@@ -48,6 +50,9 @@ class History:
         self.state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self.settings: dict[str, str] = {}
         self.plan: tuple[PlanEntry, ...] = ()
+        self.inbox: dict[str, Posted] = {}  # the oldest first
+        self.posted: set[str] = set()
+        self.jobs: dict[str, JobChanged] = {}
         self.ledger = Ledger()
         self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
@@ -70,13 +75,13 @@ class History:
             case TurnStarted():
                 self.in_turn = True
                 self.ledger.begin_turn(event.at)
-            case MessageAdded(message=message):
-                if isinstance(message, AssistantMessage):
-                    self._calls, self._void = message.calls, event.void
-                if isinstance(message, UserMessage) and message.instead:
-                    self._rewrite(message)
-                elif not event.void:
-                    self.messages.append(message)
+            case MessageAdded():
+                self._add(event)
+            case Posted():
+                self.inbox[event.id] = event
+                self.posted.add(event.id)
+            case JobChanged():
+                self.jobs[event.id] = event
             case ToolFinished():
                 self._answer(event)
             case FeatureState():
@@ -95,6 +100,15 @@ class History:
                 pass
             case _:
                 assert_never(event)
+
+    def _add(self, event: MessageAdded) -> None:
+        self.inbox.pop(event.id, None)
+        if isinstance(message := event.message, AssistantMessage):
+            self._calls, self._void = message.calls, event.void
+        if isinstance(message, UserMessage) and message.instead:
+            self._rewrite(message)
+        elif not event.void:
+            self.messages.append(message)
 
     def _withdraw(self, what: Withdrawn) -> None:
         """Take out what a provider refused, or every later request would be refused too."""

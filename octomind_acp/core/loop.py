@@ -1,6 +1,5 @@
 """The agent loop. It names no feature, no tool and no front end."""
 
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -26,28 +25,30 @@ class Turn:
     tools: Callable[[], Mapping[str, Tool]]  # they may change from step to step
     executor: Executor
     hooks: Sequence[Hooks]
-    inbox: deque[UserMessage]
     history: History
     sink: Sink
 
     async def run(self) -> StopReason:
         """Alternate model and tools until nothing is left to do."""
         for _ in range(MAX_STEPS):
-            while self.inbox:
-                await self.take(self.inbox.popleft())
+            await self.take_inbox()
             tools = self.tools()
             reply = await self._ask_model(tools)
             if reply.message.calls:
                 await self._run_tools(reply.message.calls, tools)
             elif objection := await self._objection(reply):
                 self._record(objection)
-            elif not self.inbox:
+            elif not self.history.inbox:
                 return reply.stop
         return "limit"
 
-    async def take(self, message: UserMessage) -> None:
+    async def take_inbox(self) -> None:
+        while posted := next(iter(self.history.inbox.values()), None):
+            await self.take(posted.message, posted.id)
+
+    async def take(self, message: UserMessage, message_id: str = "") -> None:
         """Add input to the conversation, with whatever context it brings."""
-        self._record(message)
+        self.sink.emit(MessageAdded(message_id or new_id(), message))
         for hooks in self.hooks:
             if hooks.on_input:
                 self._record(await hooks.on_input(message))
@@ -80,6 +81,8 @@ class Turn:
 
     async def _objection(self, reply: Reply) -> UserMessage | None:
         for hooks in self.hooks:
+            if self.history.inbox:  # the turn goes on, so this reply is not its last
+                break
             if hooks.before_stop and (objection := await hooks.before_stop(reply)):
                 return objection
         return None

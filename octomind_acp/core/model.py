@@ -8,6 +8,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.tool import ToolSpec
 
 Effort = Literal["none", "low", "medium", "high", "xhigh", "max"]
+Purpose = Literal["main", "supervisor", "compression", "decision"]
 
 
 @record
@@ -75,6 +76,13 @@ class StreamSink(Protocol):
 
     def retrying(self, why: str) -> None:
         """What was streamed so far is void and the request will be sent again. `why` is shown to the user."""
+
+
+class Consult(Protocol):
+    """Puts a question to a model outside the conversation. It is metered like any request, and nobody sees it."""
+
+    async def __call__(self, purpose: Purpose, system: str, question: str) -> str:
+        """Raises UserError."""
 
 
 class Provider(Protocol):

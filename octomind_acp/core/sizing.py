@@ -1,4 +1,4 @@
-"""Rough token counts, for when no provider has given real ones."""
+"""Rough measures: token counts for when no provider has given real ones, and lengths of time."""
 
 from typing import assert_never
 
@@ -27,3 +27,11 @@ def tokens_in(text: str) -> int:
 
 def tokens_of(message: Message) -> int:
     return tokens_in(words_of(message)) + _MEDIA_TOKENS * len(media_of(message))
+
+
+def duration(seconds: float) -> str:
+    """As a person would say it, in at most two units."""
+    if seconds < 59.95:
+        return f"{max(seconds, 0):.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60}m"

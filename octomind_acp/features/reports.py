@@ -31,7 +31,7 @@ def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
 
     return Feature(
         commands=[
-            Command("info", "Show tokens, cost and timings", info),
+            Command("info", "Show tokens, cost and timings", info, live=True),
             Command("context", "Show what fills the model's context", context, f"[{'|'.join(_FILTERS)}]"),
         ]
     )

@@ -39,7 +39,7 @@ class Standing:
 
 def model_in_use(config: Config, launch: Launch) -> str:
     """The model of a new session. Raises CredentialsError or ConfigError."""
-    profile = profile_for(find_agent(launch.tag, config.settings), config.settings, launch.model)
+    profile = profile_for(find_agent(launch.tag, config), config.settings, launch.model)
     return choose_model(profile.name, config.env, str(config.env_file))
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from octomind_acp.config.capabilities import entry_grants
+from octomind_acp.config.loading import Config
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.settings import McpServer, Role, Settings
 from octomind_acp.config.tags import canonical
@@ -48,8 +49,9 @@ def instructed(agent: Agent, mode: str, text: str) -> Agent:
     return replace(agent, system=_WHERE if mode == "override" else agent.system, editor_prompt=text) if mode else agent
 
 
-def find_agent(tag: str | None, settings: Settings) -> Agent:
+def find_agent(tag: str | None, config: Config) -> Agent:
     """The agent for `tag`, or for the configured default. Raises ConfigError with the nearest tags."""
+    settings = config.settings
     wanted = tag or settings.default
     roles = {role.name: role for role in settings.roles}
     if role := roles.get(wanted) or roles.get(canonical(wanted)):
@@ -62,9 +64,14 @@ def find_agent(tag: str | None, settings: Settings) -> Agent:
     )
 
 
-def list_agents(settings: Settings) -> list[Agent]:
+def list_agents(config: Config) -> list[Agent]:
     """The built-in agents, then the user's."""
-    return [find_agent(tag, settings) for tag in _tags(settings)]
+    return [find_agent(tag, config) for tag in _tags(config.settings)]
+
+
+def reachable(caller: Agent, config: Config) -> list[Agent]:
+    """Those to whom `caller` may hand a task."""
+    return [agent for agent in list_agents(config) if agent.tag != caller.tag]
 
 
 def profile_for(agent: Agent, settings: Settings, runtime_name: str | None = None) -> Profile:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from octomind_acp.config.loading import Config
 from octomind_acp.core.feature import Feature, Toolset, Upkeep
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend
@@ -25,12 +27,14 @@ from octomind_acp.features.search.feature import search_feature
 from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.skills.feature import skills_feature
 from octomind_acp.features.skills.surroundings import Surroundings
+from octomind_acp.features.status import status_feature
 from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.runtime.background import Jobs
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.commands import steering_commands
 from octomind_acp.runtime.journal import Journal, OwnedState
@@ -72,6 +76,8 @@ class Assembly:
     mcp: SessionServers
     capabilities: SessionCapabilities
     consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
+    jobs: Jobs
+    consult: Consult
 
     def build(self, config: Config) -> Kit:
         site = self._site(config)
@@ -102,9 +108,11 @@ class Assembly:
             return lines | {"Matcher": site.embedder.state}
 
         features = [
+            Feature(hooks=Hooks(before_stop=self.jobs.hold_turn)),
             self._files_and_shell(site),
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
+            status_feature(self.jobs),
             *self.consent(),
             undo_feature(workspace, site.own_env, site.redact, self.side_folder, self._state("undo")),
             plan_feature(journal, lambda: journal.history.plan),

@@ -31,7 +31,7 @@ class Choices:
         return cast(Mode, self._picked("mode")) if self._picked("mode") in MODES else "ask"
 
     def agent(self, config: Config) -> Agent:
-        return find_agent(self._picked("agent"), config.settings)
+        return find_agent(self._picked("agent"), config)
 
     def profile(self, config: Config, agent: Agent) -> Profile:
         """Raises CredentialsError when no model is named and no key is set."""
@@ -45,7 +45,7 @@ class Choices:
         models: list[Choice] = []
         with suppress(UserError):
             config = self.config()
-            agents = [Choice(each.tag, each.title, each.description) for each in list_agents(config.settings)]
+            agents = [Choice(each.tag, each.title, each.description) for each in list_agents(config)]
             models = _models(config)
             current = self.agent(config)
             agent, effort = current.tag, self._unchecked_profile(config, current).reasoning_effort
@@ -72,7 +72,7 @@ class Choices:
         if key == "model":
             return ":".join(split_name(value))
         if key == "agent":
-            return find_agent(value or "?", self.config().settings).tag
+            return find_agent(value or "?", self.config()).tag
         allowed = {"mode": tuple(MODES), "effort": get_args(Effort)}
         if key not in allowed:
             raise BadInputError(f"There is no option {key[:50]!r}. The options are mode, model, effort and agent.")

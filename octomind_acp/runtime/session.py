@@ -1,8 +1,8 @@
 """One conversation: takes prompts in turn, and ends each turn properly whatever happens in it."""
 
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import anyio
 
@@ -26,10 +26,10 @@ class Session:
 
     def __init__(self, wiring: Wiring) -> None:
         self.wiring, self.journal = wiring, wiring.journal
-        self.inbox: deque[UserMessage] = deque()  # the running turn reads it between steps
         self.between_turns = anyio.Lock(fast_acquire=True)  # whoever holds it is sure that no turn runs
         self._prompts: set[anyio.CancelScope] = set()
         self._closed = False
+        wiring.jobs.wake = partial(wiring.start, self._wake)
 
     @property
     def id(self) -> str:
@@ -37,14 +37,9 @@ class Session:
 
     async def submit(self, parts: Sequence[Part]) -> StopReason:
         """Run a turn or a slash command, after any that is running. Raises UserError when a turn fails."""
-        with anyio.CancelScope() as scope:
-            self._prompts.add(scope)
-            try:
-                async with self.between_turns:
-                    return "cancelled" if self._closed else await self._take(parts)
-            finally:
-                self._prompts.discard(scope)
-        return "cancelled"
+        if self.between_turns.locked() and (found := self._command_in(parts)) and found[0].live:
+            return await self._take(parts)
+        return await self._in_turn(partial(self._take, parts))
 
     async def command(self, line: str) -> str:
         """Run a slash command outside the transcript, and return what it says. Raises UserError."""
@@ -74,14 +69,38 @@ class Session:
                     self._closed = True
                     await self.wiring.aclose()
 
+    async def _in_turn(self, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
+        with anyio.CancelScope() as scope:
+            self._prompts.add(scope)
+            try:
+                async with self.between_turns:
+                    return "cancelled" if self._closed else await work()
+            finally:
+                self._prompts.discard(scope)
+        return "cancelled"
+
+    async def _wake(self) -> None:
+        """Run a turn that nobody asked for, unless another has read the inbox by then."""
+        try:
+            await self._in_turn(self._answer_inbox)
+        except UserError as failure:
+            self.journal.emit(Notice(f"A turn for background work failed. {failure}", "warning"))
+
+    async def _answer_inbox(self) -> StopReason:
+        if not any(posted.wakes for posted in self.journal.history.inbox.values()):
+            return "end_turn"
+        return await self._drive(await self.wiring.plan_turn(self.wiring.kit()), None)
+
+    def _command_in(self, parts: Sequence[Part]) -> tuple[Command, str] | None:
+        if isinstance(parts[0], Text) and (line := _line(parts)).lstrip().startswith("/"):
+            return self.wiring.kit().registry().parse(line)
+        return None
+
     async def _take(self, parts: Sequence[Part]) -> StopReason:
-        line = " ".join(part.text for part in parts if isinstance(part, Text))
-        if not (isinstance(parts[0], Text) and line.lstrip().startswith("/")):
-            return await self._answer(parts)
-        if not (found := self.wiring.kit().registry().parse(line)):
+        if not (found := self._command_in(parts)):
             return await self._answer(parts)
         self._learn_secrets(*found)
-        self.journal.emit(CommandRan(line, ""))
+        self.journal.emit(CommandRan(_line(parts), ""))
         try:
             answer = await self._run(*found)
         except UserError as refusal:
@@ -113,19 +132,21 @@ class Session:
 
     async def _answer(self, parts: Sequence[Part]) -> StopReason:
         kit = await self.wiring.settle_trust(self.wiring.kit())
-        turn = await self.wiring.plan_turn(kit, self.inbox)
+        turn = await self.wiring.plan_turn(kit)
         kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
         message = await prepare_message(parts, kit, self.wiring.warn)
         self.wiring.listing.title_after(message)
-        self.journal.emit(TurnStarted(time.time()))
         return await self._drive(turn, message)
 
-    async def _drive(self, turn: Turn, message: UserMessage) -> StopReason:
+    async def _drive(self, turn: Turn, message: UserMessage | None) -> StopReason:
+        self.journal.emit(TurnStarted(time.time()))
         stop: StopReason = "cancelled"
         withdrawn: Withdrawn = "nothing"
         error, services = "", self.wiring.services
         try:
-            await turn.take(message)
+            await turn.take_inbox()
+            if message:
+                await turn.take(message)
             self.wiring.show_notices()
             stop = await turn.run()
         except SpendingLimitError as limit:
@@ -141,6 +162,7 @@ class Session:
             stop, error = "error", str(failure)
             raise
         finally:
+            await self.wiring.jobs.stop_holding("turn")
             self.journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
             services.diagnostics.debug("turn ended", session=self.id, stop=stop, error=error)
             services.tasks.start_soon(self.journal.log.sync)
@@ -153,3 +175,7 @@ class Session:
         if any(map(media_of, self.journal.history.unanswered())):
             return "media", " The image or sound will not be sent again unless you attach it anew."
         return "nothing", ""
+
+
+def _line(parts: Sequence[Part]) -> str:
+    return " ".join(part.text for part in parts if isinstance(part, Text))

@@ -154,6 +154,7 @@ class Sessions:
             side_folder, cwd = store.side_folder(session_id), Path(opening.cwd)
             session = Session(Wiring(self._services, journal, frontend, listing, side_folder, cwd))
             _apply(opening, session)
+            session.wiring.jobs.close_lost()
         except BaseException:
             log.close()
             raise

@@ -1,6 +1,5 @@
 """Keeps a session's kit current, plans its turns, and is the Upkeep that its features are lent."""
 
-from collections import deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -12,8 +11,8 @@ from octomind_acp.core.events import CommandsChanged, MessageAdded, Notice
 from octomind_acp.core.executor import Executor
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.loop import Turn
-from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage, new_id
-from octomind_acp.core.model import Request
+from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
+from octomind_acp.core.model import Profile, Provider, Purpose, Request
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.features.capabilities.feature import SessionCapabilities
@@ -21,7 +20,9 @@ from octomind_acp.features.capabilities.surroundings import Lasting
 from octomind_acp.features.mcp import SessionServers
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
+from octomind_acp.runtime.background import Jobs
 from octomind_acp.runtime.choices import Choices
+from octomind_acp.runtime.consulting import Consultant
 from octomind_acp.runtime.instructions import system_prompt
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit, allowed
@@ -53,6 +54,7 @@ class Wiring:
             Lasting(self, state, self.mcp, lambda: self.choices.mode, self._call, lambda: bool(history.open_calls))
         )
         self._cleanup.callback(capabilities.close)
+        self.jobs = Jobs(journal, services)
         self._assembly = Assembly(
             services,
             journal,
@@ -65,6 +67,8 @@ class Wiring:
             self.mcp,
             capabilities,
             self._consent,
+            self.jobs,
+            Consultant(self._latest_kit, self._profile, self._metered),
         )
 
     def kit(self) -> Kit:
@@ -86,7 +90,7 @@ class Wiring:
         """Load what the first prompt will need while the user types it. That prompt reports any fault."""
         with suppress(UserError):
             kit = self.kit()
-            kit.gateway.warm(self.choices.profile(kit.config, self.choices.agent(kit.config)).name)
+            kit.gateway.warm(self._profile(kit).name)
 
     async def settle_trust(self, kit: Kit) -> Kit:
         """Ask about what the project ships, if that is still open. A yes may bring its `.env`, and so a new kit."""
@@ -97,7 +101,7 @@ class Wiring:
             return self.kit()
         return kit
 
-    async def plan_turn(self, kit: Kit, inbox: deque[UserMessage]) -> Turn:
+    async def plan_turn(self, kit: Kit) -> Turn:
         journal, settings = self.journal, self.journal.history.settings
         agent = self.choices.agent(kit.config)
         profile = self.choices.profile(kit.config, agent)
@@ -110,11 +114,10 @@ class Wiring:
         roots = "".join(f"\nAlso in the workspace: {root}" for root in kit.workspace.roots)
         return Turn(
             Request(profile, system + roots, (), (), self.listing.entry.id),
-            Meter(kit.gateway, "main", kit.config.settings, journal, self.services),
+            self._metered(kit, "main"),
             lambda: kit.tools_for(agent),
             self._executor(kit),
             [feature.hooks for feature in kit.features],
-            inbox,
             journal.history,
             journal,
         )
@@ -124,6 +127,7 @@ class Wiring:
             self.journal.emit(self._notices.pop(0))
 
     async def aclose(self) -> None:
+        await self.jobs.stop_holding("turn", "exit", "nothing")
         await self._cleanup.aclose()
         self.journal.log.close()
 
@@ -174,6 +178,12 @@ class Wiring:
 
     def _latest_kit(self) -> Kit:
         return self._kit or self.kit()
+
+    def _profile(self, kit: Kit) -> Profile:
+        return self.choices.profile(kit.config, self.choices.agent(kit.config))
+
+    def _metered(self, kit: Kit, purpose: Purpose) -> Provider:
+        return Meter(kit.gateway, purpose, kit.config.settings, self.journal, self.services)
 
     def _executor(self, kit: Kit) -> Executor:
         return Executor(self._gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug)

@@ -14,7 +14,7 @@ BUILT_IN_TOOLS = frozenset(
 )
 BUILT_IN_COMMANDS = frozenset(
     {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
-    | {"permissions", "plan", "prompt", "rename", "role", "trust", "undo"}
+    | {"permissions", "plan", "prompt", "rename", "role", "status", "trust", "undo"}
     | {"skill", "git-workflow", "writing-tests"}
     | {f"programming-{language}" for language in ("go", "java", "python", "rust", "shell", "typescript")}
 )

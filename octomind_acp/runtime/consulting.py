@@ -1,0 +1,40 @@
+"""Questions to a model that are no part of the conversation."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.core.messages import Text, UserMessage
+from octomind_acp.core.model import Profile, Provider, Purpose, Request
+from octomind_acp.core.record import record
+from octomind_acp.runtime.kit import Kit
+
+
+class Unheard:
+    """A StreamSink that shows nothing."""
+
+    def text(self, piece: str) -> None:
+        pass
+
+    def thought(self, piece: str) -> None:
+        pass
+
+    def retrying(self, why: str) -> None:
+        pass
+
+
+@record
+class Consultant:
+    """A session's Consult. `main` gives the profile of the conversation itself."""
+
+    kit: Callable[[], Kit]
+    main: Callable[[Kit], Profile]
+    metered: Callable[[Kit, Purpose], Provider]
+
+    async def __call__(self, purpose: Purpose, system: str, question: str) -> str:
+        kit = self.kit()
+        profile = resolve_profile(kit.config.settings, purpose)
+        # With no model named, the session's words must not go to whichever other provider has a key.
+        profile = profile if profile.name else replace(profile, name=self.main(kit).name)
+        request = Request(profile, system, [UserMessage((Text(kit.redact(question)),), purpose)])
+        return kit.redact((await self.metered(kit, purpose).stream(request, Unheard())).message.text)
