@@ -18,8 +18,16 @@ def canonical(tag: str) -> str:
     return f"{domain}:chief" if not colon or name == _FORMER_LEADS.get(domain) else tag
 
 
+def domain_of(tag: str) -> str:
+    return tag.partition(":")[0]
+
+
+def former_lead(domain: str) -> list[str]:
+    """What the domain's chief was once called, if anything."""
+    return [f"{domain}:{_FORMER_LEADS[domain]}"] if domain in _FORMER_LEADS else []
+
+
 def spellings(tag: str) -> list[str]:
     """The keys under which `[taps]` may name this agent, the most exact first."""
-    domain, current = tag.partition(":")[0], canonical(tag)
-    former = [f"{domain}:{_FORMER_LEADS[domain]}"] if current == f"{domain}:chief" and domain in _FORMER_LEADS else []
-    return [tag, current, *former, domain]
+    domain, current = domain_of(tag), canonical(tag)
+    return [tag, current, *(former_lead(domain) if current == f"{domain}:chief" else []), domain]

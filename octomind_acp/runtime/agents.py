@@ -1,77 +1,86 @@
-"""Finds the agent that a tag names: a built-in one, or a role from the config."""
+"""Finds the agent that a tag names, in the config or a tap, and those whom it may hand a task."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
-from octomind_acp.config.capabilities import entry_grants
 from octomind_acp.config.loading import Config
+from octomind_acp.config.manifests import EVERY_CHIEF, Header, agents_folder, domains_in, find_manifest, list_manifests
 from octomind_acp.config.profiles import resolve_profile
-from octomind_acp.config.settings import McpServer, Role, Settings
-from octomind_acp.config.tags import canonical
+from octomind_acp.config.settings import Role, Settings
+from octomind_acp.config.tags import canonical, domain_of, former_lead
+from octomind_acp.config.taps import BUILT_IN, PUBLIC, Tap, clone_folder, find_taps
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Profile
-from octomind_acp.core.record import record
+from octomind_acp.runtime.agent import NO_TOOLS, Agent, Makeup, instructed
+from octomind_acp.runtime.equipping import of_manifest, of_role
 from octomind_acp.semantic.ranking import near_names
 
-_PROMPTS = Path(__file__).parent.parent / "prompts"
-_BUILT_IN = {
-    "assistant:chief": ("Assistant", "Answers questions and carries out everyday tasks, coding included."),
-    "developer:chief": ("Developer", "Reads, changes and tests the code of a project."),
-}
-_WHERE = "Working directory: {{CWD}}"
+__all__ = ["Agent", "find_agent", "instructed", "list_agents", "naming_note", "profile_for", "reachable"]
+
+T = TypeVar("T")
+_Stamps = dict[str, tuple[int, ...] | None]
 
 
-@record
-class Agent:
-    """Who answers in a session."""
+class _Kept(NamedTuple, Generic[T]):
+    """A result, which holds for as long as the settings and the files that it came from are unchanged."""
 
-    tag: str
-    title: str
-    description: str
-    system: str  # placeholders are still unexpanded
-    role: Role | None = None  # holds the model overrides of an agent from the config
-    allowed_tools: tuple[str, ...] = ()  # empty allows all
-    editor_prompt: str = ""  # follows `system`, and has no placeholders
+    value: T
+    settings: Settings
+    stamps: _Stamps
 
-    def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
-        """Whether the agent is offered a tool, whose server goes by these names."""
-        return not self.allowed_tools or any(entry_grants(entry, tool_name, servers) for entry in self.allowed_tools)
-
-    def uses(self, server: McpServer) -> bool:
-        """Whether the agent gets a server of the config."""
-        return self.role is None or server.name in self.role.mcp.server_refs or self.tag in server.auto_bind
+    def holds(self, config: Config) -> bool:
+        return self.settings is config.settings and all(_stamp(path) == was for path, was in self.stamps.items())
 
 
-def instructed(agent: Agent, mode: str, text: str) -> Agent:
-    """The agent with an editor's system prompt, which `override`s its own or is `append`ed to it."""
-    return replace(agent, system=_WHERE if mode == "override" else agent.system, editor_prompt=text) if mode else agent
+_found: dict[tuple[Path, str], _Kept[Agent]] = {}
+_listed: dict[Path, _Kept[list[Agent]]] = {}
 
 
 def find_agent(tag: str | None, config: Config) -> Agent:
-    """The agent for `tag`, or for the configured default. Raises ConfigError with the nearest tags."""
-    settings = config.settings
-    wanted = tag or settings.default
-    roles = {role.name: role for role in settings.roles}
-    if role := roles.get(wanted) or roles.get(canonical(wanted)):
-        return _from_role(role, settings)
-    if canonical(wanted) in _BUILT_IN:
-        return _built_in(canonical(wanted), settings)
-    source = "" if tag else f"{settings.default_source}: default: "
-    raise ConfigError(
-        f"{source}There is no agent {wanted!r}. Nearest: {', '.join(near_names(wanted, _tags(settings)))}."
-    )
+    """The agent for `tag`, or for the configured default: the same object, until it changes. Raises ConfigError."""
+    wanted = tag or config.settings.default
+    kept = _found.get((config.data_dir, wanted))
+    if not kept or not kept.holds(config):
+        if not (kept := _look_up(wanted, config)):
+            raise ConfigError(
+                ("" if tag else f"{config.settings.default_source}: default: ") + _unknown(wanted, config)
+            )
+        _found[config.data_dir, wanted] = kept
+    return kept.value
 
 
 def list_agents(config: Config) -> list[Agent]:
-    """The built-in agents, then the user's."""
-    return [find_agent(tag, config) for tag in _tags(config.settings)]
+    """The built-in agents, those of the other taps, then the user's. A broken one has no prompt and no tools."""
+    kept = _listed.get(config.data_dir)
+    if not kept or not kept.holds(config):
+        kept = _listed[config.data_dir] = _list(config)
+    return list(kept.value)
 
 
 def reachable(caller: Agent, config: Config) -> list[Agent]:
     """Those to whom `caller` may hand a task."""
-    return [agent for agent in list_agents(config) if agent.tag != caller.tag]
+    agents = list_agents(config)
+    others = [agent for agent in agents if agent.tag != caller.tag]
+    if not caller.tap:
+        return others
+    tags = set(caller.makeup().reach)
+    if EVERY_CHIEF in tags:
+        tags |= _leads(agents)
+    return [agent for agent in others if agent.tag in tags or domain_of(agent.tag) == domain_of(caller.tag)]
+
+
+def naming_note(wanted: str, config: Config) -> str:
+    """What to tell a user whose name for an agent may not mean what they expect. Raises ConfigError."""
+    agent = find_agent(wanted, config)
+    if ":" in wanted and agent.tag != wanted:
+        return f"{code(wanted)} is now called {code(agent.tag)}."
+    if not agent.tap and (hidden := find_manifest(wanted, _taps(config)[0])):
+        return f"Using your own role {code(agent.tag)}. The tap {hidden.tap.name} has {code(hidden.tag)} too."
+    return ""
 
 
 def profile_for(agent: Agent, settings: Settings, runtime_name: str | None = None) -> Profile:
@@ -79,29 +88,85 @@ def profile_for(agent: Agent, settings: Settings, runtime_name: str | None = Non
     return resolve_profile(settings, "main", agent.tag, agent.role, runtime_name)
 
 
-def _tags(settings: Settings) -> list[str]:
-    return list(dict.fromkeys([*_BUILT_IN, *(role.name for role in settings.roles)]))
+def _look_up(wanted: str, config: Config) -> _Kept[Agent] | None:
+    settings, (taps, fault) = config.settings, _taps(config)
+    roles = {role.name: role for role in settings.roles}
+    stamps = _stamps(config, [agents_folder(tap, domain_of(wanted)) for tap in taps if tap != BUILT_IN])
+    header = None if wanted in roles else find_manifest(wanted, taps)
+    is_itself = header and header.tag == wanted
+    names = [wanted] if is_itself else [wanted, canonical(wanted), *([header.tag] if header else [])]
+    if role := next(filter(None, map(roles.get, names)), None):
+        return _Kept(_from_role(role, settings), settings, stamps)
+    if not header:
+        return None
+    stamps |= {path: _stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
+    makeup, files = of_manifest(header, taps, settings, fault)
+    stamps |= {str(path): _stamp(str(path)) for path in files}
+    agent = Agent(header.tag, header.title, header.description, lambda: makeup, header.tap.name)
+    return _Kept(agent, settings, stamps)
 
 
-def _built_in(tag: str, settings: Settings) -> Agent:
-    return Agent(tag, *_BUILT_IN[tag], _prompt(tag), None, _with_bound(settings.mcp.allowed_tools, tag, settings))
+def _list(config: Config) -> _Kept[list[Agent]]:
+    taps = _taps(config)[0]
+    folders = [agents_folder(tap, domain) for tap in taps if tap != BUILT_IN for domain in ("", *domains_in(tap))]
+    stamps = _stamps(config, folders)
+    first: dict[str, Header] = {}
+    for header in (header for tap in taps for header in list_manifests(tap)):
+        first.setdefault(header.tag, header)
+    stamps |= {header.file: _stamp(header.file) for header in first.values() if header.tap is not BUILT_IN}
+    headers = sorted(first.values(), key=lambda each: (each.tap is not BUILT_IN, not each.tag.endswith(":chief")))
+    agents = {
+        each.tag: Agent(each.tag, each.title, each.description, partial(_makeup, each.tag, config), each.tap.name)
+        for each in headers
+        if not each.alias_of
+    }
+    agents |= {role.name: _from_role(role, config.settings) for role in config.settings.roles}
+    return _Kept(list(agents.values()), config.settings, stamps)
 
 
-@cache
-def _prompt(tag: str) -> str:
-    names = (tag.partition(":")[0], "working")
-    return "\n\n".join((_PROMPTS / f"{name}.md").read_text("utf-8").strip() for name in names)
+def _makeup(tag: str, config: Config) -> Makeup:
+    try:
+        return find_agent(tag, config).makeup()
+    except ConfigError:  # starting it will say why
+        return Makeup("", allowed_tools=NO_TOOLS, server_refs=())
 
 
 def _from_role(role: Role, settings: Settings) -> Agent:
-    allowed = settings.mcp.allowed_tools if role.mcp.allowed_tools is None else role.mcp.allowed_tools
-    return Agent(
-        role.name, role.name, "A role from your config.", role.system, role, _with_bound(allowed, role.name, settings)
-    )
+    makeup = of_role(role, settings)
+    return Agent(role.name, role.name, "A role from your config.", lambda: makeup, role=role)
 
 
-def _with_bound(allowed: list[str] | None, tag: str, settings: Settings) -> tuple[str, ...]:
-    """A filter, widened by the servers that bind themselves to this agent."""
-    if not allowed:
-        return ()
-    return (*allowed, *(f"{server.name}:*" for server in settings.mcp.read_servers()[0] if tag in server.auto_bind))
+def _leads(agents: Sequence[Agent]) -> set[str]:
+    tags, leads = {agent.tag for agent in agents if agent.tap or ":" in agent.tag}, set[str]()
+    for domain in set(map(domain_of, tags)):
+        leads |= tags & {domain, f"{domain}:chief"} or tags.intersection(former_lead(domain))
+    return leads
+
+
+def _unknown(wanted: str, config: Config) -> str:
+    taps, fault = _taps(config)
+    near = near_names(wanted, [agent.tag for agent in list_agents(config)])
+    hint = "" if any(tap.name == PUBLIC for tap in taps) else f" `octomind tap {PUBLIC}` adds the public agents."
+    return f"There is no agent {wanted!r}. Nearest: {', '.join(near)}.{f' {fault}' if fault else hint}"
+
+
+def _taps(config: Config) -> tuple[list[Tap], str]:
+    """With what is wrong with `taps.toml`, which leaves our own tap usable."""
+    try:
+        return find_taps(config.data_dir), ""
+    except ConfigError as fault:
+        return [BUILT_IN], str(fault)
+
+
+def _stamps(config: Config, paths: Sequence[str]) -> _Stamps:
+    """Of these, and of what decides which taps there are."""
+    always = (config.data_dir / "taps.toml", clone_folder(config.data_dir, PUBLIC) / "agents")
+    return {path: _stamp(path) for path in (*map(str, always), *paths)}
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
