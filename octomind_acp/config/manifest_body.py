@@ -1,4 +1,4 @@
-"""Reads the TOML of an agent's manifest. Keys other than those read here have no effect, so it can change no setting."""
+"""Reads the TOML of an agent's manifest. Keys not read here have no effect, so it can change no setting."""
 
 import os
 from collections.abc import Sequence
@@ -45,6 +45,9 @@ def load_manifest(header: Header, taps: Sequence[Tap]) -> Manifest:
         allowed_tools=_list(path, {"roles": role}, "roles.mcp.allowed_tools"),
         tap=header.tap,
     )
+    if any("{{INPUT:" in str(server.model_dump()) for server in own.servers):
+        # Its value would be shown in the question for consent, and so saved with the session.
+        raise ConfigError(f"{path}: mcp.servers: a server takes its values as {{{{ENV:NAME}}}}, not from inputs.toml")
     return Manifest(
         role["system"],
         role.get("welcome", ""),

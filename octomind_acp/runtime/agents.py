@@ -1,7 +1,7 @@
 """Finds the agent that a tag names, in the config or a tap, and those whom it may hand a task."""
 
-import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -15,49 +15,50 @@ from octomind_acp.config.taps import BUILT_IN, PUBLIC, Tap, clone_folder, find_t
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Profile
+from octomind_acp.host.stamps import Stamp, stamp
 from octomind_acp.runtime.agent import NO_TOOLS, Agent, Makeup, instructed
 from octomind_acp.runtime.equipping import of_manifest, of_role
 from octomind_acp.semantic.ranking import near_names
 
-__all__ = ["Agent", "find_agent", "instructed", "list_agents", "naming_note", "profile_for", "reachable"]
+__all__ = ["Agent", "find_agent", "instructed", "list_agents", "profile_for", "reachable", "renaming_note"]
 
 T = TypeVar("T")
-_Stamps = dict[str, tuple[int, ...] | None]
+_Stamps = dict[str, Stamp]
 
 
 class _Kept(NamedTuple, Generic[T]):
     """A result, which holds for as long as the settings and the files that it came from are unchanged."""
 
     value: T
-    settings: Settings
+    settings: Settings  # held, so that no other takes its id
     stamps: _Stamps
 
-    def holds(self, config: Config) -> bool:
-        return self.settings is config.settings and all(_stamp(path) == was for path, was in self.stamps.items())
+    def holds(self) -> bool:
+        return all(stamp(path) == was for path, was in self.stamps.items())
 
 
-_found: dict[tuple[Path, str], _Kept[Agent]] = {}
-_listed: dict[Path, _Kept[list[Agent]]] = {}
+_found: dict[tuple[Path, int, str], _Kept[Agent]] = {}
+_listed: dict[tuple[Path, int], _Kept[list[Agent]]] = {}
 
 
 def find_agent(tag: str | None, config: Config) -> Agent:
     """The agent for `tag`, or for the configured default: the same object, until it changes. Raises ConfigError."""
     wanted = tag or config.settings.default
-    kept = _found.get((config.data_dir, wanted))
-    if not kept or not kept.holds(config):
+    kept = _found.get(key := (config.data_dir, id(config.settings), wanted))
+    if not kept or not kept.holds():
         if not (kept := _look_up(wanted, config)):
             raise ConfigError(
                 ("" if tag else f"{config.settings.default_source}: default: ") + _unknown(wanted, config)
             )
-        _found[config.data_dir, wanted] = kept
+        _found[key] = kept
     return kept.value
 
 
 def list_agents(config: Config) -> list[Agent]:
     """The built-in agents, those of the other taps, then the user's. A broken one has no prompt and no tools."""
-    kept = _listed.get(config.data_dir)
-    if not kept or not kept.holds(config):
-        kept = _listed[config.data_dir] = _list(config)
+    kept = _listed.get(key := (config.data_dir, id(config.settings)))
+    if not kept or not kept.holds():
+        kept = _listed[key] = _list(config)
     return list(kept.value)
 
 
@@ -73,14 +74,9 @@ def reachable(caller: Agent, config: Config) -> list[Agent]:
     return [agent for agent in others if agent.tag in tags or domain_of(agent.tag) == domain_of(caller.tag)]
 
 
-def naming_note(wanted: str, config: Config) -> str:
-    """What to tell a user whose name for an agent may not mean what they expect. Raises ConfigError."""
-    agent = find_agent(wanted, config)
-    if ":" in wanted and agent.tag != wanted:
-        return f"{code(wanted)} is now called {code(agent.tag)}."
-    if not agent.tap and (hidden := find_manifest(wanted, _taps(config)[0])):
-        return f"Using your own role {code(agent.tag)}. The tap {hidden.tap.name} has {code(hidden.tag)} too."
-    return ""
+def renaming_note(wanted: str, tag: str) -> str:
+    """What to tell a user who asked for the agent `tag` as `wanted`, if anything."""
+    return f"{code(wanted)} is now called {code(tag)}." if ":" in wanted and tag != wanted else ""
 
 
 def profile_for(agent: Agent, settings: Settings, runtime_name: str | None = None) -> Profile:
@@ -92,16 +88,21 @@ def _look_up(wanted: str, config: Config) -> _Kept[Agent] | None:
     settings, (taps, fault) = config.settings, _taps(config)
     roles = {role.name: role for role in settings.roles}
     stamps = _stamps(config, [agents_folder(tap, domain_of(wanted)) for tap in taps if tap != BUILT_IN])
-    header = None if wanted in roles else find_manifest(wanted, taps)
+    header = find_manifest(wanted, taps)
     is_itself = header and header.tag == wanted
     names = [wanted] if is_itself else [wanted, canonical(wanted), *([header.tag] if header else [])]
     if role := next(filter(None, map(roles.get, names)), None):
-        return _Kept(_from_role(role, settings), settings, stamps)
+        note = (
+            header and f"Using your own role {code(role.name)}. The tap {header.tap.name} has {code(header.tag)} too."
+        )
+        return _Kept(_from_role(role, settings, note or ""), settings, stamps)
     if not header:
         return None
-    stamps |= {path: _stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
-    makeup, files = of_manifest(header, taps, settings, fault)
-    stamps |= {str(path): _stamp(str(path)) for path in files}
+    stamps |= {path: stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
+    makeup, files = of_manifest(header, taps, settings)
+    notes = (renaming_note(wanted, header.tag), fault and f"Only the built-in tap is in use: {code(fault)}")
+    makeup = replace(makeup, warnings=(*filter(None, notes), *makeup.warnings))
+    stamps |= {str(path): stamp(str(path)) for path in files}
     agent = Agent(header.tag, header.title, header.description, lambda: makeup, header.tap.name)
     return _Kept(agent, settings, stamps)
 
@@ -113,7 +114,7 @@ def _list(config: Config) -> _Kept[list[Agent]]:
     first: dict[str, Header] = {}
     for header in (header for tap in taps for header in list_manifests(tap)):
         first.setdefault(header.tag, header)
-    stamps |= {header.file: _stamp(header.file) for header in first.values() if header.tap is not BUILT_IN}
+    stamps |= {header.file: stamp(header.file) for header in first.values() if header.tap is not BUILT_IN}
     headers = sorted(first.values(), key=lambda each: (each.tap is not BUILT_IN, not each.tag.endswith(":chief")))
     agents = {
         each.tag: Agent(each.tag, each.title, each.description, partial(_makeup, each.tag, config), each.tap.name)
@@ -131,8 +132,8 @@ def _makeup(tag: str, config: Config) -> Makeup:
         return Makeup("", allowed_tools=NO_TOOLS, server_refs=())
 
 
-def _from_role(role: Role, settings: Settings) -> Agent:
-    makeup = of_role(role, settings)
+def _from_role(role: Role, settings: Settings, note: str = "") -> Agent:
+    makeup = replace(of_role(role, settings), warnings=(note,) if note else ())
     return Agent(role.name, role.name, "A role from your config.", lambda: makeup, role=role)
 
 
@@ -161,12 +162,4 @@ def _taps(config: Config) -> tuple[list[Tap], str]:
 def _stamps(config: Config, paths: Sequence[str]) -> _Stamps:
     """Of these, and of what decides which taps there are."""
     always = (config.data_dir / "taps.toml", clone_folder(config.data_dir, PUBLIC) / "agents")
-    return {path: _stamp(path) for path in (*map(str, always), *paths)}
-
-
-def _stamp(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return {path: stamp(path) for path in (*map(str, always), *paths)}

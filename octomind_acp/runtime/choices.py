@@ -7,11 +7,11 @@ from typing import cast, get_args
 
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import BadInputError, ConfigError, UserError
-from octomind_acp.core.events import Choice, Picker, PickersChanged, SettingChanged
+from octomind_acp.core.events import Choice, Notice, Picker, PickersChanged, SettingChanged
 from octomind_acp.core.model import Effort, Profile
 from octomind_acp.core.record import record
 from octomind_acp.providers.table import SERVICES, choose_model, split_name
-from octomind_acp.runtime.agents import Agent, find_agent, list_agents, profile_for
+from octomind_acp.runtime.agents import Agent, find_agent, list_agents, profile_for, renaming_note
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.modes import MODES, Mode
 
@@ -61,10 +61,12 @@ class Choices:
     def pick(self, key: str, value: str) -> tuple[Picker, ...]:
         """The mode holds from the next call, and the others from the next turn."""
         try:
-            value = self._checked(key, value.strip())
+            value = self._checked(key, asked := value.strip())
         except ConfigError as error:
             raise BadInputError(str(error)) from None
         self.journal.emit(SettingChanged(key, value))
+        if key == "agent" and (note := renaming_note(asked, value)):
+            self.journal.emit(Notice(note))
         self.journal.emit(PickersChanged(pickers := self.pickers(), key))
         return pickers
 

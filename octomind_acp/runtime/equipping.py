@@ -34,8 +34,8 @@ def of_role(role: Role, settings: Settings) -> Makeup:
     return Makeup(role.system, role.welcome, _with_bound(allowed, role.name, settings), server_refs=refs)
 
 
-def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings, fault: str) -> tuple[Makeup, list[Path]]:
-    """With the other files that it was made from. `fault` is that of the list of taps, if any. Raises ConfigError."""
+def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tuple[Makeup, list[Path]]:
+    """With the other files that it was made from. Raises ConfigError."""
     manifest = load_manifest(header, taps)
     named, warnings = _capabilities(manifest, header, taps, settings)
     every, users = [*named, manifest.own], _with_bound(settings.mcp.allowed_tools, header.tag, settings)
@@ -45,7 +45,7 @@ def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings, fault: 
         users,
         capabilities=tuple(each for each in every if each.servers or each.deps),
         reach=manifest.uses,
-        warnings=(*warnings, f"Only the built-in tap is in use: {code(fault)}") if fault else tuple(warnings),
+        warnings=tuple(warnings),
     )
     if manifest.limited:
         grants = _grants(every)

@@ -12,8 +12,8 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.record import record
 from octomind_acp.host.git import find_root
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.runtime.agents import Agent
-from octomind_acp.runtime.placeholders import Placeholders, expand, names_in
+from octomind_acp.runtime.agent import Agent
+from octomind_acp.runtime.placeholders import Placeholders, expand, inputs_in, names_in
 
 MAX_BYTES = 128 * 1024
 MAX_BROUGHT_IN = 512 * 1024  # characters; repeating {{README}} would otherwise turn two small files into gigabytes
@@ -23,7 +23,7 @@ _PREFACE = "The project's instructions follow. Where two files disagree, the lat
 
 @record
 class SystemPrompt:
-    """The text for the model, and what the user should hear about files that were left out."""
+    """The text for the model, and what the user should hear about what was left out."""
 
     text: str
     warnings: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapp
     """The agent's prompt, then each instruction file from the repository's root down to `cwd`."""
     project = _Project.around(cwd)
     placeholders = Placeholders(agent.tag, cwd, child_env, project.readme)
-    own = expand(agent.system, await placeholders.values_for(agent.system))
+    own, warnings = await _own_prompt(agent, placeholders, config)
     own = "\n\n".join(filter(None, [own, agent.editor_prompt]))
     sections = []
     for path in project.instruction_files(config.settings.custom_instructions_file_name):
@@ -44,7 +44,21 @@ async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapp
         elif text:
             sections.append(f'<instructions path="{path}">\n{expand(text, values)}\n</instructions>')
     parts = [own, _PREFACE, *sections] if sections else [own]
-    return SystemPrompt(printable("\n\n".join(parts)), tuple(map(printable, project.warnings)))
+    return SystemPrompt(printable("\n\n".join(parts)), tuple(map(printable, [*warnings, *project.warnings])))
+
+
+async def _own_prompt(agent: Agent, placeholders: Placeholders, config: Config) -> tuple[str, list[str]]:
+    """With warnings. Only a manifest gets inputs and variables: a project's files never do."""
+    values, warnings = await placeholders.values_for(agent.system), list(agent.makeup().warnings)
+    references = inputs_in(agent.system) if agent.tap else []
+    if references:
+        from octomind_acp.runtime.inputs import input_values  # few prompts have any
+
+        given, faults = input_values(references, config, placeholders.env)
+        values, warnings = values | given, warnings + faults
+    if sum(len(values.get(name, "")) for name in (*names_in(agent.system), *references)) > MAX_BROUGHT_IN:
+        raise ConfigError(f"The placeholders in the prompt of {agent.tag} bring in over {MAX_BROUGHT_IN:,} characters.")
+    return expand(agent.system, values), warnings
 
 
 @dataclass

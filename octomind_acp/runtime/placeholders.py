@@ -16,7 +16,11 @@ Name = Literal[
 
 MAX_GIT_LINES = 500
 _PROGRAMS = "git gh rg python3 python uv node npm cargo go java dotnet ruby php cc make cmake docker curl jq"
-_PLACEHOLDER = re.compile(r"\{\{(?:(?P<escaped>\{\{[^{}]*\}\})|(?P<name>" + "|".join(get_args(Name)) + r"))\}\}")
+_PLACEHOLDER = re.compile(
+    r"\{\{(?:(?P<escaped>\{\{[^{}]*\}\})|(?P<input>(?:INPUT|ENV):[\w.-]+)|(?P<name>"
+    + "|".join(get_args(Name))
+    + r"))\}\}"
+)
 
 
 def names_in(text: str) -> list[Name]:
@@ -24,9 +28,16 @@ def names_in(text: str) -> list[Name]:
     return [cast(Name, found["name"]) for found in _PLACEHOLDER.finditer(text) if found["name"]]
 
 
-def expand(text: str, values: Mapping[Name, str]) -> str:
+def inputs_in(text: str) -> list[str]:
+    """Each `INPUT:K` and `ENV:K`."""
+    return [found["input"] for found in _PLACEHOLDER.finditer(text) if found["input"]]
+
+
+def expand(text: str, values: Mapping[str, str]) -> str:
     """One pass, so what a value brings in stays as it is. `{{{{X}}}}` gives `{{X}}`."""
-    return _PLACEHOLDER.sub(lambda found: found["escaped"] or values[cast(Name, found["name"])], text)
+    return _PLACEHOLDER.sub(
+        lambda found: found["escaped"] or values.get(found["name"] or found["input"], found[0]), text
+    )
 
 
 @dataclass
@@ -39,7 +50,7 @@ class Placeholders:
     readme: Callable[[], str]
     _known: dict[Name, str] = field(default_factory=dict)
 
-    async def values_for(self, text: str) -> dict[Name, str]:
+    async def values_for(self, text: str) -> dict[str, str]:
         """What `expand` needs for this text."""
         return {name: await self._value(name) for name in names_in(text)}
 

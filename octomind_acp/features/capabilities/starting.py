@@ -1,7 +1,10 @@
 """What it takes to switch a capability on: the variables it needs, the question for the user, and its scripts."""
 
 import hashlib
+import os
+import re
 import shlex
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,6 +81,18 @@ def plan_start(capability: Capability, setup: Setup, taken: Collection[str]) -> 
     return Start(
         replace(capability, servers=servers), waiting, unreadable, hashlib.sha256(encode(what)).hexdigest()[:32]
     )
+
+
+def check_programs(start: Start, setup: Setup) -> None:
+    """Raises ConfigError when a server's program is absent, and no script is left that could install it."""
+    for server in () if start.scripts else start.capability.servers:
+        if server.transport == "stdio":
+            # Taps wrap a program in `sh -c "NAME=value exec program"` to give it variables.
+            wrapped = re.findall(r"^(?:\w+=\S* )*exec (\w[\w.-]*) ", server.args[-1]) if "-c" in server.args else []
+            for program in map(os.path.expanduser, (server.command, *wrapped)):
+                certain = "{{" not in program and (os.path.isabs(program) or not os.path.dirname(program))
+                if certain and "PATH" not in server.env and not shutil.which(program, path=setup.env.get("PATH")):
+                    raise ConfigError(f"its server {server.name} needs {program}, which is not installed")
 
 
 async def run_scripts(start: Start, setup: Setup, progress: Progress) -> None:

@@ -28,6 +28,10 @@ class Audience(Protocol):
     def allowed_tools(self) -> Sequence[str]:
         """Empty allows all."""
 
+    @property
+    def capabilities(self) -> Sequence["Capability"]:
+        """Those of its manifest that have something to run."""
+
     def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
         """Whether its `allowed_tools` lets this tool through."""
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 WINDOW = 4
 MOST_PRELOADED = 32
 DECLINED = "the user declined it"
+_AGENT = "the agent"
 _FAILED = "a script of its failed"
 
 
@@ -57,11 +58,12 @@ class Switchboard:
 
     async def settle(self) -> None:
         """Switch on what is wanted and off, and ask again about what has changed. What fails becomes a warning."""
+        self.hold(_AGENT, [each.name for each in self._setup().agent().capabilities])
         self._tidy()
         self.troubles = {}
         for name, reference in self._wanted().items():
             try:
-                if news := await self._switch_on(resolve(reference, self._setup().config), unasked=True):
+                if news := await self._switch_on(self._resolve(reference), unasked=True):
                     self._lasting.upkeep.tell(news)
             except UserError as fault:
                 self._stop([name])
@@ -71,7 +73,7 @@ class Switchboard:
 
     async def enable(self, reference: str, unasked: bool = False, progress: Progress | None = None) -> str:
         """What is new, if anything. `progress` is that of the running call, if there is one. Raises UserError."""
-        capability = resolve(reference, self._setup().config)
+        capability = self._resolve(reference)
         async with self._one_at_a_time:
             name, before = capability.name, self._on.keys() | self._wanted().keys()
             self._save("picked", list(dict.fromkeys([*self.picked, name])))
@@ -115,8 +117,14 @@ class Switchboard:
             self._warned.add(text)
             self._lasting.upkeep.warn(printable(text))
 
+    def _resolve(self, reference: str) -> Capability:
+        """The agent's own come first, since its manifest may have named another tap's."""
+        setup = self._setup()
+        own = (each for each in setup.agent().capabilities if each.name == reference)
+        return next(own, None) or resolve(reference, setup.config)
+
     async def _switch_on(self, capability: Capability, unasked: bool, progress: Progress | None = None) -> str:
-        from octomind_acp.features.capabilities.starting import plan_start  # saves 5 ms until one is switched on
+        from octomind_acp.features.capabilities.starting import check_programs, plan_start  # saves 5 ms until now
 
         name, setup, servers = capability.name, self._setup(), self._lasting.servers
         if unasked and name in self._saved("declined"):
@@ -129,6 +137,8 @@ class Switchboard:
         self._stop([name])
         if unasked and name in self._failed:
             raise UserError(_FAILED)
+        if _AGENT in self.holders(name):
+            check_programs(start, setup)
         for fault in start.unreadable:
             self.warn(f"A script of the capability {code(name)} is left out: {code(fault)}")
         if start.asks:
