@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +49,9 @@ class Capability:
         return any(entry_grants(entry, tool_name, servers) for entry in self.allowed_tools or [f"{n}:*" for n in own])
 
 
+Reader = Callable[[Tap, str, str], Capability]  # `read_capability`, or something that remembers its answers
+
+
 def entry_grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
     """An entry of `allowed_tools` is `server:name` or `name`, either with a last `*`."""
     server, colon, name = entry.strip().rpartition(":")
@@ -58,7 +60,9 @@ def entry_grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
     return tool_name.startswith(name[:-1]) if name.endswith("*") else tool_name == name
 
 
-def list_capabilities(taps: Sequence[Tap], providers: Mapping[str, str]) -> tuple[dict[str, Capability], list[str]]:
+def list_capabilities(
+    taps: Sequence[Tap], providers: Mapping[str, str], read: Reader | None = None
+) -> tuple[dict[str, Capability], list[str]]:
     """Those that load, each from the first tap that has its name, and what is wrong with each other one."""
     homes: dict[str, Tap] = {}
     faults = []
@@ -73,14 +77,18 @@ def list_capabilities(taps: Sequence[Tap], providers: Mapping[str, str]) -> tupl
     found = {}
     for name, tap in sorted(homes.items()):
         try:
-            found[name] = _load(tap, name, providers)
+            found[name] = _load(tap, name, providers, read)
         except ConfigError as fault:
             faults.append(str(fault))
     return found, faults
 
 
 def find_capability(
-    reference: str, taps: Sequence[Tap], providers: Mapping[str, str], own: Tap | None = None
+    reference: str,
+    taps: Sequence[Tap],
+    providers: Mapping[str, str],
+    own: Tap | None = None,
+    read: Reader | None = None,
 ) -> Capability:
     """`name` looks in `own` first, `octomind/name` in the public tap and ours, and `org/name` in that org's taps.
 
@@ -95,7 +103,7 @@ def find_capability(
         places = [own, *taps] if own else list(taps)
     for tap in places:
         if _NAME.fullmatch(name) and os.path.isdir(tap.folder / "capabilities" / name):
-            return _load(tap, name, providers)
+            return _load(tap, name, providers, read)
     raise ConfigError(f"There is no capability {reference[:200]!r}.")
 
 
@@ -107,32 +115,22 @@ def script_path(capability: Capability, dep: str) -> Path:
     return path
 
 
-def _load(tap: Tap, name: str, providers: Mapping[str, str]) -> Capability:
+def _load(tap: Tap, name: str, providers: Mapping[str, str], read: Reader | None) -> Capability:
     provider = "default" if tap == BUILT_IN else providers.get(name, "default")  # ours have no other
     if not _NAME.fullmatch(provider):
         raise ConfigError(f"[capabilities] {name}: a provider is the name of a file, without its folder or .toml")
-    folder = os.path.join(tap.folder, "capabilities", name)
-    stamps = [_stamp(os.path.join(folder, f"{stem}.toml")) for stem in (provider, "config")]
-    return _read(tap, name, provider, *stamps)
+    return (read or read_capability)(tap, name, provider)
 
 
-def _stamp(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-@lru_cache(maxsize=1024)
-def _read(tap: Tap, name: str, provider: str, _provider_stamp: object, config_stamp: object) -> Capability:
+def read_capability(tap: Tap, name: str, provider: str) -> Capability:
+    """Raises ConfigError."""
     folder = tap.folder / "capabilities" / name
     path, config_path = folder / f"{provider}.toml", folder / "config.toml"
     text = read_text(path, MAX_BYTES)
     if re.fullmatch(rf"{_NAME.pattern}\.toml", text.strip()):  # how git checks out a link where there are none
         text = read_text(path := folder / text.strip(), MAX_BYTES)
     tables = parse_toml(path, text)
-    config = parse_toml(config_path, read_text(config_path, MAX_BYTES)) if config_stamp else {}
+    config = parse_toml(config_path, read_text(config_path, MAX_BYTES)) if os.path.exists(config_path) else {}
     return Capability(
         name,
         _header(text, "Title"),

@@ -1,12 +1,14 @@
 """The capabilities that a session can choose from. No tap can replace our on-demand ones."""
 
+import os
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 
-from octomind_acp.config.capabilities import Capability, find_capability, list_capabilities
+from octomind_acp.config.capabilities import Capability, find_capability, list_capabilities, read_capability
 from octomind_acp.config.loading import Config
-from octomind_acp.config.taps import BUILT_IN, find_taps
+from octomind_acp.config.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.host.stamps import UNSETTLED, Stamp, settled, stamp
 
 
 @cache
@@ -27,14 +29,26 @@ def catalogue(config: Config) -> tuple[dict[str, Capability], list[str]]:
         return ours(), [str(fault)]
     if taps == [BUILT_IN]:
         return ours(), []
-    found, faults = list_capabilities(taps, config.settings.capabilities)
+    found, faults = list_capabilities(taps, config.settings.capabilities, _read)
     return found | on_demand(), faults
 
 
 def resolve(reference: str, config: Config) -> Capability:
     """Raises ConfigError."""
     taps, providers = find_taps(config.data_dir), config.settings.capabilities
-    return on_demand().get(name_in(reference)) or find_capability(reference, taps, providers)
+    return on_demand().get(name_in(reference)) or find_capability(reference, taps, providers, read=_read)
+
+
+def _read(tap: Tap, name: str, provider: str) -> Capability:
+    """Every message asks, so files are read again only when they may have changed."""
+    folder = os.path.join(tap.folder, "capabilities", name)
+    stamps = tuple(settled(stamp(f"{folder}{os.sep}{stem}.toml")) for stem in (provider, "config"))
+    return read_capability(tap, name, provider) if UNSETTLED in stamps else _remembered(tap, name, provider, stamps)
+
+
+@lru_cache(maxsize=1024)
+def _remembered(tap: Tap, name: str, provider: str, _stamps: tuple[Stamp, ...]) -> Capability:
+    return read_capability(tap, name, provider)
 
 
 def name_in(reference: str) -> str:

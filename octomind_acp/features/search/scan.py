@@ -11,6 +11,7 @@ import anyio.from_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
+from octomind_acp.host.stamps import settled, stamp
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.versions import stamp_of
 from octomind_acp.host.workspace import Workspace
@@ -35,13 +36,13 @@ class Scanner:
     def _forget(self) -> None:
         above = (self._root, *self._root.parents)
         sources = (str(folder / name) for folder in above for name in (".gitignore", ".git/info/exclude"))
-        self._sources = {source: _stamp(source) for source in sources}
+        self._sources = {source: settled(stamp(source)) for source in sources}
         self._verdicts: dict[str, bool] = {}
         self.tree = Tree(self._workspace, self._root, None, False, None)
 
     def scan(self, seconds: float) -> Scan:
         """Spends at most `seconds` on names that it has not met before. The next scan gets further."""
-        if any(_stamp(source) != stamp for source, stamp in self._sources.items()):
+        if any(stamp(source) != known for source, known in self._sources.items()):
             self._forget()
         stamps, folders, finished = dict[str, str](), deque([""]), True
         while folders and len(stamps) < MOST_FILES:
@@ -83,12 +84,5 @@ class Scanner:
         if name[-1] != "/":
             return self.tree.admits(name)
         folder = self._root / name
-        self._sources[str(folder / ".gitignore")] = _stamp(str(folder / ".gitignore"))
+        self._sources[str(folder / ".gitignore")] = settled(stamp(str(folder / ".gitignore")))
         return self.tree.admits(name) and os.path.realpath(folder) == str(folder)  # a junction passes for a folder
-
-
-def _stamp(path: str) -> str:
-    try:
-        return stamp_of(os.stat(path))
-    except OSError:
-        return ""
