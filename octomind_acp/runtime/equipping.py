@@ -61,6 +61,7 @@ def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tupl
         each.tap.folder / "capabilities" / each.name / f"{settings.capabilities.get(each.name, 'default')}.toml"
         for each in named
     ]
+    files += [tap.folder / "capabilities" for tap in taps if warnings]  # what is missing may be added
     return replace(makeup, system="\n\n".join(filter(None, [manifest.system.strip(), _ending(header, makeup)]))), files
 
 
