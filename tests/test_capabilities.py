@@ -3,18 +3,21 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_mcp import KEY, UNRULY, WORKSHOP, gone, saved, table
+from test_skills import turn_that_outlasts_loading
 
 from harness.meaning import until_matcher
 from harness.model import call
 from octomind_acp.config.capabilities import find_capability, list_capabilities
 from octomind_acp.config.taps import BUILT_IN, Tap
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.features.capabilities import catalogue
 
 pytestmark = pytest.mark.anyio
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs bash and links")
@@ -351,3 +354,38 @@ async def test_a_guard_matches_the_capability_that_owns_a_tool(editor, say, tap,
     turn = await say(editor, "Go", call("pid"), call("crash"))
 
     assert turn.results == ["[guardrail] No tracker.", "[guardrail] No wrecker."] and "no capability" not in turn.text
+
+
+async def test_built_in_capabilities_alone_start_no_model(spawn, say, tap, meaning):
+    tap("legal", triggers=["draft a contract"], domains=["lawyer"])
+    editor = await spawn(env=meaning)
+    assert "mcp" not in (await say(editor, "Add a route to the web server")).tools
+
+    turn = await say(editor, "add an MCP server for sentry", call("capability", action="discover", intent="servers"))
+
+    info = (await editor.prompt("/info")).text
+    assert "mcp" in turn.tools and "By words alone" in info and "Matcher: not started" in info
+
+
+async def test_a_model_that_loads_during_a_turn_picks_at_its_next_step(spawn, model, tap, meaning):
+    tap("tracker", triggers=TRIGGERS)
+    editor = await spawn(env=meaning)
+
+    turn = await turn_that_outlasts_loading(
+        editor, model, "Raise a ticket in our issue tracking system", lambda: call("capability", action="list")
+    )
+
+    assert "pid" not in model.requests[0].tool_names and "pid" in model.requests[-1].tool_names
+    assert len(turn.permissions) == 1 and "`tracker` was picked. By meaning" in (await editor.prompt("/info")).text
+
+
+def test_a_second_save_within_one_tick_of_the_disks_clock_is_seen(tap, monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+    monkeypatch.setattr(catalogue, "stamp", lambda _: (now, now, 1, 1, 1))
+    titles = []
+    for title in ("One", "Two"):
+        tap("tracker", f"# Title: {title}\n")
+        titles.append(catalogue._read(tap.tap, "tracker", "default").title)
+
+    assert titles == ["One", "Two"]

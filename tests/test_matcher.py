@@ -66,7 +66,7 @@ def hub(env, tmp_path):
 @pytest.fixture
 def skill(project):
     (folder := project / ".agents" / "skills" / "tables").mkdir(parents=True)
-    rules = "rules:\n  - semantic(query a SQL database)"
+    rules = "domains: assistant\nrules:\n  - semantic(query a SQL database)"
     (folder / "SKILL.md").write_text(f"---\nname: tables\ndescription: Tables\n{rules}\n---\nMind the index.\n")
 
 

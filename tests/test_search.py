@@ -171,3 +171,11 @@ def test_chunks_hold_every_line_with_text_once(lines):
     held = [index for start, end in spans(lines) for index in range(start, end) if lines[index].strip()]
 
     assert held == [index for index, line in enumerate(lines) if line.strip()]
+
+
+async def test_words_are_found_in_scripts_without_spaces(write, editor, search):
+    write({"zh.py": "# 用户登录验证token\n", "ja.py": "# パスワードを変更する\n", "other.py": "# 记录日志\n"})
+
+    found = [files(await search(editor, query)) for query in ("登录", "token", "パスワード")]
+
+    assert found == [["zh.py"], ["zh.py"], ["ja.py"]]

@@ -1,7 +1,9 @@
 """Skills, as rules, the user and the model turn them on and off."""
 
 import re
+import shutil
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,18 @@ async def say(editor, model, text="Carry on with the work"):
 def commands(editor):
     lists = [each["availableCommands"] for each in editor.updates if "availableCommands" in each]
     return {each["name"]: each["description"] for each in lists[-1]} if lists else {}
+
+
+async def turn_that_outlasts_loading(editor, model, text, step):
+    """The model's first call waits until the matcher is ready. A few more follow, since any one answer may be late."""
+    ready = threading.Event()
+    model.script(lambda _: ready.wait(50) and step(), *(step() for _ in range(8)), "Ok.")
+    turn = editor.begin(text)
+    try:
+        await until_matcher(editor)
+    finally:
+        ready.set()
+    return await turn
 
 
 async def test_a_project_file_brings_its_skill_once_and_chat_brings_none(editor, model, project):
@@ -322,3 +336,75 @@ async def test_a_skills_capabilities_start_and_stop_with_it(editor, model, share
     await say(editor, model)
 
     assert ["mcp" in request.tool_names for request in model.requests] == [False, True, False]
+
+
+async def test_a_skill_that_replaces_a_built_in_one_serves_its_domains_too(spawn, model, tap):
+    write(tap / "skills", "git-workflow", "content(carry)", domains="developer", body="the tap's git")
+    write(tap / "skills", "other", "content(carry)", domains="developer")
+
+    await say(await spawn(), model)
+
+    assert given(model) == ["git-workflow"] and "the tap's git" in sent(model)
+
+
+async def test_without_a_model_a_semantic_check_needs_nearly_all_of_its_words(spawn, model, shared):
+    write(shared, "release", "semantic(publish a new version)")
+    write(shared, "vague", "semantic(how do I start)")
+    editor = await spawn()
+    for text in ("Start on a new version of the parser", "Publish the blog post", "Which version is this?"):
+        await say(editor, model, text)
+    assert given(model) == []
+
+    await say(editor, model, "Let us try publishing the new version today")
+
+    assert given(model) == ["release"]
+
+
+async def test_a_model_that_loads_during_a_turn_is_asked_at_its_next_step(spawn, model, shared, meaning):
+    write(shared, "speed", "semantic(make a slow database query faster)")
+    editor = await spawn(env=meaning)
+
+    await turn_that_outlasts_loading(
+        editor, model, "This SQL query is slow, please speed it up", lambda: call("skill", action="list")
+    )
+
+    assert given(model) == ["speed"]
+
+
+async def test_a_skill_deleted_before_a_resume_lets_its_capability_go(spawn, model, shared):
+    folder = write(shared, "servers", "content(carry)", domains="*\ncapabilities: mcp-servers")
+    editor = await spawn()
+    await say(editor, model)
+    await editor.close()
+    shutil.rmtree(folder)
+
+    resumed = await spawn(session=False)
+    await resumed.load(editor.session)
+    await say(resumed, model)
+
+    assert ["mcp" in request.tool_names for request in model.requests] == [True, False]
+
+
+async def test_each_name_has_a_command_or_is_said_once_to_have_none(spawn, model, shared):
+    for name in ("3d-print", "next.js", "_draft"):
+        write(shared, name)
+    editor = await spawn()
+
+    first, second = await say(editor, model, "/404 is blank"), await say(editor, model, "/3d-print a cube")
+    await say(editor, model, "/next-js a page")
+
+    assert given(model) == ["3d-print", "next.js"] and "/404 is blank" in sent(model)
+    assert "`/skill _draft` turns it on" in first.text and "_draft" not in second.text
+
+
+async def test_slow_rules_have_one_budget_for_a_message_and_starve_no_quick_one(spawn, model, shared):
+    for number in range(40):
+        write(shared, f"slow{number}", *(rf"match((?i)(\w+\s*){{1,9}}\d{number}x{n}|qz)" for n in range(100)))
+    write(shared, "z-quick", "content(words)")
+    write(shared, "z-regex", "match(words)")
+    editor = await spawn()
+    model.script(*(call("skill", action="list") for _ in range(5)), "Ok.")
+
+    turn = await editor.prompt("some words here " * 500)
+
+    assert given(model) == ["z-quick"] and turn.text.count("reached their limit") == 1

@@ -131,3 +131,23 @@ def test_the_shortcut_never_hides_a_match(source, text):
 def test_a_regex_that_would_be_slow_is_refused():
     with pytest.raises(ValueError, match="too large"):
         compiled(r".*a.{9000}\bx")
+
+
+@pytest.mark.parametrize(
+    ("written", "rules"),
+    [
+        ("- content(work) # not file(nope)", ["content(work)"]),
+        ("- content(work)\t#was file(a)", ["content(work)"]),
+        (r"- match(\( # [(]) # see (docs)", [r"match(\( # [(])"]),
+        ("- content(a)\n- match(?i: x)\n  file(b) # or file(c)", ["content(a)", "match(?i: x) file(b)"]),
+        ("- content(a)\n  file(b)\n# why\n- bin(c)", ["content(a) file(b)", "bin(c)"]),
+        ("- >-\n  content(a)\n  file(b)\n- 'bin(c)\n  bin(d)'", ["content(a) file(b)", "bin(c) bin(d)"]),
+        ("-\n  content(a)\n- file(b)", ["content(a)", "file(b)"]),
+    ],
+)
+def test_comments_and_wrapped_items_leave_each_rule_as_it_was_meant(written, rules):
+    assert split(f"---\nrules:\n{written}\n---\n")[0] == {"rules": rules}
+
+
+def test_content_finds_words_in_a_script_without_spaces():
+    assert has_words("修复登录问题", "登录") and has_words("用rust写", "rust")

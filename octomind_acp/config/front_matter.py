@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,8 @@ MAX_DEPTH = 16
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
+# A comment's mark, a parenthesis, or what hides one in a regex.
+_MARK = re.compile(r"(?P<comment>(?<!\S)#(?!\S)|(?<=\)\s)\s*#)|\\.|\[(?:\\.|[^][\\])*\]|[()]")
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
@@ -42,6 +45,8 @@ def _value(first: str, *rest: str) -> Any:
     if not first or first.startswith("#"):
         if lines and all(line.startswith("- ") for line in lines):
             return [_scalar(line[2:].strip()) for line in lines]
+        if lines and lines[0].partition(" ")[0] == "-":
+            return [_item(*item) for item in _items(rest)]
         pairs = [found for line in lines if (found := _KEY.match(line)) and found[2][1:2] not in ("", "|", ">", "[")]
         if lines and len(pairs) == len(lines):
             return {pair[1]: _scalar(pair[2].strip()) for pair in pairs}
@@ -54,10 +59,46 @@ def _value(first: str, *rest: str) -> Any:
     return _yaml("\n".join([first, *rest]), " ".join([first, *lines]).strip())
 
 
+def _items(lines: Sequence[str]) -> list[list[str]]:
+    """The lines of each item of a list, the first without its dash."""
+    items: list[list[str]] = []
+    margin = 0
+    for line in lines:
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        if text.partition(" ")[0] == "-" and (not items or indent <= margin):
+            items.append([text[1:].strip()])
+            margin = indent
+        elif items:
+            items[-1].append(line)
+    return items
+
+
+def _item(first: str, *rest: str) -> Any:
+    """Read by itself, like a key."""
+    lines = [line for line in map(str.strip, rest) if line and not line.startswith("#")]
+    if not lines:
+        return _scalar(first)
+    if first.startswith(("'", '"', "[", "{", "|", ">", "- ")) or _KEY.match(first):
+        margin = min(len(line) - len(line.lstrip()) for line in rest if line.strip())
+        block = "".join(f"\n  {line[margin:]}" for line in rest)
+        return _yaml(f"\n- {first}{block}", [" ".join([first, *lines])])[0]
+    return _uncommented(" ".join([first, *lines]).strip())
+
+
+def _uncommented(text: str) -> str:
+    """Between the parentheses of a check, # is part of a regex."""
+    depth, last = 0, text.rfind(")")
+    for mark in _MARK.finditer(text):
+        if mark["comment"] and (depth <= 0 or mark.start() > last):
+            return text[: mark.start()].strip()
+        depth += (mark[0] == "(") - (mark[0] == ")")
+    return text
+
+
 def _scalar(text: str) -> str:
     if not text.startswith(("'", '"')):
-        value, mark, comment = f" {text}".partition(" # ")
-        return value.strip() if mark and ")" not in comment else text  # with a parenthesis, it is part of a regex
+        return _uncommented(text)
     quote, inner = text[0], text[1:-1]
     closed = len(text) > 1 and text.endswith(quote)
     if closed and quote == "'":
@@ -67,7 +108,7 @@ def _scalar(text: str) -> str:
     return str(_yaml(text, inner if closed else text))
 
 
-def _yaml(value: str, otherwise: str) -> Any:
+def _yaml(value: str, otherwise: object) -> Any:
     import yaml  # 20 ms, which most files never need
 
     loader, document, depth = getattr(yaml, "CBaseLoader", yaml.BaseLoader), f"key: {value}\n", 0

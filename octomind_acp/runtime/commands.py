@@ -11,7 +11,7 @@ from octomind_acp.core.markdown import bullets, code
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.diagnostics import LEVELS, Diagnostics
 
-_LINE = re.compile(r"\s*/([A-Za-z][\w-]*)(?:\s+|$)")
+_LINE = re.compile(r"\s*/((?:[0-9][0-9_-]*)?[A-Za-z][\w-]*)(?:\s+|$)")
 _NEAR = 0.66  # one slip in a name of three letters
 
 

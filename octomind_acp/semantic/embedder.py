@@ -80,6 +80,11 @@ class Embedder:
         return f"indexing ({left:,} to go)" if left else "ready"
 
     @property
+    def started(self) -> bool:
+        """Whether the model runs or is on its way, so that a question that it missed is worth asking again."""
+        return bool(self._shared.link and self._shared.link.busy)
+
+    @property
     def ready(self) -> bool:
         """Whether the child runs and has its model loaded."""
         return bool(self._shared.link and self._shared.link.child)

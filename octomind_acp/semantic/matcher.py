@@ -46,7 +46,7 @@ class Matcher:
     """A catalogue that can be asked what fits a text."""
 
     def __init__(self, embedder: Embedder, recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self._embedder = recipe, embedder
         self.shelves = [embedder.shelf(view.pool) for view in recipe.views]
         self._words = WordIndex(recipe.tuning)
         self._entries: dict[str, Entry] = {}
@@ -71,13 +71,18 @@ class Matcher:
         for shelf in self.shelves:
             shelf.drop(key)
 
-    async def rank(self, query: str, wait: float, among: Collection[str] | None = None) -> Ranking:
-        """Words alone serve unless every view answers within `wait` seconds."""
+    def word_scores(self, query: str) -> dict[str, float]:
+        """BM25 alone, unweighted."""
+        return self._words.scores(query)
+
+    async def rank(self, query: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
+        """Words alone serve unless every view answers within `wait` seconds. Only `start` may start the model."""
         recipe, deadline = self.recipe, anyio.current_time() + wait
         by_words = {key: recipe.words_weight * score for key, score in self._words.scores(query, among).items()}
         scores = dict(by_words)
         for view, shelf in zip(recipe.views, self.shelves, strict=True):
-            cosines = await shelf.cosines(query, max(0.0, deadline - anyio.current_time()), among)
+            left = max(0.0, deadline - anyio.current_time())
+            cosines = await shelf.cosines(query, left, among) if start or self._embedder.ready else None
             if cosines is None:
                 return Ranking(ranked(by_words), False, recipe.words_cut)
             for key, cosine in cosines.items():

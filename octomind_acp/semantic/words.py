@@ -9,6 +9,11 @@ from typing import NamedTuple
 
 # A hump of camelCase, a run of capitals or digits, or a word in a script that has no case.
 _WORD = re.compile(r"[A-Z]?[a-zß-öø-ÿ]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
+# Thai, Lao, Burmese, Khmer, kana and Han. It takes milliseconds to compile, so that waits for text that is not ASCII.
+_UNSPACED = (
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U000323af]+)"
+)
 _FILLER = """a about all also am an and any are as at be been but by can could did do does for from had has have he her
 here him his how i if in into is it its just let me my of on or our please s she should so some t than that the their
 them then there these they this those to too us was we were what when where which who why will with would you your"""
@@ -16,8 +21,22 @@ _STOP = frozenset(_FILLER.split())
 
 
 def terms(text: str) -> list[str]:
-    """Stems in order, with identifiers taken apart and filler words left out."""
-    return [stem for word in _WORD.findall(text) if (stem := _stem(word))]
+    """Stems in order, with identifiers taken apart and filler words left out.
+
+    A script without spaces gives each pair of neighbouring characters.
+    """
+    found: list[str] = []
+    for place, run in enumerate([text] if text.isascii() else re.split(_UNSPACED, text)):
+        if place % 2:
+            found += [run[start : start + 2] for start in range(max(1, len(run) - 1))]
+        else:
+            found += [stem for word in _WORD.findall(run) if (stem := _stem(word))]
+    return found
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether its script puts no spaces between words."""
+    return not character.isascii() and bool(re.match(_UNSPACED, character))
 
 
 @lru_cache(maxsize=50_000)

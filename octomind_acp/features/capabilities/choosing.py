@@ -50,15 +50,15 @@ class Chooser:
         for shelf in self.matcher.shelves:
             shelf.prepare()
 
-    async def rank(self, text: str, wait: float, among: Collection[str] | None = None) -> Ranking:
-        """Words alone serve unless the model answers within `wait` seconds.
+    async def rank(self, text: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
+        """Words alone serve unless the model answers within `wait` seconds. Only `start` may start it.
 
         The more the message looks like ordinary work, the higher the floor of the ranking's cut.
         """
         names = self._names if among is None else self._names.intersection(among)
         if not names or not (asked := query(text)):
             return Ranking([], False, self.matcher.recipe.words_cut)
-        matches, by_meaning, cut = await self.matcher.rank(asked, wait, names.union(ORDINARY))
+        matches, by_meaning, cut = await self.matcher.rank(asked, wait, names.union(ORDINARY), start)
         ordinary = next((match.score for match in matches if match.key in ORDINARY), 0.0)
         cut = Cut(max(cut.floor, ordinary + cut.lead), cut.lead)
         return Ranking([match for match in matches if match.key in names], by_meaning, cut)

@@ -128,7 +128,8 @@ class SessionCapabilities:
         if not self._closed and self._setup.config.settings.auto_capabilities:
             await (picker := self._picker()).refresh()
             if picker is self._picking:
-                picker.prepare()
+                with suppress(ConfigError):  # there is no such agent, which a prompt will say
+                    picker.prepare()
 
     async def _on_input(self, message: UserMessage) -> None:
         await self._board.settle()
@@ -143,6 +144,8 @@ class SessionCapabilities:
             self._deferred = False
             await self._board.settle()
         await self._board.note_calls({result.call.name for result in results})
+        if self._picking and (news := await self._picking.pick_again()):
+            self._lasting.upkeep.tell(news)
 
     async def _command(self, text: str) -> Answer:
         return Answer(await self._control().command(text.strip()))

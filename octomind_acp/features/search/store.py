@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from octomind_acp.host.text import digest
 
-_VERSION = 1  # also stands for how files are cut into chunks, and chunks into terms
+_VERSION = 2  # also stands for how files are cut into chunks, and chunks into terms
 _BITS = 16  # a row of `words` has the id of its file, then this many bits for the number of its chunk
 _KEPT_SECONDS = 30 * 86_400
 _SPARE_ROWS = 5000

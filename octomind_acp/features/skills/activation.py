@@ -14,10 +14,12 @@ from octomind_acp.features.skills.skill import PROJECT, Skill
 from octomind_acp.features.skills.surroundings import Surroundings
 
 if TYPE_CHECKING:
-    from octomind_acp.semantic.embedder import Shelf
+    from octomind_acp.features.skills.phrases import Phrases, Wanted
 
 _DISK_WAIT, _MEANING_WAIT = 0.05, 0.01  # seconds by which each may delay a turn
-_SLICE, _BUDGET = 0.004, 0.25  # seconds of rules before other work gets a turn, and in all
+_LATE_WAIT = 0.05  # seconds for the model at a later step
+_SLICE = 0.004  # seconds of rules before other work gets a turn
+_BUDGET = 0.25  # seconds of rules for a message, in processor time so that a busy machine skips none
 
 
 class _Rule(NamedTuple):
@@ -25,7 +27,7 @@ class _Rule(NamedTuple):
     source: str
     needle: str
     checks: Line  # all but the semantic ones
-    phrases: tuple[tuple[str, float | None], ...]  # each with its threshold
+    phrases: "Wanted"
 
 
 class Activation:
@@ -36,54 +38,53 @@ class Activation:
         self._made_from: tuple[Mapping[str, Skill], str] | None = None
         self._rules: list[_Rule] = []
         self._undecided: list[_Rule] = []
-        self._shelf: Shelf | None = None
-        self._phrases: set[str] = set()
+        self._by_meaning: list[_Rule] = []  # those that lack only a final answer on their phrases
+        self._text, self._spent, self._overran = "", 0.0, False
+        self._phrases: Phrases | None = None
         self._faulty: set[tuple[str, str]] = set()
 
     def follow(self, skills: Mapping[str, Skill], domain: str) -> None:
         """Take the rules of the skills that serve a domain. Only a `semantic` check among them starts the model."""
         if self._made_from == (skills, domain):
             return
-        self._made_from, self._undecided = (skills, domain), []
-        self._rules = [rule for skill in skills.values() if skill.serves(domain) for rule in self._parsed(skill)]
-        former, self._phrases = self._phrases, {phrase for rule in self._rules for phrase, _ in rule.phrases}
-        if former != self._phrases:
-            self._shelf = self._shelf or self._around.embedder.shelf("best")
-            for phrase in former - self._phrases:
-                self._shelf.drop(phrase)
-            for phrase in self._phrases - former:
-                self._shelf.put(phrase, [phrase])
-            if self._phrases:
-                self._shelf.prepare()
+        self._made_from, self._undecided, self._by_meaning = (skills, domain), [], []
+        rules = [rule for skill in skills.values() if skill.serves(domain) for rule in self._parsed(skill)]
+        # Only regexes can use up the budget, so they come last.
+        self._rules = sorted(rules, key=lambda rule: any(check.kind == "match" for check in rule.checks))
+        if (phrases := {phrase for rule in rules for phrase, _ in rule.phrases}) or self._phrases:
+            from octomind_acp.features.skills.phrases import Phrases  # no built-in skill has a semantic check
+
+            self._phrases = self._phrases or Phrases(self._around.embedder)
+            self._phrases.update(phrases)
+
+    def move_on(self) -> None:
+        """The user has written again, so what the last message meant no longer matters."""
+        self._by_meaning = []
 
     async def on_message(self, text: str, decided: Collection[str]) -> list[str]:
         """The names of the skills to activate, none of them among the `decided`."""
         self._checks.read(text)
-        folded = self._checks.folded
+        self._text, self._spent, folded = text, 0, self._checks.folded
         likely = [rule for rule in self._rules if rule.needle in folded]
         # A decided skill still competes by meaning, or the runner-up would win in its place.
         met = await self._met([rule for rule in likely if rule.phrases or rule.skill.name not in decided])
         if self._undecided:
             await self._checks.look(_DISK_WAIT)
             met += await self._met(self._undecided)
-        names = [rule.skill.name for rule in met if not rule.phrases]
-        by_meaning = [rule for rule in met if rule.skill.name not in names]
-        if any(rule.skill.name not in decided for rule in by_meaning):
-            names += await self._nearest(text, by_meaning)
-        return [name for name in dict.fromkeys(names) if name not in decided]
+        return await self._called_for(met, decided, _MEANING_WAIT)
 
     async def on_step(self, decided: Collection[str]) -> list[str]:
-        if not self._undecided:
+        if not self._undecided and not self._by_meaning:
             return []
         met = await self._met(self._undecided)
         await self._checks.look(0)
-        return list(dict.fromkeys(rule.skill.name for rule in met if not (rule.phrases or rule.skill.name in decided)))
+        return await self._called_for(self._by_meaning + met, decided, _LATE_WAIT)
 
     def close(self) -> None:
         self._checks.close()
-        if self._shelf:
-            self._shelf.close()
-        self._made_from, self._shelf, self._phrases = None, None, set()
+        if self._phrases:
+            self._phrases.close()
+        self._made_from = self._phrases = None
 
     def _parsed(self, skill: Skill) -> Iterable[_Rule]:
         for source in skill.rules:
@@ -98,20 +99,22 @@ class Activation:
 
     async def _met(self, rules: list[_Rule]) -> list[_Rule]:
         """Those whose checks hold, the semantic ones aside. Sets `_undecided`."""
-        met, undecided, began = [], [], time.monotonic()
-        pause = began + _SLICE
-        for place, rule in enumerate(rules):
-            if (now := time.monotonic()) > pause:
-                if now > began + _BUDGET:
-                    undecided += rules[place:]
-                    break
+        met, undecided = [], []
+        began, pause = time.thread_time(), time.monotonic() + _SLICE
+        for rule in rules:
+            if time.monotonic() > pause:
+                self._spent += time.thread_time() - began
                 await anyio.lowlevel.checkpoint()
-                pause = time.monotonic() + _SLICE
+                began, pause = time.thread_time(), time.monotonic() + _SLICE
+                if self._spent > _BUDGET:
+                    self._report_overrun(rule.skill)
+                    break
             if verdict := self._verdict(rule):
                 met.append(rule)
             elif verdict is None:
                 undecided.append(rule)
         self._undecided = undecided
+        self._spent += time.thread_time() - began
         return met
 
     def _verdict(self, rule: _Rule) -> bool | None:
@@ -127,23 +130,23 @@ class Activation:
             return False
         return verdict
 
-    async def _nearest(self, text: str, rules: list[_Rule]) -> list[str]:
-        """The one skill, if any, that clearly means what the message does."""
-        # Only for skills with semantic checks, which none of the built-in ones has.
-        from octomind_acp.semantic.intent import intent
-        from octomind_acp.semantic.ranking import Cut, clear_winner, ranked
-        from octomind_acp.semantic.thresholds import SEMANTIC_FLOOR, SEMANTIC_LEAD, our_threshold
+    async def _called_for(self, met: list[_Rule], decided: Collection[str], wait: float) -> list[str]:
+        """Of the skills that only `semantic` lines call for, at most one. Sets `_by_meaning`."""
+        names = [rule.skill.name for rule in met if not rule.phrases]
+        rules, self._by_meaning = [rule for rule in met if rule.skill.name not in names], []
+        if self._phrases and any(rule.skill.name not in decided for rule in rules):
+            nearest = await self._phrases.nearest(self._text, [(rule.skill.name, rule.phrases) for rule in rules], wait)
+            names.append(nearest.name)
+            self._by_meaning = [] if nearest.final else rules
+        return [name for name in dict.fromkeys(names) if name and name not in decided]
 
-        query = intent(text)
-        if not (query and self._shelf and (cosines := await self._shelf.cosines(query, _MEANING_WAIT))):
-            return []
-        scores: dict[str, float] = {}
-        for rule in rules:
-            found = [(cosines.get(phrase, -1), given) for phrase, given in rule.phrases]
-            if all(score >= (SEMANTIC_FLOOR if given is None else our_threshold(given)) for score, given in found):
-                scores[rule.skill.name] = max(scores.get(rule.skill.name, 0), min(score for score, _ in found))
-        winner = clear_winner(ranked(scores), Cut(0, SEMANTIC_LEAD))
-        return [winner.key] if winner else []
+    def _report_overrun(self, skill: Skill) -> None:
+        if not self._overran:
+            self._overran = True
+            self._around.upkeep.warn(
+                f"The rules of skills reached their limit of {_BUDGET} s for a message, at the skill "
+                f"{code(skill.name)}. The rest were skipped. Simpler `match` checks take less time."
+            )
 
     def _report(self, skill: Skill, source: str, error: ValueError) -> None:
         if (skill.name, source) not in self._faulty:

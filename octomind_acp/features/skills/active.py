@@ -25,7 +25,8 @@ class ActiveSkills:
     def __init__(self, around: Surroundings, catalog: Catalog) -> None:
         self._around, self._catalog = around, catalog
         self._texts: dict[Skill, str] = {}
-        self._held: dict[str, tuple[str, ...]] = {}
+        # None where an earlier process or config may have left a hold, which is saved with the session.
+        self._held: dict[str, tuple[str, ...] | None] = dict.fromkeys(self.standings)
         self._heard: dict[str, str] = {}  # by name, as of the latest reply
         self._read: tuple[int, Message | None] = 0, None  # how many messages that covers, and the last of them
 
@@ -66,9 +67,9 @@ class ActiveSkills:
         if not self.standings:
             return None
         wanted = {skill.name: skill.capabilities for skill in self.skills() if skill.capabilities}
-        for name in [name for name, held in self._held.items() if wanted.get(name) != held]:
+        for name in [name for name in self._held if name not in wanted]:
             self._release(name)
-        for name in [name for name in wanted if name not in self._held]:
+        for name in [name for name in wanted if self._held.get(name) != wanted[name]]:
             await self._around.capabilities.hold(_owner(name), wanted[name])
             self._held[name] = wanted[name]
         texts, told = self.texts(), self._told()

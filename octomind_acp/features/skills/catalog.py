@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from octomind_acp.config.loading import Config
-from octomind_acp.config.taps import find_taps
+from octomind_acp.config.taps import BUILT_IN, find_taps
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
 from octomind_acp.host.stamps import Stamp, settled, stamp
@@ -54,7 +54,7 @@ class Catalog:
                     entry = _Entry(settled(now), self._load(home, name, now))
                 self._entries[path] = entry
                 if isinstance(entry.found, Skill):
-                    skills.setdefault(entry.found.name, entry.found)
+                    _add(skills, entry.found)
                     continue
                 if len(signs) < 20:  # a new skill's folder is made before its file is finished
                     signs[path] = entry.stamp
@@ -101,6 +101,13 @@ class Catalog:
             return load(home, name, now, self._workspace)
         except ConfigError as error:
             return f"A skill is skipped. {error}."
+
+
+def _add(skills: dict[str, Skill], skill: Skill) -> None:
+    """One that replaces a built-in skill serves its domains too, or some agents would be left with neither."""
+    first = skills.setdefault(skill.name, skill)
+    if first is not skill and skill.origin == BUILT_IN.name:
+        skills[skill.name] = first._replace(domains=tuple(dict.fromkeys(first.domains + skill.domains)))
 
 
 def _listed(folder: str) -> list[str]:

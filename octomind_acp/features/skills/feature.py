@@ -1,8 +1,9 @@
 """Joins skills to a session: their commands, the `skill` tool, and the hooks that activate and validate them."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _SERVERS = ("runtime",)
 _MOST_FAULTS, _SUMMARY = 5, 120
+_COMMAND = re.compile(r"(?=.*[a-z])[a-z\d][\w-]*", re.ASCII)
 _TEXT = {"type": "string"}
 _PROPERTIES = {
     "action": {"type": "string", "enum": ["list", "use", "forget", "read"]},
@@ -42,6 +44,12 @@ _PROPERTIES = {
 
 def skills_feature(around: Surroundings) -> Feature:
     return Skills(around).feature()
+
+
+def _command_for(name: str, names: Collection[str]) -> str:
+    """Empty when there can be none. A dot becomes a hyphen, since a prompt may start with a path such as /main.py."""
+    command = name.replace(".", "-")
+    return command if _COMMAND.fullmatch(command) and (command == name or command not in names) else ""
 
 
 class Skills:
@@ -61,6 +69,7 @@ class Skills:
         self._automatic = around.config.settings.skills.auto_activation
         self._preload = around.config.env.get("OCTOMIND_SKILLS", "").lower().replace(",", " ").split()
         self._offered: tuple[dict[str, Skill], Sequence[Toolset]] | None = None
+        self._commandless: list[str] = []  # a notice for each such skill
         self._reported: set[str] = set()
         self._failures = Counter[str]()
         self._watching = anyio.CancelScope()
@@ -98,9 +107,14 @@ class Skills:
         if former and former[0] is skills:
             return former[1]
         commands = [
-            Command(name, skill.description[:_SUMMARY], partial(self._use, name), "[text]")
+            Command(command, skill.description[:_SUMMARY], partial(self._use, name), "[text]")
             for name, skill in sorted(skills.items())
-            if name.isascii() and name[0].isalpha() and "." not in name
+            if (command := _command_for(name, skills))
+        ]
+        self._commandless = [
+            f"The skill {code(name)} has no command of its own. {code(f'/skill {name}')} turns it on."
+            for name in skills
+            if not _command_for(name, skills)
         ]
         self._offered = skills, [Toolset((), _SERVERS, commands)]
         # Whoever asks first announces them.
@@ -112,10 +126,11 @@ class Skills:
         """Look at every file, and say once what is wrong."""
         self._catalog.sweep()
         self._offer()
-        if faults := [fault for fault in self._catalog.faults if fault not in self._reported]:
-            more = [f"So are {len(faults) - _MOST_FAULTS} more."] if len(faults) > _MOST_FAULTS else []
+        current = self._catalog.faults + self._commandless
+        if faults := [fault for fault in current if fault not in self._reported]:
+            more = [f"And {len(faults) - _MOST_FAULTS} more."] if len(faults) > _MOST_FAULTS else []
             self._upkeep.warn(printable("\n\n".join(faults[:_MOST_FAULTS] + more)))
-        self._reported = set(self._catalog.faults)
+        self._reported = set(current)
 
     async def _watch(self) -> None:
         """A change to a tap, or a first global skill, is seen at the next message."""
@@ -142,6 +157,8 @@ class Skills:
             self._failures.clear()
             self._refresh()
             names = self._preloaded()
+            if "_activation" in vars(self):
+                self._activation.move_on()
             if self._automatic and (text := typed_text(message)):
                 self._follow()
                 names += await self._activation.on_message(text, {*self.active.standings, *names})

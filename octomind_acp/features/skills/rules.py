@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from octomind_acp.semantic.words import is_unspaced
+
 # The cheapest first, which is the order in which a line's checks are tried.
 KINDS = ("session", "workdir", "env", "content", "match", "bin", "file", "grep", "semantic")
 LONGEST_TEXT = 8000  # characters that a regex is given at once
@@ -72,7 +74,7 @@ def has_words(text: str, words: str) -> bool:
 
 
 def _in_word(character: str) -> bool:
-    return character.isalnum() or character == "_"
+    return (character.isalnum() and not is_unspaced(character)) or character == "_"
 
 
 def _end(line: str, start: int) -> int:
