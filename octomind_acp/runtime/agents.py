@@ -146,7 +146,10 @@ def _leads(agents: Sequence[Agent]) -> set[str]:
 
 def _unknown(wanted: str, config: Config) -> str:
     taps, fault = _taps(config)
-    near = near_names(wanted, [agent.tag for agent in list_agents(config)])
+    tags = {agent.tag: agent.tag for agent in list_agents(config)}
+    if ":" not in wanted:  # a mistyped domain is nearest to its chief
+        tags = {tag.removesuffix(":chief"): tag for tag in tags}
+    near = [tags[name] for name in near_names(wanted, list(tags))]
     hint = "" if any(tap.name == PUBLIC for tap in taps) else f" `octomind tap {PUBLIC}` adds the public agents."
     return f"There is no agent {wanted!r}. Nearest: {', '.join(near)}.{f' {fault}' if fault else hint}"
 
