@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.editor import OCTOMIND
-from octomind_acp.config.loading import combine
+from octomind_acp.config.loading import Config, combine
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.reading import plain
 from octomind_acp.config.upgrading import upgrade
@@ -132,9 +132,11 @@ def old_file(rng):
 
 def effect(texts):
     settings, _ = combine(tuple((path, plain(text)) for path, text in texts.items()))
+    nowhere = Path("nowhere")
+    config = Config(settings, {}, {}, nowhere, nowhere, nowhere, ())
     return [
         (agent.tag, resolve_profile(settings, purpose, agent.tag, agent.role))
-        for agent in (find_agent(None, settings), *list_agents(settings))
+        for agent in (find_agent(None, config), *list_agents(config))
         for purpose in ("main", "supervisor", "compression")
     ]
 

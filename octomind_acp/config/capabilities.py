@@ -135,13 +135,13 @@ def read_capability(tap: Tap, name: str, provider: str) -> Capability:
         name,
         _header(text, "Title"),
         _header(text, "Description"),
-        _list(config_path, config, "triggers"),
-        tuple(domain.lower() for domain in _list(config_path, config, "domains")),
+        list_at(config_path, config, "triggers"),
+        tuple(domain.lower() for domain in list_at(config_path, config, "domains")),
         config.get("on_demand") is True and tap == BUILT_IN,
-        _deps(path, tables),
-        _servers(path, tables),
-        _list(path, tables, "roles.mcp.server_refs"),
-        _list(path, tables, "roles.mcp.allowed_tools"),
+        deps_in(path, tables),
+        servers_in(path, tables),
+        list_at(path, tables, "roles.mcp.server_refs"),
+        list_at(path, tables, "roles.mcp.allowed_tools"),
         tap,
     )
 
@@ -157,7 +157,7 @@ def _header(text: str, key: str) -> str:
     return ""
 
 
-def _list(path: Path, tables: Json, key: str, kind: type = str) -> tuple[Any, ...]:
+def list_at(path: Path, tables: Json, key: str, kind: type = str) -> tuple[Any, ...]:
     """Checked by hand, since every session reads our own tap and a pydantic schema takes milliseconds to build."""
     *parents, last = key.split(".")
     for parent in parents:
@@ -171,17 +171,17 @@ def _list(path: Path, tables: Json, key: str, kind: type = str) -> tuple[Any, ..
     return tuple(entries)
 
 
-def _deps(path: Path, tables: Json) -> tuple[str, ...]:
-    deps = dict.fromkeys(_list(path, tables, "deps.require"))
+def deps_in(path: Path, tables: Json) -> tuple[str, ...]:
+    deps = dict.fromkeys(list_at(path, tables, "deps.require"))
     for dep in deps:
         if not all(map(_NAME.fullmatch, dep.split("/"))):
             raise ConfigError(f"{path}: deps.require: {dep[:200]!r} is not a name such as org/tool")
     return tuple(dep for dep in deps if dep not in [f"muvon/{name}" for name in _STOOD_IN])
 
 
-def _servers(path: Path, tables: Json) -> tuple[McpServer, ...]:
+def servers_in(path: Path, tables: Json) -> tuple[McpServer, ...]:
     servers: dict[str, McpServer] = {}
-    for table in _list(path, tables, "mcp.servers", dict):
+    for table in list_at(path, tables, "mcp.servers", dict):
         if str(table.get("type")).lower() != "builtin" and table.get("name") not in _STOOD_IN:
             try:
                 server = McpServer.model_validate(table)

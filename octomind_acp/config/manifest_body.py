@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from octomind_acp.config.capabilities import Capability, _deps, _list, _servers
+from octomind_acp.config.capabilities import Capability, deps_in, list_at, servers_in
 from octomind_acp.config.loading import parse_toml
 from octomind_acp.config.manifests import Header, used_tags
 from octomind_acp.config.reading import read_text
@@ -39,10 +39,10 @@ def load_manifest(header: Header, taps: Sequence[Tap]) -> Manifest:
         header.tag,
         header.title,
         header.description,
-        deps=_deps(path, tables),
-        servers=_servers(path, tables),
-        server_refs=_list(path, {"roles": role}, "roles.mcp.server_refs"),
-        allowed_tools=_list(path, {"roles": role}, "roles.mcp.allowed_tools"),
+        deps=deps_in(path, tables),
+        servers=servers_in(path, tables),
+        server_refs=list_at(path, {"roles": role}, "roles.mcp.server_refs"),
+        allowed_tools=list_at(path, {"roles": role}, "roles.mcp.allowed_tools"),
         tap=header.tap,
     )
     if any("{{INPUT:" in str(server.model_dump()) for server in own.servers):
@@ -51,7 +51,7 @@ def load_manifest(header: Header, taps: Sequence[Tap]) -> Manifest:
     return Manifest(
         role["system"],
         role.get("welcome", ""),
-        _list(path, tables, "capabilities"),
+        list_at(path, tables, "capabilities"),
         own,
         "capabilities" in tables or bool(own.allowed_tools),
         tuple(used_tags(header, taps)),
@@ -59,7 +59,7 @@ def load_manifest(header: Header, taps: Sequence[Tap]) -> Manifest:
 
 
 def _first_role(path: Path, tables: Json) -> Json:
-    if not (roles := _list(path, tables, "roles", dict)):
+    if not (roles := list_at(path, tables, "roles", dict)):
         raise ConfigError(f"{path}: needs a [[roles]] table with a system prompt")
     role: Json = roles[0]
     if not isinstance(role.get("system"), str) or not role["system"].strip():
