@@ -36,5 +36,11 @@ class Consultant:
         profile = resolve_profile(kit.config.settings, purpose)
         # With no model named, the session's words must not go to whichever other provider has a key.
         profile = profile if profile.name else replace(profile, name=self.main(kit).name)
-        request = Request(profile, system, [UserMessage((Text(kit.redact(question)),), purpose)])
-        return kit.redact((await self.metered(kit, purpose).stream(request, Unheard())).message.text)
+        return await put_question(self.metered(kit, purpose), profile, kit.redact, purpose, system, question)
+
+
+async def put_question(
+    provider: Provider, profile: Profile, redact: Callable[[str], str], purpose: Purpose, system: str, question: str
+) -> str:
+    request = Request(profile, system, [UserMessage((Text(redact(question)),), purpose)])
+    return redact((await provider.stream(request, Unheard())).message.text)

@@ -38,13 +38,18 @@ def typed_text(message: UserMessage) -> str:
 
 def intent(text: str) -> str:
     """The prose of a text: no code, logs or tags, and short enough to embed quickly."""
-    text = _unfenced(_untagged(text.removeprefix("\ufeff"))).strip()
-    ends = [text] if len(text) <= 2 * _END else [text[:_END], text[-_END:].split("\n", 1)[-1]]
-    prose = " ".join(word for end in ends for line in _prose(end) for word in line.split())
+    prose = " ".join(word for line in prose_lines(text) for word in line.split())
     if len(prose) <= MAX_INTENT:
         return prose
     head, tail = prose[: MAX_INTENT // 2], prose[1 - MAX_INTENT // 2 :]
     return f"{head.rsplit(' ', 1)[0]} {tail.split(' ', 1)[-1]}"
+
+
+def prose_lines(text: str) -> list[str]:
+    """The lines that are no code, log or tagged block."""
+    text = _unfenced(_untagged(text.removeprefix("\ufeff"))).strip()
+    ends = [text] if len(text) <= 2 * _END else [text[:_END], text[-_END:].split("\n", 1)[-1]]
+    return [line for end in ends for line in _prose(end)]
 
 
 def _untagged(text: str) -> str:

@@ -5,21 +5,41 @@ from typing import NamedTuple
 
 from octomind_acp.core.model import Consult
 from octomind_acp.core.team import Specialist
+from octomind_acp.features.delegation.deciding import SHORTLIST, decide
+from octomind_acp.features.delegation.roster import Roster
 from octomind_acp.semantic.embedder import Embedder
+
+CLOSEST = 5
 
 
 class Route(NamedTuple):
     chosen: Specialist | None
     closest: list[Specialist]  # up to five, the best first
+    fault: str = ""  # why the decision model gave no usable answer
 
 
 class Router:
     def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
+        self.roster = Roster(embedder)
+
+    async def prepare(self, candidates: Sequence[Specialist]) -> None:
+        """Read their prompts and have them embedded, without waiting for the model."""
+        self.roster.hold(candidates)
+        await self.roster.read()
 
     async def route(self, task: str, candidates: Sequence[Specialist], consult: Consult | None) -> Route:
         """Waits at most 2 s for a cold index. With no `consult`, an unsure match is a refusal."""
-        return Route(None, list(candidates[:5]))
+        if not candidates:
+            return Route(None, [])
+        self.roster.hold(candidates)
+        ranking, by_tag = await self.roster.rank(task), {each.tag: each for each in candidates}
+        order = [by_tag[match.key] for match in ranking.matches if match.key in by_tag]
+        chosen, fault = by_tag.get(ranking.winner.key) if ranking.winner else None, ""
+        if not chosen and consult:
+            chosen, fault = await decide(task, order[:SHORTLIST], consult)
+        order.sort(key=lambda each: each is not chosen)
+        return Route(chosen, order[:CLOSEST], fault)
 
     def close(self) -> None:
         """Free what the embedder holds for it."""
+        self.roster.close()
