@@ -16,7 +16,7 @@ from octomind_acp.config.settings import McpServer, server_label
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.events import PlanChanged, Saved
-from octomind_acp.core.history import in_display_order
+from octomind_acp.runtime.children_logs import transcript
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session
@@ -42,7 +42,8 @@ class SessionMethods:
         request, session, events = await self._reopen(raw)
         async with session.between_turns:
             events = session.journal.log.read()[1] if events is None else events
-            await self.panels[session.id].replay(in_display_order(events), session.wiring.listing.entry.title)
+            transcripts = partial(transcript, session.wiring.side_folder)
+            await self.panels[session.id].replay(events, transcripts, session.wiring.listing.entry.title)
             show_usage(session.journal)
         return self._opened(session, request, replayed=True)
 

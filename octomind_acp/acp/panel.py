@@ -1,6 +1,6 @@
 """One session as it appears in the editor's agent panel."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -9,12 +9,16 @@ from typing import Literal
 from octomind_acp.acp.buffers import Buffers
 from octomind_acp.acp.client import Client
 from octomind_acp.acp.rpc import Connection, RpcError
+from octomind_acp.acp.specialists import run_card, subagent_updates
 from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Event, Retitled
+from octomind_acp.core.events import Delegated, Event, Retitled, Saved
+from octomind_acp.core.history import in_display_order
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.tool import Access, Card
+
+Transcripts = Callable[[Delegated], Sequence[Saved]]
 
 
 class Panel:
@@ -27,15 +31,23 @@ class Panel:
         self.prompted = False
 
     def emit(self, event: Event) -> None:
-        self._send(self._live.updates(event))
+        self._show(event, self._live)
+
+    def child(self, run: Delegated) -> "Panel":
+        from octomind_acp.acp.child_panels import GuestPanel, SubagentPanel  # most sessions never delegate
+
+        kind = SubagentPanel if self._client.can("subagents") else GuestPanel
+        return kind(self._connection, self._client, self._session_id, run)
 
     async def drain(self) -> None:
         await self._connection.pipes.drain()
 
-    async def replay(self, events: Iterable[Event], title: str) -> None:
+    async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
         translator = Translator(self._client, self._cwd, replay=True)
-        for event in chain(events, [Retitled(title)] if title else []):
-            self._send(translator.updates(event))
+        for event in chain(in_display_order(events), [Retitled(title)] if title else []):
+            self._show(event, translator)
+            if isinstance(event, Delegated) and not event.stop:
+                await self.child(event).replay(transcripts(event), transcripts)
             await self.drain()
 
     def say(self, text: str) -> None:
@@ -95,6 +107,15 @@ class Panel:
             return None
         return Buffers(self._connection, self._session_id, self._client.can("fs", "writeTextFile"))
 
-    def _send(self, updates: Iterable[Json]) -> None:
+    def _show(self, event: Event, translator: Translator) -> None:
+        if not isinstance(event, Delegated):
+            self._send(translator.updates(event))
+        elif self._client.can("subagents"):
+            for session_id, update in subagent_updates(event, self._session_id):
+                self._send([update], session_id)
+        else:
+            self._send([run_card(event)])
+
+    def _send(self, updates: Iterable[Json], session_id: str = "") -> None:
         for update in updates:
-            self._connection.notify("session/update", {"sessionId": self._session_id, "update": update})
+            self._connection.notify("session/update", {"sessionId": session_id or self._session_id, "update": update})

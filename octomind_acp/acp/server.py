@@ -20,6 +20,7 @@ from octomind_acp.acp.opening import SessionMethods
 from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.pickers import config_options
 from octomind_acp.acp.rpc import Connection, Handler, RpcError
+from octomind_acp.acp.specialists import split_id, stop_reason
 from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
@@ -105,10 +106,15 @@ class Server:
             panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for this error, and no reason
             self._auth.note_refusal(session.wiring.choices)
             raise
-        return {"stopReason": "max_turn_requests" if stop == "limit" else stop}
+        pending = {"_meta": {"octomind.pending_work": True}} if session.wiring.jobs.holding("turn", "exit") else {}
+        return {"stopReason": stop_reason(stop), **pending}
 
     async def _cancel(self, raw: object) -> Json:
-        self._sessions[params.InSession.model_validate(raw).session_id].cancel()
+        session_id, child = split_id(params.InSession.model_validate(raw).session_id)
+        if child:
+            self._sessions[session_id].wiring.tree.cancel(child)
+        else:
+            self._sessions[session_id].cancel()
         return {}
 
     async def _set_mode(self, raw: object) -> Json:

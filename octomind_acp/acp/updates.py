@@ -12,6 +12,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
     CommandsChanged,
+    Delegated,
     Delta,
     Derived,
     Event,
@@ -71,7 +72,7 @@ class Translator:
             case TurnEnded():
                 if self._replay and event.error:
                     yield aside(f"Error: {event.error}")
-            case TurnStarted() | FeatureState() | SettingChanged() | Spent() | Posted() | JobChanged():
+            case TurnStarted() | FeatureState() | SettingChanged() | Spent() | Posted() | JobChanged() | Delegated():
                 pass
             case _:
                 assert_never(event)

@@ -166,9 +166,28 @@ class SavedPrompt(Section):
     description: str = ""
 
 
+class ConfiguredAgent(Section):
+    """One of `[[agents]]`, which the model calls as the tool `agent_<name>`."""
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,58}$")
+    description: str = ""
+    command: str = Field(min_length=1)  # `octomind acp TAG`, with `--model NAME` if wanted
+    workdir: str = "."  # inside the workspace
+
+
+class ConfiguredCommand(ConfiguredAgent):
+    """One of `[[commands]]`, which `/run` starts."""
+
+    name: str = Field(min_length=1)
+    input_mode: Annotated[Literal["last", "all", "summary"], _ANY_CASE] = "last"  # what it gets of the conversation
+    output_mode: Annotated[Literal["none", "append", "replace", "last", "restart"], _ANY_CASE] = "none"
+    output_role: Annotated[Literal["assistant", "user"], _ANY_CASE] = "assistant"  # as whose words its output is kept
+
+
 class Supervisor(Section):
     """`[supervisor]`."""
 
+    enabled: bool = True  # off, the decision model is never asked either
     model: ModelTable = _INHERIT
 
 
@@ -229,6 +248,8 @@ class Settings(Tuning):
     model: ModelTable = _INHERIT
     roles: list[Role] = []
     prompts: list[SavedPrompt] = []
+    agents: list[ConfiguredAgent] = []
+    commands: list[ConfiguredCommand] = []
     taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
     capabilities: dict[str, str] = {}  # the provider to use for a capability, in place of `default`
     skills: Skills = Skills.model_construct()

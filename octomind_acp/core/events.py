@@ -32,16 +32,6 @@ class MessageAdded:
 
 
 @record
-class Posted:
-    """A message waits in the inbox until it is added under this id. One that `wakes` may start a turn."""
-
-    id: str
-    message: UserMessage
-    wakes: bool = True
-    type: Literal["posted"] = "posted"
-
-
-@record
 class JobChanged:
     """Work beside the turns has begun or ended, at Unix times. `result` is the id under which its end is posted."""
 
@@ -54,6 +44,33 @@ class JobChanged:
     ended: float = 0
     details: tuple[tuple[str, str], ...] = ()
     type: Literal["job_changed"] = "job_changed"
+
+
+@record
+class Posted:
+    """A message waits in the inbox until it is added under this id. One that `wakes` may start a turn."""
+
+    id: str
+    message: UserMessage
+    wakes: bool = True
+    ends: JobChanged | None = None  # in one event with its result, so that a kill cannot part them
+    type: Literal["posted"] = "posted"
+
+
+@record
+class Delegated:
+    """A child session has begun on a prompt, or has ended if there is a `stop`. What it did includes its children's."""
+
+    id: str  # of this one prompt
+    child: str
+    title: str
+    task: str
+    cwd: str
+    stop: StopReason | None = None
+    report: str = ""
+    changed: tuple[str, ...] = ()  # absolute paths
+    commands: tuple[str, ...] = ()
+    type: Literal["delegated"] = "delegated"
 
 
 @record
@@ -223,6 +240,7 @@ Saved = (
     | MessageAdded
     | Posted
     | JobChanged
+    | Delegated
     | ToolFinished
     | SettingChanged
     | Spent

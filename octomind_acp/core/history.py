@@ -7,6 +7,7 @@ from typing import Any, assert_never
 
 from octomind_acp.core.events import (
     CommandRan,
+    Delegated,
     Delta,
     FeatureState,
     JobChanged,
@@ -30,14 +31,17 @@ from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import (
     AssistantMessage,
     Message,
+    Text,
     ToolCall,
     ToolMessage,
     UserMessage,
     keeping_media,
 )
+from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Card, ToolResult
 
 CUT_SHORT = "The agent was stopped before this call ended. It may have run in part, or not at all."
+LOST = "The agent was stopped while this ran. It may have been done in part."
 _LEFT_OUT = "[Left out: the request that held this failed.]"
 KEPT_OUTPUT = 16_000  # characters of live output that the result of a cut call keeps
 
@@ -53,10 +57,12 @@ class History:
         self.inbox: dict[str, Posted] = {}  # the oldest first
         self.posted: set[str] = set()
         self.jobs: dict[str, JobChanged] = {}
+        self.delegated: dict[str, Delegated] = {}  # since the turn began, and any that are older and still open
         self.ledger = Ledger()
         self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
         self._void = False
+        self._taken: list[Posted] = []  # from the inbox, since the last reply
         self._results: dict[str, ToolResult] = {}
 
     @property
@@ -75,11 +81,13 @@ class History:
             case TurnStarted():
                 self.in_turn = True
                 self.ledger.begin_turn(event.at)
+                self.delegated = {key: run for key, run in self.delegated.items() if not run.stop}
             case MessageAdded():
                 self._add(event)
             case Posted():
-                self.inbox[event.id] = event
-                self.posted.add(event.id)
+                self._post(event)
+            case Delegated():
+                self.delegated[event.id] = event
             case JobChanged():
                 self.jobs[event.id] = event
             case ToolFinished():
@@ -101,9 +109,17 @@ class History:
             case _:
                 assert_never(event)
 
+    def _post(self, event: Posted) -> None:
+        self.inbox[event.id] = event
+        self.posted.add(event.id)
+        if event.ends:
+            self.jobs[event.ends.id] = event.ends
+
     def _add(self, event: MessageAdded) -> None:
-        self.inbox.pop(event.id, None)
+        if posted := self.inbox.pop(event.id, None):
+            self._taken.append(posted)
         if isinstance(message := event.message, AssistantMessage):
+            self._taken = [] if message.model and not event.void else self._taken
             self._calls, self._void = message.calls, event.void
         if isinstance(message, UserMessage) and message.instead:
             self._rewrite(message)
@@ -116,11 +132,21 @@ class History:
             return
         if what == "all":
             kept: list[Message] = [ToolMessage(m.call, _LEFT_OUT, m.failed) for m in tail if isinstance(m, ToolMessage)]
+            self._put_back(whole=any(isinstance(m, UserMessage) and m.source == "user" for m in tail))
         else:
             kept = [
                 m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT) for m in tail
             ]
         self.messages[-len(tail) :] = kept
+
+    def _put_back(self, whole: bool) -> None:
+        """What came from the inbox gets one more try if a prompt may have been at fault, and then its first line."""
+        for posted in self._taken:
+            if not (whole and posted.wakes):
+                heading = words_of(posted.message).partition("\n")[0][:300]
+                posted = replace(posted, message=replace(posted.message, parts=(Text(f"{heading}\n{_LEFT_OUT}"),)))
+            self.inbox[posted.id] = replace(posted, wakes=False)
+        self._taken = []
 
     def _rewrite(self, message: UserMessage) -> None:
         for place in reversed(range(len(self.messages))):
@@ -145,8 +171,9 @@ def cut_short(why: str, output: str) -> ToolResult:
 
 def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, at: float) -> list[Saved]:
     """The events that close a turn which a kill left open, keeping all that the user had seen of it."""
+    lost = [replace(run, stop="cancelled", report=LOST) for run in history.delegated.values() if not run.stop]
     if not (history.in_turn or history.open_calls):
-        return []
+        return [*lost]
     complete = {event.id for event in saved if isinstance(event, MessageAdded)}
     pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     cards: dict[str, Card] = {}
@@ -164,6 +191,7 @@ def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, a
         MessageAdded(key, AssistantMessage("".join(pieces[key, "text"]), "".join(pieces[key, "thought"])))
         for key in {key for key, channel in pieces if channel != "output"} - complete
     ]
+    ends += lost
     for call in history.open_calls:
         result = cut_short(CUT_SHORT, "".join(pieces[call.id, "output"]))
         ends.append(ToolFinished(call.id, cards.get(call.id, Card(call.name, "other")), result))

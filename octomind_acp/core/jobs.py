@@ -6,6 +6,10 @@ from typing import Literal, NamedTuple, Protocol
 from octomind_acp.core.events import JobChanged, JobKind
 
 
+class StoppedError(Exception):
+    """A job's work was stopped from elsewhere. The message is what the model reads."""
+
+
 class Job(NamedTuple):
     """`work` returns what the model is to read, and raises ToolError or UserError with the same when it fails."""
 
@@ -15,6 +19,7 @@ class Job(NamedTuple):
     work: Callable[[], Awaitable[str]]
     holds: Literal["turn", "exit", "nothing"]  # what waits for it; "turn" also stops with a turn that is cut short
     details: Callable[[], Mapping[str, str]] = dict  # short texts by label, as of now
+    traces: Callable[[], str] = str  # what it has done, which follows its result however it ends
 
 
 class Background(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Sink
+from octomind_acp.core.events import Delegated, Sink
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card
 
@@ -82,6 +82,9 @@ class Frontend(Sink, Elicitor, Protocol):
 
     async def ask(self, question: str, options: Sequence[str]) -> str | None:
         """The user's answer, which need not be one of the options. None when they give none."""
+
+    def child(self, run: Delegated) -> "Frontend":
+        """The front end of the child session that has just been announced by `run`."""
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         """The editor's view of files, where it has one that is sound."""

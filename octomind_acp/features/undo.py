@@ -1,14 +1,18 @@
 """Diffs for the files that a command changed, and `/undo`."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.executor import clash
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import bullets, code
@@ -37,6 +41,24 @@ def undo_feature(workspace: Workspace, env: Mapping[str, str], redact: Redactor,
     )
 
 
+class _Traffic:
+    """Keeps apart the calls of parallel sessions that the recorder could not tell apart, as a batch does its own."""
+
+    def __init__(self) -> None:
+        self._running: dict[anyio.Event, Access] = {}
+
+    @asynccontextmanager
+    async def admit(self, access: Access) -> AsyncIterator[None]:
+        while other := next((ended for ended, each in self._running.items() if clash(each, access)), None):
+            await other.wait()
+        self._running[ended := anyio.Event()] = access
+        try:
+            yield
+        finally:
+            del self._running[ended]
+            ended.set()
+
+
 @dataclass
 class _Undo:
     """A turn is known by the time at which it began."""
@@ -47,6 +69,7 @@ class _Undo:
     folder: Path
     state: State
     turn: int = 0
+    traffic: _Traffic = field(default_factory=_Traffic)
 
     @cached_property
     def recorder(self) -> "Recorder":
@@ -159,4 +182,5 @@ class _RecordedAction:
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
-        return await self._undo.recorder.run(self._undo.turn, self._action, self.card, progress)
+        async with self._undo.traffic.admit(self.access):
+            return await self._undo.recorder.run(self._undo.turn, self._action, self.card, progress)

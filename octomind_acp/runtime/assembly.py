@@ -12,9 +12,11 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.seams import Frontend
+from octomind_acp.core.seams import Frontend, State
+from octomind_acp.core.team import Team
 from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Setup
+from octomind_acp.features.delegation import feature as delegation
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
 from octomind_acp.features.mcp import SessionServers
@@ -59,6 +61,9 @@ class Site:
     own_env: dict[str, str] = field(repr=False)  # for what we run ourselves, unconfined
     sandbox: Sandbox
     embedder: Embedder
+    workdir: Workspace  # that of the file tools and the shell, which for a child may begin in a folder of `workspace`
+    undo: Feature  # these two are shared with children
+    rules: State
 
 
 @record
@@ -78,13 +83,14 @@ class Assembly:
     consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
     jobs: Jobs
     consult: Consult
+    team: Callable[[Site], Team]
 
-    def build(self, config: Config) -> Kit:
-        site = self._site(config)
+    def build(self, site: Site) -> Kit:
+        config = site.config
         gateway = Gateway(config.env, str(config.env_file), self.services.connections)
-        return Kit(config, site.redact, site.own_env, gateway, site.workspace, self._features(site))
+        return Kit(config, site.redact, site.own_env, gateway, site.workdir, self._features(site))
 
-    def _site(self, config: Config) -> Site:
+    def site(self, config: Config) -> Site:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
         env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
         # A confined command may have written the project's .env.
@@ -96,7 +102,9 @@ class Assembly:
         self.cleanup.push_async_callback(sandbox.aclose)
         source = Source(settings.matcher.model, config.data_dir, own_env)
         embedder = self.services.embedders.get(source, self.upkeep.tell)
-        return Site(config, workspace, redactor(config), env, own_env, sandbox, embedder)
+        redact, rules = redactor(config), self._state("guardrails")
+        undo = undo_feature(workspace, own_env, redact, self.side_folder, self._state("undo"))
+        return Site(config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo, rules)
 
     def _features(self, site: Site) -> list[Feature]:
         """The one ordered list."""
@@ -114,13 +122,14 @@ class Assembly:
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             status_feature(self.jobs),
             *self.consent(),
-            undo_feature(workspace, site.own_env, site.redact, self.side_folder, self._state("undo")),
+            site.undo,
             plan_feature(journal, lambda: journal.history.plan),
             prompts_feature(settings.prompts),
             *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
-            search_feature(workspace, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
+            search_feature(site.workdir, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
+            *self._delegation(site),
             self._mcp(site),
             project_tools_feature(workspace, site.env, site.sandbox, upkeep),
             self._guardrails(site),
@@ -130,11 +139,16 @@ class Assembly:
         return features
 
     def _files_and_shell(self, site: Site) -> Feature:
-        workspace, timeout = site.workspace, site.config.settings.shell.timeout_seconds
+        workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
         shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, site.sandbox)
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
         tools = View(workspace, site.own_env), TextEditor(workspace, site.redact), shell
         return Feature(tools, servers=("octofs", "filesystem"))
+
+    def _delegation(self, site: Site) -> list[Feature]:
+        lent = partial(self.team, site), self.jobs, site.embedder, self.consult, self.journal
+        around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages)
+        return [delegation.tap_feature(around), delegation.configured_feature(around)]
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (
@@ -145,7 +159,7 @@ class Assembly:
 
     def _guardrails(self, site: Site) -> Feature:
         place, tag = (site.workspace, site.env, site.sandbox), partial(self._tag, site.config)
-        state = self._state("guardrails")
+        state = site.rules
         return guardrails_feature(*place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities)
 
     def _skills(self, site: Site) -> Feature:

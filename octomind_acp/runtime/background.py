@@ -11,13 +11,13 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import JobChanged, JobState, Posted
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.jobs import Job
+from octomind_acp.core.history import LOST
+from octomind_acp.core.jobs import Job, StoppedError
 from octomind_acp.core.messages import Text, UserMessage, new_id
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.services import Services
 
 LONGEST_POST = 80_000  # characters
-_LOST = "The agent was stopped while this ran. It may have been done in part."
 
 
 class _Running(NamedTuple):
@@ -55,11 +55,7 @@ class Jobs:
 
     def post(self, key: str, source: str, text: str, wakes: bool = True) -> None:
         if key not in self._journal.history.posted:
-            text = shorten(self._journal.log.redact(printable(text)), LONGEST_POST)
-            self._journal.emit(Posted(key, UserMessage((Text(text),), source), wakes))
-            self._announce()
-            if wakes:
-                self.wake()
+            self._post(key, source, text, wakes, None)
 
     def holding(self, *what: str) -> bool:
         return any(each.job.holds in what for each in self._running.values())
@@ -73,18 +69,21 @@ class Jobs:
         """Some editors hide what comes between turns, so a turn waits for the work that it gave away."""
         await self.until(lambda: self._journal.history.inbox or not self.holding("turn"))
 
-    async def stop_holding(self, *what: str) -> None:
-        """Completes even in a cancelled scope."""
+    def cancel(self, *what: str) -> None:
         for running in self._running.values():
             if running.job.holds in what:
                 running.scope.cancel()
+
+    async def stop_holding(self, *what: str) -> None:
+        """Completes even in a cancelled scope."""
+        self.cancel(*what)
         with anyio.CancelScope(shield=True):
             await self.until(lambda: not self.holding(*what))
 
     def close_lost(self) -> None:
         """End the jobs that were running when an earlier process was killed."""
         for record in [each for each in self.jobs.values() if each.state == "running"]:
-            self._end(record, "stopped", _LOST, {})
+            self._end(record, "stopped", LOST, {})
 
     async def _run(self, running: _Running) -> None:
         job = running.job
@@ -93,6 +92,8 @@ class Jobs:
         try:
             with running.scope:
                 text, state = await job.work(), "done"
+        except StoppedError as stopped:
+            text = str(stopped)
         except (ToolError, UserError, OSError) as failure:
             text, state = str(failure), "failed"
         except Exception as bug:
@@ -100,15 +101,17 @@ class Jobs:
             text, state = f"It failed on an internal error: {bug!r}", "failed"
         finally:
             del self._running[job.id]
-            self._end(self.jobs[job.id], state, text, job.details())
+            self._end(self.jobs[job.id], state, f"{text}\n\n{job.traces()}".rstrip(), job.details())
 
     def _end(self, record: JobChanged, state: JobState, text: str, details: Mapping[str, str]) -> None:
-        """The post comes first, so that a kill between the two events can neither lose it nor repeat it."""
         heading = f"[{record.kind.capitalize()} {record.id} {state}: {' '.join(record.label[:200].split())}]"
-        self.post(record.result, record.kind, f"{heading}\n{text}", wakes=state != "stopped")
-        self._journal.emit(replace(record, state=state, ended=time.time(), details=tuple(details.items())))
-        self._announce()
+        ended = replace(record, state=state, ended=time.time(), details=tuple(details.items()))
+        self._post(record.result, record.kind, f"{heading}\n{text}", state != "stopped", ended)
 
-    def _announce(self) -> None:
+    def _post(self, key: str, source: str, text: str, wakes: bool, ends: JobChanged | None) -> None:
+        text = shorten(self._journal.log.redact(printable(text)), LONGEST_POST)
+        self._journal.emit(Posted(key, UserMessage((Text(text),), source), wakes, ends))
         self._news.set()
         self._news = anyio.Event()
+        if wakes:
+            self.wake()

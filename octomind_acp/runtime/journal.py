@@ -10,7 +10,7 @@ from octomind_acp.runtime.log import SessionLog
 class Journal:
     """A Sink. Saving comes first, so a kill can lose nothing that the user saw."""
 
-    def __init__(self, log: SessionLog, audience: Sink) -> None:
+    def __init__(self, log: SessionLog, audience: Sink | None) -> None:
         self.log = log
         self.history = History()
         self._audience = audience
@@ -30,11 +30,13 @@ class Journal:
             self.log.append_live(event)
         elif isinstance(event, Saved):
             self._save(event)
-        self._audience.emit(event)
+        if self._audience:
+            self._audience.emit(event)
 
     async def drain(self) -> None:
         self.log.flush()
-        await self._audience.drain()
+        if self._audience:
+            await self._audience.drain()
 
     def _save(self, event: Saved) -> None:
         self.log.append(event)

@@ -1,6 +1,7 @@
 """The one way from a session to a model: every request is checked against the spending limits, timed and priced."""
 
 import time
+from collections.abc import Callable
 
 import anyio
 
@@ -25,12 +26,13 @@ def show_usage(journal: Journal) -> None:
 
 @record
 class Meter:
-    """A Provider. `purpose` tags what it spends."""
+    """A Provider. `purpose` tags what it spends, and the limits apply to the ledger of `payer`."""
 
     provider: Provider
     purpose: str
     settings: Settings
-    journal: Journal
+    payer: Journal
+    note: Callable[[Spent], None]
     services: Services
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
@@ -44,14 +46,13 @@ class Meter:
         with anyio.CancelScope(shield=True):  # the money is spent either way
             quote = await prices.quote(model, reply.usage)
         cost = quote.cost if reply.cost is None else reply.cost
-        if cost is None and not self.journal.history.ledger.unpriced and any(self._limits().values()):
-            self.journal.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
+        if cost is None and not self.payer.history.ledger.unpriced and any(self._limits().values()):
+            self.payer.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
         used = reply.usage.context or tokens_in(request.system) + sum(
             map(tokens_of, (*request.messages, reply.message))
         )
         window = request.profile.context_window or quote.window or 0
-        self.journal.emit(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
-        show_usage(self.journal)
+        self.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
         return reply
 
     def _limits(self) -> dict[str, float]:
@@ -59,7 +60,7 @@ class Meter:
         return {"request": settings.max_request_spending_threshold, "session": settings.max_session_spending_threshold}
 
     def _check_limits(self) -> None:
-        ledger, limits = self.journal.history.ledger, self._limits()
+        ledger, limits = self.payer.history.ledger, self._limits()
         for scope, spent in (("session", ledger.cost), ("request", ledger.turn_cost)):
             if 0 < limits[scope] <= spent:
                 way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
 REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propose it; only the user can switch modes."
+READONLY = "This task is read-only, so nothing was done. Say in your report what you would change or run."
 
 
 class Gate:
@@ -32,7 +33,13 @@ class Gate:
         self._frontend, self._mode, self._kit = frontend, mode, kit
         self._notes = PlanNotes(mode, state)
         self._reported: set[str] = set()
+        self._readonly = False
+        self._top = self
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
+
+    def serve_under(self, top: "Gate", readonly: bool) -> None:
+        """For a child session, whose questions queue with those of the session at the top."""
+        self._top, self._readonly = top, readonly
 
     def feature(self) -> Feature:
         command = Command("permissions", "List or revoke what is always allowed", self._command, "[revoke N|all|text]")
@@ -41,6 +48,8 @@ class Gate:
     def screen(self, access: Access) -> None:
         if decide(self._mode(), access, lambda _: False) == "refuse":  # no grant lifts a refusal
             raise ToolError(REFUSED)
+        if self._readonly and decide("plan", access, lambda _: False) == "refuse":
+            raise ToolError(READONLY)
 
     def must_ask(self, card: Card, access: Access) -> bool:
         return decide(self._mode(), self._weighed(card, access), self._granted) == "ask"
@@ -48,7 +57,7 @@ class Gate:
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
         from octomind_acp.runtime.grants import grant_for
 
-        async with self._one_at_a_time:
+        async with self._top._one_at_a_time:
             if not self.must_ask(card, access):  # the mode or the grants changed while it waited
                 return
             access, store = self._weighed(card, access), self._store()
@@ -68,7 +77,7 @@ class Gate:
         """With the zone "guarded" where that applies. The card has the paths as they were named."""
         if (access.mode, access.zone) != ("write", "workspace"):
             return access
-        kit, real = self._kit(), Path(access.target)
+        kit, real = self._top._kit(), Path(access.target)
         roots, own = (kit.workspace.cwd, *kit.workspace.roots), (kit.config.config_dir, kit.config.data_dir)
         named = [Path(location.path) for location in card.locations]
         # A link may lie in a guarded folder that was itself reached through a link.

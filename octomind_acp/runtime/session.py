@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import anyio
 
@@ -20,16 +21,20 @@ from octomind_acp.core.messages import Media, Part, Text, UserMessage, media_of,
 from octomind_acp.runtime.mentions import prepare_message
 from octomind_acp.runtime.wiring import Wiring
 
+T = TypeVar("T")
+
 
 class Session:
     """The session API that every front end uses: `submit`, `command`, `cancel`, `aclose`, and its journal's events."""
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, wakes: bool = True) -> None:
         self.wiring, self.journal = wiring, wiring.journal
         self.between_turns = anyio.Lock(fast_acquire=True)  # whoever holds it is sure that no turn runs
         self._prompts: set[anyio.CancelScope] = set()
         self._closed = False
-        wiring.jobs.wake = partial(wiring.start, self._wake)
+        self._cancels = 0
+        if wakes:
+            wiring.jobs.wake = lambda: wiring.start(partial(self._wake, self._cancels))
 
     @property
     def id(self) -> str:
@@ -39,7 +44,11 @@ class Session:
         """Run a turn or a slash command, after any that is running. Raises UserError when a turn fails."""
         if self.between_turns.locked() and (found := self._command_in(parts)) and found[0].live:
             return await self._take(parts)
-        return await self._in_turn(partial(self._take, parts))
+        return await self._in_turn(partial(self._take, parts)) or "cancelled"
+
+    async def answer(self, parts: Sequence[Part]) -> StopReason:
+        """Like `submit`, for words that are not the user's own and so are never a command."""
+        return await self._in_turn(partial(self._answer, parts)) or "cancelled"
 
     async def command(self, line: str) -> str:
         """Run a slash command outside the transcript, and return what it says. Raises UserError."""
@@ -47,8 +56,7 @@ class Session:
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
         self._learn_secrets(*found)
         if found[0].waits:
-            async with self.between_turns:
-                answer = await self._run(*found)
+            answer = await self._in_turn(partial(self._run, *found)) or Answer("Cancelled.")
         else:
             answer = await self._run(*found)
         if answer.prompt:
@@ -57,6 +65,8 @@ class Session:
 
     def cancel(self) -> None:
         """Stop the running turn, and those waiting behind it."""
+        self._cancels += 1
+        self.wiring.jobs.cancel("turn")
         for scope in self._prompts:
             scope.cancel()
 
@@ -69,27 +79,32 @@ class Session:
                     self._closed = True
                     await self.wiring.aclose()
 
-    async def _in_turn(self, work: Callable[[], Awaitable[StopReason]]) -> StopReason:
+    async def _in_turn(self, work: Callable[[], Awaitable[T]]) -> T | None:
+        """None when it is cancelled."""
         with anyio.CancelScope() as scope:
             self._prompts.add(scope)
             try:
                 async with self.between_turns:
-                    return "cancelled" if self._closed else await work()
+                    return None if self._closed else await work()
             finally:
                 self._prompts.discard(scope)
-        return "cancelled"
+        return None
 
-    async def _wake(self) -> None:
-        """Run a turn that nobody asked for, unless another has read the inbox by then."""
+    async def _wake(self, cancels: int) -> None:
+        """Run a turn that nobody asked for, unless by then another has read the inbox or the user has cancelled."""
         try:
-            await self._in_turn(self._answer_inbox)
+            if cancels == self._cancels:
+                await self._in_turn(self._answer_inbox)
         except UserError as failure:
             self.journal.emit(Notice(f"A turn for background work failed. {failure}", "warning"))
 
     async def _answer_inbox(self) -> StopReason:
         if not any(posted.wakes for posted in self.journal.history.inbox.values()):
             return "end_turn"
-        return await self._drive(await self.wiring.plan_turn(self.wiring.kit()), None)
+        turn = await self.wiring.plan_turn(self.wiring.kit())
+        self.wiring.begin_changes()
+        self.wiring.tree.asked = 0
+        return await self._drive(turn, None)
 
     def _command_in(self, parts: Sequence[Part]) -> tuple[Command, str] | None:
         if isinstance(parts[0], Text) and (line := _line(parts)).lstrip().startswith("/"):
@@ -120,6 +135,8 @@ class Session:
         self.journal.log.redact.add(command.secrets(text) if command.secrets else ())
 
     async def _run(self, command: Command, text: str) -> Answer:
+        if command.waits:
+            self.wiring.begin_request()
         if command.from_project:
             kit = await self.wiring.settle_trust(self.wiring.kit())
             command = kit.registry().commands.get(command.name.lower(), command)
@@ -136,6 +153,7 @@ class Session:
         kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
         message = await prepare_message(parts, kit, self.wiring.warn)
         self.wiring.listing.title_after(message)
+        self.wiring.begin_request()
         return await self._drive(turn, message)
 
     async def _drive(self, turn: Turn, message: UserMessage | None) -> StopReason:

@@ -4,30 +4,32 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from octomind_acp.config.loading import load_config
+from octomind_acp.config.loading import Config, load_config
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import CommandsChanged, MessageAdded, Notice
+from octomind_acp.core.events import CommandsChanged, MessageAdded, Notice, Spent
 from octomind_acp.core.executor import Executor
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.loop import Turn
 from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
 from octomind_acp.core.model import Profile, Provider, Purpose, Request
 from octomind_acp.core.seams import Frontend
+from octomind_acp.core.team import Team
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Lasting
 from octomind_acp.features.mcp import SessionServers
 from octomind_acp.runtime.agents import Agent, instructed
-from octomind_acp.runtime.assembly import Assembly
+from octomind_acp.runtime.assembly import Assembly, Site
 from octomind_acp.runtime.background import Jobs
+from octomind_acp.runtime.children_tree import Tree
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.consulting import Consultant
 from octomind_acp.runtime.instructions import system_prompt
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit, allowed
 from octomind_acp.runtime.listing import Listing
-from octomind_acp.runtime.meter import Meter
+from octomind_acp.runtime.meter import Meter, show_usage
 from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.trust import Trust
@@ -40,10 +42,13 @@ class Wiring:
         self, services: Services, journal: Journal, frontend: Frontend, listing: Listing, side_folder: Path, cwd: Path
     ) -> None:
         self.services, self.journal, self.listing = services, journal, listing
+        self.frontend, self.side_folder = frontend, side_folder
+        self.tree = Tree(self, cwd)
+        self.superiors: tuple[Wiring, ...] = ()
         self._notices: list[Notice] = []
         self._trust = Trust(cwd, self.warn)
-        self.choices = Choices(journal, lambda: self._trust.overlay(load_config(services.environ)))
-        self._gate = Gate(frontend, lambda: self.choices.mode, self._latest_kit, OwnedState(journal, "permissions"))
+        self.choices = self._make_choices()
+        self.gate = Gate(frontend, lambda: self.choices.mode, self._latest_kit, OwnedState(journal, "permissions"))
         self._kit: Kit | None = None
         self._system: tuple[Agent, str] | None = None
         self._cleanup = AsyncExitStack()
@@ -69,13 +74,14 @@ class Wiring:
             self._consent,
             self.jobs,
             Consultant(self._latest_kit, self._profile, self._metered),
+            self._team,
         )
 
     def kit(self) -> Kit:
         """Reading the config each time lets a new key or a corrected file work with no restart."""
         config, former = self.choices.config(), self._kit
         if self._kit is None or self._kit.config != config:
-            self._kit, self._system = self._assembly.build(config), None
+            self._kit, self._system = self._build(config), None
             diagnostics = self.services.diagnostics
             self.journal.log.redact = self._kit.redact
             diagnostics.redactors.add(self._kit.redact)
@@ -88,6 +94,7 @@ class Wiring:
 
     def warm(self) -> None:
         """Load what the first prompt will need while the user types it. That prompt reports any fault."""
+        self.start(lambda: sync_mirrors(self.services.environ, self.warn))
         with suppress(UserError):
             kit = self.kit()
             kit.gateway.warm(self._profile(kit).name)
@@ -124,7 +131,22 @@ class Wiring:
 
     def show_notices(self) -> None:
         while self._notices:
-            self.journal.emit(self._notices.pop(0))
+            self.journal.emit(notice := self._notices.pop(0))
+            self.tree.told.add(notice.text)
+
+    def begin_request(self) -> None:
+        if not self.superiors:
+            self.tree.begin_request()
+
+    def begin_changes(self) -> None:
+        """Changes are coming that no prompt of the user's began, and `/undo` should take them as a turn."""
+        for feature in self._latest_kit().features:
+            if feature.performing:
+                feature.performing()
+
+    def note_spent(self, spent: Spent) -> None:
+        self.journal.emit(spent)
+        show_usage(self.journal)
 
     async def aclose(self) -> None:
         await self.jobs.stop_holding("turn", "exit", "nothing")
@@ -157,11 +179,8 @@ class Wiring:
         return {name for toolset in kit.toolsets() if allowed(toolset, agent) for name in toolset.servers}
 
     async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
-        kit = self._latest_kit()
-        for feature in kit.features:
-            if feature.performing:
-                feature.performing()
-        return await self._call(kit.wrapped(tool), arguments)
+        self.begin_changes()
+        return await self._call(self._latest_kit().wrapped(tool), arguments)
 
     async def _call(self, tool: Tool, arguments: Json) -> ToolResult:
         call = ToolCall(new_id(), tool.spec.name, encode(arguments).decode())
@@ -176,6 +195,17 @@ class Wiring:
         if self.journal.history.in_turn:
             self.show_notices()
 
+    def _make_choices(self) -> Choices:
+        return Choices(self.journal, lambda: self._trust.overlay(load_config(self.services.environ)))
+
+    def _build(self, config: Config) -> Kit:
+        return self._assembly.build(self._assembly.site(config))
+
+    def _team(self, site: Site) -> Team:
+        from octomind_acp.runtime.children import Children  # most sessions never delegate
+
+        return Children(self, site)
+
     def _latest_kit(self) -> Kit:
         return self._kit or self.kit()
 
@@ -183,10 +213,10 @@ class Wiring:
         return self.choices.profile(kit.config, self.choices.agent(kit.config))
 
     def _metered(self, kit: Kit, purpose: Purpose) -> Provider:
-        return Meter(kit.gateway, purpose, kit.config.settings, self.journal, self.services)
+        return Meter(kit.gateway, purpose, kit.config.settings, self.tree.root.journal, self.note_spent, self.services)
 
     def _executor(self, kit: Kit) -> Executor:
-        return Executor(self._gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug)
+        return Executor(self.gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug)
 
     def _shipped(self, kit: Kit) -> list[str]:
         """The shortest lists come first, so that a long one cannot push them out of sight."""
@@ -202,4 +232,4 @@ class Wiring:
             return Answer("This project is trusted." if self.trusted() else "This project is not trusted.")
 
         command = Command("trust", "Decide whether this project's own code may run", ask_again, waits=True)
-        return [self._gate.feature(), Feature(commands=[command])]
+        return [self.gate.feature(), Feature(commands=[command])]

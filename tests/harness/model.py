@@ -77,6 +77,14 @@ class Request:
         return _text(self.messages[0])
 
     @property
+    def user_texts(self):
+        return [_text(message) for message in self.messages if message["role"] == "user"]
+
+    @property
+    def opening(self):
+        return next(iter(self.user_texts), "")
+
+    @property
     def last_text(self):
         return _text(self.messages[-1])
 
@@ -103,15 +111,26 @@ class Model(ThreadingHTTPServer):
         self.url = f"{self.base}/chat/completions"
         self.requests = []
         self._steps = deque()
+        self._lanes = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def script(self, *steps):
         """Queue one answer a request: text, a call, a list of calls, a Reply, a Raw, or a function of the request."""
         self._steps.extend(steps)
 
+    def lane(self, opening, *steps):
+        """Like `script`, for the one conversation whose first message starts so, such as a specialist's."""
+        self._lanes.setdefault(opening, deque()).extend(steps)
+
+    def asked(self, opening):
+        """The requests of the conversation whose first message starts so."""
+        return [request for request in self.requests if request.opening.startswith(opening)]
+
     def answer(self, request):
         self.requests.append(request)
-        step = self._steps.popleft() if self._steps else Raw({"error": {"message": "the script has run out"}}, 404)
+        lanes = (steps for opening, steps in self._lanes.items() if request.opening.startswith(opening))
+        steps = next(lanes, self._steps)
+        step = steps.popleft() if steps else Raw({"error": {"message": "the script has run out"}}, 404)
         if callable(step):
             step = step(request)
         if isinstance(step, str):

@@ -1,0 +1,66 @@
+"""How a prompt to a child session shows in its caller's transcript: as one card, or as an ACP subagent."""
+
+from collections.abc import Iterator
+
+from octomind_acp.acp.content import text_block
+from octomind_acp.core.codec import Json
+from octomind_acp.core.events import Delegated, StopReason
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.markdown import bullets, code, fenced
+
+_SEPARATOR = "/"  # no session's own id has one
+_TITLE, _SHOWN, _LISTED = 80, 32_000, 40
+
+
+def subagent_id(session_id: str, child: str) -> str:
+    return f"{split_id(session_id)[0]}{_SEPARATOR}{child}"
+
+
+def split_id(session_id: str) -> tuple[str, str]:
+    """The session at the top, and the child if the id is a subagent's."""
+    top, _, child = session_id.partition(_SEPARATOR)
+    return top, child
+
+
+def stop_reason(stop: StopReason) -> str:
+    return "max_turn_requests" if stop == "limit" else stop
+
+
+def run_card(run: Delegated) -> Json:
+    if run.stop is None:
+        face = {"title": f"{run.title}: {_gist(run.task)}", "kind": "other", "status": "in_progress"}
+        return {"sessionUpdate": "tool_call", "toolCallId": run.id, **face, "content": _content(fenced(run.task))}
+    changed = f"\n\nFiles changed:\n\n{bullets(map(code, run.changed[:_LISTED]))}" if run.changed else ""
+    ending = {"status": "completed" if run.stop == "end_turn" else "failed", "content": _content(run.report + changed)}
+    return {"sessionUpdate": "tool_call_update", "toolCallId": run.id, **ending}
+
+
+def subagent_updates(run: Delegated, caller: str) -> Iterator[tuple[str, Json]]:
+    """Each update, after the session that it goes to."""
+    child = subagent_id(caller, run.child)
+    if run.stop is None:
+        about = {"title": run.title, "description": _gist(run.task), "cwd": run.cwd, "capabilities": {"cancel": {}}}
+        yield caller, state_update(child, "running") | about
+        task = _message(run.id, caller, child, run.task)
+        yield caller, task | {"recipientMessageId": run.id}
+        yield child, task | {"senderMessageId": run.id}
+    else:
+        yield caller, _message(f"{run.id}-report", child, caller, run.report)
+        yield caller, state_update(child, "idle", stopReason=stop_reason(run.stop))
+
+
+def state_update(child: str, state: str, **more: str) -> Json:
+    return {"sessionUpdate": "subagent_update", "sessionId": child, "state": {"state": state, **more}}
+
+
+def _message(message_id: str, sender: str, recipient: str, text: str) -> Json:
+    ends = {"senderSessionId": sender, "recipientSessionId": recipient}
+    return {"sessionUpdate": "session_message", "messageId": message_id, **ends, "content": [text_block(text)]}
+
+
+def _content(text: str) -> list[Json]:
+    return [{"type": "content", "content": text_block(shorten(text, _SHOWN))}]
+
+
+def _gist(task: str) -> str:
+    return " ".join(task[:_TITLE].split()) + "…" * (len(task) > _TITLE)

@@ -1,0 +1,111 @@
+"""Runs the `[[agents]]` and `[[commands]]` of the config as child sessions."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from octomind_acp.config.settings import ConfiguredAgent, ConfiguredCommand
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Delta, MessageAdded
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.feature import Answer
+from octomind_acp.core.markdown import bullets, code
+from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, new_id
+from octomind_acp.core.sizing import words_of
+from octomind_acp.core.team import Brief, Child
+from octomind_acp.core.tool import Action, ToolResult
+from octomind_acp.features.delegation.feature import Surroundings
+from octomind_acp.features.delegation.handing import delegating, launch
+
+_EXCERPT = 600  # characters of each message in a summary
+_KEPT = "The earlier conversation stays in the model's context, since nothing can replace it in this version."
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(defer_build=True, extra="forbid", str_strip_whitespace=True)
+
+    task: str = Field(min_length=1)
+    later: bool | None = Field(None, alias="async")
+
+
+def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) -> Action:
+    call = _Arguments.model_validate(arguments)
+
+    async def work() -> ToolResult:
+        child = _hire(entry, around)
+        if call.later:
+            return launch(child, call.task, around.background)
+        report = await child.ask(call.task)
+        return ToolResult(f"{report.text}\n\n{child.traces()}", failed=report.stop != "end_turn")
+
+    return delegating(f"Delegate to {entry.name}", work)
+
+
+async def run_command(text: str, around: Surroundings) -> Answer:
+    entries = {entry.name.lower(): entry for entry in around.settings.commands}
+    listing = bullets(f"{code(entry.name)} {entry.description}".rstrip() for entry in entries.values())
+    if not text:
+        return Answer(listing)
+    name, *typed = text.split(maxsplit=1)
+    if not (entry := entries.get(name.lower())):
+        raise UserError(f"Your config has no command {code(name[:100])}. It has:\n\n{listing}")
+    if not (prompt := "\n\n".join(filter(None, [_input(entry, around.messages), *typed]))):
+        raise UserError(f"There is no conversation to give {code(entry.name)} yet. Put some text after its name.")
+    report = await _hire(entry, around).ask(prompt)
+    if report.stop != "end_turn":
+        raise UserError(f"{code(entry.name)} did not finish. {report.text}")
+    return _output(entry, report.text, around)
+
+
+def _input(entry: ConfiguredCommand, messages: Sequence[Message]) -> str:
+    if entry.input_mode == "last":
+        return next((each.text for each in reversed(messages) if isinstance(each, AssistantMessage) and each.text), "")
+    if entry.input_mode == "all":
+        return "\n\n".join(f"[{getattr(each, 'type', 'tool')}]\n{words_of(each)}" for each in messages)
+    spoken = (each for each in messages if not isinstance(each, ToolMessage))
+    return "\n\n".join(f"[{each.type}]\n{shorten(words_of(each), _EXCERPT)}" for each in spoken)
+
+
+def _output(entry: ConfiguredCommand, text: str, around: Surroundings) -> Answer:
+    if entry.output_mode == "none":
+        return Answer(text)
+    caveat = f"\n\n{_KEPT}" if entry.output_mode in ("replace", "restart") else ""
+    heading = f"The user ran the command {entry.name}."
+    if entry.output_role == "user":
+        return Answer(text + caveat, f"{heading} Its output:\n{text}")
+    reply = new_id()
+    around.sink.emit(MessageAdded(new_id(), UserMessage((Text(heading),), "command")))
+    around.sink.emit(Delta(reply, "text", text))
+    around.sink.emit(MessageAdded(reply, AssistantMessage(text)))
+    return Answer(caveat)
+
+
+def _hire(entry: ConfiguredAgent, around: Surroundings) -> Child:
+    default = around.settings.default
+    match _own_arguments(entry):
+        case [] | ["-m" | "--model", _] as words:
+            tag, model = default, "".join(words[1:])
+        case [tag] if not tag.startswith("-"):
+            model = ""
+        case [tag, "-m" | "--model", model] | ["-m" | "--model", model, tag]:
+            pass
+        case _:
+            raise UserError(f"The command of {entry.name!r} in the config may have only a tag and `--model NAME`.")
+    return around.team().hire(Brief(tag, "" if entry.workdir == "." else entry.workdir, model=model))
+
+
+def _own_arguments(entry: ConfiguredAgent) -> list[str]:
+    """What follows `octomind acp`."""
+    try:
+        program, *words = shlex.split(entry.command.replace("\\", "/").replace("--model=", "--model ")) or [""]
+    except ValueError as error:
+        raise UserError(f"The command of {entry.name!r} in the config cannot be read: {error}.") from None
+    name = PureWindowsPath(program).name.lower().removesuffix(".exe")
+    if name == "octomind-acp":
+        return words
+    if name == "octomind" and words[:1] == ["acp"]:
+        return words[1:]
+    raise UserError(f"{entry.name!r} was not started: its command must be `octomind acp TAG`. No other agent is run.")

@@ -1,0 +1,97 @@
+"""Delegation as a feature: `tap`, the tools of `[[agents]]`, and `/run`. All but their specs load at the first use."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.codec import Json
+from octomind_acp.core.events import Sink
+from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.jobs import Background
+from octomind_acp.core.messages import Message
+from octomind_acp.core.model import Consult
+from octomind_acp.core.team import Team
+from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.semantic.embedder import Embedder
+
+if TYPE_CHECKING:
+    from octomind_acp.config.settings import ConfiguredAgent
+    from octomind_acp.features.delegation.tap import TapCalls
+
+_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_PROPERTIES = {
+    "action": _TEXT | {"enum": ["run", "list", "stop"]},
+    "prompt": _TEXT,
+    "role": _TEXT,
+    "session": _TEXT | {"description": "A run's id, to follow up or stop"},
+    "workdir": _TEXT,
+    "readonly": _FLAG,
+}
+
+
+class Surroundings(NamedTuple):
+    """What delegation is lent."""
+
+    settings: Settings
+    team: Callable[[], Team]
+    background: Background
+    embedder: Embedder
+    consult: Consult
+    sink: Sink
+    messages: Sequence[Message]
+
+
+def tap_feature(around: Surroundings) -> Feature:
+    tool = _TapTool(around)
+    return Feature([tool], servers=("orchestration",), aclose=tool.aclose)
+
+
+def configured_feature(around: Surroundings) -> Feature:
+    async def run(text: str) -> Answer:
+        from octomind_acp.features.delegation.configured import run_command
+
+        return await run_command(text, around)
+
+    command = Command("run", "Run a command of your config", run, "[name] [text]", waits=True, from_project=True)
+    tools = [_AgentTool(entry, around) for entry in around.settings.agents]
+    return Feature(tools, [command] if around.settings.commands else [], servers=("agent",))
+
+
+class _TapTool:
+    spec = ToolSpec(
+        "tap",
+        "Hand a sizeable task to a specialist, matched to the prompt unless you give a role. It sees only the prompt. "
+        "run returns at once and the report comes as a message: end your reply to wait, never poll.",
+        {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
+        "other",
+    )
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
+
+    def plan(self, arguments: Json) -> Action:
+        return self._calls.plan(arguments)
+
+    async def aclose(self) -> None:
+        if "_calls" in vars(self):
+            self._calls.close()
+
+    @cached_property
+    def _calls(self) -> "TapCalls":
+        from octomind_acp.features.delegation.tap import TapCalls
+
+        return TapCalls(self._around)
+
+
+class _AgentTool:
+    def __init__(self, entry: "ConfiguredAgent", around: Surroundings) -> None:
+        self._entry, self._around = entry, around
+        properties = {"task": _TEXT, "async": _FLAG | {"description": "Return at once; the report comes as a message"}}
+        parameters = {"type": "object", "properties": properties, "required": ["task"]}
+        self.spec = ToolSpec(f"agent_{entry.name}", entry.description, parameters, "other")
+
+    def plan(self, arguments: Json) -> Action:
+        from octomind_acp.features.delegation.configured import plan_agent
+
+        return plan_agent(self._entry, arguments, self._around)

@@ -1,0 +1,122 @@
+"""Carries out the calls of the `tap` tool."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from octomind_acp.core.codec import Json, encode
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.model import Consult
+from octomind_acp.core.team import Brief, Child, Specialist
+from octomind_acp.core.tool import Action, ToolResult
+from octomind_acp.features.delegation.feature import Surroundings
+from octomind_acp.features.delegation.handing import delegating, launch
+
+if TYPE_CHECKING:
+    from octomind_acp.features.delegation.routing import Route, Router
+
+_NOBODY = "No specialist matches this task. You can reach none, so do it with your own tools or say that you cannot."
+_NO_MATCH = "No specialist was matched to this task."
+_WAY_ON = "To pick one, repeat `run` with its name as `role`. Otherwise do the task yourself, or say that you cannot."
+_LISTED = 50
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(defer_build=True, extra="forbid", str_strip_whitespace=True)
+
+    action: Literal["run", "list", "stop"]
+    prompt: str | None = None
+    role: str | None = None
+    session: str | None = None
+    workdir: str | None = None
+    readonly: bool | None = None
+    background: bool | None = None  # not offered, but older prompts still send it
+
+
+class TapCalls:
+    """One for each kit."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._team, self._background = around, around.team(), around.background
+        self._router: Router | None = None
+
+    def plan(self, arguments: Json) -> Action:
+        call = _Arguments.model_validate(arguments)
+        if call.action == "list":
+            return delegating("List the specialists' runs", self._list)
+        if call.action == "stop":
+            return delegating(f"Stop {call.session or 'a specialist'}", partial(self._stop, call.session or ""))
+        if not call.prompt:
+            raise ToolError("`run` needs a `prompt` that holds the whole task.")
+        title = f"Delegate to {call.session or call.role or 'the specialist that fits'}"
+        return delegating(title, partial(self._run, call, call.prompt))
+
+    def close(self) -> None:
+        if self._router:
+            self._router.close()
+
+    async def _run(self, call: _Arguments, prompt: str) -> ToolResult:
+        if not (candidates := self._team.reachable()):
+            raise ToolError(_NOBODY)
+        if call.session:
+            child = self._recalled(call, call.session)
+            await self._named(child.brief.agent, prompt, candidates)  # the caller may have changed its role since
+        else:
+            tag = await (self._named(call.role, prompt, candidates) if call.role else self._matched(prompt, candidates))
+            child = self._team.hire(Brief(tag, call.workdir or "", bool(call.readonly)))
+        return launch(child, prompt, self._background)
+
+    def _recalled(self, call: _Arguments, child_id: str) -> Child:
+        child = self._team.recall(child_id, bool(call.readonly))
+        brief = child.brief
+        meant = self._team.hire(Brief(call.role or brief.agent, call.workdir or brief.workdir)).brief
+        if (meant.agent, meant.workdir) != (brief.agent, brief.workdir):
+            raise ToolError(f"{child_id} is {brief.agent} in {brief.workdir}. For any other, leave `session` out.")
+        return child
+
+    async def _named(self, role: str, task: str, candidates: Sequence[Specialist]) -> str:
+        tags = {each.tag for each in candidates}
+        try:
+            if (tag := self._team.find(role).tag) in tags:
+                return tag
+        except UserError:
+            if role in tags:  # its manifest has a fault
+                raise
+        closest = (await self._route(task, candidates, None)).closest
+        raise _refusal(f"{role[:100]!r} is not one that you can reach.", closest)
+
+    async def _matched(self, task: str, candidates: Sequence[Specialist]) -> str:
+        settings = self._around.settings
+        decides = settings.decision.taps and settings.supervisor.enabled
+        route = await self._route(task, candidates, self._around.consult if decides else None)
+        if not route.chosen:
+            raise _refusal("Nothing was started.", route.closest)
+        return route.chosen.tag
+
+    async def _route(self, task: str, candidates: Sequence[Specialist], consult: Consult | None) -> "Route":
+        from octomind_acp.features.delegation.routing import Router  # a call that names its role does without
+
+        self._router = self._router or Router(self._around.embedder)
+        return await self._router.route(task, candidates, consult)
+
+    async def _list(self) -> ToolResult:
+        jobs = [job for job in self._background.jobs.values() if job.kind == "agent"]
+        shown = [job for job in jobs[:-_LISTED] if job.state == "running"] + jobs[-_LISTED:]
+        runs = [
+            {"id": job.id, "state": job.state, "task": job.label}
+            | {label.lower().replace(" ", "_"): text for label, text in self._background.details(job.id).items()}
+            for job in shown
+        ]
+        return ToolResult(encode({"runs": runs}).decode())
+
+    async def _stop(self, child_id: str) -> ToolResult:
+        if not (job := self._background.jobs.get(child_id)) or job.kind != "agent":
+            raise ToolError("`stop` needs the id of a run as `session`. `list` gives the ids.")
+        return ToolResult(f"Stopped {child_id}." if await self._background.stop(child_id) else "It had already ended.")
+
+
+def _refusal(reason: str, closest: Sequence[Specialist]) -> ToolError:
+    lines = [" ".join(f"- {each.tag} — {each.title.rstrip('.')}. {each.description}".split()) for each in closest[:5]]
+    return ToolError("\n".join([f"{_NO_MATCH} {reason} These come nearest:", *lines, _WAY_ON]))
