@@ -66,6 +66,14 @@ def _dispatch(options: argparse.Namespace) -> int:
             from octomind_acp.cli import trust
 
             return trust.run(options.revoke)
+        case "tap" if options.words[:1] == ["route"]:
+            from octomind_acp.cli import tap_route
+
+            return tap_route.run(options.words[1:])
+        case "tap" | "untap":
+            from octomind_acp.cli import tap
+
+            return tap.run(options.command, options.words)
         case "tools":
             from octomind_acp.cli import tools
 
@@ -97,6 +105,7 @@ def _parser(only_acp: bool = False) -> argparse.ArgumentParser:
     if only_acp:  # an editor is waiting, and argparse looks up translations for each parser
         return parser
     _add_setup(commands)
+    _add_taps(commands)
 
     trust = commands.add_parser("trust", help="let this folder's tools, scripts and .env apply")
     trust.add_argument("--revoke", action="store_true", help="take that back")
@@ -112,6 +121,14 @@ def _parser(only_acp: bool = False) -> argparse.ArgumentParser:
     kit.add_argument("--schema", type=Path, metavar="FILE", help="judge frames by this JSON schema")
     kit.add_argument("agent", nargs="+", metavar="COMMAND", help="the command that starts the agent")
     return parser
+
+
+def _add_taps(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    forms = ("", "USER/REPO [PATH]", "init USER/REPO [PATH] --agent DOMAIN:NAME", "check [PATH|NAME]", "route FILE ...")
+    usage = "\n       ".join(f"%(prog)s {form}" for form in forms)
+    tap = commands.add_parser("tap", help="list, add, create or check collections of agents", usage=usage)
+    tap.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    commands.add_parser("untap", help="remove a tap").add_argument("words", nargs=1, metavar="USER/REPO")
 
 
 def _add_setup(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -1,0 +1,78 @@
+"""Adds entries to `taps.toml` and removes them, keeping the rest of the file as it is."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from octomind_acp.config.editing import Node, Pen, rewrite
+from octomind_acp.config.reading import read_exact
+from octomind_acp.config.taps import MAX_BYTES, Tap, clone_folder, known_taps, register_path
+from octomind_acp.core.errors import UserError
+from octomind_acp.host.files import write_atomic
+from octomind_acp.runtime.mirroring import lock_path
+
+_PATIENCE = 30  # seconds
+
+
+@contextmanager
+def changing_taps(data_dir: Path) -> Iterator[None]:
+    """Keeps out syncs and other commands."""
+    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        with FileLock(lock_path(data_dir), timeout=_PATIENCE):
+            yield
+    except Timeout:
+        raise UserError("Another octomind is updating the taps. Try again in a moment.") from None
+
+
+def named(data_dir: Path, name: str) -> Tap | None:
+    """As on GitHub, letter case makes no difference."""
+    return next((tap for tap in known_taps(data_dir) if tap.name.lower() == name.lower()), None)
+
+
+def register(data_dir: Path, name: str, local: Path | None, prepare: Callable[[], None]) -> None:
+    """`prepare` makes the folder, once nothing else stands in the way. Registering a tap again changes nothing."""
+    entry = {"name": name} | ({"local_path": str(local)} if local else {})
+    known, folder = named(data_dir, name), local or clone_folder(data_dir, name)
+
+    def change(root: Node, _: Pen) -> None:
+        if known and _places(root, name):
+            if known.folder != folder:
+                raise UserError(
+                    f"{known.name} is tapped already, at {known.folder}. Run `octomind untap {name}` first."
+                )
+        elif root.get("taps"):
+            root["taps"].append(entry)
+        else:
+            root.pop("taps", None)
+            root["taps"] = [entry]
+
+    text = _edited(data_dir, change)
+    prepare()
+    _save(data_dir, text)
+
+
+def unregister(data_dir: Path, name: str) -> None:
+    def change(root: Node, _: Pen) -> None:
+        for place in reversed(_places(root, name)):
+            del root["taps"][place]
+        if not root.get("taps"):
+            root.pop("taps", None)
+
+    _save(data_dir, _edited(data_dir, change))
+
+
+def _places(root: Node, name: str) -> list[int]:
+    return [place for place, entry in enumerate(root.get("taps", [])) if entry["name"].strip().lower() == name.lower()]
+
+
+def _edited(data_dir: Path, change: Callable[[Node, Pen], None]) -> str:
+    path = register_path(data_dir)
+    return rewrite(path, read_exact(path, MAX_BYTES) if os.path.lexists(path) else "", change)
+
+
+def _save(data_dir: Path, text: str) -> None:
+    write_atomic(register_path(data_dir).resolve(), text.encode())
