@@ -30,6 +30,7 @@ from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit, allowed
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.meter import Meter, show_usage
+from octomind_acp.runtime.mirroring import sync_mirrors
 from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.trust import Trust
