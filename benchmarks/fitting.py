@@ -27,6 +27,7 @@ class Cases(NamedTuple):
 class Caps(NamedTuple):
     wrong: float  # share of the requests that fit someone
     false: float  # share of those that fit nobody
+    floor: float = np.inf  # the highest that may be chosen
 
 
 class Fit(NamedTuple):
@@ -84,7 +85,7 @@ def _weights(cases: Cases) -> Floats:
 def _cut(cases: Cases, weights: Floats, caps: Caps) -> Cut:
     """Within the caps, the most right picks less twice the mistakes."""
     best, score, lead = _leaders(cases, weights)
-    floors, leads = np.arange(0, score.max() + 1, 0.1), np.arange(0.5, lead.max() + 1, 0.1)
+    floors, leads = np.arange(0, min(score.max() + 1, caps.floor + 0.05), 0.1), np.arange(0.5, lead.max() + 1, 0.1)
     over_floor = (1 + np.tanh((score - floors[:, None]) / (2 * _BLUR))) / 2 * (best != NOBODY)
     over_lead = (1 + np.tanh((lead - leads[:, None]) / (2 * _BLUR))) / 2
     someone, hit = cases.labels != NOBODY, best == cases.labels

@@ -17,7 +17,7 @@ _ASKING = re.compile(r"(?:(?:your|the) )?(?:task|goal|objective|job|request|ask|
 _TERMS = re.compile(r"constraint|rule|output|format|return|report|guideline|deliverable|files|notes?$", re.I)
 # How to behave and how to answer are said alike to every specialist.
 _MANNER = re.compile(
-    r"(?:please )?(?:do not|don['’]t|never|avoid|no |only |be |keep (?:it|the|your)|return|report|respond|reply|cite"
+    r"(?:please )?(?:do not|don\Wt|never|avoid|no |only |be |keep (?:it|the|your)|return|report|respond|reply|cite"
     r"|prefer|flag|stay|stop|if (?:you|something|anything)|when (?:you|done|finished)|you (?:have|may|can|must))",
     re.I,
 )

@@ -10,7 +10,7 @@ _MOST = 120  # texts of each kind, which bounds the time that one prompt takes t
 _LONGEST = 60_000  # characters of a prompt that are read
 _MARKUP = re.compile(r"\{\{[^{}]{0,80}\}\}|</?[A-Za-z_][\w-]{0,40}>|[*`#|✅]+|-{3,}")
 # What an agent leaves to others would otherwise draw exactly those tasks to it.
-_DISOWNED = re.compile(r"\W*(?:❌|(?:don['’]t|do not|you do not|you don['’]t) own\b|out of scope\b|not yours\b)", re.I)
+_DISOWNED = re.compile(r"\W*(?:❌|(?:don\Wt|do not|you do not|you don\Wt) own\b|out of scope\b|not yours\b)", re.I)
 BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z\"])")
 _CLAUSE_END = re.compile(r"[,;·](?![^()]{0,200}\))\s+|(?<=[.!?])\s+(?=[A-Z])")

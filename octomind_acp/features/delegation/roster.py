@@ -19,17 +19,19 @@ from octomind_acp.semantic.words import Tuning
 # benchmarks/routing.py fits the weights and cuts. The views are what an agent claims, and all that it says. Its words
 # are repeated by how much they count, so a repeat must keep adding (k1), and a long prompt gains nothing by length (b).
 RECIPE = Recipe(
-    views=(View("centroid", 8.0), View("top3", 16.8)),
-    words_weight=0.65,
-    cut=Cut(7.0, 2.6),
-    words_cut=Cut(1.5, 2.6),
+    views=(View("centroid", 7.69), View("top3", 17.27)),
+    words_weight=0.66,
+    cut=Cut(6.7, 2.9),
+    words_cut=Cut(2.7, 2.3),
     tuning=Tuning(k1=8, b=1, short_query=10, least_entries=12),
 )
-BREVITY_WEIGHT = 1.3
-DESCRIPTION_WEIGHT, DESCRIPTION_CUT = 8.0, Cut(3.0, 2.6)  # with words, until the prompts are embedded
-LONG_TASK_LEAD = 1.4  # times the lead, since a gist may have missed the point
-_FEW, _FEW_FLOOR = 3, 4.0  # with fewer candidates than this a lead shows little, so the floor is this much higher
-_STOCK = 4  # a line that this many prompts share says nothing about any of them
+_BREVITY_WEIGHT = 1.76
+DESCRIPTION_WEIGHT, _DESCRIPTION_CUT = 10.0, Cut(3.0, 2.5)  # with words, until the prompts are embedded
+_LONG_TASK_LEAD = 1.25  # times the lead, since a gist may have missed the point
+_FEW = 3  # among fewer candidates a lead shows little, so the floor is raised
+_FEW_FLOOR, _FEW_WORDS_FLOOR = 12.0, 5.0
+_FITTED = 12  # candidates; among more, words are rarer and leads grow by themselves
+_STOCK = 5  # a line that this many prompts share says nothing about any of them
 _WAIT = 1.8  # seconds, of which the last `_ANSWER` are kept for the query itself
 _ANSWER = 0.3
 
@@ -79,11 +81,11 @@ class Roster:
         matches, by_meaning, cut = await self.matcher.rank(asked.text, _ANSWER if self._embedded() else 0)
         scores = {each.tag: 0.0 for each in self._members} | dict(matches)
         if by_meaning:
-            scores = {tag: score + BREVITY_WEIGHT * self.brevity.get(tag, 0) for tag, score in scores.items()}
+            scores = {tag: score + _BREVITY_WEIGHT * self.brevity.get(tag, 0) for tag, score in scores.items()}
         elif cosines := await self.descriptions.cosines(asked.text, max(0.0, deadline - anyio.current_time())):
             scores = {tag: score + DESCRIPTION_WEIGHT * cosines.get(tag, 0) for tag, score in scores.items()}
-            by_meaning, cut = True, DESCRIPTION_CUT
-        return Ranking(ranked(scores), by_meaning, self._stricter(cut, asked))
+            by_meaning, cut = True, _DESCRIPTION_CUT
+        return Ranking(ranked(scores), by_meaning, self._stricter(cut, asked, by_meaning))
 
     def gist(self, task: str) -> Gist:
         def telling(sentence: str) -> float:
@@ -99,11 +101,12 @@ class Roster:
     def _embedded(self) -> bool:
         return self.progress[0] == len(self._members)
 
-    def _stricter(self, cut: Cut, asked: Gist) -> Cut:
+    def _stricter(self, cut: Cut, asked: Gist, by_meaning: bool) -> Cut:
         if len(self.brevity) < len(self._members) or not asked.text:
             return Cut(math.inf, cut.lead)  # one that is unread might have won
-        floor = cut.floor + (_FEW_FLOOR if len(self._members) < _FEW else 0)
-        return Cut(floor, cut.lead * (1 if asked.whole else LONG_TASK_LEAD))
+        floor = cut.floor if len(self._members) >= _FEW else _FEW_FLOOR if by_meaning else _FEW_WORDS_FLOOR
+        crowding = math.sqrt(math.log(max(len(self._members), _FITTED), _FITTED))
+        return Cut(floor, cut.lead * crowding * (1 if asked.whole else _LONG_TASK_LEAD))
 
     def _read(self, members: Sequence[Specialist]) -> Iterator[None]:
         systems, counts, brevity = [], Counter[str](), self.brevity
