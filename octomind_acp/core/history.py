@@ -63,6 +63,7 @@ class History:
         self._calls: tuple[ToolCall, ...] = ()
         self._void = False
         self._taken: list[Posted] = []  # from the inbox, since the last reply
+        self._retried: set[str] = set()
         self._results: dict[str, ToolResult] = {}
 
     @property
@@ -142,9 +143,10 @@ class History:
     def _put_back(self, whole: bool) -> None:
         """What came from the inbox gets one more try if a prompt may have been at fault, and then its first line."""
         for posted in self._taken:
-            if not (whole and posted.wakes):
+            if not whole or posted.id in self._retried:
                 heading = words_of(posted.message).partition("\n")[0][:300]
                 posted = replace(posted, message=replace(posted.message, parts=(Text(f"{heading}\n{_LEFT_OUT}"),)))
+            self._retried.add(posted.id)
             self.inbox[posted.id] = replace(posted, wakes=False)
         self._taken = []
 

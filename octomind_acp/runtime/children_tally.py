@@ -32,7 +32,8 @@ class Tally:
 
     def traces(self) -> str:
         files = [self.workspace.label(Path(path)) for path in self.changed]
-        return "\n".join([_listed("Files changed", files), _listed("Commands run", self.commands)])
+        label = "Files changed" + " (commands may have changed more)" * bool(self.commands)
+        return "\n".join([_listed(label, files), _listed("Commands run", self.commands)])
 
 
 def _listed(label: str, lines: Sequence[str]) -> str:

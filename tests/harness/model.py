@@ -119,8 +119,8 @@ class Model(ThreadingHTTPServer):
         self._steps.extend(steps)
 
     def lane(self, opening, *steps):
-        """Like `script`, for the one conversation whose first message starts so, such as a specialist's."""
-        self._lanes.setdefault(opening, deque()).extend(steps)
+        """Set the answers of the one conversation whose first message starts so, such as a specialist's."""
+        self._lanes[opening] = deque(steps)
 
     def asked(self, opening):
         """The requests of the conversation whose first message starts so."""
