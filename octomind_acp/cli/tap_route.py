@@ -30,8 +30,8 @@ from octomind_acp.runtime.accounts import endpoint_of, model_in_use
 from octomind_acp.runtime.agents import Agent, list_agents, reachable
 from octomind_acp.runtime.consulting import put_question
 from octomind_acp.runtime.secrets import redactor
-from octomind_acp.runtime.services import Launch
-from octomind_acp.semantic.embedder import Embedder, Embedders, Source
+from octomind_acp.runtime.services import Launch, Services
+from octomind_acp.semantic.embedder import Embedder, Source
 from octomind_acp.semantic.ranking import near_names
 
 _PATIENCE = 30  # seconds for one prompt's vector
@@ -139,7 +139,7 @@ class _Trial:
         env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
         source, results = Source(config.settings.matcher.model, config.data_dir, env), dict[str, Result]()
         async with anyio.create_task_group() as tasks:
-            embedder = Embedders(tasks.start_soon).get(source, self._log.line)
+            embedder = Services(Launch(), os.environ, tasks).embedders.get(source, self._log.line)
             for domain in dict.fromkeys(line.domain for line in lines):
                 own = [line for line in lines if line.domain == domain]
                 done = await (self._choose(embedder, own) if domain is None else self._route(embedder, domain, own))
