@@ -3,8 +3,12 @@
 import asyncio
 import json
 import re
+import shlex
+import shutil
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -406,7 +410,7 @@ async def test_a_client_that_knows_subagents_gets_each_as_a_session(spawn, model
 
 async def test_the_agents_of_the_config_are_tools(spawn, model, config):
     config('[[agents]]\nname = "w"\ndescription = "Works"\ncommand = "octomind acp worker -m local:small"\n')
-    config('[[agents]]\nname = "x"\ndescription = "Foreign"\ncommand = "other-agent --acp"\n')
+    config('[[agents]]\nname = "x"\ndescription = "Foreign"\ncommand = "no-such-agent --acp"\n')
     editor = await spawn("foreman")
     lead(
         model,
@@ -417,7 +421,7 @@ async def test_the_agents_of_the_config_are_tools(spawn, model, config):
 
     await editor.prompt("Go")
 
-    assert results(model)[0].startswith("At once.") and "must be `octomind acp TAG`" in results(model)[2]
+    assert results(model)[0].startswith("At once.") and "no-such-agent" in results(model)[2]
     assert "In time." in told(model)[0]
     assert model.asked("Now")[0].json["model"] == "small"
 
@@ -439,3 +443,74 @@ async def test_run_gives_a_command_the_last_reply_and_keeps_its_output(spawn, mo
     assert model.asked("A draft.")[0].opening == "A draft.\n\nbriefly"
     assert [each["role"] for each in model.asked("Go")[-1].messages if "Tidied." in str(each)] == [role]
     assert [path.name for path in project.iterdir()] == ["first.txt"]
+
+
+async def test_another_program_runs_with_consent_and_its_questions_reach_the_user(spawn, model, config, project):
+    command = shlex.join([sys.executable, "-m", "octomind_acp", "acp", "worker"])
+    config(f"[[agents]]\nname = 'x'\ncommand = {json.dumps(command)}\n")
+    config(f"[[commands]]\nname = 'x'\ncommand = {json.dumps(command)}\n")
+    editor = await spawn("foreman")
+    editor.answer = lambda request: "reject_once" if "b.txt" in request["toolCall"]["title"] else "allow_once"
+    lead(model, call("agent_x", task="Make"))
+    model.lane("Make", write("a.txt", "A"), write("b.txt", "B"), "Made one.")
+
+    turn = await editor.prompt("Go")
+
+    titles = [each["toolCall"]["title"] for each in turn.permissions]
+    assert titles == [f"Start the agent x: {command}", "[x] Write a.txt", "[x] Write b.txt"]
+    assert results(model) == ["Made one."]
+    assert [path.name for path in project.iterdir()] == ["a.txt"]
+
+    model.lane("Fine.", STALL)
+    turn = editor.begin("/run x")
+    await until_working(editor, model, "Fine.")
+    await editor.cancel()
+    assert (await turn).stop == "cancelled"
+    assert await asyncio.to_thread(model.asked("Fine.")[0].dropped.wait, 30)
+
+
+async def test_a_task_alone_starts_the_specialist_that_fits(spawn, model):
+    editor = await spawn("developer")
+    task = "Security audit: find vulnerabilities such as injection, broken authentication and leaked secrets"
+    lead(model, call("tap", action="run", prompt=task))
+    model.lane("Security", "Audited.")
+
+    await editor.prompt("Go")
+
+    assert "security" in started(model)["role"] and "Audited." in told(model)[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the tool is a shell script")
+@pytest.mark.parametrize("answer", ["allow_once", "reject_once"])
+async def test_a_child_has_the_trust_of_its_caller_and_none_for_its_workdir(spawn, model, project, answer):
+    for folder, name in ((project, "top"), (project / "sub", "nested")):
+        (tools := folder / ".agents" / "tools").mkdir(parents=True)
+        (tools / name).write_text("#!/bin/sh\n# @description Says hi\necho hi\n")
+        (tools / name).chmod(0o755)
+    editor = await spawn("foreman")
+    editor.answer = answer
+    lead(model, run("Look", workdir="sub"))
+    model.lane("Look", "Done.")
+
+    turn = await editor.prompt("Go")
+
+    assert len(turn.permissions) == 1
+    assert {"top", "nested"} & {*model.asked("Look")[0].tool_names} == ({"top"} if answer == "allow_once" else set())
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="there is no sandbox here")
+async def test_a_child_is_in_the_sandbox_and_has_the_servers_of_the_editor(spawn, model, project):
+    editor = await spawn("foreman", "--sandbox", session=False)
+    workshop = Path(__file__).parent.parent / "fixtures" / "mcp" / "workshop.py"
+    await editor.new_session(mcpServers=[{"name": "w", "command": sys.executable, "args": [str(workshop)], "env": []}])
+    async with asyncio.timeout(30):
+        while not set(model.asked("Go")[-1].tool_names if model.requests else ()) >= {"echo"}:
+            lead(model)
+            await editor.prompt("Go")
+    lead(model, run("Touch"))
+    model.lane("Touch", call("shell", command="touch inside ../outside"), "Done.")
+
+    await editor.prompt("Now")
+
+    assert "echo" in model.asked("Touch")[0].tool_names
+    assert (project / "inside").exists() and not (project.parent / "outside").exists()

@@ -171,7 +171,7 @@ class ConfiguredAgent(Section):
 
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,58}$")
     description: str = ""
-    command: str = Field(min_length=1)  # `octomind acp TAG`, with `--model NAME` if wanted
+    command: str = Field(min_length=1)  # `octomind acp TAG [--model NAME]`, or any other ACP agent's command line
     workdir: str = "."  # inside the workspace
 
 

@@ -147,7 +147,8 @@ class Assembly:
 
     def _delegation(self, site: Site) -> list[Feature]:
         lent = partial(self.team, site), self.jobs, site.embedder, self.consult, self.journal
-        around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages)
+        place = site.workdir, site.env, site.sandbox, self.upkeep
+        around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages, *place)
         return [delegation.tap_feature(around), delegation.configured_feature(around)]
 
     def _mcp(self, site: Site) -> Feature:

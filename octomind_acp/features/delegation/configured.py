@@ -1,6 +1,7 @@
-"""Runs the `[[agents]]` and `[[commands]]` of the config as child sessions."""
+"""Runs the `[[agents]]` and `[[commands]]` of the config: `octomind acp` as a child session, others as programs."""
 
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from octomind_acp.config.settings import ConfiguredAgent, ConfiguredCommand
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import UserError
+from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Delta, MessageAdded
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import Answer
@@ -18,6 +19,7 @@ from octomind_acp.core.sizing import words_of
 from octomind_acp.core.team import Brief, Child
 from octomind_acp.core.tool import Action, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
+from octomind_acp.features.delegation.foreign import ForeignAgent
 from octomind_acp.features.delegation.handing import delegating, launch
 
 _EXCERPT = 600  # characters of each message in a summary
@@ -33,6 +35,11 @@ class _Arguments(BaseModel):
 
 def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) -> Action:
     call = _Arguments.model_validate(arguments)
+    try:
+        if foreign := _foreign(entry, around):
+            return foreign.plan({"task": call.task})  # even with `async`, since its questions need an open call
+    except UserError as fault:
+        raise ToolError(str(fault)) from None
 
     async def work() -> ToolResult:
         child = _hire(entry, around)
@@ -54,10 +61,15 @@ async def run_command(text: str, around: Surroundings) -> Answer:
         raise UserError(f"Your config has no command {code(name[:100])}. It has:\n\n{listing}")
     if not (prompt := "\n\n".join(filter(None, [_input(entry, around.messages), *typed]))):
         raise UserError(f"There is no conversation to give {code(entry.name)} yet. Put some text after its name.")
-    report = await _hire(entry, around).ask(prompt)
-    if report.stop != "end_turn":
-        raise UserError(f"{code(entry.name)} did not finish. {report.text}")
-    return _output(entry, report.text, around)
+    if foreign := _foreign(entry, around):
+        result = await around.upkeep.perform(foreign, {"task": prompt})
+        failed, output = result.failed, result.text
+    else:
+        report = await _hire(entry, around).ask(prompt)
+        failed, output = report.stop != "end_turn", report.text
+    if failed:
+        raise UserError(f"{code(entry.name)} did not finish. {output}")
+    return _output(entry, output, around)
 
 
 def _input(entry: ConfiguredCommand, messages: Sequence[Message]) -> str:
@@ -97,15 +109,27 @@ def _hire(entry: ConfiguredAgent, around: Surroundings) -> Child:
     return around.team().hire(Brief(tag, "" if entry.workdir == "." else entry.workdir, model=model))
 
 
-def _own_arguments(entry: ConfiguredAgent) -> list[str]:
-    """What follows `octomind acp`."""
+def _foreign(entry: ConfiguredAgent, around: Surroundings) -> ForeignAgent | None:
+    if _own_arguments(entry) is not None:
+        return None
+    place = around.workspace.locate(entry.workdir)
+    if place.zone != "workspace" or not place.real.is_dir():
+        raise UserError(f"The workdir of {entry.name!r} must be a folder inside the workspace.")
+    return ForeignAgent(entry, _words(entry), place.path, around)
+
+
+def _own_arguments(entry: ConfiguredAgent) -> list[str] | None:
+    """What follows `octomind acp`, or None for another program."""
+    program, *words = _words(entry)
+    name = PureWindowsPath(program).name.lower().removesuffix(".exe")
+    if name != "octomind-acp" and (name, words[:1]) != ("octomind", ["acp"]):
+        return None
+    given = words if name == "octomind-acp" else words[1:]
+    return [part for word in given for part in (word.split("=", 1) if word.startswith("--") else [word])]
+
+
+def _words(entry: ConfiguredAgent) -> list[str]:
     try:
-        program, *words = shlex.split(entry.command.replace("\\", "/").replace("--model=", "--model ")) or [""]
+        return shlex.split(entry.command.replace("\\", "\\\\") if sys.platform == "win32" else entry.command) or [""]
     except ValueError as error:
         raise UserError(f"The command of {entry.name!r} in the config cannot be read: {error}.") from None
-    name = PureWindowsPath(program).name.lower().removesuffix(".exe")
-    if name == "octomind-acp":
-        return words
-    if name == "octomind" and words[:1] == ["acp"]:
-        return words[1:]
-    raise UserError(f"{entry.name!r} was not started: its command must be `octomind acp TAG`. No other agent is run.")

@@ -1,18 +1,20 @@
 """Delegation as a feature: `tap`, the tools of `[[agents]]`, and `/run`. All but their specs load at the first use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Sink
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Answer, Command, Feature, Upkeep
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.messages import Message
 from octomind_acp.core.model import Consult
 from octomind_acp.core.team import Team
 from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.workspace import Workspace
 from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
@@ -40,6 +42,10 @@ class Surroundings(NamedTuple):
     consult: Consult
     sink: Sink
     messages: Sequence[Message]
+    workspace: Workspace  # from here on, for agents that are other programs
+    env: Mapping[str, str]
+    sandbox: Sandbox
+    upkeep: Upkeep
 
 
 def tap_feature(around: Surroundings) -> Feature:

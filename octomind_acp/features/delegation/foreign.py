@@ -1,0 +1,139 @@
+"""Runs another program that speaks ACP for one prompt, as a command like any other."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from octomind_acp.config.settings import ConfiguredAgent
+from octomind_acp.core.codec import Json, decode, encode
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.record import record
+from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.features.delegation.feature import Surroundings
+from octomind_acp.host.process_keeper import Keeper, new_marker
+from octomind_acp.tools.mcp.launch import program_of
+
+_LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
+_PATIENCE = 60  # seconds for it to open a session
+_DETAIL = 8000
+
+
+@record
+class ForeignAgent:
+    """A Tool. The program has our sandbox and none of our keys, and may act without asking, as any command may."""
+
+    entry: ConfiguredAgent
+    argv: Sequence[str]
+    cwd: Path
+    around: Surroundings
+    spec = ToolSpec("agent", "", {}, "execute")
+
+    def plan(self, arguments: Json) -> Action:
+        name, command, task = self.entry.name, self.entry.command, arguments["task"]
+        card = Card(f"Start the agent {name}: {command}", "execute", detail=shorten(task, _DETAIL))
+
+        async def run(progress: Progress) -> ToolResult:
+            keeper, process = Keeper(), None
+            try:
+                with anyio.CancelScope(shield=True):
+                    process = await self._spawn(keeper)
+                assert process
+                stop, text = await _Conversation(self.entry, process, progress).hold(self.cwd, task)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await keeper.aclose()
+                    if process:
+                        await process.aclose()
+            ending = "" if stop == "end_turn" else f"\n[It ended with {stop}.]"
+            return ToolResult(text + ending, failed=bool(ending), card=card)
+
+        return PlainAction(card, Access("run", command, subject=f"starting the agent {name} ({command})"), run)
+
+    async def _spawn(self, keeper: Keeper) -> Process:
+        env, flags = dict(self.around.env), 0
+        if sys.platform == "win32":
+            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        argv, env = self.around.sandbox.confine([program_of(self.argv[0], env), *self.argv[1:]], env)
+        keeper.prepare({})
+        env |= {new_marker(keeper): "1"}
+        process = await anyio.open_process(
+            argv, cwd=self.cwd, env=env, stderr=subprocess.DEVNULL, start_new_session=True, creationflags=flags
+        )
+        keeper.watch(process.pid)
+        return process
+
+
+class _Conversation:
+    """The client's side, with no capabilities."""
+
+    def __init__(self, entry: ConfiguredAgent, process: Process, progress: Progress) -> None:
+        assert process.stdin and process.stdout
+        self._entry, self._progress = entry, progress
+        self._stdin, self._lines = process.stdin, BufferedByteReceiveStream(process.stdout)
+        self._said = ""  # since its last call
+
+    async def hold(self, cwd: Path, task: str) -> tuple[object, str]:
+        name = self._entry.name
+        try:
+            with anyio.fail_after(_PATIENCE):
+                await self._request("initialize", protocolVersion=1, clientCapabilities={})
+                session = (await self._request("session/new", cwd=str(cwd), mcpServers=[])).get("sessionId")
+            ended = await self._request("session/prompt", sessionId=session, prompt=[{"type": "text", "text": task}])
+        except TimeoutError:
+            raise ToolError(f"The agent {name} opened no ACP session in {_PATIENCE} seconds.") from None
+        except anyio.DelimiterNotFound:
+            raise ToolError(f"The agent {name} sent a message of over {_LARGEST >> 20} MiB.") from None
+        except (anyio.IncompleteRead, anyio.BrokenResourceError):
+            raise ToolError(f"The agent {name} exited before it answered. Run its command to see why.") from None
+        return ended.get("stopReason"), self._said
+
+    async def _request(self, method: str, **params: object) -> Json:
+        await self._send(id=method, method=method, params=params)
+        while True:
+            message = None
+            with suppress(ValueError):  # many programs print a banner
+                message = decode(await self._lines.receive_until(b"\n", _LARGEST))
+            match message:
+                case {"method": "session/request_permission", "id": key, "params": dict(question)}:
+                    await self._send(id=key, result={"outcome": await self._outcome(question)})
+                case {"method": _, "id": key}:
+                    await self._send(id=key, error={"code": -32601, "message": "Method not found"})
+                case {"method": "session/update", "params": {"update": update}}:
+                    await self._hear(update)
+                case {"id": key, "error": {"message": reason}} if key == method:
+                    raise ToolError(f"The agent {self._entry.name} failed: {reason}")
+                case {"id": key, "result": result} if key == method:
+                    return result if isinstance(result, dict) else {}
+
+    async def _hear(self, update: Any) -> None:
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self._said += text[: max(0, _LARGEST - len(self._said))]
+            case {"sessionUpdate": "tool_call", "title": str(title)}:
+                self._said = ""
+                await self._progress(f"{title}\n")
+
+    async def _outcome(self, question: Json) -> Json:
+        name, command, wanted = self._entry.name, self._entry.command, "allow_once"
+        call = question.get("toolCall")
+        title = call.get("title") if isinstance(call, dict) else None
+        card = Card(f"[{name}] {title or 'A call'}", "execute", detail=shorten(encode(call).decode(), _DETAIL))
+        try:
+            await self._progress.extend(card, Access("run", card.title, subject=f"all that {name} ({command}) asks"))
+        except ToolError:
+            wanted = "reject_once"
+        for option in options if isinstance(options := question.get("options"), list) else ():
+            if isinstance(option, dict) and option.get("kind") == wanted:
+                return {"outcome": "selected", "optionId": option.get("optionId")}
+        return {"outcome": "cancelled"}
+
+    async def _send(self, **members: object) -> None:
+        await self._stdin.send(encode({"jsonrpc": "2.0", **members}) + b"\n")
