@@ -504,7 +504,7 @@ async def test_a_child_is_in_the_sandbox_and_has_the_servers_of_the_editor(spawn
     workshop = Path(__file__).parent.parent / "fixtures" / "mcp" / "workshop.py"
     await editor.new_session(mcpServers=[{"name": "w", "command": sys.executable, "args": [str(workshop)], "env": []}])
     async with asyncio.timeout(30):
-        while not set(model.asked("Go")[-1].tool_names if model.requests else ()) >= {"echo"}:
+        while not any("pid" in request.tool_names for request in model.requests):
             lead(model)
             await editor.prompt("Go")
     lead(model, run("Touch"))
@@ -512,5 +512,5 @@ async def test_a_child_is_in_the_sandbox_and_has_the_servers_of_the_editor(spawn
 
     await editor.prompt("Now")
 
-    assert "echo" in model.asked("Touch")[0].tool_names
+    assert "pid" in model.asked("Touch")[0].tool_names
     assert (project / "inside").exists() and not (project.parent / "outside").exists()
