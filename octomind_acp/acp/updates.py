@@ -18,6 +18,7 @@ from octomind_acp.core.events import (
     Event,
     FeatureState,
     JobChanged,
+    Judged,
     MessageAdded,
     Metered,
     Notice,
@@ -72,7 +73,16 @@ class Translator:
             case TurnEnded():
                 if self._replay and event.error:
                     yield aside(f"Error: {event.error}")
-            case TurnStarted() | FeatureState() | SettingChanged() | Spent() | Posted() | JobChanged() | Delegated():
+            case (
+                TurnStarted()
+                | Judged()
+                | FeatureState()
+                | SettingChanged()
+                | Spent()
+                | Posted()
+                | JobChanged()
+                | Delegated()
+            ):
                 pass
             case _:
                 assert_never(event)

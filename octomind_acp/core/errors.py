@@ -33,7 +33,7 @@ class ToolError(Exception):
     """A call cannot be carried out. The message becomes the result that the model reads."""
 
 
-class SpendingLimitError(UserError):
+class TurnLimitError(UserError):
     """No further request may be made. The turn ends, and this is no failure."""
 
 

@@ -143,6 +143,15 @@ class CommandRan:
 
 
 @record
+class Judged:
+    """What the verifier made of a claim to be done."""
+
+    verdict: Literal["verified", "rejected", "unverified"]
+    reason: str = ""
+    type: Literal["judged"] = "judged"
+
+
+@record
 class Notice:
     """Words for the user that the model does not see."""
 
@@ -247,6 +256,7 @@ Saved = (
     | PlanChanged
     | CommandRan
     | FeatureState
+    | Judged
     | Notice
     | TurnEnded
 )

@@ -11,6 +11,7 @@ from octomind_acp.core.events import (
     Delta,
     FeatureState,
     JobChanged,
+    Judged,
     Live,
     MessageAdded,
     Notice,
@@ -105,7 +106,7 @@ class History:
                 self.ledger.add(event)
             case PlanChanged():
                 self.plan = event.entries
-            case Notice() | CommandRan():
+            case Notice() | CommandRan() | Judged():
                 pass
             case _:
                 assert_never(event)

@@ -64,6 +64,7 @@ class Site:
     workdir: Workspace  # that of the file tools and the shell, which for a child may begin in a folder of `workspace`
     undo: Feature  # these two are shared with children
     rules: State
+    child: bool = False
 
 
 @record

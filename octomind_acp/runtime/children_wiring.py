@@ -128,7 +128,7 @@ class ChildWiring(Wiring):
         assert recorded
         undo = Feature(wrap=lambda tool: witness.wrap(recorded(tool)))
         rules = _SharedCalls(OwnedState(self.journal, "guardrails"), top.rules)
-        return replace(top, config=self._config, workspace=project, workdir=workdir, undo=undo, rules=rules)
+        return replace(top, config=self._config, workspace=project, workdir=workdir, undo=undo, rules=rules, child=True)
 
     async def _keep_unsaved(self, path: Path, data: bytes) -> None:
         if keep := self._top.workspace.keep_unsaved:

@@ -1,8 +1,9 @@
 """The one door for a session's events: each is saved, folded into the history, then shown."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from octomind_acp.core.events import Event, FeatureState, Live, Saved, Sink, TurnEnded
+from octomind_acp.core.events import Derived, Event, FeatureState, Live, Saved, Sink, TurnEnded
 from octomind_acp.core.history import History, loose_ends
 from octomind_acp.runtime.log import SessionLog
 
@@ -13,6 +14,7 @@ class Journal:
     def __init__(self, log: SessionLog, audience: Sink | None) -> None:
         self.log = log
         self.history = History()
+        self.listeners: Sequence[Callable[[Saved | Derived], None]] = ()
         self._audience = audience
 
     def restore(self) -> list[Saved]:
@@ -32,6 +34,9 @@ class Journal:
             self._save(event)
         if self._audience:
             self._audience.emit(event)
+        if not isinstance(event, Live):
+            for listener in self.listeners:
+                listener(event)
 
     async def drain(self) -> None:
         self.log.flush()

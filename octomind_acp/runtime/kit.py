@@ -6,6 +6,7 @@ from operator import is_
 
 from octomind_acp.config.loading import Config
 from octomind_acp.core.feature import Feature, Toolset
+from octomind_acp.core.model import Provider
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.core.tool import Tool
@@ -61,6 +62,11 @@ class Kit:
         for feature in self.features:
             tool = feature.wrap(tool) if feature.wrap else tool
         return tool
+
+    def relayed(self, provider: Provider) -> Provider:
+        for feature in self.features:
+            provider = feature.relay(provider) if feature.relay else provider
+        return provider
 
     async def aclose(self) -> None:
         for feature in self.features:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import anyio
 
 from octomind_acp.config.settings import Settings
-from octomind_acp.core.errors import SpendingLimitError
+from octomind_acp.core.errors import TurnLimitError
 from octomind_acp.core.events import Metered, Notice, Spent
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
 from octomind_acp.core.record import record
@@ -64,7 +64,7 @@ class Meter:
         for scope, spent in (("session", ledger.cost), ("request", ledger.turn_cost)):
             if 0 < limits[scope] <= spent:
                 way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"
-                raise SpendingLimitError(
+                raise TurnLimitError(
                     f"Stopped: this {scope} has cost ${spent:.4f}, and max_{scope}_spending_threshold is "
                     f"${limits[scope]:g}. {way_on}."
                 )

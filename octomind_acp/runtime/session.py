@@ -11,7 +11,7 @@ from octomind_acp.core.errors import (
     PromptRejectedError,
     ProviderError,
     RequestRejectedError,
-    SpendingLimitError,
+    TurnLimitError,
     UserError,
 )
 from octomind_acp.core.events import CommandRan, MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
@@ -167,7 +167,7 @@ class Session:
                 await turn.take(message)
             self.wiring.show_notices()
             stop = await turn.run()
-        except SpendingLimitError as limit:
+        except TurnLimitError as limit:
             self.journal.emit(Notice(str(limit), "warning"))
             stop = "limit"
         except ProviderError as failure:

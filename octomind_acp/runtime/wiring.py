@@ -85,6 +85,7 @@ class Wiring:
             self._kit, self._system = self._build(config), None
             diagnostics = self.services.diagnostics
             self.journal.log.redact = self._kit.redact
+            self.journal.listeners = [feature.hears for feature in self._kit.features if feature.hears]
             diagnostics.redactors.add(self._kit.redact)
             diagnostics.configured = config.settings.log_level
             self._cleanup.push_async_callback(self._kit.aclose)
@@ -122,7 +123,7 @@ class Wiring:
         roots = "".join(f"\nAlso in the workspace: {root}" for root in kit.workspace.roots)
         return Turn(
             Request(profile, system + roots, (), (), self.listing.entry.id),
-            self._metered(kit, "main"),
+            kit.relayed(self._metered(kit, "main")),
             lambda: kit.tools_for(agent),
             self._executor(kit),
             [feature.hooks for feature in kit.features],
