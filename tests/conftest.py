@@ -10,6 +10,12 @@ from harness.editor import PLAIN
 from harness.meaning import fetch_model
 from octomind_acp.semantic.model import named_model
 
+# A file of its own outlives a test's rewriting of config.toml. It loads after that one and before any other.
+_SIDE_FILE = "0-side.toml"
+_SIDE_MODELS = '[supervisor.model]\nname = "local:supervisor"\n[compression.model]\nname = "local:compression"\n'
+# These look at the config folder as a whole, or need the decision model, which goes off with the supervisor.
+_BARE = {"test_config_command", "test_configure", "test_routing", "test_signin"}
+
 
 @pytest.fixture
 def anyio_backend():
@@ -31,11 +37,19 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def data(tmp_path):
-    """OCTOMIND_DATA_DIR, with a config that names the scripted model."""
+def data(tmp_path, request):
+    """OCTOMIND_DATA_DIR, with a config that names the scripted model and turns the supervisor off."""
     (folder := tmp_path.resolve() / "data").joinpath("config").mkdir(parents=True)
     (folder / "config" / "config.toml").write_text('[model]\nname = "local:test"\nretry_timeout = 0.01\n')
+    if request.path.stem not in _BARE:
+        (folder / "config" / _SIDE_FILE).write_text(f"[supervisor]\nenabled = false\n{_SIDE_MODELS}")
     return folder
+
+
+@pytest.fixture
+def supervised(data):
+    """Turns the supervisor on. Its requests are answered from `model.script(supervisor=[...])`."""
+    (data / "config" / _SIDE_FILE).write_text(_SIDE_MODELS)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+SIDES = ("supervisor", "compression")  # conftest names a model after each
 _ids = itertools.count(1)
 
 
@@ -69,6 +70,11 @@ class Request:
         return json.loads(self.body)
 
     @property
+    def side(self):
+        """Which of `SIDES` this was sent to, or None for a request of a conversation."""
+        return next((side for side in SIDES if b'"model":"%s"' % side.encode() in self.body), None)
+
+    @property
     def messages(self):
         return self.json["messages"]
 
@@ -109,14 +115,21 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.base = f"http://127.0.0.1:{self.server_port}/v1"
         self.url = f"{self.base}/chat/completions"
-        self.requests = []
+        self.requests = []  # all but those to a side model
+        self.side_requests = {side: [] for side in SIDES}
+        self._sides = {side: deque() for side in SIDES}
         self._steps = deque()
         self._lanes = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def script(self, *steps):
-        """Queue one answer a request: text, a call, a list of calls, a Reply, a Raw, or a function of the request."""
+    def script(self, *steps, **sides):
+        """Queue one answer a request: text, a call, a list of calls, a Reply, a Raw, or a function of the request.
+
+        `supervisor=[...]` and `compression=[...]` queue the answers of those models, apart from the conversation.
+        """
         self._steps.extend(steps)
+        for side, answers in sides.items():
+            self._sides[side].extend(answers)
 
     def lane(self, opening, *steps):
         """Set the answers of the one conversation whose first message starts so, such as a specialist's."""
@@ -127,9 +140,13 @@ class Model(ThreadingHTTPServer):
         return [request for request in self.requests if request.opening.startswith(opening)]
 
     def answer(self, request):
-        self.requests.append(request)
-        lanes = (steps for opening, steps in self._lanes.items() if request.opening.startswith(opening))
-        steps = next(lanes, self._steps)
+        if side := request.side:
+            self.side_requests[side].append(request)
+            steps = self._sides[side]
+        else:
+            self.requests.append(request)
+            lanes = (steps for opening, steps in self._lanes.items() if request.opening.startswith(opening))
+            steps = next(lanes, self._steps)
         step = steps.popleft() if steps else Raw({"error": {"message": "the script has run out"}}, 404)
         if callable(step):
             step = step(request)
