@@ -187,7 +187,7 @@ class ConfiguredCommand(ConfiguredAgent):
 class Supervisor(Section):
     """`[supervisor]`."""
 
-    enabled: bool = True  # off, the decision model is never asked either
+    enabled: bool = True  # routing's decision model has its own switch, `[decision] taps`
     model: ModelTable = _INHERIT
 
 
@@ -216,6 +216,7 @@ class Shell(Section):
 
     pass_env: list[str] = []  # variables holding keys that commands may see all the same
     timeout_seconds: float = Field(600, ge=0)  # for a command whose call names none; 0 is no limit
+    drain_seconds: float = Field(300, ge=0)  # how long background work may go on after the editor has gone
 
 
 class Skills(Section):
