@@ -70,6 +70,7 @@ class Delegated:
     report: str = ""
     changed: tuple[str, ...] = ()  # absolute paths
     commands: tuple[str, ...] = ()
+    traces: str = ""  # the two above, as the model reads them
     type: Literal["delegated"] = "delegated"
 
 

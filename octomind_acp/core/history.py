@@ -44,6 +44,8 @@ from octomind_acp.core.tool import Card, ToolResult
 CUT_SHORT = "The agent was stopped before this call ended. It may have run in part, or not at all."
 LOST = "The agent was stopped while this ran. It may have been done in part."
 _LEFT_OUT = "[Left out: the request that held this failed.]"
+_ASK_AGAIN = " To hear it again, call `tap` with this run's id as `session`, and ask for a shorter report."
+_ABRIDGED = 2000  # characters
 KEPT_OUTPUT = 16_000  # characters of live output that the result of a cut call keeps
 
 
@@ -64,7 +66,7 @@ class History:
         self._calls: tuple[ToolCall, ...] = ()
         self._void = False
         self._taken: list[Posted] = []  # from the inbox, since the last reply
-        self._retried: set[str] = set()
+        self._refusals: defaultdict[str, int] = defaultdict(int)  # of each message from the inbox
         self._results: dict[str, ToolResult] = {}
 
     @property
@@ -91,6 +93,10 @@ class History:
             case Delegated():
                 self.delegated[event.id] = event
             case JobChanged():
+                # An earlier report of the same child must not pass for this job's after a kill.
+                self.delegated = {
+                    key: run for key, run in self.delegated.items() if run.child != event.id or not run.stop
+                }
                 self.jobs[event.id] = event
             case ToolFinished():
                 self._answer(event)
@@ -134,20 +140,19 @@ class History:
             return
         if what == "all":
             kept: list[Message] = [ToolMessage(m.call, _LEFT_OUT, m.failed) for m in tail if isinstance(m, ToolMessage)]
-            self._put_back(whole=any(isinstance(m, UserMessage) and m.source == "user" for m in tail))
+            self._put_back()
         else:
             kept = [
                 m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT) for m in tail
             ]
         self.messages[-len(tail) :] = kept
 
-    def _put_back(self, whole: bool) -> None:
-        """What came from the inbox gets one more try if a prompt may have been at fault, and then its first line."""
+    def _put_back(self) -> None:
+        """What came from the inbox is tried again whole, then shortened, and at last as its first line."""
         for posted in self._taken:
-            if not whole or posted.id in self._retried:
-                heading = words_of(posted.message).partition("\n")[0][:300]
-                posted = replace(posted, message=replace(posted.message, parts=(Text(f"{heading}\n{_LEFT_OUT}"),)))
-            self._retried.add(posted.id)
+            self._refusals[posted.id] += 1
+            if (refusals := self._refusals[posted.id]) > 1:
+                posted = replace(posted, message=_abridged(posted.message, _ABRIDGED if refusals == 2 else 0))
             self.inbox[posted.id] = replace(posted, wakes=False)
         self._taken = []
 
@@ -165,6 +170,16 @@ class History:
                 result = self._results[call.id]
                 self.messages.append(ToolMessage(call, result.text, result.failed, result.media))
             self._calls, self._results = (), {}
+
+
+def _abridged(message: UserMessage, room: int) -> UserMessage:
+    """Its first line, and the start of both its text and its last paragraph, where a job's traces are."""
+    heading, _, rest = words_of(message).partition("\n")
+    body, _, traces = rest.rpartition("\n\n")
+    note = "[Shortened: the request that held this failed.]" + _ASK_AGAIN * (message.source == "agent")
+    return replace(
+        message, parts=(Text("\n".join(filter(None, [heading[:300], body[:room], traces[: 2 * room], note]))),)
+    )
 
 
 def cut_short(why: str, output: str) -> ToolResult:

@@ -47,6 +47,15 @@ class Jobs:
         running = self._running.get(job_id)
         return running.job.details() if running else dict(self.jobs[job_id].details)
 
+    def traces(self, job_id: str) -> str:
+        running = self._running.get(job_id)
+        return running.job.traces() if running else ""
+
+    def behind(self, key: str, source: str) -> bool:
+        history = self._journal.history
+        in_hand = history.unanswered() if history.in_turn else ()
+        return key in history.inbox or any(isinstance(m, UserMessage) and m.source == source for m in in_hand)
+
     async def stop(self, job_id: str) -> bool:
         if running := self._running.get(job_id):
             running.scope.cancel()
@@ -64,6 +73,11 @@ class Jobs:
         """It is tested again whenever something is posted or a job ends."""
         while not condition():
             await self._news.wait()
+
+    def stir(self) -> None:
+        """Have the conditions of `until` tested again."""
+        self._news.set()
+        self._news = anyio.Event()
 
     async def hold_turn(self, _: object) -> None:
         """Some editors hide what comes between turns, so a turn waits for the work that it gave away."""
@@ -83,7 +97,12 @@ class Jobs:
     def close_lost(self) -> None:
         """End the jobs that were running when an earlier process was killed."""
         for record in [each for each in self.jobs.values() if each.state == "running"]:
-            self._end(record, "stopped", LOST, {})
+            run = next((each for each in self._journal.history.delegated.values() if each.child == record.id), None)
+            if run and run.stop and run.stop != "cancelled":  # the kill came between saving its report and posting it
+                state: JobState = "done" if run.stop == "end_turn" else "failed"
+                self._end(record, state, f"{run.report}\n\n{run.traces}", {}, wakes=False)
+            else:
+                self._end(record, "stopped", LOST, {})
 
     async def _run(self, running: _Running) -> None:
         job = running.job
@@ -103,15 +122,16 @@ class Jobs:
             del self._running[job.id]
             self._end(self.jobs[job.id], state, f"{text}\n\n{job.traces()}".rstrip(), job.details())
 
-    def _end(self, record: JobChanged, state: JobState, text: str, details: Mapping[str, str]) -> None:
+    def _end(
+        self, record: JobChanged, state: JobState, text: str, details: Mapping[str, str], wakes: bool = True
+    ) -> None:
         heading = f"[{record.kind.capitalize()} {record.id} {state}: {' '.join(record.label[:200].split())}]"
         ended = replace(record, state=state, ended=time.time(), details=tuple(details.items()))
-        self._post(record.result, record.kind, f"{heading}\n{text}", state != "stopped", ended)
+        self._post(record.result, record.kind, f"{heading}\n{text}", wakes and state != "stopped", ended)
 
     def _post(self, key: str, source: str, text: str, wakes: bool, ends: JobChanged | None) -> None:
         text = shorten(self._journal.log.redact(printable(text)), LONGEST_POST)
         self._journal.emit(Posted(key, UserMessage((Text(text),), source), wakes, ends))
-        self._news.set()
-        self._news = anyio.Event()
+        self.stir()
         if wakes:
             self.wake()

@@ -114,7 +114,8 @@ class _Child:
             stop, text = "error", redact(str(failure))
         finally:
             del self._tree.busy[self.id]
-            journal.emit(replace(run, stop=stop, report=text, changed=(*tally.changed,), commands=(*tally.commands,)))
+            run = replace(run, changed=(*tally.changed,), commands=(*tally.commands,), traces=tally.traces())
+            journal.emit(replace(run, stop=stop, report=text))
         return Report(stop, text, tally.ledger.cost)
 
     async def _converse(self, run: Delegated, prompt: str) -> tuple[StopReason, str]:

@@ -5,24 +5,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ToolError
 from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Action, Card, Location, Progress, Tool, ToolResult, ToolSpec
 from octomind_acp.host.workspace import Workspace
 
 _LISTED, _LINE = 40, 200
+_UNSURE = " (uncertain: another agent's command ran at the same time)"
 
 
-@dataclass
+@dataclass(eq=False)
 class Tally:
     """For one prompt, with the work of the child's own children. `workspace` is the caller's."""
 
     workspace: Workspace
     ledger: Ledger = field(default_factory=Ledger)
-    changed: dict[str, None] = field(default_factory=dict)
+    changed: dict[str, bool] = field(default_factory=dict)  # whether each is surely its own doing
     commands: list[str] = field(default_factory=list)
     last_call: str = ""
+
+    def note_changed(self, places: Sequence[Location], sure: bool) -> None:
+        for place in places:
+            self.changed[place.path] = sure or self.changed.get(place.path, False)
 
     def details(self) -> dict[str, str]:
         ledger = self.ledger
@@ -31,7 +35,7 @@ class Tally:
         return {"Tokens": f"{tokens:,}", "Cost": cost, "Last call": self.last_call}
 
     def traces(self) -> str:
-        files = [self.workspace.label(Path(path)) for path in self.changed]
+        files = [self.workspace.label(Path(path)) + _UNSURE * (not sure) for path, sure in self.changed.items()]
         label = "Files changed" + " (commands may have changed more)" * bool(self.commands)
         return "\n".join([_listed(label, files), _listed("Commands run", self.commands)])
 
@@ -49,20 +53,10 @@ def _line(text: str) -> str:
 class Witness:
     """Stands around the tools of one child."""
 
-    child: str
-    workspace: Workspace
     tallies: Sequence[Tally]  # its superiors', then its own
-    writers: dict[str, str]  # the child that last wrote each path
 
     def wrap(self, tool: Tool) -> Tool:
         return _WitnessedTool(tool, self)
-
-    def require_seen(self, path: str) -> None:
-        """The file tools guard only what their own session has seen, and a child begins having seen nothing."""
-        real = Path(path)
-        by_another = self.writers.get(path, self.child) != self.child
-        if by_another and real.exists() and self.workspace.seen.last_digest(real) is None:
-            raise ToolError(f"Another specialist changed {real}. Nothing was done: view it, then retry.")
 
 
 @record
@@ -77,7 +71,7 @@ class _WitnessedTool:
     def plan(self, arguments: Json) -> Action:
         action = self.tool.plan(arguments)
         self.witness.tallies[-1].last_call = _line(action.card.title)
-        return _WitnessedAction(action, self.witness) if action.access.mode in ("write", "run") else action
+        return _WitnessedAction(action, self.witness) if action.access.mode == "run" else action
 
 
 class _WitnessedAction:
@@ -87,21 +81,10 @@ class _WitnessedAction:
         self.access: Access = action.access
 
     async def preview(self) -> Card:
-        if self.access.mode == "write":
-            self._witness.require_seen(self.access.target)
         self.card = await self._action.preview()
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
-        witness, writes = self._witness, self.access.mode == "write"
-        if writes:
-            witness.writers[self.access.target] = witness.child
-        for tally in () if writes else witness.tallies:
+        for tally in self._witness.tallies:
             tally.commands.append(self.card.command or self.card.title)
-        result = await self._action.run(progress)
-        card = result.card or self.card
-        # What a command was found to change comes after the places that its card began with.
-        places = (() if result.failed else card.locations) if writes else card.locations[len(self.card.locations) :]
-        for tally in witness.tallies:
-            tally.changed |= dict.fromkeys(place.path for place in places)
-        return result
+        return await self._action.run(progress)

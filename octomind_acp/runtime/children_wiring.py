@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import ModelBlock
-from octomind_acp.core.events import Delegated, Notice, SettingChanged, Spent
+from octomind_acp.core.events import Delegated, SettingChanged, Spent
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import Frontend, State
@@ -17,6 +17,7 @@ from octomind_acp.host.seen import Seen
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.runtime.agents import find_agent, profile_for
 from octomind_acp.runtime.assembly import Site
+from octomind_acp.runtime.children_consent import ChildGate
 from octomind_acp.runtime.children_tally import Tally, Witness
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.journal import Journal, OwnedState
@@ -66,6 +67,8 @@ class ChildWiring(Wiring):
         self.tree, self.superiors = root.tree, (*caller.superiors, caller)
         self.mcp.from_editor = root.mcp.from_editor
         self._readonly = any(each.brief.readonly for each in self._posts)
+        self._tallies = [each.tally for each in self._posts]
+        self.gate = ChildGate(self, frontend)
         self.gate.serve_under(root.gate, self._readonly)
         for key, value in self._picks().items():
             if journal.history.settings.get(key, "") != value:
@@ -91,9 +94,9 @@ class ChildWiring(Wiring):
         self._post.tally.ledger.add(spent)
         self._post.caller.note_spent(replace(spent, purpose="specialist"))
 
-    def _notify(self, notice: Notice) -> None:
-        if notice.text not in self.tree.told:
-            super()._notify(notice)
+    def show_notices(self) -> None:
+        self._notices = [notice for notice in self._notices if notice.text not in self.tree.told]
+        super().show_notices()
 
     def _make_choices(self) -> Choices:
         return _Following(self.journal, lambda: self._config, self._post.caller.choices)
@@ -101,7 +104,7 @@ class ChildWiring(Wiring):
     def _build(self, config: Config) -> Kit:
         self._building = True
         try:
-            return self._assembly.build(self._site())
+            return self.tree.writes.watching(self._assembly.build(self._site()), self.listing.entry.id, self._tallies)
         finally:
             self._building = False
 
@@ -123,7 +126,7 @@ class ChildWiring(Wiring):
         project.seen, project.keep_unsaved = Seen(OwnedState(self.journal, "files")), self._keep_unsaved
         workdir: Workspace = copy(project)
         workdir.cwd, workdir.unreadable = Path(entry.cwd), lambda: project.unreadable()
-        witness = Witness(entry.id, workdir, [post.tally for post in self._posts], self.tree.writers)
+        witness = Witness(self._tallies)
         recorded = top.undo.wrap
         assert recorded
         undo = Feature(wrap=lambda tool: witness.wrap(recorded(tool)))

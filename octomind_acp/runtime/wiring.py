@@ -201,7 +201,7 @@ class Wiring:
         return Choices(self.journal, lambda: self._trust.overlay(load_config(self.services.environ)))
 
     def _build(self, config: Config) -> Kit:
-        return self._assembly.build(self._assembly.site(config))
+        return self.tree.writes.watching(self._assembly.build(self._assembly.site(config)), self.listing.entry.id)
 
     def _team(self, site: Site) -> Team:
         from octomind_acp.runtime.children import Children  # most sessions never delegate

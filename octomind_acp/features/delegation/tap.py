@@ -41,6 +41,7 @@ class TapCalls:
     def __init__(self, around: Surroundings) -> None:
         self._around, self._team, self._background = around, around.team(), around.background
         self._router: Router | None = None
+        self._warned = False
 
     def plan(self, arguments: Json) -> Action:
         call = _Arguments.model_validate(arguments)
@@ -71,6 +72,8 @@ class TapCalls:
     def _recalled(self, call: _Arguments, child_id: str) -> Child:
         child = self._team.recall(child_id, bool(call.readonly))
         brief = child.brief
+        if brief.readonly and call.readonly is False:
+            raise ToolError(f"{child_id} is read-only and stays so. To have changes made, leave `session` out.")
         meant = self._team.hire(Brief(call.role or brief.agent, call.workdir or brief.workdir)).brief
         if (meant.agent, meant.workdir) != (brief.agent, brief.workdir):
             raise ToolError(f"{child_id} is {brief.agent} in {brief.workdir}. For any other, leave `session` out.")
@@ -88,9 +91,11 @@ class TapCalls:
         raise _refusal(f"{role[:100]!r} is not one that you can reach.", closest)
 
     async def _matched(self, task: str, candidates: Sequence[Specialist]) -> str:
-        settings = self._around.settings
-        decides = settings.decision.taps and settings.supervisor.enabled
+        decides = self._around.settings.decision.taps
         route = await self._route(task, candidates, self._around.consult if decides else None)
+        if route.fault and not self._warned:
+            self._warned = True
+            self._around.upkeep.warn(f"A task was matched to no specialist. {route.fault}")
         if not route.chosen:
             raise _refusal("Nothing was started.", route.closest)
         return route.chosen.tag

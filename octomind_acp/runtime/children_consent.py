@@ -1,0 +1,33 @@
+"""Asks about a capability once for all the specialists of a tree."""
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.seams import Frontend
+from octomind_acp.core.tool import Access, Card
+from octomind_acp.runtime.journal import OwnedState
+from octomind_acp.runtime.permissions import DECLINED, Gate
+from octomind_acp.runtime.wiring import Wiring
+
+
+class ChildGate(Gate):
+    """A refusal is kept by the session at the top, so it lasts as one made there does, and `/capability` lifts it."""
+
+    def __init__(self, child: Wiring, frontend: Frontend) -> None:
+        super().__init__(frontend, lambda: child.choices.mode, child.kit, OwnedState(child.journal, "permissions"))
+        self._tree = child.tree
+
+    async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
+        if not (access.mode == "trust" and access.subject):
+            await super().obtain(call, card, access)
+            return
+        tree, state = self._tree, OwnedState(self._tree.root.journal, "capabilities")
+        async with tree.asking:
+            if access.subject in (state.get("declined") or ()):
+                raise ToolError(DECLINED)
+            if access not in tree.approved:
+                try:
+                    await super().obtain(call, card, access)
+                except ToolError:
+                    state.put("declined", [*(state.get("declined") or ()), access.subject])
+                    raise
+                tree.approved.append(access)
