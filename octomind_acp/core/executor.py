@@ -42,6 +42,17 @@ class Executor:
     redact: Redactor
     result_limit: int  # characters; 0 is no limit
     report_bug: Callable[[Exception], None]
+    keep: Callable[[str], PurePath] | None = None  # saves a text where the model can read it. Raises OSError.
+
+    def cap(self, text: str) -> str:
+        """Within the limit, saying where the whole is."""
+        if not self.keep or not 0 < self.result_limit < len(text):
+            return shorten(text, self.result_limit)
+        try:
+            where = f"The whole result is in {self.keep(text)}; read it with view."
+        except OSError as error:
+            where = f"The whole result could not be saved: {error.strerror}."
+        return shorten(text, self.result_limit, f"\n[{where}]")
 
     async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[ToolResult]:
         """Every call is finished when this ends, by cancellation too."""
@@ -68,12 +79,12 @@ def clash(first: Access, second: Access) -> bool:
     return "run" in modes or one.is_relative_to(other) or other.is_relative_to(one)
 
 
-def shorten(text: str, limit: int) -> str:
-    """Keep both ends of a text that is over the limit."""
+def shorten(text: str, limit: int, note: str = "") -> str:
+    """Keep both ends of a text that is over the limit. `note` follows the mark of the cut."""
     if not limit or len(text) <= limit:
         return text
     head = limit // 2
-    return f"{text[:head]}\n[{len(text) - limit:,} characters cut]\n{text[head - limit :]}"
+    return f"{text[:head]}\n[{len(text) - limit:,} characters cut]{note}\n{text[head - limit :]}"
 
 
 def arguments_of(call: ToolCall) -> Json:
@@ -185,7 +196,7 @@ class _Run:
         if not self._announced:
             self._announce(running=False)
         self._show(self._held)
-        text = shorten(self._executor.redact(printable(result.text)), self._executor.result_limit)
+        text = self._executor.cap(self._executor.redact(printable(result.text)))
         self.result = replace(result, text=text, card=None)
         self._executor.sink.emit(ToolFinished(self._call.id, result.card or self._card, self.result))
         self.done.set()

@@ -18,6 +18,7 @@ from octomind_acp.host import files, saving
 from octomind_acp.host.buffers import Referee, Verdict, same_but_for_saving
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.host.seen import Seen
+from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import Document, digest
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
@@ -68,6 +69,7 @@ class Workspace:
         self.roots = roots
         self.editor = editor
         self.seen = Seen(state)
+        self.side_files: SideFiles | None = None
         # Is handed the editor's unsaved text, as bytes, before a change replaces it.
         self.keep_unsaved: Callable[[Path, bytes], Awaitable[None]] | None = None
         # Gives the test for files that may not be read just now, by name and real path, or None when all may.
@@ -93,6 +95,9 @@ class Workspace:
 
     def holds_secrets(self, real: Path) -> bool:
         return is_secret(real) or self.is_private(str(real))
+
+    def is_side_file(self, real: Path) -> bool:
+        return self.side_files is not None and self.side_files.holds(real)
 
     def is_private(self, real: str) -> bool:
         return (real + os.sep).lower().startswith(self._private)
@@ -157,6 +162,8 @@ class Workspace:
 
     def lock(self, place: Place) -> anyio.Lock:
         """To hold from the last look at a file until it is written."""
+        if self.is_side_file(place.real):
+            raise ToolError(f"{place.path} is the record of a tool's result, and can only be read.")
         return _LOCKS.setdefault(place.real, anyio.Lock())
 
     async def write(self, place: Place, before: Snapshot, document: Document) -> bool:

@@ -33,6 +33,7 @@ from octomind_acp.features.status import status_feature
 from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.table import KEY_NAMES
@@ -99,6 +100,7 @@ class Assembly:
         own_env = child_environment(unlaid, config.file_env, KEY_NAMES, settings.shell.pass_env)
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, self._state("files"))
+        workspace.side_files = SideFiles(self.side_folder)
         sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private)
         self.cleanup.push_async_callback(sandbox.aclose)
         source = Source(settings.matcher.model, config.data_dir, own_env)

@@ -19,6 +19,7 @@ from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Lasting
 from octomind_acp.features.mcp import SessionServers
+from octomind_acp.host.side_files import SideFiles
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly, Site
 from octomind_acp.runtime.background import Jobs
@@ -218,7 +219,8 @@ class Wiring:
         return Meter(kit.gateway, purpose, kit.config.settings, self.tree.root.journal, self.note_spent, self.services)
 
     def _executor(self, kit: Kit) -> Executor:
-        return Executor(self.gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug)
+        keep = SideFiles(self.side_folder).save
+        return Executor(self.gate, self.journal, kit.redact, kit.result_limit, self.services.diagnostics.bug, keep)
 
     def _shipped(self, kit: Kit) -> list[str]:
         """The shortest lists come first, so that a long one cannot push them out of sight."""

@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
+import anyio.to_thread
 from pydantic import Field
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
-from octomind_acp.host.files import sized_work
+from octomind_acp.host.files import read_bytes, sized_work
+from octomind_acp.host.side_files import in_rows
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.images import image_in
@@ -72,6 +76,8 @@ class View:
     def plan(self, arguments: Json) -> Action:
         given = ViewArguments.model_validate(arguments)
         place = self._workspace.locate(given.path)
+        if self._workspace.is_side_file(place.real):  # the model was entitled to all of it
+            place = replace(place, zone="workspace")
         card = _card(given, place, self._workspace.label(place.path))
         return _Look(self._workspace, self._child_env, given, place, card)
 
@@ -115,7 +121,14 @@ class _Look:
             return ToolResult(await finding.search(scope, given.content, given.regex, given.context, self.env))
         return ToolResult(await finding.listing(scope))
 
+    def _page_side_file(self) -> str:
+        if (data := read_bytes(self.place.real)) is None:
+            raise ToolError(f"{self.place.path} does not exist.")
+        return page(in_rows(data.decode(errors="replace")), self.given.start, self.given.end)[0]
+
     async def _read(self) -> ToolResult:
+        if self.workspace.is_side_file(self.place.real):
+            return ToolResult(await anyio.to_thread.run_sync(self._page_side_file))
         snapshot = await self.workspace.snapshot(self.place)
         if snapshot.document is None and snapshot.data and (image := image_in(snapshot.data)):
             return ToolResult(f"[{image.mime}, {len(snapshot.data):,} bytes]", media=(image,))
