@@ -21,6 +21,23 @@ from octomind_acp.core.tool import Access, Card
 Transcripts = Callable[[Delegated], Sequence[Saved]]
 
 
+class _WhileConnected:
+    """Work that outlasts the editor writes to the disk."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+
+    @property
+    def writable(self) -> bool:
+        return self._buffers.writable and not self._buffers.connection.ended.is_set()
+
+    async def read(self, path: str) -> str | None:
+        return await self._buffers.read(path)
+
+    async def write(self, path: str, text: str) -> None:
+        await self._buffers.write(path, text)
+
+
 class Panel:
     """The Frontend of an ACP session."""
 
@@ -105,7 +122,8 @@ class Panel:
         unsound = "codecompanion" in self._client.name.lower()
         if setting == "disk" or (setting == "auto" and unsound) or not self._client.can("fs", "readTextFile"):
             return None
-        return Buffers(self._connection, self._session_id, self._client.can("fs", "writeTextFile"))
+        buffers = Buffers(self._connection, self._session_id, self._client.can("fs", "writeTextFile"))
+        return _WhileConnected(buffers)
 
     def _show(self, event: Event, translator: Translator) -> None:
         if not isinstance(event, Delegated):

@@ -16,6 +16,7 @@ from octomind_acp.core.codec import Json, decode, encode
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
 MAX_OPEN_REQUESTS = 10_000
+_GONE = "The editor has gone."
 
 Handler = Callable[[Any], Awaitable[Json]]
 
@@ -55,14 +56,22 @@ class Connection:
         self.pipes = Pipes(stdio, self._receive, self.end)
 
     def end(self) -> None:
-        """Take no more messages. Whoever waits for a reply is in a turn, which the server now cancels."""
+        """Take no more messages."""
         self.ended.set()
+
+    def give_up(self) -> None:
+        """After the end, fail the requests of ours that no cancel has withdrawn."""
+        for awaited in self._awaited.values():
+            awaited.reply = {"error": {"message": _GONE}}
+            awaited.arrived.set()
 
     def notify(self, method: str, params: Json) -> None:
         self._send({"method": method, "params": params})
 
     async def request(self, method: str, params: Json) -> Any:
         """The editor's result. Raises RpcError for its error."""
+        if self.ended.is_set():
+            raise RpcError(INTERNAL_ERROR, _GONE)
         request_id = next(self._ids)
         self._awaited[request_id] = awaited = _Awaited()
         self._send({"id": request_id, "method": method, "params": params})

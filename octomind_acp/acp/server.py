@@ -37,6 +37,12 @@ _CODES = {UnknownSessionError: rpc.NOT_FOUND, BadInputError: rpc.INVALID_PARAMS,
 
 async def serve(stdio: Stdio, launch: Launch) -> None:
     """Run until EOF or a signal. Requests already read are answered, and no child is left."""
+    patience = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
+
+    def terminate() -> None:
+        patience.cancel()
+        connection.end()
+
     async with anyio.create_task_group() as background:
         services = Services(launch, dict(os.environ), background)
         sessions = Sessions(services)
@@ -44,9 +50,12 @@ async def serve(stdio: Stdio, launch: Launch) -> None:
             connection = Server(stdio, requests, services, sessions).connection
             if sys.platform != "win32":
                 for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-                    asyncio.get_running_loop().add_signal_handler(number, connection.end)
+                    asyncio.get_running_loop().add_signal_handler(number, terminate)
             await connection.ended.wait()
-            requests.start_soon(sessions.cancel_all)  # as a task, it starts after every request that was read
+            requests.start_soon(sessions.hang_up)  # as a task, it starts after every request that was read
+        connection.give_up()
+        with patience:
+            await sessions.drain()
         await sessions.close_all()
         background.cancel_scope.cancel()
     await services.connections.aclose()
@@ -106,7 +115,7 @@ class Server:
             panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for this error, and no reason
             self._auth.note_refusal(session.wiring.choices)
             raise
-        pending = {"_meta": {"octomind.pending_work": True}} if session.wiring.jobs.holding("turn", "exit") else {}
+        pending = {"_meta": {"octomind.pending_work": True}} if session.pending else {}
         return {"stopReason": stop_reason(stop), **pending}
 
     async def _cancel(self, raw: object) -> Json:

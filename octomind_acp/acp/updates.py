@@ -100,7 +100,7 @@ class Translator:
             for channel, text in (("thought", message.thought), ("text", message.text)):
                 if self._replay and text:
                     yield _chunk(_CHUNKS[channel], event.id, text_block(text))
-        elif self._replay and message.source == "user":
+        elif message.source in ("job", "monitor", "schedule") or (self._replay and message.source == "user"):
             for part in message.parts:
                 yield _chunk("user_message_chunk", event.id, block_of(part))
 

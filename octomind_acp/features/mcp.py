@@ -10,6 +10,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.feature import Answer, Command, Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.jobs import Background
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.tool import Action, ToolSpec
@@ -76,9 +77,10 @@ class SessionServers:
         sandbox: Sandbox,
         redact: Redactor,
         agent: Callable[[], "Audience"],
+        jobs: Background,
     ) -> Feature:
         self._configured = config.settings.mcp.has_servers
-        self._setup = config, workspace, child_env, sandbox, redact, agent
+        self._setup = config, workspace, child_env, sandbox, redact, agent, jobs
         return Feature(
             [_McpTool(lambda: self._control(by_user=False))],
             [Command("mcp", "List and manage MCP servers", self._command, _HINT, waits=True, secrets=_typed_secrets)],

@@ -19,6 +19,7 @@ from octomind_acp.features.capabilities.surroundings import Setup
 from octomind_acp.features.delegation import feature as delegation
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
+from octomind_acp.features.jobs import feature as jobs
 from octomind_acp.features.mcp import SessionServers
 from octomind_acp.features.plan import plan_feature
 from octomind_acp.features.project_tools import project_tools_feature
@@ -118,9 +119,10 @@ class Assembly:
             lines = {label: text for each in features if each.info for label, text in each.info().items()}
             return lines | {"Matcher": site.embedder.state}
 
+        rails = self._guardrails(site)
         features = [
             Feature(hooks=Hooks(before_stop=self.jobs.hold_turn)),
-            self._files_and_shell(site),
+            *self._files_and_shell(site, rails),
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             status_feature(self.jobs),
@@ -135,18 +137,26 @@ class Assembly:
             *self._delegation(site),
             self._mcp(site),
             project_tools_feature(workspace, site.env, site.sandbox, upkeep),
-            self._guardrails(site),
+            rails,
             self._skills(site),
             self._capabilities(site, lambda: [each.fixed for each in features]),
         ]
         return features
 
-    def _files_and_shell(self, site: Site) -> Feature:
+    def _files_and_shell(self, site: Site, rails: Feature) -> list[Feature]:
         workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
-        shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, site.sandbox)
+        lent = site.sandbox, self.jobs, site.redact, site.child
+        shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, *lent)
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
         tools = View(workspace, site.own_env), TextEditor(workspace, site.redact), shell
-        return Feature(tools, servers=("octofs", "filesystem"))
+        files = Feature(tools, servers=("octofs", "filesystem"))
+
+        def has_shell() -> bool:
+            return self.choices.agent(site.config).allows(shell.spec.name, files.servers)
+
+        assert rails.wrap
+        around = jobs.Surroundings(shell, has_shell, rails.wrap, self.jobs, workspace, site.redact)
+        return [files, jobs.jobs_feature(around)]
 
     def _delegation(self, site: Site) -> list[Feature]:
         lent = partial(self.team, site), self.jobs, site.embedder, self.consult, self.journal
@@ -159,7 +169,7 @@ class Assembly:
             site.own_env if self._confining(site.config) else site.env,
             partial(self.choices.agent, site.config),
         )
-        return self.mcp.feature(site.config, site.workspace, env, site.sandbox, site.redact, agent)
+        return self.mcp.feature(site.config, site.workspace, env, site.sandbox, site.redact, agent, self.jobs)
 
     def _guardrails(self, site: Site) -> Feature:
         place, tag = (site.workspace, site.env, site.sandbox), partial(self._tag, site.config)

@@ -12,7 +12,7 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Frontend, State
+from octomind_acp.core.seams import Approval, Frontend, State
 from octomind_acp.core.tool import Access, Card
 from octomind_acp.host.secrets import is_guarded
 from octomind_acp.runtime.kit import Kit
@@ -35,6 +35,8 @@ class Gate:
         self._reported: set[str] = set()
         self._readonly = False
         self._top = self
+        self.asking = False  # for this session or a child of it
+        self.on_asking: Callable[[], None] = lambda: None
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
 
     def serve_under(self, top: "Gate", readonly: bool) -> None:
@@ -64,7 +66,7 @@ class Gate:
             holds_key = self._kit().redact(access.target) != access.target
             grant = None if holds_key else grant_for(access)
             grant = grant and store.placed(grant)
-            answer = await self._frontend.approve(call, card, access, grant.offer(store.project) if grant else None)
+            answer = await self._ask(call, card, access, grant.offer(store.project) if grant else None)
             if answer == "no":
                 raise ToolError(DECLINED)
             if answer == "always" and grant:
@@ -72,6 +74,15 @@ class Gate:
                     store.add(grant)
                 except UserError as fault:
                     self._frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
+
+    async def _ask(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+        self._top.asking = True
+        try:
+            self._top.on_asking()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            return await self._frontend.approve(call, card, access, always)
+        finally:
+            self._top.asking = False
 
     def _weighed(self, card: Card, access: Access) -> Access:
         """With the zone "guarded" where that applies. The card has the paths as they were named."""

@@ -23,6 +23,9 @@ from octomind_acp.runtime.wiring import Wiring
 
 T = TypeVar("T")
 
+MOST_UNPROMPTED = 100  # turns between two prompts
+_PAUSED = f"Background work has started {MOST_UNPROMPTED} turns since your last prompt. The rest waits for your next."
+
 
 class Session:
     """The session API that every front end uses: `submit`, `command`, `cancel`, `aclose`, and its journal's events."""
@@ -32,13 +35,28 @@ class Session:
         self.between_turns = anyio.Lock(fast_acquire=True)  # whoever holds it is sure that no turn runs
         self._prompts: set[anyio.CancelScope] = set()
         self._closed = False
-        self._cancels = 0
+        self._wakes: set[anyio.CancelScope] = set()  # the unprompted turns, running or due
+        self._unprompted: anyio.CancelScope | None = None  # the one that is running
+        self._unprompted_turns = 0
         if wakes:
-            wiring.jobs.wake = lambda: wiring.start(partial(self._wake, self._cancels))
+            wiring.jobs.wake, wiring.gate.on_asking = self._wake, self._make_way
 
     @property
     def id(self) -> str:
         return self.wiring.listing.entry.id
+
+    @property
+    def pending(self) -> bool:
+        """Whether background work will yet bring a turn that is worth waiting for."""
+        return self.wiring.jobs.holding("turn", "exit") or bool(self._wakes and (self._unprompted or self._has_news()))
+
+    async def settled(self) -> None:
+        """Wait until no job holds the exit, no post is about to start a turn, and no turn runs."""
+        while True:
+            await self.wiring.jobs.until(lambda: not self.pending)
+            async with self.between_turns:
+                if not self.pending:
+                    return
 
     async def submit(self, parts: Sequence[Part]) -> StopReason:
         """Run a turn or a slash command, after any that is running. Raises UserError when a turn fails."""
@@ -65,8 +83,13 @@ class Session:
 
     def cancel(self) -> None:
         """Stop the running turn, and those waiting behind it."""
-        self._cancels += 1
         self.wiring.jobs.cancel("turn")
+        for scope in self._prompts | self._wakes:
+            scope.cancel()
+
+    def hang_up(self) -> None:
+        """The user has gone. Their prompts and the work that has no end stop, and the rest goes on."""
+        self.wiring.jobs.cancel("nothing", *(() if self._unprompted else ("turn",)))
         for scope in self._prompts:
             scope.cancel()
 
@@ -83,6 +106,7 @@ class Session:
         """None when it is cancelled."""
         with anyio.CancelScope() as scope:
             self._prompts.add(scope)
+            self._make_way()
             try:
                 async with self.between_turns:
                     return None if self._closed else await work()
@@ -90,17 +114,39 @@ class Session:
                 self._prompts.discard(scope)
         return None
 
-    async def _wake(self, cancels: int) -> None:
+    def _make_way(self) -> None:
+        """An editor may hide a question that comes outside a prompt, so no prompt waits behind one."""
+        if self._unprompted and self._prompts and self.wiring.gate.asking:
+            self._unprompted.cancel()
+
+    def _has_news(self) -> bool:
+        return any(posted.wakes for posted in self.journal.history.inbox.values())
+
+    def _wake(self) -> None:
+        self._wakes.add(scope := anyio.CancelScope())
+        self.wiring.services.later(0, self._run_unprompted, scope)
+
+    async def _run_unprompted(self, scope: anyio.CancelScope) -> None:
         """Run a turn that nobody asked for, unless by then another has read the inbox or the user has cancelled."""
         try:
-            if cancels == self._cancels:
-                await self._in_turn(self._answer_inbox)
+            with scope:
+                async with self.between_turns:
+                    if self._has_news() and not (self._closed or scope.cancel_called):
+                        self._unprompted = scope
+                        await self._answer_inbox()
         except UserError as failure:
             self.journal.emit(Notice(f"A turn for background work failed. {failure}", "warning"))
+        finally:
+            self._unprompted = None if self._unprompted is scope else self._unprompted
+            self._wakes.discard(scope)
+            self.wiring.jobs.stir()
 
     async def _answer_inbox(self) -> StopReason:
-        if not any(posted.wakes for posted in self.journal.history.inbox.values()):
-            return "end_turn"
+        self._unprompted_turns += 1
+        if self._unprompted_turns > MOST_UNPROMPTED:
+            if self._unprompted_turns == MOST_UNPROMPTED + 1:
+                self.journal.emit(Notice(_PAUSED, "warning"))
+            return "limit"
         turn = await self.wiring.plan_turn(self.wiring.kit())
         self.wiring.begin_changes()
         self.wiring.tree.asked = 0
@@ -153,6 +199,7 @@ class Session:
         kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
         message = await prepare_message(parts, kit, self.wiring.warn)
         self.wiring.listing.title_after(message)
+        self._unprompted_turns = 0
         self.wiring.begin_request()
         return await self._drive(turn, message)
 

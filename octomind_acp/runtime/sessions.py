@@ -12,7 +12,7 @@ import anyio
 from octomind_acp.config.loading import load_config
 from octomind_acp.config.paths import data_dir
 from octomind_acp.config.settings import McpServer
-from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.events import Saved, SettingChanged
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import Frontend
@@ -124,14 +124,26 @@ class Sessions:
         with suppress(UnknownSessionError):
             self._store().delete(session_id)
 
-    async def cancel_all(self) -> None:
+    async def hang_up(self) -> None:
         for session in self._open.values():
-            session.cancel()
+            session.hang_up()
+
+    async def drain(self) -> None:
+        """Close each session once its background work is over, or has had its time."""
+        async with anyio.create_task_group() as tasks:
+            for session in self._open.values():
+                tasks.start_soon(self._drain, session)
 
     async def close_all(self) -> None:
         async with anyio.create_task_group() as tasks:
             for session_id in self._open:
                 tasks.start_soon(self.close, session_id)
+
+    async def _drain(self, session: Session) -> None:
+        if session.pending:
+            with suppress(UserError), anyio.move_on_after(session.wiring.kit().config.settings.shell.drain_seconds):
+                await session.settled()
+        await self.close(session.id)
 
     def _store(self) -> SessionStore:
         return SessionStore(data_dir(self._services.environ))

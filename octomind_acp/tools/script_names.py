@@ -11,11 +11,13 @@ from octomind_acp.tools.script_header import Header
 # Listed here since `octomind tools` has no session to ask. A test compares them with what a session offers.
 BUILT_IN_TOOLS = frozenset(
     {"ask_user", "capability", "fetch", "mcp", "plan", "semantic_search", "shell", "skill", "text_editor", "view"}
+    | {"monitor"}
     | {"tap"}
 )
 BUILT_IN_COMMANDS = frozenset(
     {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
     | {"permissions", "plan", "prompt", "rename", "role", "status", "trust", "undo"}
+    | {"stop"}
     | {"skill", "git-workflow", "writing-tests"}
     | {f"programming-{language}" for language in ("go", "java", "python", "rust", "shell", "typescript")}
 )

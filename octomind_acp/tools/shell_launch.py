@@ -47,9 +47,10 @@ class Launcher:
         variables: Mapping[str, str] | None = None,
         stdin: bytes | None = None,
         split_stderr: bool = False,
+        cwd: Path | None = None,
     ) -> process.Outcome:
         """A timeout of 0 is none. Raises ToolError when the child cannot start."""
-        cwd, started = self.cwd(), time.time()
+        cwd, started = cwd or self.cwd(), time.time()
         argv, env = self._sandbox.confine(argv, {**self._env, **(variables or {}), "PWD": str(cwd)})
         self._running += 1
         try:

@@ -26,7 +26,7 @@ _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -
 _UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 
 
-class _Window:
+class Window:
     """The first `head` and last `tail` characters of a growing text."""
 
     def __init__(self, head: int, tail: int) -> None:
@@ -54,7 +54,7 @@ class Stream:
         self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
-        self._whole = _Window(HEAD, TAIL)
+        self._whole = Window(HEAD, TAIL)
 
     def add(self, data: bytes, final: bool = False) -> None:
         if text := self._without_escapes(self._decoder.decode(data, final)):
@@ -75,12 +75,15 @@ class Stream:
 
 
 class Output:
-    """Takes bytes as fast as they come, so a slow editor never slows the command. Both streams share one feed."""
+    """Takes bytes as fast as they come, so a slow editor never slows the command. Both streams share one feed.
 
-    def __init__(self, progress: Progress) -> None:
+    With no `progress` there is no feed. `tee` is given all the text as it comes.
+    """
+
+    def __init__(self, progress: Progress | None, tee: Callable[[str], None] = lambda _: None) -> None:
         self.stdout, self.stderr = Stream(self._queue), Stream(self._queue)
-        self._progress = progress
-        self._unsent = _Window(0, LIVE_PIECE)
+        self._progress, self._tee = progress, tee
+        self._unsent = Window(0, LIVE_PIECE)
         self._news = anyio.Event()
         self._idle = anyio.CancelScope()
 
@@ -88,14 +91,17 @@ class Output:
         self.stdout.add(data)
 
     def _queue(self, text: str) -> None:
-        self._unsent.add(text)
-        self._news.set()
+        self._tee(text)
+        if self._progress:
+            self._unsent.add(text)
+            self._news.set()
 
     async def show_during(self, work: Callable[[], Awaitable[T]]) -> T:
         """Feed the user while `work` runs, then send the end. Errors are raised as they are, not in a group."""
         try:
             async with plain_task_group() as tasks:
-                tasks.start_soon(self._feed)
+                if self._progress:
+                    tasks.start_soon(self._feed, self._progress)
                 result = await work()
                 self._idle.cancel()
         finally:
@@ -105,7 +111,7 @@ class Output:
             await self._send()
         return result
 
-    async def _feed(self) -> None:
+    async def _feed(self, progress: Progress) -> None:
         sent, pause = 0, 0.0
         while sent < LIVE_TOTAL:
             # Only the wait is interrupted when the command ends, so a piece that is on its way is never lost.
@@ -117,10 +123,10 @@ class Output:
             self._idle, self._news = anyio.CancelScope(), anyio.Event()
             sent += await self._send()
             pause = min(max(pause * 1.1, _FIRST_PAUSE), _LONGEST_PAUSE)
-        await self._progress("\n[... too much output to show live; its end will follow ...]\n")
+        await progress("\n[... too much output to show live; its end will follow ...]\n")
 
     async def _send(self) -> int:
-        text, self._unsent = self._unsent.text(), _Window(0, LIVE_PIECE)
-        if text:
+        text, self._unsent = self._unsent.text(), Window(0, LIVE_PIECE)
+        if text and self._progress:
             await self._progress(text)
         return len(text)

@@ -1,6 +1,7 @@
 """One connection to a server, through the official SDK. Importing this takes 600 ms, so it is done in a thread."""
 
 import logging
+import warnings
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
@@ -8,6 +9,7 @@ from typing import Any, Self
 import anyio
 import httpx2
 import mcp_types as types
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import Client
 from mcp.client._transport import TransportStreams
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
@@ -18,6 +20,7 @@ from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.seams import ShowUrl
+from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.version import VERSION
 from octomind_acp.tools.mcp.callers import Caller, Callers
 from octomind_acp.tools.mcp.child import Child
@@ -50,6 +53,7 @@ class Link:
         self._callers = Callers()
         self._client: Client | None = None
         self._news = anyio.Event()
+        self._watchers: dict[MemoryObjectSendStream[None], str] = {}  # and the resource of each
         self.closed = False
         self.needs_sign_in = False
 
@@ -87,6 +91,48 @@ class Link:
         if not caller.answered:
             raise ToolError(f"The MCP server {self._name} was silent for {caller.timeout:g} s. The call was cancelled.")
         return result.model_dump(by_alias=True, exclude_none=True, mode="json")
+
+    async def read(self, uri: str) -> str:
+        """A resource's text. Raises ToolError."""
+        assert self._client
+        try:
+            with anyio.fail_after(_LIST_SECONDS):
+                result = await self._client.read_resource(uri)
+        except Exception as error:  # as for a call
+            raise ToolError(f"The MCP server {self._name} did not give it: {_describe(next(_leaves(error)))}") from None
+        return "\n".join(each.text for each in result.contents if isinstance(each, types.TextResourceContents))
+
+    @asynccontextmanager
+    async def changes(self, uri: str) -> AsyncIterator[MemoryObjectReceiveStream[None]]:
+        """Gives an item when the server says that the resource has changed, which some never do."""
+        send, receive = anyio.create_memory_object_stream[None](1)
+        self._watchers[send] = uri
+        try:
+            with send, receive:
+                async with plain_task_group() as tasks:
+                    tasks.start_soon(self._subscribe_to, uri)
+                    yield receive
+                    tasks.cancel_scope.cancel()
+        finally:
+            del self._watchers[send]
+
+    async def _subscribe_to(self, uri: str) -> None:
+        assert self._client
+        with suppress(Exception):  # polling covers for whatever goes wrong here
+            if not ((offered := self._client.server_capabilities.resources) and offered.subscribe):
+                return
+            try:
+                async with self._client.listen(resource_subscriptions=[uri]) as events:
+                    async for _ in events:
+                        self._tell_watchers(uri)
+            except ListenNotSupportedError:
+                warnings.filterwarnings("ignore", "resources/subscribe is removed")  # older servers have no other way
+                await self._client.subscribe_resource(uri)
+
+    def _tell_watchers(self, uri: str) -> None:
+        for watcher in [each for each, watched in self._watchers.items() if watched == uri]:
+            with suppress(anyio.WouldBlock):
+                watcher.send_nowait(None)
 
     async def _attempt(self, mode: str, on_tools: OnTools) -> list[BaseException]:
         offered = types.ElicitationCapability.model_validate({each: {} for each in self._modes})
@@ -138,6 +184,8 @@ class Link:
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._news.set()
+        elif isinstance(message, types.ResourceUpdatedNotification):
+            self._tell_watchers(str(message.params.uri))
 
     async def _list_roots(self, context: object) -> types.ListRootsResult:
         assert self._root

@@ -16,11 +16,13 @@ from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.feature import Toolset, Upkeep
 from octomind_acp.core.markdown import code, fenced
+from octomind_acp.core.jobs import Background
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
+from octomind_acp.tools.mcp.jobs import Follower
 from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of, public_address
 from octomind_acp.tools.mcp.placement import without_trust
 from octomind_acp.tools.mcp.schemas import offered_name
@@ -59,6 +61,7 @@ class Setup:
     sandbox: Sandbox
     redact: Redactor
     agent: Callable[[], Audience]  # raises ConfigError
+    jobs: Background
 
 
 @dataclass(eq=False)
@@ -250,7 +253,8 @@ class Roster:
         entry, tools = member.entry, []
         owners = [each for each in self.lent if any(server.name == entry.name for server in each.servers)]
         filters = [each.grants for each in owners] if member.origin == "capability" else [agent.allows]
-        binding = Binding(member.server, entry.timeout_seconds, self.user, lambda: self.setup.workspace)
+        follower = Follower(member.server, self.setup.jobs, self.setup.redact)
+        binding = Binding(member.server, entry.timeout_seconds, self.user, lambda: self.setup.workspace, follower)
         for listed in member.server.tools:
             own = listed["name"]
             if entry.tools and not any(fnmatchcase(own, pattern) for pattern in entry.tools):

@@ -86,12 +86,16 @@ class Server:
         while self.busy or (self.state == "running" and self._life.link and self._life.link.closed):
             await self._changed.wait()
 
+    def link(self) -> "Link":
+        """Raises ToolError unless it is running."""
+        if self.state != "running" or not self._life.link:
+            raise ToolError(f"The MCP server {self.launch.name} is not running: {self.reason or self.state}")
+        return self._life.link
+
     async def call(self, name: str, arguments: Json, caller: Caller) -> Json:
         """Never repeats a call, which may have had its effect. Raises ToolError."""
         await self.settled()
-        if self.state != "running" or not (link := self._life.link):
-            raise ToolError(f"The MCP server {self.launch.name} is not running: {self.reason or self.state}")
-        changed = self._changed
+        link, changed = self.link(), self._changed
         try:
             return await link.call(name, arguments, caller)
         except ConnectionError:

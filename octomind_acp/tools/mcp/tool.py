@@ -14,6 +14,7 @@ from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.tool import Access, Action, Card, Diff, Kind, Location, Progress, ToolResult, ToolSpec
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.mcp.callers import Caller
+from octomind_acp.tools.mcp.jobs import Follower
 from octomind_acp.tools.mcp.results import result_of
 from octomind_acp.tools.mcp.server import Server
 
@@ -32,6 +33,7 @@ class Binding:
     timeout: float
     user: Elicitor
     workspace: Callable[[], Workspace]
+    follower: Follower
 
 
 class McpTool:
@@ -72,7 +74,8 @@ class _Call:
     async def run(self, progress: Progress) -> ToolResult:
         binding = self._tool.binding
         caller = Caller(binding.user, progress, binding.timeout)
-        result = result_of(await binding.server.call(self._tool.own_name, self._arguments, caller))
+        result = result_of(wire := await binding.server.call(self._tool.own_name, self._arguments, caller))
+        result = replace(result, text="\n".join([result.text, *await binding.follower.notes_on(wire)]))
         card = replace(self.card, detail="")
         if card.diffs and self._edited and (result.failed or self._edited.zone != "outside"):
             # In the workspace, the recorder for /undo adds what really changed.

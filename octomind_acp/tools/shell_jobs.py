@@ -1,0 +1,34 @@
+"""A command as a job, whose end is posted to the inbox."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.jobs import Job
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.process import Outcome
+from octomind_acp.tools.shell_launch import ending
+from octomind_acp.tools.shell_output import Output
+
+_GLIMPSE = 400  # characters of output that `/status` shows
+
+
+def command_job(
+    job_id: str, command: str, run: Callable[[Output, float], Awaitable[Outcome]], timeout: float, redact: Redactor
+) -> Job:
+    output = Output(None)
+
+    async def work() -> str:
+        return conclusion(await run(output, timeout), timeout)
+
+    def details() -> Mapping[str, str]:
+        return {"Latest output": redact.split(output.stdout.text())[0][-_GLIMPSE:]}
+
+    return Job(job_id, "job", redact(command)[:200], work, "exit", details, output.stdout.text)
+
+
+def conclusion(outcome: Outcome, timeout: float) -> str:
+    """How a command succeeded. Raises ToolError with how it failed."""
+    status = ending(outcome, timeout, "Without a timeout, a job runs until it ends.")
+    if outcome.exit_code != 0:
+        raise ToolError(status)
+    return status
