@@ -12,11 +12,13 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
     CommandsChanged,
+    Concluded,
     Delegated,
     Delta,
-    Derived,
     Event,
     FeatureState,
+    Folded,
+    Folding,
     JobChanged,
     Judged,
     MessageAdded,
@@ -45,6 +47,8 @@ class Translator:
     def __init__(self, client: Client, cwd: Path, replay: bool) -> None:
         self._terminal_in = cwd if client.can("_meta", "terminal_output") else None
         self._notices, self._replay = client.can("session", "notices"), replay
+        self._compactions, self._in_turn = client.can("session", "compaction"), False
+        self._held: list[Notice] = []
         self.calls: dict[str, ShownCall] = {}
 
     def updates(self, event: Event) -> Iterator[Json]:
@@ -70,11 +74,17 @@ class Translator:
                 yield {"sessionUpdate": "plan", "entries": event.entries}
             case PickersChanged() | CommandsChanged() | Retitled() | Metered():
                 yield from _status(event)
+            case Folding() | Folded():
+                yield from self._fold(event)
+            case TurnStarted():
+                self._in_turn = True
+                yield from self._release()
             case TurnEnded():
+                self._in_turn = False
                 if self._replay and event.error:
                     yield aside(f"Error: {event.error}")
             case (
-                TurnStarted()
+                Concluded()
                 | Judged()
                 | FeatureState()
                 | SettingChanged()
@@ -86,6 +96,18 @@ class Translator:
                 pass
             case _:
                 assert_never(event)
+
+    def _fold(self, event: Folding | Folded) -> Iterator[Json]:
+        if self._compactions:
+            yield {"sessionUpdate": "compaction_update", "compactionId": event.id, **_fold_state(event)}
+        elif isinstance(event, Folded) and not event.asked:
+            self._held.append(Notice(f"Messages 1 to {event.last:,} were summarised to make room."))
+            yield from self._release()
+
+    def _release(self) -> Iterator[Json]:
+        """Some editors hide text that comes outside a turn."""
+        while self._held and self._in_turn:
+            yield from self._notice(self._held.pop(0))
 
     def _notice(self, event: Notice) -> Iterator[Json]:
         if not self._notices:
@@ -105,7 +127,13 @@ class Translator:
                 yield _chunk("user_message_chunk", event.id, block_of(part))
 
 
-def _status(event: Derived) -> Iterator[Json]:
+def _fold_state(event: Folding | Folded) -> Json:
+    if isinstance(event, Folded):
+        return {"status": "completed", "summary": [text_block(event.summary)]}
+    return {"status": event.status} | ({"error": event.error} if event.error else {})
+
+
+def _status(event: PickersChanged | CommandsChanged | Retitled | Metered) -> Iterator[Json]:
     match event:
         case PickersChanged():
             yield {"sessionUpdate": "config_option_update", "configOptions": config_options(event.pickers)}

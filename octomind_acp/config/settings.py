@@ -201,6 +201,8 @@ class Decision(Section):
 class Compression(Section):
     """`[compression]`."""
 
+    # Tokens of context at which a fold starts in the background; 0 is never. None is 60% of the window, up to 120,000.
+    threshold: int | None = Field(None, ge=0)
     model: ModelTable = Field(_INHERIT, validation_alias=AliasChoices("model", "decision"))
 
 
@@ -242,6 +244,7 @@ class Settings(Tuning):
     log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
     sandbox: bool = False  # confines what commands and project tools write; an error where that cannot be done
     mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
+    max_session_tokens_threshold: int = Field(300_000, ge=0)  # a larger request is folded first; 0 is no limit
     max_request_spending_threshold: float = Field(0, ge=0)  # US dollars for one turn; 0 is no limit
     max_session_spending_threshold: float = Field(0, ge=0)  # and for one session
     custom_instructions_file_name: str = ""  # read wherever AGENTS.md is, after it

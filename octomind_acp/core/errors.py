@@ -29,6 +29,10 @@ class RequestRejectedError(ProviderError):
     """The provider refused what the request held (too long, a bad image), so resending it cannot help."""
 
 
+class ContextOverflowError(RequestRejectedError):
+    """The request is longer than the model can hold."""
+
+
 class ToolError(Exception):
     """A call cannot be carried out. The message becomes the result that the model reads."""
 

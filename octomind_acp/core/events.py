@@ -135,6 +135,34 @@ class PlanChanged:
 
 
 @record
+class Quote:
+    """Words of the user's own, from the message with this number."""
+
+    number: int
+    text: str
+
+
+@record
+class Folded:
+    """Messages 1 to `last` leave the model's view, except number `kept`, and `notes` stand in for them.
+
+    Each fold holds all that is kept of the ones before, so a damaged one can be passed over.
+    """
+
+    summary: str  # first, so that the log knows the line by either end
+    id: str
+    last: int
+    notes: tuple[UserMessage, ...]
+    used: int  # the tokens of the context afterwards, roughly
+    kept: int = 0
+    asked: bool = False  # by a command
+    said: tuple[Quote, ...] = ()  # the user's latest messages, whole
+    rules: tuple[Quote, ...] = ()  # the user's constraints, the oldest first
+    dropped: int = 0  # constraints for which there was no room
+    type: Literal["folded"] = "folded"
+
+
+@record
 class CommandRan:
     """The user typed a slash command, or it answered in Markdown. No model sees either."""
 
@@ -237,6 +265,20 @@ class Retitled(NamedTuple):
     title: str
 
 
+class Folding(NamedTuple):
+    """A fold has begun, or has come to nothing. One that succeeds ends in a Folded with its id."""
+
+    id: str
+    status: Literal["in_progress", "failed", "cancelled"]
+    error: str = ""
+
+
+class Concluded(NamedTuple):
+    """The user says that the task which ends at this message is done. It comes before that task is folded."""
+
+    last: int
+
+
 class Metered(NamedTuple):
     """How full the context is, and what the session has cost; None when any part of that is unknown."""
 
@@ -255,6 +297,7 @@ Saved = (
     | SettingChanged
     | Spent
     | PlanChanged
+    | Folded
     | CommandRan
     | FeatureState
     | Judged
@@ -262,7 +305,7 @@ Saved = (
     | TurnEnded
 )
 Live = Delta | ToolStarted | ToolProgress  # each is superseded by a saved event
-Derived = PickersChanged | CommandsChanged | Retitled | Metered  # each follows from what is stored, so is only shown
+Derived = PickersChanged | CommandsChanged | Retitled | Metered | Folding | Concluded  # shown, and never saved
 Event = Saved | Live | Derived
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Derived, Saved
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.model import Provider
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
@@ -54,6 +55,7 @@ class Feature:
     relay: Callable[[Provider], Provider] | None = None  # likewise for the provider of a turn's own requests
     hears: Callable[[Saved | Derived], None] | None = None  # is told of each such event once it has been shown
     pinned: Callable[[], str] | None = None  # what the model must still know when earlier messages are folded away
+    retell: Callable[[Sequence[Message]], UserMessage | None] | None = None  # likewise, given the messages that stay
     changing: Callable[[], Sequence[Toolset]] | None = None  # called before each request; same objects while unchanged
     ships: Callable[[], Sequence[str]] | None = None  # a line for each thing of the project's that needs trust to run
     performing: Callable[[], None] | None = None  # a slash command is about to make a call, outside any turn

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, assert_never
 
+from octomind_acp.core.conversation import Conversation, Numbered
 from octomind_acp.core.events import (
     CommandRan,
     Delegated,
     Delta,
     FeatureState,
+    Folded,
     JobChanged,
     Judged,
     Live,
@@ -53,7 +55,8 @@ class History:
     """Folds events as they come, so that a step costs the same however long the session is."""
 
     def __init__(self) -> None:
-        self.messages: list[Message] = []
+        self.conversation = Conversation()
+        self.messages: Sequence[Message] = self.conversation.messages
         self.state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self.settings: dict[str, str] = {}
         self.plan: tuple[PlanEntry, ...] = ()
@@ -73,12 +76,9 @@ class History:
     def open_calls(self) -> list[ToolCall]:
         return [call for call in self._calls if call.id not in self._results]
 
-    def unanswered(self) -> list[Message]:
+    def unanswered(self) -> Sequence[Message]:
         """All that follows the last whole reply, and so has been in no request that a provider accepted."""
-        start = len(self.messages)
-        while start and not (isinstance(last := self.messages[start - 1], AssistantMessage) and last.model):
-            start -= 1
-        return self.messages[start:]
+        return self.messages[self.conversation.answered :]
 
     def apply(self, event: Saved) -> None:
         match event:
@@ -110,12 +110,18 @@ class History:
                 self.settings[event.key] = event.value
             case Spent():
                 self.ledger.add(event)
+            case Folded():
+                self._fold(event)
             case PlanChanged():
                 self.plan = event.entries
             case Notice() | CommandRan() | Judged():
                 pass
             case _:
                 assert_never(event)
+
+    def _fold(self, event: Folded) -> None:
+        if self.conversation.apply(event):
+            self.ledger.shrink(event.used)
 
     def _post(self, event: Posted) -> None:
         self.inbox[event.id] = event
@@ -130,22 +136,26 @@ class History:
             self._taken = [] if message.model and not event.void else self._taken
             self._calls, self._void = message.calls, event.void
         if isinstance(message, UserMessage) and message.instead:
-            self._rewrite(message)
+            self.conversation.rewrite(message)
         elif not event.void:
-            self.messages.append(message)
+            self.conversation.append(message)
 
     def _withdraw(self, what: Withdrawn) -> None:
         """Take out what a provider refused, or every later request would be refused too."""
-        if what == "nothing" or not (tail := self.unanswered()):
+        if what == "nothing":
             return
+        conversation, start = self.conversation, self.conversation.answered
+        tail = list(zip(conversation.numbers[start:], self.messages[start:], strict=True))
+        kept: list[Numbered]
         if what == "all":
-            kept: list[Message] = [ToolMessage(m.call, _LEFT_OUT, m.failed) for m in tail if isinstance(m, ToolMessage)]
+            kept = [(n, ToolMessage(m.call, _LEFT_OUT, m.failed)) for n, m in tail if isinstance(m, ToolMessage)]
             self._put_back()
         else:
             kept = [
-                m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT) for m in tail
+                (n, m if isinstance(m, AssistantMessage) else keeping_media(m, lambda _: False, _LEFT_OUT))
+                for n, m in tail
             ]
-        self.messages[-len(tail) :] = kept
+        conversation.splice(start, len(self.messages), kept)
 
     def _put_back(self) -> None:
         """What came from the inbox is tried again whole, then shortened, and at last as its first line."""
@@ -156,19 +166,13 @@ class History:
             self.inbox[posted.id] = replace(posted, wakes=False)
         self._taken = []
 
-    def _rewrite(self, message: UserMessage) -> None:
-        for place in reversed(range(len(self.messages))):
-            if isinstance(earlier := self.messages[place], UserMessage) and earlier.source == "user":
-                self.messages[place : place + 1] = [replace(earlier, parts=message.parts)] if message.parts else []
-                return
-
     def _answer(self, event: ToolFinished) -> None:
         """Results arrive in any order, and join the conversation in the order of their calls."""
         self._results[event.call_id] = event.result
         if not self.open_calls:
             for call in () if self._void else self._calls:
                 result = self._results[call.id]
-                self.messages.append(ToolMessage(call, result.text, result.failed, result.media))
+                self.conversation.append(ToolMessage(call, result.text, result.failed, result.media))
             self._calls, self._results = (), {}
 
 

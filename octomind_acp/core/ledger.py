@@ -1,7 +1,7 @@
 """A session's running totals of tokens, money and time."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from octomind_acp.core.events import Spent
 
@@ -16,7 +16,9 @@ class Ledger:
     cost: float = 0.0
     turn_cost: float = 0.0
     model_seconds: float = 0.0
-    turn_seconds: list[float] = field(default_factory=list)
+    turns: int = 0
+    turn_seconds: float = 0.0
+    last_turn_seconds: float = 0.0
     last: Spent | None = None  # the latest request of the conversation itself
     _turn_began: float = 0.0
 
@@ -30,8 +32,14 @@ class Ledger:
         if spent.purpose == "main":
             self.last = spent
 
+    def shrink(self, used: int) -> None:
+        """A fold has left this much of the context."""
+        self.last = self.last and replace(self.last, used=used)
+
     def begin_turn(self, at: float) -> None:
         self._turn_began, self.turn_cost = at, 0.0
 
     def end_turn(self, at: float) -> None:
-        self.turn_seconds.append(max(0.0, at - self._turn_began))
+        self.last_turn_seconds = max(0.0, at - self._turn_began)
+        self.turns += 1
+        self.turn_seconds += self.last_turn_seconds

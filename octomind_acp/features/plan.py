@@ -53,7 +53,11 @@ class _PlanTool:
 
 
 def plan_feature(sink: Sink, current: Callable[[], Sequence[PlanEntry]]) -> Feature:
-    async def show(_: str) -> Answer:
-        return Answer(bullets(f"{_MARKS[entry.status]} {entry.content}" for entry in current()) or "There is no plan.")
+    def steps() -> str:
+        return bullets(f"{_MARKS[entry.status]} {entry.content}" for entry in current())
 
-    return Feature([_PlanTool(sink)], [Command("plan", "Show the current plan", show)])
+    async def show(_: str) -> Answer:
+        return Answer(steps() or "There is no plan.")
+
+    command = Command("plan", "Show the current plan", show)
+    return Feature([_PlanTool(sink)], [command], pinned=lambda: f"Your plan:\n{steps()}" if current() else "")

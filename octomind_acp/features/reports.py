@@ -38,7 +38,7 @@ def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
 
 
 def _figures(ledger: Ledger) -> dict[str, str]:
-    tokens, turns = ledger.tokens, ledger.turn_seconds
+    tokens, turns, seconds = ledger.tokens, ledger.turns, ledger.turn_seconds
     figures = {
         "Tokens": f"{tokens['input']:,} in, {tokens['output']:,} out ({tokens['reasoning']:,} of them reasoning), "
         f"{tokens['cache_read']:,} cache read, {tokens['cache_write']:,} cache write",
@@ -46,8 +46,8 @@ def _figures(ledger: Ledger) -> dict[str, str]:
         "Context": _fill(ledger),
     }
     if turns:
-        average = sum(turns) / len(turns)
-        figures["Turns"] = f"{len(turns)} in {sum(turns):.2f} s (last {turns[-1]:.2f} s, average {average:.2f} s)"
+        last = ledger.last_turn_seconds
+        figures["Turns"] = f"{turns} in {seconds:.2f} s (last {last:.2f} s, average {seconds / turns:.2f} s)"
     if ledger.model_seconds:
         average = ledger.model_seconds / ledger.requests
         figures["Model requests"] = f"{ledger.requests} in {ledger.model_seconds:.2f} s (average {average:.2f} s)"
@@ -82,7 +82,7 @@ def _summary(history: History) -> str:
 def _listing(history: History, wanted: str) -> str:
     found = [
         (number, message)
-        for number, message in enumerate(history.messages, 1)
+        for number, message in zip(history.conversation.numbers, history.messages, strict=True)
         if wanted in ("all", _ROLES[type(message)]) or (wanted == "large" and tokens_of(message) >= _LARGE)
     ]
     rows = [

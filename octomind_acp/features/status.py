@@ -38,4 +38,11 @@ def status_feature(background: Background) -> Feature:
         return Answer(f"{len(active)} active.\n\n{bullets(map(line, active + ended))}".rstrip() + more)
 
     hint = f"[{'|'.join(_VIEWS)}] [ID]"
-    return Feature(commands=[Command("status", "Show what runs in the background", status, hint, live=True)])
+    command = Command("status", "Show what runs in the background", status, hint, live=True)
+    return Feature(commands=[command], pinned=lambda: _running(background))
+
+
+def _running(background: Background) -> str:
+    jobs = [job for job in background.jobs.values() if job.state == "running"]
+    lines = bullets(f"{job.kind} {job.id}: {' '.join(job.label[:200].split())}" for job in jobs)
+    return lines and f"Still running. Each result will come as a message:\n{lines}"

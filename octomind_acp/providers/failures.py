@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from octomind_acp.core.codec import decode
-from octomind_acp.core.errors import CredentialsError, ProviderError, RequestRejectedError, UserError
+from octomind_acp.core.errors import (
+    ContextOverflowError,
+    CredentialsError,
+    ProviderError,
+    RequestRejectedError,
+    UserError,
+)
 from octomind_acp.core.model import Profile
 from octomind_acp.providers.endpoint import Endpoint
 
@@ -100,7 +106,7 @@ def _final_error(failure: Failure, retries: int, endpoint: Endpoint) -> UserErro
     if failure.bad_key:
         return CredentialsError(f"{text}. {endpoint.key_advice}")
     if failure.overflow:
-        return RequestRejectedError(f"{text}. The request is too long for this model.")
+        return ContextOverflowError(f"{text}. The request is too long for this model.")
     if failure.status in (400, 422):
         return RequestRejectedError(f"{text}.")
     if failure.status in (404, 405) or 300 <= failure.status < 400:

@@ -16,6 +16,8 @@ from octomind_acp.core.seams import Frontend, State
 from octomind_acp.core.team import Team
 from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Setup
+from octomind_acp.features.compaction import surroundings as compaction
+from octomind_acp.features.compaction.feature import Compaction
 from octomind_acp.features.delegation import feature as delegation
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
@@ -44,6 +46,7 @@ from octomind_acp.runtime.commands import steering_commands
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
+from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
 from octomind_acp.semantic.embedder import Embedder, Source
@@ -120,12 +123,14 @@ class Assembly:
             return lines | {"Matcher": site.embedder.state}
 
         rails = self._guardrails(site)
-        features = [
+        folding = self._compaction(site, lambda: features)
+        features: list[Feature] = [
             Feature(hooks=Hooks(before_stop=self.jobs.hold_turn)),
             *self._files_and_shell(site, rails),
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             status_feature(self.jobs),
+            folding.feature(),  # before any feature that adds to a request's messages
             *self.consent(),
             site.undo,
             plan_feature(journal, lambda: journal.history.plan),
@@ -163,6 +168,11 @@ class Assembly:
         place = site.workdir, site.env, site.sandbox, self.upkeep
         around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages, *place)
         return [delegation.tap_feature(around), delegation.configured_feature(around)]
+
+    def _compaction(self, site: Site, features: Callable[[], Sequence[Feature]]) -> Compaction:
+        journal = self.journal
+        lent = self.consult, self.upkeep, features, journal.log.messages, partial(show_usage, journal)
+        return Compaction(compaction.Surroundings(site.config.settings, journal.history, journal, *lent))
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (

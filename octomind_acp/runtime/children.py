@@ -121,13 +121,13 @@ class _Child:
     async def _converse(self, run: Delegated, prompt: str) -> tuple[StopReason, str]:
         session = self._open(run)
         self._tree.busy[self.id] = session.cancel
-        messages = session.journal.history.messages
-        earlier = len(messages)
+        conversation = session.journal.history.conversation
+        earlier = conversation.latest
         try:
             stop = await session.answer([Text(prompt)])
         finally:
             await session.aclose()
-        said = (each.text for each in reversed(messages[earlier:]) if isinstance(each, AssistantMessage))
+        said = (each.text for _, each in conversation.numbered(earlier)[::-1] if isinstance(each, AssistantMessage))
         last = next(filter(str.strip, said), "")
         return stop, "\n\n".join(filter(None, [_CUT_SHORT.get(stop), last])) or "It ended without a word."
 

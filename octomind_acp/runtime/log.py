@@ -13,11 +13,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from octomind_acp.core.codec import Json, decode, encode, explain
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Live, Saved, ToolFinished, ToolStarted
+from octomind_acp.core.events import Folded, Live, Notice, Saved, ToolFinished, ToolStarted
+from octomind_acp.core.history import History
+from octomind_acp.core.messages import Message
 from octomind_acp.core.redaction import Redactor
 
 FORMAT, VERSION = "octomind-acp-session", 1
 SYNC_DELAY = 0.005  # seconds, so that the turn's reply leaves first
+_FOLD_START, _FOLD_END = b'{"summary":', b'"type":"folded"}'
 _APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
@@ -92,6 +95,10 @@ class SessionLog:
             self._unsaved += b"\n"
         return header, events
 
+    async def messages(self) -> dict[int, Message]:
+        """See `read_messages`."""
+        return await anyio.to_thread.run_sync(read_messages, self.path, abandon_on_cancel=True)
+
     def read_live(self) -> list[Live]:
         events = []
         with suppress(OSError, ValidationError):  # there is no side file, or its last line is torn
@@ -131,8 +138,23 @@ class SessionLog:
         try:
             event: Saved = _reader(Saved).validate_json(line)
         except ValidationError as error:
+            if line.startswith(_FOLD_START) or line.rstrip().endswith(_FOLD_END):  # the messages are all still here
+                return Notice(f"The summary on line {number} of the log is damaged, and is not used.", "warning")
             raise UserError(f"{self.path}, line {number}, is damaged: {explain(error)}") from None
         return event
+
+
+def read_messages(path: Path) -> dict[int, Message]:
+    """Every message of a session by its number, folded or not. It blocks, takes no lock, and raises OSError."""
+    history = History()
+    found: dict[int, Message] = {}
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(ValidationError):  # the header, a damaged fold, or a line that is being written
+                if isinstance(event := _reader(Saved).validate_json(line), Folded):
+                    found.update(history.conversation.numbered())
+                history.apply(event)
+    return found | dict(history.conversation.numbered())
 
 
 @cache

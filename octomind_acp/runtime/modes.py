@@ -49,6 +49,10 @@ class PlanNotes:
     def hooks(self) -> Hooks:
         return Hooks(on_input=self._note, after_tools=self._after_tools, before_stop=self._note_reply)
 
+    def pinned(self) -> str:
+        """What the model was last told. A change that is still to be told will follow it."""
+        return _ENTERED if (self._sent or self._state.get("plan_told")) == "on" else ""
+
     async def _note(self, _: object) -> UserMessage | None:
         now = "on" if self._mode() == "plan" else "off"
         if now == (self._state.get("plan_told") or "off"):

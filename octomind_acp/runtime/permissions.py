@@ -45,7 +45,7 @@ class Gate:
 
     def feature(self) -> Feature:
         command = Command("permissions", "List or revoke what is always allowed", self._command, "[revoke N|all|text]")
-        return Feature(commands=[command], hooks=self._notes.hooks())
+        return Feature(commands=[command], hooks=self._notes.hooks(), pinned=self._notes.pinned)
 
     def screen(self, access: Access) -> None:
         if decide(self._mode(), access, lambda _: False) == "refuse":  # no grant lifts a refusal

@@ -12,12 +12,14 @@ from octomind_acp.tools.script_header import Header
 BUILT_IN_TOOLS = frozenset(
     {"ask_user", "capability", "fetch", "mcp", "plan", "semantic_search", "shell", "skill", "text_editor", "view"}
     | {"monitor"}
+    | {"recall"}
     | {"tap"}
 )
 BUILT_IN_COMMANDS = frozenset(
     {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
     | {"permissions", "plan", "prompt", "rename", "role", "status", "trust", "undo"}
     | {"stop"}
+    | {"compact", "done"}
     | {"skill", "git-workflow", "writing-tests"}
     | {f"programming-{language}" for language in ("go", "java", "python", "rust", "shell", "typescript")}
 )

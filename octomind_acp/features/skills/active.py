@@ -1,7 +1,7 @@
 """Which skills are on, and what the model has yet to be told of that."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from octomind_acp.core.codec import printable
@@ -75,6 +75,12 @@ class ActiveSkills:
         texts, told = self.texts(), self._told()
         texts |= {name: f'<skill name="{name}{_OFF}' for name in told if name not in texts}
         parts = tuple(Text(text) for name, text in texts.items() if told.get(name) != text)
+        return UserMessage(parts, SOURCE) if parts else None
+
+    def retell(self, staying: Sequence[Message]) -> UserMessage | None:
+        """The active skills that a fold would take from the model."""
+        told = {part for m in staying if isinstance(m, UserMessage) and m.source == SOURCE for part in m.parts}
+        parts = tuple(part for part in map(Text, self.texts().values()) if part not in told)
         return UserMessage(parts, SOURCE) if parts else None
 
     def _release(self, name: str) -> None:

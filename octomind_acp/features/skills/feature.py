@@ -81,6 +81,7 @@ class Skills:
             [Command("skill", "List skills, or turn one on or off", self._command, "[name|*pattern*|page]")],
             Hooks(on_input=self._on_input, after_tools=self._after_tools, before_stop=self._before_stop),
             _SERVERS,
+            retell=self.active.retell,
             changing=self._toolsets,
             ships=self._ships,
             info=self._info,

@@ -1,0 +1,66 @@
+"""How large the next request is, and the sizes at which it is folded. All are in tokens."""
+
+from collections.abc import Sequence
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.codec import encode
+from octomind_acp.core.history import History
+from octomind_acp.core.model import Profile, Request, Usage
+from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN, tokens_in
+from octomind_acp.core.tool import ToolSpec
+
+_USUAL_THRESHOLD, _SHARE = 120_000, 0.6
+_MOST_SCALE = 4
+_BOUNDLESS = 10**9
+
+
+class Gauge:
+    """A running count of characters, scaled by what the provider counted for the request before."""
+
+    def __init__(self, settings: Settings, history: History) -> None:
+        self._settings, self._history = settings, history
+        self._profile = Profile()
+        self._tools: tuple[Sequence[ToolSpec], int] = (), 0
+        self._fixed = 0  # the system prompt and the tools
+        self.scale = 1.0
+
+    def see(self, request: Request) -> None:
+        if request.tools != self._tools[0]:
+            self._tools = request.tools, len(encode(request.tools)) // CHARACTERS_PER_TOKEN
+        self._profile, self._fixed = request.profile, tokens_in(request.system) + self._tools[1]
+
+    def learn(self, usage: Usage) -> None:
+        """Never below 1, since a server that cuts a long request short counts only what it kept."""
+        guess = max(1, self._fixed + self._history.conversation.tokens)
+        self.scale = min(max(1.0, (usage.context - usage.output) / guess), _MOST_SCALE)
+
+    def size_with(self, tokens: int) -> int:
+        """Of a request whose messages have that rough size."""
+        return round((self._fixed + tokens) * self.scale)
+
+    @property
+    def size(self) -> int:
+        return self.size_with(self._history.conversation.tokens)
+
+    @property
+    def window(self) -> int:
+        last = self._history.ledger.last
+        listed = last.window if last and self._profile.name in ("", last.model) else 0
+        return self._profile.context_window or listed or _BOUNDLESS
+
+    @property
+    def capacity(self) -> int:
+        """What no request may pass."""
+        return min(self.window, self._settings.max_session_tokens_threshold or _BOUNDLESS)
+
+    @property
+    def limit(self) -> int:
+        """Past this, there is too little room for a reply, and the request waits for a fold."""
+        window = self.window
+        return min(self.capacity, window - min(self._profile.max_tokens or window, window // 5))
+
+    @property
+    def threshold(self) -> int:
+        """Past this, a fold starts in the background, unless those are off."""
+        usual = min(_USUAL_THRESHOLD, int(self.capacity * _SHARE))
+        return min(self._settings.compression.threshold or usual, self.limit)

@@ -1,0 +1,55 @@
+"""Chooses the messages that a fold takes."""
+
+from operator import is_
+from typing import NamedTuple
+
+from octomind_acp.core.conversation import Conversation, Numbered, size_of
+from octomind_acp.core.events import Folded
+from octomind_acp.core.messages import Message, new_id
+from octomind_acp.core.sizing import tokens_of
+
+
+class Range(NamedTuple):
+    """The start of a conversation, as it was when a fold began."""
+
+    id: str
+    head: list[Message]
+    base: Folded | None  # the fold that this one builds on
+    taken: list[Numbered]  # `head` without the notes of `base`
+    kept: int  # the number of the request that is being worked on, if that is among them
+    unread: list[Numbered]  # those that the model has not seen yet
+
+    @property
+    def last(self) -> int:
+        return max(self.taken[-1][0] if self.taken else 0, self.base.last if self.base else 0)
+
+    def matches(self, conversation: Conversation) -> bool:
+        same = len(self.head) <= len(conversation.messages) and all(map(is_, self.head, conversation.messages))
+        return same and conversation.fold is self.base and conversation.can_part_at(len(self.head))
+
+
+def whole(conversation: Conversation) -> Range:
+    """For between turns."""
+    return Range(new_id(), list(conversation.messages), conversation.fold, conversation.numbered(), 0, [])
+
+
+def before_tail(conversation: Conversation, tail: int, least: int, spare_unread: bool) -> Range | None:
+    """All but about `tail` tokens. None if no safe boundary has `least` tokens before it that could go."""
+    messages, answered, request = conversation.messages, conversation.answered, conversation.latest_request()
+    stop = len(messages)
+    while stop and (tail := tail - tokens_of(messages[stop - 1])) >= 0:
+        stop -= 1
+    while stop < len(messages) and not conversation.can_part_at(stop):
+        stop += 1
+    if spare_unread:
+        stop = min(stop, answered)
+    elif request is not None and request >= answered:  # if it is what cannot fit, it must be possible to withdraw it
+        stop = min(stop, request)
+    while stop and not conversation.can_part_at(stop):
+        stop -= 1
+    kept = conversation.numbers[request] if request is not None and request < stop else 0
+    taken = [(n, message) for n, message in zip(conversation.numbers, messages[:stop], strict=False) if n]
+    if size_of(message for number, message in taken if number != kept) < least:
+        return None
+    unread = list(zip(conversation.numbers[answered:stop], messages[answered:stop], strict=True))
+    return Range(new_id(), messages[:stop], conversation.fold, taken, kept, unread)

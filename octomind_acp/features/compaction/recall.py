@@ -1,0 +1,80 @@
+"""The `recall` tool, which searches and reads what has been folded."""
+
+import heapq
+from collections.abc import Awaitable, Callable, Mapping
+
+import anyio.to_thread
+from pydantic import Field
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.conversation import Conversation
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.messages import Message, ToolMessage
+from octomind_acp.core.sizing import words_of
+from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.features.compaction.notes import author
+from octomind_acp.features.compaction.words import typed
+from octomind_acp.tools.arguments import Arguments
+
+_HITS, _LEAD, _EXCERPT, _PAGE = 12, 100, 400, 8000  # the last three are characters
+_PROPERTIES = {"query": {"type": "string"}, "message": {"type": "integer"}, "offset": {"type": "integer"}}
+
+
+class _Arguments(Arguments):
+    query: str = Field("", max_length=500)
+    message: int = Field(0, ge=0)
+    offset: int = Field(0, ge=0)
+
+
+class Recall:
+    spec = ToolSpec(
+        "recall",
+        "Search this session's folded messages by words, or read one by number.",
+        {"type": "object", "properties": _PROPERTIES},
+        "search",
+    )
+
+    def __init__(self, archive: Callable[[], Awaitable[Mapping[int, Message]]], conversation: Conversation) -> None:
+        self._archive, self._conversation = archive, conversation
+
+    def plan(self, arguments: Json) -> Action:
+        given = _Arguments.model_validate(arguments)
+        if not (given.message or given.query.strip()):
+            raise ToolError("Give `query` or `message`.")
+
+        async def run(_: Progress) -> ToolResult:
+            messages, fold = await self._archive(), self._conversation.fold
+            if given.message:
+                return ToolResult(_page(messages, given.message, given.offset))
+            return ToolResult(await anyio.to_thread.run_sync(_search, messages, given.query, fold.last if fold else 0))
+
+        title = f"Recall message {given.message}" if given.message else f"Recall {' '.join(given.query.split())[:80]}"
+        return PlainAction(Card(title, "search"), Access("none"), run)
+
+
+def _page(messages: Mapping[int, Message], number: int, offset: int) -> str:
+    if number not in messages:
+        raise ToolError(f"There is no message {number}. The latest is {max(messages, default=0)}.")
+    text, end = words_of(messages[number]), offset + _PAGE
+    if offset and offset >= len(text):
+        raise ToolError(f"Message {number} has only {len(text)} characters.")
+    more = f"\n[{len(text) - end:,} more characters: offset={end}]" if end < len(text) else ""
+    return f"Message {number}, from {author(messages[number])}:\n{text[offset:end]}{more}"
+
+
+def _search(messages: Mapping[int, Message], query: str, last: int) -> str:
+    """Those with most of the words come first; of equals, the user's own, and then the latest."""
+    words, hits = set(query.lower().split()), []
+    for number, message in messages.items():
+        if number <= last and not (isinstance(message, ToolMessage) and message.call.name == Recall.spec.name):
+            text = words_of(message).lower()
+            if found := [word for word in words if word in text]:
+                hits.append((len(found), bool(typed(message)), number, text.index(max(sorted(found), key=len))))
+    lines = []
+    for *_, number, place in heapq.nlargest(_HITS, hits):
+        start, message = max(0, place - _LEAD), messages[number]
+        excerpt = " ".join(words_of(message)[start : start + _EXCERPT].split())
+        lines.append(f"Message {number}, from {author(message)}, offset {start}: {excerpt}")
+    if len(hits) > _HITS:
+        lines.append(f"[{len(hits) - _HITS:,} more match. Add words to narrow it.]")
+    return "\n".join(lines) or "No folded message has any of these words."

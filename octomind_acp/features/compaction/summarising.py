@@ -1,0 +1,63 @@
+"""Has the compression model bring a summary up to date, a piece of the conversation at a time."""
+
+import re
+from collections import deque
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from octomind_acp.core.conversation import Numbered
+from octomind_acp.core.errors import ContextOverflowError, ProviderError
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.model import Consult
+from octomind_acp.features.compaction.notes import tagged, written
+from octomind_acp.features.compaction.ranges import Range
+
+# All sizes are in characters.
+LARGEST_PIECE, _SMALLEST_PIECE, _LONGEST_MESSAGE, _LONGEST_FOCUS = 200_000, 2000, 12_000, 2000
+_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_NOMINATION = re.compile(r"<keep>([^\n]{1,2000}?)</keep>")
+_MOST_NOMINATIONS = 50  # from one reply
+
+
+class Summary(NamedTuple):
+    text: str
+    nominated: list[str]  # what the model takes for the user's constraints
+
+
+async def summarise(consult: Consult, span: Range, focus: str, piece: int, longest: int) -> Summary:
+    """Raises UserError. Pieces are halved for as long as the model finds them too long."""
+    text, nominated, waiting = span.base.summary if span.base else "", [], deque(span.taken)
+    request = f"Write the summary in at most {longest // 8} words."
+    ending = [tagged("focus", focus[:_LONGEST_FOCUS]), request] if focus else [request]
+    while waiting:
+        messages = _next_piece(waiting, piece)
+        try:
+            question = "\n\n".join([tagged("summary", text or "Nothing yet."), *messages, *ending])
+            reply = _THINKING.sub("", await consult("compression", _prompt(), question))
+        except ContextOverflowError:
+            if (piece := min(piece, sum(map(len, messages))) // 2) < _SMALLEST_PIECE:
+                raise
+            continue
+        nominated += _NOMINATION.findall(reply)[:_MOST_NOMINATIONS]
+        if not (text := shorten(re.sub(r"</?summary>", "", _NOMINATION.sub("", reply)).strip(), longest)):
+            raise ProviderError("The compression model wrote no summary.")
+        for _ in messages:
+            waiting.popleft()
+    return Summary(text, nominated)
+
+
+def _next_piece(waiting: deque[Numbered], room: int) -> list[str]:
+    texts: list[str] = []
+    limit = min(_LONGEST_MESSAGE, room // 2)
+    for number, message in waiting:
+        text = written(number, message, limit)
+        if (room := room - len(text)) < 0 and texts:
+            break
+        texts.append(text)
+    return texts
+
+
+@cache
+def _prompt() -> str:
+    return (Path(__file__).parents[2] / "prompts" / "compaction.md").read_text("utf-8").strip()

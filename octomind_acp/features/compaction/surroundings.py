@@ -1,0 +1,22 @@
+"""What compaction is lent."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.events import Sink
+from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.history import History
+from octomind_acp.core.messages import Message
+from octomind_acp.core.model import Consult
+
+
+class Surroundings(NamedTuple):
+    settings: Settings
+    history: History
+    sink: Sink
+    consult: Consult
+    upkeep: Upkeep
+    features: Callable[[], Sequence[Feature]]  # for what they pin
+    archive: Callable[[], Awaitable[Mapping[int, Message]]]  # every message of the session, by number
+    show_usage: Callable[[], None]
