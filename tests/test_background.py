@@ -124,8 +124,21 @@ async def test_a_flood_of_output_is_kept_in_bounded_memory(editor, model, releas
     await editor.until_shown("Seen.")
 
     assert "the end" in posts(model)[0][-400:]
+    assert "The first 4,000,000 characters are in" in posts(model)[0]
     assert len(posts(model)[0]) < 32_000
     assert agent.memory_info().rss - before < 40 * 2**20
+
+
+async def test_long_output_can_be_read_whole_without_its_keys(spawn, model):
+    editor = await spawn(env={"OPENAI_API_KEY": KEY})
+
+    result = await result_of(editor, model, call("shell", command=f"seq 20000; echo {KEY}; seq 20000"))
+    path = re.search("The whole output is in (.*); read", result)[1]
+    page = await result_of(editor, model, call("view", path=path, start=20001, end=20001))
+
+    assert "[redacted key]" not in result
+    assert "[redacted key]" in page
+    assert len(editor.heard("session/request_permission")) == 1
 
 
 async def test_a_monitor_sends_whole_lines_and_then_its_end(spawn, model, release, project):
@@ -246,7 +259,7 @@ async def test_a_job_that_never_ends_does_not_outlive_the_agent(editor, model, d
 
 async def test_a_specialists_job_ends_with_its_task(editor, model):
     model.lane("Serve", job("sleep 100"), "Served.")
-    model.script(call("tap", action="run", role="developer:general", prompt="Serve"), "Waiting.", "Done.")
+    model.script(call("tap", action="run", role="developer", prompt="Serve"), "Waiting.", "Done.")
 
     turn = await editor.prompt("Delegate")
 

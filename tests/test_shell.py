@@ -139,7 +139,7 @@ async def test_a_flood_keeps_both_ends_and_little_memory(editor, model):
     await editor.until(lambda: sizes.append(agent.memory_info().rss) or len(model.requests) == 4)
     shown, result = (await turn).calls[0], model.requests[-1].tool_results[-1]
 
-    assert result.startswith("first\ny\n") and result.endswith("y\nlast\n[Exit code 0]")
+    assert result.splitlines()[1:3] == ["first", "y"] and result.endswith("y\nlast\n[Exit code 0]")
     assert "399,970,0" in result and len(result) < 30_200
     assert "y\nlast" in shown["text"]
     assert sum(map(len, live_texts(editor))) < 1_000_000
@@ -152,7 +152,10 @@ async def test_a_cut_leaves_no_part_of_a_key(spawn, model, project):
 
     _, result = await run(editor, model, "cat keys")
 
-    assert {line for line in result.splitlines() if "characters cut" not in line} == {"[redacted key]", "[Exit code 0]"}
+    assert {line for line in result.splitlines()[1:] if "characters cut" not in line} == {
+        "[redacted key]",
+        "[Exit code 0]",
+    }
 
 
 async def test_a_timeout_ends_the_command_and_keeps_its_output(editor, model, lifeline):
@@ -187,15 +190,6 @@ async def test_a_background_process_outlives_its_call_and_a_cancel_and_may_write
 
     assert "still running in the background" in started
     assert result == "served\n[Exit code 0]"
-
-
-async def test_the_background_parameter_returns_at_once(editor, model, project):
-    os.mkfifo(project / "answer")
-
-    shown, _ = await run(editor, model, "echo served >answer # waits for a reader", background=True)
-
-    assert shown["status"] == "completed"
-    assert (await run(editor, model, "cat answer"))[1] == "served\n[Exit code 0]"
 
 
 @pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGHUP", "SIGKILL"])

@@ -18,6 +18,7 @@ from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Setup
 from octomind_acp.features.compaction import surroundings as compaction
 from octomind_acp.features.compaction.feature import Compaction
+from octomind_acp.features.condense.feature import Condenser, condense_feature
 from octomind_acp.features.delegation import feature as delegation
 from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
@@ -28,6 +29,7 @@ from octomind_acp.features.project_tools import project_tools_feature
 from octomind_acp.features.prompts import prompts_feature
 from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
+from octomind_acp.features.schedules.feature import schedules_feature
 from octomind_acp.features.search.feature import search_feature
 from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.skills.feature import skills_feature
@@ -94,7 +96,7 @@ class Assembly:
     def build(self, site: Site) -> Kit:
         config = site.config
         gateway = Gateway(config.env, str(config.env_file), self.services.connections)
-        return Kit(config, site.redact, site.own_env, gateway, site.workdir, self._features(site))
+        return Kit(config, site.redact, site.own_env, gateway, site.workdir, self._features(site, gateway))
 
     def site(self, config: Config) -> Site:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
@@ -113,7 +115,7 @@ class Assembly:
         undo = undo_feature(workspace, own_env, redact, self.side_folder, self._state("undo"))
         return Site(config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo, rules)
 
-    def _features(self, site: Site) -> list[Feature]:
+    def _features(self, site: Site, gateway: Gateway) -> list[Feature]:
         """The one ordered list."""
         journal, upkeep, config, workspace = self.journal, self.upkeep, site.config, site.workspace
         settings = config.settings
@@ -140,6 +142,8 @@ class Assembly:
             fetch_feature(self.services.connections),
             search_feature(site.workdir, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
             *self._delegation(site),
+            self._schedules(site),
+            self._condense(site),
             self._mcp(site),
             project_tools_feature(workspace, site.env, site.sandbox, upkeep),
             rails,
@@ -150,7 +154,7 @@ class Assembly:
 
     def _files_and_shell(self, site: Site, rails: Feature) -> list[Feature]:
         workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
-        lent = site.sandbox, self.jobs, site.redact, site.child
+        lent = site.sandbox, self.jobs, site.redact, SideFiles(self.side_folder), site.child
         shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, *lent)
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
         tools = View(workspace, site.own_env), TextEditor(workspace, site.redact), shell
@@ -173,6 +177,23 @@ class Assembly:
         journal = self.journal
         lent = self.consult, self.upkeep, features, journal.log.messages, partial(show_usage, journal)
         return Compaction(compaction.Surroundings(site.config.settings, journal.history, journal, *lent))
+
+    def _keepalive(self, site: Site, gateway: Gateway) -> Feature:
+        if site.child or not site.config.settings.cache_keepalive_enabled:
+            return Feature()
+        from octomind_acp.runtime.refreshing import metered_keepalive  # it is off by default
+
+        return metered_keepalive(site.config.settings, gateway, self.journal, self.services, self.upkeep)
+
+    def _schedules(self, site: Site) -> Feature:
+        if site.child:
+            return Feature()
+        return schedules_feature(self._state("schedules"), self.jobs, self.jobs.wake, self.journal.history, self.upkeep)
+
+    def _condense(self, site: Site) -> Feature:
+        supervisor, journal = site.config.settings.supervisor, self.journal
+        lent = self.consult, SideFiles(self.side_folder), journal, journal.history, self._state("condense")
+        return condense_feature(Condenser(supervisor.condense, *lent), supervisor.enabled)
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (

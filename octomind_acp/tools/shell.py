@@ -14,8 +14,10 @@ from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.side_files import SideFiles
 from octomind_acp.tools.shell_launch import Launcher, ending, result_of
 from octomind_acp.tools.shell_output import Output
+from octomind_acp.tools.shell_spill import Spill
 
 _WILL_COME = "What comes of it will reach you as a message. Go on with other work, or end your reply to wait."
 _ENDS_WITH_TASK = "What comes of it reaches you only while you work: it is stopped when you give your report."
@@ -41,9 +43,10 @@ class Shell:
         sandbox: Sandbox,
         jobs: Background,
         redact: Redactor,
+        side_files: SideFiles,
         child: bool,
     ) -> None:
-        self._jobs, self._redact = jobs, redact
+        self._jobs, self._redact, self._side_files = jobs, redact, side_files
         self.how_results_come = _ENDS_WITH_TASK if child else _WILL_COME
         self._launcher = Launcher(cwd, env, after_run, sandbox)
         self._default_timeout = default_timeout
@@ -77,15 +80,17 @@ class Shell:
         from octomind_acp.tools.shell_jobs import command_job  # most sessions start none
 
         job_id, run = new_job_id("job", self._jobs), partial(self.run, call.command)
-        self._jobs.launch(command_job(job_id, call.command, run, call.timeout or 0, self._redact))
+        spill = Spill(self._side_files, self._redact)
+        self._jobs.launch(command_job(job_id, call.command, run, call.timeout or 0, spill, self._redact))
         control = "The capability monitor shows its output so far, and stops it."
         return ToolResult(f"Started {job_id}. {self.how_results_come} {control}")
 
     async def _execute(self, call: _Arguments, progress: Progress) -> ToolResult:
-        output, timeout = Output(progress), call.timeout or self._default_timeout
+        spill = Spill(self._side_files, self._redact)
+        output, timeout = Output(progress, spill.add), call.timeout or self._default_timeout
         outcome = await self.run(call.command, output, timeout)
         status = ending(outcome, timeout, "Pass a larger timeout, or run it in the background.")
-        return result_of(outcome, output.stdout.text(), status)
+        return result_of(outcome, await spill.note(), output.stdout.text(), status)
 
 
 def _spec(shell: str, default_timeout: float) -> ToolSpec:

@@ -15,8 +15,8 @@ from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.feature import Toolset, Upkeep
-from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.jobs import Background
+from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
