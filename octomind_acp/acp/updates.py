@@ -12,6 +12,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
     CommandsChanged,
+    Condensed,
     Concluded,
     Delegated,
     Delta,
@@ -28,6 +29,7 @@ from octomind_acp.core.events import (
     PlanChanged,
     Posted,
     Retitled,
+    SelfReported,
     SettingChanged,
     Spent,
     ToolFinished,
@@ -36,9 +38,11 @@ from octomind_acp.core.events import (
     TurnEnded,
     TurnStarted,
 )
+from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import AssistantMessage, new_id
 
 _CHUNKS = {"text": "agent_message_chunk", "thought": "agent_thought_chunk"}
+_VERDICTS = {"verified": "Verified", "rejected": "Rejected by the verifier", "unverified": "Not verified"}
 
 
 class Translator:
@@ -74,6 +78,8 @@ class Translator:
                 yield {"sessionUpdate": "plan", "entries": event.entries}
             case PickersChanged() | CommandsChanged() | Retitled() | Metered():
                 yield from _status(event)
+            case Judged() | SelfReported():
+                yield from _supervision(event)
             case Folding() | Folded():
                 yield from self._fold(event)
             case TurnStarted():
@@ -85,7 +91,7 @@ class Translator:
                     yield aside(f"Error: {event.error}")
             case (
                 Concluded()
-                | Judged()
+                | Condensed()
                 | FeatureState()
                 | SettingChanged()
                 | Spent()
@@ -125,6 +131,15 @@ class Translator:
         elif message.source in ("job", "monitor", "schedule") or (self._replay and message.source == "user"):
             for part in message.parts:
                 yield _chunk("user_message_chunk", event.id, block_of(part))
+
+
+def _supervision(event: Judged | SelfReported) -> Iterator[Json]:
+    if isinstance(event, SelfReported):
+        meta: Json = {"octomind.status": event._asdict()}
+    else:
+        meta = {"octomind.verified": event.verdict == "verified"}
+        yield aside(_VERDICTS[event.verdict] + (f": {code(event.reason)}" if event.reason else "."))
+    yield {"sessionUpdate": "session_info_update", "_meta": meta}
 
 
 def _fold_state(event: Folding | Folded) -> Json:

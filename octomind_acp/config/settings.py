@@ -184,11 +184,37 @@ class ConfiguredCommand(ConfiguredAgent):
     output_role: Annotated[Literal["assistant", "user"], _ANY_CASE] = "assistant"  # as whose words its output is kept
 
 
+class Condense(Section):
+    """`[supervisor.condense]`."""
+
+    enabled: bool = True
+    tokens_threshold: int = Field(5000, ge=0)  # a single result over this is condensed; 0 is never
+    adaptive: bool = False  # moves the threshold between half and double, by how much condensing has saved
+
+
+class Detectors(Section):
+    """`[supervisor.detectors]`. 0 turns one off."""
+
+    loop_threshold: int = Field(3, ge=0)  # times that a call has the same result before the agent is told
+    no_progress_window: int = Field(5, ge=0)  # rounds with nothing new before the agent is told
+
+
+class VerifyGate(Section):
+    """`[supervisor.gate]`."""
+
+    enabled: bool = True
+    max_iterations: int = Field(2, ge=0)  # times that work is sent back for one message of the user's
+
+
 class Supervisor(Section):
     """`[supervisor]`."""
 
     enabled: bool = True  # routing's decision model has its own switch, `[decision] taps`
+    max_identical_rounds: int = Field(10, ge=0)  # times that a call has the same result before the turn ends; 0 is off
+    detectors: Detectors = Detectors.model_construct()
+    gate: VerifyGate = VerifyGate.model_construct()
     model: ModelTable = _INHERIT
+    condense: Condense = Condense.model_construct()
 
 
 class Decision(Section):
@@ -247,7 +273,11 @@ class Settings(Tuning):
     max_session_tokens_threshold: int = Field(300_000, ge=0)  # a larger request is folded first; 0 is no limit
     max_request_spending_threshold: float = Field(0, ge=0)  # US dollars for one turn; 0 is no limit
     max_session_spending_threshold: float = Field(0, ge=0)  # and for one session
+    max_identical_rounds: int | None = Field(None, ge=0)  # over the supervisor's, and holds even with that off
     custom_instructions_file_name: str = ""  # read wherever AGENTS.md is, after it
+    cache_keepalive_enabled: bool = False  # whether an idle session pays to keep the provider's prompt cache warm
+    cache_keepalive_max_idle_seconds: float = Field(1800, ge=0)  # how long it does so; 0 is no limit
+    cache_keepalive_interval_seconds: float = Field(270, ge=0.1, lt=300)  # the cache lasts for 300
     auto_capabilities: bool = True  # whether a message can switch a capability on
     model: ModelTable = _INHERIT
     roles: list[Role] = []

@@ -85,6 +85,15 @@ class ToolFinished:
 
 
 @record
+class Condensed:
+    """From now on the model reads `text` in place of a call's result. The user still sees the result."""
+
+    call_id: str
+    text: str
+    type: Literal["condensed"] = "condensed"
+
+
+@record
 class FeatureState:
     """One value that its owner wants back after a restart."""
 
@@ -279,6 +288,13 @@ class Concluded(NamedTuple):
     last: int
 
 
+class SelfReported(NamedTuple):
+    """The agent's own word on where it stands: exploring, progressing, need_input, blocked or done."""
+
+    state: str
+    reason: str
+
+
 class Metered(NamedTuple):
     """How full the context is, and what the session has cost; None when any part of that is unknown."""
 
@@ -294,6 +310,7 @@ Saved = (
     | JobChanged
     | Delegated
     | ToolFinished
+    | Condensed
     | SettingChanged
     | Spent
     | PlanChanged
@@ -305,7 +322,7 @@ Saved = (
     | TurnEnded
 )
 Live = Delta | ToolStarted | ToolProgress  # each is superseded by a saved event
-Derived = PickersChanged | CommandsChanged | Retitled | Metered | Folding | Concluded  # shown, and never saved
+Derived = PickersChanged | CommandsChanged | Retitled | Metered | Folding | Concluded | SelfReported  # never saved
 Event = Saved | Live | Derived
 
 

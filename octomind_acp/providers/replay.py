@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from octomind_acp.core.codec import Json, encode, explain
 from octomind_acp.core.errors import ConfigError, ProviderError
-from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
+from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage, new_id
 from octomind_acp.core.model import Reply, Request, StreamSink, Usage
 
 _BUILT_IN = {"showcase": Path(__file__).with_name("showcase.toml")}
@@ -34,11 +34,17 @@ class _Reply(_Table):
 class _Script(_Table):
     version: Literal[1]
     reply: list[_Reply]
+    supervisor: str = ""  # the answer to every question of the supervisor's
 
 
 async def play(file: str, request: Request, sink: StreamSink) -> Reply:
     """The history says which reply is next, so a script goes on where it was after a restart."""
-    replies, model = _load(file).reply, request.profile.name
+    script, model = _load(file), request.profile.name
+    if isinstance(first := next(iter(request.messages), None), UserMessage) and first.source == "supervisor":
+        if not script.supervisor:
+            raise ProviderError(f"The replay script {file} has no `supervisor` answer.")
+        return Reply(AssistantMessage(script.supervisor, model=model), Usage())
+    replies = script.reply
     played = sum(isinstance(message, AssistantMessage) for message in request.messages)
     if played >= len(replies):
         raise ProviderError(

@@ -35,6 +35,7 @@ from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.skills.feature import skills_feature
 from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.features.status import status_feature
+from octomind_acp.features.supervisor import feature as supervisor
 from octomind_acp.features.undo import undo_feature
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
@@ -149,6 +150,7 @@ class Assembly:
             rails,
             self._skills(site),
             self._capabilities(site, lambda: [each.fixed for each in features]),
+            self._supervisor(site),  # last, so that only a reply which every validator lets pass is verified
         ]
         return features
 
@@ -174,9 +176,12 @@ class Assembly:
         return [delegation.tap_feature(around), delegation.configured_feature(around)]
 
     def _compaction(self, site: Site, features: Callable[[], Sequence[Feature]]) -> Compaction:
+        def allows(tool: str) -> bool:
+            return self.choices.agent(site.config).allows(tool, ("core",))
+
         journal = self.journal
         lent = self.consult, self.upkeep, features, journal.log.messages, partial(show_usage, journal)
-        return Compaction(compaction.Surroundings(site.config.settings, journal.history, journal, *lent))
+        return Compaction(compaction.Surroundings(site.config.settings, journal.history, journal, *lent, allows))
 
     def _keepalive(self, site: Site, gateway: Gateway) -> Feature:
         if site.child or not site.config.settings.cache_keepalive_enabled:
@@ -194,6 +199,10 @@ class Assembly:
         supervisor, journal = site.config.settings.supervisor, self.journal
         lent = self.consult, SideFiles(self.side_folder), journal, journal.history, self._state("condense")
         return condense_feature(Condenser(supervisor.condense, *lent), supervisor.enabled)
+
+    def _supervisor(self, site: Site) -> Feature:
+        lent = self.journal, self.journal.history, self._state("supervisor"), self.consult, site.redact, site.child
+        return supervisor.supervisor_feature(supervisor.Surroundings(site.config.settings, *lent))
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (

@@ -1,0 +1,184 @@
+"""Takes tags that a model writes for us, such as `<sup>done</sup>`, out of its reply and out of the stream."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.messages import AssistantMessage
+from octomind_acp.core.model import Provider, Reply, Request, StreamSink
+from octomind_acp.core.record import record
+
+LONGEST = 1000  # characters of one tag, and so the most that a stream is ever behind
+_FENCE = re.compile(r"^[ \t>]*(?:(?:[-*+]|\d+\.) +)?(`{3,}(?!.*`)|~{3,})(.*)", re.MULTILINE)
+_TICKS = re.compile("`+")
+
+
+class Tag(NamedTuple):
+    """`<name>body</name>` on one line, outside code, in any letter case."""
+
+    name: str
+    starts: tuple[str, ...]  # in lower case: a body that begins with none of them is passed on without waiting
+    body: re.Pattern[str]  # must match all of the body, less the spaces around it
+
+
+class Cut(NamedTuple):
+    """Where a tag stood in the text as it was written."""
+
+    start: int
+    end: int
+    body: re.Match[str]
+
+
+class _Code:
+    """Knows whether Markdown so far ends inside code. It reads only when asked, which for most replies is once."""
+
+    def __init__(self) -> None:
+        self.unread: list[str] = []
+        self._fence = ""
+
+    def is_open(self) -> bool:
+        lines, _, line = "".join(self.unread).rpartition("\n")
+        self.unread = [line]
+        for mark, rest in _FENCE.findall(lines):
+            if not self._fence:
+                self._fence = mark
+            elif mark.startswith(self._fence) and not rest.strip():
+                self._fence = ""
+        if self._fence:
+            return line.strip() != self._fence  # a tag may follow the closing fence on its line
+        span = ""
+        for run in _TICKS.findall(line):
+            span = "" if run == span else span or run
+        return bool(span)
+
+
+class Stripper:
+    """For one text. What it lets through does not depend on where the text is split."""
+
+    def __init__(self, tag: Tag) -> None:
+        self.cuts: list[Cut] = []
+        self._tag, self._opening = tag, f"<{tag.name}>"
+        self._whole = re.compile(f"<{tag.name}>(.*?)</{tag.name}>", re.IGNORECASE)
+        self._code = _Code()
+        self._held = ""
+        self._fed = 0
+
+    def feed(self, piece: str) -> str:
+        """All that is now known to be no tag."""
+        self._fed += len(piece)
+        if not self._held and "<" not in piece:
+            self._code.unread.append(piece)
+            return piece
+        text, self._held = self._held + piece, ""
+        passed, done, at = [], 0, -1
+        while (at := text.find("<", max(at + 1, done))) >= 0:
+            ahead = text[at : at + LONGEST]
+            if not self._may_begin(ahead):
+                continue
+            passed.append(text[done:at])
+            self._code.unread.append(text[done:at])
+            done = at
+            if self._code.is_open():
+                continue
+            if whole := self._whole.match(ahead):
+                if body := self._tag.body.fullmatch(whole[1].strip()):
+                    start, done = self._fed - len(text) + at, at + whole.end()
+                    self.cuts.append(Cut(start, start + whole.end(), body))
+            elif len(ahead) < LONGEST and "\n" not in ahead:
+                self._held = ahead
+                return "".join(passed)
+        self._code.unread.append(text[done:])
+        return "".join(passed) + text[done:]
+
+    def flush(self) -> str:
+        """At the end of the text: the start of a tag that was never closed."""
+        held, self._held = self._held, ""
+        return held
+
+    def _may_begin(self, text: str) -> bool:
+        size = len(self._opening)
+        if not self._opening.startswith(text[:size].lower()):
+            return False
+        body = text[size:].lstrip(" ").lower()
+        return any(start.startswith(body[: len(start)]) for start in self._tag.starts)
+
+
+class _StrippingSink:
+    def __init__(self, sink: StreamSink, tag: Tag) -> None:
+        self._sink, self._tag, self._stripper = sink, tag, Stripper(tag)
+
+    def text(self, piece: str) -> None:
+        if passed := self._stripper.feed(piece):
+            self._sink.text(passed)
+
+    def thought(self, piece: str) -> None:
+        self._sink.thought(piece)
+
+    def retrying(self, why: str) -> None:
+        self.flush()
+        self._stripper = Stripper(self._tag)
+        self._sink.retrying(why)
+
+    def flush(self) -> None:
+        if held := self._stripper.flush():
+            self._sink.text(held)
+
+
+@record
+class Stripping:
+    """A Provider that asks for a tag and hides it. `heard` gets the bodies in each whole reply, even if none."""
+
+    provider: Provider
+    tag: Tag
+    instruction: str  # added to the system prompt
+    heard: Callable[[Sequence[re.Match[str]]], None]
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        stripping = _StrippingSink(sink, self.tag)
+        try:
+            reply = await self.provider.stream(replace(request, system=request.system + self.instruction), stripping)
+        finally:
+            stripping.flush()
+        message, cuts = without(self.tag, reply.message)
+        self.heard([cut.body for cut in cuts])
+        return replace(reply, message=message) if cuts else reply
+
+
+def without(tag: Tag, message: AssistantMessage) -> tuple[AssistantMessage, Sequence[Cut]]:
+    """The message as it is saved, and what was taken from it."""
+    if "<" not in message.text:
+        return message, ()
+    stripper = Stripper(tag)
+    text = stripper.feed(message.text) + stripper.flush()
+    if not stripper.cuts:
+        return message, ()
+    native = {
+        key: _shortened(value, text, stripper.cuts) if _is_layout(value) else value
+        for key, value in (message.native or {}).items()
+    }
+    return replace(message, text=text, native=native or None), stripper.cuts
+
+
+def _is_layout(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(entry, dict) and "fields" in entry for entry in value)
+
+
+def _shortened(layout: list[Json], text: str, cuts: Sequence[Cut]) -> list[Json]:
+    """A layout places the text among signed reasoning by the lengths of its pieces, which the cuts have changed."""
+    kept, written, start = [], 0, 0
+    for entry in layout:
+        if "text" not in entry:
+            kept.append(entry)
+            continue
+        written += entry["text"]
+        end = written - sum(min(cut.end, written) - cut.start for cut in cuts if cut.start < written)
+        if text[start:end].strip():
+            kept.append(entry | {"text": end - start})
+            start = end
+        elif "id" in entry["fields"]:  # reasoning is refused without the item that it is tied to
+            return []
+    while kept and len(kept[-1]) == 1:  # and so is reasoning that nothing follows
+        kept.pop()
+    return kept

@@ -1,0 +1,166 @@
+"""The supervisor: watches for loops, hears the agent's own report of its state, and checks its claims to be done."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.errors import TurnLimitError
+from octomind_acp.core.events import Derived, Judged, Notice, Saved, SelfReported, Sink, TurnStarted
+from octomind_acp.core.feature import Feature
+from octomind_acp.core.history import History
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.markdown import code
+from octomind_acp.core.messages import Text, ToolMessage, UserMessage
+from octomind_acp.core.model import Consult, Provider, Reply
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.seams import State
+from octomind_acp.core.tags import Stripping, Tag
+from octomind_acp.features.supervisor.detectors import Rounds, steering
+from octomind_acp.features.supervisor.trail import Trail, WatchedTool
+
+if TYPE_CHECKING:
+    from octomind_acp.features.supervisor.gate import Finding
+
+_STATES = ("exploring", "progressing", "need_input", "blocked", "done")
+REPORT = Tag("sup", _STATES, re.compile(rf"({'|'.join(_STATES)})\b[\s·•:|,.\u2013\u2014-]*(.*)", re.IGNORECASE))
+INSTRUCTION = (
+    "\n\nEnd each reply with <sup>STATE · a few words</sup>, outside code. STATE is exploring, progressing, "
+    "need_input (you ask the user), blocked (you cannot go on) or done (the request is met). "
+    "The tag is removed before anyone reads the reply, so earlier replies lack it."
+)
+_COUNTS = ("verified", "rejected", "unverified", "sent back", "overruled", "steered", "stopped")
+_LINE = 240  # characters of a reason that the user sees
+
+
+@record
+class Surroundings:
+    """What the supervisor is lent."""
+
+    settings: Settings
+    sink: Sink
+    history: History
+    state: State
+    consult: Consult
+    redact: Redactor
+    child: bool
+
+
+def supervisor_feature(around: Surroundings) -> Feature:
+    """A specialist has only the detectors: its work is checked as part of its caller's."""
+    settings, supervisor = around.settings.supervisor, _Supervisor(around)
+    if not (settings.enabled or around.settings.max_identical_rounds):
+        return Feature()
+    whole = settings.enabled and not around.child
+    gated = whole and settings.gate.enabled
+    return Feature(
+        hooks=Hooks(supervisor.on_input, None, supervisor.after_tools, supervisor.before_stop if gated else None),
+        wrap=(lambda tool: WatchedTool(tool, supervisor.trail)) if gated else None,
+        relay=supervisor.relay if whole else None,
+        hears=supervisor.hear,
+        info=supervisor.info,
+    )
+
+
+class _Supervisor:
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._settings = around, around.settings.supervisor
+        self.trail = Trail(around.history)
+        self._rounds = Rounds()
+        self._report: SelfReported | None = None  # of the latest reply
+        self._sent_back = 0
+        self._open_gaps: Sequence[str] = ()
+
+    def hear(self, event: Saved | Derived) -> None:
+        if isinstance(event, TurnStarted):
+            self.trail.clear()
+            self._open_gaps, self._report = (), None
+
+    async def on_input(self, message: UserMessage) -> None:
+        self._rounds = Rounds()
+        self.trail.note_input(message)
+        if message.source == "user":
+            self._sent_back = 0
+
+    async def after_tools(self, results: Sequence[ToolMessage]) -> UserMessage | None:
+        rut, limit = self._rounds.add(results), self._around.settings.max_identical_rounds
+        if not rut.stale:
+            return None
+        if 0 < (self._settings.max_identical_rounds if limit is None else limit) <= rut.repeats:
+            self._count("stopped")
+            raise TurnLimitError(
+                f"Stopped: the same {code(rut.tool[:80])} call gave the same result {rut.repeats} times, "
+                "which is max_identical_rounds. Send another message to go on."
+            )
+        detectors = self._settings.detectors
+        if self._settings.enabled and (note := steering(rut, detectors.loop_threshold, detectors.no_progress_window)):
+            self._count("steered")
+            return _note(note)
+        return None
+
+    def relay(self, provider: Provider) -> Provider:
+        return Stripping(provider, REPORT, INSTRUCTION, self._heard)
+
+    async def before_stop(self, reply: Reply) -> UserMessage | None:
+        if reply.stop != "end_turn" or (self._report and self._report.state != "done"):
+            if self._open_gaps:
+                self._conclude(Judged("rejected", self._line(self._open_gaps)))
+            return None
+        if not self.trail.has_changes():
+            return None
+        from octomind_acp.features.supervisor.gate import judge  # a turn that only talks or reads needs none of it
+
+        return self._act_on(await judge(self.trail, reply.message.text, self._around.consult, self._around.redact))
+
+    def info(self) -> dict[str, str]:
+        counts = self._around.state.get("counts") or {}
+        lines = {"Supervisor": ", ".join(f"{counts.get(name, 0)} {name}" for name in _COUNTS)}
+        if report := self._report:
+            lines["Status"] = code(" · ".join(filter(None, report)))
+        return lines
+
+    def _heard(self, bodies: Sequence[re.Match[str]]) -> None:
+        self._report = SelfReported(bodies[-1][1].lower(), self._line([bodies[-1][2]])) if bodies else None
+        if self._report:
+            self._around.sink.emit(self._report)
+
+    def _act_on(self, finding: "Finding") -> UserMessage | None:
+        if finding.overruled:
+            self._count("overruled")
+        if finding.fault:
+            self._conclude(Judged("unverified", self._line([finding.fault])))
+        elif not finding.gaps:
+            self._conclude(Judged("verified"))
+        elif self._sent_back >= self._settings.gate.max_iterations:
+            self._conclude(Judged("rejected", self._line(finding.gaps)))
+        else:
+            self._sent_back += 1
+            self._open_gaps = finding.gaps
+            self._count("sent back")
+            self._around.sink.emit(Notice(f"The verifier sent the work back: {code(self._line(finding.gaps))}"))
+            return _note(
+                "A check of your work against the request found these gaps:\n"
+                + "".join(f"- {gap}\n" for gap in finding.gaps)
+                + "Close them, within what the user asked for and allowed. If one is mistaken or cannot be closed, "
+                "say why. Then give your final reply again."
+            )
+        return None
+
+    def _conclude(self, judged: Judged) -> None:
+        self._open_gaps = ()
+        self.trail.settle()
+        self._count(judged.verdict)
+        self._around.sink.emit(judged)
+
+    def _count(self, name: str) -> None:
+        counts = self._around.state.get("counts") or {}
+        self._around.state.put("counts", counts | {name: counts.get(name, 0) + 1})
+
+    def _line(self, reasons: Sequence[str]) -> str:
+        line = " ".join(self._around.redact("; ".join(reasons)).split())
+        return line if len(line) <= _LINE else f"{line[:_LINE]}…"
+
+
+def _note(text: str) -> UserMessage:
+    return UserMessage((Text(f"[From the supervisor, not the user] {text}"),), "supervisor")

@@ -1,0 +1,48 @@
+"""Has a claim to be done weighed against the evidence, and a rejection weighed again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from octomind_acp.core.codec import Json, encode
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.model import Consult
+from octomind_acp.features.supervisor.evidence import Redact, gather
+from octomind_acp.features.supervisor.trail import Trail
+from octomind_acp.features.supervisor.verdicts import gaps_in
+
+_PATIENCE = 120  # seconds for each pass
+_PROMPTS = Path(__file__).parents[2] / "prompts"
+
+
+class Finding(NamedTuple):
+    """With neither gaps nor a fault, the claim stands."""
+
+    gaps: Sequence[str] = ()
+    fault: str = ""  # why there is no verdict
+    overruled: bool = False  # the second pass refuted every gap
+
+
+async def judge(trail: Trail, reply: str, consult: Consult, redact: Redact) -> Finding:
+    evidence = await anyio.to_thread.run_sync(gather, trail, reply, redact, abandon_on_cancel=True)
+    try:
+        if not (alleged := await _ask(consult, "verifying.md", evidence)):
+            return Finding()
+        standing = await _ask(consult, "refuting.md", evidence | {"alleged_gaps": alleged})
+    except TimeoutError:
+        return Finding(fault=f"The verifier did not answer in {_PATIENCE} s.")
+    except (UserError, OSError) as error:
+        return Finding(fault=str(error) or type(error).__name__)
+    return Finding(standing, overruled=not standing)
+
+
+async def _ask(consult: Consult, prompt: str, data: Json) -> list[str]:
+    system = "\n".join((_PROMPTS / name).read_text("utf-8") for name in ("evidence.md", prompt)).strip()
+    with anyio.fail_after(_PATIENCE):
+        answer = await consult("supervisor", system, encode(data).decode())
+    if (gaps := gaps_in(answer)) is None:
+        raise UserError("The verifier's answer held no verdict.")
+    return gaps

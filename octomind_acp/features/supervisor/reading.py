@@ -1,0 +1,32 @@
+"""Tells a command line that plainly only looks. This decides whether to verify, and never whether to run."""
+
+import re
+
+from octomind_acp.host.shell_syntax import Words, plain_commands
+
+_LOOKS = re.compile(
+    "ls|dir|pwd|cd|cat|head|tail|wc|[ef]?grep|rg|find|tree|stat|file|du|df|which|type|echo|printf|whoami|uname|ps"
+    "|diff|cmp|nl|cut|tr|sort|jq|basename|dirname|realpath|readlink|true|test|sleep|get-(childitem|content|location)"
+)
+_GIT_LOOKS = re.compile("status|log|diff|show|blame|grep|ls-files|ls-tree|rev-parse|rev-list|describe|shortlog")
+_GIT_LISTS = re.compile(r"(branch|tag|remote|stash list)( (-[avr]+|--(list|all|show-current)))*")
+_PRINTS_LINES = re.compile(r"sed -n [\d,]+p( [^- ]\S*)*")
+_WRITES = re.compile(r"-(delete|exec|execdir|ok|okdir|fls|fprint\w*)|--(output|pre)(=.*)?")
+# The parser takes neither of these, and neither makes a command write.
+_DISCARDS, _WILDCARDS = re.compile(r"\s2>&1|\s[12&]?>\s?/dev/null"), re.compile(r"[*?~]")
+
+
+def only_reads(line: str) -> bool:
+    commands = plain_commands(_WILDCARDS.sub("x", _DISCARDS.sub("", line)))
+    return commands is not None and all(map(_looks, commands))
+
+
+def _looks(words: Words) -> bool:
+    program, *rest = words
+    if any(map(_WRITES.fullmatch, rest)) or (program in ("sort", "tree") and "-o" in rest):
+        return False
+    if program != "git":
+        return bool(_LOOKS.fullmatch(program.lower()) or _PRINTS_LINES.fullmatch(" ".join(words)))
+    while rest and rest[0] in ("--no-pager", "-C"):
+        rest = rest[2 if rest[0] == "-C" else 1 :]
+    return bool(rest and (_GIT_LOOKS.fullmatch(rest[0]) or _GIT_LISTS.fullmatch(" ".join(rest))))

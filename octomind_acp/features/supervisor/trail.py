@@ -1,0 +1,122 @@
+"""Keeps a bounded record of what a turn was asked and what it did, and knows whether that changed anything."""
+
+from collections import deque
+from typing import NamedTuple
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.events import Delegated
+from octomind_acp.core.history import History
+from octomind_acp.core.messages import Message, UserMessage
+from octomind_acp.core.tool import Access, Action, Card, Diff, Progress, Tool, ToolResult, ToolSpec
+
+_STEPS, _FILES = 40, 100
+_OUTPUT = 16_000  # far more than is sent, so that a key which this cuts in two is out of sight
+
+
+class Step(NamedTuple):
+    """A call that ran."""
+
+    title: str
+    failed: bool
+    exit_code: int | None
+    output: str
+
+
+class Trail:
+    """Calls that were refused never ran, and leave no trace here."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.clear()
+
+    def clear(self) -> None:
+        self.cause: UserMessage | None = None
+        self.conversation: list[Message] = []  # as it stood at the request, since a fold may take that away
+        self.steps: deque[Step] = deque(maxlen=_STEPS)  # edits, commands and other programs' tools
+        self.reads: deque[str] = deque(maxlen=_STEPS)
+        self.step_count = 0
+        self.files: dict[str, Diff | None] = {}  # from first to last state; None where the text is not to be had
+        self.more_files = False
+        self._changed = False
+        self._settled: set[str] = set()
+
+    @property
+    def delegated(self) -> list[Delegated]:
+        return [run for run in self._history.delegated.values() if run.stop]
+
+    def note_input(self, message: UserMessage) -> None:
+        if message.source == "user" or not self.cause:
+            self.cause, self.conversation = message, list(self._history.messages)
+
+    def has_changes(self) -> bool:
+        """Since the turn began, or since its last verdict."""
+        runs = (run for run in self.delegated if run.id not in self._settled)
+        return self._changed or any(run.changed or not all(map(_only_reads, run.commands)) for run in runs)
+
+    def settle(self) -> None:
+        self._changed, self._settled = False, {run.id for run in self.delegated}
+
+    def add(self, access: Access, previewed: Card, result: ToolResult) -> None:
+        card = result.card or previewed
+        if access.mode not in ("write", "run", "query"):
+            self.reads.append(card.title)
+            return
+        private, writes = card.private or access.zone == "secret", access.mode == "write"
+        output = "" if private or (writes and not result.failed) else result.text[-_OUTPUT:]
+        self.steps.append(Step(card.command or card.title, result.failed, result.exit_code, output))
+        self.step_count += 1
+        if access.mode == "query" or (writes and result.failed):
+            return
+        # What a command was found to change comes after the places that its card began with.
+        places = card.locations if writes else card.locations[len(previewed.locations) :]
+        diffs = {} if private else {diff.path: diff for diff in card.diffs}
+        for path in dict.fromkeys([*(place.path for place in places), *diffs]):
+            self._note_file(path, diffs.get(path))
+        if not self._changed:
+            self._changed = writes or bool(places) or (not _only_reads(access.target) if access.target else True)
+
+    def _note_file(self, path: str, diff: Diff | None) -> None:
+        if path in self.files or len(self.files) < _FILES:
+            first = self.files.get(path)
+            self.files[path] = Diff(path, first.old, diff.new) if first and diff else diff
+        else:
+            self.more_files = True
+
+
+def _only_reads(line: str) -> bool:
+    from octomind_acp.features.supervisor.reading import only_reads  # saves the shell's parser until a command runs
+
+    return only_reads(line)
+
+
+class WatchedTool:
+    """A Tool whose calls go into a trail."""
+
+    def __init__(self, tool: Tool, trail: Trail) -> None:
+        self._tool, self._trail = tool, trail
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._tool.spec
+
+    def plan(self, arguments: Json) -> Action:
+        return _WatchedAction(self._tool.plan(arguments), self._trail)
+
+
+class _WatchedAction:
+    def __init__(self, action: Action, trail: Trail) -> None:
+        self._action, self._trail = action, trail
+        self.card: Card = action.card
+
+    @property
+    def access(self) -> Access:
+        return self._action.access
+
+    async def preview(self) -> Card:
+        self.card = await self._action.preview()
+        return self.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        result = await self._action.run(progress)
+        self._trail.add(self.access, self.card, result)
+        return result
