@@ -8,6 +8,7 @@ from typing import Any, assert_never
 from octomind_acp.core.conversation import Conversation, Numbered
 from octomind_acp.core.events import (
     CommandRan,
+    Condensed,
     Delegated,
     Delta,
     FeatureState,
@@ -100,6 +101,8 @@ class History:
                 self.jobs[event.id] = event
             case ToolFinished():
                 self._answer(event)
+            case Condensed():
+                self._condense(event)
             case FeatureState():
                 self.state[event.owner][event.key] = event.value
             case TurnEnded():
@@ -165,6 +168,13 @@ class History:
                 posted = replace(posted, message=_abridged(posted.message, _ABRIDGED if refusals == 2 else 0))
             self.inbox[posted.id] = replace(posted, wakes=False)
         self._taken = []
+
+    def _condense(self, event: Condensed) -> None:
+        for place in reversed(range(len(self.messages))):
+            if isinstance(result := self.messages[place], ToolMessage) and result.call.id == event.call_id:
+                condensed = self.conversation.numbers[place], replace(result, text=event.text)
+                self.conversation.splice(place, place + 1, [condensed])
+                return
 
     def _answer(self, event: ToolFinished) -> None:
         """Results arrive in any order, and join the conversation in the order of their calls."""

@@ -98,9 +98,13 @@ class Adapter(ABC):
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
 
-    def body(self, request: Request) -> bytes:
+    def cache_lifetime(self, request: Request) -> float:
+        """Seconds for which the request stays cached; 0 unless repeating it for no tokens renews that."""
+        return 0
+
+    def body(self, request: Request, **instead: object) -> bytes:
         """The history comes last, so that each step's bytes begin with those of the step before."""
-        head = encode({"model": self.model, "stream": True, **self.settings(request)})[:-1]
+        head = encode({"model": self.model, "stream": True, **self.settings(request), **instead})[:-1]
         system = [encode(entry) for entry in self.write_system(request.system)] if request.system.strip() else []
         history = b",".join([*system, *self._history(request.messages)])
         return b"".join(

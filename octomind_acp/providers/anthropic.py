@@ -18,6 +18,7 @@ from octomind_acp.providers.quirks import THINKING_BUDGETS
 from octomind_acp.providers.reader import Reader, count
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_CACHE_SECONDS = 300
 _FALLBACK_CAP = 32_000  # the field is required, even for a model whose limit we do not know
 _SMALLEST_BUDGET = 1024
 
@@ -49,6 +50,11 @@ class MessagesAdapter(Adapter):
         if request.system.strip():
             fields["system"] = [{"type": "text", "text": request.system, **_CACHE}]
         return fields | _CACHE if self.endpoint.service.id == "anthropic" else fields
+
+    def cache_lifetime(self, request: Request) -> float:
+        # A thinking budget must be under the cap, and to change the budget would miss the cache.
+        budgeted = "budget_tokens" in self.settings(request).get("thinking", {})
+        return _CACHE_SECONDS if self.endpoint.service.id == "anthropic" and not budgeted else 0
 
     def _thinking(self, effort: str | None, cap: int) -> Json:
         if effort is None:
@@ -98,6 +104,16 @@ class MessagesAdapter(Adapter):
         return {"type": "image", "source": {"type": "base64", "media_type": part.mime, "data": part.data}}
 
 
+def usage_in(counts: Json) -> Usage:
+    return Usage(
+        input=count(counts, "input_tokens"),
+        output=count(counts, "output_tokens"),
+        cache_read=count(counts, "cache_read_input_tokens"),
+        cache_write=count(counts, "cache_creation_input_tokens"),
+        reasoning=count(counts, "output_tokens_details", "thinking_tokens"),
+    )
+
+
 @dataclass
 class _Block:
     """A content block whose deltas are still coming."""
@@ -140,13 +156,7 @@ class MessagesReader(Reader):
 
     def _count(self, usage: Json | None) -> None:
         self._counts |= {name: value for name, value in (usage or {}).items() if value is not None}
-        self.usage = Usage(
-            input=count(self._counts, "input_tokens"),
-            output=count(self._counts, "output_tokens"),
-            cache_read=count(self._counts, "cache_read_input_tokens"),
-            cache_write=count(self._counts, "cache_creation_input_tokens"),
-            reasoning=count(self._counts, "output_tokens_details", "thinking_tokens"),
-        )
+        self.usage = usage_in(self._counts)
 
     def _take_stop(self, reason: str | None) -> None:
         self.may_end |= bool(reason)

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import anyio
 
-from octomind_acp.core.errors import UnfitModelError, UserError
-from octomind_acp.core.messages import Media
+from octomind_acp.core.codec import decode
+from octomind_acp.core.errors import ProviderError, UnfitModelError, UserError
+from octomind_acp.core.messages import AssistantMessage, Media
 from octomind_acp.core.model import Reply, Request, StreamSink
 from octomind_acp.providers.adapter import Adapter
 from octomind_acp.providers.endpoint import locate
@@ -58,6 +59,25 @@ class Gateway:
                 why = failure.describe(adapter.endpoint)
                 sink.retrying(f"{why}. Retrying in {round(wait, 2):g} s ({retries} of {profile.max_retries}).")
             await anyio.sleep(wait)
+
+    def cache_lifetime(self, request: Request) -> float:
+        """Seconds for which the request stays cached; 0 where `refresh` does not work."""
+        name = request.profile.name
+        return 0 if split_name(name)[0] == REPLAY else self._adapter(name).cache_lifetime(request)
+
+    async def refresh(self, request: Request) -> Reply:
+        """Renew a request's cache, at the price of reading it. Tries once, and raises ProviderError."""
+        from octomind_acp.providers.anthropic import usage_in  # the one dialect with a `cache_lifetime`
+
+        adapter = self._adapter(request.profile.name)
+        body = adapter.body(request, stream=False, max_tokens=0)
+        try:
+            answer = await self._connections.fetch(adapter.endpoint.url, adapter.headers(), body)
+            return Reply(AssistantMessage(), usage_in(decode(answer)["usage"]))
+        except Failure as failure:
+            raise ProviderError(failure.describe(adapter.endpoint)) from None
+        except (ValueError, LookupError, TypeError):
+            raise ProviderError("The answer to a cache refresh had no usage.") from None
 
     async def _attempt(self, adapter: Adapter, request: Request, sink: StreamSink) -> Reply:
         reader, profile = adapter.reader(sink), request.profile

@@ -128,6 +128,7 @@ class Assembly:
         rails = self._guardrails(site)
         folding = self._compaction(site, lambda: features)
         features: list[Feature] = [
+            self._keepalive(site, gateway),  # first, so that it sees each request as it is sent
             Feature(hooks=Hooks(before_stop=self.jobs.hold_turn)),
             *self._files_and_shell(site, rails),
             reports_feature(journal.history, self._facts, info),

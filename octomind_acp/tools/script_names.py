@@ -11,13 +11,14 @@ from octomind_acp.tools.script_header import Header
 # Listed here since `octomind tools` has no session to ask. A test compares them with what a session offers.
 BUILT_IN_TOOLS = frozenset(
     {"ask_user", "capability", "fetch", "mcp", "plan", "semantic_search", "shell", "skill", "text_editor", "view"}
+    | {"schedule"}
     | {"monitor"}
     | {"recall"}
     | {"tap"}
 )
 BUILT_IN_COMMANDS = frozenset(
     {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
-    | {"permissions", "plan", "prompt", "rename", "role", "status", "trust", "undo"}
+    | {"permissions", "plan", "prompt", "rename", "role", "schedule", "status", "trust", "undo"}
     | {"stop"}
     | {"compact", "done"}
     | {"skill", "git-workflow", "writing-tests"}

@@ -1,0 +1,101 @@
+"""Keeps the provider's prompt cache warm while the user is away, by repeating the last request for no answer."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+import anyio
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Derived, Folded, PickersChanged, Saved, TurnEnded, TurnStarted
+from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.markdown import code
+from octomind_acp.core.model import Provider, Reply, Request, StreamSink
+from octomind_acp.core.record import record
+
+
+@record
+class Cache:
+    """`lifetime` is the seconds for which a request stays cached, or 0 if it cannot be refreshed cheaply."""
+
+    lifetime: Callable[[Request], float]
+    refresh: Callable[[Request], Awaitable[Reply]]  # metered; raises UserError
+
+
+@record
+class _Watched:
+    provider: Provider
+    note: Callable[[Request, Reply, float], None]
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        sent, began = replace(request, messages=tuple(request.messages)), time.time()  # the history's list will grow
+        reply = await self.provider.stream(request, sink)
+        self.note(sent, reply, began)
+        return reply
+
+
+class _Keepalive:
+    """Goes by the wall clock, as the provider does: a timer stands still while a laptop sleeps."""
+
+    def __init__(self, settings: Settings, cache: Cache, upkeep: Upkeep) -> None:
+        self._settings, self._cache, self._upkeep = settings, cache, upkeep
+        self._last: Request | None = None
+        self._renewed = 0.0
+        self._timer = anyio.CancelScope()
+        self._count, self._state = 0, "nothing is cached yet"
+
+    def note(self, request: Request, reply: Reply, began: float) -> None:
+        self._last, self._renewed = None, began
+        if not self._cache.lifetime(request):
+            self._state = f"{code(request.profile.name)} has no cheap refresh with these settings"
+        elif reply.usage.cache_read or reply.usage.cache_write:
+            self._last, self._state = request, "on"
+
+    def hear(self, event: Saved | Derived) -> None:
+        if isinstance(event, TurnStarted | Folded) or (isinstance(event, PickersChanged) and event.key != "mode"):
+            self._timer.cancel()
+            self._last = None
+        elif isinstance(event, TurnEnded) and self._last and not event.error:
+            self._timer = anyio.CancelScope()
+            self._upkeep.start(partial(self._run, self._timer, self._last, event.at))
+
+    def info(self) -> dict[str, str]:
+        return {"Cache keepalive": f"{self._state}; refreshes: {self._count}"}
+
+    async def aclose(self) -> None:
+        self._timer.cancel()
+
+    async def _run(self, timer: anyio.CancelScope, request: Request, idle_since: float) -> None:
+        with timer:
+            try:
+                self._state = f"stopped, since {await self._keep_warm(request, idle_since)}"
+            except UserError as fault:
+                self._state = f"stopped: {code(str(fault))}"
+
+    async def _keep_warm(self, request: Request, idle_since: float) -> str:
+        """Returns why it stopped."""
+        ceiling = self._settings.cache_keepalive_max_idle_seconds
+        while True:
+            await anyio.sleep(self._renewed + self._settings.cache_keepalive_interval_seconds - time.time())
+            now = time.time()
+            if 0 < ceiling < now - idle_since:
+                return "the session has been idle for too long"
+            # To go on would pay for writing a cache that may never be read.
+            if now - self._renewed >= self._cache.lifetime(request):
+                return "the cache has expired"
+            reply = await self._cache.refresh(request)
+            self._count, self._renewed = self._count + 1, now
+            if reply.usage.cache_read <= reply.usage.cache_write:
+                return "a refresh missed the cache"
+
+
+def keepalive_feature(settings: Settings, cache: Cache, upkeep: Upkeep) -> Feature:
+    keepalive = _Keepalive(settings, cache, upkeep)
+    return Feature(
+        relay=lambda provider: _Watched(provider, keepalive.note),
+        hears=keepalive.hear,
+        info=keepalive.info,
+        aclose=keepalive.aclose,
+    )

@@ -1,0 +1,92 @@
+"""A session's schedules as they are saved, and the posting of those that are due."""
+
+from collections.abc import Callable, Collection
+from datetime import tzinfo
+
+from pydantic import ValidationError
+from tzlocal import get_localzone
+
+from octomind_acp.core.codec import explain
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.jobs import Background
+from octomind_acp.core.markdown import bullets, code
+from octomind_acp.core.seams import State
+from octomind_acp.features.schedules.entries import Entry
+
+MOST = 50
+
+
+def local_zone() -> tzinfo:
+    try:
+        return get_localzone()
+    except (LookupError, ValueError, OSError) as fault:
+        raise UserError(f"The time zone is unknown ({fault}). Set TZ to a name such as Europe/Paris.") from None
+
+
+class Timetable:
+    """Reads `state` afresh each time, so two of them can overlap while the config changes."""
+
+    def __init__(
+        self, state: State, background: Background, inbox: Callable[[], Collection[str]], zone: tzinfo
+    ) -> None:
+        self._state, self._background, self._inbox = state, background, inbox
+        self.zone = zone
+
+    def entries(self) -> list[Entry]:
+        return [self.find(each) for each in self._ids()]
+
+    def find(self, entry_id: str) -> Entry:
+        try:
+            return Entry.model_validate(self._state.get(self._known(entry_id)))
+        except ValidationError as fault:
+            advice = f"`/schedule remove {entry_id}` drops it"
+            raise UserError(f"Schedule {entry_id} cannot be read: {explain(fault)}. {advice}.") from None
+
+    def listing(self) -> str:
+        return bullets(entry.line(self.zone) for entry in self.entries()) or "Nothing is scheduled."
+
+    def require_room(self) -> None:
+        if len(self._ids()) >= MOST:
+            raise UserError(f"A session can have {MOST} schedules. Remove one first.")
+
+    def add(self, entry: Entry) -> Entry:
+        self.require_room()
+        self._state.put("made", made := (self._state.get("made") or 0) + 1)
+        self.save(entry := entry.model_copy(update={"id": f"s{made}"}))
+        self._state.put("ids", [*self._ids(), entry.id])
+        return entry
+
+    def save(self, entry: Entry) -> None:
+        self._state.put(entry.id, entry.model_dump(mode="json"))
+
+    def remove(self, entry_id: str) -> None:
+        known = self._known(entry_id)
+        self._state.put("ids", [each for each in self._ids() if each != known])
+
+    def arm(self, now: float) -> None:
+        """Only the user's own message makes `every=idle` due again, or its turns would never stop."""
+        for entry in self.entries():
+            if entry.due is None:
+                self.save(entry.model_copy(update={"due": now}))
+
+    def fire(self, now: float, idle: bool) -> float | None:
+        """Post what is due, and return when the clock will next bring something."""
+        for entry in self.entries():
+            if entry.due is not None and (idle if entry.idle else entry.due <= now):
+                # After a kill between these two steps the same key is posted again, which the inbox ignores.
+                if not (entry.every and any(key.startswith(f"schedule {entry.id} ") for key in self._inbox())):
+                    self._background.post(f"schedule {entry.id} {entry.serial}", "schedule", entry.post())
+                if entry.every:
+                    self.save(entry.after_firing(now, self.zone))
+                else:
+                    self.remove(entry.id)
+        return min((each.due for each in self.entries() if each.due is not None and not each.idle), default=None)
+
+    def _ids(self) -> list[str]:
+        return self._state.get("ids") or []
+
+    def _known(self, entry_id: str) -> str:
+        if (wanted := entry_id.strip().lower()) not in self._ids():
+            problem = f"There is no schedule {code(wanted)}" if wanted else "An `id` is needed"
+            raise UserError(f"{problem}. The ids are: {', '.join(self._ids()) or 'none'}.")
+        return wanted

@@ -1,0 +1,33 @@
+"""Lends the keepalive a way to refresh the cache that is metered like any request."""
+
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.events import Spent
+from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.model import Reply, Request, StreamSink
+from octomind_acp.core.record import record
+from octomind_acp.features.keepalive import Cache, keepalive_feature
+from octomind_acp.providers.gateway import Gateway
+from octomind_acp.runtime.consulting import Unheard
+from octomind_acp.runtime.journal import Journal
+from octomind_acp.runtime.meter import Meter, show_usage
+from octomind_acp.runtime.services import Services
+
+
+@record
+class _Refresher:
+    gateway: Gateway
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        return await self.gateway.refresh(request)
+
+
+def metered_keepalive(
+    settings: Settings, gateway: Gateway, journal: Journal, services: Services, upkeep: Upkeep
+) -> Feature:
+    def note(spent: Spent) -> None:
+        journal.emit(spent)
+        show_usage(journal)
+
+    meter = Meter(_Refresher(gateway), "keepalive", settings, journal, note, services)
+    cache = Cache(gateway.cache_lifetime, lambda request: meter.stream(request, Unheard()))
+    return keepalive_feature(settings, cache, upkeep)
