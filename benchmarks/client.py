@@ -18,6 +18,7 @@ class Agent:
         self._process = subprocess.Popen(
             [OCTOMIND, "acp", *args], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env
         )
+        self.pid = self._process.pid
         self.updates: list[dict] = []
         self.request("initialize", protocolVersion=1)
 

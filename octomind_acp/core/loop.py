@@ -73,7 +73,8 @@ class Turn:
         return reply
 
     async def _run_tools(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> None:
-        await self.executor.run(calls, tools)
+        known = all(call.name in tools for call in calls)  # a hook may have offered one that has only just come
+        await self.executor.run(calls, tools if known else {**self.tools(), **tools})
         results = [message for message in self.history.messages[-len(calls) :] if isinstance(message, ToolMessage)]
         for hooks in self.hooks:
             if hooks.after_tools:

@@ -32,8 +32,7 @@ class Compaction:
                 Command("compact", "Replace the conversation with a summary", self._compact, "[focus]", waits=True),
                 Command("done", "Mark the task as finished, and summarise it", self._done, waits=True),
             ],
-            # A fold that lands in the first two is in time for the step's tools to include `recall`.
-            hooks=Hooks(on_input=self._land, after_tools=self._land, before_request=self._before_request),
+            hooks=Hooks(before_request=self._before_request),
             relay=partial(_Relay, self),
             hears=self._hear,
             changing=lambda: self._recall if self._conversation.fold else (),
@@ -57,7 +56,7 @@ class Compaction:
                 if everything is None or not await self._folder.recover(everything):
                     raise
                 sink.retrying("The request was too long for the model. Trying again with a summary.")
-                request = replace(request, messages=[*self._conversation.messages, *added])
+                request = self._with_recall(replace(request, messages=[*self._conversation.messages, *added]))
         self._gauge.learn(reply.usage)
         return reply
 
@@ -75,20 +74,26 @@ class Compaction:
 
         return [Toolset([Recall(self._around.archive, self._conversation)])]
 
-    async def _land(self, _: object) -> None:
-        if self._made:
-            self._made.land()
+    def _with_recall(self, request: Request) -> Request:
+        """The step's tools were chosen before the first fold landed."""
+        if not self._conversation.fold:
+            return request
+        spec = self._recall[0].tools[0].spec
+        if any(each.name == spec.name for each in request.tools) or not self._around.allows(spec.name):
+            return request
+        return replace(request, tools=[*request.tools, spec])
 
     async def _before_request(self, request: Request) -> Request:
         """The request holds the conversation's own list, which a fold changes in place."""
         gauge = self._gauge
         gauge.see(request)
-        await self._land(request)
+        if self._made:
+            self._made.land()
         if gauge.size > gauge.limit:
             await self._folder.make_room()
         elif gauge.size > gauge.threshold and self._around.settings.compression.threshold != 0:
             self._folder.start()
-        return request
+        return self._with_recall(request)
 
     def _hear(self, event: Saved | Derived) -> None:
         if self._made and isinstance(event, TurnEnded):

@@ -20,3 +20,4 @@ class Surroundings(NamedTuple):
     features: Callable[[], Sequence[Feature]]  # for what they pin
     archive: Callable[[], Awaitable[Mapping[int, Message]]]  # every message of the session, by number
     show_usage: Callable[[], None]
+    allows: Callable[[str], bool]  # whether the agent may have the core tool of that name
