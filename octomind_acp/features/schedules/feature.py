@@ -35,7 +35,7 @@ _PARAMETERS = {
 
 
 class _Schedules:
-    """The tool, and the timer. The rest is imported late, which saves a session with no schedule 15 ms."""
+    """The tool, and the timer. The rest is imported late, which spares most sessions its models and time zones."""
 
     spec = ToolSpec(
         "schedule",
