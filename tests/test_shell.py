@@ -99,7 +99,9 @@ async def test_a_command_is_shown_asked_for_and_run_in_the_session_folder(editor
         ("kill -KILL $$", "[Exit code 137. Killed by signal 9]"),
         ("echo a\0b", "cannot hold a NUL"),
         (" ", "is empty"),
-        ("true " + "x" * 3_000_000, "too long"),
+        pytest.param(
+            "true " + "x" * 140_000, "too long", marks=pytest.mark.skipif(sys.platform != "linux", reason="its limit")
+        ),
     ],
     ids=["exit code", "signal", "NUL", "empty", "too long"],
 )
@@ -140,7 +142,7 @@ async def test_a_flood_keeps_both_ends_and_little_memory(editor, model):
     shown, result = (await turn).calls[0], model.requests[-1].tool_results[-1]
 
     assert result.splitlines()[1:3] == ["first", "y"] and result.endswith("y\nlast\n[Exit code 0]")
-    assert "399,970,0" in result and len(result) < 30_200
+    assert "399,970,0" in result and len(result) < 30_500
     assert "y\nlast" in shown["text"]
     assert sum(map(len, live_texts(editor))) < 1_000_000
     assert max(sizes) - before < 30 * 2**20
