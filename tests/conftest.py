@@ -13,7 +13,7 @@ from octomind_acp.semantic.model import named_model
 # A file of its own outlives a test's rewriting of config.toml. It loads after that one and before any other.
 _SIDE_FILE = "0-side.toml"
 _SIDE_MODELS = '[supervisor.model]\nname = "local:supervisor"\n[compression.model]\nname = "local:compression"\n'
-# These look at the config folder as a whole, or need the decision model, which goes off with the supervisor.
+# These look at the config folder as a whole, or script the decision model, which inherits the supervisor's name.
 _BARE = {"test_config_command", "test_configure", "test_routing", "test_signin"}
 
 
