@@ -6,8 +6,14 @@ import sys
 import threading
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from harness import Raw, Reply, call
+from octomind_acp.core.conversation import Conversation
+from octomind_acp.core.messages import Text, UserMessage
+from octomind_acp.features.compaction.ranges import whole
+from octomind_acp.features.compaction.words import keep_words
 
 pytestmark = pytest.mark.anyio
 
@@ -301,8 +307,8 @@ async def test_a_load_replays_everything_and_passes_over_a_damaged_fold(spawn, m
     await compact(first, model, "TWO")
     await first.close()
     log = data / "acp-sessions" / f"{first.session}.jsonl"
-    whole = log.read_text("utf-8")
-    one, two = (line for line in whole.splitlines() if '"folded"' in line)
+    sound = log.read_text("utf-8")
+    one, two = (line for line in sound.splitlines() if '"folded"' in line)
 
     def ranged(line, last):
         return json.dumps(json.loads(line) | {"last": last}, separators=(",", ":"))
@@ -317,7 +323,7 @@ async def test_a_load_replays_everything_and_passes_over_a_damaged_fold(spawn, m
         (ranged(one, 2), ranged(two, -1), "First answer."),  # message 2 is a call
     ]
     for earlier, later, expected in cases:
-        log.write_text(whole.replace(one, earlier).replace(two, later), "utf-8")
+        log.write_text(sound.replace(one, earlier).replace(two, later), "utf-8")
         replayed = await editor.load(first.session)
         await say(editor, model)
         await editor.request("session/close", sessionId=first.session)
@@ -340,3 +346,40 @@ async def test_a_specialist_folds_and_still_reports(editor, model, configure):
 
     assert "Study the notes" in model.asked("[Messages 1 to")[0].user_texts[-1]
     assert b"THE REPORT" in model.asked("Delegate")[-1].body
+
+
+@pytest.mark.parametrize("mode", ["replace", "restart"])
+async def test_a_configured_command_replaces_the_conversation(editor, model, configure, mode):
+    configure(f'[[commands]]\nname = "reduce"\ncommand = "octomind acp"\noutput_mode = "{mode}"')
+    await say(editor, model, RULE, "A long answer.")
+    model.script("THE GIST")
+
+    assert "THE GIST" in (await editor.prompt("/run reduce")).text
+
+    await say(editor, model)
+    assert "THE GIST" in sent(model)
+    assert b"A long answer." not in model.requests[-1].body
+    assert (RULE in sent(model)) == (mode == "replace")
+
+
+def test_a_fold_whose_messages_have_changed_does_not_land():
+    conversation = Conversation()
+    conversation.append(UserMessage((Text("Before"),)))
+    span = whole(conversation)
+    assert span.matches(conversation)
+
+    conversation.rewrite(UserMessage((Text("After"),)))
+
+    assert not span.matches(conversation)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.text(), st.text(), st.lists(st.text(), max_size=3))
+def test_a_constraint_is_kept_among_any_text_and_nothing_is_made_up(before, after, nominated):
+    conversation, text = Conversation(), f"{before}\n\n{RULE}\n\n{after}"
+    conversation.append(UserMessage((Text(text),)))
+
+    rules = [rule.text for rule in keep_words(whole(conversation), nominated, 0).rules]
+
+    assert any(RULE in rule for rule in rules)
+    assert all(rule in text for rule in rules)

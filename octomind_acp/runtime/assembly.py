@@ -143,7 +143,7 @@ class Assembly:
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
             search_feature(site.workdir, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
-            *self._delegation(site),
+            *self._delegation(site, folding),
             self._schedules(site),
             self._condense(site),
             self._mcp(site),
@@ -170,9 +170,9 @@ class Assembly:
         around = jobs.Surroundings(shell, has_shell, rails.wrap, self.jobs, workspace, site.redact)
         return [files, jobs.jobs_feature(around)]
 
-    def _delegation(self, site: Site) -> list[Feature]:
+    def _delegation(self, site: Site, folding: Compaction) -> list[Feature]:
         lent = partial(self.team, site), self.jobs, site.embedder, self.consult, self.journal
-        place = site.workdir, site.env, site.sandbox, self.upkeep
+        place = site.workdir, site.env, site.sandbox, self.upkeep, folding.replace_all
         around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages, *place)
         return [delegation.tap_feature(around), delegation.configured_feature(around)]
 

@@ -23,7 +23,6 @@ from octomind_acp.features.delegation.foreign import ForeignAgent
 from octomind_acp.features.delegation.handing import delegating, launch
 
 _EXCERPT = 600  # characters of each message in a summary
-_KEPT = "The earlier conversation stays in the model's context, since nothing can replace it in this version."
 
 
 class _Arguments(BaseModel):
@@ -69,6 +68,9 @@ async def run_command(text: str, around: Surroundings) -> Answer:
         failed, output = report.stop != "end_turn", report.text
     if failed:
         raise UserError(f"{code(entry.name)} did not finish. {output}")
+    if entry.output_mode in ("replace", "restart") and around.messages and output.strip():
+        await around.replace_all(output, entry.output_mode == "restart")
+        return Answer(f"{output}\n\nThe model now has this in place of the earlier conversation.")
     return _output(entry, output, around)
 
 
@@ -84,15 +86,14 @@ def _input(entry: ConfiguredCommand, messages: Sequence[Message]) -> str:
 def _output(entry: ConfiguredCommand, text: str, around: Surroundings) -> Answer:
     if entry.output_mode == "none":
         return Answer(text)
-    caveat = f"\n\n{_KEPT}" if entry.output_mode in ("replace", "restart") else ""
     heading = f"The user ran the command {entry.name}."
     if entry.output_role == "user":
-        return Answer(text + caveat, f"{heading} Its output:\n{text}")
+        return Answer(text, f"{heading} Its output:\n{text}")
     reply = new_id()
     around.sink.emit(MessageAdded(new_id(), UserMessage((Text(heading),), "command")))
     around.sink.emit(Delta(reply, "text", text))
     around.sink.emit(MessageAdded(reply, AssistantMessage(text)))
-    return Answer(caveat)
+    return Answer()
 
 
 def _hire(entry: ConfiguredAgent, around: Surroundings) -> Child:

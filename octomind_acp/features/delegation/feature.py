@@ -1,6 +1,6 @@
 """Delegation as a feature: `tap`, the tools of `[[agents]]`, and `/run`. All but their specs load at the first use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -46,6 +46,7 @@ class Surroundings(NamedTuple):
     env: Mapping[str, str]
     sandbox: Sandbox
     upkeep: Upkeep
+    replace_all: Callable[[str, bool], Awaitable[None]]  # folds the conversation into a text; True keeps nothing else
 
 
 def tap_feature(around: Surroundings) -> Feature:
