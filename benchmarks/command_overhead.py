@@ -33,7 +33,7 @@ def measure(scratch: Path, repository: Path, command: str, rounds: int) -> str:
     script = data / "script.toml"
     script.write_text("version = 1\n" + "".join(reply.format(command.format(round=n)) for n in range(rounds)))
     (data / "config").mkdir()
-    (data / "config" / "config.toml").write_text(f"[model]\nname = 'replay:{script}'\n")
+    (data / "config" / "config.toml").write_text(f"[model]\nname = 'replay:{script}'\n[supervisor]\nenabled = false\n")
     with Agent(data) as agent:
         plain, inside = agent.new_session(scratch / "plain"), agent.new_session(repository)
         rows = [

@@ -96,7 +96,7 @@ async def test_newer_and_unknown_sections_start_and_nothing_is_rewritten(write, 
         version = 36
         default = "assistant"
         plugins = ["x"]
-        supervisor = { enabled = true, gate = { enabled = "maybe" } }
+        supervisor = { enabled = true, hindsight = { enabled = "maybe" } }
         compression = { pressure_levels = [{ threshold = 1 }] }
         made_up = { when = 2027-01-01T00:00:00Z, name = [[1]], ratio = nan }
         [[mcp.servers]]

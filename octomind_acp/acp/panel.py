@@ -136,4 +136,7 @@ class Panel:
 
     def _send(self, updates: Iterable[Json], session_id: str = "") -> None:
         for update in updates:
-            self._connection.notify("session/update", {"sessionId": session_id or self._session_id, "update": update})
+            params = {"sessionId": session_id or self._session_id, "update": update}
+            if update["sessionUpdate"] == "session_info_update" and "_meta" in update:
+                params["_meta"] = update["_meta"]  # where clients of upstream Octomind look for it
+            self._connection.notify("session/update", params)

@@ -12,8 +12,8 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
     CommandsChanged,
-    Condensed,
     Concluded,
+    Condensed,
     Delegated,
     Delta,
     Event,
