@@ -206,6 +206,26 @@ class VerifyGate(Section):
     max_iterations: int = Field(2, ge=0)  # times that work is sent back for one message of the user's
 
 
+class Evolution(Section):
+    """`[supervisor.learning.evolution]`."""
+
+    enabled: bool = False  # whether a memory may become a skill or a guardrail
+
+
+class Learning(Section):
+    """`[supervisor.learning]`."""
+
+    enabled: bool = True  # holds only while the supervisor is on
+    evolution: Evolution = Evolution.model_construct()
+
+
+class Orientation(Section):
+    """`[supervisor.orientation]`."""
+
+    enabled: bool = True  # whether what a session found out about the project is extracted
+    decay_days: float = Field(90, ge=0)  # of disuse, after which such a memory is archived; 0 is never
+
+
 class Supervisor(Section):
     """`[supervisor]`."""
 
@@ -215,6 +235,8 @@ class Supervisor(Section):
     gate: VerifyGate = VerifyGate.model_construct()
     model: ModelTable = _INHERIT
     condense: Condense = Condense.model_construct()
+    learning: Learning = Learning.model_construct()
+    orientation: Orientation = Orientation.model_construct()
 
 
 class Decision(Section):

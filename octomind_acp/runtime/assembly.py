@@ -24,6 +24,8 @@ from octomind_acp.features.fetch import fetch_feature
 from octomind_acp.features.guardrails import guardrails_feature
 from octomind_acp.features.jobs import feature as jobs
 from octomind_acp.features.mcp import SessionServers
+from octomind_acp.features.memory import surroundings as memory
+from octomind_acp.features.memory.feature import memory_feature
 from octomind_acp.features.plan import plan_feature
 from octomind_acp.features.project_tools import project_tools_feature
 from octomind_acp.features.prompts import prompts_feature
@@ -146,6 +148,7 @@ class Assembly:
             *self._delegation(site, folding),
             self._schedules(site),
             self._condense(site),
+            self._memory(site),
             self._mcp(site),
             project_tools_feature(workspace, site.env, site.sandbox, upkeep),
             rails,
@@ -204,6 +207,13 @@ class Assembly:
     def _supervisor(self, site: Site) -> Feature:
         lent = self.journal, self.journal.history, self._state("supervisor"), self.consult, site.redact, site.child
         return supervisor.supervisor_feature(supervisor.Surroundings(site.config.settings, *lent))
+
+    def _memory(self, site: Site) -> Feature:
+        journal, log = self.journal, self.journal.log
+        shared = site.config, site.workspace.cwd, self.services.memories, site.embedder, self.consult, self.upkeep
+        session = self._state("memory"), journal, journal.history, lambda: self.listing.entry.id, log.path, log.messages
+        agent = partial(self._tag, site.config), self._mode, site.child
+        return memory_feature(memory.Surroundings(*shared, *session, site.redact, *agent))
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (

@@ -1,0 +1,84 @@
+"""Memory across sessions. Each part loads when first needed, so a session with no memories pays a stat or two."""
+
+import os
+from typing import TYPE_CHECKING
+
+from octomind_acp.core.events import Derived, Folded, Saved
+from octomind_acp.core.feature import Feature
+from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.messages import UserMessage
+from octomind_acp.core.model import Provider, Request
+from octomind_acp.features.memory.surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from octomind_acp.features.memory.learning import Learner
+    from octomind_acp.features.memory.pack import Packer
+
+PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
+
+
+def memory_feature(around: Surroundings) -> Feature:
+    if not (around.config.settings.supervisor.enabled and around.settings.enabled):
+        return Feature()
+    parts = _Parts(around)
+    around.upkeep.start(parts.resume)
+    return Feature(
+        hooks=Hooks(parts.on_input, parts.before_request),
+        relay=parts.relay,
+        hears=parts.hears,
+        info=parts.info,
+        aclose=parts.aclose,
+    )
+
+
+class _Parts:
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
+        self._packer: Packer | None = None
+        self._learner: Learner | None = None
+        self._spoken_to = False
+
+    def packer(self) -> "Packer | None":
+        """None while nothing is stored."""
+        if self._packer is None and self._around.anything_stored():
+            from octomind_acp.features.memory.pack import Packer
+
+            self._packer = Packer(self._around)
+        return self._packer
+
+    def learner(self) -> "Learner":
+        if self._learner is None:
+            from octomind_acp.features.memory.learning import Learner
+
+            self._learner = Learner(self._around)
+        return self._learner
+
+    async def resume(self) -> None:
+        if not self._around.child and os.path.isdir(self._around.config.data_dir / PENDING):
+            await self.learner().start()
+
+    async def on_input(self, message: UserMessage) -> None:
+        self._spoken_to |= message.source == "user"
+        if packer := self.packer():
+            await packer.on_input(message)
+
+    async def before_request(self, request: Request) -> Request:
+        return await self._packer.before_request(request) if self._packer else request
+
+    def relay(self, provider: Provider) -> Provider:
+        return packer.relay(provider) if (packer := self.packer()) else provider
+
+    def hears(self, event: Saved | Derived) -> None:
+        if self._packer:
+            self._packer.hears(event)
+        if not self._around.child and (self._learner or isinstance(event, Folded)):
+            self.learner().hears(event)
+
+    def info(self) -> dict[str, str]:
+        return (self._packer.info() if self._packer else {}) | (self._learner.info() if self._learner else {})
+
+    async def aclose(self) -> None:
+        if self._packer:
+            await self._packer.close()
+        if not self._around.child and (self._learner or self._spoken_to):
+            await self.learner().close()

@@ -1,0 +1,72 @@
+"""One memory, and how much it is worth keeping."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from octomind_acp.core.record import record
+from octomind_acp.core.sizing import tokens_in
+
+MemoryType = Literal["learning", "orientation", "experience"]
+TYPES: tuple[MemoryType, ...] = ("learning", "orientation", "experience")
+
+
+@record
+class Memory:
+    """The fields up to `author` are saved. The store fills in the rest, and `created`, `role` and `project`."""
+
+    content: str
+    title: str = ""
+    memory_type: MemoryType = "learning"
+    importance: float = 0.5
+    confidence: str = "medium"
+    scope: Literal["scoped", "global"] = "scoped"  # where the file lies decides
+    tags: tuple[str, ...] = ()
+    created: str = ""  # like `timestamp()`, so that it sorts; the file's own time if it names none
+    source: str = ""  # the session
+    role: str = ""
+    project: str = ""
+    related: tuple[str, ...] = ()
+    evidence: tuple[str, ...] = ()  # session://<name>/message/<n>
+    outcome: str = "unknown"  # or "verified" or "failed"
+    last_used: str = ""
+    use_count: int = 0
+    user_rule: bool = False
+    supersedes: tuple[str, ...] = ()  # ids
+    artifacts: tuple[str, ...] = ()
+    quote: str = ""  # the user's words that back it
+    author: str = ""  # "agent" for a note that nothing but the agent vouches for
+    id: str = ""  # the file's name without `.md`
+    key: str = ""  # unique in a store, and the same in and out of the archive
+    path: str = ""
+    archived: bool = False
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # keys that we do not know
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether it is the user's own word. A lesson is: it was either quoted from them or typed by them."""
+        return self.user_rule or self.memory_type == "learning"
+
+    @property
+    def tokens(self) -> int:
+        return tokens_in(self.title) + tokens_in(self.content)
+
+    @property
+    def heading(self) -> str:
+        return " ".join((self.title or self.content)[:400].split())[:100]
+
+    def idle_days(self, now: datetime) -> float:
+        latest = max(self.last_used, self.created)
+        return max(0, (now - datetime.fromisoformat(latest)).total_seconds() / 86400) if latest else 0
+
+    def strength(self, now: datetime) -> float:
+        use = min(1, math.log1p(self.use_count) / math.log(11))
+        sure = 1 if self.confidence == "high" else 0.5
+        return 0.55 * self.importance + 0.15 * (sure + use + 1 / (1 + self.idle_days(now) / 180))
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """Of now, by default."""
+    return (moment or datetime.now(UTC)).astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"

@@ -1,0 +1,225 @@
+"""The memories of one project and role, with the global ones. One store serves every session of the process."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.features.memory import archive, store_files
+from octomind_acp.features.memory.record import Memory, timestamp
+from octomind_acp.features.memory.store_format import SAVED
+from octomind_acp.features.memory.store_places import GLOBAL, Place
+from octomind_acp.features.memory.store_scan import Shelf, rescan, shelves_of
+from octomind_acp.features.memory.store_secrets import holds_secret
+from octomind_acp.features.memory.surroundings import Surroundings
+from octomind_acp.host.watching import follow
+
+_REMEMBERED = 64  # versions whose changes are kept
+_MOST_WARNINGS = 5
+
+T = TypeVar("T")
+
+
+class Store:
+    """Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made."""
+
+    def __init__(self, place: Place, around: Surroundings) -> None:
+        self.place = place
+        self.around = around  # of the session that asked for the store last
+        self.records: Mapping[str, Memory] = {}  # by key, archived ones too; replaced and never changed
+        self.faults: Sequence[str] = ()  # of the files that cannot be read
+        self.version = 0  # rises whenever `records` is replaced
+        self._shelves = shelves_of(place)
+        self._changes: deque[set[str]] = deque(maxlen=_REMEMBERED)
+        self._reported: set[str] = set()
+        self._turn = anyio.Lock(fast_acquire=True)
+        self._watching = self._stirred = False
+
+    def changed_since(self, version: int) -> Collection[str] | None:
+        """The keys added, changed or removed since then. None when that was too long ago to say."""
+        if (behind := self.version - version) > len(self._changes):
+            return None
+        return set().union(*list(self._changes)[len(self._changes) - behind :])
+
+    def named(self, name: str) -> list[Memory]:
+        """By key or by id, or else by the start of an id."""
+        if name in self.records:
+            return [self.records[name]]
+        begun = [memory for memory in self.records.values() if name and memory.id.startswith(name)]
+        return [memory for memory in begun if memory.id == name] or begun
+
+    async def refresh(self) -> None:
+        """Take in what has changed on disk."""
+        async with self._turn:
+            await self._catch_up()
+        self._report()
+
+    async def add(self, memory: Memory) -> Memory:
+        """Returns it as stored. One that holds a secret is refused."""
+        place, home = self.place, GLOBAL if memory.scope == "global" else self.place.homes[0]
+        self._refuse_secrets(memory, Memory(""))
+        new = replace(memory, created=memory.created or timestamp(), role=place.role, project=place.project)
+        path = await self._write(lambda: store_files.create(place.root / home, new), [place.root / home])
+        return self._get(f"{home}/{path.stem}")
+
+    async def update(self, key: str, change: Callable[[Memory], Memory]) -> Memory | None:
+        """`change` runs in a thread, on the record as it is on disk just then. None when the record has gone."""
+
+        def checked(old: Memory) -> Memory:
+            self._refuse_secrets(new := change(old), old)
+            return new
+
+        await self.refresh()
+        if memory := self.records.get(key):
+            path = Path(memory.path)
+            await self._write(lambda: store_files.rewrite(self.place.root, _home(memory), path, checked), [path.parent])
+        return self.records.get(key)
+
+    async def archive(self, *keys: str) -> None:
+        """Those that have gone, or are cold already, are passed over."""
+        await self._shift(keys, lambda memory, home: None if memory.archived else _cold_folder(memory, home))
+
+    async def promote(self, key: str) -> None:
+        await self._shift([key], lambda memory, home: home if memory.archived else None)
+
+    async def delete(self, *keys: str) -> None:
+        """For good, with any archived copy. Only the user's own command may come to this."""
+        await self.refresh()
+        wanted = set(keys)
+        doomed = [each for shelf in self._shelves for each in _memories(shelf) if each.key in wanted]
+
+        def unlink() -> None:
+            for memory in doomed:
+                Path(memory.path).unlink(missing_ok=True)
+
+        await self._write(unlink, {Path(memory.path).parent for memory in doomed})
+        await self._catalogue({_home(memory) for memory in doomed})
+
+    async def maintain(self) -> list[Memory]:
+        """Archive what has faded or is over a budget, and return it. Never for the request path."""
+        await self.refresh()
+        settings = self.around.config.settings.supervisor.orientation
+        cold = await anyio.to_thread.run_sync(
+            archive.going_cold, self.records.values(), datetime.now(UTC), settings.decay_days
+        )
+        await self.archive(*(memory.key for memory in cold))
+        return cold
+
+    async def _shift(self, keys: Sequence[str], target: Callable[[Memory, Path], Path | None]) -> None:
+        await self.refresh()
+        memories = [self.records[key] for key in dict.fromkeys(keys) if key in self.records]
+        moves = [(each, to) for each in memories if (to := target(each, self.place.root / _home(each)))]
+
+        def move() -> None:
+            for memory, folder in moves:
+                if os.path.lexists(memory.path):  # another agent may have been quicker
+                    store_files.move(Path(memory.path), folder)
+
+        if moves:
+            await self._write(move, ())
+            await self._catalogue({_home(memory) for memory, _ in moves})
+
+    async def _catalogue(self, homes: Collection[str]) -> None:
+        def write() -> None:
+            for home in homes:
+                shelves = [rescan(self.place.root, shelf) for shelf in self._shelves if shelf.home == home][:-1]
+                archive.write_catalog(self.place.root / home, (each for shelf in shelves for each in _memories(shelf)))
+
+        await self._write(write, ())
+
+    async def _write(self, work: Callable[[], T], touched: Collection[Path]) -> T:
+        def run() -> T:
+            with store_files.locked(self.place.root):
+                return work()
+
+        result = await anyio.to_thread.run_sync(run)
+        async with self._turn:
+            await self._catch_up(set(map(str, touched)))
+        return result
+
+    async def _catch_up(self, touched: Collection[str] = ()) -> None:
+        stirred, self._stirred = self._stirred, False
+        stale = {
+            shelf.folder
+            for shelf in self._shelves
+            if shelf.folder in touched or (stirred and shelf.large) or not shelf.is_current()
+        }
+        if not stale:
+            return
+        try:
+            scanned = await anyio.to_thread.run_sync(self._scan, stale, abandon_on_cancel=True)
+        except BaseException:
+            self._stirred |= stirred
+            raise
+        self._shelves, records, changed, self.faults = scanned
+        if changed:
+            self.records, self.version = records, self.version + 1
+            self._changes.append(changed)
+        if not self._watching and any(shelf.large for shelf in self._shelves):
+            self._watching = True
+            self.around.upkeep.start(self._watch)
+
+    def _scan(self, stale: Collection[str]) -> tuple[list[Shelf], dict[str, Memory], set[str], list[str]]:
+        """Changes nothing, since it may be abandoned. Of a hot file and a cold one with one name, the hot stands."""
+        shelves = [rescan(self.place.root, shelf) if shelf.folder in stale else shelf for shelf in self._shelves]
+        old, new = self.records, {memory.key: memory for shelf in shelves for memory in _memories(shelf)}
+        changed = {key for key, memory in new.items() if old.get(key) is not memory} | (old.keys() - new.keys())
+        return (
+            shelves,
+            new,
+            changed,
+            [each for shelf in shelves for each in shelf.found if each and isinstance(each, str)],
+        )
+
+    async def _watch(self) -> None:
+        """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""
+
+        async def catch_up() -> None:
+            async with self._turn:
+                await self._catch_up()
+
+        def stir() -> None:
+            if not self._stirred:
+                self._stirred = True
+                self.around.upkeep.start(catch_up)
+
+        await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self._shelves], stir)
+
+    def _report(self) -> None:
+        new = [fault for fault in self.faults if fault not in self._reported]
+        self._reported = set(self.faults)
+        for fault in new[:_MOST_WARNINGS]:
+            self.around.upkeep.warn(f"A memory was skipped. {fault}")
+        if len(new) > _MOST_WARNINGS:
+            self.around.upkeep.warn(f"{len(new) - _MOST_WARNINGS} more memory files cannot be read.")
+
+    def _refuse_secrets(self, new: Memory, old: Memory) -> None:
+        for name in (*SAVED, "extra"):
+            if (value := getattr(new, name)) != getattr(old, name):
+                text = "\n".join(value) if isinstance(value, tuple) else str(value)
+                if holds_secret(text, self.around.redact):
+                    raise UserError("The memory was not stored: it seems to hold a key, a token or a password.")
+
+    def _get(self, key: str) -> Memory:
+        if key not in self.records:
+            raise UserError(f"The memory {key} was removed as soon as it was stored.")
+        return self.records[key]
+
+
+def _memories(shelf: Shelf) -> list[Memory]:
+    return [each for each in shelf.found if isinstance(each, Memory)]
+
+
+def _home(memory: Memory) -> str:
+    return memory.key.rpartition("/")[0]
+
+
+def _cold_folder(memory: Memory, home: Path) -> Path:
+    return home / store_files.ARCHIVE / memory.memory_type

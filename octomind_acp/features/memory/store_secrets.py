@@ -1,0 +1,23 @@
+"""Recognises text that holds a credential."""
+
+import re
+
+from octomind_acp.core.redaction import MARKER, Redactor
+
+_SHAPES = re.compile(
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY"
+    r"|\b(?:sk|rk|pk_live|xai|gsk|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z]|whsec|dop_v1)[-_]"
+    r"(?=[\w-]{0,200}(?:\d|[a-z][A-Z]))(?=[\w-]{0,60}[A-Za-z0-9]{12})[\w-]{16}"
+    r"|\b(?:AKIA|ASIA)[0-9A-Z]{16}\b|\bAIza[\w-]{30}|\beyJ[\w-]{8,2000}\.eyJ|hooks\.slack\.com/services/\w+/"
+    r"|://[^\s/:@]{0,100}:(?![$<{*])[^\s/@]{3,200}@"
+    r"|\b(?i:bearer|basic) (?=[\w.+/=-]{0,200}\d)[\w.+/=-]{16}"
+    # A value counts when it has letters and digits, and is neither a variable's name, a path nor code.
+    r"|(?i:password|passwd|passphrase|secret|token|api[ _-]?key|(?:access|secret|private)[ _-]?key)"
+    r"[\"'`]?(?:[ \t]{0,9}[:=][ \t]{0,9}| is:? )[\"'`]?(?![$<{/~.]|[A-Z0-9]+_[A-Z0-9_]+\b|[\w.]{1,80}[(\[]|\w+-\w+\b[ ,.])"
+    r"(?=\S{0,200}\d)(?=\S{0,200}[A-Za-z])[^\s\"'`]{7}"
+)
+
+
+def holds_secret(text: str, redact: Redactor) -> bool:
+    """Also true of text that a key was taken out of, since what is left is about that key."""
+    return MARKER in redact(text) or bool(_SHAPES.search(text))

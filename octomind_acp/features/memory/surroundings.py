@@ -1,0 +1,71 @@
+"""What the parts of the memory are lent."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from octomind_acp.config.loading import Config
+from octomind_acp.config.settings import Learning
+from octomind_acp.core.events import Sink
+from octomind_acp.core.feature import Upkeep
+from octomind_acp.core.history import History
+from octomind_acp.core.messages import Message
+from octomind_acp.core.model import Consult
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.seams import State
+from octomind_acp.semantic.embedder import Embedder
+
+if TYPE_CHECKING:
+    from octomind_acp.features.memory.store import Store
+
+
+@record
+class Surroundings:
+    """`stores` belongs to the process, and the rest to one session."""
+
+    config: Config
+    cwd: Path
+    stores: dict[Any, "Store"]
+    embedder: Embedder
+    consult: Consult
+    upkeep: Upkeep
+    state: State
+    sink: Sink
+    history: History
+    session_id: Callable[[], str]
+    log_path: Path
+    logged: Callable[[], Awaitable[Mapping[int, Message]]]  # every message by its number, folded ones too
+    redact: Redactor
+    tag: Callable[[], str]
+    mode: Callable[[], str]
+    child: bool
+    _by_tag: dict[str, "Store"] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Learning:
+        return self.config.settings.supervisor.learning
+
+    @cached_property
+    def root(self) -> Path:
+        return self.config.data_dir / "learning"
+
+    def anything_stored(self) -> bool:
+        """One stat, with nothing imported."""
+        return os.path.isdir(self.root)
+
+    def store(self) -> "Store":
+        """That of the current agent. Its `refresh` is the caller's to await."""
+        if (tag := self.tag()) not in self._by_tag:
+            # A session with no memories does without the parser and the watcher.
+            from octomind_acp.features.memory.store import Store
+            from octomind_acp.features.memory.store_places import locate
+
+            place = locate(self.root, self.cwd, tag)
+            self._by_tag[tag] = self.stores.get(place) or self.stores.setdefault(place, Store(place, self))
+        store = self._by_tag[tag]
+        store.around = self
+        return store
