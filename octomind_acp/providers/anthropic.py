@@ -1,9 +1,11 @@
 """Anthropic's Messages dialect."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Message, Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.model import Request, StreamSink, Usage
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
@@ -13,6 +15,7 @@ from octomind_acp.providers.adapter import (
     result_text,
     user_parts,
 )
+from octomind_acp.providers.breakpoints import MARK, Breakpoints
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.quirks import THINKING_BUDGETS
 from octomind_acp.providers.reader import Reader, count
@@ -87,8 +90,20 @@ class MessagesAdapter(Adapter):
 
     def write_inputs(self, messages: list[Input]) -> list[Json]:
         blocks = [self._result(each) for each in messages if isinstance(each, ToolMessage)]
-        blocks += [self._block(part) for each in messages if isinstance(each, UserMessage) for part in user_parts(each)]
+        for each in messages:
+            if each is MARK:
+                blocks[-1] |= _CACHE
+            elif isinstance(each, UserMessage):
+                blocks += map(self._block, user_parts(each))
         return [{"role": "user", "content": blocks}]
+
+    @cached_property
+    def _breakpoints(self) -> Breakpoints:
+        return Breakpoints()
+
+    def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
+        own = self.endpoint.service.id == "anthropic"
+        return super()._history(self._breakpoints.marked(messages) if own else messages)
 
     def _result(self, message: ToolMessage) -> Json:
         text, failed = result_text(message), {"is_error": True} if message.failed else {}

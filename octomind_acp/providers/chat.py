@@ -1,9 +1,10 @@
 """The Chat Completions dialect, which most providers and local servers speak."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Message, Text, ToolMessage, UserMessage
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
@@ -15,6 +16,7 @@ from octomind_acp.providers.adapter import (
     result_text,
     user_parts,
 )
+from octomind_acp.providers.breakpoints import MARK, Breakpoints
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.media import AUDIO_FORMATS
@@ -33,6 +35,7 @@ class ChatAdapter(Adapter):
         super().__init__(name, model, endpoint)
         self._host = CHAT_HOSTS.get(endpoint.service.id, ChatHost())
         self._marks_cache = self._host.marks_claude_cache and "claude" in model
+        self._breakpoints = Breakpoints()
 
     def reader(self, sink: StreamSink) -> Reader:
         return ChatReader(self.name, sink)
@@ -127,11 +130,24 @@ class ChatAdapter(Adapter):
             for each in results
             if each.media
         ]
-        turns += [user_parts(each) for each in messages if isinstance(each, UserMessage)]
+        marked = []
+        for each in messages:
+            if each is MARK:
+                marked.append(len(entries) + len(turns) - 1)
+            elif isinstance(each, UserMessage):
+                turns.append(user_parts(each))
         if self._host.alternates and turns:
             turns = [[part for turn in turns for part in turn]]
             entries += [{"role": "assistant", "content": "OK."}] if results else []
-        return [*entries, *({"role": "user", "content": self._content(turn)} for turn in turns)]
+        written: list[Json] = [*entries, *({"role": "user", "content": self._content(turn)} for turn in turns)]
+        for place in marked:
+            content = written[place]["content"]
+            *rest, last = [self._part(Text(content))] if isinstance(content, str) else content
+            written[place]["content"] = [*rest, last | _CACHE]
+        return written
+
+    def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
+        return super()._history(self._breakpoints.marked(messages) if self._marks_cache else messages)
 
     def _content(self, parts: list[Text | Media]) -> str | list[Json]:
         texts = [part.text for part in parts if isinstance(part, Text)]

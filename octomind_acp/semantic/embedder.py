@@ -70,6 +70,10 @@ class Embedder:
         return Shelf(self._shared, self._tell, pool)
 
     @property
+    def source(self) -> Source:
+        return self._shared.source
+
+    @property
     def state(self) -> str:
         """A few words for the user. It is "ready" only when nothing is left to embed."""
         if not (link := self._shared.link):

@@ -75,6 +75,10 @@ class Matcher:
         """BM25 alone, unweighted."""
         return self._words.scores(query)
 
+    def alike(self, key: str, commonest: int) -> dict[str, float]:
+        """The entries that share rare words with this one, from 0 to 1."""
+        return self._words.alike(key, commonest)
+
     async def rank(self, query: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
         """Words alone serve unless every view answers within `wait` seconds. Only `start` may start the model."""
         recipe, deadline = self.recipe, anyio.current_time() + wait

@@ -89,6 +89,16 @@ class WordIndex:
             if not self._postings[term]:
                 del self._postings[term]
 
+    def alike(self, key: str, commonest: int) -> dict[str, float]:
+        """Each other entry's share of this one's terms, by rarity. A term in over `commonest` entries earns none."""
+        entries, shares, whole = max(len(self._lengths), self._tuning.least_entries), dict[str, float](), 0.0
+        for term in self._terms.get(key, ()):
+            found = self._postings[term]
+            whole += (rarity := math.log((entries + 1) / (len(found) + 0.5)))
+            for other in found if len(found) <= commonest else ():
+                shares[other] = shares.get(other, 0) + rarity
+        return {other: share / whole for other, share in shares.items() if other != key}
+
     def scores(self, query: str, among: Collection[str] | None = None) -> dict[str, float]:
         """BM25, evened out for the length of the query. How rare a term is counts only `among` those keys."""
         lengths = self._lengths
