@@ -6,7 +6,7 @@ from octomind_acp.config.loading import MAX_BYTES
 from octomind_acp.tools.script_names import BUILT_IN_TOOLS
 
 ROLE = '[[roles]]\nname = "reviewer"\nsystem = "Review."\n'
-ON_DEMAND = ["mcp", "monitor", "recall", "schedule"]
+ON_DEMAND = ["forget", "mcp", "memorize", "monitor", "recall", "remember", "schedule"]
 CLEAN = '# café\n[model]\nname = "local:chosen"\n\nreasoning_effort = "high"\nmax_tokens = 77\n'
 
 

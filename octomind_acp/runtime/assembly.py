@@ -14,6 +14,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Frontend, State
 from octomind_acp.core.team import Team
+from octomind_acp.core.tool import Access
 from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Setup
 from octomind_acp.features.compaction import surroundings as compaction
@@ -95,6 +96,7 @@ class Assembly:
     jobs: Jobs
     consult: Consult
     team: Callable[[Site], Team]
+    screen: Callable[[Access], None]  # refuses what plan mode or a read-only task rules out
 
     def build(self, site: Site) -> Kit:
         config = site.config
@@ -213,7 +215,7 @@ class Assembly:
         shared = site.config, site.workspace.cwd, self.services.memories, site.embedder, self.consult, self.upkeep
         session = self._state("memory"), journal, journal.history, lambda: self.listing.entry.id, log.path, log.messages
         agent = partial(self._tag, site.config), self._mode, site.child
-        return memory_feature(memory.Surroundings(*shared, *session, site.redact, *agent))
+        return memory_feature(memory.Surroundings(*shared, *session, site.redact, *agent), self.screen)
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (

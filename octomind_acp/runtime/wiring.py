@@ -77,6 +77,7 @@ class Wiring:
             self.jobs,
             Consultant(self._latest_kit, self._profile, self._metered),
             self._team,
+            lambda access: self.gate.screen(access),  # a child replaces its gate
         )
 
     def kit(self) -> Kit:

@@ -14,12 +14,14 @@ BUILT_IN_TOOLS = frozenset(
     | {"schedule"}
     | {"monitor"}
     | {"recall"}
+    | {"forget", "memorize", "remember"}
     | {"tap"}
 )
 BUILT_IN_COMMANDS = frozenset(
     {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
     | {"permissions", "plan", "prompt", "rename", "role", "schedule", "status", "trust", "undo"}
     | {"stop"}
+    | {"learning"}
     | {"compact", "done"}
     | {"skill", "git-workflow", "writing-tests"}
     | {f"programming-{language}" for language in ("go", "java", "python", "rust", "shell", "typescript")}

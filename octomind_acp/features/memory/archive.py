@@ -1,14 +1,17 @@
 """Decides which memories go cold, and keeps the catalog of those that have."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from octomind_acp.core.codec import encode
-from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.store_files import ARCHIVE
-from octomind_acp.host.files import write_private
+from octomind_acp.core.codec import decode, encode
+from octomind_acp.features.memory.record import Memory, timestamp
+from octomind_acp.features.memory.store_files import ARCHIVE, folders_of
+from octomind_acp.host.files import read_bytes, write_private
 
 BUDGETS = {  # tokens of hot memories
     ("learning", "scoped"): 16_000,
@@ -20,6 +23,8 @@ BUDGETS = {  # tokens of hot memories
 }
 _LEFT = 0.8  # of a budget, once it has been passed
 _IDLE_DAYS = 90
+_WORTHLESS = 0.1
+_CATALOG = "catalog.jsonl"
 
 
 def going_cold(memories: Iterable[Memory], now: datetime, decay_days: float) -> list[Memory]:
@@ -44,7 +49,24 @@ def _faded(memory: Memory, now: datetime, decay_days: float) -> bool:
     idle = memory.idle_days(now)
     if memory.memory_type == "orientation" and 0 < decay_days <= idle:
         return True
-    return memory.importance <= 0.1 or (memory.scope == "scoped" and memory.importance <= 0.4 and idle >= _IDLE_DAYS)
+    return memory.importance <= (0.4 if memory.scope == "scoped" and idle >= _IDLE_DAYS else _WORTHLESS)
+
+
+def promoted(home: Path) -> list[Path]:
+    """The hot files that the catalog still lists, so that a move counts even if it was made while no agent ran."""
+    names = set()
+    for line in (read_bytes(home / ARCHIVE / _CATALOG) or b"").splitlines():
+        with suppress(ValueError, KeyError, TypeError):
+            names.add(Path(decode(line)["file"]).name)
+    *cold, _ = folders_of(home)
+    hot = names.intersection(os.listdir(home)) if names else ()
+    return [home / name for name in hot if not any((folder / name).exists() for folder in cold)]
+
+
+def revived(memory: Memory) -> Memory:
+    """Without this, whatever sent it to the archive would send it straight back."""
+    importance = memory.importance if memory.importance > _WORTHLESS else 0.3
+    return replace(memory, last_used=timestamp(), forgotten=False, importance=importance)
 
 
 def write_catalog(home: Path, archived: Iterable[Memory]) -> None:
@@ -61,5 +83,4 @@ def write_catalog(home: Path, archived: Iterable[Memory]) -> None:
         }
         for memory in archived
     )
-    if (home / ARCHIVE).is_dir():
-        write_private(home / ARCHIVE / "catalog.jsonl", b"".join(encode(line) + b"\n" for line in lines), sync=False)
+    write_private(home / ARCHIVE / _CATALOG, b"".join(encode(line) + b"\n" for line in lines), sync=False)

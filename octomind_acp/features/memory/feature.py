@@ -1,28 +1,38 @@
 """Memory across sessions. Each part loads when first needed, so a session with no memories pays a stat or two."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from octomind_acp.core.events import Derived, Folded, Saved
-from octomind_acp.core.feature import Feature
+from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Request
 from octomind_acp.features.memory.surroundings import Surroundings
+from octomind_acp.features.memory.tools import SPECS, MemoryTool, Screen
 
 if TYPE_CHECKING:
     from octomind_acp.features.memory.learning import Learner
     from octomind_acp.features.memory.pack import Packer
 
 PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
+_SERVERS = ("octobrain",)
 
 
-def memory_feature(around: Surroundings) -> Feature:
-    if not (around.config.settings.supervisor.enabled and around.settings.enabled):
-        return Feature()
+def memory_feature(around: Surroundings, screen: Screen) -> Feature:
+    """The command always works, and the tools need no supervisor."""
     parts = _Parts(around)
+    tools = [MemoryTool(spec, around, screen) for spec in SPECS if around.settings.enabled]
+    hint = "[list|archive|show|search|restore|delete|clear|evolution]"
+    manual = Feature(
+        tools, [Command("learning", "List, search or delete memories", parts.command, hint)], servers=_SERVERS
+    )
+    if not (around.config.settings.supervisor.enabled and around.settings.enabled):
+        return manual
     around.upkeep.start(parts.resume)
-    return Feature(
+    return replace(
+        manual,
         hooks=Hooks(parts.on_input, parts.before_request),
         relay=parts.relay,
         hears=parts.hears,
@@ -56,6 +66,14 @@ class _Parts:
     async def resume(self) -> None:
         if not self._around.child and os.path.isdir(self._around.config.data_dir / PENDING):
             await self.learner().start()
+
+    async def command(self, text: str) -> Answer:
+        word, rest = (*text.split(maxsplit=1), "", "")[:2]
+        if word.lower() == "evolution":
+            return await self.learner().evolution_command(rest.strip())
+        from octomind_acp.features.memory.commands import run_learning
+
+        return Answer(await run_learning(self._around.store(), word.lower(), rest.strip()))
 
     async def on_input(self, message: UserMessage) -> None:
         self._spoken_to |= message.source == "user"

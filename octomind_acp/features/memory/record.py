@@ -15,7 +15,7 @@ TYPES: tuple[MemoryType, ...] = ("learning", "orientation", "experience")
 
 @record
 class Memory:
-    """The fields up to `author` are saved. The store fills in the rest, and `created`, `role` and `project`."""
+    """The fields up to `forgotten` are saved. The store fills in the rest, and `created`, `role` and `project`."""
 
     content: str
     title: str = ""
@@ -38,6 +38,7 @@ class Memory:
     artifacts: tuple[str, ...] = ()
     quote: str = ""  # the user's words that back it
     author: str = ""  # "agent" for a note that nothing but the agent vouches for
+    forgotten: bool = False  # while it is archived, it is never recalled
     id: str = ""  # the file's name without `.md`
     key: str = ""  # unique in a store, and the same in and out of the archive
     path: str = ""

@@ -3,15 +3,16 @@
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 import anyio.to_thread
 
-from octomind_acp.core.errors import UserError
+from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.features.memory import archive, store_files
 from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.store_format import SAVED
@@ -27,6 +28,14 @@ _MOST_WARNINGS = 5
 T = TypeVar("T")
 
 
+class _Scanned(NamedTuple):
+    shelves: list[Shelf]
+    everything: dict[str, Memory]
+    records: dict[str, Memory]
+    changed: set[str]
+    faults: list[str]
+
+
 class Store:
     """Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made."""
 
@@ -34,6 +43,7 @@ class Store:
         self.place = place
         self.around = around  # of the session that asked for the store last
         self.records: Mapping[str, Memory] = {}  # by key, archived ones too; replaced and never changed
+        self.everything: Mapping[str, Memory] = {}  # with the forgotten ones
         self.faults: Sequence[str] = ()  # of the files that cannot be read
         self.version = 0  # rises whenever `records` is replaced
         self._shelves = shelves_of(place)
@@ -48,12 +58,18 @@ class Store:
             return None
         return set().union(*list(self._changes)[len(self._changes) - behind :])
 
-    def named(self, name: str) -> list[Memory]:
-        """By key or by id, or else by the start of an id."""
-        if name in self.records:
-            return [self.records[name]]
-        begun = [memory for memory in self.records.values() if name and memory.id.startswith(name)]
-        return [memory for memory in begun if memory.id == name] or begun
+    def named(self, name: str) -> Memory:
+        """By key or by id, or else by a part of an id that only one has. Raises UserError."""
+        name = name.strip("`").removesuffix(".md")
+        near = [memory for memory in self.everything.values() if name.lower() in memory.id.lower()]
+        found = (
+            [self.everything[name]] if name in self.everything else [each for each in near if each.id == name] or near
+        )
+        if not (name and found):
+            raise UserError(f"There is no memory {name[:200]!r}.")
+        if found[1:]:
+            raise UserError(f"That fits {len(found)} memories, such as {', '.join(each.key for each in found[:3])}.")
+        return found[0]
 
     async def refresh(self) -> None:
         """Take in what has changed on disk."""
@@ -86,6 +102,11 @@ class Store:
         """Those that have gone, or are cold already, are passed over."""
         await self._shift(keys, lambda memory, home: None if memory.archived else _cold_folder(memory, home))
 
+    async def forget(self, key: str) -> None:
+        """Archive it, and keep it out of `records` until someone brings it back."""
+        await self.archive(key)
+        await self.update(key, lambda memory: replace(memory, forgotten=True))
+
     async def promote(self, key: str) -> None:
         await self._shift([key], lambda memory, home: home if memory.archived else None)
 
@@ -105,6 +126,7 @@ class Store:
     async def maintain(self) -> list[Memory]:
         """Archive what has faded or is over a budget, and return it. Never for the request path."""
         await self.refresh()
+        await self._catalogue(self.place.homes)
         settings = self.around.config.settings.supervisor.orientation
         cold = await anyio.to_thread.run_sync(
             archive.going_cold, self.records.values(), datetime.now(UTC), settings.decay_days
@@ -112,9 +134,16 @@ class Store:
         await self.archive(*(memory.key for memory in cold))
         return cold
 
+    async def maintain_quietly(self) -> None:
+        """For when nobody waits."""
+        try:
+            await self.maintain()
+        except UserError as error:
+            self.around.upkeep.warn(str(error))
+
     async def _shift(self, keys: Sequence[str], target: Callable[[Memory, Path], Path | None]) -> None:
         await self.refresh()
-        memories = [self.records[key] for key in dict.fromkeys(keys) if key in self.records]
+        memories = [self.everything[key] for key in dict.fromkeys(keys) if key in self.everything]
         moves = [(each, to) for each in memories if (to := target(each, self.place.root / _home(each)))]
 
         def move() -> None:
@@ -123,16 +152,25 @@ class Store:
                     store_files.move(Path(memory.path), folder)
 
         if moves:
+            await self._catalogue(
+                {_home(memory) for memory, _ in moves if memory.archived}
+            )  # for one put there by hand
             await self._write(move, ())
             await self._catalogue({_home(memory) for memory, _ in moves})
 
     async def _catalogue(self, homes: Collection[str]) -> None:
+        root = self.place.root
+
         def write() -> None:
             for home in homes:
-                shelves = [rescan(self.place.root, shelf) for shelf in self._shelves if shelf.home == home][:-1]
-                archive.write_catalog(self.place.root / home, (each for shelf in shelves for each in _memories(shelf)))
+                for path in archive.promoted(root / home):
+                    with suppress(UserError, ToolError):  # a bad file is reported by the scan, and left alone
+                        store_files.rewrite(root, home, path, archive.revived)
+                cold = [shelf for shelf in self._shelves if shelf.home == home][:-1]
+                archive.write_catalog(root / home, (each for shelf in cold for each in _memories(rescan(root, shelf))))
 
-        await self._write(write, ())
+        if homes := [home for home in homes if (root / home / store_files.ARCHIVE).is_dir()]:
+            await self._write(write, [root / home for home in homes])
 
     async def _write(self, work: Callable[[], T], touched: Collection[Path]) -> T:
         def run() -> T:
@@ -158,7 +196,7 @@ class Store:
         except BaseException:
             self._stirred |= stirred
             raise
-        self._shelves, records, changed, self.faults = scanned
+        self._shelves, self.everything, records, changed, self.faults = scanned
         if changed:
             self.records, self.version = records, self.version + 1
             self._changes.append(changed)
@@ -166,17 +204,17 @@ class Store:
             self._watching = True
             self.around.upkeep.start(self._watch)
 
-    def _scan(self, stale: Collection[str]) -> tuple[list[Shelf], dict[str, Memory], set[str], list[str]]:
+    def _scan(self, stale: Collection[str]) -> _Scanned:
         """Changes nothing, since it may be abandoned. Of a hot file and a cold one with one name, the hot stands."""
         shelves = [rescan(self.place.root, shelf) if shelf.folder in stale else shelf for shelf in self._shelves]
-        old, new = self.records, {memory.key: memory for shelf in shelves for memory in _memories(shelf)}
-        changed = {key for key, memory in new.items() if old.get(key) is not memory} | (old.keys() - new.keys())
-        return (
-            shelves,
-            new,
-            changed,
-            [each for shelf in shelves for each in shelf.found if each and isinstance(each, str)],
+        everything = {memory.key: memory for shelf in shelves for memory in _memories(shelf)}
+        old, new = (
+            self.records,
+            {key: each for key, each in everything.items() if not (each.forgotten and each.archived)},
         )
+        changed = {key for key, memory in new.items() if old.get(key) is not memory} | (old.keys() - new.keys())
+        faults = [each for shelf in shelves for each in shelf.found if isinstance(each, str) and each]
+        return _Scanned(shelves, everything, new, changed, faults)
 
     async def _watch(self) -> None:
         """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""

@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
 from octomind_acp.config.reading import read_exact
 from octomind_acp.core.codec import printable
-from octomind_acp.core.errors import ConfigError, UserError
+from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.features.memory.record import TYPES, Memory, timestamp
 from octomind_acp.features.memory.store_format import LARGEST, SAVED, edited, parse, render
 from octomind_acp.features.memory.store_places import GLOBAL
@@ -36,7 +35,7 @@ def locked(root: Path) -> Iterator[None]:
         make_folder(root)
         with FileLock(root / ".lock", timeout=_LOCK_SECONDS, mode=0o600):
             yield
-    except OSError as error:
+    except (OSError, ToolError) as error:
         raise UserError(f"The memories in {root} could not be changed: {error}") from None
 
 
@@ -113,10 +112,6 @@ def move(path: Path, folder: Path) -> Path:
         path.unlink()
         return target
     return path.rename(target)
-
-
-def used_now(memory: Memory) -> Memory:
-    return replace(memory, last_used=timestamp())
 
 
 def _free(among: list[Path], folder: Path, stem: str) -> Path:

@@ -27,6 +27,10 @@ def _word(value: Any) -> str:
     return _text(value).strip().lower()
 
 
+def _flag(value: Any) -> bool:
+    return str(value).lower() not in ("false", "no", "off", "0", "[]")
+
+
 def _type(value: Any) -> str:
     if (word := _word(value)) not in TYPES:
         raise ValueError(f"should be one of {', '.join(TYPES)}")
@@ -71,11 +75,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "outcome": _word,
     "last_used": _time,
     "use_count": lambda value: int(_number(value)),
-    "user_rule": lambda value: str(value).lower() not in ("false", "no", "0", "null", "none"),
+    "user_rule": _flag,
     "supersedes": _list,
     "artifacts": _list,
     "quote": _text,
     "author": _word,
+    "forgotten": _flag,
 }
 SAVED = ("content", *_READERS)
 
@@ -88,7 +93,7 @@ def parse(text: str) -> dict[str, Any]:
     front["content"] = front.get("content") or body.strip()
     fields: dict[str, Any] = {}
     for name in SAVED:
-        if (value := front.pop(name, "")) != "":
+        if (value := front.pop(name, "")) not in (("",) if name == "content" else ("", "null", "~")):
             try:
                 fields[name] = _READERS.get(name, _text)(value)
             except ValueError as error:

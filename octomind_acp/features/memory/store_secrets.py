@@ -13,7 +13,8 @@ _SHAPES = re.compile(
     r"|\b(?i:bearer|basic) (?=[\w.+/=-]{0,200}\d)[\w.+/=-]{16}"
     # A value counts when it has letters and digits, and is neither a variable's name, a path nor code.
     r"|(?i:password|passwd|passphrase|secret|token|api[ _-]?key|(?:access|secret|private)[ _-]?key)"
-    r"[\"'`]?(?:[ \t]{0,9}[:=][ \t]{0,9}| is:? )[\"'`]?(?![$<{/~.]|[A-Z0-9]+_[A-Z0-9_]+\b|[\w.]{1,80}[(\[]|\w+-\w+\b[ ,.])"
+    r"[\"'`]?(?:[ \t]{0,9}[:=][ \t]{0,9}| is:? )[\"'`]?"
+    r"(?![$<{/~.]|[A-Z0-9]+_[A-Z0-9_]+\b|[\w.]{1,80}[(\[]|\w+-\w+\b[ ,.])"
     r"(?=\S{0,200}\d)(?=\S{0,200}[A-Za-z])[^\s\"'`]{7}"
 )
 

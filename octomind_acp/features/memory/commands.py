@@ -1,0 +1,105 @@
+"""`/learning`, which lists, shows, searches, restores and deletes memories."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.markdown import bullets, code, fenced
+from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.store import Store
+from octomind_acp.features.memory.store_format import render
+
+_PAGE = 20
+_USAGE = (
+    "Use /learning [list] [PAGE], archive [PAGE], show ID, search WORDS, restore ID, delete ID, clear [global] "
+    "or evolution."
+)
+
+
+async def run_learning(store: Store, word: str, rest: str) -> str:
+    await store.refresh()
+    if word.isdecimal() and not rest:
+        word, rest = "list", word
+    match word, bool(rest):
+        case "" | "list" | "archive", _:
+            return _listing(store, word == "archive", rest)
+        case "show", True:
+            memory = store.named(rest)
+            return f"{code(printable(memory.path))}\n\n{fenced(store.around.redact(render(memory)))}"
+        case "search", True:
+            return await _search(store, rest)
+        case "restore", True:
+            if not (memory := store.named(rest)).archived:
+                raise UserError(f"{memory.id} is not archived.")
+            await store.promote(memory.key)
+            return f"Restored {code(memory.id)}."
+        case "delete", True:
+            if rest.strip("`") not in ((memory := store.named(rest)).id, memory.key):
+                raise UserError(f"Deleting takes the whole id, which is {memory.id}.")
+            await store.delete(memory.key)
+            return f"Deleted {_line(store, memory)}"
+        case "clear", _:
+            return await _clear(store, rest.lower().split())
+    raise UserError(_USAGE)
+
+
+def _listing(store: Store, cold: bool, page: str) -> str:
+    """The newest first."""
+    chosen = [memory for memory in store.everything.values() if memory.archived == cold]
+    chosen.sort(key=lambda memory: memory.created, reverse=True)
+    pages, page = max(1, -(-len(chosen) // _PAGE)), page or "1"
+    if not (page.isdecimal() and len(page) < 9 and 1 <= (number := int(page)) <= pages):
+        raise UserError(f"The page should be a number from 1 to {pages}.")
+    counts = [len(chosen), len(store.everything) - len(chosen)]
+    hot, archived = counts[::-1] if cold else counts
+    supervisor, folder = store.around.config.settings.supervisor, Path(store.place.root, store.place.homes[0])
+    parts = [
+        f"Memories: {hot} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
+        "" if supervisor.enabled and supervisor.learning.enabled else "Learning is off, so none is sent with a prompt.",
+        _lines(store, chosen[(number - 1) * _PAGE : number * _PAGE]),
+        f"Page {number} of {pages}. `/learning {'archive' if cold else 'list'} PAGE` shows another." * (pages > 1),
+        f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.faults[:_PAGE])}"
+        * bool(store.faults),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+async def _search(store: Store, query: str) -> str:
+    # Listing does without the matcher.
+    from octomind_acp.features.memory.retrieval import search
+    from octomind_acp.features.memory.tools_calls import MATCHER_WAIT
+
+    return _lines(store, await search(store, store.around.embedder, query, _PAGE, MATCHER_WAIT)) or "No memory matches."
+
+
+async def _clear(store: Store, words: Sequence[str]) -> str:
+    if not set(words) <= {"global", "confirm"}:
+        raise UserError(_USAGE)
+    scope = "global" if "global" in words else "scoped"
+    keys = [key for key, memory in store.everything.items() if memory.scope == scope]
+    whose = "shared by all projects" if scope == "global" else f"of this project and the role {code(store.place.role)}"
+    what = f"{len(keys)} {'memory' if len(keys) == 1 else 'memories'} {whose}"
+    if not keys:
+        return f"There are no memories {whose}."
+    if "confirm" not in words:
+        again = f"/learning clear {'global ' * (scope == 'global')}confirm"
+        return f"This deletes {what}, archived ones included, for good. To go on, send {code(again)}."
+    await store.delete(*keys)
+    return f"Deleted {what}."
+
+
+def _lines(store: Store, memories: Sequence[Memory]) -> str:
+    return bullets(_line(store, memory) for memory in memories)
+
+
+def _line(store: Store, memory: Memory) -> str:
+    flags = {
+        "global": memory.scope == "global",
+        "the agent's note": memory.author == "agent",
+        "failed": memory.outcome == "failed",
+        "forgotten" if memory.forgotten else "archived": memory.archived,
+    }
+    marks = ", ".join([memory.memory_type, *(mark for mark, holds in flags.items() if holds)])
+    heading = " ".join(store.around.redact(memory.title or memory.content).split())[:100]
+    return f"{code(memory.id)} ({marks}): {code(heading)}"
