@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from harness import call
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.store_files import rewrite
 from octomind_acp.features.memory.store_format import edited, parse, render
 from octomind_acp.features.memory.store_places import locate
 from octomind_acp.features.memory.store_secrets import holds_secret
@@ -279,6 +281,20 @@ async def test_two_agents_writing_at_once_lose_nothing(spawn, model, data):
             group.start_soon(editor.prompt, name)
 
     assert len({parse(path.read_text())["content"] for path in ours(data)}) == 16
+
+
+def test_a_counter_is_added_to_the_text_that_an_editor_saved_meanwhile(tmp_path):
+    path = write(tmp_path / "home/rule.md", "Old text.\n")
+
+    def count(memory):
+        if memory.content == "Old text.":
+            path.write_text("New text.\n")
+        return replace(memory, use_count=memory.use_count + 1)
+
+    rewrite(tmp_path, "home", path, count)
+
+    assert parse(path.read_text()).items() >= {"content": "New text.", "use_count": 1}.items()
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_project_is_known_by_its_origin_or_else_its_place(tmp_path):

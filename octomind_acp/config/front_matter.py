@@ -14,6 +14,7 @@ MAX_DEPTH = 16
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""["']?(\w[\w.-]*)["']?[ \t]*:(.*)""")
+_JSON_STRINGS = re.compile(r'\[(?:"(?:\\.|[^"\\])*+",? *)++\]')
 # A comment's mark, a parenthesis, or what hides one in a regex.
 _MARK = re.compile(r"(?P<comment>(?<!\S)#(?!\S)|(?<=\)\s)\s*#)|\\.|\[(?:\\.|[^][\\])*\]|[()]")
 
@@ -52,6 +53,9 @@ def _value(first: str, *rest: str) -> Any:
             return {pair[1]: _scalar(pair[2].strip()) for pair in pairs}
     if not lines and not first.startswith(("[", "{", "|", ">")):
         return _scalar(first)
+    if not lines and _JSON_STRINGS.fullmatch(first):  # which YAML reads slowly, and not always alike
+        with suppress(ValueError):
+            return json.loads(first, strict=False)
     if not lines and (flat := re.fullmatch(r"\[([^][{}]*)\]", first)):
         items = [item.strip() for item in flat[1].split(",") if item.strip()]
         if all(item[0] not in "\"'" or (len(item) > 1 and item[-1] == item[0]) for item in items):

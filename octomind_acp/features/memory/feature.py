@@ -1,9 +1,13 @@
 """Memory across sessions. Each part loads when first needed, so a session with no memories pays a stat or two."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import anyio
+
+from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.events import Derived, Folded, Saved
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
     from octomind_acp.features.memory.pack import Packer
 
 PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
-_SERVERS = ("octobrain",)
+_PREPARE_AFTER = 0.1  # seconds, in which `session/new` is answered
 
 
 def memory_feature(around: Surroundings, screen: Screen) -> Feature:
@@ -25,12 +29,12 @@ def memory_feature(around: Surroundings, screen: Screen) -> Feature:
     parts = _Parts(around)
     tools = [MemoryTool(spec, around, screen) for spec in SPECS if around.settings.enabled]
     hint = "[list|archive|show|search|restore|delete|clear|evolution]"
-    manual = Feature(
-        tools, [Command("learning", "List, search or delete memories", parts.command, hint)], servers=_SERVERS
-    )
+    command = Command("learning", "List, search or delete memories", parts.command, hint)
+    manual = Feature(tools, [command], servers=("octobrain",))
     if not (around.config.settings.supervisor.enabled and around.settings.enabled):
         return manual
     around.upkeep.start(parts.resume)
+    around.upkeep.start(parts.prepare)
     return replace(
         manual,
         hooks=Hooks(parts.on_input, parts.before_request),
@@ -66,6 +70,13 @@ class _Parts:
     async def resume(self) -> None:
         if not self._around.child and os.path.isdir(self._around.config.data_dir / PENDING):
             await self.learner().start()
+
+    async def prepare(self) -> None:
+        """Read the files while the user types. What is wrong with them, or with the agent, a prompt will say."""
+        if self._around.anything_stored():
+            await anyio.sleep(_PREPARE_AFTER)
+            with suppress(ConfigError):
+                await self._around.store().load()
 
     async def command(self, text: str) -> Answer:
         word, rest = (*text.split(maxsplit=1), "", "")[:2]

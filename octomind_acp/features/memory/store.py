@@ -71,10 +71,14 @@ class Store:
             raise UserError(f"That fits {len(found)} memories, such as {', '.join(each.key for each in found[:3])}.")
         return found[0]
 
-    async def refresh(self) -> None:
+    async def load(self) -> None:
         """Take in what has changed on disk."""
         async with self._turn:
             await self._catch_up()
+
+    async def refresh(self) -> None:
+        """Load, and tell the user of each file that has newly turned out unreadable."""
+        await self.load()
         self._report()
 
     async def add(self, memory: Memory) -> Memory:
@@ -219,14 +223,10 @@ class Store:
     async def _watch(self) -> None:
         """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""
 
-        async def catch_up() -> None:
-            async with self._turn:
-                await self._catch_up()
-
         def stir() -> None:
             if not self._stirred:
                 self._stirred = True
-                self.around.upkeep.start(catch_up)
+                self.around.upkeep.start(self.load)
 
         await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self._shelves], stir)
 

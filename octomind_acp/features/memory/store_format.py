@@ -95,7 +95,7 @@ def parse(text: str) -> dict[str, Any]:
     for name in SAVED:
         if (value := front.pop(name, "")) not in (("",) if name == "content" else ("", "null", "~")):
             try:
-                fields[name] = _READERS.get(name, _text)(value)
+                fields[name] = _READERS[name](value) if name in _READERS else _text(value)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
     if not fields.get("content", "").strip():
