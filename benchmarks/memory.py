@@ -99,16 +99,19 @@ def report(name: str, index: Index, weighed: list[tuple[Case, Evidence]]) -> Non
     print(f"{name:8}{figures}  median tokens {statistics.median(sizes):.0f}")
 
 
-async def quality(folder: Path, tuning: bool) -> None:
-    records, cases = build(1200)
+async def quality(folder: Path, tuning: bool, size: int) -> None:
+    records, cases = build(size)
     async with anyio.create_task_group() as tasks:
         index = Index(Embedders(tasks.start_soon).get(Source("", folder, dict(os.environ)), print))
         await index.update(records)
         if not await index.matcher.shelves[0].filled():
             sys.exit("The embedding model is not to be had.")
         weighed = [(case, await weigh(index, case.prompt, 10)) for case in cases if case.tunes == tuning]
+        # The child remembers its last few queries, so these are the other half's.
+        hurried = [await weigh(index, case.prompt) for case in cases if case.tunes != tuning]
         tasks.cancel_scope.cancel()
     print(f"{len(weighed)} of {len(cases)} model-labelled cases, {len(records):,} records")
+    print(f"meaning came within a turn's wait for {sum(each.cosines is not None for each in hurried)}/{len(hurried)}")
     report("fused", index, weighed)
     report("BM25", index, [(case, evidence._replace(cosines=None)) for case, evidence in weighed])
     index.matcher.recipe = RECIPE._replace(cut=Cut(VECTORS_FLOOR, 0))
@@ -135,17 +138,20 @@ def speed(folder: Path, size: int, model: str) -> None:
         while agent.prompt(session, "/info") and any(word in str(agent.updates) for word in ("loading", "indexing")):
             time.sleep(1)
         turns = sorted(agent.prompt(session, case.prompt) for case in cases)
-        again = statistics.median(agent.timed("session/new", cwd=str(folder / "shop"), mcpServers=[])[0] for _ in "12345")
+        again = statistics.median(
+            agent.timed("session/new", cwd=str(folder / "shop"), mcpServers=[])[0] for _ in "12345"
+        )
     print(
-        f"{size:6,} records, {'words' if model else 'fused'}: session/new {opened:.0f} ms, then {again:.1f}; first turn "
-        f"{first:.0f}; warm turn {statistics.median(turns):.1f}, 95th percentile {turns[len(turns) * 95 // 100]:.1f}"
+        f"{size:6,} records, {'words' if model else 'fused'}: session/new {opened:.0f} ms, then {again:.1f}; "
+        f"first turn {first:.0f}; warm turn {statistics.median(turns):.1f}, p95 {turns[len(turns) * 95 // 100]:.1f}"
     )
 
 
 if __name__ == "__main__":
-    place = Path(sys.argv[1]).resolve()
+    place = Path(sys.argv[1], "memory-benchmark").resolve()  # its own, since what is in it gets replaced
     if "speed" in sys.argv[2:]:
         for count, matcher in ((0, "none"), (10_000, "none"), (10_000, "")):
             speed(place, count, matcher)
     else:
-        anyio.run(quality, place, "tune" in sys.argv[2:])
+        for count in (1200, 10_000, 0):  # the last has the hand-written records alone
+            anyio.run(quality, place, "tune" in sys.argv[2:], count)

@@ -1,5 +1,6 @@
 """Finds the memories that bear on a text, by words and by meaning, and puts corrections before what they correct."""
 
+import math
 from collections.abc import Mapping, Sequence
 from heapq import nlargest
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,7 +20,8 @@ WAIT = 0.010  # seconds that a turn waits for the embedder
 _CANDIDATES = 60  # passages from each of words and meaning
 _MOST = 8  # matches in one recall, not counting their corrections
 _NEAR_BEST = 0.6  # of the best score, which the others need
-_PAGED_BACK = 1.5  # times the floor for words, which an archived memory needs
+_LEAST_FLOOR, _LARGE = 0.6, 1000  # of the floor, for one memory; memories that need all of it
+_PAGED_BACK = 1.25  # times the floor for words, which an archived memory needs
 _DISCREDITED = 0.1  # importance
 _SAME_SUBJECT, _MOST_LATER = 0.2, 2
 _LONGEST_QUERY = 600  # characters
@@ -60,7 +62,7 @@ async def index_of(store: "Store", embedder: Embedder) -> Index:
 
 
 async def search(store: "Store", embedder: Embedder, query: str, limit: int = 10, wait: float = 1) -> list[Memory]:
-    """For one who asks: the archive is included, and any shared word will do. A correction precedes what it corrects."""
+    """For one who asks: the archive is included, and any shared word will do. Corrections come first."""
     index = await index_of(store, embedder)
     evidence = await gather(index, query[:_LONGEST_QUERY], query, wait)
     worded = {place_of(passage)[0] for passage in evidence.words}
@@ -96,16 +98,20 @@ async def gather(index: Index, words: str, meaning: str, wait: float) -> Evidenc
 
 
 def recall(index: Index, evidence: Evidence) -> list[list[Hit]]:
-    """What clears the noise floor, the best first. A group is a match, led by the later memories that may reverse it."""
+    """The best match if it clears the noise floor, and those near it. Each is led by what may have reversed it."""
     recipe, hits = index.matcher.recipe, _fused(index, evidence)
-    words_floor = recipe.words_cut.floor * recipe.words_weight
-    floor = words_floor if evidence.cosines is None else recipe.cut.floor
-    floor = max(floor, _NEAR_BEST * hits[0].score) if hits else floor
+    # The best score that chance gives rises with the size of the store, and past a large one so does a word's rarity.
+    size = math.log(len(index.records) or 1, _LARGE)
+    words_floor = recipe.words_cut.floor * max(1, size)
+    floor = words_floor * recipe.words_weight if evidence.cosines is None else recipe.cut.floor
+    floor *= _LEAST_FLOOR + (1 - _LEAST_FLOOR) * min(1, size)
+    if (best := max((hit.score for hit in hits if not hit.memory.archived), default=0)) >= floor:
+        floor = _NEAR_BEST * best
 
     def clears(hit: Hit) -> bool:
         if not hit.memory.archived:
             return hit.score >= floor
-        return evidence.words[f"{hit.memory.key}#{hit.passage}"] >= _PAGED_BACK * recipe.words_cut.floor
+        return evidence.words[f"{hit.memory.key}#{hit.passage}"] >= _PAGED_BACK * words_floor
 
     groups = (corrected(index, hit, hits) for hit in [hit for hit in hits if clears(hit)][:_MOST])
     return [group for group in groups if group]

@@ -13,8 +13,8 @@ from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.ranking import Cut
 from octomind_acp.semantic.words import Tuning
 
-# Rarity is judged as in a large store, so that one floor serves a store of any size.
-RECIPE = Recipe((View("best", 1),), 0.04, Cut(0.5, 0), Cut(3.0, 0), Tuning(b=0.3, short_query=4, least_entries=1000))
+# Rarity is judged as in a large store, or no word of a store's only memory would count as rare.
+RECIPE = Recipe((View("best", 1),), 0.04, Cut(0.42, 0), Cut(3.6, 0), Tuning(b=0.3, short_query=4, least_entries=1000))
 
 _WHOLE = 300  # characters of a memory that is one passage
 _SHORTEST, _MOST_PASSAGES = 50, 200
