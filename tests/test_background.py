@@ -12,7 +12,7 @@ import pytest
 
 from harness import call
 from harness.editor import ZED
-from harness.model import Reply
+from harness.model import Raw, Reply
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="uses FIFOs and signals")]
 
@@ -285,3 +285,15 @@ async def test_a_link_to_unfinished_work_is_followed_and_a_plain_link_is_not(spa
     told = "subscribed" if manner == "subscribe" else "unsubscribed"
     assert posts(model) == [f"[Job {job_id} done: ci: ci://builds/1]\nstatus: passed\n{told}"]
     assert editor.stderr == ""
+
+
+async def test_a_monitor_goes_on_after_a_refused_request(editor, model, release):
+    await start(editor, model, monitor(f"{WAITS}; echo one; {WAITS}; echo two; {WAITS}", persistent=True))
+    model.script(Raw({"error": {"message": "bad request"}}, 400), "Both seen.")
+    await release()
+    await editor.until_shown("background work failed")
+
+    await release()
+    await editor.until_shown("Both seen.")
+
+    assert [post.split()[-1] for post in posts(model)] == ["one", "two"]

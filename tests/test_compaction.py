@@ -230,6 +230,7 @@ async def test_only_what_the_user_typed_is_kept_as_their_word(editor, model, pro
     assert re.findall(r'<user_said n="1">(.*?)</user_said>', sent(model), re.DOTALL) == [
         "Fasse die Datenbank nicht an.",
         "Don\u2019t edit the\nlock file.",
+        "The sky is blue.",
         "Do not change:\n- api.py\n- cli.py",
     ]
 
@@ -383,3 +384,41 @@ def test_a_constraint_is_kept_among_any_text_and_nothing_is_made_up(before, afte
 
     assert any(RULE in rule for rule in rules)
     assert all(rule in text for rule in rules)
+
+
+async def test_the_prose_and_lists_of_a_long_message_outlive_the_logs_around_them(editor, model):
+    rules = [
+        "Ne touche pas aux migrations.",
+        "不要修改迁移文件。",
+        "Don't touch these files:\n\n1. alpha.py\n2. beta.py",
+        "Do not edit the following:\n```\ngamma.py\n```",
+        RULE,
+    ]
+    logs = ["\n".join(f"{name}{n}.py:3: error: Argument must be int." for n in range(400)) for name in "ab"]
+    await say(editor, model, "\n\n".join([logs[0], *rules, "```\nfrozen_a\nfrozen_b\n```", logs[1]]))
+
+    await compact(editor, model, "SUMMARY <keep>frozen_a\nfrozen_b</keep>")
+    await say(editor, model)
+
+    assert [rule for rule in [*rules, "frozen_a\nfrozen_b"] if rule not in sent(model)] == []
+    assert "<keep>" not in sent(model)
+    assert "did not fit" not in sent(model)
+
+
+def test_prohibitions_and_nominations_outrank_weaker_words():
+    rules = [
+        "The migrations folder is frozen.",
+        "You can't edit db/schema.rb.",
+        "We cannot add dependencies.",
+        "Stay out of vendor/.",
+        "Nothing under api/ should change.",
+        "I'd rather you didn't push to main.",
+        "Fasse die Datenbank nicht an.",
+    ]
+    weak = [f"Argument {number} must be a number." for number in range(1000)]
+    conversation = Conversation()
+    conversation.append(UserMessage((Text("\n".join([*weak[:500], *rules, *weak[500:]])),)))
+
+    kept = [rule.text for rule in keep_words(whole(conversation), ["die Datenbank"], 0).rules]
+
+    assert [text for text in kept if text not in weak] == rules

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import Reply, call
+from harness import Raw, Reply, call
 from octomind_acp.core.errors import UserError
 from octomind_acp.features.schedules.times import next_after, read_every, read_when
 
@@ -258,3 +258,30 @@ async def test_ordinary_prompts_do_not_bring_the_tool(editor, model):
         model.script("Done.")
         await editor.prompt(prompt)
         assert "schedule" not in model.requests[-1].tool_names, prompt
+
+
+async def test_a_repeating_schedule_goes_on_after_a_refused_request(editor, model):
+    model.script(Raw({"error": {"message": "bad request"}}, 400), "Ticked.")
+    await editor.prompt("/schedule add when=now every=1h message=tick")
+    await editor.until_shown("background work failed")
+
+    await editor.prompt("/schedule edit s1 when=now")
+    await editor.until_shown("Ticked.")
+
+    assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(("rule", "zone"), [("UTC0", "UTC"), ("EST5EDT,M3.2.0,M11.1.0", "EDT"), ("<+03>-3", "+03")])
+async def test_a_posix_rule_serves_as_the_time_zone(spawn, rule, zone):
+    editor = await spawn(env={"TZ": rule})
+
+    assert f"07-01 09:00:00 {zone}" in (await editor.prompt('/schedule add every="0 9 1 7 *" message=x')).text
+
+
+async def test_a_session_with_nothing_but_a_schedule_is_listed(editor, spawn):
+    await editor.prompt('/schedule add when="in 30m" message="Check the build"')
+    await editor.close()
+
+    listed = await (await spawn(session=False)).request("session/list")
+
+    assert [each["title"] for each in listed["sessions"]] == ["Scheduled: Check the build"]

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import re
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -315,5 +317,65 @@ def test_verdicts_are_read_tolerantly_and_doubt_is_no_pass():
 def test_only_plain_looking_counts_as_reading():
     looks = ["git -C a diff HEAD~1 | head -5", "cd src && grep -rn 'a b' . 2>&1", "sed -n 1,5p a", "git branch -a"]
     others = ["ls > a", "find . -delete", "git branch new", "sed -n 1p -i a", "cat $(make)", "ls; pytest", "git"]
+    looks += ["sed -n '1,5p;9p' a; awk 'NR<3' a", "sed -n '/^def /,$p' a", "awk -F: 'NR>1 {print $1}' a"]
+    others += ["sed -n '1p;w b' a", "sed -i 1p a", "awk '{print > \"b\"}' a", "awk '{system($0)}' a", "awk -f b a"]
 
     assert [line for line in looks + others if only_reads(line)] == looks
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a FIFO")
+async def test_work_that_waited_for_a_job_is_checked_with_the_jobs_failure(editor, model, project):
+    os.mkfifo(project / "gate")
+    tests = call("shell", command="cat gate; exit 1", background=True)
+    model.script([create(), tests], "Waiting.<sup>progressing</sup>", "All tests pass.", supervisor=[PASS])
+    await editor.prompt("Fix and test")
+
+    await asyncio.to_thread((project / "gate").write_text, "3 FAILED")
+    await editor.until_shown("Verified.")
+
+    [seen] = evidence(model)
+    assert (seen["request"], len(seen["files"])) == ("Fix and test", 1)
+    assert {"call": "cat gate; exit 1", "started_in_background": True}.items() <= next(
+        step for step in seen["steps"] if step["call"].startswith("cat")
+    ).items()
+    assert (seen["steps"][-1]["failed"], "3 FAILED" in seen["steps"][-1]["output"]) == (True, True)
+
+
+async def test_changes_wait_through_a_question_and_other_talk_for_one_verdict(editor, model):
+    model.script(create(), "Ok?<sup>need_input</sup>", "It is noon.", f"Finished.{DONE}", DONE, supervisor=[PASS])
+    await editor.prompt("Fix")
+    await editor.prompt("What time is it?")
+    assert evidence(model) == []
+
+    await editor.prompt("Yes")
+    await editor.prompt("Thanks")
+
+    [seen] = evidence(model)
+    assert (seen["request"], len(seen["files"])) == ("Fix", 1)
+    assert [each["text"] for each in seen["later"]] == ["Ok?", "What time is it?", "It is noon.", "Yes"]
+
+
+async def test_a_cancelled_check_is_made_at_the_next_claim(editor, model):
+    asked, loop = asyncio.Event(), asyncio.get_running_loop()
+    stall = [lambda _: loop.call_soon_threadsafe(asked.set) and Reply(stall=True)]
+    model.script(create(), "Done.", f"Done.{DONE}", supervisor=[*stall, PASS])
+    running = editor.begin("Make it")
+    await asked.wait()
+    await editor.cancel()
+    await running
+
+    assert "Verified." in (await editor.prompt("Go on")).text
+    assert evidence(model)[1]["request"] == "Make it"
+
+
+@pytest.mark.parametrize("folded", [False, True])
+async def test_the_verifier_gets_a_constraint_from_the_middle_of_a_long_message(editor, model, folded):
+    log, rules = "Log line here.\n" * 1500, ["Don't touch the migrations.", "Fasse die Datenbank nicht an."]
+    model.script("Ok.", create(), "Done.", compression=["Summary. " * 1500], supervisor=[PASS])
+    await editor.prompt("\n".join([log, *rules, log]))
+    if folded:
+        await editor.prompt("/compact")
+
+    await editor.prompt("Now do it")
+
+    assert all(rule in model.side_requests["supervisor"][0].last_text for rule in rules)

@@ -149,6 +149,7 @@ class Quote:
 
     number: int
     text: str
+    rank: int = 0  # when room is short, the lowest stay
 
 
 @record

@@ -43,7 +43,7 @@ class Background(Protocol):
         """What a running job has done so far. Empty once it has ended."""
 
     def behind(self, key: str, source: str) -> bool:
-        """Whether that post is unread, or the model is still answering any from that source."""
+        """Whether that post is about to be read, or the model is still answering any from that source."""
 
     async def stop(self, job_id: str) -> bool:
         """Wait until it has stopped. False if it was not running."""

@@ -129,12 +129,11 @@ class Assembly:
             lines = {label: text for each in features if each.info for label, text in each.info().items()}
             return lines | {"Matcher": site.embedder.state}
 
-        rails = self._guardrails(site)
         folding = self._compaction(site, lambda: features)
         features: list[Feature] = [
             self._keepalive(site, gateway),  # first, so that it sees each request as it is sent
             Feature(hooks=Hooks(before_stop=self.jobs.hold_turn)),
-            *self._files_and_shell(site, rails),
+            *self._files_and_shell(site),
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             status_feature(self.jobs),
@@ -153,14 +152,14 @@ class Assembly:
             self._memory(site),
             self._mcp(site),
             project_tools_feature(workspace, site.env, site.sandbox, upkeep),
-            rails,
+            self._guardrails(site),
             self._skills(site),
             self._capabilities(site, lambda: [each.fixed for each in features]),
             self._supervisor(site),  # last, so that only a reply which every validator lets pass is verified
         ]
         return features
 
-    def _files_and_shell(self, site: Site, rails: Feature) -> list[Feature]:
+    def _files_and_shell(self, site: Site) -> list[Feature]:
         workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
         lent = site.sandbox, self.jobs, site.redact, SideFiles(self.side_folder), site.child
         shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, *lent)
@@ -171,8 +170,7 @@ class Assembly:
         def has_shell() -> bool:
             return self.choices.agent(site.config).allows(shell.spec.name, files.servers)
 
-        assert rails.wrap
-        around = jobs.Surroundings(shell, has_shell, rails.wrap, self.jobs, workspace, site.redact)
+        around = jobs.Surroundings(shell, has_shell, self.jobs, workspace, site.redact)
         return [files, jobs.jobs_feature(around)]
 
     def _delegation(self, site: Site, folding: Compaction) -> list[Feature]:
@@ -199,7 +197,8 @@ class Assembly:
     def _schedules(self, site: Site) -> Feature:
         if site.child:
             return Feature()
-        return schedules_feature(self._state("schedules"), self.jobs, self.jobs.wake, self.journal.history, self.upkeep)
+        lent = self.jobs, self.jobs.wake, self.journal.history, self.upkeep, self.listing.entitle
+        return schedules_feature(self._state("schedules"), *lent)
 
     def _condense(self, site: Site) -> Feature:
         supervisor, journal = site.config.settings.supervisor, self.journal

@@ -54,7 +54,8 @@ class Jobs:
     def behind(self, key: str, source: str) -> bool:
         history = self._journal.history
         in_hand = history.unanswered() if history.in_turn else ()
-        return key in history.inbox or any(isinstance(m, UserMessage) and m.source == source for m in in_hand)
+        due = key in history.inbox and history.inbox[key].wakes  # one that was refused brings no turn of its own
+        return due or any(isinstance(m, UserMessage) and m.source == source for m in in_hand)
 
     async def stop(self, job_id: str) -> bool:
         if running := self._running.get(job_id):

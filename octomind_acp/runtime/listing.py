@@ -35,7 +35,12 @@ class Listing:
         """Give an untitled session the start of its first prompt."""
         if not self.entry.title:
             words = (part.text if isinstance(part, Text) else _mention(part) for part in prompt.parts)
-            self.rename(_one_line(" ".join(words), _LONGEST_MADE) or "Untitled")
+            self.entitle(" ".join(words))
+
+    def entitle(self, text: str) -> None:
+        """Give an untitled session the start of this text."""
+        if not self.entry.title:
+            self.rename(_one_line(text, _LONGEST_MADE) or "Untitled")
 
 
 def _mention(part: object) -> str:

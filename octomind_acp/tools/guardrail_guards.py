@@ -137,6 +137,8 @@ class Guards:
         return self._workspace.label(self._workspace.named(real))
 
     def _describe(self, tool: str, arguments: Json, access: Access) -> Call:
+        if access.shell:  # whichever tool runs the command line
+            return Call("shell", arguments)
         if external := _SUBJECT.fullmatch(access.subject):
             if external["server"] != "octofs" or not (capability := _OCTOFS.get(external["tool"])):
                 return Call(self._taps.owner(external["server"], external["tool"]), arguments)

@@ -110,7 +110,10 @@ class Compaction:
         failures = f"; {self._made.failures} failed" if self._made and self._made.failures else ""
         if not (fold := self._conversation.fold):
             return {"Folds": f"none{failures}"}
-        words = f"{len(fold.rules)} of your constraints kept" + f", {fold.dropped} left out" * bool(fold.dropped)
+        from octomind_acp.semantic.constraints import PROSE  # as for the folder
+
+        kept = sum(rule.rank < PROSE for rule in fold.rules)
+        words = f"{kept} of your constraints kept" + f", {fold.dropped} left out" * bool(fold.dropped)
         return {"Folds": f"{self._conversation.folds}, up to message {fold.last:,}; {words}{failures}"}
 
     async def _aclose(self) -> None:

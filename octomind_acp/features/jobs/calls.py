@@ -32,23 +32,19 @@ class _Arguments(BaseModel):
     id: str = ""
 
 
-def _parse(arguments: Json) -> _Arguments:
-    return _Arguments.model_validate({key: value for key, value in arguments.items() if value is not None})
-
-
 class MonitorCalls:
     """Listing and stopping need no consent, since they touch only what this session started."""
 
     def __init__(self, around: "Surroundings") -> None:
         self._background, self._has_shell = around.background, around.has_shell
-        self._starter = around.guarded(_Starter(around))
+        self._around = around
 
     def plan(self, arguments: Json) -> Action:
         if not self._has_shell():
             raise ToolError("This agent may not run commands, so it has no monitors.")
-        call = _parse(arguments)
+        call = _Arguments.model_validate({key: value for key, value in arguments.items() if value is not None})
         if call.action == "start":
-            return self._starter.plan(arguments)
+            return self._plan_start(call)
         title = f"{call.action.capitalize()} {call.id or 'background work'}"
         work = self._stop if call.action == "stop" else self._list
         return PlainAction(Card(title, "other"), Access("none"), partial(work, call.id))
@@ -69,15 +65,8 @@ class MonitorCalls:
             raise ToolError(f"There is no job or monitor with the id {job_id[:100]!r}. The action list gives the ids.")
         return job_id
 
-
-class _Starter:
-    """It goes by the spec of `shell`, so that the rules for that tool apply to it."""
-
-    def __init__(self, around: "Surroundings") -> None:
-        self._around, self.spec = around, around.shell.spec
-
-    def plan(self, arguments: Json) -> Action:
-        call, workspace = _parse(arguments), self._around.workspace
+    def _plan_start(self, call: _Arguments) -> Action:
+        workspace = self._around.workspace
         card, access = self._around.shell.describe(call.command, background=True)
         title, folder = f"Monitor: {call.command}", workspace.locate(call.working_directory or ".").path
         if folder != workspace.cwd:

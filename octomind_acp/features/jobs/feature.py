@@ -12,7 +12,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Request
-from octomind_acp.core.tool import Action, Tool, ToolSpec
+from octomind_acp.core.tool import Action, ToolSpec
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.shell import Shell
 
@@ -38,7 +38,6 @@ class Surroundings(NamedTuple):
 
     shell: Shell
     has_shell: Callable[[], bool]  # whether the agent of the moment may run commands
-    guarded: Callable[[Tool], Tool]  # puts a tool under the guardrails
     background: Background
     workspace: Workspace
     redact: Callable[[str], str]

@@ -45,10 +45,16 @@ class _Schedules:
     )
 
     def __init__(
-        self, state: State, background: Background, wake: Callable[[], None], history: History, upkeep: Upkeep
+        self,
+        state: State,
+        background: Background,
+        wake: Callable[[], None],
+        history: History,
+        upkeep: Upkeep,
+        entitle: Callable[[str], None],
     ) -> None:
         self._state, self._background, self._wake = state, background, wake
-        self._history, self._upkeep = history, upkeep
+        self._history, self._upkeep, self._entitle = history, upkeep, entitle
         self._timer = anyio.CancelScope()
         self._closed = False
         self._halted = False  # a turn that was cancelled or failed does not make the session idle
@@ -71,7 +77,9 @@ class _Schedules:
         from octomind_acp.features.schedules.orders import run_command
 
         said = run_command(self._table, text)
-        self._halted = self._halted and not text.lower().startswith("add")
+        if text.lower().startswith("add"):
+            self._halted = False
+            self._entitle(f"Scheduled: {self._table.find(self._state.get('ids')[-1]).message}")
         self.restart()
         return Answer(said)
 
@@ -131,10 +139,15 @@ class _Schedules:
 
 
 def schedules_feature(
-    state: State, background: Background, wake: Callable[[], None], history: History, upkeep: Upkeep
+    state: State,
+    background: Background,
+    wake: Callable[[], None],
+    history: History,
+    upkeep: Upkeep,
+    entitle: Callable[[str], None],
 ) -> Feature:
-    """`wake` starts a turn for what waits in the inbox."""
-    schedules = _Schedules(state, background, wake, history, upkeep)
+    """`wake` starts a turn for what waits in the inbox. `entitle` names an untitled session, so that it is listed."""
+    schedules = _Schedules(state, background, wake, history, upkeep, entitle)
     schedules.begin()
     hint = '[add when="in 30m" every="1h" message="..." | list | edit ID ... | remove ID]'
     return Feature(

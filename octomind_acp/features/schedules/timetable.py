@@ -1,13 +1,19 @@
 """A session's schedules as they are saved, and the posting of those that are due."""
 
-from collections.abc import Callable, Collection
+import io
+import os
+import struct
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import tzinfo
+from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
 from tzlocal import get_localzone
 
 from octomind_acp.core.codec import explain
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Posted
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.seams import State
@@ -20,14 +26,23 @@ def local_zone() -> tzinfo:
     try:
         return get_localzone()
     except (LookupError, ValueError, OSError) as fault:
+        if any(map(str.isdigit, rule := os.environ.get("TZ", ""))):
+            with suppress(ValueError):
+                return _zone_by(rule)
         raise UserError(f"The time zone is unknown ({fault}). Set TZ to a name such as Europe/Paris.") from None
+
+
+def _zone_by(rule: str) -> tzinfo:
+    """zoneinfo reads a POSIX rule such as EST5EDT,M3.2.0,M11.1.0 only as the last line of a zone file (RFC 8536)."""
+    no_transitions = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1)
+    return ZoneInfo.from_file(io.BytesIO(2 * no_transitions + f"\n{rule}\n".encode()))
 
 
 class Timetable:
     """Reads `state` afresh each time, so two of them can overlap while the config changes."""
 
     def __init__(
-        self, state: State, background: Background, inbox: Callable[[], Collection[str]], zone: tzinfo
+        self, state: State, background: Background, inbox: Callable[[], Mapping[str, Posted]], zone: tzinfo
     ) -> None:
         self._state, self._background, self._inbox = state, background, inbox
         self.zone = zone
@@ -74,13 +89,17 @@ class Timetable:
         for entry in self.entries():
             if entry.due is not None and (idle if entry.idle else entry.due <= now):
                 # After a kill between these two steps the same key is posted again, which the inbox ignores.
-                if not (entry.every and any(key.startswith(f"schedule {entry.id} ") for key in self._inbox())):
+                if not (entry.every and self._awaits_turn(entry)):
                     self._background.post(f"schedule {entry.id} {entry.serial}", "schedule", entry.post())
                 if entry.every:
                     self.save(entry.after_firing(now, self.zone))
                 else:
                     self.remove(entry.id)
         return min((each.due for each in self.entries() if each.due is not None and not each.idle), default=None)
+
+    def _awaits_turn(self, entry: Entry) -> bool:
+        """A post that a provider refused stays unread but wakes nobody, so it holds back no later one."""
+        return any(each.wakes and key.startswith(f"schedule {entry.id} ") for key, each in self._inbox().items())
 
     def _ids(self) -> list[str]:
         return self._state.get("ids") or []

@@ -4,17 +4,19 @@ import difflib
 from collections.abc import Callable, Sequence
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Delegated
+from octomind_acp.core.events import Delegated, Quote
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.messages import AssistantMessage, Message, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Message, Text, UserMessage
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Diff
 from octomind_acp.features.supervisor.trail import Step, Trail
+from octomind_acp.semantic.constraints import best, quotes_in
 
 Redact = Callable[[str], str]  # always comes before cutting, since it would not know a part of a key
 
-# In characters. Together they come to about 25,000 tokens at the very most.
+# In characters. Together they come to about 28,000 tokens at the very most.
 _REQUEST, _EARLIER, _REPLY, _DIFFS, _OUTPUTS, _REPORTS, _TITLE = 10_000, 8000, 6000, 30_000, 12_000, 6000, 200
+_LATER, _RULES = 4000, 8000
 _EARLIER_MESSAGES, _SPECIALISTS, _LISTED = 12, 6, 10
 _COMPARED = 2000  # lines; difflib's time grows faster than their square
 
@@ -24,14 +26,15 @@ def gather(trail: Trail, reply: str, redact: Redact) -> Json:
     outputs = _fitted([redact(step.output) for step in trail.steps], _OUTPUTS, _tail)
     runs = trail.delegated[-_SPECIALISTS:]
     reports = _fitted([redact(run.report) for run in runs], _REPORTS, shorten)
-    texts = _fitted([redact(words_of(each)) for each in earlier], _EARLIER, shorten)
+    before, since = _talk(earlier, _EARLIER, redact), _talk(trail.later, _LATER, redact)
+    asked = shorten(redact(words_of(request)), _REQUEST) if request else ""
+    shown = "\n".join([asked, *(each["text"] for each in (*before, *since) if each["from"] != "agent")])
     diffs = _fitted([_unified(diff, redact) for diff in trail.files.values()], _DIFFS, shorten)
     evidence = {
-        "earlier": [
-            {"from": each.source if isinstance(each, UserMessage) else "agent", "text": text}
-            for each, text in zip(earlier, texts, strict=True)
-        ],
-        "request": shorten(redact(words_of(request)), _REQUEST) if request else "",
+        "earlier": before,
+        "request": asked,
+        "later": since,
+        "user_also_said": _left_out(trail, shown, redact),
         "looked_at": [_title(title, redact) for title in dict.fromkeys(trail.reads)],
         "files": [{"path": path, "diff": diff} for path, diff in zip(trail.files, diffs, strict=True)],
         "more_files_changed": trail.more_files,
@@ -52,8 +55,33 @@ def _asked(trail: Trail) -> tuple[Message | None, list[Message]]:
     return request, [*folded, *users[:-_EARLIER_MESSAGES][:1], *users[-_EARLIER_MESSAGES:], *replies[-1:]]
 
 
+def _talk(messages: Sequence[Message], room: int, redact: Redact) -> list[dict[str, str]]:
+    texts = _fitted([redact(words_of(each)) for each in messages], room, shorten)
+    return [
+        {"from": each.source if isinstance(each, UserMessage) else "agent", "text": text}
+        for each, text in zip(messages, texts, strict=True)
+    ]
+
+
+def _left_out(trail: Trail, shown: str, redact: Redact) -> list[str]:
+    """The user's own words that the cuts hide, with constraints first in line for the room."""
+    fold = trail.fold
+    quotes = [Quote(rule.number, redact(rule.text), rule.rank) for rule in fold.rules] if fold else []
+    texts = [each.text for each in fold.said] if fold else []
+    for message in (*trail.conversation, *trail.later):
+        if isinstance(message, UserMessage) and message.source == "user":
+            texts += [part.text for part in message.parts if isinstance(part, Text)]
+    quotes += [quote for text in map(redact, texts) if text not in shown for quote in quotes_in(0, text)]
+    hidden: dict[str, Quote] = {}
+    for quote in quotes:
+        if quote.text not in shown:
+            hidden.setdefault(quote.text, quote)
+    return [quote.text for quote in best(list(hidden.values()), _RULES)]
+
+
 def _step(step: Step, output: str, redact: Redact) -> Json:
     ending = {"failed": step.failed} if step.exit_code is None else {"exit_code": step.exit_code}
+    ending = {"started_in_background": True} if step.background else ending
     return {"call": _title(step.title, redact), **ending, **({"output": output} if output else {})}
 
 

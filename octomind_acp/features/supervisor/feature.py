@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING
 
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.errors import TurnLimitError
-from octomind_acp.core.events import Derived, Judged, Notice, Saved, SelfReported, Sink, TurnStarted
+from octomind_acp.core.events import (
+    Concluded,
+    Derived,
+    Judged,
+    Notice,
+    Saved,
+    SelfReported,
+    Sink,
+    TurnEnded,
+    TurnStarted,
+)
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
@@ -53,7 +63,7 @@ def supervisor_feature(around: Surroundings) -> Feature:
     if not (settings.enabled or around.settings.max_identical_rounds):
         return Feature()
     whole = settings.enabled and not around.child
-    gated = whole and settings.gate.enabled
+    gated = supervisor.gated
     return Feature(
         hooks=Hooks(supervisor.on_input, None, supervisor.after_tools, supervisor.before_stop if gated else None),
         wrap=(lambda tool: WatchedTool(tool, supervisor.trail)) if gated else None,
@@ -66,6 +76,7 @@ def supervisor_feature(around: Surroundings) -> Feature:
 class _Supervisor:
     def __init__(self, around: Surroundings) -> None:
         self._around, self._settings = around, around.settings.supervisor
+        self.gated = self._settings.enabled and self._settings.gate.enabled and not around.child
         self.trail = Trail(around.history)
         self._rounds = Rounds()
         self._report: SelfReported | None = None  # of the latest reply
@@ -74,8 +85,12 @@ class _Supervisor:
 
     def hear(self, event: Saved | Derived) -> None:
         if isinstance(event, TurnStarted):
-            self.trail.clear()
+            self.trail.begin_turn()
             self._open_gaps, self._report = (), None
+        elif isinstance(event, TurnEnded) and self.gated:
+            self.trail.end_turn()
+        elif isinstance(event, Concluded):
+            self.trail.clear()
 
     async def on_input(self, message: UserMessage) -> None:
         self._rounds = Rounds()
@@ -107,7 +122,9 @@ class _Supervisor:
             if self._open_gaps:
                 self._conclude(Judged("rejected", self._line(self._open_gaps)))
             return None
-        if not self.trail.has_changes():
+        # An earlier turn's changes wait for a plain claim, since this turn may be about something else.
+        claimed = self._report or self.trail.woken or self._open_gaps
+        if not (self.trail.has_changes() or (self.trail.carried and claimed)):
             return None
         from octomind_acp.features.supervisor.gate import judge  # a turn that only talks or reads needs none of it
 

@@ -10,7 +10,9 @@ _LOOKS = re.compile(
 )
 _GIT_LOOKS = re.compile("status|log|diff|show|blame|grep|ls-files|ls-tree|rev-parse|rev-list|describe|shortlog")
 _GIT_LISTS = re.compile(r"(branch|tag|remote|stash list)( (-[avr]+|--(list|all|show-current)))*")
-_PRINTS_LINES = re.compile(r"sed -n [\d,]+p( [^- ]\S*)*")
+_ADDRESS = r"(?:\d+|\$|/[^/\\]*/)"
+_SED_PRINTS = re.compile(rf"(?:\s*(?:{_ADDRESS}(?:,\+?{_ADDRESS})?)?[pq=](?:;|$))+")
+_AWK_ACTS = re.compile(r"system|getline|@|(?<!\|)\|(?!\|)|print.*>", re.DOTALL)
 _WRITES = re.compile(r"-(delete|exec|execdir|ok|okdir|fls|fprint\w*)|--(output|pre)(=.*)?")
 # The parser takes neither of these, and neither makes a command write.
 _DISCARDS, _WILDCARDS = re.compile(r"\s2>&1|\s[12&]?>\s?/dev/null"), re.compile(r"[*?~]")
@@ -25,8 +27,19 @@ def _looks(words: Words) -> bool:
     program, *rest = words
     if any(map(_WRITES.fullmatch, rest)) or (program in ("sort", "tree") and "-o" in rest):
         return False
+    if program in ("sed", "awk"):
+        return _filters(program, rest)
     if program != "git":
-        return bool(_LOOKS.fullmatch(program.lower()) or _PRINTS_LINES.fullmatch(" ".join(words)))
+        return bool(_LOOKS.fullmatch(program.lower()))
     while rest and rest[0] in ("--no-pager", "-C"):
         rest = rest[2 if rest[0] == "-C" else 1 :]
     return bool(rest and (_GIT_LOOKS.fullmatch(rest[0]) or _GIT_LISTS.fullmatch(" ".join(rest))))
+
+
+def _filters(program: str, words: list[str]) -> bool:
+    """One script that only prints, with no option that could bring in another or edit a file."""
+    while words and re.fullmatch("-[nEr]+|-e" if program == "sed" else "-F.*", words[0]):
+        words = words[2 if words[0] == "-F" else 1 :]
+    if not words or any(word.startswith("-") for word in words):
+        return False
+    return bool(_SED_PRINTS.fullmatch(words[0])) if program == "sed" else not _AWK_ACTS.search(words[0])

@@ -1,25 +1,29 @@
-"""Keeps a bounded record of what a turn was asked and what it did, and knows whether that changed anything."""
+"""Keeps a bounded record of what was asked and what was done, until a verdict on any changes."""
 
+import re
 from collections import deque
 from typing import NamedTuple
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Delegated
+from octomind_acp.core.events import Delegated, Folded
 from octomind_acp.core.history import History
-from octomind_acp.core.messages import Message, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Message, UserMessage
+from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Access, Action, Card, Diff, Progress, Tool, ToolResult, ToolSpec
 
-_STEPS, _FILES = 40, 100
+_STEPS, _FILES, _LATER = 40, 100, 12
+_ENDED_BADLY = re.compile(r"\[\w+ \S+ (?:failed|stopped):")  # the heading of a job's post
 _OUTPUT = 16_000  # far more than is sent, so that a key which this cuts in two is out of sight
 
 
 class Step(NamedTuple):
-    """A call that ran."""
+    """A call that ran, or a post from background work."""
 
     title: str
     failed: bool
     exit_code: int | None
     output: str
+    background: bool = False  # it only started something
 
 
 class Trail:
@@ -32,29 +36,54 @@ class Trail:
     def clear(self) -> None:
         self.cause: UserMessage | None = None
         self.conversation: list[Message] = []  # as it stood at the request, since a fold may take that away
+        self.fold: Folded | None = None  # likewise
+        self.later: deque[Message] = deque(maxlen=_LATER)  # what was said since, while changes had no verdict
         self.steps: deque[Step] = deque(maxlen=_STEPS)  # edits, commands and other programs' tools
         self.reads: deque[str] = deque(maxlen=_STEPS)
         self.step_count = 0
         self.files: dict[str, Diff | None] = {}  # from first to last state; None where the text is not to be had
         self.more_files = False
-        self._changed = False
+        self.carried = False  # an earlier turn left changes that have no verdict
+        self.woken = False  # the end of a job began this turn, and the user has said nothing in it
+        self._changed = self._begun = False
+        self._noted = 0  # the number of the last message in `conversation` or `later`
+        self._runs: dict[str, Delegated] = {}  # of earlier turns
         self._settled: set[str] = set()
+
+    def begin_turn(self) -> None:
+        if not self.carried:
+            self.clear()
+        self._changed = self._begun = self.woken = False
+
+    def end_turn(self) -> None:
+        self.carried = self.carried or self.has_changes()
+        self._runs = {run.id: run for run in self.delegated[-_STEPS:]}
 
     @property
     def delegated(self) -> list[Delegated]:
-        return [run for run in self._history.delegated.values() if run.stop]
+        return [run for run in (self._runs | self._history.delegated).values() if run.stop]
 
     def note_input(self, message: UserMessage) -> None:
-        if message.source == "user" or not self.cause:
-            self.cause, self.conversation = message, list(self._history.messages)
+        conversation, by_user = self._history.conversation, message.source == "user"
+        self.woken = not by_user and (self.woken or (not self._begun and message.source in ("job", "agent")))
+        self._begun = True
+        if message.source in ("job", "monitor"):
+            heading, _, output = words_of(message).partition("\n")
+            self._note_step(Step(heading, bool(_ENDED_BADLY.match(heading)), None, output[-_OUTPUT:]))
+        elif self.carried:
+            self.later.extend(each for _, each in conversation.numbered(self._noted) if _is_talk(each))
+            self._noted = conversation.latest
+        if not self.cause or (by_user and not self.carried):
+            self.cause, self.conversation, self.fold = message, list(conversation.messages), conversation.fold
+            self._noted = conversation.latest
 
     def has_changes(self) -> bool:
         """Since the turn began, or since its last verdict."""
-        runs = (run for run in self.delegated if run.id not in self._settled)
+        runs = (run for run in self._history.delegated.values() if run.stop and run.id not in self._settled)
         return self._changed or any(run.changed or not all(map(_only_reads, run.commands)) for run in runs)
 
     def settle(self) -> None:
-        self._changed, self._settled = False, {run.id for run in self.delegated}
+        self._changed, self.carried, self._settled = False, False, {run.id for run in self.delegated}
 
     def add(self, access: Access, previewed: Card, result: ToolResult) -> None:
         card = result.card or previewed
@@ -63,8 +92,8 @@ class Trail:
             return
         private, writes = card.private or access.zone == "secret", access.mode == "write"
         output = "" if private or (writes and not result.failed) else result.text[-_OUTPUT:]
-        self.steps.append(Step(card.command or card.title, result.failed, result.exit_code, output))
-        self.step_count += 1
+        started = access.background and not result.failed
+        self._note_step(Step(card.command or card.title, result.failed, result.exit_code, output, started))
         if access.mode == "query" or (writes and result.failed):
             return
         # What a command was found to change comes after the places that its card began with.
@@ -75,12 +104,22 @@ class Trail:
         if not self._changed:
             self._changed = writes or bool(places) or (not _only_reads(access.target) if access.target else True)
 
+    def _note_step(self, step: Step) -> None:
+        self.steps.append(step)
+        self.step_count += 1
+
     def _note_file(self, path: str, diff: Diff | None) -> None:
         if path in self.files or len(self.files) < _FILES:
             first = self.files.get(path)
             self.files[path] = Diff(path, first.old, diff.new) if first and diff else diff
         else:
             self.more_files = True
+
+
+def _is_talk(message: Message) -> bool:
+    if isinstance(message, UserMessage):
+        return message.source in ("user", "command", "schedule")
+    return isinstance(message, AssistantMessage) and not message.calls
 
 
 def _only_reads(line: str) -> bool:
