@@ -26,9 +26,9 @@ _DISCREDITED = 0.1  # importance
 _SAME_SUBJECT, _MOST_LATER = 0.2, 2
 _LONGEST_QUERY = 600  # characters
 # Words that any request may hold, and that say nothing about its subject.
-_ASKING = """add again ahead any anything change check code continue could don't explain file find fix function get give go
-good help implement just know like look looks make more need new no not now ok okay one other out put see set show
-something sure tell thanks thing think try up use using want way work write yes"""
+_ASKING = """add again ahead any anything change check code continue could don't explain file find fix function get
+give go good help implement just know like look looks make more need new no not now ok okay one other out put see
+set show something sure tell thanks thing think try up use using want way work write yes"""
 _PLAIN = frozenset(_ASKING.split())
 _indexes = WeakKeyDictionary["Store", Index]()
 
