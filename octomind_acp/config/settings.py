@@ -210,6 +210,11 @@ class Evolution(Section):
     """`[supervisor.learning.evolution]`."""
 
     enabled: bool = False  # whether a memory may become a skill or a guardrail
+    min_samples: int = Field(10, ge=1)  # judged turns without a candidate, and with it, before they are compared
+    noise_margin: float = Field(0.15, ge=0, le=1)  # a smaller change in the share of verified turns counts as none
+    cost_allowance: float = Field(0.10, ge=0)  # the share by which a turn may get dearer
+    cost_per_gain: float = Field(2.0, ge=0)  # and the further share for each unit of gain
+    max_trial_uses: int = Field(40, ge=1)  # turns after which a trial that has proved nothing is rolled back
 
 
 class Learning(Section):

@@ -5,9 +5,11 @@ The rules' own code is imported late throughout, so a project with no such file 
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from octomind_acp.config.evolved import GUARDS
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.hooks import Hooks
@@ -17,6 +19,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Action, Tool, ToolSpec
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.stamps import stamp as file_stamp
 from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -36,13 +39,14 @@ def guardrails_feature(
     state: State,
     redact: Callable[[str], str],
     taps: "Owners",
+    evolved: Path | None,
 ) -> Feature:
     def scripts_for(rules: "Rules") -> "Scripts":
         from octomind_acp.tools.guardrail_scripts import Scripts, Surroundings
 
         return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact))
 
-    rails = _Guardrails(workspace, upkeep, state, scripts_for, taps)
+    rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
     workspace.unreadable = rails.unreadable
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
@@ -61,8 +65,9 @@ class _Guardrails:
         state: State,
         scripts_for: Callable[["Rules"], "Scripts"],
         taps: "Owners",
+        evolved: Path | None,
     ) -> None:
-        self._taps = taps
+        self._taps, self._evolved = taps, evolved
         self._workspace, self._upkeep, self._state, self._scripts_for = workspace, upkeep, state, scripts_for
         self._path = workspace.cwd / ".agents" / "guardrails.toml"
         self._stamp: tuple[int, ...] | None = None
@@ -126,11 +131,17 @@ class _Guardrails:
 
     def _refresh(self, new_turn: bool = False) -> "Rules | None":
         """Take in the file if it has changed, and return its rules then."""
-        if (stamp := self._look()) == self._stamp:
+        stamp = self._look()
+        if self._evolved and (evolved := file_stamp(str(self._evolved))):
+            stamp = (*(stamp or ()), *evolved)
+        if stamp == self._stamp:
             return None
+        from octomind_acp.config.guardrails import read_rules
         from octomind_acp.tools.guardrail_guards import Guards
 
         self._stamp, rules = stamp, self._versions().take(new_turn)
+        if self._evolved:  # only guards, and after the project's own
+            rules = replace(rules, guards=[*rules.guards, *read_rules(self._evolved).guards])
         self._unreviewed = rules
         if self._guards:
             self._guards.add(rules)

@@ -6,6 +6,7 @@ from dataclasses import field
 from functools import partial
 from pathlib import Path
 
+from octomind_acp.config.evolved import evolved_folder
 from octomind_acp.config.loading import Config
 from octomind_acp.core.feature import Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
@@ -49,6 +50,7 @@ from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.background import Jobs
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.commands import steering_commands
+from octomind_acp.runtime.hindsight import SessionHindsight
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
@@ -149,7 +151,7 @@ class Assembly:
             *self._delegation(site, folding),
             self._schedules(site),
             self._condense(site),
-            self._memory(site),
+            self._memory(site, gateway),
             self._mcp(site),
             project_tools_feature(workspace, site.env, site.sandbox, upkeep),
             self._guardrails(site),
@@ -209,12 +211,14 @@ class Assembly:
         lent = self.journal, self.journal.history, self._state("supervisor"), self.consult, site.redact, site.child
         return supervisor.supervisor_feature(supervisor.Surroundings(site.config.settings, *lent))
 
-    def _memory(self, site: Site) -> Feature:
+    def _memory(self, site: Site, gateway: Gateway) -> Feature:
         journal, log = self.journal, self.journal.log
         shared = site.config, site.workspace.cwd, self.services.memories, site.embedder, self.consult, self.upkeep
         session = self._state("memory"), journal, journal.history, lambda: self.listing.entry.id, log.path, log.messages
         agent = partial(self._tag, site.config), self._mode, site.child
-        return memory_feature(memory.Surroundings(*shared, *session, site.redact, *agent), self.screen)
+        hindsight = SessionHindsight(site.config.settings, gateway, journal, self.services, site.redact)
+        self.cleanup.callback(hindsight.session_closed)
+        return memory_feature(memory.Surroundings(*shared, *session, site.redact, *agent, hindsight), self.screen)
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (
@@ -226,7 +230,10 @@ class Assembly:
     def _guardrails(self, site: Site) -> Feature:
         place, tag = (site.workspace, site.env, site.sandbox), partial(self._tag, site.config)
         state = site.rules
-        return guardrails_feature(*place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities)
+        evolved = evolved_folder(site.config, site.workspace.cwd)
+        return guardrails_feature(
+            *place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities, evolved
+        )
 
     def _skills(self, site: Site) -> Feature:
         return skills_feature(

@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING
 import anyio
 
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.events import Derived, Folded, Saved
+from octomind_acp.core.events import Concluded, Derived, Folded, Saved, Spent
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Request
-from octomind_acp.features.memory.surroundings import Surroundings
+from octomind_acp.features.memory.surroundings import PENDING, Surroundings
 from octomind_acp.features.memory.tools import SPECS, MemoryTool, Screen
 
 if TYPE_CHECKING:
     from octomind_acp.features.memory.learning import Learner
     from octomind_acp.features.memory.pack import Packer
 
-PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
 _PREPARE_AFTER = 0.1  # seconds, in which `session/new` is answered
 
 
@@ -50,7 +49,6 @@ class _Parts:
         self._around = around
         self._packer: Packer | None = None
         self._learner: Learner | None = None
-        self._spoken_to = False
 
     def packer(self) -> "Packer | None":
         """None while nothing is stored."""
@@ -87,7 +85,6 @@ class _Parts:
         return Answer(await run_learning(self._around.store(), word.lower(), rest.strip()))
 
     async def on_input(self, message: UserMessage) -> None:
-        self._spoken_to |= message.source == "user"
         if packer := self.packer():
             await packer.on_input(message)
 
@@ -100,7 +97,7 @@ class _Parts:
     def hears(self, event: Saved | Derived) -> None:
         if self._packer:
             self._packer.hears(event)
-        if not self._around.child and (self._learner or isinstance(event, Folded)):
+        if not self._around.child and (self._learner or isinstance(event, Spent | Concluded | Folded)):
             self.learner().hears(event)
 
     def info(self) -> dict[str, str]:
@@ -109,5 +106,5 @@ class _Parts:
     async def aclose(self) -> None:
         if self._packer:
             await self._packer.close()
-        if not self._around.child and (self._learner or self._spoken_to):
-            await self.learner().close()
+        if self._learner:
+            await self._learner.close()

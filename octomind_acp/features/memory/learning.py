@@ -1,25 +1,141 @@
-"""Learns from a session, away from its requests."""
+"""Decides when to learn from a session. None of the work is done in a request, and none of it holds up an exit."""
 
-from octomind_acp.core.events import Derived, Saved
+from collections import Counter
+from functools import partial
+from importlib import import_module
+
+import anyio
+import anyio.to_thread
+
+from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Concluded, Derived, Folded, Judged, Saved, Spent, TurnEnded
 from octomind_acp.core.feature import Answer
+from octomind_acp.core.markdown import code
+from octomind_acp.features.memory.queue import Queue
+from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.surroundings import Surroundings
+
+_AFTER_OPENING = 3  # seconds, so that the first prompt has the machine to itself
+_AFTER_CLOSING = 1  # seconds, within which an exit would come and waste the call
+_KINDS = {"learning": "rule", "orientation": "note", "experience": "experience"}
 
 
 class Learner:
+    """One for each kit of a session that is not a specialist's."""
+
     def __init__(self, around: Surroundings) -> None:
-        self._around = around
+        self._around, self._conversation = around, around.history.conversation
+        self._queue = Queue(around.config.data_dir, around.cwd)
+        self._marked: tuple[str, str] | None = None  # the model and the agent, as last written
+        self._asked = 0  # the last message that learning was begun for
+        self._observed, self._verdict = 0, ""  # for evolution: where the last turn ended, and how this one was judged
+        self._closed = False
 
     async def start(self) -> None:
-        pass
+        """Take up what earlier sessions in this folder left."""
+        for text in self._queue.take_word():
+            self._around.upkeep.tell(text)
+        until = 0 if self._around.history.in_turn else self._conversation.latest
+        if sessions := self._queue.waiting():
+            await anyio.sleep(_AFTER_OPENING)
+            if not self._closed:
+                await self._work(sessions, until)
 
     def hears(self, event: Saved | Derived) -> None:
-        pass
+        if isinstance(event, Spent) and event.purpose == "main":
+            self._mark(event.model)
+        elif isinstance(event, Judged):
+            self._verdict = event.verdict
+            if last := self._around.history.ledger.last:
+                self._mark(last.model, event.verdict)
+        elif isinstance(event, Concluded | Folded) and event.last > self._asked:
+            self._asked = event.last
+            self._around.upkeep.start(partial(self._work, [self._around.log_path.stem], event.last))
+        elif isinstance(event, TurnEnded) and self._around.settings.evolution.enabled:
+            self._observe()
 
     async def evolution_command(self, text: str) -> Answer:
-        return Answer("Evolution is off.")
+        await _load("evolution")
+        from octomind_acp.features.memory.evolution import Evolution
+
+        return Answer(await Evolution(self._around).command(text))
 
     def info(self) -> dict[str, str]:
-        return {}
+        counts = self._around.state.get("learnt") or {}
+        return {"Learnt": ", ".join(_counted(counts.get(kind, 0), noun) for kind, noun in _KINDS.items())}
 
     async def close(self) -> None:
-        pass
+        """A change of config comes here too, and then the session is still open and nothing is learnt."""
+
+        async def afterwards() -> None:
+            await anyio.sleep(_AFTER_CLOSING)
+            if not self._around.hindsight.is_open(log := self._around.log_path):
+                await self._work([log.stem], 0)
+
+        if not self._closed:
+            self._closed = True
+            self._around.upkeep.start(afterwards)
+
+    def _mark(self, main: str, verdict: str = "") -> None:
+        around = self._around
+        if self._marked and self._marked[0] == main and not verdict and self._marked[1] == around.tag():
+            return
+        self._marked = main, around.tag()
+        model = resolve_profile(around.config.settings, "supervisor").name or main
+        if not any(name.startswith("replay:") for name in (main, model)):
+            try:
+                self._queue.mark(around.log_path.stem, model, self._marked[1], self._conversation.latest, verdict)
+            except OSError as error:
+                self._warn(f"Nothing may be learnt from this session: {self._queue.folder}: {error.strerror}.")
+
+    async def _work(self, sessions: list[str], own_until: int) -> None:
+        if any(self._queue.path(session).exists() for session in sessions):
+            await _load("queue_work")
+            from octomind_acp.features.memory.queue_work import Worker
+
+            await Worker(self._around, self._queue, self._report, self._tell, self._warn).run(sessions, own_until)
+
+    def _observe(self) -> None:
+        conversation, cost = self._conversation, self._around.history.ledger.turn_cost
+        request = conversation.latest_request()
+        after = max(self._observed, 0 if request is None else conversation.numbers[request] - 1)
+        messages, verdict = [message for _, message in conversation.numbered(after)], self._verdict
+        self._observed, self._verdict = conversation.latest, ""
+
+        async def observe() -> None:
+            await _load("evolution")
+            from octomind_acp.features.memory.evolution import Evolution
+
+            try:
+                for news in await Evolution(self._around).observe(messages, verdict, cost):
+                    self._tell(news)
+            except UserError as error:
+                self._warn(str(error))
+
+        self._around.upkeep.start(observe)
+
+    def _report(self, stored: list[Memory]) -> None:
+        if not stored:
+            return
+        if not self._closed:
+            counts = Counter(self._around.state.get("learnt") or {})
+            counts.update(memory.memory_type for memory in stored)
+            self._around.state.put("learnt", dict(counts))
+        named = "; ".join(f"the {_KINDS[memory.memory_type]} {code(memory.heading)}" for memory in stored)
+        self._tell(f"Learnt {named}. /learning lists what is remembered.")
+
+    def _tell(self, text: str) -> None:
+        (self._queue.leave_word if self._closed else self._around.upkeep.tell)(text)
+
+    def _warn(self, text: str) -> None:
+        (self._queue.leave_word if self._closed else self._around.upkeep.warn)(self._around.redact(text))
+
+
+async def _load(module: str) -> None:
+    """In a thread: with filelock and their pydantic models, these would stall the event loop for 40 ms or more."""
+    await anyio.to_thread.run_sync(import_module, f"{__package__}.{module}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

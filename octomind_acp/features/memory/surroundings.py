@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import Learning
@@ -21,6 +21,21 @@ from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
     from octomind_acp.features.memory.store import Store
+
+PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
+
+
+class Hindsight(Protocol):
+    """For learning from any session, even once this one has closed."""
+
+    async def ask(self, model: str, system: str, question: str) -> str:
+        """Metered, and charged to this session. Raises UserError."""
+
+    def messages(self, log: Path) -> dict[int, Message]:
+        """By number, folded ones too. It blocks, and raises OSError."""
+
+    def is_open(self, log: Path) -> bool:
+        """In any process."""
 
 
 @record
@@ -43,6 +58,7 @@ class Surroundings:
     tag: Callable[[], str]
     mode: Callable[[], str]
     child: bool
+    hindsight: Hindsight
     _by_tag: dict[str, "Store"] = field(default_factory=dict)
 
     @property

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from octomind_acp.config.evolved import SKILLS, evolved_folder
 from octomind_acp.config.loading import Config
 from octomind_acp.config.taps import BUILT_IN, find_taps
 from octomind_acp.core.errors import ConfigError
@@ -29,6 +30,8 @@ class Catalog:
         shared = [Path(env.get("XDG_CONFIG_HOME") or user / ".config", "agents", "skills"), user / ".agents" / "skills"]
         project = workspace.cwd / ".agents" / "skills"
         self.own = [Home(str(project), PROJECT)] * (project not in shared) + [Home(str(at), GLOBAL) for at in shared]
+        evolved = evolved_folder(config, workspace.cwd)
+        self._evolved = [Home(str(evolved / SKILLS), "evolved")] if evolved else []
         self.skills: dict[str, Skill] = {}
         self.faults: list[str] = []
         self._entries: dict[str, _Entry] = {}  # by the path of the file
@@ -46,7 +49,7 @@ class Catalog:
         signs = {
             path: settled(stamp(path)) for path in (str(self._data_dir / "taps.toml"), *(h.path for h in self.own))
         }
-        for home in self._homes():
+        for home in self._homes() + self._evolved:  # last, so that they lose any name
             for name in self._names(home):
                 path = f"{home.path}{os.sep}{name}{os.sep}{FILE}"
                 now, entry = stamp(path), former.get(path)

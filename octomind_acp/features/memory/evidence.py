@@ -1,0 +1,146 @@
+"""A range of a session as the extractor sees it, and the checks that code makes on what the extractor claims."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import after_cut, before_cut
+from octomind_acp.semantic.intent import prose_lines
+from octomind_acp.semantic.words import terms
+
+LONGEST_RULE = 600  # characters
+_ROOM = 80_000  # characters of one range
+_USER, _REPLY, _RESULT, _ARGUMENTS = 4000, 1200, 800, 300  # characters of each
+_TOOLS_WORTH_A_CALL, _TERMS_WORTH_A_CALL = 3, 12
+_SENTENCE_END = re.compile(r"(?<!\be\.g\.)(?<!\bi\.e\.)(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
+_ITEM = re.compile(r"\s*(?:[-*+•]|\d+[.)]) +")
+_RULING = re.compile(
+    r"\b(?:always|never|don.?t|do not|must|prefer|instead|avoid|stop|remember|from now on|we use|only use)\b", re.I
+)
+_EVERYWHERE = re.compile(r"\b(?:always|never|everywhere|(?:every|all|any) (?:\w+ )?(?:project|repo)|I prefer)", re.I)
+_HERE = re.compile(
+    r"\b(?:here|(?:this|our|the) (?:\w+ )?(?:repo\w*|project|code ?base|app|service|package))\b|\w/\w", re.I
+)
+
+
+@record
+class Transcript:
+    """The messages after the watermark, up to number `last`."""
+
+    entries: Sequence[Json]
+    last: int
+    said: Mapping[int, Sequence[str]]  # the sentences that the user typed, by message
+    results: frozenset[int]  # the numbers of tool results
+    verdicts: Mapping[int, str]
+    follows: bool  # whether the session began before it
+
+    @property
+    def worth_a_call(self) -> bool:
+        """False for a greeting, or for one small question."""
+        messages = [sentences for sentences in self.said.values() if len(terms(" ".join(sentences))) > 1]
+        statements = " ".join(each for sentences in messages for each in sentences if not each.endswith("?"))
+        return (
+            len(self.results) >= _TOOLS_WORTH_A_CALL
+            or bool(_RULING.search(statements))
+            or len(terms(statements)) >= _TERMS_WORTH_A_CALL
+            or (bool(statements) and len(messages) + self.follows > 1)
+        )
+
+    def quoted(self, quote: str) -> tuple[int, str] | None:
+        """The latest message of the user's that holds the quote, and its whole sentences that the quote touches.
+
+        Whole ones, because "push to main" is also a verbatim quote of "never push to main".
+        """
+        if len(terms(quote := " ".join(quote.split()))) < 2:
+            return None
+        for number, sentences in sorted(self.said.items(), reverse=True):
+            if (start := " ".join(sentences).find(quote)) >= 0:
+                spans = zip(sentences, accumulate(len(each) + 1 for each in sentences), strict=True)
+                rule = " ".join(each for each, end in spans if start < end and end - len(each) <= start + len(quote))
+                return (number, rule) if len(rule) <= LONGEST_RULE else None
+        return None
+
+    def supports(self, cited: Sequence[int]) -> bool:
+        """Whether these are distinct messages of the user or of tools."""
+        return 0 < len(cited) == len(set(cited)) and all(each in self.said or each in self.results for each in cited)
+
+    def outcome(self, claimed: str, cited: Sequence[int]) -> str:
+        """Only the gate's verdict on the turn of the last cited message can make it "verified"."""
+        last = max(cited)
+        end = min((number for number in self.said if number > last), default=self.last + 1)
+        judged = [verdict for number, verdict in sorted(self.verdicts.items()) if last <= number < end]
+        if claimed == "failed" or judged[:1] == ["rejected"]:
+            return "failed"
+        return "verified" if claimed == "verified" and judged[:1] == ["verified"] else "unknown"
+
+
+def transcribe(
+    messages: Mapping[int, Message], after: int, until: int, verdicts: Mapping[int, str], redact: Callable[[str], str]
+) -> Transcript:
+    """As much of the range as fits one question. It blocks."""
+    entries: list[Json] = []
+    said: dict[int, list[str]] = {}
+    room, last = _ROOM, until
+    for number in sorted(number for number in messages if after < number <= until):
+        if room <= 0:
+            last = number - 1
+            break
+        if isinstance(message := messages[number], UserMessage):
+            if message.source != "user":
+                continue
+            said[number] = [redact(each) for each in typed_sentences(message)]
+            entry: Json = {"from": "user", "text": _clipped(" ".join(said[number]), _USER)}
+        else:
+            entry = _entry(message, redact)
+        entries.append({"n": number} | entry | ({"gate": verdicts[number]} if number in verdicts else {}))
+        room -= len(str(entries[-1]))
+    results = frozenset(entry["n"] for entry in entries if entry["from"] == "tool")
+    return Transcript(entries, last, said, results, verdicts, after > 0)
+
+
+def typed_sentences(message: UserMessage) -> list[str]:
+    """Without attachments, code, logs, tagged blocks and `>` quotations. An item of a list keeps its lead-in."""
+    lines: list[str] = []
+    lead = ""
+    for line in prose_lines("\n".join(part.text for part in message.parts if isinstance(part, Text))):
+        item, words = _ITEM.match(line), " ".join(line.split())
+        if words.startswith(">"):
+            continue
+        if item:
+            lines.append(f"{lead} {' '.join(line[item.end() :].split())}".strip())
+            continue
+        if lines and (words[:1].islower() or lines[-1].endswith((",", ":"))):  # a wrapped line
+            lines[-1] += f" {words}"
+        else:
+            lines.append(words)
+        lead = _SENTENCE_END.split(lines[-1])[-1][-LONGEST_RULE:] if words.endswith(":") else ""
+    return [sentence for line in lines for sentence in _SENTENCE_END.split(line) if sentence]
+
+
+def holds_everywhere(rule: str) -> bool:
+    """Whether its own words allow a rule to be global."""
+    return bool(_EVERYWHERE.search(rule)) and not _HERE.search(rule)
+
+
+def handles(session: str, numbers: Iterable[int]) -> tuple[str, ...]:
+    return tuple(f"session://{session}/message/{number}" for number in sorted(numbers))
+
+
+def likeness(one: str, other: str) -> float:
+    """The share of their terms that two texts have in common."""
+    first, second = set(terms(one)), set(terms(other))
+    return len(first & second) / (len(first | second) or 1)
+
+
+def _entry(message: AssistantMessage | ToolMessage, redact: Callable[[str], str]) -> Json:
+    if isinstance(message, AssistantMessage):
+        return {"from": "agent", "text": _clipped(redact(message.text), _REPLY)}
+    call = f"{message.call.name} {_clipped(redact(message.call.arguments), _ARGUMENTS)}"
+    return {"from": "tool", "call": call, "failed": message.failed, "text": _clipped(redact(message.text), _RESULT)}
+
+
+def _clipped(text: str, room: int) -> str:
+    return text if len(text) <= room else f"{before_cut(text[: room // 2])} […] {after_cut(text[-room // 2 :])}"

@@ -1,0 +1,44 @@
+"""Puts the learner's questions to one model, and reads its answers."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from octomind_acp.core.codec import Json, decode, encode
+from octomind_acp.core.errors import UserError
+from octomind_acp.features.memory.surroundings import Hindsight
+
+_PROMPTS = Path(__file__).parents[2] / "prompts"
+_PATIENCE = 180  # seconds
+
+
+class Asker(NamedTuple):
+    """Both methods raise UserError when the model cannot be reached."""
+
+    hindsight: Hindsight
+    model: str
+
+    async def __call__(self, prompt: str, data: Json) -> Json | None:
+        """The first object in the answer, if there is one."""
+        system = (_PROMPTS / f"{prompt}.md").read_text("utf-8").strip()
+        with anyio.move_on_after(_PATIENCE):
+            return _object_in(await self.hindsight.ask(self.model, system, encode(data).decode()))
+        raise UserError(f"{self.model} did not answer in {_PATIENCE} s.")
+
+    async def objections(self, check: str, data: Json) -> list[str]:
+        """Empty only for a clear pass."""
+        answer = await self("memory_checking", {"check": check} | data) or {}
+        if problems := answer.get("problems"):
+            return [str(each)[:300] for each in (problems if isinstance(problems, list) else [problems])][:8]
+        return [] if str(answer.get("verdict")).lower() == "pass" else ["The verifier did not pass it."]
+
+
+def _object_in(answer: str) -> Json | None:
+    answer = answer.rpartition("</think>")[2]
+    try:
+        found: Json = decode(encode(json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))[0]))
+    except (ValueError, RecursionError):
+        return None
+    return found

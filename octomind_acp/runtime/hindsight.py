@@ -1,0 +1,66 @@
+"""What learning is lent: sessions' logs, and metered questions to a model that may outlast the session."""
+
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Event, Spent
+from octomind_acp.core.messages import Message
+from octomind_acp.core.model import Provider
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.runtime.consulting import put_question
+from octomind_acp.runtime.journal import Journal
+from octomind_acp.runtime.log import SessionLog, read_messages
+from octomind_acp.runtime.meter import Meter, show_usage
+from octomind_acp.runtime.services import Services
+
+
+class _Payer(Journal):
+    """Stands for a session's journal, whose file may have been closed by the time that an answer comes."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.log, None)
+        self.history = journal.history
+        self.open: Journal | None = journal
+
+    def emit(self, event: Event) -> None:
+        if self.open:
+            self.open.emit(event)
+        elif isinstance(event, Spent):
+            self.history.apply(event)
+            with suppress(OSError, UserError), closing(SessionLog(self.log.path, create=False)) as log:
+                log.append(event)
+
+
+class SessionHindsight:
+    """What it asks is charged to the session that it belongs to, and held to that session's limits."""
+
+    def __init__(
+        self, settings: Settings, gateway: Provider, journal: Journal, services: Services, redact: Redactor
+    ) -> None:
+        self._settings, self._redact, self._payer = settings, redact, _Payer(journal)
+        self._meter = Meter(gateway, "supervisor", settings, self._payer, self._note, services)
+
+    async def ask(self, model: str, system: str, question: str) -> str:
+        profile = replace(resolve_profile(self._settings, "supervisor"), name=model)
+        return await put_question(self._meter, profile, self._redact, "supervisor", system, question)
+
+    def messages(self, log: Path) -> dict[int, Message]:
+        return read_messages(log)
+
+    def is_open(self, log: Path) -> bool:
+        try:
+            SessionLog(log, create=False).close()
+        except (OSError, UserError) as error:
+            return isinstance(error, UserError)
+        return False
+
+    def session_closed(self) -> None:
+        self._payer.open = None
+
+    def _note(self, spent: Spent) -> None:
+        self._payer.emit(spent)
+        show_usage(self._payer)

@@ -1,0 +1,41 @@
+"""Scripts the learner's model, and reads what was learnt."""
+
+import asyncio
+import json
+
+from harness.model import call
+from octomind_acp.features.memory.store_format import parse
+
+RULE = "In this repo never push to main."
+PASS = '{"verdict": "pass"}'
+REFUSED = '{"verdict": "fail", "problems": ["It claims too much."], "gaps": ["It is not done."]}'
+
+
+def lesson(quote, **more):
+    return {"quote": quote, "confidence": "high"} | more
+
+
+def answer(*lessons, **more):
+    return json.dumps({"lessons": lessons} | more)
+
+
+def work(path):
+    """The steps of a turn that the gate judges."""
+    return call("text_editor", command="create", path=path, content="x\n"), "Done. <sup>done</sup>"
+
+
+def questions(model):
+    return [json.loads(request.last_text) for request in model.side_requests["supervisor"]]
+
+
+def stored(data, cold=False):
+    paths = [path for path in sorted((data / "learning").rglob("*.md")) if (".archive" in path.parts) == cold]
+    scopes = ["global" if path.parent.name == "_" else "scoped" for path in paths]
+    return [parse(p.read_text("utf-8")) | {"id": p.stem, "scope": s} for p, s in zip(paths, scopes, strict=True)]
+
+
+async def until(condition):
+    """Learning sends no frame when it ends, so its files are watched."""
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
