@@ -14,7 +14,14 @@ from test_providers_dialects import Heard, events, stream, user
 
 from harness import Model, Raw
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ConfigError, CredentialsError, ProviderError, RequestRejectedError, UserError
+from octomind_acp.core.errors import (
+    ConfigError,
+    ContextOverflowError,
+    CredentialsError,
+    ProviderError,
+    RequestRejectedError,
+    UserError,
+)
 from octomind_acp.core.messages import AssistantMessage, Message
 from octomind_acp.core.model import Profile, Reply, Request
 from octomind_acp.providers.gateway import Gateway
@@ -127,11 +134,11 @@ async def test_retries_back_off_and_end(wire: Wire) -> None:
         (refusal(400, "Your credit balance is too low"), ProviderError, "quota is used up"),
         (refusal(429, "Later", {"Retry-After": "3600"}), ProviderError, "a wait of 3600 s"),
         (refusal(500, "Stop", {"x-should-retry": "false"}), ProviderError, "500: Stop"),
-        (refusal(500, "Full", type="exceed_context_size_error"), RequestRejectedError, "too long"),
+        (refusal(500, "Full", type="exceed_context_size_error"), ContextOverflowError, "too long"),
         (refusal(422, "No such field"), RequestRejectedError, "422: No such field"),
-        (Raw(b"x" * 2**20, 413), RequestRejectedError, "x…"),
+        (Raw(b"x" * 2**20, 413), ContextOverflowError, "x…"),
         (refusal(307, "Moved", {"Location": "/elsewhere"}), ProviderError, "redirects are not followed"),
-        (Raw(stream("responses_failed")[1]), RequestRejectedError, "The input does not fit"),
+        (Raw(stream("responses_failed")[1]), ContextOverflowError, "The input does not fit"),
         (Raw(stream("chat_error_after_finish")[1]), ProviderError, "Flagged by moderation"),
         (Raw(b'{"choices": []}'), ProviderError, "did not answer with an event stream"),
         (Raw(b"<html><title>Sign in</title>"), ProviderError, "must be a streaming endpoint): Sign in"),

@@ -95,7 +95,7 @@ class Action(Protocol):
 
     @property
     def access(self) -> Access:
-        """What running would touch."""
+        """What running would touch. It may narrow until the call runs, so a wrapper asks anew each time."""
 
     async def preview(self) -> Card:
         """The card that consent is asked for, with its diff. Changes nothing."""

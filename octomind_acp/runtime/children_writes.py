@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.feature import Feature
-from octomind_acp.core.tool import Action, Card, Location, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Action, Card, Location, Progress, Tool, ToolResult, ToolSpec
 from octomind_acp.host.files import is_binary
 from octomind_acp.host.seen import Seen
 from octomind_acp.runtime.kit import Kit
@@ -95,7 +95,11 @@ class _WatchedTool:
 class _WatchedAction:
     def __init__(self, action: Action, writes: Writes, writer: _Writer) -> None:
         self._action, self._writes, self._writer = action, writes, writer
-        self.card, self.access = action.card, action.access
+        self.card = action.card
+
+    @property
+    def access(self) -> Access:
+        return self._action.access
 
     async def preview(self) -> Card:
         self.card = await self._action.preview()

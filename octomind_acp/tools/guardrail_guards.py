@@ -195,7 +195,6 @@ class _Guarded:
 
     async def preview(self) -> Card:
         checked = self._checked
-        checked.claim()  # an outer wrapper may have copied `access` while planning
         if checked.awaited:
             # As in the executor, a call waits only for earlier ones, and before its question. So none waits in a ring.
             for earlier in checked.awaited:
