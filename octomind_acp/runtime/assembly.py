@@ -231,9 +231,7 @@ class Assembly:
         place, tag = (site.workspace, site.env, site.sandbox), partial(self._tag, site.config)
         state = site.rules
         evolved = evolved_folder(site.config, site.workspace.cwd)
-        return guardrails_feature(
-            *place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities, evolved
-        )
+        return guardrails_feature(*place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities, evolved)
 
     def _skills(self, site: Site) -> Feature:
         return skills_feature(

@@ -79,13 +79,17 @@ class Learner:
 
     def _mark(self, main: str, verdict: str = "") -> None:
         around = self._around
-        if self._marked and self._marked[0] == main and not verdict and self._marked[1] == around.tag():
+        try:
+            now = main, around.tag()
+        except UserError:  # the agent's file broke during the turn, which the next prompt reports
             return
-        self._marked = main, around.tag()
+        if now == self._marked and not verdict:
+            return
+        self._marked = now
         model = resolve_profile(around.config.settings, "supervisor").name or main
         if not any(name.startswith("replay:") for name in (main, model)):
             try:
-                self._queue.mark(around.log_path.stem, model, self._marked[1], self._conversation.latest, verdict)
+                self._queue.mark(around.log_path.stem, model, now[1], self._conversation.latest, verdict)
             except OSError as error:
                 self._warn(f"Nothing may be learnt from this session: {self._queue.folder}: {error.strerror}.")
 
