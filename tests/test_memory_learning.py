@@ -219,3 +219,13 @@ async def test_a_replayed_session_leaves_nothing_to_learn(spawn, model, data):
     await editor.prompt(RULE)
 
     assert ((await editor.close()), markers(data), questions(model)) == (0, [], [])
+
+
+async def test_what_was_folded_is_learnt_when_the_next_turn_ends(editor, model, data):
+    model.script("Noted. " * 3000, "Hi.", compression=["Summary."], supervisor=[answer(lesson(RULE))])
+    for text in (RULE, "/compact", "Hello"):
+        await editor.prompt(text)
+
+    await until(lambda: stored(data))
+
+    assert [entry["n"] for entry in questions(model)[0]["transcript"]] == [1, 2]

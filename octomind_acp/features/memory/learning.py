@@ -28,7 +28,7 @@ class Learner:
         self._around, self._conversation = around, around.history.conversation
         self._queue = Queue(around.config.data_dir, around.cwd)
         self._marked: tuple[str, str] | None = None  # the model and the agent, as last written
-        self._asked = 0  # the last message that learning was begun for
+        self._asked = self._folded = 0  # the last message that learning was begun for, and the last folded one
         self._observed, self._verdict = 0, ""  # for evolution: where the last turn ended, and how this one was judged
         self._closed = False
 
@@ -49,11 +49,14 @@ class Learner:
             self._verdict = event.verdict
             if last := self._around.history.ledger.last:
                 self._mark(last.model, event.verdict)
-        elif isinstance(event, Concluded | Folded) and event.last > self._asked:
-            self._asked = event.last
-            self._around.upkeep.start(partial(self._work, [self._around.log_path.stem], event.last))
-        elif isinstance(event, TurnEnded) and self._around.settings.evolution.enabled:
-            self._observe()
+        elif isinstance(event, Concluded):
+            self._learn(event.last)
+        elif isinstance(event, Folded):  # it waits, so as to use none of a turn's budget and to have its verdict
+            self._folded = event.last
+        elif isinstance(event, TurnEnded):
+            self._learn(self._folded)
+            if self._around.settings.evolution.enabled:
+                self._observe()
 
     async def evolution_command(self, text: str) -> Answer:
         await _load("evolution")
@@ -92,6 +95,11 @@ class Learner:
                 self._queue.mark(around.log_path.stem, model, now[1], self._conversation.latest, verdict)
             except OSError as error:
                 self._warn(f"Nothing may be learnt from this session: {self._queue.folder}: {error.strerror}.")
+
+    def _learn(self, last: int) -> None:
+        if last > self._asked:
+            self._asked = last
+            self._around.upkeep.start(partial(self._work, [self._around.log_path.stem], last))
 
     async def _work(self, sessions: list[str], own_until: int) -> None:
         if any(self._queue.path(session).exists() for session in sessions):
