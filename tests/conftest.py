@@ -47,9 +47,11 @@ def data(tmp_path, request):
 
 
 @pytest.fixture
-def supervised(data):
+def supervised(data, request):
     """Turns the supervisor on. Its requests are answered from `model.script(supervisor=[...])`."""
-    (data / "config" / _SIDE_FILE).write_text(_SIDE_MODELS)
+    # Learning asks in its own time, and would take the answers meant for another test's subject.
+    learning = "" if "memory" in request.path.stem else "[supervisor.learning]\nenabled = false\n"
+    (data / "config" / _SIDE_FILE).write_text(_SIDE_MODELS + learning)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The agent's side of ACP: its table of methods, those that talk to a session, and its life from start to EOF."""
 
 import asyncio
-import os
 import signal
 import sys
 from functools import cached_property
@@ -25,6 +24,7 @@ from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
+from octomind_acp.runtime.engine import engine
 from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.runtime.sessions import Sessions
 from octomind_acp.runtime.store import UnknownSessionError
@@ -43,9 +43,7 @@ async def serve(stdio: Stdio, launch: Launch) -> None:
         patience.cancel()
         connection.end()
 
-    async with anyio.create_task_group() as background:
-        services = Services(launch, dict(os.environ), background)
-        sessions = Sessions(services)
+    async with engine(launch) as (services, sessions):
         async with anyio.create_task_group() as requests:
             connection = Server(stdio, requests, services, sessions).connection
             if sys.platform != "win32":
@@ -56,9 +54,6 @@ async def serve(stdio: Stdio, launch: Launch) -> None:
         connection.give_up()
         with patience:
             await sessions.drain()
-        await sessions.close_all()
-        background.cancel_scope.cancel()
-    await services.connections.aclose()
     await connection.pipes.aclose()
 
 

@@ -1,4 +1,4 @@
-"""`octomind acp`: starts the event loop and the server."""
+"""Readies the process for a front end that runs the engine."""
 
 import gc
 import sys
@@ -6,28 +6,20 @@ from argparse import Namespace
 from contextlib import suppress
 from types import ModuleType
 
-import anyio
-
-from octomind_acp.acp.server import serve
-from octomind_acp.acp.stdio import Stdio
 from octomind_acp.host.environment import hide_environment
 from octomind_acp.runtime.services import Launch
 
 _OPEN_FILES = 10_240
 
 
-def serve_editor(stdio: Stdio, options: Namespace) -> int:
+def launching(options: Namespace) -> Launch:
+    """Call this once the front end is imported."""
     hide_environment()
     _skip_pydantic_plugins()
     _allow_many_files()
     gc.freeze()  # what is loaded stays for good, so no collection needs to look at it
     gc.enable()
-    anyio.run(
-        serve,
-        stdio,
-        Launch(options.tag, options.model, options.sandbox, options.name, options.resume, options.resume_recent),
-    )
-    return 0
+    return Launch(**{key: value for key, value in vars(options).items() if key in Launch.__annotations__})
 
 
 def _skip_pydantic_plugins() -> None:

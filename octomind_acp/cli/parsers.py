@@ -1,0 +1,120 @@
+"""What the command line may hold."""
+
+import argparse
+from pathlib import Path
+from typing import TypeAlias
+
+from octomind_acp.acp.handshake import SIGN_IN_FLAG
+from octomind_acp.core.version import VERSION
+
+_Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def make_parser(only_acp: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="octomind", description="A coding agent for editors that speak ACP.")
+    parser.add_argument("-V", "--version", action="version", version=f"octomind {VERSION}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    acp = commands.add_parser("acp", help="serve an editor on stdin and stdout")
+    _add_agent(acp)
+    acp.add_argument(SIGN_IN_FLAG, action="store_true", help="set up a provider in this terminal, and serve nothing")
+    _add_first_session(acp)
+    if only_acp:  # an editor is waiting, and argparse looks up translations for each parser
+        return parser
+    _add_run(commands)
+    _add_workflow(commands)
+    _add_server(commands)
+    _add_setup(commands)
+    _add_taps(commands)
+
+    trust = commands.add_parser("trust", help="let this folder's tools, scripts and .env apply")
+    trust.add_argument("--revoke", action="store_true", help="take that back")
+    commands.add_parser("tools", help="list this folder's project tools, and the files that are skipped")
+
+    demo = commands.add_parser("demo", help="watch the agent fix a failing test; needs no key")
+    demo.add_argument("-m", "--model", help="a real provider:model, in place of the script")
+
+    kit = commands.add_parser(
+        "conformance", help="check any ACP agent", usage="%(prog)s [--json] [--schema FILE] -- COMMAND..."
+    )
+    kit.add_argument("--json", action="store_true", help="print the results as JSON")
+    kit.add_argument("--schema", type=Path, metavar="FILE", help="judge frames by this JSON schema")
+    kit.add_argument("agent", nargs="+", metavar="COMMAND", help="the command that starts the agent")
+    return parser
+
+
+def _add_agent(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tag", nargs="?", metavar="TAG", help="the agent: assistant (default), developer, or another")
+    _add_engine(parser)
+
+
+def _add_engine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-m", "--model", help="provider:model, in place of the configured one")
+    parser.add_argument("--sandbox", action="store_true", help="let commands write only to the workspace and temp")
+
+
+def _add_first_session(parser: argparse.ArgumentParser) -> None:
+    first = parser.add_argument_group("the first session").add_mutually_exclusive_group()
+    first.add_argument("-n", "--name", help="give it this id, or continue the session that has it")
+    first.add_argument("-r", "--resume", metavar="ID", help="continue this session")
+    first.add_argument("--resume-recent", action="store_true", help="continue the folder's latest session, if any")
+
+
+def _add_unattended(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--mode", choices=("ask", "edit", "plan", "auto"), help="what may happen without asking")
+    parser.add_argument("--format", choices=("plain", "jsonl"), help="print the answer, or each event as JSON")
+
+
+def _add_run(commands: _Commands) -> None:
+    run = commands.add_parser("run", help="talk in this terminal, or answer what is piped in (the default)")
+    _add_agent(run)
+    _add_unattended(run)
+    run.add_argument("--schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON schema")
+    run.add_argument("--daemon", action="store_true", help="stay, and take messages from `octomind send`")
+    _add_first_session(run)
+    commands.add_parser("send", help="give a message to a daemon")
+
+
+def _add_workflow(commands: _Commands) -> None:
+    workflow = commands.add_parser("workflow", help="list workflows, or run one on what is piped in")
+    workflow.add_argument("workflow", nargs="?", metavar="NAME|FILE")
+    workflow.add_argument("--dry-run", action="store_true", help="check it and show its steps, but run nothing")
+    _add_engine(workflow)
+    _add_unattended(workflow)
+
+
+def _add_server(commands: _Commands) -> None:
+    server = commands.add_parser("server", help="serve ACP over WebSocket")
+    _add_agent(server)
+
+
+def _add_taps(commands: _Commands) -> None:
+    forms = ("", "USER/REPO [PATH]", "init USER/REPO [PATH] --agent DOMAIN:NAME", "check [PATH|NAME]", "route FILE ...")
+    usage = "\n       ".join(f"%(prog)s {form}" for form in forms)
+    tap = commands.add_parser("tap", help="list, add, create or check collections of agents", usage=usage)
+    tap.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    commands.add_parser("untap", help="remove a tap").add_argument("words", nargs=1, metavar="USER/REPO")
+
+
+def _add_setup(commands: _Commands) -> None:
+    about = "Asks for what the options leave open. The key is read from the terminal or from stdin."
+    configure = commands.add_parser("configure", help="choose a provider and store its key", description=about)
+    configure.add_argument("-p", "--provider", help="such as anthropic, openai, openrouter, ollama or local")
+    configure.add_argument("-m", "--model", help="the provider's name for the model to use")
+    configure.add_argument("--url", help="the server's address")
+    configure.add_argument("--no-check", dest="check", action="store_false", help="send nothing to the provider")
+    login = commands.add_parser("login", help="sign in to Octohub with a browser")
+    for each in (configure, login):
+        each.add_argument("--use", action=argparse.BooleanOptionalAction, help="whether to replace the model in use")
+
+    action = commands.add_parser("config", help="show, check or upgrade the settings").add_mutually_exclusive_group()
+    action.add_argument("--show", action="store_true", help="print the settings in effect (the default)")
+    action.add_argument("--validate", action="store_true", help="report errors, and keys that have no effect")
+    action.add_argument("--upgrade", action="store_true", help="rewrite older spellings, after a backup")
+
+    doctor = commands.add_parser("doctor", help="say what is wrong with the set-up")
+    doctor.add_argument("tag", nargs="?", metavar="TAG", help="the agent that your editor names, if any")
+    doctor.add_argument("-m", "--model", help="the model that your editor names, if any")
+
+    editor = commands.add_parser("editor", help="print the settings for an editor")
+    editor.add_argument("editor", choices=("zed", "neovim", "avante", "jetbrains"))

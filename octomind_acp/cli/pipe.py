@@ -1,0 +1,7 @@
+"""`octomind pipe`."""
+
+from argparse import Namespace
+
+
+def run(options: Namespace) -> int:
+    raise NotImplementedError

@@ -1,0 +1,7 @@
+"""`octomind send`."""
+
+from argparse import Namespace
+
+
+def run(options: Namespace) -> int:
+    raise NotImplementedError

@@ -1,0 +1,7 @@
+"""`octomind server`."""
+
+from argparse import Namespace
+
+
+def run(options: Namespace) -> int:
+    raise NotImplementedError

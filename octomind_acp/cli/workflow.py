@@ -1,0 +1,7 @@
+"""`octomind workflow`."""
+
+from argparse import Namespace
+
+
+def run(options: Namespace) -> int:
+    raise NotImplementedError
