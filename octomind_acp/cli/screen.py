@@ -1,14 +1,13 @@
 """Prints to a terminal so that no text can take control of it."""
 
 import os
-import re
 from typing import Literal, TextIO
+
+from octomind_acp.core.escapes import harmless
 
 Style = Literal["plain", "bold", "dim", "red", "green", "cyan"]
 
 _CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "cyan": 36}
-# Control characters, and those that reorder text: either could disguise what the user is asked to approve.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Screen:
@@ -23,8 +22,7 @@ class Screen:
         if not text:
             return
         self._mid_line = not text.endswith("\n")
-        text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-        text = text.encode(self._stream.encoding, "backslashreplace").decode(self._stream.encoding)
+        text = harmless(text).encode(self._stream.encoding, "backslashreplace").decode(self._stream.encoding)
         if self._colour and style in _CODES:
             text = f"\x1b[{_CODES[style]}m{text}\x1b[0m"
         self._stream.write(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.history import History
@@ -37,22 +38,40 @@ def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
     )
 
 
-def _figures(ledger: Ledger) -> dict[str, str]:
-    tokens, turns, seconds = ledger.tokens, ledger.turns, ledger.turn_seconds
-    figures = {
-        "Tokens": f"{tokens['input']:,} in, {tokens['output']:,} out ({tokens['reasoning']:,} of them reasoning), "
-        f"{tokens['cache_read']:,} cache read, {tokens['cache_write']:,} cache write",
-        "Cost": _cost(ledger),
-        "Context": _fill(ledger),
+def figures(ledger: Ledger) -> Json:
+    """The numbers behind `/info`, for programs. None is unknown."""
+    last, turns, requests, seconds = ledger.last, ledger.turns, ledger.requests, ledger.model_seconds
+    return {
+        "tokens": {kind: ledger.tokens[kind] for kind in ("input", "output", "reasoning", "cache_read", "cache_write")},
+        "cost": None if ledger.unpriced else ledger.cost,
+        "context_used": last.used if last else 0,
+        "context_window": (last and last.window) or None,
+        "turns": turns,
+        "turn_seconds": ledger.turn_seconds,
+        "last_turn_seconds": ledger.last_turn_seconds,
+        "average_turn_seconds": ledger.turn_seconds / turns if turns else None,
+        "requests": requests,
+        "model_seconds": seconds,
+        "average_request_seconds": seconds / requests if requests else None,
+        "tokens_per_second": ledger.tokens["output"] / seconds if seconds else None,
     }
-    if turns:
-        last = ledger.last_turn_seconds
-        figures["Turns"] = f"{turns} in {seconds:.2f} s (last {last:.2f} s, average {seconds / turns:.2f} s)"
+
+
+def _figures(ledger: Ledger) -> dict[str, str]:
+    numbers = figures(ledger)
+    tokens = (
+        "{input:,} in, {output:,} out ({reasoning:,} of them reasoning), "
+        "{cache_read:,} cache read, {cache_write:,} cache write"
+    )
+    lines = {"Tokens": tokens.format_map(numbers["tokens"]), "Cost": _cost(ledger), "Context": _fill(ledger)}
+    if ledger.turns:
+        turns = "{turns} in {turn_seconds:.2f} s (last {last_turn_seconds:.2f} s, average {average_turn_seconds:.2f} s)"
+        lines["Turns"] = turns.format_map(numbers)
     if ledger.model_seconds:
-        average = ledger.model_seconds / ledger.requests
-        figures["Model requests"] = f"{ledger.requests} in {ledger.model_seconds:.2f} s (average {average:.2f} s)"
-        figures["Throughput"] = f"{tokens['output'] / ledger.model_seconds:,.1f} tokens/s, reasoning included"
-    return figures
+        requests = "{requests} in {model_seconds:.2f} s (average {average_request_seconds:.2f} s)"
+        lines["Model requests"] = requests.format_map(numbers)
+        lines["Throughput"] = f"{numbers['tokens_per_second']:,.1f} tokens/s, reasoning included"
+    return lines
 
 
 def _cost(ledger: Ledger) -> str:

@@ -1,0 +1,61 @@
+"""The two streams of an unattended run: stdout for what was asked for, and stderr for the person who watches."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TextIO
+
+from octomind_acp.core.codec import Json, encode, printable
+from octomind_acp.core.escapes import harmless
+from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.records import progress_of
+
+
+class Output:
+    """Both streams are UTF-8 whatever the locale. `on_closed` is called when nobody reads stdout any more."""
+
+    def __init__(self, jsonl: bool) -> None:
+        self.jsonl = jsonl
+        self.on_closed: Callable[[], None] = lambda: None
+        self._failed = False
+
+    def record(self, record: Json) -> None:
+        """A line of JSON, or else a line of progress if the record merits one."""
+        if self.jsonl:
+            self.answer(encode(record).decode())
+        elif line := progress_of(record):
+            self.note("  " * ("specialist" in record) + line)
+
+    def note(self, text: str) -> None:
+        _write(sys.stderr, harmless(text))
+
+    def answer(self, text: str) -> None:
+        """A program gets the text as it is."""
+        if error := _write(sys.stdout, harmless(text) if sys.stdout.isatty() else text):
+            if not isinstance(error, BrokenPipeError):  # a full disk must not pass for success
+                self._failed = True
+                self.note(f"octomind: Cannot write to stdout: {error.strerror}.")
+            self.on_closed()
+
+    def result(self, code: Exit, answer: str = "", error: str = "", **more: object) -> Exit:
+        """`more` is for the JSON alone."""
+        if self.jsonl:
+            ending = {"status": code.name.lower(), "exit_code": int(code), "answer": answer, "error": error}
+            self.record({"type": "result", **ending, **more})
+        elif answer:
+            self.answer(answer)
+        if error:
+            self.note(f"octomind: {error}")
+        return Exit.FAILED if self._failed else code
+
+
+def _write(stream: TextIO, text: str) -> OSError | None:
+    """After a failure, the stream takes everything and keeps nothing."""
+    try:
+        stream.buffer.write(printable(text).removesuffix("\n").encode() + b"\n")
+        stream.buffer.flush()
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # or Python would complain as it flushes at exit
+            os.dup2(nowhere.fileno(), stream.fileno())
+        return error
+    return None

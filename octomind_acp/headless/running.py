@@ -1,0 +1,112 @@
+"""The life of an unattended run: a session in the current folder, signals, and a result with an exit code."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Notice, SettingChanged
+from octomind_acp.core.record import record
+from octomind_acp.features.reports import figures
+from octomind_acp.headless.bill import bill_for
+from octomind_acp.headless.exits import Exit, exit_for_error
+from octomind_acp.headless.frontend import Outcome, Unattended
+from octomind_acp.headless.output import Output
+from octomind_acp.headless.records import VERSION
+from octomind_acp.runtime.engine import engine
+from octomind_acp.runtime.services import Launch
+from octomind_acp.runtime.session import Session
+from octomind_acp.runtime.sessions import Opening
+
+_SIGNALS = {"SIGINT": Exit.INTERRUPTED, "SIGTERM": Exit.TERMINATED, "SIGHUP": Exit.TERMINATED}
+
+
+@record
+class Run:
+    """What the work of a run is given."""
+
+    session: Session
+    frontend: Unattended
+    output: Output
+
+    async def settle(self) -> None:
+        """Wait for background work and the turns that it brings, for as long as the settings allow."""
+        if not self.session.pending:
+            return
+        seconds = self.session.wiring.kit().config.settings.shell.drain_seconds
+        answer = self.frontend.outcome.answer
+        with anyio.move_on_after(seconds) as patience:
+            await self.session.settled()
+        if patience.cancelled_caught:
+            self.frontend.emit(Notice(f"Background work was stopped after {seconds:g} s (drain_seconds).", "warning"))
+            await self.session.aclose()
+            self.frontend.outcome.stop = "limit"
+            self.frontend.outcome.answer = self.frontend.outcome.answer or answer
+
+    async def report(self, code: Exit, outcome: Outcome) -> Exit:
+        wiring = self.session.wiring
+        bill = await bill_for(outcome.spent, wiring.services.prices)
+        more = {"session": self.session.id, "verdict": outcome.verdict, "denied": outcome.denied}
+        error, info = wiring.services.diagnostics.redact(outcome.error), figures(wiring.journal.history.ledger)
+        code = self.output.result(code, outcome.answer, error, **more, cost=bill._asdict(), info=info)
+        self.output.note(bill.line())
+        return code
+
+
+Work = Callable[[Run], Awaitable[Exit]]
+
+
+async def run_unattended(launch: Launch, mode: str | None, output: Output, work: Work) -> Exit:
+    """`work` leaves its answer in `run.frontend.outcome`, and may raise UserError. A signal cancels it."""
+    frontend, stopping = Unattended(output), _Stopping()
+    output.on_closed = lambda: stopping.stop(Exit.OUTPUT_CLOSED)
+    async with engine(launch) as (_, sessions):
+        try:
+            session = sessions.new(Opening(os.getcwd(), lambda _: frontend))
+        except UserError as error:
+            return output.result(exit_for_error(error), error=str(error))
+        run = Run(session, frontend, output)
+        _begin(run, mode)
+        with stopping.scope:
+            try:
+                code = await work(run)
+            except UserError as error:
+                code, frontend.outcome.answer, frontend.outcome.error = exit_for_error(error), "", str(error)
+        if stopping.scope.cancelled_caught:
+            code, frontend.outcome.answer = stopping.code, ""
+        await sessions.close_all()  # first, so that the result is the last word and counts all that was spent
+        return await run.report(code, frontend.outcome)
+
+
+def _begin(run: Run, mode: str | None) -> None:
+    saved = run.session.wiring.choices.mode
+    mode = mode or ("plan" if saved == "plan" else "ask")  # leave to act was given to another run
+    if mode != saved:
+        run.session.journal.emit(SettingChanged("mode", mode))
+    run.output.record({"type": "session", "version": VERSION, "session": run.session.id, "mode": mode})
+
+
+class _Stopping:
+    """Cancels its scope on a signal, and remembers the exit code for the first."""
+
+    def __init__(self) -> None:
+        self.scope, self.code = anyio.CancelScope(), Exit.OK
+        loop = asyncio.get_running_loop()
+
+        def heard(number: int, _: object) -> None:
+            loop.call_soon_threadsafe(self.stop, _SIGNALS[signal.Signals(number).name])
+
+        for name in _SIGNALS:
+            number = getattr(signal, name, None)  # Windows has no SIGHUP
+            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as nohup leaves it
+                try:
+                    loop.add_signal_handler(number, heard, number, None)
+                except NotImplementedError:  # on Windows
+                    signal.signal(number, heard)
+
+    def stop(self, code: Exit) -> None:
+        self.code = self.code or code
+        self.scope.cancel()
