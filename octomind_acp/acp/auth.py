@@ -73,7 +73,7 @@ class AuthMethods:
 
     async def _watch(self) -> None:
         """A sign-in happens in another process, and all that it leaves is a file."""
-        while True:
+        while not self._connection.ended.is_set():
             await anyio.sleep(_WATCH_SECONDS)
             self._publish()
 

@@ -57,7 +57,7 @@ class Panel:
         return kind(self._connection, self._client, self._session_id, run)
 
     async def drain(self) -> None:
-        await self._connection.pipes.drain()
+        await self._connection.transport.drain()
 
     async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
         translator = Translator(self._client, self._cwd, replay=True)

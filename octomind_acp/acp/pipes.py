@@ -13,17 +13,15 @@ from contextlib import suppress
 import anyio
 
 from octomind_acp.acp.stdio import Stdio
+from octomind_acp.acp.transport import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
 
-MAX_LINE = 64 * 2**20
-HIGH_WATER = 2**20  # bytes not yet written, above which producers wait
 READS_AHEAD = 32  # reads handed to the event loop and not yet handled
-FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay our exit
 
 
 class Pipes:
-    """On the event loop, calls `on_line` for each line (None for one over MAX_LINE), and `on_end` at EOF."""
+    """A Transport with one message a line."""
 
-    def __init__(self, stdio: Stdio, on_line: Callable[[bytes | None], None], on_end: Callable[[], None]) -> None:
+    def __init__(self, stdio: Stdio, on_line: OnMessage, on_end: Callable[[], None]) -> None:
         self._stdio, self._on_line, self._on_end = stdio, on_line, on_end
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # anyio finds its event loop through this
@@ -33,7 +31,8 @@ class Pipes:
         threading.Thread(target=self._read, name="acp-read", daemon=True).start()
         threading.Thread(target=self._write, name="acp-write", daemon=True).start()
 
-    def send(self, line: bytes) -> None:
+    def send(self, message: bytes) -> None:
+        line = message + b"\n"
         if self._queued == self._written and self._fits_at_once(line):
             self._put(line)  # the thread would have to wait for the interpreter's lock
         else:
@@ -84,7 +83,7 @@ class Pipes:
                 partial, too_long = bytearray(), False
             if not too_long:
                 partial += rest
-            if len(partial) > MAX_LINE:
+            if len(partial) > MAX_MESSAGE:
                 lines.append(None)
                 partial, too_long = bytearray(), True
             if lines:

@@ -9,8 +9,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from octomind_acp.acp.pipes import MAX_LINE, Pipes
-from octomind_acp.acp.stdio import Stdio
+from octomind_acp.acp.transport import MAX_MESSAGE, Connect
 from octomind_acp.core.codec import Json, decode, encode
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
@@ -45,7 +44,11 @@ class Connection:
     """One editor. `as_error` says how an exception that a handler raised is answered."""
 
     def __init__(
-        self, stdio: Stdio, tasks: TaskGroup, handlers: Mapping[str, Handler], as_error: Callable[[Exception], RpcError]
+        self,
+        connect: Connect,
+        tasks: TaskGroup,
+        handlers: Mapping[str, Handler],
+        as_error: Callable[[Exception], RpcError],
     ) -> None:
         self._tasks, self._handlers, self._as_error = tasks, handlers, as_error
         self._ids = itertools.count(1)
@@ -53,7 +56,7 @@ class Connection:
         self._open = 0
         self._cancellable: dict[int | str | None, anyio.CancelScope] = {}
         self.ended = anyio.Event()
-        self.pipes = Pipes(stdio, self._receive, self.end)
+        self.transport = connect(self._receive, self.end)
 
     def end(self) -> None:
         """Take no more messages."""
@@ -86,7 +89,7 @@ class Connection:
         return awaited.reply.get("result")
 
     def _send(self, message: Json) -> None:
-        self.pipes.send(encode({"jsonrpc": "2.0", **message}) + b"\n")
+        self.transport.send(encode({"jsonrpc": "2.0", **message}))
 
     def _refuse(self, request_id: object, code: int, why: str) -> None:
         self._send({"id": request_id, "error": RpcError(code, why).as_json()})
@@ -95,7 +98,7 @@ class Connection:
         if self.ended.is_set() or (line is not None and (not line or line.isspace())):
             return
         if line is None:
-            self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_LINE // 2**20} MiB.")
+            self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_MESSAGE // 2**20} MiB.")
             return
         try:
             message = decode(line.removeprefix(codecs.BOM_UTF8))

@@ -3,7 +3,8 @@
 import asyncio
 import signal
 import sys
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,9 +19,11 @@ from octomind_acp.acp.handshake import initialize_result
 from octomind_acp.acp.opening import SessionMethods
 from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.pickers import config_options
+from octomind_acp.acp.pipes import Pipes
 from octomind_acp.acp.rpc import Connection, Handler, RpcError
 from octomind_acp.acp.specialists import split_id, stop_reason
 from octomind_acp.acp.stdio import Stdio
+from octomind_acp.acp.transport import Connect, Transport
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
@@ -37,32 +40,55 @@ _CODES = {UnknownSessionError: rpc.NOT_FOUND, BadInputError: rpc.INVALID_PARAMS,
 
 async def serve(stdio: Stdio, launch: Launch) -> None:
     """Run until EOF or a signal. Requests already read are answered, and no child is left."""
-    patience = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
-
-    def terminate() -> None:
-        patience.cancel()
-        connection.end()
-
     async with engine(launch) as (services, sessions):
+        visit = Visit(services, sessions)
+        on_signals(visit.terminate)
+        transport = await visit.run(partial(Pipes, stdio), stdio.hello)
+    await transport.aclose()
+
+
+def on_signals(stop: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
+class Visit:
+    """One client's stay, from its first message until its work is over."""
+
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        self._services, self._sessions = services, sessions
+        self._patience = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
+        self._connection: Connection | None = None
+
+    def terminate(self) -> None:
+        self._patience.cancel()
+        if self._connection:
+            self._connection.end()
+
+    async def run(self, connect: Connect, hello: object = None) -> Transport:
+        """`hello` is the params of an `initialize` that has been answered. The transport is left to be closed."""
         async with anyio.create_task_group() as requests:
-            connection = Server(stdio, requests, services, sessions).connection
-            if sys.platform != "win32":
-                for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-                    asyncio.get_running_loop().add_signal_handler(number, terminate)
+            server = Server(connect, Client(hello), requests, self._services, self._sessions)
+            self._connection = connection = server.connection
+            if self._patience.cancel_called:
+                connection.end()
             await connection.ended.wait()
-            requests.start_soon(sessions.hang_up)  # as a task, it starts after every request that was read
+            requests.start_soon(self._sessions.hang_up)  # as a task, it starts after every request that was read
         connection.give_up()
-        with patience:
-            await sessions.drain()
-    await connection.pipes.aclose()
+        with self._patience:
+            await self._sessions.drain()
+        return connection.transport
 
 
 class Server:
     """The methods that an editor calls."""
 
-    def __init__(self, stdio: Stdio, requests: TaskGroup, services: Services, sessions: Sessions) -> None:
+    def __init__(
+        self, connect: Connect, client: Client, requests: TaskGroup, services: Services, sessions: Sessions
+    ) -> None:
         self._services, self._sessions = services, sessions
-        self._client = Client(stdio.hello)
+        self._client = client
         self._opener = opener = SessionMethods(services, sessions, self._make_panel)
         handlers: dict[str, Handler] = {
             "initialize": self._initialize,
@@ -82,7 +108,7 @@ class Server:
             "session/set_config_option": self._set_config_option,
             "_octomind/command": self._command,
         }
-        self.connection = Connection(stdio, requests, handlers, self._as_error)
+        self.connection = Connection(connect, requests, handlers, self._as_error)
 
     @cached_property
     def _auth(self) -> "AuthMethods":

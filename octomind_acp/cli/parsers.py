@@ -86,6 +86,11 @@ def _add_workflow(commands: _Commands) -> None:
 def _add_server(commands: _Commands) -> None:
     server = commands.add_parser("server", help="serve ACP over WebSocket")
     _add_agent(server)
+    server.add_argument("--host", default="127.0.0.1", help="where to listen (%(default)s); off loopback, needs --cert")
+    server.add_argument("--port", type=int, default=8080, help="the port (%(default)s); 0 takes any free one")
+    server.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help="let its pages connect")
+    server.add_argument("--cert", type=Path, metavar="FILE", help="serve TLS with this PEM certificate chain")
+    server.add_argument("--key", type=Path, metavar="FILE", help="its private key, unless that file holds it")
 
 
 def _add_taps(commands: _Commands) -> None:

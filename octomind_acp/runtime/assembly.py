@@ -35,6 +35,7 @@ from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
 from octomind_acp.features.schedules.feature import schedules_feature
 from octomind_acp.features.search.feature import search_feature
+from octomind_acp.features.share.feature import share_feature
 from octomind_acp.features.showcase import showcase_feature
 from octomind_acp.features.skills.feature import skills_feature
 from octomind_acp.features.skills.surroundings import Surroundings
@@ -54,6 +55,7 @@ from octomind_acp.runtime.hindsight import SessionHindsight
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
+from octomind_acp.runtime.log_events import read_events
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
@@ -139,6 +141,7 @@ class Assembly:
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             status_feature(self.jobs),
+            self._share(site),
             folding.feature(),  # before any feature that adds to a request's messages
             *self.consent(),
             site.undo,
@@ -195,6 +198,10 @@ class Assembly:
         from octomind_acp.runtime.refreshing import metered_keepalive  # it is off by default
 
         return metered_keepalive(site.config.settings, gateway, self.journal, self.services, self.upkeep)
+
+    def _share(self, site: Site) -> Feature:
+        read = partial(read_events, self.journal.log.path)
+        return share_feature(read, self._facts, site.redact, site.workspace.cwd, site.config.data_dir)
 
     def _schedules(self, site: Site) -> Feature:
         if site.child:

@@ -21,6 +21,7 @@ BUILT_IN_COMMANDS = frozenset(
     {"capability", "context", "effort", "help", "info", "loglevel", "mcp", "mode", "model"}
     | {"permissions", "plan", "prompt", "rename", "role", "schedule", "status", "trust", "undo"}
     | {"stop"}
+    | {"share"}
     | {"learning"}
     | {"compact", "done"}
     | {"skill", "git-workflow", "writing-tests"}
