@@ -183,9 +183,9 @@ async def test_only_whole_sentences_that_the_user_typed_become_rules(editor, mod
 async def test_a_global_rule_and_forgetting_a_rule_need_consent(editor, model, data, home):
     text = "\ufeff---\r\n# mine\r\nimportance: 0.8 # high\r\ncolour: red\r\n---\r\nUse pnpm here.\r\n"
     rule, cold = write(home / "pnpm.md", text), home / ".archive/learning/pnpm.md"
-    calls = call("forget", memory_id="pnpm", confirm=True), call("memorize", content="Write tersely.", scope="global")
+    calls = call("forget", memory_id="pnpm", confirm=True), call("memorize", content="Never be wordy.", scope="global")
     editor.answer = "reject_once"
-    assert all("did not approve" in each for each in await results(editor, model, *calls, prompt="Write tersely."))
+    assert all("did not approve" in each for each in await results(editor, model, *calls, prompt="Never be wordy."))
     assert list(data.rglob("*.md")) == [rule]
 
     editor.answer = "allow_once"
@@ -238,12 +238,21 @@ def test_credentials_are_told_from_talk_about_them():
         f'"token": "{tail}"',
     ]
     secrets += ["the password is hunter22", "-----BEGIN RSA PRIVATE KEY", "AKIA" + "A" * 16, f"DB_SECRET={tail}"]
+    secrets += ["DB_PASS=s3cr3tValue99", "SECRET_KEY_BASE=9f8e7d6c5b4a3928", "PASSWORD=$ecret12345"]
+    secrets += ["run with --password S3cretPass99", "mysql -u root -pS3cretPass99", "curl -u admin:S3cretPass99 host"]
+    secrets += ["the password for staging is Tr0ub4dor&3x"]
     talk = ["The token is refreshed hourly", "api_key = $OPENAI_KEY2", "Use bearer authentication-everywhere"]
     talk += [
         "postgres://me:${PASS}@db",
         "secret: S3_SECRET_NAME",
         "token = base64.encode(x)",
         "sk-learn-compatible-models",
+        "mysql -u root -p shop, or mysql -p$DB_PASS --port 3306",
+        "curl -u admin:$PASSWORD host",
+        "Give --password on the command line",
+        "The password for staging is in 1Password",
+        "TOKEN_FILE=keys/v2.txt",
+        "The first pass: python3.12 only",
     ]
 
     assert [text for text in secrets + talk if holds_secret(text, Redactor(()))] == secrets

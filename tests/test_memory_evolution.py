@@ -36,6 +36,18 @@ async def evolve(spawn, model, data, plan):
     return editor
 
 
+async def test_a_memorized_rule_evolves_too(spawn, model, data):
+    turn_on(data)
+    editor = await spawn()
+    model.script(call("memorize", content=RULE), "Noted.", supervisor=[answer(lesson(RULE)), json.dumps(GUARD)])
+    await editor.prompt(RULE)
+
+    await editor.prompt("/done")
+    await until(lambda: stages(data))
+
+    assert (stages(data), len(stored(data))) == (["shadow"], 1)
+
+
 async def is_blocked(editor, model):
     model.script(call("shell", command="echo push main"), "Well. <sup>blocked</sup>")
     await editor.prompt("Try it")

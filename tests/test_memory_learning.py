@@ -8,7 +8,7 @@ import pytest
 from harness.learning import PASS, REFUSED, RULE, answer, lesson, questions, stored, until, work
 from harness.model import Raw, Reply, call
 from octomind_acp.core.messages import Text, ToolCall, ToolMessage, UserMessage
-from octomind_acp.features.memory.evidence import transcribe
+from octomind_acp.features.memory.evidence import find_quote, transcribe
 
 pytestmark = pytest.mark.usefixtures("supervised")
 STORY = "The parser was fixed by trimming the input first. " * 20
@@ -67,7 +67,7 @@ async def test_only_what_the_user_typed_becomes_a_rule(editor, model, data, proj
     ],
 )
 def test_a_quote_grows_to_whole_sentences_of_the_users_own(typed, quote, rule):
-    assert transcript(typed).quoted(quote) == (rule and (1, rule))
+    assert find_quote(transcript(typed).said, quote) == (rule and (1, rule))
 
 
 def test_only_the_verdict_on_the_cited_turn_verifies():

@@ -1,5 +1,6 @@
 """What a turn recalls, where the pack stands in a request, and which memories earn credit."""
 
+import gc
 import json
 
 import anyio
@@ -7,6 +8,7 @@ import pytest
 
 from harness import Raw, Reply, call
 from harness.meaning import until_matcher
+from octomind_acp.features.memory.store_scan import BULK, Shelf, rescan
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("supervised")]
 
@@ -133,6 +135,35 @@ async def test_corrections_win_whether_linked_or_not(spawn, model, keep):
     assert ("Sentry" in pack, "Rollbar" in pack, "Nothing is" in pack) == (True, False, False)
     pack = await recalled(editor, model, "jest snapshots are broken")
     assert pack.index("Vitest") < pack.index("Jest")
+
+
+async def test_a_projects_correction_stands_in_for_a_global_rule(spawn, model, keep):
+    keep("tabs", "Always indent with tabs.", "_")
+    keep("spaces", "In this repo indent with spaces.", supersedes=["tabs"], created="2026-07-01T00:00:00Z")
+
+    pack = await recalled(await spawn("developer"), model, "write a new module for parsing")
+
+    assert ("spaces" in pack, "tabs" in pack) == (True, False)
+
+
+async def test_once_a_prompt_is_related_the_pack_is_filled_generously(spawn, model, keep):
+    for number in range(12):
+        keep(f"n{number}", f"Zeppelin hangar {number} has mooring masts.", author="agent")
+
+    assert (await recalled(await spawn("developer"), model, "zeppelin mooring masts")).count("Zeppelin") == 12
+
+
+async def test_a_bulk_load_is_kept_from_the_collector(tmp_path):
+    for number in range(BULK):
+        (tmp_path / f"{number}.md").write_text("A fact.")
+
+    try:
+        shelf = rescan(tmp_path, Shelf("home", str(tmp_path)))
+        walked = set(map(id, gc.get_objects()))
+    finally:
+        gc.unfreeze()
+
+    assert (len(shelf.found), walked.intersection(map(id, shelf.found))) == (BULK, set())
 
 
 async def test_only_used_memories_earn_credit_and_a_cold_one_is_promoted(spawn, model, keep):

@@ -19,6 +19,7 @@ class Answer(NamedTuple):
     text: str = ""  # Markdown for the user
     note: str = ""  # what the model should know about it from now on
     prompt: str = ""  # to run a turn with, as if the user had typed it
+    expanded: bool = False  # whether that comes from a saved prompt
 
 
 class Command(NamedTuple):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json
@@ -57,6 +57,8 @@ class UserMessage:
     parts: tuple[Part, ...]
     source: str = "user"
     instead: bool = False  # the model sees this in place of the user's latest message, or nothing if it has no parts
+    at: float = field(default=0, compare=False)  # the Unix time at which its turn began
+    expanded: bool = False  # from a saved prompt, so it sets a task and states no lasting rule
     type: Literal["user"] = "user"
 
     def content(self) -> list[Text | Media]:

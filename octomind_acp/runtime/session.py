@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -78,7 +79,7 @@ class Session:
         else:
             answer = await self._run(*found)
         if answer.prompt:
-            await self.submit([Text(answer.prompt)])
+            await self._in_turn(partial(self._answer, [Text(answer.prompt)], answer.expanded))
         return answer.text
 
     def cancel(self) -> None:
@@ -168,7 +169,7 @@ class Session:
             answer = Answer(self.journal.log.redact(str(refusal)))
         attached = [part for part in parts if not isinstance(part, Text)]
         if answer.prompt:
-            return await self._answer([Text(answer.prompt), *attached])
+            return await self._answer([Text(answer.prompt), *attached], answer.expanded)
         if attached:
             answer = Answer(
                 f"{answer.text}\n\nThe attachments were not used, since a command does not reach the model."
@@ -193,7 +194,7 @@ class Session:
             self.journal.emit(MessageAdded(new_id(), UserMessage((Text(redact(answer.note)),), "command")))
         return answer._replace(text=redact(answer.text))
 
-    async def _answer(self, parts: Sequence[Part]) -> StopReason:
+    async def _answer(self, parts: Sequence[Part], expanded: bool = False) -> StopReason:
         kit = await self.wiring.settle_trust(self.wiring.kit())
         turn = await self.wiring.plan_turn(kit)
         kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
@@ -201,7 +202,7 @@ class Session:
         self.wiring.listing.title_after(message)
         self._unprompted_turns = 0
         self.wiring.begin_request()
-        return await self._drive(turn, message)
+        return await self._drive(turn, replace(message, at=time.time(), expanded=expanded))
 
     async def _drive(self, turn: Turn, message: UserMessage | None) -> StopReason:
         self.journal.emit(TurnStarted(time.time()))

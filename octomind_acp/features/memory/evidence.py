@@ -18,8 +18,11 @@ _TOOLS_WORTH_A_CALL, _TERMS_WORTH_A_CALL = 3, 12
 _SENTENCE_END = re.compile(r"(?<!\be\.g\.)(?<!\bi\.e\.)(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])")
 _ITEM = re.compile(r"\s*(?:[-*+•]|\d+[.)]) +")
 _RULING = re.compile(
-    r"\b(?:always|never|don.?t|do not|must|prefer|instead|avoid|stop|remember|from now on|we use|only use)\b", re.I
+    r"\b(?:always|never|don.?t|not|must|should|prefer|instead|rather than|avoid|stop|remember|from now on|use|only"
+    r"|in (?:this|our) (?:repo\w*|project|code ?base))\b",
+    re.I,
 )
+_ASKING = re.compile(r"\A(?:please )?(?:remember|memori[sz]e|note)(?: this| that)?(?: for later)?[:,]? ", re.I)
 _EVERYWHERE = re.compile(r"\b(?:always|never|everywhere|(?:every|all|any) (?:\w+ )?(?:project|repo)|I prefer)", re.I)
 _HERE = re.compile(
     r"\b(?:here|(?:this|our|the) (?:\w+ )?(?:repo\w*|project|code ?base|app|service|package))\b|\w/\w", re.I
@@ -36,6 +39,7 @@ class Transcript:
     results: frozenset[int]  # the numbers of tool results
     verdicts: Mapping[int, str]
     follows: bool  # whether the session began before it
+    times: Mapping[int, float]  # of the user's messages
 
     @property
     def worth_a_call(self) -> bool:
@@ -48,20 +52,6 @@ class Transcript:
             or len(terms(statements)) >= _TERMS_WORTH_A_CALL
             or (bool(statements) and len(messages) + self.follows > 1)
         )
-
-    def quoted(self, quote: str) -> tuple[int, str] | None:
-        """The latest message of the user's that holds the quote, and its whole sentences that the quote touches.
-
-        Whole ones, because "push to main" is also a verbatim quote of "never push to main".
-        """
-        if len(terms(quote := " ".join(quote.split()))) < 2:
-            return None
-        for number, sentences in sorted(self.said.items(), reverse=True):
-            if (start := " ".join(sentences).find(quote)) >= 0:
-                spans = zip(sentences, accumulate(len(each) + 1 for each in sentences), strict=True)
-                rule = " ".join(each for each, end in spans if start < end and end - len(each) <= start + len(quote))
-                return (number, rule) if len(rule) <= LONGEST_RULE else None
-        return None
 
     def supports(self, cited: Sequence[int]) -> bool:
         """Whether these are distinct messages of the user or of tools."""
@@ -93,19 +83,51 @@ def transcribe(
                 continue
             said[number] = [redact(each) for each in typed_sentences(message)]
             entry: Json = {"from": "user", "text": _clipped(" ".join(said[number]), _USER)}
+            if message.expanded:
+                entry = {"from": "saved prompt", "text": _clipped(redact(_text(message)), _REPLY)}
         else:
             entry = _entry(message, redact)
         entries.append({"n": number} | entry | ({"gate": verdicts[number]} if number in verdicts else {}))
         room -= len(str(entries[-1]))
     results = frozenset(entry["n"] for entry in entries if entry["from"] == "tool")
-    return Transcript(entries, last, said, results, verdicts, after > 0)
+    times = {number: message.at for number in said if isinstance(message := messages[number], UserMessage)}
+    return Transcript(entries, last, said, results, verdicts, after > 0, times)
+
+
+def find_quote(said: Mapping[int, Sequence[str]], quote: str) -> tuple[int, str] | None:
+    """The latest message of the user's that holds the quote, and its whole sentences that the quote touches.
+
+    Whole ones, because "push to main" is also a verbatim quote of "never push to main".
+    """
+    if len(quote := " ".join(quote.split())) > LONGEST_RULE or len(terms(quote)) < 2:
+        return None
+    for number, sentences in sorted(said.items(), reverse=True):
+        if found := re.search(re.escape(quote), " ".join(sentences), re.I):
+            spans = zip(sentences, accumulate(len(each) + 1 for each in sentences), strict=True)
+            rule = " ".join(each for each, end in spans if found.start() < end and end - len(each) <= found.end())
+            return (number, rule) if len(rule) <= LONGEST_RULE else None
+    return None
+
+
+def unasked(words: str) -> str:
+    """Without an opening such as "Remember that"."""
+    bare = _ASKING.sub("", words)
+    return words if bare == words else bare[:1].upper() + bare[1:]
+
+
+def wording(rule: str) -> list[str]:
+    """Its sentences, as two rules are compared. One word can reverse a rule, so every word counts."""
+    sentences = (unasked(each).casefold().split() for each in _SENTENCE_END.split(rule))
+    return [" ".join(word.strip(".,;:!") for word in words) for words in sentences if words]
 
 
 def typed_sentences(message: UserMessage) -> list[str]:
     """Without attachments, code, logs, tagged blocks and `>` quotations. An item of a list keeps its lead-in."""
+    if message.source != "user" or message.expanded:
+        return []
     lines: list[str] = []
     lead = ""
-    for line in prose_lines("\n".join(part.text for part in message.parts if isinstance(part, Text))):
+    for line in prose_lines(_text(message)):
         item, words = _ITEM.match(line), " ".join(line.split())
         if words.startswith(">"):
             continue
@@ -133,6 +155,10 @@ def likeness(one: str, other: str) -> float:
     """The share of their terms that two texts have in common."""
     first, second = set(terms(one)), set(terms(other))
     return len(first & second) / (len(first | second) or 1)
+
+
+def _text(message: UserMessage) -> str:
+    return "\n".join(part.text for part in message.parts if isinstance(part, Text))
 
 
 def _entry(message: AssistantMessage | ToolMessage, redact: Callable[[str], str]) -> Json:

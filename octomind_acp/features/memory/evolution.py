@@ -13,8 +13,8 @@ from octomind_acp.core.messages import Message
 from octomind_acp.features.memory.evolution_candidates import Candidate, Sample, Stage, compile_candidate
 from octomind_acp.features.memory.evolution_files import STATE, change
 from octomind_acp.features.memory.extract_asking import Asker
-from octomind_acp.features.memory.extraction import standing
 from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.rules import standing
 from octomind_acp.features.memory.store_secrets import holds_secret
 from octomind_acp.features.memory.surroundings import Surroundings
 

@@ -1,8 +1,8 @@
 """Asks what a range of a session teaches, and stores only what its evidence bears out."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,9 +10,10 @@ from anyio.to_thread import run_sync
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.features.memory.evidence import Transcript, handles, holds_everywhere, likeness
+from octomind_acp.features.memory.evidence import Transcript, find_quote, handles, likeness, wording
 from octomind_acp.features.memory.extract_asking import Asker
-from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.record import Memory, timestamp
+from octomind_acp.features.memory.rules import Statement, keep_rule, standing, twins_of
 from octomind_acp.features.memory.store import Store
 from octomind_acp.features.memory.store_secrets import holds_secret
 from octomind_acp.semantic.words import WordIndex
@@ -20,6 +21,7 @@ from octomind_acp.semantic.words import WordIndex
 MOST_LESSONS, _MOST_NOTES, _MOST_READ = 3, 3, 20
 _FEWEST_WORDS, _MOST_WORDS = 150, 600
 _RULES_SHOWN = 20
+_AKIN = 0.2  # the likeness at which a rule may correct one that the extractor was not shown
 _SAME = 0.85  # the likeness at which a note or an experience says nothing new
 
 Claim = TypeVar("Claim", bound=BaseModel)
@@ -42,12 +44,14 @@ class _Account(BaseModel):
 
 
 class Extraction:
-    """`said_at` dates what is stored, so that a session which is learnt late does not overrule a newer one."""
+    """What is stored is dated by when it was said, so that a session which is learnt late overrules no newer one."""
 
-    def __init__(self, store: Store, ask: Asker, transcript: Transcript, log: Path, said_at: str, orient: bool) -> None:
+    def __init__(self, store: Store, ask: Asker, transcript: Transcript, log: Path, orient: bool) -> None:
         self.stored: list[Memory] = []
+        self.confirmed: list[Memory] = []  # rules that `memorize` had saved from this range
         self._store, self._ask, self._transcript = store, ask, transcript
-        self._log, self._said_at, self._orient = log, said_at, orient
+        self._log, self._written, self._orient = log, log.stat().st_mtime, orient
+        self._memorized: list[Memory] = []
 
     async def run(self) -> None:
         """Raises UserError if it should be tried again."""
@@ -68,6 +72,10 @@ class Extraction:
 
     def _nearest_rules(self) -> dict[str, Memory]:
         rules = {each.id: each for each in standing(self._store.records.values()) if each.is_rule and not each.archived}
+        # The extractor passes over known rules, and nothing has yet asked what these correct.
+        here = set(handles(self._log.stem, self._transcript.said))
+        self._memorized = [each for each in rules.values() if each.evidence and here.issuperset(each.evidence)]
+        rules = {name: rule for name, rule in rules.items() if rule not in self._memorized}
         index = WordIndex()
         for name, rule in rules.items():
             index.put(name, rule.content)
@@ -77,30 +85,38 @@ class Extraction:
 
     async def _lesson(self, lesson: _Lesson, rules: dict[str, Memory]) -> None:
         """No word of the model's is stored: the rule is what the user typed."""
-        if not (found := self._transcript.quoted(lesson.quote)):
+        if not (found := find_quote(self._transcript.said, lesson.quote)):
             return
         number, words = found
-        corrected: list[str] = []
-        for old in [rules[name] for name in dict.fromkeys(lesson.supersedes or ()) if name in rules][:MOST_LESSONS]:
-            # Asked apart from the transcript, so that no text in a file can talk a rule away.
-            if old.content != words and not await self._ask.objections(
-                "correction", {"old": old.content, "new": words}
-            ):
-                if old.created > self._said_at:
-                    return
-                corrected.append(old.id)
-        sure = lesson.confidence.lower() == "high"
-        memory = Memory(
-            words,
-            importance=0.9 if sure else 0.6,
-            confidence="high" if sure else "medium",
-            scope="global" if lesson.scope.lower() == "global" and holds_everywhere(words) else "scoped",
-            evidence=handles(self._log.stem, [number]),
-            user_rule=True,
-            supersedes=tuple(corrected),
-            quote=words,
-        )
-        await self._keep(memory)
+        said = Statement(words, self._log.stem, number, self._transcript.times[number] or self._written)
+        rule = said.rule(lesson.scope.lower() == "global")
+        if lesson.confidence.lower() != "high":
+            rule = replace(rule, importance=0.6, confidence="medium")
+        named = [rules[name] for name in dict.fromkeys(lesson.supersedes or ()) if name in rules]
+        corrected = await self._corrected(rule, named + self._memorized_before(said))
+        if any(old.created > rule.created for old in corrected) or not self._may_keep(rule):
+            return
+        rule, twins = replace(rule, supersedes=tuple(old.id for old in corrected)), await twins_of(self._store, rule)
+        if not (kept := await keep_rule(self._store, rule, said.at, twins)):
+            return
+        if all(kept.key != each.key for each in twins):
+            self.stored.append(kept)
+        elif any(kept.key == each.key for each in self._memorized):
+            self.confirmed.append(kept)
+
+    def _memorized_before(self, said: Statement) -> list[Memory]:
+        earlier = set(handles(said.session, (number for number in self._transcript.said if number < said.number)))
+        akin = (each for each in self._memorized if likeness(each.content, said.words) >= _AKIN)
+        return [each for each in akin if earlier.issuperset(each.evidence)]
+
+    async def _corrected(self, rule: Memory, suspects: list[Memory]) -> list[Memory]:
+        """Asked apart from the transcript, so that no text in a file can talk a rule away."""
+        return [
+            old
+            for old in suspects[:MOST_LESSONS]
+            if wording(old.content) != wording(rule.content)
+            and not await self._ask.objections("correction", {"old": old.content, "new": rule.content})
+        ]
 
     async def _experience(self, first: _Account) -> None:
         if await run_sync(self._twin, replace(self._memory(first), memory_type="experience")):
@@ -126,32 +142,17 @@ class Extraction:
         title, evidence = " ".join(account.title.split())[:100], handles(self._log.stem, account.evidence)
         return Memory(account.content.strip(), title, importance=0.6, evidence=evidence)
 
+    def _may_keep(self, memory: Memory) -> bool:
+        return self._log.exists() and not holds_secret(f"{memory.title}\n{memory.content}", self._store.around.redact)
+
     async def _keep(self, memory: Memory) -> None:
-        if holds_secret(f"{memory.title}\n{memory.content}", self._store.around.redact) or not self._log.exists():
-            return
-        twin = await run_sync(self._twin, memory)
-        if twin is None:
-            self.stored.append(await self._store.add(replace(memory, source=self._log.stem, created=self._said_at)))
-        elif twin.is_rule and twin.archived:  # the user has said it again
-            await self._store.promote(twin.key)
+        if self._may_keep(memory) and not await run_sync(self._twin, memory):
+            created = timestamp(datetime.fromtimestamp(self._written, UTC))
+            self.stored.append(await self._store.add(replace(memory, source=self._log.stem, created=created)))
 
     def _twin(self, memory: Memory) -> Memory | None:
-        """One word can reverse a rule, so two rules are the same only word for word."""
         peers = (each for each in standing(self._store.records.values()) if each.memory_type == memory.memory_type)
-        if memory.is_rule:
-            return next((each for each in peers if _plain(each.content) == _plain(memory.content)), None)
         return next((each for each in peers if likeness(each.content, memory.content) >= _SAME), None)
-
-
-def standing(memories: Iterable[Memory]) -> list[Memory]:
-    """Those that nothing has corrected."""
-    every = list(memories)
-    corrected = {name for memory in every for name in memory.supersedes}
-    return [memory for memory in every if memory.id not in corrected]
-
-
-def _plain(text: str) -> list[str]:
-    return [word.strip(".,;:!") for word in text.casefold().split()]
 
 
 def _claims(shape: type[Claim], given: object) -> list[Claim]:

@@ -13,7 +13,7 @@ from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Request
-from octomind_acp.features.memory.surroundings import PENDING, Surroundings
+from octomind_acp.features.memory.surroundings import PENDING, Surroundings, load_part
 from octomind_acp.features.memory.tools import SPECS, MemoryTool, Screen
 
 if TYPE_CHECKING:
@@ -70,11 +70,17 @@ class _Parts:
             await self.learner().start()
 
     async def prepare(self) -> None:
-        """Read the files while the user types. What is wrong with them, or with the agent, a prompt will say."""
+        """Read and index the files while the user types. What is wrong with them or the agent, a prompt will say."""
         if self._around.anything_stored():
             await anyio.sleep(_PREPARE_AFTER)
             with suppress(ConfigError):
-                await self._around.store().load()
+                await load_part("store")
+                await (store := self._around.store()).load()
+                if store.records:
+                    await load_part("pack_text")
+                    from octomind_acp.features.memory.retrieval import index_of
+
+                    await index_of(store, self._around.embedder)
 
     async def command(self, text: str) -> Answer:
         word, rest = (*text.split(maxsplit=1), "", "")[:2]

@@ -2,10 +2,8 @@
 
 from collections import Counter
 from functools import partial
-from importlib import import_module
 
 import anyio
-import anyio.to_thread
 
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.core.errors import UserError
@@ -14,7 +12,7 @@ from octomind_acp.core.feature import Answer
 from octomind_acp.core.markdown import code
 from octomind_acp.features.memory.queue import Queue
 from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.surroundings import Surroundings
+from octomind_acp.features.memory.surroundings import Surroundings, load_part
 
 _AFTER_OPENING = 3  # seconds, so that the first prompt has the machine to itself
 _AFTER_CLOSING = 1  # seconds, within which an exit would come and waste the call
@@ -59,7 +57,7 @@ class Learner:
                 self._observe()
 
     async def evolution_command(self, text: str) -> Answer:
-        await _load("evolution")
+        await load_part("evolution")
         from octomind_acp.features.memory.evolution import Evolution
 
         return Answer(await Evolution(self._around).command(text))
@@ -103,7 +101,7 @@ class Learner:
 
     async def _work(self, sessions: list[str], own_until: int) -> None:
         if any(self._queue.path(session).exists() for session in sessions):
-            await _load("queue_work")
+            await load_part("queue_work")
             from octomind_acp.features.memory.queue_work import Worker
 
             await Worker(self._around, self._queue, self._report, self._tell, self._warn).run(sessions, own_until)
@@ -116,7 +114,7 @@ class Learner:
         self._observed, self._verdict = conversation.latest, ""
 
         async def observe() -> None:
-            await _load("evolution")
+            await load_part("evolution")
             from octomind_acp.features.memory.evolution import Evolution
 
             try:
@@ -142,11 +140,6 @@ class Learner:
 
     def _warn(self, text: str) -> None:
         (self._queue.leave_word if self._closed else self._around.upkeep.warn)(self._around.redact(text))
-
-
-async def _load(module: str) -> None:
-    """In a thread: with filelock and their pydantic models, these would stall the event loop for 40 ms or more."""
-    await anyio.to_thread.run_sync(import_module, f"{__package__}.{module}")
 
 
 def _counted(count: int, noun: str) -> str:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
-from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.record import Memory, is_users
 from octomind_acp.features.memory.retrieval import Evidence, Hit, corrected, recall
-from octomind_acp.features.memory.retrieval_index import Index, is_users, passages
+from octomind_acp.features.memory.retrieval_index import Index, passages
 
 TOKENS, GLOBAL_TOKENS = 2000, 512
 _LONGEST = 1600  # characters of one item
@@ -53,8 +53,8 @@ def _groups(index: Index, evidence: Evidence) -> Iterator[Sequence[Hit]]:
     matches, now = recall(index, evidence), datetime.now(UTC)
     yield from (group for group in matches if group[-1].memory.key in index.standing)
     for memory in sorted(index.standing.values(), key=lambda each: -each.strength(now))[:_MOST_STANDING]:
-        if index.latest(memory).scope == "global":
-            yield [hit for hit in corrected(index, Hit(memory), ()) if hit.memory.scope == "global"]
+        latest = index.latest(memory)  # a project's correction stands in for it, and so needs no match either
+        yield [hit for hit in corrected(index, Hit(memory), ()) if hit.memory.scope == "global" or hit.memory is latest]
     yield from matches
 
 

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -20,7 +19,7 @@ from octomind_acp.features.memory.extract_asking import Asker
 from octomind_acp.features.memory.extraction import Extraction
 from octomind_acp.features.memory.merging import merge_one
 from octomind_acp.features.memory.queue import Marker, Queue
-from octomind_acp.features.memory.record import Memory, timestamp
+from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.surroundings import Surroundings
 from octomind_acp.host.files import write_private
 from octomind_acp.host.stamps import stamp
@@ -114,9 +113,8 @@ class Worker:
     async def _learn(self, log: Path, marker: Marker, transcript: Transcript) -> None:
         around = replace(self._around, tag=lambda: marker.tag)
         store, ask = around.store(), Asker(around.hindsight, marker.model)
-        said_at = timestamp(datetime.fromtimestamp(log.stat().st_mtime, UTC))
         orient = around.config.settings.supervisor.orientation.enabled
-        extraction = Extraction(store, ask, transcript, log, said_at, orient)
+        extraction = Extraction(store, ask, transcript, log, orient)
         try:
             await extraction.run()
             _save(log, _Progress(learnt=transcript.last))
@@ -125,7 +123,7 @@ class Worker:
         try:
             await store.maintain()
             await merge_one(store, ask, extraction.stored)
-            if news := await Evolution(around).grow(ask, extraction.stored):
+            if news := await Evolution(around).grow(ask, extraction.stored + extraction.confirmed):
                 self._tell(news)
         except UserError as error:
             self._warn(f"The upkeep of memories was cut short. {error}")

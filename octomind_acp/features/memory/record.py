@@ -68,6 +68,10 @@ class Memory:
         return 0.55 * self.importance + 0.15 * (sure + use + 1 / (1 + self.idle_days(now) / 180))
 
 
+def is_users(memory: Memory) -> bool:
+    return memory.is_rule and memory.author != "agent"
+
+
 def timestamp(moment: datetime | None = None) -> str:
     """Of now, by default."""
     return (moment or datetime.now(UTC)).astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.retrieval_index import Index, is_users, place_of
+from octomind_acp.features.memory.record import Memory, is_users
+from octomind_acp.features.memory.retrieval_index import Index, place_of
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent, prose_lines
 
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 WAIT = 0.010  # seconds that a turn waits for the embedder
 _CANDIDATES = 60  # passages from each of words and meaning
-_MOST = 8  # matches in one recall, not counting their corrections
-_NEAR_BEST = 0.6  # of the best score, which the others need
+_MOST = 20  # matches in one recall, not counting their corrections
+_NEAR_BEST = 0.5  # of the best score, which the others need: a paraphrase often ranks below chance matches
+_ASKED = 0.65  # of the floor, which is enough in a search
 _LEAST_FLOOR, _LARGE = 0.6, 1000  # of the floor, for one memory; memories that need all of it
 _PAGED_BACK = 1.25  # times the floor for words, which an archived memory needs
 _DISCREDITED = 0.1  # importance
@@ -47,8 +48,7 @@ class Evidence(NamedTuple):
 
 
 async def index_of(store: "Store", embedder: Embedder) -> Index:
-    """The store's one index, in step with the disk."""
-    await store.refresh()
+    """The store's one index, in step with what the store has loaded."""
     index = _indexes.get(store)
     if not index or index.source.model != embedder.source.model:
         if index:
@@ -66,7 +66,7 @@ async def search(store: "Store", embedder: Embedder, query: str, limit: int = 10
     index = await index_of(store, embedder)
     evidence = await gather(index, query[:_LONGEST_QUERY], query, wait)
     worded = {place_of(passage)[0] for passage in evidence.words}
-    floor = index.matcher.recipe.cut.floor * _NEAR_BEST
+    floor = index.matcher.recipe.cut.floor * _ASKED
     hits = [hit for hit in _fused(index, evidence) if hit.memory.key in worded or hit.score >= floor]
     found = {each.key: each for hit in hits for each in (index.latest(hit.memory), hit.memory)}
     return list(found.values())[:limit]

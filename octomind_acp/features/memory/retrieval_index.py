@@ -1,5 +1,6 @@
 """A store's memories as passages in the shared matcher, with what corrects what."""
 
+import gc
 import re
 import time
 from collections.abc import Collection, Mapping
@@ -7,18 +8,19 @@ from collections.abc import Collection, Mapping
 import anyio
 import anyio.lowlevel
 
-from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.record import Memory, is_users
+from octomind_acp.features.memory.store_scan import BULK
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.ranking import Cut
 from octomind_acp.semantic.words import Tuning
 
 # Rarity is judged as in a large store, or no word of a store's only memory would count as rare.
-RECIPE = Recipe((View("best", 1),), 0.04, Cut(0.42, 0), Cut(3.6, 0), Tuning(b=0.3, short_query=4, least_entries=1000))
+RECIPE = Recipe((View("best", 1),), 0.03, Cut(0.39, 0), Cut(3.6, 0), Tuning(b=0.3, short_query=4, least_entries=1000))
 
 _WHOLE = 300  # characters of a memory that is one passage
 _SHORTEST, _MOST_PASSAGES = 50, 200
-_SLICE = 0.004  # seconds of indexing between turns of the event loop
+_SLICE = 0.002  # seconds of indexing between turns of the event loop
 _BREAK = re.compile(r"(?<=[.!?])\s|[\n。]")
 _COMMONEST = 100  # passages that a word may be in, and still say that two of them have one subject
 
@@ -35,10 +37,6 @@ def passages(text: str) -> list[str]:
         found.append(text[start:end])
         start = end
     return found
-
-
-def is_users(memory: Memory) -> bool:
-    return memory.is_rule and memory.author != "agent"
 
 
 def place_of(passage: str) -> tuple[str, int]:
@@ -62,11 +60,13 @@ class Index:
 
     async def update(self, records: Mapping[str, Memory], changed: Collection[str] | None = None) -> None:
         """What is done before a cancel need not be done again."""
-        pause = time.monotonic() + _SLICE
+        pause, bulk = time.monotonic() + _SLICE, len(records) - len(self.records) >= BULK
         for key in [*records, *(self.records.keys() - records.keys())] if changed is None else changed:
             if (memory := records.get(key)) is not self.records.get(key):
                 self._replace(key, memory)
             if time.monotonic() > pause:
+                if bulk:
+                    gc.freeze()
                 await anyio.lowlevel.checkpoint()
                 pause = time.monotonic() + _SLICE
 

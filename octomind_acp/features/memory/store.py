@@ -109,6 +109,8 @@ class Store:
     async def forget(self, key: str) -> None:
         """Archive it, and keep it out of `records` until someone brings it back."""
         await self.archive(key)
+        if memory := self.records.get(key):
+            await self._write(lambda: self._note_dropped([memory]), ())
         await self.update(key, lambda memory: replace(memory, forgotten=True))
 
     async def promote(self, key: str) -> None:
@@ -121,6 +123,7 @@ class Store:
         doomed = [each for shelf in self._shelves for each in _memories(shelf) if each.key in wanted]
 
         def unlink() -> None:
+            self._note_dropped(doomed)
             for memory in doomed:
                 Path(memory.path).unlink(missing_ok=True)
 
@@ -144,6 +147,13 @@ class Store:
             await self.maintain()
         except UserError as error:
             self.around.upkeep.warn(str(error))
+
+    def _note_dropped(self, memories: Sequence[Memory]) -> None:
+        from octomind_acp.features.memory.store_dropped import note_dropped  # recall does without its patterns
+
+        for home in {_home(memory) for memory in memories}:
+            rules = (each.content for each in memories if each.is_rule and _home(each) == home)
+            note_dropped(self.place.root / home, rules)
 
     async def _shift(self, keys: Sequence[str], target: Callable[[Memory, Path], Path | None]) -> None:
         await self.refresh()

@@ -1,5 +1,6 @@
 """Finds which memory files have changed since the last look, and reads those."""
 
+import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from octomind_acp.features.memory.store_places import Place
 from octomind_acp.host.stamps import Stamp, settled, stamp, stamps
 
 _FEW = 300  # files in a folder whose own stamps can be checked at each prompt
+# Records that are loaded at once and so stay for good. The collector is told to pass over them (`gc.freeze`), since
+# it holds up every thread while it walks them.
+BULK = 1000
 
 
 class Shelf(NamedTuple):
@@ -47,6 +51,7 @@ def rescan(root: Path, shelf: Shelf) -> Shelf:
         names = []
     except OSError as error:
         return Shelf(*shelf[:2], taken, ("",), ((),), (f"{shelf.folder}: cannot be read: {error.strerror}",))
+    growth = len(names) - len(shelf.names)
     known = dict(zip(shelf.names, zip(shelf.stamps, shelf.found, strict=True), strict=True))
     marks: list[Stamp] = []
     found: list[Memory | str] = []
@@ -57,6 +62,8 @@ def rescan(root: Path, shelf: Shelf) -> Shelf:
             item = item if item == fresh and _extra(item) == _extra(fresh) else fresh
         marks.append(mark)
         found.append(item)
+        if growth >= BULK and not len(found) % BULK:
+            gc.freeze()
     return Shelf(*shelf[:2], taken, tuple(names), tuple(marks), tuple(found))
 
 

@@ -4,8 +4,11 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+import anyio.to_thread
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import Learning
@@ -23,6 +26,11 @@ if TYPE_CHECKING:
     from octomind_acp.features.memory.store import Store
 
 PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
+
+
+async def load_part(module: str) -> None:
+    """In a thread: with their libraries and pydantic models, these would stall the event loop for 40 ms or more."""
+    await anyio.to_thread.run_sync(import_module, f"{__package__}.{module}")
 
 
 class Hindsight(Protocol):

@@ -1,28 +1,27 @@
 """Carries out calls to `remember`, `memorize` and `forget`."""
 
-import re
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Annotated
 
+from anyio.to_thread import run_sync
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.messages import Text, UserMessage
+from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.features.memory.evidence import find_quote, typed_sentences, wording
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval import search
-from octomind_acp.features.memory.surroundings import Surroundings
+from octomind_acp.features.memory.rules import Statement, keep_rule, standing, twins_of
+from octomind_acp.features.memory.store import Store
 from octomind_acp.features.memory.tools import MemoryTool
 from octomind_acp.tools.arguments import Arguments
 
 MATCHER_WAIT = 3.0  # seconds, after which words alone serve
 _SHOWN = 4000  # characters of one memory
-_SHORTEST_RULE = 8
-_PASTED = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|^[ \t]*>[^\n]*", re.DOTALL | re.MULTILINE)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\.[ge]\.)\s+|\n\s*\n")
-_ASKING = re.compile(r"\A(?:please )?(?:remember|memori[sz]e|note)(?: this| that)?(?: for later)?[:,]? ")
 
 _Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
@@ -80,56 +79,51 @@ def _memorize(tool: MemoryTool, arguments: Json) -> Action:
     async def run(progress: Progress) -> str:
         tool.screen(Access("write"))
         await (store := around.store()).refresh()
-        memory = _rule(around, given) or _note(given)
-        for known in store.records.values():
-            if (known.content, known.is_rule, known.scope) == (memory.content, memory.is_rule, memory.scope):
-                await store.promote(known.key)
-                return f"Already stored as {known.id}."
-        if memory.scope == "global":
-            card = Card("Save a rule for every project", "other", detail=memory.content)
-            await progress.extend(card, Access("run", subject="saving your rules for every project"))
-        stored = await store.add(replace(memory, source=around.session_id()))
+        # What a specialist takes for its user is another agent.
+        messages = {} if around.child else dict(around.history.conversation.numbered())
+        if said := await run_sync(_statement, messages, around.log_path.stem, given.content):
+            told = await _save_rule(store, said, given.scope == "global", progress)
+        else:
+            told = await _save_note(store, given, around.session_id())
         around.upkeep.start(store.maintain_quietly)
-        kind = "the user's rule" if stored.is_rule else "your own note for this project, not as a rule"
-        return f"Stored {stored.id} as {kind}."
+        return told
 
     return _action(tool, f"Memorize {given.title or given.content}", run)
 
 
-def _note(given: _Memorize) -> Memory:
-    tags = tuple(dict.fromkeys(filter(None, [*given.tags, given.memory_type])))
-    return Memory(given.content, given.title, "orientation", given.importance, tags=tags, author="agent")
-
-
-def _rule(around: Surroundings, given: _Memorize) -> Memory | None:
-    """It has none of the model's words, not even a title. What a specialist takes for its user is another agent."""
-    wanted = _plain(given.content)
-    if around.child or len(wanted) < _SHORTEST_RULE:
-        return None
-    for message in around.history.messages:
-        if isinstance(message, UserMessage) and message.source == "user":
-            typed = "\n\n".join(part.text for part in message.parts if isinstance(part, Text))
-            if wanted in _passages(typed, len(wanted)):
-                rule = Memory(given.content, importance=0.9, confidence="high", user_rule=True, quote=given.content)
-                return replace(rule, scope="global") if given.scope == "global" else rule
+def _statement(messages: Mapping[int, Message], session: str, content: str) -> Statement | None:
+    """Only if the content is whole sentences of the user's, and none of them is a question."""
+    typed = {number: each for number, each in messages.items() if isinstance(each, UserMessage)}
+    if found := find_quote({number: typed_sentences(each) for number, each in typed.items()}, content.rstrip(".!")):
+        number, words = found
+        if (sentences := wording(words)) == wording(content) and not any(each.endswith("?") for each in sentences):
+            return Statement(words, session, number, typed[number].at or time.time())
     return None
 
 
-def _passages(typed: str, longest: int) -> Iterator[str]:
-    """Runs of whole sentences, so that no "never" can be cut off. Pasted blocks and questions state no rule."""
-    sentences = [each for each in _SENTENCE_END.split(_PASTED.sub("\n\n", typed)) if each.strip()]
-    for start in range(len(sentences)):
-        for end in range(start, len(sentences)):
-            if sentences[end].rstrip().endswith("?"):
-                break
-            whole = _plain(" ".join(sentences[start : end + 1]))
-            yield from (whole, bare := _ASKING.sub("", whole))
-            if len(bare) >= longest:
-                break
+async def _save_rule(store: Store, said: Statement, everywhere: bool, progress: Progress) -> str:
+    rule = said.rule(everywhere)
+    twins = [each for each in await twins_of(store, rule) if each.scope in (rule.scope, "global")]
+    active = {each.key for each in standing(store.records.values()) if not each.archived} & {each.key for each in twins}
+    if rule.scope == "global" and not active:
+        card = Card("Save a rule for every project", "other", detail=rule.content)
+        await progress.extend(card, Access("run", subject="saving your rules for every project"))
+    if not (kept := await keep_rule(store, rule, said.at, twins)):
+        return "Not stored: the user has corrected or removed that rule since saying it."
+    if kept.key in active:
+        return f"Already stored as {kept.id}."
+    return f"Stored {kept.id} as the user's rule for {'every project' if kept.scope == 'global' else 'this project'}."
 
 
-def _plain(text: str) -> str:
-    return " ".join(text.lower().split()).rstrip(".!")
+async def _save_note(store: Store, given: _Memorize, session: str) -> str:
+    for known in store.records.values():
+        if (known.content, known.is_rule, known.scope) == (given.content, False, "scoped"):
+            await store.promote(known.key)
+            return f"Already stored as {known.id}."
+    tags = tuple(dict.fromkeys(filter(None, [*given.tags, given.memory_type])))
+    note = Memory(given.content, given.title, "orientation", given.importance, tags=tags, author="agent")
+    stored = await store.add(replace(note, source=session))
+    return f"Stored {stored.id} as your own note for this project, not as a rule."
 
 
 def _forget(tool: MemoryTool, arguments: Json) -> Action:
