@@ -15,7 +15,7 @@ from octomind_acp.acp.admission import Admission
 from octomind_acp.acp.server import Visit, on_signals
 from octomind_acp.acp.tenants import Tenant
 from octomind_acp.acp.transport import FAREWELL_SECONDS, MAX_MESSAGE
-from octomind_acp.acp.websocket import Frames
+from octomind_acp.acp.websocket import Frames, cut_off
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.runtime.engine import engine
 from octomind_acp.runtime.services import Launch, Services
@@ -67,7 +67,7 @@ async def _attend(services: Services, everyone: set[Tenant], stop: anyio.Event, 
         await stop.wait()
         visit.terminate()
         await anyio.sleep(FAREWELL_SECONDS)
-        connection.transport.abort()  # frees whatever waits for a client that does not read
+        cut_off(connection)  # frees whatever waits for a client that does not read
 
     everyone.add(sessions := Tenant(services, everyone))
     try:

@@ -9,8 +9,14 @@ from anyio.abc import TaskGroup
 from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
+from websockets.protocol import State
 
 from octomind_acp.acp.transport import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
+
+
+def cut_off(socket: ServerConnection) -> None:
+    if socket.state is not State.CLOSED:  # asyncio fails to abort a transport that closed with data still to write
+        socket.transport.abort()
 
 
 class Frames:
@@ -38,8 +44,9 @@ class Frames:
     async def aclose(self) -> None:
         with anyio.move_on_after(FAREWELL_SECONDS):
             await self.drain(above=0)
-            await self._socket.close(CloseCode.GOING_AWAY)
-        self._socket.transport.abort()
+            if self._socket.state is not State.CLOSED:
+                await self._socket.close(CloseCode.GOING_AWAY)
+        cut_off(self._socket)
 
     async def _read(self, on_message: OnMessage, on_end: Callable[[], None]) -> None:
         with self._outbox, suppress(ConnectionClosed):
