@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 
 from octomind_acp.acp.handshake import SIGN_IN_FLAG
@@ -56,7 +57,8 @@ def _run_engine(options: argparse.Namespace) -> int:
         from octomind_acp.cli import workflow
 
         return workflow.run(options)
-    if sys.stdin.isatty() and sys.stdout.isatty() and not (options.format or options.schema or options.daemon):
+    unattended = options.format or options.schema or options.daemon or options.hook
+    if not unattended and os.isatty(0) and os.isatty(1):
         from octomind_acp.cli import terminal
 
         return terminal.run(options)

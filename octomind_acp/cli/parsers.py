@@ -71,8 +71,11 @@ def _add_run(commands: _Commands) -> None:
     _add_unattended(run)
     run.add_argument("--schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON schema")
     run.add_argument("--daemon", action="store_true", help="stay, and take messages from `octomind send`")
+    run.add_argument("--hook", action="append", default=[], metavar="NAME", help="with --daemon, open this webhook")
     _add_first_session(run)
-    commands.add_parser("send", help="give a message to a daemon")
+    send = commands.add_parser("send", help="give a message to a daemon")
+    send.add_argument("-n", "--name", required=True, help="the daemon's name")
+    send.add_argument("message", nargs="?", metavar="MESSAGE", help="read from stdin when left out")
 
 
 def _add_workflow(commands: _Commands) -> None:

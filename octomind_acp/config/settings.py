@@ -184,6 +184,15 @@ class ConfiguredCommand(ConfiguredAgent):
     output_role: Annotated[Literal["assistant", "user"], _ANY_CASE] = "assistant"  # as whose words its output is kept
 
 
+class Webhook(Section):
+    """One of `[[hooks]]`, which `run --daemon --hook NAME` opens."""
+
+    name: str = Field(min_length=1)
+    bind: str  # a loopback address and a port; any other is refused when the hook is opened
+    script: str = ""  # turns the body into the model's text; from the config's folder. Empty passes the body on.
+    timeout: float = Field(30, gt=0, le=3600)  # seconds for the script
+
+
 class Condense(Section):
     """`[supervisor.condense]`."""
 
@@ -311,6 +320,7 @@ class Settings(Tuning):
     prompts: list[SavedPrompt] = []
     agents: list[ConfiguredAgent] = []
     commands: list[ConfiguredCommand] = []
+    hooks: list[Webhook] = []
     taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
     capabilities: dict[str, str] = {}  # the provider to use for a capability, in place of `default`
     skills: Skills = Skills.model_construct()
