@@ -1,4 +1,4 @@
-"""`octomind tap check`: finds what is wrong with a tap's agents and capabilities, running none of it."""
+"""`octomind tap check`: finds what is wrong with a tap's agents, capabilities and workflows, running none of it."""
 
 import argparse
 import os
@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.tap_register import named
@@ -16,7 +17,9 @@ from octomind_acp.config.manifest_body import load_manifest
 from octomind_acp.config.manifests import EVERY_CHIEF, Header, find_manifest, list_manifests, used_tags
 from octomind_acp.config.tags import canonical
 from octomind_acp.config.taps import BUILT_IN, Tap, find_taps
+from octomind_acp.config.workflow_files import read_workflow, workflow_files
 from octomind_acp.core.errors import ConfigError, UserError
+from octomind_acp.runtime.placeholders import Name
 
 _REMOVED = re.compile(r"(?<!\{\{)\{\{(?:SPECIALISTS|USES)\}\}")
 
@@ -41,6 +44,8 @@ def faults(tap: Tap, data_dir: Path) -> list[str]:
     found = list_capabilities([tap], {})[1]
     for header in list_manifests(tap):
         found += _alias_faults(header) if header.alias_of else _agent_faults(header, taps, handovers)
+    for path in workflow_files([tap]).values():
+        found += _workflow_faults(path, taps)
     return list(dict.fromkeys(found))
 
 
@@ -76,6 +81,15 @@ def _agent_faults(header: Header, taps: Sequence[Tap], handovers: Mapping[str, S
             find_capability(reference, taps, {}, header.tap)
         except ConfigError as fault:
             yield f"{header.file}: capabilities: {fault}"
+
+
+def _workflow_faults(path: Path, taps: Sequence[Tap]) -> Iterator[str]:
+    try:
+        for step in read_workflow(path, get_args(Name)).plain_steps():
+            if not find_manifest(step.role, taps):
+                yield f"{path}: step {step.name!r}: role: no tap has the agent {step.role!r}"
+    except ConfigError as fault:
+        yield str(fault)
 
 
 def _is_lead(tag: str) -> bool:

@@ -4,7 +4,10 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from octomind_acp.core.events import StopReason
+from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.record import record
+
+NO_WORD = "It ended without a word."  # the report of a child whose reply was empty
 
 
 class Specialist(Protocol):
@@ -62,6 +65,10 @@ class Child(Protocol):
     def title(self) -> str:
         """Its agent's."""
 
+    @property
+    def ledger(self) -> Ledger:
+        """What the latest prompt has spent, also if it was cancelled."""
+
     def ask(self, prompt: str) -> Awaitable[Report]:
         """Raises UserError at once when it is busy or a cap is reached. Otherwise await this; cancelling stops it.
 
@@ -86,6 +93,9 @@ class Team(Protocol):
 
     def hire(self, brief: Brief) -> Child:
         """Nothing runs until it is asked."""
+
+    def allow(self, tasks: int) -> None:
+        """Raise the cap on tasks by so many until the user next writes. Only for work that the user started."""
 
     def recall(self, child_id: str, readonly: bool = False) -> Child:
         """One that this session hired, in an earlier process too. `readonly` can only be switched on."""

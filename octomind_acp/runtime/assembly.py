@@ -42,6 +42,7 @@ from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.features.status import status_feature
 from octomind_acp.features.supervisor import feature as supervisor
 from octomind_acp.features.undo import undo_feature
+from octomind_acp.features.workflows import feature as workflows
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.side_files import SideFiles
@@ -181,8 +182,20 @@ class Assembly:
     def _delegation(self, site: Site, folding: Compaction) -> list[Feature]:
         lent = partial(self.team, site), self.jobs, site.embedder, self.consult, self.journal
         place = site.workdir, site.env, site.sandbox, self.upkeep, folding.replace_all
-        around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages, *place)
-        return [delegation.tap_feature(around), delegation.configured_feature(around)]
+        flows = self._workflows(site)
+        launch = partial(workflows.launch_workflow, flows)
+        around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages, *place, launch)
+        command = workflows.workflows_feature(flows)
+        return [delegation.tap_feature(around), delegation.configured_feature(around), command]
+
+    def _workflows(self, site: Site) -> workflows.Surroundings:
+        def facts() -> workflows.Facts:
+            from octomind_acp.runtime.workflow_facts import StepFacts  # most sessions run no workflow
+
+            return StepFacts(site, self.upkeep.servers, self.capabilities)
+
+        lent = partial(self.team, site), facts, partial(self._tag, site.config), self.jobs, self.journal
+        return workflows.Surroundings(site.config.data_dir, site.workdir, *lent)
 
     def _compaction(self, site: Site, features: Callable[[], Sequence[Feature]]) -> Compaction:
         def allows(tool: str) -> bool:

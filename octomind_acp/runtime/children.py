@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Delegated, StopReason
+from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import AssistantMessage, Text, new_id
 from octomind_acp.core.record import record
-from octomind_acp.core.team import Brief, Report
+from octomind_acp.core.team import NO_WORD, Brief, Report
 from octomind_acp.runtime.agents import Agent, find_agent, reachable
 from octomind_acp.runtime.assembly import Site
 from octomind_acp.runtime.children_logs import mark_run, open_log
@@ -46,6 +47,9 @@ class Children:
         stem = re.sub(r"[^A-Za-z0-9]+", "-", agent.tag)[:60].strip("-") or "role"
         return self._child(f"tap-{stem}-{os.urandom(3).hex()}", agent, brief)
 
+    def allow(self, tasks: int) -> None:
+        self.caller.tree.extra = tasks
+
     def recall(self, child_id: str, readonly: bool = False) -> "_Child":
         if not (saved := self.briefs.get(child_id)):
             raise UserError(f"This session has started no specialist {child_id[:100]!r}.")
@@ -72,6 +76,10 @@ class _Child:
         self.id, self.title, self.brief = child_id, title, brief
         self._tally = Tally(team.site.workdir)
 
+    @property
+    def ledger(self) -> Ledger:
+        return self._tally.ledger
+
     def ask(self, prompt: str) -> Awaitable[Report]:
         tree = self._tree
         self._require_room()
@@ -97,8 +105,8 @@ class _Child:
             raise UserError(f"Work is handed down at most {MAX_DEPTH} times, so this task stays with you.")
         if len(tree.busy) >= MAX_AT_ONCE:
             raise UserError(f"{MAX_AT_ONCE} specialists are working, which is the limit. Wait for a report.")
-        if tree.asked >= MAX_PER_REQUEST:
-            raise UserError(f"Specialists have had {MAX_PER_REQUEST} tasks in this turn, which is the limit.")
+        if tree.asked >= MAX_PER_REQUEST + tree.extra:
+            raise UserError(f"Specialists have had {tree.asked} tasks in this turn, which is the limit.")
         if tree.rules_changed():
             raise UserError("The guardrails changed in this turn, so no specialist starts until the user next writes.")
 
@@ -129,7 +137,7 @@ class _Child:
             await session.aclose()
         said = (each.text for _, each in conversation.numbered(earlier)[::-1] if isinstance(each, AssistantMessage))
         last = next(filter(str.strip, said), "")
-        return stop, "\n\n".join(filter(None, [_CUT_SHORT.get(stop), last])) or "It ended without a word."
+        return stop, "\n\n".join(filter(None, [_CUT_SHORT.get(stop), last])) or NO_WORD
 
     def _open(self, run: Delegated) -> Session:
         caller, briefs = self._caller, self._team.briefs

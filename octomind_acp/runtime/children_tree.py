@@ -29,6 +29,7 @@ class Tree:
     def begin_request(self) -> None:
         """The user has sent a prompt or a command."""
         self.asked = 0
+        self.extra = 0  # tasks allowed beyond the usual cap
         self.writes.forget()
         self.approved: list[Access] = []  # the capabilities that any child may start
         self._rules_were = stamp(self._rules)

@@ -23,12 +23,14 @@ if TYPE_CHECKING:
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _PROPERTIES = {
-    "action": _TEXT | {"enum": ["run", "list", "stop"]},
+    "action": _TEXT | {"enum": ["run", "list", "stop", "workflow"]},
     "prompt": _TEXT,
     "role": _TEXT,
     "session": _TEXT | {"description": "A run's id, to follow up or stop"},
     "workdir": _TEXT,
     "readonly": _FLAG,
+    "name": _TEXT | {"description": "A workflow; omit to list them"},
+    "input": _TEXT,
 }
 
 
@@ -47,6 +49,7 @@ class Surroundings(NamedTuple):
     sandbox: Sandbox
     upkeep: Upkeep
     replace_all: Callable[[str, bool], Awaitable[None]]  # folds the conversation into a text; True keeps nothing else
+    workflow: Callable[[str, str], str]  # starts the one named on an input, and returns what the model reads
 
 
 def tap_feature(around: Surroundings) -> Feature:

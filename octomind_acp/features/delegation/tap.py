@@ -26,12 +26,14 @@ _LISTED = 50
 class _Arguments(BaseModel):
     model_config = ConfigDict(defer_build=True, extra="forbid", str_strip_whitespace=True)
 
-    action: Literal["run", "list", "stop"]
+    action: Literal["run", "list", "stop", "workflow"]
     prompt: str | None = None
     role: str | None = None
     session: str | None = None
     workdir: str | None = None
     readonly: bool | None = None
+    name: str | None = None
+    input: str | None = None
     background: bool | None = None  # not offered, but older prompts still send it
 
 
@@ -49,6 +51,9 @@ class TapCalls:
             return delegating("List the specialists' runs", self._list)
         if call.action == "stop":
             return delegating(f"Stop {call.session or 'a specialist'}", partial(self._stop, call.session or ""))
+        if call.action == "workflow":
+            title = f"Run the workflow {call.name}" if call.name else "List the workflows"
+            return delegating(title, partial(self._workflow, call))
         if not call.prompt:
             raise ToolError("`run` needs a `prompt` that holds the whole task.")
         title = f"Delegate to {call.session or call.role or 'the specialist that fits'}"
@@ -68,6 +73,11 @@ class TapCalls:
             tag = await (self._named(call.role, prompt, candidates) if call.role else self._matched(prompt, candidates))
             child = self._team.hire(Brief(tag, call.workdir or "", bool(call.readonly)))
         return launch(child, prompt, self._background)
+
+    async def _workflow(self, call: _Arguments) -> ToolResult:
+        if call.readonly or call.workdir:
+            raise ToolError("A workflow's own steps set `readonly` and `workdir`, so leave those out.")
+        return ToolResult(self._around.workflow(call.name or "", call.input or call.prompt or ""))
 
     def _recalled(self, call: _Arguments, child_id: str) -> Child:
         child = self._team.recall(child_id, bool(call.readonly))

@@ -1,0 +1,163 @@
+"""Decides which step of a workflow runs next, and keeps the outputs."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, assert_never
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+from octomind_acp.config.workflow import (
+    END,
+    INPUT,
+    MOST_BRANCHES,
+    Condition,
+    Conditional,
+    Loop,
+    Parallel,
+    Plain,
+    Step,
+    Workflow,
+)
+from octomind_acp.config.workflow_items import Splitter
+from octomind_acp.core.errors import TurnLimitError, UserError
+from octomind_acp.core.events import Notice
+from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.features.workflows.steps import StepFailedError, Steps
+
+MOST_AT_ONCE = 8  # half of a session's specialists, so that steps can still delegate
+_MOST_MATCHES = 10 * MOST_BRANCHES  # with blank ones, since each search may cost the length of the text
+
+
+class _Branch(NamedTuple):
+    label: str
+    step: Plain
+    item: Mapping[str, str]  # in a fan-out, under the block's name
+
+
+class Flow:
+    """One run."""
+
+    def __init__(self, workflow: Workflow, given: str, steps: Steps) -> None:
+        self._workflow, self._steps = workflow, steps
+        # In a graph, a step may name one that has not had its turn yet.
+        self._outputs = {step.name: "" for step in (*workflow.steps, *workflow.plain_steps())} | {INPUT: given}
+        self._latest = given
+
+    async def run(self) -> str:
+        """The last output. Raises UserError."""
+        if self._workflow.entry:
+            await self._walk()
+        else:
+            for step in self._workflow.steps:
+                await self._take(step)
+        return self._latest
+
+    async def _walk(self) -> None:
+        workflow = self._workflow
+        nodes, name = {step.name: step for step in workflow.steps}, workflow.entry
+        for _ in range(workflow.max_transitions):
+            await self._take(nodes[name])
+            await anyio.lowlevel.checkpoint()  # a node may have run no session
+            name = next(edge.to for edge in workflow.edges if edge.start == name and self._holds(edge.when))
+            if name == END:
+                return
+        raise TurnLimitError(f"Stopped before step {name}: max_transitions is {workflow.max_transitions}.")
+
+    async def _take(self, step: Step) -> None:
+        match step:
+            case Plain():
+                output = await self._steps.run(step, self._outputs, {INPUT}, self._latest)
+            case Parallel():
+                output = await self._parallel(step)
+            case Loop():
+                output = await self._loop(step)
+            case Conditional():
+                if not await self._choose(step):
+                    return
+                output = self._latest
+            case _:
+                assert_never(step)
+        self._outputs[step.name] = self._latest = output
+
+    def _holds(self, condition: Condition | None) -> bool:
+        return not condition or condition.holds(self._outputs[condition.output] if condition.output else self._latest)
+
+    async def _loop(self, block: Loop) -> str:
+        for _ in range(block.max_iterations):
+            for child in block.run:
+                await self._take(child)
+            self._outputs[block.name] = self._latest
+            if self._holds(block.exit_when):
+                return self._latest
+        self._warn(f"The loop {block.name} ran {block.max_iterations} times, and its exit_when never held.")
+        return self._latest
+
+    async def _choose(self, block: Conditional) -> bool:
+        """Whether any step ran."""
+        chosen = block.on_match if self._holds(block.condition) else block.on_no_match
+        children = {child.name: child for child in block.run}
+        self._outputs |= dict.fromkeys([block.name, *(children.keys() - chosen)], "")
+        for name in chosen:
+            await self._take(children[name])
+        return bool(chosen)
+
+    async def _parallel(self, block: Parallel) -> str:
+        branches = await self._fan_out(block, block.match) if block.match else _copies(block)
+        results = await self._gather(block, branches)
+        for child in block.run:
+            own = {each.label: results[each.label] for each in branches if each.step is child and each.label in results}
+            self._outputs[child.name] = own[child.name] if child.name in own else _joined(own)
+        return _joined(results)
+
+    async def _fan_out(self, block: Parallel, splitter: Splitter) -> list[_Branch]:
+        matches = islice(splitter.items(self._outputs[block.source]), _MOST_MATCHES)
+        found = await anyio.to_thread.run_sync(lambda: list(matches), abandon_on_cancel=True)
+        items = list(filter(None, found))
+        if len(items) > MOST_BRANCHES or len(found) == _MOST_MATCHES:
+            raise UserError(f"Step {block.name} has over {MOST_BRANCHES} matches in {block.source}, the limit.")
+        if not items:
+            self._warn(f"Step {block.name} found no items in {block.source}.")
+        [child] = block.run
+        return [_Branch(f"{child.name} #{number}", child, {block.name: item}) for number, item in enumerate(items, 1)]
+
+    async def _gather(self, block: Parallel, branches: Sequence[_Branch]) -> dict[str, str]:
+        """In the order of the branches. The others are stopped once too many have failed."""
+        if (spare := len(branches) - (block.min_success or len(branches))) < 0:
+            raise UserError(f"Step {block.name} has {len(branches)} items, and min_success is {block.min_success}.")
+        room = anyio.Semaphore(min(block.max_parallel or MOST_AT_ONCE, MOST_AT_ONCE))
+        typed = {INPUT, block.name} if block.source == INPUT else {INPUT}
+        results: dict[str, str] = {}
+        failures: list[StepFailedError] = []
+
+        async def run(branch: _Branch) -> None:
+            async with room:
+                try:
+                    outputs = {**self._outputs, **branch.item}
+                    results[branch.label] = await self._steps.run(branch.step, outputs, typed, None, branch.label)
+                except StepFailedError as failure:
+                    failures.append(failure)
+                    if len(failures) > spare:
+                        raise
+                    self._warn(str(failure))
+
+        async with plain_task_group() as tasks:
+            for branch in branches:
+                tasks.start_soon(run, branch)
+        return {each.label: results[each.label] for each in branches if each.label in results}
+
+    def _warn(self, text: str) -> None:
+        self._steps.tell(Notice(text, "warning"))
+
+
+def _copies(block: Parallel) -> list[_Branch]:
+    return [
+        _Branch(f"{child.name} #{number + 1}" if child.count > 1 else child.name, child, {})
+        for child in block.run
+        for number in range(child.count)
+    ]
+
+
+def _joined(outputs: Mapping[str, str]) -> str:
+    return "\n\n".join(f"── {label} ──\n{text}" for label, text in outputs.items())

@@ -1,0 +1,82 @@
+"""Starts a workflow for the user or for a model, once all that its steps need is known to be there."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from octomind_acp.config.taps import find_taps
+from octomind_acp.config.workflow import Workflow
+from octomind_acp.config.workflow_files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.core.codec import encode
+from octomind_acp.core.errors import ConfigError, UserError
+from octomind_acp.core.events import Notice
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.feature import Answer
+from octomind_acp.core.jobs import Job, new_job_id
+from octomind_acp.core.markdown import bullets, code
+from octomind_acp.features.workflows.feature import Surroundings
+from octomind_acp.features.workflows.flow import Flow
+from octomind_acp.features.workflows.steps import MOST_RUNS, Steps, brief_for
+
+_LINE = re.compile(r"""(?:"([^"]+)"|'([^']+)'|(\S+))\s*(.*)""", re.DOTALL)
+_STARTED = "Started. Its result will come as a message. Go on with other work, or end your reply to wait for it."
+_NOTED = 20_000  # characters of a result that the session's own model is told
+
+
+async def run_command(text: str, around: Surroundings) -> Answer:
+    if not (line := _LINE.match(text)):
+        return Answer(_listing(around))
+    name, given = line[1] or line[2] or line[3], line[4]
+    if is_file_name(name):
+        path = around.workspace.cwd / os.path.expanduser(name)
+    else:
+        path = find_workflow(name, find_taps(around.data_dir))
+    workflow = _ready(path, given, around, None)
+    around.team().allow(MOST_RUNS)
+    steps = Steps(workflow, around, around.sink.emit)
+    try:
+        output = await Flow(workflow, given, steps).run()
+    finally:
+        around.sink.emit(Notice(f"Workflow {workflow.name}: {steps.summary()}"))
+    return Answer(output, f"The user ran the workflow {workflow.name}. Its output:\n{shorten(output, _NOTED)}")
+
+
+def launch(name: str, given: str, around: Surroundings) -> str:
+    if not name:
+        return _listing(around)
+    reach = {around.role(), *(each.tag for each in around.team().reachable())}
+    workflow = _ready(find_workflow(name, find_taps(around.data_dir)), given, around, reach)
+    notices: list[Notice] = []
+    steps = Steps(workflow, around, notices.append)
+
+    def traces() -> str:
+        return "\n".join([*(each.text for each in notices if each.severity == "warning"), steps.traces()])
+
+    job_id, work = new_job_id("agent", around.background), Flow(workflow, given, steps).run
+    label = f"Workflow {workflow.name}: {given[:200]}"
+    around.background.launch(Job(job_id, "agent", label, work, "turn", steps.details, traces))
+    return encode({"id": job_id, "workflow": workflow.name, "message": _STARTED}).decode()
+
+
+def _listing(around: Surroundings) -> str:
+    found = describe_workflows(find_taps(around.data_dir), around.facts().placeholders)
+    return bullets(f"{code(name)} {about}".rstrip() for name, about in found.items())
+
+
+def _ready(path: Path, given: str, around: Surroundings, reach: Collection[str] | None) -> Workflow:
+    """A fault in the last step is found before the first has cost anything."""
+    team, facts = around.team(), around.facts()
+    workflow = read_workflow(path, facts.placeholders)
+    for step in workflow.plain_steps():
+        try:
+            tag = team.hire(brief_for(step)).brief.agent
+            if reach is not None and tag not in reach:
+                raise UserError(f"{tag} is not one that you can reach. The user can run this with /workflow.")
+            if step.model:
+                facts.require_model(step.model)
+        except UserError as fault:
+            raise ConfigError(f"{path}: step {step.name!r}: {fault}") from None
+    if not given and any("input" in step.variables for step in workflow.plain_steps()):
+        raise UserError(f"The workflow {workflow.name} needs an input, and got none.")
+    return workflow
