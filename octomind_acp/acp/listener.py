@@ -12,9 +12,9 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.http11 import Request, Response
 
 from octomind_acp.acp.admission import Admission
+from octomind_acp.acp.rpc import FAREWELL_SECONDS, MAX_MESSAGE
 from octomind_acp.acp.server import Visit, on_signals
 from octomind_acp.acp.tenants import Tenant
-from octomind_acp.acp.transport import FAREWELL_SECONDS, MAX_MESSAGE
 from octomind_acp.acp.websocket import Frames, cut_off
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.runtime.engine import engine

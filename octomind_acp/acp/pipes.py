@@ -12,8 +12,8 @@ from contextlib import suppress
 
 import anyio
 
+from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
 from octomind_acp.acp.stdio import Stdio
-from octomind_acp.acp.transport import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
 
 READS_AHEAD = 32  # reads handed to the event loop and not yet handled
 

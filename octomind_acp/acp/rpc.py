@@ -4,20 +4,40 @@ import codecs
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
 
-from octomind_acp.acp.transport import MAX_MESSAGE, Connect
 from octomind_acp.core.codec import Json, decode, encode
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
 MAX_OPEN_REQUESTS = 10_000
+MAX_MESSAGE = 64 * 2**20
+HIGH_WATER = 2**20  # bytes not yet written, above which producers wait
+FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay our exit
 _GONE = "The editor has gone."
 
 Handler = Callable[[Any], Awaitable[Json]]
+OnMessage = Callable[[bytes | None], None]  # None stands for one over MAX_MESSAGE
+
+
+class Transport(Protocol):
+    """Carries whole messages, in order."""
+
+    def send(self, message: bytes) -> None:
+        """Never waits."""
+
+    async def drain(self) -> None:
+        """Wait while the other side is behind."""
+
+    async def aclose(self) -> None:
+        """Deliver what is left, within FAREWELL_SECONDS."""
+
+
+# Is given what to call, on the event loop, for each message and when the other side has gone.
+Connect = Callable[[OnMessage, Callable[[], None]], Transport]
 
 
 class RpcError(Exception):

@@ -20,10 +20,9 @@ from octomind_acp.acp.opening import SessionMethods
 from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.pickers import config_options
 from octomind_acp.acp.pipes import Pipes
-from octomind_acp.acp.rpc import Connection, Handler, RpcError
+from octomind_acp.acp.rpc import Connect, Connection, Handler, RpcError, Transport
 from octomind_acp.acp.specialists import split_id, stop_reason
 from octomind_acp.acp.stdio import Stdio
-from octomind_acp.acp.transport import Connect, Transport
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text

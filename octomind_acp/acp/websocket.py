@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
-from octomind_acp.acp.transport import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
+from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
 
 
 def cut_off(socket: ServerConnection) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from octomind_acp.config.evolved import evolved_folder
 from octomind_acp.config.loading import Config
+from octomind_acp.core.events import Saved
 from octomind_acp.core.feature import Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.model import Consult
@@ -56,7 +57,6 @@ from octomind_acp.runtime.hindsight import SessionHindsight
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
-from octomind_acp.runtime.log_events import read_events
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
@@ -213,7 +213,11 @@ class Assembly:
         return metered_keepalive(site.config.settings, gateway, self.journal, self.services, self.upkeep)
 
     def _share(self, site: Site) -> Feature:
-        read = partial(read_events, self.journal.log.path)
+        def read() -> Sequence[Saved]:
+            from octomind_acp.runtime.log_events import read_events  # most sessions are never shared
+
+            return read_events(self.journal.log.path)
+
         return share_feature(read, self._facts, site.redact, site.workspace.cwd, site.config.data_dir)
 
     def _schedules(self, site: Site) -> Feature:

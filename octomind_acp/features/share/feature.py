@@ -21,7 +21,7 @@ def share_feature(
     """`read` blocks, and gives every event of the log. `facts` are the session's id, title and so on, by label."""
 
     def write(wanted: str, known: Mapping[str, str]) -> Path:
-        # Markdown's parser takes 40 ms to load, and most sessions are never shared.
+        # The page and its parser take 12 ms to load, and most sessions are never shared.
         from octomind_acp.features.share.page import Page
         from octomind_acp.features.share.saving import save
 

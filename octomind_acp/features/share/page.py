@@ -112,7 +112,8 @@ class Page:
     def _call(self, event: saved.ToolFinished) -> str:
         card, result, call = event.card, event.result, self._calls[event.call_id]
         title, kind = (f"Failed: {card.title}", "failed") if result.failed else (card.title, "call")
-        if card.private or any(is_secret(Path(place.path)) for place in (*card.locations, *card.diffs)):
+        paths = [place.path for place in card.locations] + [diff.path for diff in card.diffs]
+        if card.private or any(is_secret(Path(path)) for path in paths):
             return self._details(title, _LEFT_OUT, kind)  # the arguments and the result would repeat the diff
         given = card.command or ("" if card.diffs else f"{call.name} {call.arguments}")
         pieces = [self._pre(given), *map(self._diff, card.diffs), self._pre(result.text)]
