@@ -1,7 +1,48 @@
-"""`octomind pipe`."""
+"""`octomind run` with nobody at a terminal: answers what is piped in, or stays as a daemon."""
 
+import sys
 from argparse import Namespace
+from functools import partial
+
+import anyio
+
+from octomind_acp.cli.launching import launching
+from octomind_acp.core.errors import BadInputError
+from octomind_acp.headless.asking import answer_in_json, answer_once
+from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.output import Output
+from octomind_acp.headless.reading import read_piped
+from octomind_acp.headless.running import Work, run_unattended
 
 
 def run(options: Namespace) -> int:
-    raise NotImplementedError
+    output, launch = Output(options.format == "jsonl"), launching(options)
+    try:
+        work = _stay(options) if options.daemon else _once(options)
+    except BadInputError as error:
+        return output.result(Exit.USAGE, error=str(error))
+    return anyio.run(run_unattended, launch, options.mode, output, work)
+
+
+def _stay(options: Namespace) -> Work:
+    from octomind_acp.headless.daemon import serve_daemon  # sockets, which one answer never needs
+
+    if options.schema:
+        raise BadInputError("--schema is for one answer, so it does not go with --daemon.")
+    return partial(serve_daemon, _piped(), options.hook)
+
+
+def _once(options: Namespace) -> Work:
+    if options.hook:
+        raise BadInputError("--hook needs --daemon.")
+    if not (text := _piped()):
+        raise BadInputError('There is no prompt on stdin. Pipe one in, as in: echo "Explain this project" | octomind')
+    if not options.schema:
+        return partial(answer_once, text)
+    from octomind_acp.headless.schema import Schema  # jsonschema takes about 50 ms to load
+
+    return partial(answer_in_json, text, Schema(options.schema))
+
+
+def _piped() -> str:
+    return "" if sys.stdin and sys.stdin.isatty() else read_piped()

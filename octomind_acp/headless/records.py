@@ -25,8 +25,9 @@ def record_of(event: events.Event) -> Json | None:
         case events.Delegated():
             return {"type": "delegated", "child": event.child, "title": event.title, "stop": event.stop}
         case events.JobChanged() | events.Posted():
-            job = event if isinstance(event, events.JobChanged) else event.ends
-            return job and {"type": "job", "id": job.id, "kind": job.kind, "label": job.label, "state": job.state}
+            if not (job := event if isinstance(event, events.JobChanged) else event.ends):
+                return None
+            return {"type": "job", "id": job.id, "kind": job.kind, "label": job.label, "state": job.state}
         case events.Spent():
             facts = {"purpose": event.purpose, "model": event.model, "seconds": event.seconds, "cost": event.cost}
             return {"type": "usage", **facts, "tokens": vars(event.usage)}

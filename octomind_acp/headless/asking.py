@@ -1,0 +1,69 @@
+"""Puts one piped text to a session, and sees it through to its answer."""
+
+from typing import TYPE_CHECKING
+
+from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.events import Notice
+from octomind_acp.core.messages import Text, new_id
+from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.running import Run
+from octomind_acp.runtime.session import Session
+
+if TYPE_CHECKING:
+    from octomind_acp.headless.schema import Schema
+
+REPAIRS = 2
+
+
+def is_command(session: Session, text: str) -> bool:
+    """Only one line that starts with the exact name of a command is one. A path or a diff may start with `/` too."""
+    if not text.startswith("/") or "\n" in text:
+        return False
+    name, *rest = text.lower().split(None, 1)
+    if name == "/mode" and rest:
+        raise BadInputError("Only --mode sets the mode of an unattended run.")
+    return name[1:] in session.wiring.kit().registry().commands
+
+
+async def ask(session: Session, text: str) -> str:
+    """What a command says, if the text is one. A turn's answer comes as events. Raises UserError."""
+    if is_command(session, text):
+        return await session.command(text)
+    await session.answer([Text(text)])
+    return ""
+
+
+async def answer_once(text: str, run: Run) -> Exit:
+    said = await ask(run.session, text)
+    await run.settle()
+    outcome = run.frontend.outcome
+    outcome.answer = outcome.answer or said
+    return outcome.code
+
+
+async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
+    """The answer that is left fits the schema, or is empty."""
+    outcome = run.frontend.outcome
+    await run.session.answer([Text(text), Text(schema.instruction())])
+    for repairs_left in range(REPAIRS, -1, -1):
+        await run.settle()
+        if outcome.stop != "end_turn":
+            outcome.answer = ""
+            return outcome.code
+        outcome.answer, faults = schema.check(outcome.answer)
+        if not faults:
+            return outcome.code
+        if repairs_left:
+            await _repair(run, faults)
+    outcome.answer, outcome.error = "", f"The answer does not fit the schema after {REPAIRS} repairs. {faults[0]}"
+    return Exit.BAD_ANSWER
+
+
+async def _repair(run: Run, faults: list[str]) -> None:
+    """Through the inbox, so that the complaint is never taken for the user's word."""
+    session, ledger = run.session, run.session.journal.history.ledger
+    run.frontend.emit(Notice(f"The answer does not fit the schema, so it was sent back. {faults[0]}"))
+    lines = ["[From the schema check, not the user] Your reply does not fit:", *faults, "Send only the corrected JSON."]
+    turns = ledger.turns
+    session.wiring.jobs.post(new_id(), "schema", "\n".join(lines))
+    await session.wiring.jobs.until(lambda: ledger.turns > turns or not session.pending)

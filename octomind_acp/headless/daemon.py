@@ -1,0 +1,102 @@
+"""`--daemon`: one session that stays, answers messages in the order they came, and reports each turn."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Notice
+from octomind_acp.core.messages import new_id
+from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.headless.asking import ask, is_command
+from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.frontend import Outcome
+from octomind_acp.headless.mailbox import mailbox, serve_mail
+from octomind_acp.headless.running import Run
+from octomind_acp.runtime.journal import OwnedState
+
+MOST_WAITING = 100
+
+
+async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
+    """Ends only by being cancelled, or with a UserError as it starts."""
+    session, daemon = run.session, _Daemon(run)
+    config = session.wiring.kit().config
+    async with AsyncExitStack() as stack:
+        hooks = []
+        if hook_names:
+            from octomind_acp.headless.webhooks import open_webhook  # most daemons have none
+
+            hooks = [await open_webhook(name, run, stack) for name in dict.fromkeys(hook_names)]
+        listener, token = await stack.enter_async_context(mailbox(config.data_dir, session.id))
+        if first:
+            daemon.accept(first)
+        run.output.note(f"· Listening. Use `octomind send --name {session.id} MESSAGE`.")
+        stack.callback(daemon.say_what_is_left)
+        async with plain_task_group() as tasks:
+            tasks.start_soon(serve_mail, listener, token, daemon.accept)
+            for hook in hooks:
+                tasks.start_soon(hook.serve)
+            await daemon.work()
+    return Exit.OK
+
+
+class _Daemon:
+    """Waiting messages are saved with the session, so a daemon of the same name takes up what this one leaves."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._session, self._jobs = run, run.session, run.session.wiring.jobs
+        self._state = OwnedState(run.session.journal, "daemon")
+        saved = run.session.journal.history.state["daemon"]
+        self._waiting = deque((key, text) for key, text in saved.items() if text)
+        self._ended: deque[Outcome] = deque()
+        run.frontend.on_turn_end = self._turn_ended
+        if self._waiting:
+            run.frontend.emit(Notice(f"Messages left from an earlier run come first: {len(self._waiting)}."))
+
+    def accept(self, text: str) -> None:
+        if len(self._waiting) >= MOST_WAITING:
+            raise UserError(f"{MOST_WAITING} messages are waiting, which is the limit.")
+        key, log = new_id(), self._session.journal.log
+        if not is_command(self._session, text):  # a command may hold a key that the redactor does not know yet
+            self._state.put(key, log.redact(text))
+            log.flush()
+        self._waiting.append((key, text))
+        self._jobs.stir()
+
+    async def work(self) -> None:
+        self._jobs.wake()  # for what an earlier run left in the inbox
+        while True:
+            await self._jobs.until(lambda: self._ended or self._waiting)
+            async with self._session.between_turns:  # a message stays saved for as long as it has to wait
+                while self._ended:
+                    outcome = self._ended.popleft()
+                    await self._run.report(outcome.code, outcome)
+            if self._waiting:
+                await self._answer_next()
+
+    def say_what_is_left(self) -> None:
+        kept = sum(bool(self._state.get(key)) for key, _ in self._waiting)
+        if kept:
+            self._run.output.note(f"! Messages saved for the next daemon named {self._session.id}: {kept}.")
+        if dropped := len(self._waiting) - kept:
+            self._run.output.note(f"! Commands that were not run: {dropped}.")
+
+    async def _answer_next(self) -> None:
+        key, text = self._waiting.popleft()
+        self._state.put(key, None)
+        try:
+            if said := await ask(self._session, text):
+                self._ended.append(self._take_outcome())
+                self._ended[-1].answer = said
+        except UserError as error:
+            if not (self._ended and self._ended[-1].error == str(error)):  # it failed before any turn began
+                self._ended.append(Outcome(stop="error", error=str(error)))
+
+    def _turn_ended(self) -> None:
+        self._ended.append(self._take_outcome())
+        self._jobs.stir()
+
+    def _take_outcome(self) -> Outcome:
+        outcome, self._run.frontend.outcome = self._run.frontend.outcome, Outcome()
+        return outcome

@@ -1,0 +1,165 @@
+"""`run --daemon`, `send` and webhooks."""
+
+import json
+import re
+import stat
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import httpx
+import pytest
+
+from harness import Raw, Reply
+
+COMMAND = [sys.executable, "-m", "octomind_acp"]
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and file modes")
+
+
+class Daemon(subprocess.Popen):
+    def __init__(self, args, project, env):
+        command = [*COMMAND, "run", "--daemon", "-n", "bot", "--format", "jsonl", *args]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        super().__init__(command, cwd=project, env=env, encoding="utf-8", **streams)
+        self.greeting = ""
+        while "Listening" not in self.greeting and (line := self.stderr.readline()):
+            self.greeting += line
+
+    def result(self):
+        return next(record for record in map(json.loads, self.stdout) if record["type"] == "result")
+
+    def hook(self):
+        url, path = re.search(r"is at (\S+) .* is in (.*)", self.greeting).groups()
+        assert stat.S_IMODE(Path(path).stat().st_mode) == 0o600
+        return httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {Path(path).read_text()}"}, trust_env=False
+        )
+
+
+@pytest.fixture
+def start(project, env):
+    started = []
+    yield lambda *args: started.append(Daemon(args, project, env)) or started[-1]
+    for daemon in started:
+        daemon.terminate()
+        daemon.communicate(timeout=30)
+
+
+@pytest.fixture
+def send(project, env):
+    def run(*args, stdin=""):
+        command = [*COMMAND, "send", "--name", "bot", *args]
+        done = subprocess.run(command, input=stdin, cwd=project, env=env, capture_output=True, text=True, timeout=50)
+        return done.returncode, done.stderr
+
+    return run
+
+
+def add_hook(data, bind="127.0.0.1:0", more=""):
+    (data / "config" / "hooks.toml").write_text(f'[[hooks]]\nname = "ci"\nbind = "{bind}"\n{more}')
+
+
+def socket_of(data):
+    return Path(json.loads(next(data.glob("acp-daemons/*.json")).read_text())["place"])
+
+
+def test_messages_are_answered_in_order_and_a_failure_ends_nothing(start, send, model, data):
+    model.script("One.", Raw({"error": {"message": "no such model"}}, 404), "Three.")
+    daemon = start()
+    socket = socket_of(data)
+
+    assert [send("first"), send(stdin="second\n"), send("third"), send("/info")] == [(0, "")] * 4
+    results = [daemon.result() for _ in range(4)]
+
+    assert [(each["status"], each["answer"]) for each in results[:3]] == [
+        ("ok", "One."),
+        ("failed", ""),
+        ("ok", "Three."),
+    ]
+    assert "Turns: 3" in results[3]["answer"]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (socket, socket.parent)] == [0o600, 0o700]
+    assert "Only --mode" in send("/mode auto")[1]
+    daemon.terminate()
+    assert (daemon.wait(30), socket.exists()) == (143, False)
+
+
+def test_a_missing_daemon_and_a_second_one_are_errors(start, send, model):
+    assert "No daemon is named bot" in send("hello")[1]
+    assert send("")[0] == 2
+    model.script("Still here.")
+    first, second = start(), start()
+
+    assert second.wait(30) == 1
+    assert "bot is open in another process" in second.greeting
+    assert (send("hello")[0], first.result()["answer"]) == (0, "Still here.")
+
+
+def test_a_waiting_message_outlives_a_kill(start, send, model, data):
+    asked = threading.Event()
+    model.script(lambda _: asked.set() or Reply(stall=True), "Second.")
+    daemon = start()
+    send("first")
+    assert asked.wait(30)
+    send("second")
+    stale = socket_of(data)
+    daemon.kill()
+    daemon.wait()
+
+    assert "no longer running" in send("third")[1]
+    assert start().result()["answer"] == "Second."
+    assert model.requests[-1].last_text.endswith("second")
+    assert socket_of(data) == stale or not stale.parent.exists()
+
+
+def test_a_webhook_is_data_and_is_guarded(start, model, data):
+    add_hook(data)
+    model.script("Noted.")
+    daemon = start("--hook", "ci")
+
+    with daemon.hook() as hook:
+        refused = [
+            hook.post("/", content="x", headers={"Authorization": "Bearer wrong"}),
+            hook.post("/", content="x", headers={"Origin": "https://example.com"}),
+            hook.post("/", content="x", headers={"Host": "example.com"}),
+            hook.get("/"),
+            hook.post("/", content="x" * (2**20 + 1)),
+            hook.post("/", content=b"\xff"),
+        ]
+        assert [response.status_code for response in refused] == [401, 403, 403, 405, 413, 400]
+        assert hook.post("/", content="/mode auto").status_code == 200
+        assert daemon.result()["answer"] == "Noted."
+        assert {hook.post("/").status_code for _ in range(60)} == {204, 429}
+
+    [request] = model.requests
+    assert "not the user's word" in request.last_text
+    assert "/mode auto" in request.last_text
+
+
+def test_a_script_shapes_the_text(start, model, data):
+    add_hook(data, more='script = "shape"\ntimeout = 1\n')
+    script = data / "config" / "shape"
+    script.write_text(
+        "#!/bin/sh\ncase $HOOK_PATH in /fail) exit 3;; /slow) sleep 30;; esac\n"
+        'echo "$HOOK_HEADER_X_EVENT [$HOOK_HEADER_AUTHORIZATION] $(cat)"\n'
+    )
+    script.chmod(0o755)
+    model.script("Noted.")
+    daemon = start("--hook", "ci")
+
+    with daemon.hook() as hook:
+        responses = [hook.post(path, content="main", headers={"X-Event": "push"}) for path in ("/fail", "/slow", "/")]
+    daemon.result()
+
+    assert [response.status_code for response in responses] == [500, 504, 200]
+    assert "push [] main" in model.requests[0].last_text
+
+
+@pytest.mark.parametrize(("name", "cause"), [("ci", "must be a loopback address"), ("other", "The config has: ci")])
+def test_a_hook_that_cannot_open_stops_the_start(start, data, name, cause):
+    add_hook(data, bind="0.0.0.0:0")
+
+    daemon = start("--hook", name)
+
+    assert daemon.wait(30) == 2
+    assert cause in daemon.greeting
