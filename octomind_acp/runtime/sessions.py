@@ -14,6 +14,7 @@ from octomind_acp.config.paths import data_dir
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.events import Saved, SettingChanged
+from octomind_acp.core.feature import Command
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import Frontend
 from octomind_acp.runtime.journal import Journal
@@ -37,6 +38,8 @@ class Opening:
     roots: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
     mcp_servers: tuple[McpServer, ...] = ()  # for this session alone, and never saved
+    commands: tuple[Command, ...] = ()  # the front end's own, which join the registry
+    replays: bool = False  # the front end shows what a continued session holds, so no notice has to say so
 
 
 class Sessions:
@@ -65,7 +68,8 @@ class Sessions:
         opening = replace(opening, settings=picks | opening.settings)
         if first and (earlier := self._to_resume(store, opening.cwd)):
             session, _ = self.reopen(earlier, opening)
-            session.wiring.warn(f"This continues session {earlier}. The model remembers it.")
+            if not opening.replays:
+                session.wiring.warn(f"This continues session {earlier}. The model remembers it.")
         else:
             log = store.create(Path(opening.cwd), launch.name if first else None)
             session, _ = self._attach(log, opening, restore=False)
@@ -183,6 +187,7 @@ def _require_same_folder(entry: Entry, cwd: str) -> None:
 def _apply(opening: Opening, session: Session) -> None:
     listing = session.wiring.listing
     listing.update(replace(listing.entry, cwd=opening.cwd, roots=opening.roots))
+    session.wiring.lent = opening.commands
     session.wiring.mcp.from_editor = opening.mcp_servers
     for key, value in opening.settings.items():
         if session.journal.history.settings.get(key) != value:

@@ -47,6 +47,7 @@ class Wiring:
         self.frontend, self.side_folder = frontend, side_folder
         self.tree = Tree(self, cwd)
         self.superiors: tuple[Wiring, ...] = ()
+        self.lent: tuple[Command, ...] = ()  # by the front end, before the first kit is built
         self._notices: list[Notice] = []
         self._trust = Trust(cwd, self.warn)
         self.choices = self._make_choices()
@@ -237,4 +238,4 @@ class Wiring:
             return Answer("This project is trusted." if self.trusted() else "This project is not trusted.")
 
         command = Command("trust", "Decide whether this project's own code may run", ask_again, waits=True)
-        return [self.gate.feature(), Feature(commands=[command])]
+        return [self.gate.feature(), Feature(commands=[command, *self.lent])]
