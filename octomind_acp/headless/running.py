@@ -75,6 +75,9 @@ async def run_unattended(launch: Launch, mode: str | None, output: Output, work:
                 code = await work(run)
             except UserError as error:
                 code, frontend.outcome.answer, frontend.outcome.error = exit_for_error(error), "", str(error)
+            except Exception as bug:  # a program that reads the JSON still gets its result, and no key is printed
+                session.wiring.services.diagnostics.bug(bug)
+                code, frontend.outcome.answer, frontend.outcome.error = Exit.FAILED, "", f"Internal error: {bug!r}"
         if stopping.scope.cancelled_caught:
             code, frontend.outcome.answer = stopping.code, ""
         await sessions.close_all()  # first, so that the result is the last word and counts all that was spent
