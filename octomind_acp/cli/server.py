@@ -25,7 +25,7 @@ _SHORTEST_TOKEN = 16
 
 def run(options: Namespace) -> int:
     launch = launching(options)
-    given = os.environ.pop(TOKEN_VARIABLE, None)
+    given = os.environ.get(TOKEN_VARIABLE)
     token = secrets.token_urlsafe(32) if given is None else _checked(given.strip())
     admission = Admission(token, {_origin(each) for each in options.allow_origin})
     tls = _tls(options.cert, options.key)
@@ -33,8 +33,7 @@ def run(options: Namespace) -> int:
         host = f"[{options.host}]" if ":" in options.host else options.host
         url = f"{'wss' if tls else 'ws'}://{host}:{bound.getsockname()[1]}{PATH}"
         with_token = f"{url}?{urlencode({'token': token})}"
-        # The engine redacts the credentials of every *_API_URL, and keeps them and their copies from child processes.
-        os.environ["OCTOMIND_SERVER_API_URL"] = with_token
+        os.environ[TOKEN_VARIABLE] = token  # so that the engine treats it as a key
         shown = with_token if given is None else f"{url} (the token is in {TOKEN_VARIABLE})"
         anyio.run(listen, bound, tls, admission, launch, lambda: print(f"Serving ACP at {shown}", flush=True))
     return 0

@@ -43,3 +43,10 @@ class Ledger:
         self.last_turn_seconds = max(0.0, at - self._turn_began)
         self.turns += 1
         self.turn_seconds += self.last_turn_seconds
+
+    def cost_in_words(self) -> str:
+        if not self.unpriced:
+            return f"${self.cost:.4f}"
+        if self.unpriced == self.requests:
+            return "unknown"
+        return f"${self.cost:.4f}, plus an unknown amount for {self.unpriced} of {self.requests} requests"

@@ -63,7 +63,7 @@ def _figures(ledger: Ledger) -> dict[str, str]:
         "{input:,} in, {output:,} out ({reasoning:,} of them reasoning), "
         "{cache_read:,} cache read, {cache_write:,} cache write"
     )
-    lines = {"Tokens": tokens.format_map(numbers["tokens"]), "Cost": _cost(ledger), "Context": _fill(ledger)}
+    lines = {"Tokens": tokens.format_map(numbers["tokens"]), "Cost": ledger.cost_in_words(), "Context": _fill(ledger)}
     if ledger.turns:
         turns = "{turns} in {turn_seconds:.2f} s (last {last_turn_seconds:.2f} s, average {average_turn_seconds:.2f} s)"
         lines["Turns"] = turns.format_map(numbers)
@@ -72,14 +72,6 @@ def _figures(ledger: Ledger) -> dict[str, str]:
         lines["Model requests"] = requests.format_map(numbers)
         lines["Throughput"] = f"{numbers['tokens_per_second']:,.1f} tokens/s, reasoning included"
     return lines
-
-
-def _cost(ledger: Ledger) -> str:
-    if not ledger.unpriced:
-        return f"${ledger.cost:.4f}"
-    if ledger.unpriced == ledger.requests:
-        return "unknown"
-    return f"${ledger.cost:.4f}, plus an unknown amount for {ledger.unpriced} of {ledger.requests} requests"
 
 
 def _fill(ledger: Ledger) -> str:

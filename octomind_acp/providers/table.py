@@ -117,7 +117,10 @@ _UNSUPPORTED = {
 }
 
 # Bedrock is not served, but a user's files may hold its key, which commands must not see either.
-KEY_NAMES: frozenset[str] = frozenset(name for row in _ROWS for name in row.keys) | {"AWS_BEARER_TOKEN_BEDROCK"}
+KEY_NAMES: frozenset[str] = frozenset(name for row in _ROWS for name in row.keys) | {
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "OCTOMIND_SERVER_TOKEN",
+}
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -57,6 +57,7 @@ from octomind_acp.runtime.hindsight import SessionHindsight
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.listing import Listing
+from octomind_acp.runtime.log import read_events
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
@@ -213,10 +214,8 @@ class Assembly:
         return metered_keepalive(site.config.settings, gateway, self.journal, self.services, self.upkeep)
 
     def _share(self, site: Site) -> Feature:
-        def read() -> Sequence[Saved]:
-            from octomind_acp.runtime.log_events import read_events  # most sessions are never shared
-
-            return read_events(self.journal.log.path)
+        def read() -> list[Saved]:
+            return list(read_events(self.journal.log.path))
 
         return share_feature(read, self._facts, site.redact, site.workspace.cwd, site.config.data_dir)
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -144,16 +145,22 @@ class SessionLog:
         return event
 
 
-def read_messages(path: Path) -> dict[int, Message]:
-    """Every message of a session by its number, folded or not. It blocks, takes no lock, and raises OSError."""
-    history = History()
-    found: dict[int, Message] = {}
+def read_events(path: Path) -> Iterator[Saved]:
+    """It blocks, takes no lock and repairs nothing, so any thread may read an open log. Raises OSError."""
     with path.open("rb") as file:
         for line in file:
             with suppress(ValidationError):  # the header, a damaged fold, or a line that is being written
-                if isinstance(event := _reader(Saved).validate_json(line), Folded):
-                    found.update(history.conversation.numbered())
-                history.apply(event)
+                yield _reader(Saved).validate_json(line)
+
+
+def read_messages(path: Path) -> dict[int, Message]:
+    """Every message of a session by its number, folded or not, read like `read_events`."""
+    history = History()
+    found: dict[int, Message] = {}
+    for event in read_events(path):
+        if isinstance(event, Folded):
+            found.update(history.conversation.numbered())
+        history.apply(event)
     return found | dict(history.conversation.numbered())
 
 

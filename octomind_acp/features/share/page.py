@@ -145,5 +145,4 @@ class Page:
 
 def _totals(ledger: Ledger) -> dict[str, str]:
     tokens = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in ledger.tokens.items() if count)
-    unknown = f", without {ledger.unpriced} of {ledger.requests} requests whose price is unknown"
-    return {"Tokens": tokens or "none", "Cost": f"${ledger.cost:.4f}{unknown if ledger.unpriced else ''}"}
+    return {"Tokens": tokens or "none", "Cost": ledger.cost_in_words()}
