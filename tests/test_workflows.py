@@ -1,5 +1,6 @@
 """Workflows from the command line, `/workflow` and the `tap` tool."""
 
+import asyncio
 import json
 import shutil
 import signal
@@ -161,7 +162,9 @@ def test_a_loop_continues_a_session_with_the_previous_output(flow, model):
     model.script("v1", "Too short", "v2", "PASS")
     loop = block("polish", "loop", "exit_when = { output = 'check', matches = '^PASS' }")
 
-    done = flow(loop, child("write", "Write {{input}}", 'session = "continue"'), child("check", "Check {{write}}"))
+    done = flow(
+        loop, child("write", "Write {{input}}{{check}}", 'session = "continue"'), child("check", "Check {{write}}")
+    )
 
     assert [each.user_texts for each in model.requests] == [
         ["Write tea"],
@@ -304,10 +307,11 @@ async def test_the_command_lists_runs_and_tells_the_model(save, spawn, model):
 async def test_cancel_stops_every_branch(save, spawn, model):
     save(block("all", "parallel"), child("a", "A", "count = 2\nretries = 2"), step("b", "B"))
     editor = await spawn()
-    model.script(STALL, STALL)
+    asked = threading.Barrier(3, timeout=20)
+    model.script(*[lambda _: (asked.wait(), STALL)[1]] * 2)
 
     turn = editor.begin("/workflow job")
-    await editor.until(lambda: len(model.requests) == 2)
+    await asyncio.to_thread(asked.wait)
     await editor.cancel()
 
     assert (await turn).stop == "cancelled"

@@ -1,4 +1,4 @@
-"""Finds the items of a fan-out, on RE2: like the engine of guardrails it cannot backtrack, and it also reports groups."""
+"""Finds the items of a fan-out, on RE2. Like the engine of guardrails it cannot backtrack, but it reports groups."""
 
 from collections.abc import Iterator
 

@@ -81,8 +81,10 @@ def _step_faults(step: Step, scope: _Scope) -> Iterator[str]:
         case Parallel():
             yield from _parallel_faults(step, scope)
         case Loop():
-            yield from scope.in_order(step.run)
-            yield from scope.plus(_names([step])).condition(step, "exit_when", step.exit_when)
+            inside = scope.plus(_names([step]))  # a later step's output is that of the pass before
+            for child in step.run:
+                yield from inside.prompt(child)
+            yield from inside.condition(step, "exit_when", step.exit_when)
         case Conditional():
             yield from _conditional_faults(step, scope)
 

@@ -50,7 +50,7 @@ class StepFacts:
         require_model(name, self.site.config)
 
     def guarded(self, name: str, real: Path) -> bool:
-        """The session's guards are those of its latest turn, and a command may come before any, so the files count too."""
+        """The session's guards are its latest turn's, and a command may come before any, so the files count too."""
         workspace = self.site.workspace
         evolved = evolved_folder(self.site.config, workspace.cwd)
         tests = [workspace.unreadable()]

@@ -41,7 +41,7 @@ class Flow:
 
     def __init__(self, workflow: Workflow, given: str, steps: Steps) -> None:
         self._workflow, self._steps = workflow, steps
-        # In a graph, a step may name one that has not had its turn yet.
+        # In a loop or a graph, a step may name one that has not had its turn yet.
         self._outputs = {step.name: "" for step in (*workflow.steps, *workflow.plain_steps())} | {INPUT: given}
         self._latest = given
 
