@@ -31,7 +31,7 @@ class SystemPrompt:
 
 async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapping[str, str]) -> SystemPrompt:
     """The agent's prompt, then each instruction file from the repository's root down to `cwd`."""
-    project = _Project.around(cwd)
+    project = Project.around(cwd)
     placeholders = Placeholders(agent.tag, cwd, child_env, project.readme)
     own, warnings = await _own_prompt(agent, placeholders, config)
     own = "\n\n".join(filter(None, [own, agent.editor_prompt]))
@@ -62,14 +62,14 @@ async def _own_prompt(agent: Agent, placeholders: Placeholders, config: Config) 
 
 
 @dataclass
-class _Project:
+class Project:
     """Reads files that a stranger may have committed, and that reach the model with nobody asked."""
 
     folders: list[Path]  # from the root down to the working directory, links resolved
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def around(cls, cwd: Path) -> "_Project":
+    def around(cls, cwd: Path) -> "Project":
         here = _real(cwd)
         root = find_root(here) or here
         return cls([folder for folder in (*reversed(here.parents), here) if folder.is_relative_to(root)])

@@ -13,7 +13,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.team import Brief
 from octomind_acp.providers.table import SERVICES, split_name
 from octomind_acp.runtime.assembly import Site
-from octomind_acp.runtime.instructions import _Project
+from octomind_acp.runtime.instructions import Project
 from octomind_acp.runtime.placeholders import Name, Placeholders
 from octomind_acp.tools.guardrail_guards import Guards, Owners
 
@@ -43,7 +43,7 @@ class StepFacts:
 
     async def values(self, prompt: str, brief: Brief) -> Mapping[str, str]:
         cwd = Path(brief.workdir)
-        placeholders = Placeholders(brief.agent, cwd, self.site.own_env, lambda: _Project.around(cwd).readme())
+        placeholders = Placeholders(brief.agent, cwd, self.site.own_env, lambda: Project.around(cwd).readme())
         return await placeholders.values_for(prompt)
 
     def require_model(self, name: str) -> None:
