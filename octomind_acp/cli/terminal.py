@@ -1,7 +1,23 @@
-"""`octomind terminal`."""
+"""`octomind` at a terminal: shows the prompt first, and loads the engine behind it."""
 
 from argparse import Namespace
+from importlib import import_module
+
+import anyio
+
+from octomind_acp.tui.prompt import Prompt
 
 
 def run(options: Namespace) -> int:
-    raise NotImplementedError
+    anyio.run(_talk, options)
+    return 0
+
+
+async def _talk(options: Namespace) -> None:
+    async with (prompt := Prompt()).shown():
+        # The engine and rich take longer to load than all that came before, and the user can type meanwhile.
+        await anyio.to_thread.run_sync(import_module, "octomind_acp.tui.conversation")
+        from octomind_acp.cli.launching import launching
+        from octomind_acp.tui.conversation import converse
+
+        await converse(prompt, launching(options), options.mode)

@@ -1,0 +1,72 @@
+"""Completes `/commands` and `@files`, and turns the latter into attachments."""
+
+import heapq
+import os
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import anyio
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.escapes import harmless
+from octomind_acp.core.messages import Attachment
+from octomind_acp.host.tree import Tree
+from octomind_acp.runtime.kit import Kit
+
+_MOST_NAMES, _OFFERED, _FRESH = 50_000, 50, 10  # the last is the seconds for which a listing is used
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s#]+))(#L\d+(?:-L?\d+)?)?')
+_BEGUN = re.compile(r'(?<![^\s(])@"?(\S*)$')
+
+
+def attachments(text: str, cwd: Path) -> list[Attachment]:
+    """One for each mention of something that exists, so a decorator or a handle stays a word."""
+    found = []
+    for quoted, bare, lines in _MENTION.findall(text):
+        names = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
+        paths = (os.path.abspath(cwd / os.path.expanduser(name)) for name in names if name)
+        if path := next(filter(os.path.exists, paths), None):
+            found.append(Attachment(Path(path).as_uri() + lines, path + lines))
+    return list(dict.fromkeys(found))
+
+
+class Completions(Completer):
+    """With a broken config there are none, and a prompt will say why."""
+
+    def __init__(self, kit: Callable[[], Kit]) -> None:
+        self._kit = kit
+        self._names: list[str] = []
+        self._stale_at = 0.0
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        """Those of commands."""
+        if re.fullmatch(r"/[\w-]*", typed := document.text_before_cursor.lower()):
+            for name, description, _ in sorted(self._kit().registry().listing()):
+                if f"/{name}".lower().startswith(typed):
+                    yield Completion(harmless(f"/{name}"), -len(typed), display_meta=harmless(description))
+
+    async def get_completions_async(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> AsyncGenerator[Completion, None]:
+        found: Iterable[Completion] = ()
+        with suppress(UserError, OSError):
+            if begun := _BEGUN.search(document.current_line_before_cursor):
+                names = await anyio.to_thread.run_sync(self._matching, self._kit(), begun[1].lower())
+                found = [Completion(f'@"{n}"' if re.search(r"[\s#]", n) else f"@{n}", -len(begun[0]), n) for n in names]
+            else:
+                found = list(self.get_completions(document, complete_event))
+        for completion in found:
+            yield completion
+
+    def _matching(self, kit: Kit, typed: str) -> list[str]:
+        if time.monotonic() > self._stale_at:
+            walk = Tree(kit.workspace, kit.workspace.cwd.resolve(), None, False, None).walk()
+            self._names = [name for name in islice(walk, _MOST_NAMES) if name.isprintable() and name[-1] != "/"]
+            self._stale_at = time.monotonic() + _FRESH
+        matches = (name for name in self._names if typed in name.lower())
+        return heapq.nsmallest(_OFFERED, matches, lambda name: not name.lower().rpartition("/")[2].startswith(typed))

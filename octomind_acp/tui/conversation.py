@@ -1,0 +1,172 @@
+"""Carries what the user types to a session, in order, and opens the sessions that they ask for."""
+
+import os
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import CommandRan
+from octomind_acp.core.feature import Command
+from octomind_acp.core.messages import Part, Text
+from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.runtime.accounts import endpoint_of
+from octomind_acp.runtime.commands import Registry
+from octomind_acp.runtime.engine import engine
+from octomind_acp.runtime.meter import show_usage
+from octomind_acp.runtime.placeholders import Placeholders, expand
+from octomind_acp.runtime.services import Launch, Services
+from octomind_acp.runtime.session import Session
+from octomind_acp.runtime.sessions import Opening, Sessions
+from octomind_acp.tui.banner import banner
+from octomind_acp.tui.commands import TerminalCommands
+from octomind_acp.tui.completion import Completions, attachments
+from octomind_acp.tui.draft import Typed
+from octomind_acp.tui.page import Page
+from octomind_acp.tui.paint import paint
+from octomind_acp.tui.prompt import Prompt
+from octomind_acp.tui.view import View
+
+
+async def converse(prompt: Prompt, launch: Launch, mode: str | None) -> None:
+    """Until the user leaves. Raises UserError when the first session cannot be opened."""
+    async with engine(launch) as (services, sessions), plain_task_group() as tasks:
+        conversation = Conversation(prompt, services, sessions, mode)
+        await conversation.greet()
+        tasks.start_soon(conversation.listen, tasks)
+        await prompt.leaving.wait()
+        tasks.cancel_scope.cancel()
+    if (entry := conversation.session.wiring.listing.entry).title:
+        prompt.print(["", paint(f"To go on: octomind --resume {entry.id}", "dim")])
+
+
+class Conversation:
+    """One session is open at a time."""
+
+    def __init__(self, prompt: Prompt, services: Services, sessions: Sessions, mode: str | None) -> None:
+        self._prompt, self._services, self._sessions, self._cwd = prompt, services, sessions, Path.cwd()
+        self._settings = {"mode": mode} if mode else {}
+        self._own = TerminalCommands(
+            prompt, sessions, self._cwd, self._switch, lambda: self._view.transcript.last_reply
+        )
+        self._queue: deque[Typed] = deque()
+        self._working = False
+        self.session, self._view = self._open(None)
+        prompt.live, prompt.interrupt = self._live, self._interrupt
+        prompt.busy = lambda: self._working or bool(self._view.page.status.began or self._view.page.calls)
+        prompt.draft.completer = Completions(lambda: self.session.wiring.kit())
+
+    async def greet(self) -> None:
+        wiring, page = self.session.wiring, self._view.page
+        picked = {picker.key: picker.current for picker in wiring.choices.pickers()}
+        home = os.path.expanduser("~")
+        folder = f"~{os.sep}{self._cwd.relative_to(home)}" if Path(home) in self._cwd.parents else str(self._cwd)
+        facts = {"role": picked["agent"], "model": picked["model"], "folder": folder, "session": self.session.id}
+        self._prompt.print(banner(facts, self._prompt.width))
+        try:
+            kit = wiring.kit()
+            agent = wiring.choices.agent(kit.config)
+            if welcome := agent.welcome.strip():
+                values = await Placeholders(agent.tag, self._cwd, kit.child_env, str).values_for(welcome)
+                page.note(kit.redact(expand(welcome, values)), "", "  ")
+            endpoint_of(wiring.choices.profile(kit.config, agent).name, kit.config)
+        except UserError as fault:
+            page.note(self._services.diagnostics.redact(str(fault)), "yellow", "! ")
+        if wiring.listing.entry.title:
+            self._view.transcript.replay(self.session.journal.log.read()[1])
+        page.status.mode = picked["mode"]
+        show_usage(self.session.journal)
+        self._services.later(0, self._warm)
+
+    async def listen(self, tasks: TaskGroup) -> None:
+        while True:
+            typed = await self._prompt.typed.get()
+            command = self._remember(typed)
+            if command and command.live and self._prompt.busy():
+                tasks.start_soon(self._carry_out, typed)
+                continue
+            self._queue.append(typed)
+            if not self._working:
+                self._working = True
+                tasks.start_soon(self._work)
+            self._prompt.redraw()
+
+    async def _warm(self) -> None:
+        self.session.wiring.warm()
+
+    def _remember(self, typed: Typed) -> Command | None:
+        """Add it to the history without its keys, and return the command that it is."""
+        found = self._own_command(typed.text)
+        with suppress(UserError):  # a broken config cannot say what is a key, so nothing is saved
+            kit = self.session.wiring.kit()
+            found = found or kit.registry().parse(typed.text)
+            if found and found[0].secrets:
+                kit.redact.add(found[0].secrets(found[1]))
+            self._prompt.draft.remember(kit.redact(typed.text))
+        return found[0] if found else None
+
+    def _own_command(self, line: str) -> tuple[Command, str] | None:
+        """These are found without the session, so that they work with a broken config too."""
+        named = line.split(maxsplit=1)[0].lower() in (f"/{command.name}" for command in self._own.all)
+        return Registry(self._own.all).parse(line) if named else None
+
+    async def _work(self) -> None:
+        while self._queue:
+            await self._carry_out(self._queue.popleft())
+        self._working = False
+        self._prompt.redraw()
+
+    async def _carry_out(self, typed: Typed) -> None:
+        view, diagnostics = self._view, self._services.diagnostics
+        view.page.said(diagnostics.redact(typed.shown))
+        view.transcript.last_error = ""
+        try:
+            if found := self._own_command(typed.text):
+                view.emit(CommandRan("", (await found[0].run(found[1])).text))
+            else:
+                await self.session.submit(self._parts(typed))
+        except Exception as error:
+            if not isinstance(error, UserError):
+                diagnostics.bug(error)
+            if not view.transcript.last_error:
+                words = str(error) if isinstance(error, UserError) else f"Internal error: {error!r}"
+                view.page.note(diagnostics.redact(words), "red", "✗ ")
+
+    def _parts(self, typed: Typed) -> list[Part]:
+        """A mention inside a folded paste is not the user's, and images wait for a message that is no command."""
+        parts: list[Part] = [Text(typed.text), *attachments(typed.shown, self._cwd)]
+        if self._own.images and not self.session.wiring.kit().registry().parse(typed.text):
+            parts += [image for _, image in self._own.images]
+            self._own.images.clear()
+        return parts
+
+    def _interrupt(self) -> None:
+        """What was waiting goes back to the input."""
+        self.session.cancel()
+        if self._queue:
+            buffer = self._prompt.draft.buffer
+            buffer.text = "\n".join(filter(None, [*(typed.shown for typed in self._queue), buffer.text]))
+            buffer.cursor_position = len(buffer.text)
+            self._queue.clear()
+
+    def _live(self) -> list[str]:
+        waiting = [f"next: {self._services.diagnostics.redact(typed.shown)}" for typed in self._queue]
+        return self._view.page.live(waiting + [f"attached: {name}" for name, _ in self._own.images])
+
+    def _open(self, session_id: str | None) -> tuple[Session, View]:
+        view = View(Page(self._prompt, self._cwd))
+        opening = Opening(str(self._cwd), lambda _: view, settings=self._settings, commands=self._own.all, replays=True)
+        return self._sessions.reopen(session_id, opening)[0] if session_id else self._sessions.new(opening), view
+
+    async def _switch(self, session_id: str | None) -> None:
+        if session_id == (former := self.session.id):
+            raise UserError("That is this session.")
+        opened = self._open(session_id)
+        with anyio.CancelScope(shield=True):
+            await self._sessions.close(former)
+        self.session, self._view = opened
+        self._prompt.print([""])
+        await self.greet()

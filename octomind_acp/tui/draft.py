@@ -1,0 +1,97 @@
+"""The message that is being typed: its rail, its keys, and the pastes that are folded away in it."""
+
+import os
+import re
+from typing import NamedTuple
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import Completer, DynamicCompleter
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import AnyContainer, BufferControl, CompletionsMenu, Dimension, VSplit, Window
+from prompt_toolkit.layout.processors import TabsProcessor
+from prompt_toolkit.widgets import SearchToolbar
+
+from octomind_acp.config.paths import data_dir
+from octomind_acp.core.escapes import harmless
+from octomind_acp.tui.past import PastInputs
+
+RAIL = "▌ "
+_MOST_LINES, _MOST_CHARACTERS = 8, 1000  # of a paste that is shown
+_TALLEST, _MENU = 10, 6
+_FOLDED = re.compile(r"\[Paste \d+: [\d,]+ lines?\]")
+
+
+class Typed(NamedTuple):
+    """A message, and how it looked in the input."""
+
+    text: str
+    shown: str
+
+
+class Draft:
+    """`completer` is set once there is a session to ask."""
+
+    def __init__(self) -> None:
+        self.completer: Completer | None = None
+        self.past = PastInputs(data_dir(os.environ) / "terminal-history.jsonl")
+        completer = DynamicCompleter(lambda: self.completer)
+        self.buffer = Buffer(completer, history=self.past, complete_while_typing=True)
+        self.focused = has_focus(self.buffer)
+        self.sendable = self.focused & ~Condition(self._choosing_file)
+        self._pastes: dict[str, str] = {}
+
+    @property
+    def height(self) -> int:
+        return min(self.buffer.document.line_count, _TALLEST) + _MENU * bool(self.buffer.complete_state)
+
+    def take(self) -> Typed:
+        shown = self.buffer.text
+        self.buffer.reset()
+        return Typed(_FOLDED.sub(lambda found: self._pastes.get(found[0], found[0]), shown), shown)
+
+    def remember(self, text: str) -> None:
+        self.past.append_string(text)
+        if not self.buffer.text:
+            self.buffer.reset()  # which is when it reads the history
+
+    def windows(self) -> list[AnyContainer]:
+        search = SearchToolbar(ignore_case=True)
+        text = Window(
+            BufferControl(self.buffer, [TabsProcessor(4, " ", " ")], search_buffer_control=search.control),
+            height=Dimension(min=1, max=_TALLEST),
+            dont_extend_height=True,
+            wrap_lines=True,
+            get_line_prefix=lambda *_: [("class:rail", RAIL)],
+        )
+        return [text, search, VSplit([Window(width=1, height=0), CompletionsMenu(max_height=_MENU)])]
+
+    def keys(self) -> KeyBindings:
+        keys = KeyBindings()
+
+        @keys.add("c-j", filter=self.focused)
+        @keys.add("escape", "enter", filter=self.focused)
+        def new_line(_: KeyPressEvent) -> None:
+            self.buffer.insert_text("\n")
+
+        @keys.add("enter", filter=Condition(self._choosing_file))
+        def choose(_: KeyPressEvent) -> None:
+            self.buffer.insert_text(" ")
+
+        @keys.add("<bracketed-paste>", filter=self.focused)
+        def paste(event: KeyPressEvent) -> None:
+            self.buffer.insert_text(self._folded(re.sub("\r\n?", "\n", event.data)))
+
+        return keys
+
+    def _choosing_file(self) -> bool:
+        state = self.buffer.complete_state
+        return bool(state and state.current_completion and state.current_completion.text.startswith("@"))
+
+    def _folded(self, text: str) -> str:
+        lines = text.rstrip("\n").count("\n") + 1
+        if lines <= _MOST_LINES and len(text) <= _MOST_CHARACTERS and harmless(text) == text:
+            return text
+        mark = f"[Paste {len(self._pastes) + 1}: {lines:,} line{'s' * (lines > 1)}]"
+        self._pastes[mark] = text
+        return mark

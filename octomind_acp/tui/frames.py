@@ -1,0 +1,127 @@
+"""Draws calls as blocks on a rail. They have no right edge, so a resize cannot break them."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from octomind_acp.core.executor import CANCELLED
+from octomind_acp.core.tool import Access, Card, Diff, ToolResult
+from octomind_acp.runtime.permissions import DECLINED, READONLY, REFUSED
+from octomind_acp.tui.paint import chopped, clipped, paint
+
+_OUTPUT, _GLIMPSE, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about
+_COMPARED = 2000  # lines; difflib's time grows faster than their square
+_SIGNS = {"+": "green", "-": "red", "@": "dim", " ": ""}
+_CONCERNS = {
+    "outside": "Outside the workspace",
+    "secret": "May hold secrets",
+    "guarded": "Can make git, an editor or an agent run code",
+}
+_DENIALS = {DECLINED: "declined", REFUSED: "refused in plan mode", READONLY: "refused: the task is read-only"}
+
+
+def heading(name: str, title: str, width: int, colour: str) -> str:
+    name = clipped(name, width // 2)
+    about = clipped(title, width - len(name) - 5) if title != name else ""
+    return paint("╭ ", colour) + paint(name, "bold") + (paint(" · ", "dim") + paint(about) if about else "")
+
+
+def railed(rows: Iterable[str], colour: str) -> list[str]:
+    rail = paint("│ ", colour)
+    return [rail + row for row in rows]
+
+
+def footing(text: str, width: int, colour: str) -> str:
+    return paint(f"╰ {clipped(text, width - 2)}", colour)
+
+
+def question(card: Card, access: Access, cwd: Path, width: int) -> list[str]:
+    """All that the user is agreeing to, with nothing cut."""
+    texts = [] if card.command or card.diffs else [card.title]
+    texts += [f"$ {card.command}"] if card.command else []
+    texts += ["It keeps running in the background."] if access.background and card.command else []
+    texts += [card.detail] if card.detail else []
+    rows = [row for text in texts for line in text.split("\n") for row in _continued(line, width - 2)]
+    if access.zone in _CONCERNS:
+        concern = f"{_CONCERNS[access.zone]}: {access.target}"
+        rows += [paint(row, "yellow") for row in chopped(concern, width - 2)]
+    return rows + [row for diff in card.diffs for row in _diff(diff, cwd, width - 2)]
+
+
+def _continued(line: str, width: int) -> list[str]:
+    """A row that goes on is marked, since in a command a real line break means something else."""
+    *rows, last = chopped(line, width - 1)
+    return [*(paint(row) + paint("↩", "dim") for row in rows), paint(last)]
+
+
+def outcome(result: ToolResult) -> tuple[str, str]:
+    """A call's last words, and the colour of its frame."""
+    if not result.failed and not result.exit_code:
+        return "✓", "dim"
+    if result.text in _DENIALS:
+        return f"⊘ {_DENIALS[result.text]}", "yellow"
+    if CANCELLED in result.text:
+        return "⊘ cancelled", "yellow"
+    return f"✗ exit {result.exit_code}" if result.exit_code else "✗ failed", "red"
+
+
+def body(card: Card, result: ToolResult, seen: Sequence[Diff], cwd: Path, width: int) -> list[str]:
+    """The changes, apart from those `seen` in the question, and a part of the output."""
+    if result.text in _DENIALS:
+        return []
+    rows = []
+    if card.command or result.failed or not card.diffs:
+        full = bool(card.command or result.failed)
+        text = result.text.replace(CANCELLED, "").strip("\n")
+        rows = [paint(row, "" if full else "dim") for row in excerpt(text, width - 2, _OUTPUT if full else _GLIMPSE)]
+    for diff in card.diffs if card.command or not result.failed else ():
+        if diff not in seen:
+            shown = list(islice(_diff(diff, cwd, width - 2), _DIFF + 1))
+            rows += shown[:_DIFF] + [paint("… the diff goes on", "dim")] * (len(shown) > _DIFF)
+    return rows
+
+
+def excerpt(text: str, width: int, most: int) -> list[str]:
+    """The start of a text, and its end too when there is room for both."""
+    lines = text.split("\n") if text else []
+    if len(lines) > most + 1:
+        end = most * 2 // 3 if most > _GLIMPSE else 0
+        lines[most - end : len(lines) - end] = [f"… {len(lines) - most:,} more lines"]
+    each = 3 if most > _GLIMPSE else 1
+    cut = (chopped(line.removesuffix("\r")[: width * (each + 1)], width - 1) for line in lines)
+    return [row for rows in cut for row in (rows if len(rows) <= each else [*rows[: each - 1], rows[each - 1] + "…"])]
+
+
+def _diff(diff: Diff, cwd: Path, width: int) -> Iterator[str]:
+    name = diff.path.removeprefix(f"{cwd}{os.sep}") + (" (new)" if diff.old is None else "")
+    yield from (paint(row, "bold") for row in chopped(name, width))
+    for line in _changes(_lines(diff.old or ""), _lines(diff.new)):
+        for row in chopped(line[1:], width - 2):
+            yield paint(row, "dim") if line[0] == "@" else paint(f"{line[0]} {row}", _SIGNS[line[0]])
+
+
+def _lines(text: str) -> list[str]:
+    *lines, last = text.split("\n")
+    return [*lines, last] if last else lines
+
+
+def _changes(old: list[str], new: list[str]) -> Iterator[str]:
+    """Lines that begin with their sign. Only the part between the common start and the common end is compared."""
+    start = max(_common(old, new) - 3, 0)
+    end = max(_common(old[start:][::-1], new[start:][::-1]) - 3, 0)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    hunks: Iterable[Sequence[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
+    if max(len(old), len(new)) <= _COMPARED:
+        hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes()
+    for hunk in hunks:
+        yield f"@line {start + hunk[0][3] + 1}"
+        for what, old_start, old_end, new_start, new_end in hunk:
+            yield from ((" " if what == "equal" else "-") + line for line in old[old_start:old_end])
+            yield from ("+" + line for line in new[new_start:new_end] if what != "equal")
+
+
+def _common(one: list[str], other: list[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))

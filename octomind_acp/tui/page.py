@@ -1,0 +1,114 @@
+"""What one session and its specialists show: blocks for the scrollback, and the rows that still change."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from octomind_acp.core.events import ToolFinished
+from octomind_acp.core.sizing import duration
+from octomind_acp.core.tool import Access, Card, Diff
+from octomind_acp.tui import frames
+from octomind_acp.tui.draft import RAIL
+from octomind_acp.tui.paint import chopped, clipped, paint, wrapped
+from octomind_acp.tui.prompt import Prompt
+from octomind_acp.tui.prose import Prose
+from octomind_acp.tui.status import Status, spinner
+
+_STYLES = {"text": "", "thought": "dim italic"}
+_LIVE_ROWS, _LIVE_CHARACTERS = 5, 2000
+
+
+@dataclass
+class Call:
+    """One that has not ended. `began` is on the monotonic clock, and 0 until it runs."""
+
+    name: str
+    card: Card | None = None
+    began: float = 0
+    output: str = ""
+    seen: Sequence[Diff] = ()
+
+
+class Page:
+    """Blocks are set apart by a blank row."""
+
+    def __init__(self, prompt: Prompt, cwd: Path) -> None:
+        self.prompt, self._cwd = prompt, cwd
+        self.status = Status()
+        self.calls: dict[str, Call] = {}
+        self._prose: Prose | None = None
+        self._writing = ("", "")  # the message and the channel of `_prose`
+        self._open_frame = ""  # the call whose question was the last thing printed
+
+    def block(self, rows: Sequence[str]) -> None:
+        """A reply that is being written goes on below it."""
+        self._print(["", *rows])
+
+    def note(self, text: str, style: str = "dim", mark: str = "• ") -> None:
+        self.block(wrapped(text, self.prompt.width, style, mark))
+
+    def said(self, text: str) -> None:
+        self.block([paint(RAIL, "blue") + row for row in wrapped(text, self.prompt.width - len(RAIL), "bold")])
+
+    def write(self, message_id: str, channel: str, text: str) -> None:
+        if not self._prose or self._writing != (message_id, channel):
+            self.end_prose()
+            self._prose, self._writing = Prose(_STYLES[channel]), (message_id, channel)
+        self._print(self._prose.feed(text, self.prompt.width))
+
+    def end_prose(self) -> None:
+        if self._prose:
+            self._print(self._prose.close(self.prompt.width))
+        self._prose = None
+
+    def put_question(self, call_id: str, card: Card, access: Access) -> None:
+        call, width = self.calls[call_id], self.prompt.width
+        rows = frames.railed(frames.question(card, access, self._cwd, width), "dim")
+        self.block([frames.heading(call.name, card.title, width, "dim"), *rows])
+        call.seen, self._open_frame = card.diffs, call_id
+
+    def finish(self, event: ToolFinished) -> None:
+        call, width = self.calls.pop(event.call_id, Call("call")), self.prompt.width
+        words, colour = frames.outcome(event.result)
+        rows = frames.railed(frames.body(event.card, event.result, call.seen, self._cwd, width), colour)
+        took = f" {duration(time.monotonic() - call.began)}" if call.began else ""
+        rows.append(frames.footing(words + took, width, colour))
+        if self._open_frame == event.call_id:
+            self._open_frame = ""
+            self._print(rows)
+        else:
+            self.block([frames.heading(call.name, event.card.title, width, colour), *rows])
+
+    def live(self, waiting: Sequence[str]) -> list[str]:
+        """`waiting` is what the user has given that is not sent yet."""
+        width = self.prompt.width
+        rows = list(self._prose.tail(width)) if self._prose else []
+        if stack := self._stack(width):
+            rows += ["", *stack]
+        rows += [paint(clipped(line, width), "dim") for line in ([""] if waiting else []) + list(waiting)]
+        return [*rows, "", self.status.row(width, bool(self.prompt.asking.height))]
+
+    def _stack(self, width: int) -> list[str]:
+        rows, shown = [], [(call, call.card) for call in self.calls.values() if call.card]
+        for call, card in shown:
+            took = f" {duration(time.monotonic() - call.began)}" if call.began else " waiting"
+            mark = paint(f"{spinner()} ", "magenta") if call.began else paint("◦ ", "dim")
+            rows.append(
+                mark + paint(clipped(f"{call.name} · {card.title}", width - len(took) - 2)) + paint(took, "dim")
+            )
+            if call.output:
+                latest = chopped(call.output.rstrip("\r\n"), width - 2)[-max(_LIVE_ROWS // len(shown), 1) :]
+                rows += [paint(f"│ {row}", "dim") for row in latest]
+        return rows
+
+    def progress(self, call_id: str, text: str) -> None:
+        if call := self.calls.get(call_id):
+            call.output = (call.output + text)[-_LIVE_CHARACTERS:]
+
+    def _print(self, rows: Sequence[str]) -> None:
+        if rows and self._open_frame:
+            self._open_frame = ""
+            self.prompt.print([paint("╰ …", "dim")])
+        if rows:
+            self.prompt.print(rows)

@@ -1,0 +1,183 @@
+"""The foot of the terminal: what is still changing, then the input. All else is printed above it, once."""
+
+import asyncio
+import io
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, redirect_stderr, suppress
+from typing import TextIO, cast
+
+import anyio
+from prompt_toolkit.application import Application
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent, merge_key_bindings
+from prompt_toolkit.layout import FormattedTextControl, HSplit, Layout, VerticalAlign, Window
+from prompt_toolkit.output import ColorDepth, create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.styles import Style
+
+from octomind_acp.core.escapes import harmless
+from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.tui.asking import Asking
+from octomind_acp.tui.draft import Draft, Typed
+
+_FRAME, _TICK = 0.03, 0.1  # seconds between two drawings: at least, and at most while something runs
+_TOP_ROW = "\n"  # stays empty, since tmux copies the screen to the scrollback when it is erased from there
+_STYLE = {
+    "rail": "ansiblue",
+    "hint": "dim",
+    "question": "ansiyellow bold",
+    "completion-menu": "noinherit",
+    "completion-menu.completion": "noinherit",
+    "completion-menu.completion.current": "noinherit reverse",
+    "completion-menu.meta.completion": "noinherit dim",
+    "completion-menu.meta.completion.current": "noinherit",
+    "scrollbar.background": "noinherit",
+    "scrollbar.button": "noinherit",
+}
+
+
+class Prompt:
+    """Needs neither rich nor the engine, so that it can be shown before they load."""
+
+    def __init__(self) -> None:
+        self.draft = Draft()
+        self.asking = Asking(self.draft.buffer, self.redraw)
+        self.typed: asyncio.Queue[Typed] = asyncio.Queue()
+        self.leaving = anyio.Event()
+        self.live: Callable[[], Sequence[str]] = tuple  # painted rows, of which the last is the status line
+        self.busy: Callable[[], bool] = lambda: False
+        self.interrupt: Callable[[], None] = lambda: None
+        self._unprinted: deque[str] = deque([_TOP_ROW])
+        self._drawn = anyio.Event()
+        self._tick: asyncio.TimerHandle | None = None
+        self._app = self._make_app()
+
+    @property
+    def width(self) -> int:
+        """One short of the terminal's, since terminals differ on a row that is exactly full."""
+        return max(self._app.output.get_size().columns - 1, 12)
+
+    def print(self, rows: Sequence[str]) -> None:
+        """The rows are written as they are, so they must have been painted."""
+        self.send("".join(f"{row}\n" for row in rows))
+
+    def send(self, sequence: str) -> None:
+        self._unprinted.append(sequence)
+        self.redraw()
+
+    def redraw(self) -> None:
+        self._app.invalidate()
+
+    def clear(self) -> None:
+        self._unprinted.clear()
+        self._app.renderer.clear()
+        self.send(_TOP_ROW)
+
+    @asynccontextmanager
+    async def shown(self) -> AsyncIterator[None]:
+        """On leaving, the terminal is as it was found."""
+        if sys.platform != "win32":
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, self.leaving.set)
+        with redirect_stderr(cast(TextIO, _Above(self)) if sys.stderr.isatty() else sys.stderr):
+            try:
+                async with plain_task_group() as tasks:
+                    tasks.start_soon(self._run)
+                    await self._drawn.wait()
+                    yield
+                    tasks.cancel_scope.cancel()
+            finally:
+                with suppress(OSError):
+                    self._flush(self._app)
+
+    async def _run(self) -> None:
+        with suppress(EOFError, OSError):  # the terminal has gone
+            await self._app.run_async(set_exception_handler=False)
+        self._drawn.set()
+        self.leaving.set()
+
+    def _make_app(self) -> Application[None]:
+        output = create_output()
+        if isinstance(output, Vt100_Output):
+            output.enable_cpr = False  # the answer is only needed to fill the screen, and would be awaited at exit
+        live = Window(FormattedTextControl(self._live_text), dont_extend_height=True)
+        rows = HSplit([live, self.asking.window(), *self.draft.windows()], align=VerticalAlign.TOP)
+        app: Application[None] = Application(
+            Layout(rows, self.draft.buffer),
+            Style.from_dict(_STYLE),
+            include_default_pygments_style=False,
+            key_bindings=merge_key_bindings([self.draft.keys(), self._keys(), self.asking.keys()]),
+            color_depth=ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT,
+            erase_when_done=True,
+            min_redraw_interval=_FRAME,
+            before_render=self._flush,
+            after_render=self._keep_ticking,
+            output=output,
+        )
+        app.key_processor.after_key_press += lambda _: self.asking.note_key()
+        return app
+
+    def _live_text(self) -> ANSI:
+        room = self._app.output.get_size().rows - self.draft.height - self.asking.height - 2
+        return ANSI("\n".join(self.live()[-max(room, 1) :]))
+
+    def _flush(self, app: Application[None]) -> None:
+        """Erasing, printing and drawing again happen with nothing in between, so the input is never garbled."""
+        if self._unprinted:
+            app.renderer.erase()
+            while self._unprinted:
+                app.output.write_raw(self._unprinted.popleft())
+            app.output.flush()
+
+    def _keep_ticking(self, _: object) -> None:
+        self._drawn.set()
+        self.asking.note_drawn()
+        if self._tick:
+            self._tick.cancel()
+        if self.busy():
+            self._tick = asyncio.get_running_loop().call_later(_TICK, self.redraw)
+
+    def _keys(self) -> KeyBindings:
+        keys, buffer = KeyBindings(), self.draft.buffer
+
+        @keys.add("enter", filter=self.draft.sendable)
+        def send(_: KeyPressEvent) -> None:
+            if self.asking.takes_text:
+                self.asking.give(self.draft.take().text.strip())
+            elif (typed := self.draft.take()).text.strip():
+                self.typed.put_nowait(typed)
+
+        @keys.add("c-c", filter=self.draft.focused)
+        @keys.add("<sigint>")
+        def interrupt(_: KeyPressEvent) -> None:
+            if self.busy() or self.asking.height:
+                self.interrupt()
+            else:
+                self.draft.take()
+
+        @keys.add("c-d", filter=Condition(lambda: not buffer.text))
+        def leave(_: KeyPressEvent) -> None:
+            self.leaving.set()
+
+        @keys.add("c-z")
+        def suspend(event: KeyPressEvent) -> None:
+            event.app.suspend_to_background()
+
+        return keys
+
+
+class _Above(io.TextIOBase):
+    """Stands in for stderr, whose lines would otherwise land in the input."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt, self._begun = prompt, ""
+
+    def write(self, text: str) -> int:
+        *lines, self._begun = (self._begun + text).split("\n")
+        self._prompt.print([harmless(line) for line in lines])
+        return len(text)

@@ -1,0 +1,166 @@
+"""Session events as blocks on a page."""
+
+import time
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from octomind_acp.core import events as ev
+from octomind_acp.core.history import in_display_order
+from octomind_acp.core.messages import AssistantMessage, Attachment, Part, Text
+from octomind_acp.core.sizing import duration, words_of
+from octomind_acp.tui import frames
+from octomind_acp.tui.page import Call, Page
+from octomind_acp.tui.paint import paint, wrapped
+from octomind_acp.tui.prose import markdown_rows
+
+_TURNS, _EVENTS = 5, 200  # the most that a resumed session shows
+_POSTED_LINES = 40
+_STEPS = {"pending": ("○ ", ""), "in_progress": ("◐ ", "bold"), "completed": ("● ", "dim")}
+_VERDICTS = {
+    "verified": ("✓ ", "Verified", "green"),
+    "rejected": ("✗ ", "Rejected by the verifier", "yellow"),
+    "unverified": ("? ", "Not verified", "yellow"),
+}
+_STOPS = {"cancelled": "interrupted", "max_tokens": "cut off by the output limit", "refusal": "refused"}
+_STOPS |= {"end_turn": "done", "limit": "stopped at a limit", "error": "failed"}
+
+
+class Transcript:
+    """With a `guest`, which is a specialist's title, only the calls and the warnings are shown."""
+
+    def __init__(self, page: Page, guest: str = "") -> None:
+        self._page, self._guest = page, guest
+        self._replaying = False
+        self.last_reply = ""
+        self.last_error = ""  # that a turn has shown
+
+    def replay(self, events: Sequence[ev.Saved]) -> None:
+        starts = [place for place, event in enumerate(events) if isinstance(event, ev.TurnStarted)]
+        first = max(starts[-_TURNS] if len(starts) > _TURNS else 0, len(events) - _EVENTS)
+        if first:
+            self._page.note("Earlier messages are not shown. The model still has them.")
+        self._replaying = True
+        for event in in_display_order(events[first:]):
+            self.show(event)
+        self._replaying, self._page.status.began = False, 0
+
+    def show(self, event: ev.Event) -> None:
+        page = self._page
+        match event:
+            case ev.MessageAdded(message=AssistantMessage() as reply):
+                self._reply(event, reply)
+            case ev.ToolStarted():
+                call = page.calls.setdefault(event.call.id, Call(self._named(event.call.name)))
+                call.card, call.began = event.card, (call.began or time.monotonic()) if event.running else 0
+            case ev.ToolProgress():
+                page.progress(event.call_id, event.text)
+            case ev.ToolFinished():
+                page.finish(event)
+            case ev.Delegated():
+                self._delegated(event)
+            case ev.Notice(severity="warning"):
+                page.note(self._named(event.text), "yellow", "! ")
+            case _ if not self._guest:
+                self._own(event)
+        page.prompt.redraw()
+
+    def _own(self, event: ev.Event) -> None:
+        page, width = self._page, self._page.prompt.width
+        match event:
+            case ev.Delta():
+                page.write(event.message_id, event.channel, event.text)
+            case ev.MessageAdded():
+                self._input(event)
+            case ev.CommandRan():
+                self._command(event)
+            case ev.Notice():
+                page.note(event.text)
+            case ev.PlanChanged():
+                steps = [(entry.content, *_STEPS[entry.status]) for entry in event.entries]
+                rows = [row for text, mark, style in steps for row in wrapped(text, width, style, f"  {mark}")]
+                page.block([paint("Plan", "bold"), *rows])
+            case ev.Judged():
+                mark, words, style = _VERDICTS[event.verdict]
+                page.note(f"{words}: {event.reason}" if event.reason else words, style, mark)
+            case ev.Folded(asked=False):
+                page.note(f"Messages 1 to {event.last:,} were summarised to make room.")
+            case ev.TurnEnded():
+                self._ended(event)
+            case _:
+                self._status(event)
+
+    def _status(self, event: ev.Event) -> None:
+        status = self._page.status
+        match event:
+            case ev.TurnStarted():
+                status.begin(event.at)
+            case ev.Metered():
+                status.usage = event
+            case ev.SelfReported():
+                status.doing = event.reason or event.state
+            case ev.Folding() | ev.Folded():
+                status.doing = "Summarising" if isinstance(event, ev.Folding) and event.status == "in_progress" else ""
+            case ev.JobChanged():
+                status.note_job(event)
+            case ev.Posted(ends=ev.JobChanged() as job):
+                status.note_job(job)
+            case ev.SettingChanged(key="mode"):
+                status.mode = event.value
+
+    def _named(self, text: str) -> str:
+        return f"[{self._guest}] {text}" if self._guest else text
+
+    def _reply(self, event: ev.MessageAdded, reply: AssistantMessage) -> None:
+        self._page.calls |= {call.id: Call(self._named(call.name)) for call in reply.calls}
+        if not self._guest:
+            if self._replaying and not event.void:
+                self._page.write(event.id, "text", reply.text)
+            self._page.end_prose()
+            self.last_reply = self.last_reply if event.void else reply.text or self.last_reply
+
+    def _input(self, event: ev.MessageAdded) -> None:
+        message, page = event.message, self._page
+        if isinstance(message, AssistantMessage):
+            return
+        if message.source == "user" and self._replaying:
+            page.said(" ".join(map(_label, message.parts)))
+        elif message.source in ("agent", "job", "monitor", "schedule"):
+            width, text = page.prompt.width, words_of(message)
+            if message.source == "agent":
+                rows = markdown_rows(text, width - 2)[1:]
+            else:
+                rows = [paint(row) for row in frames.excerpt(text, width - 2, _POSTED_LINES)]
+            heading = frames.heading(message.source, "from the background", width, "cyan")
+            page.block([heading, *frames.railed(rows, "cyan"), paint("╰", "cyan")])
+
+    def _command(self, event: ev.CommandRan) -> None:
+        if event.line and self._replaying:
+            self._page.said(event.line)
+        if event.output:
+            self._page.block(markdown_rows(event.output, self._page.prompt.width)[1:])
+
+    def _delegated(self, run: ev.Delegated) -> None:
+        if run.stop is None:
+            self._page.note(f"{run.title} began: {' '.join(run.task.split())[:200]}", "cyan", "→ ")
+        else:
+            changed = f" · changed {len(run.changed)} file{'s' * (len(run.changed) > 1)}" if run.changed else ""
+            self._page.note(f"{run.title}: {_STOPS[run.stop]}{changed}", "cyan", "← ")
+
+    def _ended(self, event: ev.TurnEnded) -> None:
+        page, status = self._page, self._page.status
+        page.end_prose()
+        self.last_error = event.error
+        if event.error:
+            page.note(event.error, "red", "✗ ")
+        if status.began:
+            words = [f"Worked for {duration(event.at - status.began)}"]
+            words += [f"{_STOPS[event.stop]} {time.strftime('%H:%M', time.localtime(event.at))}"]
+            words += [f"{status.running()} still running"] if status.jobs else []
+            page.note(" · ".join(words), mark="")
+        status.began = 0
+
+
+def _label(part: Part) -> str:
+    if isinstance(part, Text):
+        return part.text
+    return f"[{PurePath(part.name).name if isinstance(part, Attachment) else part.mime}]"

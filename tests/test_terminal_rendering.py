@@ -1,0 +1,73 @@
+"""Streamed Markdown and diffs, as rows."""
+
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from octomind_acp.core.events import Metered
+from octomind_acp.core.tool import Access, Card, Diff
+from octomind_acp.tui.frames import question
+from octomind_acp.tui.prose import Prose, markdown_rows
+from octomind_acp.tui.status import Status
+
+PIECES = ["word", " ", "\n", "\n\n", "```", "~~~", "- ", "1. ", "# ", "> ", "|", "-|-", "*", "漢", "\x1b[2J", "&#13;"]
+LONG = {
+    "paragraph": " ".join(f"w{n}x" for n in range(3000)),
+    "list": "".join(f"- w{n}x\n" for n in range(3000)),
+    "fence": "```py\n" + "".join(f"w{n}x = 0\n" for n in range(3000)),
+    "table": "|a|\n|-|\n" + "".join(f"|w{n}x|\n" for n in range(3000)),
+}
+
+
+def plain(rows):
+    return [re.sub(r"\x1b\[[\d;]*m", "", row) for row in rows]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=40))
+def test_rows_do_not_depend_on_the_chunks_and_hold_no_control(pieces):
+    prose = Prose()
+    rows = [row for piece in pieces for row in prose.feed(piece, 59)] + prose.close(59)
+
+    assert rows == markdown_rows("".join(pieces), 59)
+    assert all(row.isprintable() for row in plain(rows))
+
+
+@pytest.mark.parametrize("shape", LONG)
+def test_a_long_block_loses_nothing_and_leaves_little_open(shape):
+    prose, text, rows = Prose(), LONG[shape], []
+    for start in range(0, len(text), 1000):
+        rows += prose.feed(text[start : start + 1000], 59)
+        assert len(prose.tail(59)) < 70
+
+    rows = plain(rows + prose.close(59))
+
+    assert re.findall(r"w(\d+)x", "\n".join(rows)) == [str(n) for n in range(3000)]
+    assert max(map(cell_len, rows)) <= 59
+
+
+def test_a_question_holds_every_changed_line():
+    old = [f"line {n}" for n in range(5000)]
+    new = ["first", *old[1:-1], "last"]
+    card = Card("Edit", "edit", diffs=(Diff("a", "\n".join(old), "\n".join(new)),))
+
+    rows = plain(question(card, Access("write"), Path.cwd(), 60))
+
+    assert {"- line 0", "+ first", "- line 4999", "+ last"} <= set(rows)
+
+
+def test_the_status_line_shows_the_turns_cost_and_warms_up():
+    status = Status(Metered(10, 100, 1.0))
+    status.begin(1.0)
+    status.usage, status.doing = Metered(65, 100, 1.25), "reading the parser " * 9
+
+    [row] = plain([status.row(59, False)])
+
+    assert row.startswith("$1.25 (+$0.25) ▰▰▰▰▱ 65.0%") and cell_len(row) <= 59
+    assert "\x1b[33m▰" in status.row(59, False)
+    status.usage = Metered(85, 100, 1.25)
+    assert "\x1b[31m▰" in status.row(59, False)
