@@ -140,6 +140,19 @@ def test_a_resize_keeps_the_input_and_wraps_wide_characters_to_fit(start, model)
     assert text.count("hello") == 1 and text.count("▱▱▱▱") == 1
 
 
+def test_narrowing_in_the_middle_of_a_reply_leaves_nothing_behind(start, model):
+    model.script(Reply("begin " + "and so on " * 30 + "end", stall=True))
+    terminal = start()
+    terminal.send("go")
+    terminal.until("on end")
+
+    terminal.tmux("resize-window", "-x", "60")
+    terminal.press("C-c")
+
+    text = terminal.until("interrupted")
+    assert text.count("begin") == 1 and "▌ go\n\n  begin" in text
+
+
 def test_escapes_and_markup_are_shown_as_text(start, model):
     evil = "\x1b]0;owned\x07 \x1b[2J \u202e [bold]x[/bold]"
     model.script(
@@ -196,7 +209,7 @@ def test_a_background_result_arrives_above_what_is_being_typed(start, model, pro
 
 def test_a_specialist_asks_under_its_own_name(start, model, project):
     model.lane("Make it", call("shell", command="touch made"), "Made **it**.")
-    model.script(call("tap", action="run", role="developer:general", prompt="Make it"), "Waiting.", "Done.")
+    model.script(call("tap", action="run", role="developer:refactor", prompt="Make it"), "Waiting.", "Done.")
     terminal = start("run", "developer")
     terminal.send("go")
 

@@ -1,7 +1,8 @@
-"""Streamed Markdown and diffs, as rows."""
+"""Streamed Markdown, diffs and forms, as rows."""
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,9 @@ from rich.cells import cell_len
 
 from octomind_acp.core.events import Metered
 from octomind_acp.core.tool import Access, Card, Diff
+from octomind_acp.tui.forms import Form
 from octomind_acp.tui.frames import question
+from octomind_acp.tui.page import Page
 from octomind_acp.tui.prose import Prose, markdown_rows
 from octomind_acp.tui.status import Status
 
@@ -71,3 +74,23 @@ def test_the_status_line_shows_the_turns_cost_and_warms_up():
     assert "\x1b[33m▰" in status.row(59, False)
     status.usage = Metered(85, 100, 1.25)
     assert "\x1b[31m▰" in status.row(59, False)
+
+
+async def test_a_form_asks_again_until_a_field_fits():
+    answers, shown = iter(["99", "3", "2", "yes", "", "y"]), []
+
+    async def ask(*_):
+        return next(answers)
+
+    page = Page(SimpleNamespace(width=60, print=shown.extend, asking=SimpleNamespace(ask=ask)), Path.cwd())
+    fields = {
+        "count": {"type": "integer", "maximum": 5},
+        "colour": {"type": "string", "enum": ["red", "blue"]},
+        "sure": {"type": "boolean"},
+        "note": {"type": "string"},
+    }
+
+    answer = await Form(page).put({"mode": "form", "message": "Well?", "requestedSchema": {"properties": fields}})
+
+    assert answer == ("accept", {"count": 3, "colour": "blue", "sure": True})
+    assert "! 99 is greater than the maximum of 5" in plain(shown)

@@ -1,6 +1,7 @@
 """Takes the answer to one question at a time, and never mistakes type-ahead or a paste for it."""
 
 import asyncio
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -120,5 +121,6 @@ class Asking:
             hint = "…"
         text: StyleAndTextTuples = [("class:question", harmless(question.title)), ("class:hint", f"  {hint}")]
         for key, meaning in question.choices.items():
-            text += [("bold" if ready else "class:hint", f"\n  {key}  "), ("", harmless(meaning))]
+            rows = textwrap.wrap(harmless(meaning), max(get_app().output.get_size().columns - 6, 10))
+            text += [("bold" if ready else "class:hint", f"\n  {key}  "), ("", "\n     ".join(rows))]
         return text

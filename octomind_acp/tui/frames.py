@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from octomind_acp.core.executor import CANCELLED
@@ -13,7 +13,7 @@ from octomind_acp.tui.paint import chopped, clipped, paint
 
 _OUTPUT, _GLIMPSE, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about
 _COMPARED = 2000  # lines; difflib's time grows faster than their square
-_SIGNS = {"+": "green", "-": "red", "@": "dim", " ": ""}
+_SIGNS = {"+": "green", "-": "red", " ": ""}
 _CONCERNS = {
     "outside": "Outside the workspace",
     "secret": "May hold secrets",
@@ -74,7 +74,7 @@ def body(card: Card, result: ToolResult, seen: Sequence[Diff], cwd: Path, width:
     rows = []
     if card.command or result.failed or not card.diffs:
         full = bool(card.command or result.failed)
-        text = result.text.replace(CANCELLED, "").strip("\n")
+        text = result.text.replace(CANCELLED, "").removesuffix(f"[Exit code {result.exit_code}]").strip("\n")
         rows = [paint(row, "" if full else "dim") for row in excerpt(text, width - 2, _OUTPUT if full else _GLIMPSE)]
     for diff in card.diffs if card.command or not result.failed else ():
         if diff not in seen:
@@ -95,11 +95,13 @@ def excerpt(text: str, width: int, most: int) -> list[str]:
 
 
 def _diff(diff: Diff, cwd: Path, width: int) -> Iterator[str]:
-    name = diff.path.removeprefix(f"{cwd}{os.sep}") + (" (new)" if diff.old is None else "")
-    yield from (paint(row, "bold") for row in chopped(name, width))
-    for line in _changes(_lines(diff.old or ""), _lines(diff.new)):
-        for row in chopped(line[1:], width - 2):
-            yield paint(row, "dim") if line[0] == "@" else paint(f"{line[0]} {row}", _SIGNS[line[0]])
+    name, new = diff.path.removeprefix(f"{cwd}{os.sep}"), " (new)" if diff.old is None else ""
+    changes = _changes(_lines(diff.old or ""), _lines(diff.new))
+    for line in chain([next(changes, "@1")], changes):  # an empty file is named too
+        if line[0] == "@":
+            yield from (paint(row, "dim") for row in chopped(f"{name}:{line[1:]}{new}", width))
+        else:
+            yield from (paint(f"{line[0]} {row}", _SIGNS[line[0]]) for row in chopped(line[1:], width - 2))
 
 
 def _lines(text: str) -> list[str]:
@@ -116,7 +118,7 @@ def _changes(old: list[str], new: list[str]) -> Iterator[str]:
     if max(len(old), len(new)) <= _COMPARED:
         hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes()
     for hunk in hunks:
-        yield f"@line {start + hunk[0][3] + 1}"
+        yield f"@{start + hunk[0][3] + 1}"
         for what, old_start, old_end, new_start, new_end in hunk:
             yield from ((" " if what == "equal" else "-") + line for line in old[old_start:old_end])
             yield from ("+" + line for line in new[new_start:new_end] if what != "equal")

@@ -65,15 +65,17 @@ class Page:
     def put_question(self, call_id: str, card: Card, access: Access) -> None:
         call, width = self.calls[call_id], self.prompt.width
         rows = frames.railed(frames.question(card, access, self._cwd, width), "dim")
-        self.block([frames.heading(call.name, card.title, width, "dim"), *rows])
+        self.block([frames.heading(call.name, card.title if card.diffs else "", width, "dim"), *rows])
         call.seen, self._open_frame = card.diffs, call_id
 
     def finish(self, event: ToolFinished) -> None:
         call, width = self.calls.pop(event.call_id, Call("call")), self.prompt.width
+        if call.name == "plan" and not event.result.failed:  # the plan itself has been shown
+            return
         words, colour = frames.outcome(event.result)
         rows = frames.railed(frames.body(event.card, event.result, call.seen, self._cwd, width), colour)
         took = f" {duration(time.monotonic() - call.began)}" if call.began else ""
-        rows.append(frames.footing(words + took, width, colour))
+        rows.append(frames.footing(words + " ·" * bool(took and event.result.exit_code) + took, width, colour))
         if self._open_frame == event.call_id:
             self._open_frame = ""
             self._print(rows)
@@ -90,7 +92,8 @@ class Page:
         return [*rows, "", self.status.row(width, bool(self.prompt.asking.height))]
 
     def _stack(self, width: int) -> list[str]:
-        rows, shown = [], [(call, call.card) for call in self.calls.values() if call.card]
+        rows, asked = [], [self._open_frame] if self.prompt.asking.height else []
+        shown = [(call, call.card) for call_id, call in self.calls.items() if call.card and call_id not in asked]
         for call, card in shown:
             took = f" {duration(time.monotonic() - call.began)}" if call.began else " waiting"
             mark = paint(f"{spinner()} ", "magenta") if call.began else paint("◦ ", "dim")

@@ -24,6 +24,7 @@ from octomind_acp.core.escapes import harmless
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.tui.asking import Asking
 from octomind_acp.tui.draft import Draft, Typed
+from octomind_acp.tui.resizing import Foot
 
 _FRAME, _TICK = 0.03, 0.1  # seconds between two drawings: at least, and at most while something runs
 _TOP_ROW = "\n"  # stays empty, since tmux copies the screen to the scrollback when it is erased from there
@@ -101,13 +102,13 @@ class Prompt:
         self._drawn.set()
         self.leaving.set()
 
-    def _make_app(self) -> Application[None]:
+    def _make_app(self) -> Foot:
         output = create_output()
         if isinstance(output, Vt100_Output):
             output.enable_cpr = False  # the answer is only needed to fill the screen, and would be awaited at exit
         live = Window(FormattedTextControl(self._live_text), dont_extend_height=True)
         rows = HSplit([live, self.asking.window(), *self.draft.windows()], align=VerticalAlign.TOP)
-        app: Application[None] = Application(
+        app = Foot(
             Layout(rows, self.draft.buffer),
             Style.from_dict(_STYLE),
             include_default_pygments_style=False,
@@ -128,6 +129,7 @@ class Prompt:
 
     def _flush(self, app: Application[None]) -> None:
         """Erasing, printing and drawing again happen with nothing in between, so the input is never garbled."""
+        self._app.allow_for_rewrapping()
         if self._unprinted:
             app.renderer.erase()
             while self._unprinted:

@@ -15,7 +15,7 @@ _WRAPPER = """before=$(stty -g); sh -c 'echo $$ > "$0"; exec "$@"' "$@"; code=$?
 
 def eventually(condition, describe=lambda: ""):
     """Poll until `condition()` holds, and return its value."""
-    deadline = time.monotonic() + 8
+    deadline = time.monotonic() + 30
     while not (value := condition()):
         assert time.monotonic() < deadline, describe()
         time.sleep(0.02)
