@@ -8,7 +8,7 @@ import pytest
 from harness import Editor, Model
 from harness.editor import PLAIN
 from harness.meaning import fetch_model
-from octomind_acp.semantic.model import named_model
+from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
 
 # A file of its own outlives a test's rewriting of config.toml. It loads after that one and before any other.
 _SIDE_FILE = "0-side.toml"
@@ -66,6 +66,8 @@ def env(tmp_path, data, model):
 @pytest.fixture(scope="session")
 def meaning(tmp_path_factory):
     """For `spawn(env=meaning)`: the agent finds the real embedding model. See `harness.meaning.until_matcher`."""
+    if not can_run():
+        pytest.skip(CANNOT_RUN)
     with ThreadPoolExecutor() as thread:  # this one may have a test's event loop
         fault = thread.submit(anyio.run, fetch_model, tmp_path_factory.mktemp("meaning")).result()
     found = named_model("", os.environ)

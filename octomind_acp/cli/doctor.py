@@ -27,7 +27,7 @@ from octomind_acp.providers.table import split_name
 from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch
-from octomind_acp.semantic.model import named_model
+from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
 from octomind_acp.tools.shell import find_shell
 
 Level = Literal["ok", "note", "FAULT"]
@@ -116,6 +116,8 @@ def _matcher(config: Config) -> _Check:
         return _Check("FAULT", "matcher", f"{error}. Words alone serve until it is corrected.")
     if model is None:
         return _Check("ok", "matcher", "No model is wanted, so words alone serve.")
+    if not can_run():
+        return _Check("note", "matcher", f"{CANNOT_RUN}, so words alone serve.")
     if files := model.files():
         return _Check("ok", "matcher", str(files.folder))
     when = "HF_HUB_OFFLINE is set, so words alone serve" if model.offline else "That happens when it is first needed"

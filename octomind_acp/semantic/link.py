@@ -18,7 +18,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.semantic.model import Files, Model, named_model
+from octomind_acp.semantic.model import CANNOT_RUN, Files, Model, can_run, named_model
 
 if TYPE_CHECKING:
     from octomind_acp.semantic.embedder import Shelf, Source
@@ -143,6 +143,8 @@ class Link:
             self.state, self._not_before = "off", math.inf
         elif model.offline and not model.files():
             self.state, self._not_before = "words only (offline)", anyio.current_time() + _RETRY
+        elif not can_run():
+            self._give_up(CANNOT_RUN)
         else:
             self.busy, self.state = True, "loading"
             self._start(lambda: self._run(model))

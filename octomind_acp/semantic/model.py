@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ GRAPHS = ("onnx/model.onnx", "model.onnx")
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 POOLING = "1_Pooling/config.json"
 EXTRAS = ("config.json", "special_tokens_map.json", POOLING)
+
+CANNOT_RUN = "fastembed is not installed for this version of Python"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", re.ASCII)
 
@@ -79,6 +82,10 @@ def named_model(setting: str, env: Mapping[str, str]) -> Model | None:
     if not folder.files():
         raise UserError(f"[matcher] model: {folder.name} must hold {' or '.join(GRAPHS)}, {' and '.join(TOKENIZER)}")
     return folder
+
+
+def can_run() -> bool:
+    return find_spec("fastembed") is not None
 
 
 def graph_in(folder: Path) -> str | None:

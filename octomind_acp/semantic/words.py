@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
-from functools import cache, lru_cache
+from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 # A hump of camelCase, a run of capitals or digits, or a word in a script that has no case.
@@ -42,15 +42,12 @@ def is_unspaced(character: str) -> bool:
 @lru_cache(maxsize=50_000)
 def _stem(word: str) -> str:
     word = word.casefold()
-    return "" if word in _STOP or len(word) > 40 else _stemmer()(word)
+    if word in _STOP or len(word) > 40:
+        return ""
+    import snowballstemmer  # type: ignore[import-untyped]  # a session that matches nothing never loads it
 
-
-@cache
-def _stemmer() -> Callable[[str], str]:
-    # A session that matches nothing never loads it.
-    from py_rust_stemmers import SnowballStemmer  # type: ignore[import-untyped]
-
-    stem: Callable[[str], str] = SnowballStemmer("english").stem_word
+    # A new one each time, since a stemmer cannot be shared between threads.
+    stem: str = snowballstemmer.stemmer("english").stemWord(word)
     return stem
 
 
