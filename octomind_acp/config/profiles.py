@@ -1,10 +1,13 @@
 """Decides which model serves a purpose, and how it is called."""
 
+from dataclasses import replace
 from typing import assert_never
 
-from octomind_acp.config.settings import Role, Settings
+from octomind_acp.config.settings import ModelBlock, Role, Settings
 from octomind_acp.config.tags import spellings
 from octomind_acp.core.model import Profile, Purpose
+
+_LOCAL = ("ollama", "local")
 
 
 def resolve_profile(
@@ -32,3 +35,18 @@ def resolve_profile(
         case _:
             assert_never(purpose)
     return Profile(**keys)
+
+
+def side_profile(settings: Settings, purpose: Purpose, main: str) -> Profile:
+    """For a side question of a session that runs on `main`. A model that is named for the purpose always stands."""
+    named = resolve_profile(settings.model_copy(update={"model": ModelBlock.model_construct()}), purpose).name
+    return replace(resolve_profile(settings, purpose), name=named or inherited_model(settings, main))
+
+
+def inherited_model(settings: Settings, main: str) -> str:
+    """The model for work that has none of its own, in a session that runs on `main`.
+
+    The session's words must not leave a local provider, nor go to whichever other provider has a key.
+    """
+    ours, configured = (name.partition(":")[0].lower() for name in (main, settings.model.name))
+    return main if not configured or (ours in _LOCAL and configured != ours) else settings.model.name

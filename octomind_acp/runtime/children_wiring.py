@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from octomind_acp.config.loading import Config
+from octomind_acp.config.profiles import inherited_model
 from octomind_acp.config.settings import ModelBlock
 from octomind_acp.core.events import Delegated, SettingChanged, Spent
 from octomind_acp.core.feature import Feature
@@ -116,8 +117,8 @@ class ChildWiring(Wiring):
             return picks | {"model": brief.model, "effort": ""}
         named = (each.brief.model for each in reversed(self._posts))
         model = next(filter(None, named), picked.get("model", ""))
-        if not (model or config.settings.model.name):  # or the task would go to whichever provider has a key
-            model = caller.choices.profile(config, caller.choices.agent(config)).name
+        if not model:
+            model = inherited_model(config.settings, caller.choices.profile(config, caller.choices.agent(config)).name)
         return picks | {"model": model, "effort": picked.get("effort", "")}
 
     def _site(self) -> Site:

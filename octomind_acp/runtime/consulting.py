@@ -1,9 +1,8 @@
 """Questions to a model that are no part of the conversation."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.config.profiles import side_profile
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.core.model import Profile, Provider, Purpose, Request
 from octomind_acp.core.record import record
@@ -33,9 +32,7 @@ class Consultant:
 
     async def __call__(self, purpose: Purpose, system: str, question: str) -> str:
         kit = self.kit()
-        profile = resolve_profile(kit.config.settings, purpose)
-        # With no model named, the session's words must not go to whichever other provider has a key.
-        profile = profile if profile.name else replace(profile, name=self.main(kit).name)
+        profile = side_profile(kit.config.settings, purpose, self.main(kit).name)
         return await put_question(self.metered(kit, purpose), profile, kit.redact, purpose, system, question)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import anyio
 
-from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.config.profiles import side_profile
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Concluded, Derived, Folded, Judged, Saved, Spent, TurnEnded
 from octomind_acp.core.feature import Answer
@@ -87,7 +87,7 @@ class Learner:
         if now == self._marked and not verdict:
             return
         self._marked = now
-        model = resolve_profile(around.config.settings, "supervisor").name or main
+        model = side_profile(around.config.settings, "supervisor", main).name
         if not any(name.startswith("replay:") for name in (main, model)):
             try:
                 self._queue.mark(around.log_path.stem, model, now[1], self._conversation.latest, verdict)
