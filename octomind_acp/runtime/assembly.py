@@ -106,7 +106,9 @@ class Assembly:
 
     def build(self, site: Site) -> Kit:
         config = site.config
-        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
+        env = config.own_env if config.project_env and self._confining(config) else config.env
+        doubted = [name for name in config.project_env if env.get(name) != config.env[name]]
+        gateway = Gateway(env, str(config.env_file), self.services.connections, doubted)
         return Kit(config, site.redact, site.own_env, gateway, site.workdir, self._features(site, gateway))
 
     def site(self, config: Config) -> Site:
@@ -193,7 +195,7 @@ class Assembly:
         def facts() -> workflows.Facts:
             from octomind_acp.runtime.workflow_facts import StepFacts  # most sessions run no workflow
 
-            return StepFacts(site, self.upkeep.servers, self.capabilities)
+            return StepFacts(site)
 
         lent = partial(self.team, site), facts, partial(self._tag, site.config), self.jobs, self.journal
         return workflows.Surroundings(site.config.data_dir, site.workdir, *lent)
