@@ -129,7 +129,7 @@ def parse_rules(path: Path, text: str) -> Rules:
         for table, value in parse_toml(path, text).items():
             reader.read_table(table, value)
     except ConfigError as error:
-        return Rules(fault=str(error))
+        return Rules(fault=str(error), text=text)
     del reader.rules.slips[_MOST_SLIPS:]
     return reader.rules
 

@@ -1,17 +1,21 @@
 """Which rules are in force as the guardrails file changes, breaks or goes."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from octomind_acp.config.guardrails import Guard, Hook, Pipe, Rules, Validator, parse_rules, read_rules
 from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import PromptRejectedError
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.markdown import code
 from octomind_acp.core.seams import State
 from octomind_acp.host.workspace import Workspace
 
 _MOST_NAMED = 10
+_NO_READS = "guard = [{match = 'filesystem-read', message = 'Nothing is read until the user repairs the guardrails.'}]"
+_PIPE = re.compile(r"""^[ \t\["']*pipes?\b""", re.IGNORECASE | re.MULTILINE)
 
 
 class Versions:
@@ -30,10 +34,13 @@ class Versions:
         return list(dict.fromkeys(lines))
 
     def take(self, new_turn: bool) -> Rules:
-        """The rules as of now. Those that are gone lapse with a new turn, so that is when the user is told."""
+        """The rules as of now. Those that are gone lapse with a new turn, so that is when the user is told.
+
+        Raises PromptRejectedError at a new turn whose message may have been meant for a pipe.
+        """
         rules, kept = self._read(), self._texts()
         if rules.fault:
-            return rules
+            return rules if kept else self._never_good(rules, new_turn)
         if new_turn:
             self._tell_of_losses(rules)
         texts = [*([] if new_turn else kept[:1]), rules.text]
@@ -41,8 +48,16 @@ class Versions:
             self._state.put("texts", texts)
         return rules
 
+    def _never_good(self, broken: Rules, new_turn: bool) -> Rules:
+        """With no good version to go by, hold back from the model whatever the text may have meant to keep from it."""
+        if new_turn and _PIPE.search(broken.text) and self._upkeep.trusted():
+            raise PromptRejectedError(f"The message was not sent, since it may need a pipe. Repair {broken.fault}")
+        if "filesystem-read" in broken.text.lower():
+            return replace(broken, guards=parse_rules(self._path, _NO_READS).guards)
+        return broken
+
     def _read(self) -> Rules:
-        """A broken file stands for the last good rules, with its fault."""
+        """A broken file stands for the last good rules, with its fault and its text."""
         if not self._exists():
             return Rules()
         if (foreign := self._foreign()) and not self._upkeep.trusted():
@@ -50,7 +65,7 @@ class Versions:
             rules = Rules(fault=f"{self._path}: it is a link to {foreign}, {cause}")
         else:
             rules = read_rules(self._path)
-        return replace(self._last_good(), fault=rules.fault) if rules.fault else rules
+        return replace(self._last_good(), fault=rules.fault, text=rules.text) if rules.fault else rules
 
     def _exists(self) -> bool:
         """A file that cannot be reached is broken, not gone."""
