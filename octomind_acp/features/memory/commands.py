@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from octomind_acp.config.settings import Settings
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.store import Store
 from octomind_acp.features.memory.store_format import render
+from octomind_acp.features.memory.surroundings import Surroundings
+from octomind_acp.semantic.embedder import Embedder
 
 _PAGE = 20
 _USAGE = (
@@ -17,18 +20,18 @@ _USAGE = (
 )
 
 
-async def run_learning(store: Store, word: str, rest: str) -> str:
-    await store.refresh()
+async def run_learning(around: Surroundings, word: str, rest: str) -> str:
+    await (store := around.store()).refresh()
     if word.isdecimal() and not rest:
         word, rest = "list", word
     match word, bool(rest):
         case "" | "list" | "archive", _:
-            return _listing(store, word == "archive", rest)
+            return _listing(store, around.config.settings, word == "archive", rest)
         case "show", True:
             memory = store.named(rest)
-            return f"{code(printable(memory.path))}\n\n{fenced(store.around.redact(render(memory)))}"
+            return f"{code(printable(memory.path))}\n\n{fenced(store.redact(render(memory)))}"
         case "search", True:
-            return await _search(store, rest)
+            return await _search(store, around.embedder, rest)
         case "restore", True:
             if not (memory := store.named(rest)).archived:
                 raise UserError(f"{memory.id} is not archived.")
@@ -44,7 +47,7 @@ async def run_learning(store: Store, word: str, rest: str) -> str:
     raise UserError(_USAGE)
 
 
-def _listing(store: Store, cold: bool, page: str) -> str:
+def _listing(store: Store, settings: Settings, cold: bool, page: str) -> str:
     """The newest first."""
     chosen = [memory for memory in store.everything.values() if memory.archived == cold]
     chosen.sort(key=lambda memory: memory.created, reverse=True)
@@ -53,24 +56,24 @@ def _listing(store: Store, cold: bool, page: str) -> str:
         raise UserError(f"The page should be a number from 1 to {pages}.")
     counts = [len(chosen), len(store.everything) - len(chosen)]
     hot, archived = counts[::-1] if cold else counts
-    supervisor, folder = store.around.config.settings.supervisor, Path(store.place.root, store.place.homes[0])
+    supervisor, folder = settings.supervisor, Path(store.place.root, store.place.homes[0])
     parts = [
         f"Memories: {hot} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
         "" if supervisor.enabled and supervisor.learning.enabled else "Learning is off, so none is sent with a prompt.",
         _lines(store, chosen[(number - 1) * _PAGE : number * _PAGE]),
         f"Page {number} of {pages}. `/learning {'archive' if cold else 'list'} PAGE` shows another." * (pages > 1),
-        f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.faults[:_PAGE])}"
-        * bool(store.faults),
+        f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.stock.faults[:_PAGE])}"
+        * bool(store.stock.faults),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-async def _search(store: Store, query: str) -> str:
+async def _search(store: Store, embedder: Embedder, query: str) -> str:
     # Listing does without the matcher.
     from octomind_acp.features.memory.retrieval import search
     from octomind_acp.features.memory.tools_calls import MATCHER_WAIT
 
-    return _lines(store, await search(store, store.around.embedder, query, _PAGE, MATCHER_WAIT)) or "No memory matches."
+    return _lines(store, await search(store, embedder, query, _PAGE, MATCHER_WAIT)) or "No memory matches."
 
 
 async def _clear(store: Store, words: Sequence[str]) -> str:
@@ -101,5 +104,5 @@ def _line(store: Store, memory: Memory) -> str:
         "forgotten" if memory.forgotten else "archived": memory.archived,
     }
     marks = ", ".join([memory.memory_type, *(mark for mark, holds in flags.items() if holds)])
-    heading = " ".join(store.around.redact(memory.title or memory.content).split())[:100]
+    heading = " ".join(store.redact(memory.title or memory.content).split())[:100]
     return f"{code(memory.id)} ({marks}): {code(heading)}"

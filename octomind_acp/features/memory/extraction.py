@@ -143,7 +143,7 @@ class Extraction:
         return Memory(account.content.strip(), title, importance=0.6, evidence=evidence)
 
     def _may_keep(self, memory: Memory) -> bool:
-        return self._log.exists() and not holds_secret(f"{memory.title}\n{memory.content}", self._store.around.redact)
+        return self._log.exists() and not holds_secret(f"{memory.title}\n{memory.content}", self._store.redact)
 
     async def _keep(self, memory: Memory) -> None:
         if self._may_keep(memory) and not await run_sync(self._twin, memory):

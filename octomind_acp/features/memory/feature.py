@@ -88,7 +88,7 @@ class _Parts:
             return await self.learner().evolution_command(rest.strip())
         from octomind_acp.features.memory.commands import run_learning
 
-        return Answer(await run_learning(self._around.store(), word.lower(), rest.strip()))
+        return Answer(await run_learning(self._around, word.lower(), rest.strip()))
 
     async def on_input(self, message: UserMessage) -> None:
         if packer := self.packer():

@@ -14,7 +14,7 @@ from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent, prose_lines
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.store import Store
+    from octomind_acp.features.memory.store import Stock, Store
 
 WAIT = 0.010  # seconds that a turn waits for the embedder
 _CANDIDATES = 60  # passages from each of words and meaning
@@ -31,7 +31,7 @@ _ASKING = """add again ahead any anything change check code continue could don't
 give go good help implement just know like look looks make more need new no not now ok okay one other out put see
 set show something sure tell thanks thing think try up use using want way work write yes"""
 _PLAIN = frozenset(_ASKING.split())
-_indexes = WeakKeyDictionary["Store", Index]()
+_indexes = WeakKeyDictionary["Stock", Index]()
 
 
 class Hit(NamedTuple):
@@ -48,15 +48,15 @@ class Evidence(NamedTuple):
 
 
 async def index_of(store: "Store", embedder: Embedder) -> Index:
-    """The store's one index, in step with what the store has loaded."""
-    index = _indexes.get(store)
+    """The stock's one index, in step with what has been loaded."""
+    index = _indexes.get(stock := store.stock)
     if not index or index.source.model != embedder.source.model:
         if index:
             index.matcher.close()
-        index = _indexes[store] = Index(embedder)
+        index = _indexes[stock] = Index(embedder)
     async with index.turn:
-        if (version := store.version) != index.version:
-            await index.update(store.records, store.changed_since(index.version))
+        if (version := stock.version) != index.version:
+            await index.update(stock.records, stock.changed_since(index.version))
             index.version = version
     return index
 

@@ -1,4 +1,4 @@
-"""The memories of one project and role, with the global ones. One store serves every session of the process."""
+"""The memories of one project and role, with the global ones. Each session has a store, and they share one stock."""
 
 import os
 from collections import deque
@@ -13,13 +13,14 @@ import anyio
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.feature import Upkeep
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.features.memory import archive, store_files
 from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.store_format import SAVED
 from octomind_acp.features.memory.store_places import GLOBAL, Place
 from octomind_acp.features.memory.store_scan import Shelf, rescan, shelves_of
 from octomind_acp.features.memory.store_secrets import holds_secret
-from octomind_acp.features.memory.surroundings import Surroundings
 from octomind_acp.host.watching import follow
 
 _REMEMBERED = 64  # versions whose changes are kept
@@ -36,17 +37,16 @@ class _Scanned(NamedTuple):
     faults: list[str]
 
 
-class Store:
-    """Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made."""
+class Stock:
+    """What is on disk, read once for the whole process. It holds nothing of any session."""
 
-    def __init__(self, place: Place, around: Surroundings) -> None:
+    def __init__(self, place: Place) -> None:
         self.place = place
-        self.around = around  # of the session that asked for the store last
         self.records: Mapping[str, Memory] = {}  # by key, archived ones too; replaced and never changed
         self.everything: Mapping[str, Memory] = {}  # with the forgotten ones
         self.faults: Sequence[str] = ()  # of the files that cannot be read
         self.version = 0  # rises whenever `records` is replaced
-        self._shelves = shelves_of(place)
+        self.shelves = shelves_of(place)
         self._changes: deque[set[str]] = deque(maxlen=_REMEMBERED)
         self._reported: set[str] = set()
         self._turn = anyio.Lock(fast_acquire=True)
@@ -57,6 +57,77 @@ class Store:
         if (behind := self.version - version) > len(self._changes):
             return None
         return set().union(*list(self._changes)[len(self._changes) - behind :])
+
+    def unreported(self) -> list[str]:
+        """The faults that are new since this was last asked."""
+        new = [fault for fault in self.faults if fault not in self._reported]
+        self._reported = set(self.faults)
+        return new
+
+    async def load(self, upkeep: Upkeep, touched: Collection[str] = ()) -> None:
+        """`upkeep` runs the watcher, if one turns out to be needed."""
+        async with self._turn:
+            await self._catch_up(upkeep, touched)
+
+    async def _catch_up(self, upkeep: Upkeep, touched: Collection[str]) -> None:
+        stirred, self._stirred = self._stirred, False
+        stale = {
+            shelf.folder
+            for shelf in self.shelves
+            if shelf.folder in touched or (stirred and shelf.large) or not shelf.is_current()
+        }
+        if not stale:
+            return
+        try:
+            scanned = await anyio.to_thread.run_sync(self._scan, stale, abandon_on_cancel=True)
+        except BaseException:
+            self._stirred |= stirred
+            raise
+        self.shelves, self.everything, records, changed, self.faults = scanned
+        if changed:
+            self.records, self.version = records, self.version + 1
+            self._changes.append(changed)
+        if not self._watching and any(shelf.large for shelf in self.shelves):
+            self._watching = True
+            upkeep.start(lambda: self._watch(upkeep))
+
+    def _scan(self, stale: Collection[str]) -> _Scanned:
+        """Changes nothing, since it may be abandoned. Of a hot file and a cold one with one name, the hot stands."""
+        shelves = [rescan(self.place.root, shelf) if shelf.folder in stale else shelf for shelf in self.shelves]
+        everything = {memory.key: memory for shelf in shelves for memory in _memories(shelf)}
+        old, new = (
+            self.records,
+            {key: each for key, each in everything.items() if not (each.forgotten and each.archived)},
+        )
+        changed = {key for key, memory in new.items() if old.get(key) is not memory} | (old.keys() - new.keys())
+        faults = [each for shelf in shelves for each in shelf.found if isinstance(each, str) and each]
+        return _Scanned(shelves, everything, new, changed, faults)
+
+    async def _watch(self, upkeep: Upkeep) -> None:
+        """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""
+
+        def stir() -> None:
+            if not self._stirred:
+                self._stirred = True
+                upkeep.start(lambda: self.load(upkeep))
+
+        await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self.shelves], stir)
+
+
+class Store:
+    """Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made."""
+
+    def __init__(self, stock: Stock, redact: Redactor, upkeep: Upkeep, decay_days: int) -> None:
+        self.stock, self.place, self.redact = stock, stock.place, redact
+        self._upkeep, self._decay_days = upkeep, decay_days
+
+    @property
+    def records(self) -> Mapping[str, Memory]:
+        return self.stock.records
+
+    @property
+    def everything(self) -> Mapping[str, Memory]:
+        return self.stock.everything
 
     def named(self, name: str) -> Memory:
         """By key or by id, or else by a part of an id that only one has. Raises UserError."""
@@ -73,8 +144,7 @@ class Store:
 
     async def load(self) -> None:
         """Take in what has changed on disk."""
-        async with self._turn:
-            await self._catch_up()
+        await self.stock.load(self._upkeep)
 
     async def refresh(self) -> None:
         """Load, and tell the user of each file that has newly turned out unreadable."""
@@ -120,7 +190,7 @@ class Store:
         """For good, with any archived copy. Only the user's own command may come to this."""
         await self.refresh()
         wanted = set(keys)
-        doomed = [each for shelf in self._shelves for each in _memories(shelf) if each.key in wanted]
+        doomed = [each for shelf in self.stock.shelves for each in _memories(shelf) if each.key in wanted]
 
         def unlink() -> None:
             self._note_dropped(doomed)
@@ -134,9 +204,8 @@ class Store:
         """Archive what has faded or is over a budget, and return it. Never for the request path."""
         await self.refresh()
         await self._catalogue(self.place.homes)
-        settings = self.around.config.settings.supervisor.orientation
         cold = await anyio.to_thread.run_sync(
-            archive.going_cold, self.records.values(), datetime.now(UTC), settings.decay_days
+            archive.going_cold, self.records.values(), datetime.now(UTC), self._decay_days
         )
         await self.archive(*(memory.key for memory in cold))
         return cold
@@ -146,7 +215,7 @@ class Store:
         try:
             await self.maintain()
         except UserError as error:
-            self.around.upkeep.warn(str(error))
+            self._upkeep.warn(str(error))
 
     def _note_dropped(self, memories: Sequence[Memory]) -> None:
         from octomind_acp.features.memory.store_dropped import note_dropped  # recall does without its patterns
@@ -180,7 +249,7 @@ class Store:
                 for path in archive.promoted(root / home):
                     with suppress(UserError, ToolError):  # a bad file is reported by the scan, and left alone
                         store_files.rewrite(root, home, path, archive.revived)
-                cold = [shelf for shelf in self._shelves if shelf.home == home][:-1]
+                cold = [shelf for shelf in self.stock.shelves if shelf.home == home][:-1]
                 archive.write_catalog(root / home, (each for shelf in cold for each in _memories(rescan(root, shelf))))
 
         if homes := [home for home in homes if (root / home / store_files.ARCHIVE).is_dir()]:
@@ -192,67 +261,21 @@ class Store:
                 return work()
 
         result = await anyio.to_thread.run_sync(run)
-        async with self._turn:
-            await self._catch_up(set(map(str, touched)))
+        await self.stock.load(self._upkeep, set(map(str, touched)))
         return result
 
-    async def _catch_up(self, touched: Collection[str] = ()) -> None:
-        stirred, self._stirred = self._stirred, False
-        stale = {
-            shelf.folder
-            for shelf in self._shelves
-            if shelf.folder in touched or (stirred and shelf.large) or not shelf.is_current()
-        }
-        if not stale:
-            return
-        try:
-            scanned = await anyio.to_thread.run_sync(self._scan, stale, abandon_on_cancel=True)
-        except BaseException:
-            self._stirred |= stirred
-            raise
-        self._shelves, self.everything, records, changed, self.faults = scanned
-        if changed:
-            self.records, self.version = records, self.version + 1
-            self._changes.append(changed)
-        if not self._watching and any(shelf.large for shelf in self._shelves):
-            self._watching = True
-            self.around.upkeep.start(self._watch)
-
-    def _scan(self, stale: Collection[str]) -> _Scanned:
-        """Changes nothing, since it may be abandoned. Of a hot file and a cold one with one name, the hot stands."""
-        shelves = [rescan(self.place.root, shelf) if shelf.folder in stale else shelf for shelf in self._shelves]
-        everything = {memory.key: memory for shelf in shelves for memory in _memories(shelf)}
-        old, new = (
-            self.records,
-            {key: each for key, each in everything.items() if not (each.forgotten and each.archived)},
-        )
-        changed = {key for key, memory in new.items() if old.get(key) is not memory} | (old.keys() - new.keys())
-        faults = [each for shelf in shelves for each in shelf.found if isinstance(each, str) and each]
-        return _Scanned(shelves, everything, new, changed, faults)
-
-    async def _watch(self) -> None:
-        """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""
-
-        def stir() -> None:
-            if not self._stirred:
-                self._stirred = True
-                self.around.upkeep.start(self.load)
-
-        await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self._shelves], stir)
-
     def _report(self) -> None:
-        new = [fault for fault in self.faults if fault not in self._reported]
-        self._reported = set(self.faults)
+        new = self.stock.unreported()
         for fault in new[:_MOST_WARNINGS]:
-            self.around.upkeep.warn(f"A memory was skipped. {fault}")
+            self._upkeep.warn(f"A memory was skipped. {fault}")
         if len(new) > _MOST_WARNINGS:
-            self.around.upkeep.warn(f"{len(new) - _MOST_WARNINGS} more memory files cannot be read.")
+            self._upkeep.warn(f"{len(new) - _MOST_WARNINGS} more memory files cannot be read.")
 
     def _refuse_secrets(self, new: Memory, old: Memory) -> None:
         for name in (*SAVED, "extra"):
             if (value := getattr(new, name)) != getattr(old, name):
                 text = "\n".join(value) if isinstance(value, tuple) else str(value)
-                if holds_secret(text, self.around.redact):
+                if holds_secret(text, self.redact):
                     raise UserError("The memory was not stored: it seems to hold a key, a token or a password.")
 
     def _get(self, key: str) -> Memory:

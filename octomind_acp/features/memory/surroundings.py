@@ -23,7 +23,7 @@ from octomind_acp.core.seams import State
 from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.store import Store
+    from octomind_acp.features.memory.store import Stock, Store
 
 PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
 
@@ -48,11 +48,11 @@ class Hindsight(Protocol):
 
 @record
 class Surroundings:
-    """`stores` belongs to the process, and the rest to one session."""
+    """`stocks` belongs to the process, and the rest to one session."""
 
     config: Config
     cwd: Path
-    stores: dict[Any, "Store"]
+    stocks: dict[Any, "Stock"]
     embedder: Embedder
     consult: Consult
     upkeep: Upkeep
@@ -85,11 +85,11 @@ class Surroundings:
         """That of the current agent. Its `refresh` is the caller's to await."""
         if (tag := self.tag()) not in self._by_tag:
             # A session with no memories does without the parser and the watcher.
-            from octomind_acp.features.memory.store import Store
+            from octomind_acp.features.memory.store import Stock, Store
             from octomind_acp.features.memory.store_places import locate
 
             place = locate(self.root, self.cwd, tag)
-            self._by_tag[tag] = self.stores.get(place) or self.stores.setdefault(place, Store(place, self))
-        store = self._by_tag[tag]
-        store.around = self
-        return store
+            stock = self.stocks.get(place) or self.stocks.setdefault(place, Stock(place))
+            decay_days = self.config.settings.supervisor.orientation.decay_days
+            self._by_tag[tag] = Store(stock, self.redact, self.upkeep, decay_days)
+        return self._by_tag[tag]
