@@ -128,3 +128,37 @@ class Tool(Protocol):
 
     def plan(self, arguments: Json) -> Action:
         """Check the arguments and say what they mean. Raises ToolError or pydantic's ValidationError."""
+
+
+class WrappedTool:
+    """A Tool with the spec of another, whose calls `plan` plans."""
+
+    def __init__(self, tool: Tool, plan: Callable[[Tool, Json], Action]) -> None:
+        self._tool, self._plan = tool, plan
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._tool.spec
+
+    def plan(self, arguments: Json) -> Action:
+        return self._plan(self._tool, arguments)
+
+
+class WrappedAction:
+    """Forwards to an Action, for a subclass to add to. `card` is the previewed one, once there is one."""
+
+    def __init__(self, action: Action) -> None:
+        self._action = action
+        self.card = action.card
+
+    @property
+    def access(self) -> Access:
+        """Never a copy: a guardrail narrows it after planning, and learns of the call's task by being asked."""
+        return self._action.access
+
+    async def preview(self) -> Card:
+        self.card = await self._action.preview()
+        return self.card
+
+    async def run(self, progress: Progress) -> ToolResult:
+        return await self._action.run(progress)

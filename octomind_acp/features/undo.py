@@ -17,10 +17,17 @@ from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.messages import UserMessage
-from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
-from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import (
+    Access,
+    Action,
+    Progress,
+    Tool,
+    ToolResult,
+    WrappedAction,
+    WrappedTool,
+)
 from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -37,7 +44,7 @@ def undo_feature(workspace: Workspace, env: Mapping[str, str], redact: Redactor,
         commands=[Command("undo", "Restore the files that the last turn changed", undo.command, waits=True)],
         hooks=Hooks(on_input=undo.on_input),
         performing=undo.begin,
-        wrap=lambda tool: _RecordedTool(tool, undo),
+        wrap=lambda tool: WrappedTool(tool, undo.plan),
     )
 
 
@@ -83,6 +90,10 @@ class _Undo:
 
     def begin(self) -> None:
         self.turn = max(time.time_ns() // 1000, self.turn + 1)
+
+    def plan(self, tool: Tool, arguments: Json) -> Action:
+        action = tool.plan(arguments)
+        return _RecordedAction(action, self) if action.access.mode in ("write", "run") else action
 
     async def command(self, _: str) -> Answer:
         try:
@@ -157,29 +168,10 @@ def _how_far_back(passed: int) -> list[str]:
     ]
 
 
-@record
-class _RecordedTool:
-    tool: Tool
-    undo: _Undo
-
-    @property
-    def spec(self) -> ToolSpec:
-        return self.tool.spec
-
-    def plan(self, arguments: Json) -> Action:
-        action = self.tool.plan(arguments)
-        return _RecordedAction(action, self.undo) if action.access.mode in ("write", "run") else action
-
-
-class _RecordedAction:
+class _RecordedAction(WrappedAction):
     def __init__(self, action: Action, undo: _Undo) -> None:
-        self._action, self._undo = action, undo
-        self.card: Card = action.card
-        self.access: Access = action.access
-
-    async def preview(self) -> Card:
-        self.card = await self._action.preview()
-        return self.card
+        super().__init__(action)
+        self._undo = undo
 
     async def run(self, progress: Progress) -> ToolResult:
         async with self._undo.traffic.admit(self.access):

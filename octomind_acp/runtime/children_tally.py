@@ -7,7 +7,15 @@ from pathlib import Path
 from octomind_acp.core.codec import Json
 from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Access, Action, Card, Location, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import (
+    Action,
+    Location,
+    Progress,
+    Tool,
+    ToolResult,
+    WrappedAction,
+    WrappedTool,
+)
 from octomind_acp.host.workspace import Workspace
 
 _LISTED, _LINE = 40, 200
@@ -56,33 +64,18 @@ class Witness:
     tallies: Sequence[Tally]  # its superiors', then its own
 
     def wrap(self, tool: Tool) -> Tool:
-        return _WitnessedTool(tool, self)
+        return WrappedTool(tool, self._plan)
+
+    def _plan(self, tool: Tool, arguments: Json) -> Action:
+        action = tool.plan(arguments)
+        self.tallies[-1].last_call = _line(action.card.title)
+        return _WitnessedAction(action, self) if action.access.mode == "run" else action
 
 
-@record
-class _WitnessedTool:
-    tool: Tool
-    witness: Witness
-
-    @property
-    def spec(self) -> ToolSpec:
-        return self.tool.spec
-
-    def plan(self, arguments: Json) -> Action:
-        action = self.tool.plan(arguments)
-        self.witness.tallies[-1].last_call = _line(action.card.title)
-        return _WitnessedAction(action, self.witness) if action.access.mode == "run" else action
-
-
-class _WitnessedAction:
+class _WitnessedAction(WrappedAction):
     def __init__(self, action: Action, witness: Witness) -> None:
-        self._action, self._witness = action, witness
-        self.card: Card = action.card
-        self.access: Access = action.access
-
-    async def preview(self) -> Card:
-        self.card = await self._action.preview()
-        return self.card
+        super().__init__(action)
+        self._witness = witness
 
     async def run(self, progress: Progress) -> ToolResult:
         for tally in self._witness.tallies:

@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.feature import Feature
-from octomind_acp.core.tool import Access, Action, Card, Location, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import (
+    Action,
+    Card,
+    Location,
+    Progress,
+    Tool,
+    ToolResult,
+    WrappedAction,
+    WrappedTool,
+)
 from octomind_acp.host.files import is_binary
 from octomind_acp.host.seen import Seen
 from octomind_acp.runtime.kit import Kit
@@ -48,7 +57,12 @@ class Writes:
 
     def watching(self, kit: Kit, session: str, tallies: Sequence["Tally"] = ()) -> Kit:
         writer = _Writer(session, kit.workspace.seen, tallies)
-        return replace(kit, features=[*kit.features, Feature(wrap=lambda tool: _WatchedTool(tool, self, writer))])
+
+        def plan(tool: Tool, arguments: Json) -> Action:
+            action = tool.plan(arguments)
+            return _WatchedAction(action, self, writer) if action.access.mode in ("write", "run") else action
+
+        return replace(kit, features=[*kit.features, Feature(wrap=lambda tool: WrappedTool(tool, plan))])
 
     def require_seen(self, writer: _Writer, real: Path) -> None:
         """The file tools guard only what their own session has seen."""
@@ -79,30 +93,13 @@ def _is_text(real: Path) -> bool:
         return not is_binary(file.read(_HEAD))
 
 
-class _WatchedTool:
-    def __init__(self, tool: Tool, writes: Writes, writer: _Writer) -> None:
-        self._tool, self._writes, self._writer = tool, writes, writer
-
-    @property
-    def spec(self) -> ToolSpec:
-        return self._tool.spec
-
-    def plan(self, arguments: Json) -> Action:
-        action = self._tool.plan(arguments)
-        return _WatchedAction(action, self._writes, self._writer) if action.access.mode in ("write", "run") else action
-
-
-class _WatchedAction:
+class _WatchedAction(WrappedAction):
     def __init__(self, action: Action, writes: Writes, writer: _Writer) -> None:
-        self._action, self._writes, self._writer = action, writes, writer
-        self.card = action.card
-
-    @property
-    def access(self) -> Access:
-        return self._action.access
+        super().__init__(action)
+        self._writes, self._writer = writes, writer
 
     async def preview(self) -> Card:
-        self.card = await self._action.preview()
+        await super().preview()
         if self.access.mode == "write":  # after the preview, since the edit itself refuses any later change
             self._writes.require_seen(self._writer, Path(self.access.target))
         return self.card

@@ -28,7 +28,7 @@ from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
 from octomind_acp.core.tags import Stripping, Tag
 from octomind_acp.features.supervisor.detectors import Rounds, steering
-from octomind_acp.features.supervisor.trail import Trail, WatchedTool
+from octomind_acp.features.supervisor.trail import Trail
 
 if TYPE_CHECKING:
     from octomind_acp.features.supervisor.gate import Finding
@@ -66,7 +66,7 @@ def supervisor_feature(around: Surroundings) -> Feature:
     gated = supervisor.gated
     return Feature(
         hooks=Hooks(supervisor.on_input, None, supervisor.after_tools, supervisor.before_stop if gated else None),
-        wrap=(lambda tool: WatchedTool(tool, supervisor.trail)) if gated else None,
+        wrap=supervisor.trail.watch if gated else None,
         relay=supervisor.relay if whole else None,
         hears=supervisor.hear,
         info=supervisor.info,

@@ -4,12 +4,21 @@ import re
 from collections import deque
 from typing import NamedTuple
 
-from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Folded
 from octomind_acp.core.history import History
 from octomind_acp.core.messages import AssistantMessage, Message, UserMessage
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.tool import Access, Action, Card, Diff, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import (
+    Access,
+    Action,
+    Card,
+    Diff,
+    Progress,
+    Tool,
+    ToolResult,
+    WrappedAction,
+    WrappedTool,
+)
 
 _STEPS, _FILES, _LATER = 40, 100, 12
 _ENDED_BADLY = re.compile(r"\[\w+ \S+ (?:failed|stopped):")  # the heading of a job's post
@@ -85,6 +94,10 @@ class Trail:
     def settle(self) -> None:
         self._changed, self.carried, self._settled = False, False, {run.id for run in self.delegated}
 
+    def watch(self, tool: Tool) -> Tool:
+        """The tool, with its calls going into this trail."""
+        return WrappedTool(tool, lambda inner, arguments: _WatchedAction(inner.plan(arguments), self))
+
     def add(self, access: Access, previewed: Card, result: ToolResult) -> None:
         card = result.card or previewed
         if access.mode not in ("write", "run", "query"):
@@ -128,32 +141,10 @@ def _only_reads(line: str) -> bool:
     return only_reads(line)
 
 
-class WatchedTool:
-    """A Tool whose calls go into a trail."""
-
-    def __init__(self, tool: Tool, trail: Trail) -> None:
-        self._tool, self._trail = tool, trail
-
-    @property
-    def spec(self) -> ToolSpec:
-        return self._tool.spec
-
-    def plan(self, arguments: Json) -> Action:
-        return _WatchedAction(self._tool.plan(arguments), self._trail)
-
-
-class _WatchedAction:
+class _WatchedAction(WrappedAction):
     def __init__(self, action: Action, trail: Trail) -> None:
-        self._action, self._trail = action, trail
-        self.card: Card = action.card
-
-    @property
-    def access(self) -> Access:
-        return self._action.access
-
-    async def preview(self) -> Card:
-        self.card = await self._action.preview()
-        return self.card
+        super().__init__(action)
+        self._trail = trail
 
     async def run(self, progress: Progress) -> ToolResult:
         result = await self._action.run(progress)
