@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 
+from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import Consult
 from octomind_acp.core.team import Specialist
@@ -15,7 +16,7 @@ SHORTLIST = 16
 _PATIENCE = 30  # seconds
 _MAX_TASK, _MAX_DESCRIPTION = 8000, 600  # characters
 _PROMPT = Path(__file__).parents[2] / "prompts" / "deciding.md"
-_WRAPPING = re.compile(r"<think>.*?</think>|```\w*", re.DOTALL)
+_FENCE = re.compile(r"```\w*")
 
 
 async def decide(task: str, shortlist: Sequence[Specialist], consult: Consult) -> tuple[Specialist | None, str]:
@@ -36,6 +37,6 @@ async def decide(task: str, shortlist: Sequence[Specialist], consult: Consult) -
     except UserError as error:
         return None, f"The decision model failed: {error}"
     # Only an answer that is nothing but a tag counts: prose may name an agent in order to rule it out.
-    named = _WRAPPING.sub("", answer).strip().strip("`*\"'. \n").casefold()
+    named = _FENCE.sub("", without_thinking(answer)).strip().strip("`*\"'. \n").casefold()
     chosen = next((each for each in shortlist if each.tag.casefold() == named), None)
     return chosen, "" if chosen or named == "none" else "The decision model's answer was not on the shortlist."

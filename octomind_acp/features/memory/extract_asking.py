@@ -1,11 +1,11 @@
 """Puts the learner's questions to one model, and reads its answers."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
+from octomind_acp.core.answers import objects_in, without_thinking
 from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import UserError
 from octomind_acp.features.memory.surroundings import Hindsight
@@ -36,9 +36,12 @@ class Asker(NamedTuple):
 
 
 def _object_in(answer: str) -> Json | None:
-    answer = answer.rpartition("</think>")[2]
+    # Some servers put the opening tag in the prompt, so that only the closing one is in the answer.
+    objects = list(objects_in(without_thinking(answer.rpartition("</think>")[2])))
+    if not objects:
+        return None
     try:
-        found: Json = decode(encode(json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))[0]))
+        found: Json = decode(encode(next(filter(None, objects), {})))  # prose may hold a `{}`
     except (ValueError, RecursionError):
         return None
     return found

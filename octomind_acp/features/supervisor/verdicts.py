@@ -1,13 +1,11 @@
 """Reads a verifier's answer. Only a clear pass with no gap beside it is a pass."""
 
-import json
 import re
-from collections.abc import Iterator
 
+from octomind_acp.core.answers import objects_in, without_thinking
 from octomind_acp.core.codec import Json, printable
 
-_MOST_GAPS, _LONGEST_GAP, _LONGEST_ANSWER, _MOST_OBJECTS = 8, 500, 50_000, 50
-_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL | re.IGNORECASE)
+_MOST_GAPS, _LONGEST_GAP, _LONGEST_ANSWER = 8, 500, 50_000
 _PASS = re.compile(r"(?:verdict\W{1,6})?pass(?:ed)?\W*|(?-i:PASS)\W? ?[:\u2013\u2014-] .*", re.IGNORECASE)
 _FAIL = re.compile(r"(?:verdict\W{1,6})?(?:fail(?:ed)?|reject(?:ed)?|gaps)\b\W*(.*)", re.IGNORECASE)
 _GAP = re.compile(r"(?:[-•]|\d+[.)])?[ *]*gap ?\d*\**[:.-]\**(.+)", re.IGNORECASE)
@@ -17,29 +15,17 @@ _NONE = re.compile(r"\W*(?:none|n/a)?\W*", re.IGNORECASE)
 
 def gaps_in(answer: str) -> list[str] | None:
     """Empty for a pass, and None when the answer says neither that nor what is missing."""
-    if len(answer := _THINKING.sub("", answer.lstrip("\ufeff"))) > _LONGEST_ANSWER:
+    if len(answer := without_thinking(answer.lstrip("\ufeff"))) > _LONGEST_ANSWER:
         return None
-    readings = [*map(_of_object, _objects(answer)), _of_lines(answer)]
+    readings = [*map(_of_object, objects_in(answer)), _of_lines(answer)]
     gaps = [" ".join(gap.split())[:_LONGEST_GAP] for _, found in readings for gap in found if not _NONE.fullmatch(gap)]
     if gaps:
         return [printable(gap) for gap in dict.fromkeys(gaps)][:_MOST_GAPS]
     return [] if {passed for passed, _ in readings} - {None} == {True} else None
 
 
-def _objects(answer: str) -> Iterator[Json]:
-    end = 0
-    for _ in range(_MOST_OBJECTS):
-        if (start := answer.find("{", end)) < 0:
-            return
-        try:
-            found, end = json.JSONDecoder(strict=False).raw_decode(answer, start)
-        except (ValueError, RecursionError):
-            end = start + 1
-        else:
-            yield {key.lower(): value for key, value in found.items()}
-
-
 def _of_object(found: Json) -> tuple[bool | None, list[str]]:
+    found = {key.lower(): value for key, value in found.items()}
     listed = found.get("gaps") or []
     gaps = [
         ": ".join(map(str, gap.values())) if isinstance(gap, dict) else str(gap)
