@@ -6,6 +6,7 @@ from dataclasses import field, replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.quoting import tagged
 from octomind_acp.core.record import record
 
 
@@ -44,7 +45,7 @@ class Attachment:
     def as_text(self) -> Text:
         if self.text is None:
             return Text(f"[The user mentioned {self.name}]")
-        return Text(f"<attachment name={self.name!r}>\n{self.text}\n</attachment>")
+        return Text(tagged("attachment", self.text, name=self.name))
 
 
 Part = Text | Media | Attachment

@@ -9,6 +9,7 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.quoting import tagged
 from octomind_acp.core.record import record
 from octomind_acp.host.git import find_root
 from octomind_acp.host.secrets import is_secret
@@ -42,7 +43,7 @@ async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapp
         if sum(len(values[name]) for name in names_in(text)) > MAX_BROUGHT_IN:
             project.warnings.append(f"Skipped {path}: its placeholders bring in over {MAX_BROUGHT_IN:,} characters.")
         elif text:
-            sections.append(f'<instructions path="{path}">\n{expand(text, values)}\n</instructions>')
+            sections.append(tagged("instructions", expand(text, values), path=path))
     parts = [own, _PREFACE, *sections] if sections else [own]
     return SystemPrompt(printable("\n\n".join(parts)), tuple(map(printable, [*warnings, *project.warnings])))
 

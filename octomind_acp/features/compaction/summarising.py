@@ -10,7 +10,7 @@ from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.errors import ContextOverflowError, ProviderError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.model import Consult
-from octomind_acp.features.compaction.notes import tagged, written
+from octomind_acp.features.compaction.notes import sealed, written
 from octomind_acp.features.compaction.ranges import Range
 
 # All sizes are in characters.
@@ -29,11 +29,11 @@ async def summarise(consult: Consult, span: Range, focus: str, piece: int, longe
     """Raises UserError. Pieces are halved for as long as the model finds them too long."""
     text, nominated, waiting = span.base.summary if span.base else "", [], deque(span.taken)
     request = f"Write the summary in at most {longest // 8} words."
-    ending = [tagged("focus", focus[:_LONGEST_FOCUS]), request] if focus else [request]
+    ending = [sealed("focus", focus[:_LONGEST_FOCUS]), request] if focus else [request]
     while waiting:
         messages = _next_piece(waiting, piece)
         try:
-            question = "\n\n".join([tagged("summary", text or "Nothing yet."), *messages, *ending])
+            question = "\n\n".join([sealed("summary", text or "Nothing yet."), *messages, *ending])
             reply = _THINKING.sub("", await consult("compression", _prompt(), question))
         except ContextOverflowError:
             if (piece := min(piece, sum(map(len, messages))) // 2) < _SMALLEST_PIECE:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from octomind_acp.core.quoting import tagged
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.features.memory.record import Memory, is_users
@@ -86,7 +87,7 @@ def _size(text: str) -> int:
 
 
 def _wrapped(lines: str) -> str:
-    return f"<memory>\n{_preface()}\n{lines}</memory>"
+    return tagged("memory", f"{_preface()}\n{lines}".removesuffix("\n"))
 
 
 @cache

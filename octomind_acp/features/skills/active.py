@@ -1,12 +1,12 @@
 """Which skills are on, and what the model has yet to be told of that."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.messages import AssistantMessage, Message, Text, UserMessage
+from octomind_acp.core.quoting import tagged
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import Skill, instructions
 from octomind_acp.features.skills.surroundings import Surroundings
@@ -93,8 +93,7 @@ class ActiveSkills:
         except ConfigError as error:
             self._around.upkeep.warn(printable(f"A skill is skipped. {error}."))
             return ""
-        body = re.sub(r"(?i)</(?=skill\b)", r"<\\/", body)
-        return self._around.redact(printable(f'<skill name="{skill.name}">\n{body}\n</skill>'))
+        return self._around.redact(printable(tagged("skill", body, name=skill.name)))
 
     def _told(self) -> dict[str, str]:
         """The latest word on each skill. Only what follows the latest reply is read again."""

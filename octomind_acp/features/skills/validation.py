@@ -9,6 +9,7 @@ from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Text, UserMessage
+from octomind_acp.core.quoting import tagged
 from octomind_acp.core.redaction import before_cut
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill, confined
 from octomind_acp.features.skills.surroundings import Surroundings
@@ -40,8 +41,7 @@ async def validate(
         failures[skill.name] = failures[skill.name] + 1 if report else 0
         if report:
             around.upkeep.warn(f"{who} objected:\n\n{fenced(shorten(report, _FOR_USER))}")
-            report = shorten(report, _FOR_MODEL).replace("</validation", "<\\/validation")
-            reports.append(f'<validation skill="{skill.name}">\n{report}\n</validation>')
+            reports.append(tagged("validation", shorten(report, _FOR_MODEL), skill=skill.name))
     return UserMessage((Text("\n\n".join(reports)),), "validator") if reports else None
 
 

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Mapping
-from html import escape
 
 from octomind_acp.config.workflow import VARIABLE, Plain
 from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.quoting import tagged
 from octomind_acp.core.team import Brief
 from octomind_acp.features.workflows.feature import Facts
 from octomind_acp.host.files import sized_work
@@ -73,7 +73,7 @@ class Prompter:
                 raise ToolError("it may not be read without asking")
             if not os.path.isfile(place.real):
                 return line
-            return f'<file path="{escape(name)}">\n{await self._read(place, start, end)}\n</file>'
+            return tagged("file", await self._read(place, start, end), path=name)
         except (ToolError, OSError) as cause:
             return f"{line} [not included: {cause}]"
 
