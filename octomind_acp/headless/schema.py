@@ -11,6 +11,7 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, ConfigError
@@ -45,8 +46,7 @@ class Schema:
         self._validator = kind(schema, registry=Registry())  # the default registry would fetch
 
     def instruction(self) -> str:
-        words = (Path(__file__).parents[1] / "prompts" / "schema.md").read_text("utf-8")
-        return f"{words}\n{encode(self._schema).decode()}"
+        return f"{prompt('schema')}\n\n{encode(self._schema).decode()}"
 
     def check(self, answer: str) -> tuple[str, list[str]]:
         """The JSON in the answer, as the model wrote it, and what is wrong with it."""

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from octomind_acp.config.capabilities import Capability, entry_grants, find_capability
 from octomind_acp.config.manifest_body import Manifest, load_manifest
 from octomind_acp.config.manifests import Header
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.config.settings import Role, Settings
 from octomind_acp.config.tags import canonical
 from octomind_acp.config.taps import BUILT_IN, Tap
@@ -16,7 +16,6 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 from octomind_acp.runtime.agent import NO_TOOLS, Makeup
 
-_PROMPTS = Path(__file__).parent.parent / "prompts"
 # An upstream tool that we lack, and ours that a grant of it gives.
 _STAND_INS = {
     "octofs:batch_edit": "octofs:text_editor",
@@ -98,7 +97,7 @@ def _gives(entries: Sequence[str], tool: str) -> bool:
 def _ending(header: Header, makeup: Makeup) -> str:
     """Our agents share their rules of work. Others are told what to use for a tool that their prompt names."""
     if header.tap == BUILT_IN:
-        return _shared_prompt("working" if canonical(header.tag).endswith(":chief") else "specialist")
+        return prompt("working" if canonical(header.tag).endswith(":chief") else "specialist")
     notes = []
     for theirs, ours in _STAND_INS.items():
         name = theirs.partition(":")[2]
@@ -108,11 +107,6 @@ def _ending(header: Header, makeup: Makeup) -> str:
             if granted and ours.partition(":")[2] not in makeup.withheld:
                 notes.append(f"{ours.partition(':')[2]} for {name}")
     return f"Some tools named above do not exist here. Use {', '.join(notes)}." if notes else ""
-
-
-@cache
-def _shared_prompt(name: str) -> str:
-    return (_PROMPTS / f"{name}.md").read_text("utf-8").strip()
 
 
 def _with_bound(allowed: Sequence[str] | None, tag: str, settings: Settings) -> tuple[str, ...]:

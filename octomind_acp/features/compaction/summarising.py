@@ -2,10 +2,9 @@
 
 import re
 from collections import deque
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.errors import ContextOverflowError, ProviderError
 from octomind_acp.core.executor import shorten
@@ -34,7 +33,7 @@ async def summarise(consult: Consult, span: Range, focus: str, piece: int, longe
         messages = _next_piece(waiting, piece)
         try:
             question = "\n\n".join([sealed("summary", text or "Nothing yet."), *messages, *ending])
-            reply = _THINKING.sub("", await consult("compression", _prompt(), question))
+            reply = _THINKING.sub("", await consult("compression", prompt("compaction"), question))
         except ContextOverflowError:
             if (piece := min(piece, sum(map(len, messages))) // 2) < _SMALLEST_PIECE:
                 raise
@@ -56,8 +55,3 @@ def _next_piece(waiting: deque[Numbered], room: int) -> list[str]:
             break
         texts.append(text)
     return texts
-
-
-@cache
-def _prompt() -> str:
-    return (Path(__file__).parents[2] / "prompts" / "compaction.md").read_text("utf-8").strip()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import anyio
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Condensed
 from octomind_acp.core.executor import arguments_of, shorten
@@ -16,7 +17,6 @@ from octomind_acp.features.condense.feature import HIGHEST, LOWEST, Condenser, T
 from octomind_acp.features.condense.lines import chosen, excerpt
 from octomind_acp.host.side_files import in_rows
 
-_PROMPT = Path(__file__).parents[2] / "prompts" / "condensing.md"
 _PATIENCE = 60  # seconds
 _LONGEST = 400_000  # characters, which only a result with its cap lifted has
 _WORTHWHILE = 0.8  # of the result's length
@@ -66,7 +66,7 @@ async def _narrowed(condenser: Condenser, result: ToolMessage) -> str:
     call = shorten(f"{result.call.name} {result.call.arguments}", _QUOTED)
     parts = {"Task": _task(condenser.history.messages), "Call": call, "Result": numbered}
     question = "\n\n".join(f"{label}:\n{fenced(text)}" for label, text in parts.items())
-    if not (keep := chosen(await condenser.consult("supervisor", _PROMPT.read_text("utf-8"), question), len(lines))):
+    if not (keep := chosen(await condenser.consult("supervisor", prompt("condensing"), question), len(lines))):
         return result.text
     # An exit code stands at one end, and the mark of a cap says where the rest is.
     folder = str(condenser.side_files.folder)

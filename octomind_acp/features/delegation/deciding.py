@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import anyio
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import Consult
@@ -15,7 +15,6 @@ from octomind_acp.core.team import Specialist
 SHORTLIST = 16
 _PATIENCE = 30  # seconds
 _MAX_TASK, _MAX_DESCRIPTION = 8000, 600  # characters
-_PROMPT = Path(__file__).parents[2] / "prompts" / "deciding.md"
 _FENCE = re.compile(r"```\w*")
 
 
@@ -31,7 +30,7 @@ async def decide(task: str, shortlist: Sequence[Specialist], consult: Consult) -
     question = json.dumps({"specialists": roster, "task": task}, ensure_ascii=False)
     try:
         with anyio.fail_after(_PATIENCE):
-            answer = await consult("decision", _PROMPT.read_text("utf-8").strip(), question)
+            answer = await consult("decision", prompt("deciding"), question)
     except TimeoutError:
         return None, f"The decision model did not answer in {_PATIENCE} s."
     except UserError as error:

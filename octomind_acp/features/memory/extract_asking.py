@@ -1,16 +1,15 @@
 """Puts the learner's questions to one model, and reads its answers."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.answers import objects_in, without_thinking
 from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import UserError
 from octomind_acp.features.memory.surroundings import Hindsight
 
-_PROMPTS = Path(__file__).parents[2] / "prompts"
 _PATIENCE = 180  # seconds
 
 
@@ -20,9 +19,9 @@ class Asker(NamedTuple):
     hindsight: Hindsight
     model: str
 
-    async def __call__(self, prompt: str, data: Json) -> Json | None:
+    async def __call__(self, task: str, data: Json) -> Json | None:
         """The first object in the answer, if there is one."""
-        system = (_PROMPTS / f"{prompt}.md").read_text("utf-8").strip()
+        system = prompt(task)
         with anyio.move_on_after(_PATIENCE):
             return _object_in(await self.hindsight.ask(self.model, system, encode(data).decode()))
         raise UserError(f"{self.model} did not answer in {_PATIENCE} s.")

@@ -4,10 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.quoting import tagged
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
@@ -87,9 +86,4 @@ def _size(text: str) -> int:
 
 
 def _wrapped(lines: str) -> str:
-    return tagged("memory", f"{_preface()}\n{lines}".removesuffix("\n"))
-
-
-@cache
-def _preface() -> str:
-    return (Path(__file__).parents[2] / "prompts" / "memory_pack.md").read_text("utf-8").strip()
+    return tagged("memory", f"{prompt('memory_pack')}\n{lines}".removesuffix("\n"))

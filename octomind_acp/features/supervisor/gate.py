@@ -1,12 +1,12 @@
 """Has a claim to be done weighed against the evidence, and a rejection weighed again."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 import anyio.to_thread
 
+from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import Consult
@@ -15,7 +15,6 @@ from octomind_acp.features.supervisor.trail import Trail
 from octomind_acp.features.supervisor.verdicts import gaps_in
 
 _PATIENCE = 120  # seconds for each pass
-_PROMPTS = Path(__file__).parents[2] / "prompts"
 
 
 class Finding(NamedTuple):
@@ -29,9 +28,9 @@ class Finding(NamedTuple):
 async def judge(trail: Trail, reply: str, consult: Consult, redact: Redact) -> Finding:
     evidence = await anyio.to_thread.run_sync(gather, trail, reply, redact, abandon_on_cancel=True)
     try:
-        if not (alleged := await _ask(consult, "verifying.md", evidence)):
+        if not (alleged := await _ask(consult, "verifying", evidence)):
             return Finding()
-        standing = await _ask(consult, "refuting.md", evidence | {"alleged_gaps": alleged})
+        standing = await _ask(consult, "refuting", evidence | {"alleged_gaps": alleged})
     except TimeoutError:
         return Finding(fault=f"The verifier did not answer in {_PATIENCE} s.")
     except (UserError, OSError) as error:
@@ -39,8 +38,8 @@ async def judge(trail: Trail, reply: str, consult: Consult, redact: Redact) -> F
     return Finding(standing, overruled=not standing)
 
 
-async def _ask(consult: Consult, prompt: str, data: Json) -> list[str]:
-    system = "\n".join((_PROMPTS / name).read_text("utf-8") for name in ("evidence.md", prompt)).strip()
+async def _ask(consult: Consult, task: str, data: Json) -> list[str]:
+    system = "\n\n".join(map(prompt, ("evidence", task)))
     with anyio.fail_after(_PATIENCE):
         answer = await consult("supervisor", system, encode(data).decode())
     if (gaps := gaps_in(answer)) is None:
