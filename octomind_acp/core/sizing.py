@@ -1,10 +1,16 @@
 """Rough measures: token counts for when no provider has given real ones, and lengths of time."""
 
+from collections.abc import Sequence
 from typing import assert_never
 
+from octomind_acp.core.codec import encode
+from octomind_acp.core.events import Spent
 from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, media_of
+from octomind_acp.core.model import Profile
+from octomind_acp.core.tool import ToolSpec
 
 CHARACTERS_PER_TOKEN = 4
+BOUNDLESS = 10**9  # tokens, where no limit is known
 _MEDIA_TOKENS = 1500
 
 
@@ -27,6 +33,21 @@ def tokens_in(text: str) -> int:
 
 def tokens_of(message: Message) -> int:
     return tokens_in(words_of(message)) + _MEDIA_TOKENS * len(media_of(message))
+
+
+def tokens_of_tools(tools: Sequence[ToolSpec]) -> int:
+    return len(encode(tools)) // CHARACTERS_PER_TOKEN
+
+
+def window_of(profile: Profile, last: Spent | None) -> int:
+    """As configured, or else as listed for the last request, if that went to the same model."""
+    listed = last.window if last and profile.name in ("", last.model) else 0
+    return profile.context_window or listed or BOUNDLESS
+
+
+def capacity_of(profile: Profile, last: Spent | None, ceiling: int) -> int:
+    """What no request may pass. A ceiling of 0 is none."""
+    return min(window_of(profile, last), ceiling or BOUNDLESS)
 
 
 def duration(seconds: float) -> str:

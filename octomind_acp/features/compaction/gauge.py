@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from octomind_acp.config.settings import Settings
-from octomind_acp.core.codec import encode
 from octomind_acp.core.history import History
 from octomind_acp.core.model import Profile, Request, Usage
-from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN, tokens_in
+from octomind_acp.core.sizing import capacity_of, tokens_in, tokens_of_tools, window_of
 from octomind_acp.core.tool import ToolSpec
 
 _USUAL_THRESHOLD, _SHARE = 120_000, 0.6
 _MOST_SCALE = 4
-_BOUNDLESS = 10**9
 
 
 class Gauge:
@@ -26,7 +24,7 @@ class Gauge:
 
     def see(self, request: Request) -> None:
         if request.tools != self._tools[0]:
-            self._tools = request.tools, len(encode(request.tools)) // CHARACTERS_PER_TOKEN
+            self._tools = request.tools, tokens_of_tools(request.tools)
         self._profile, self._fixed = request.profile, tokens_in(request.system) + self._tools[1]
 
     def learn(self, usage: Usage) -> None:
@@ -44,14 +42,12 @@ class Gauge:
 
     @property
     def window(self) -> int:
-        last = self._history.ledger.last
-        listed = last.window if last and self._profile.name in ("", last.model) else 0
-        return self._profile.context_window or listed or _BOUNDLESS
+        return window_of(self._profile, self._history.ledger.last)
 
     @property
     def capacity(self) -> int:
         """What no request may pass."""
-        return min(self.window, self._settings.max_session_tokens_threshold or _BOUNDLESS)
+        return capacity_of(self._profile, self._history.ledger.last, self._settings.max_session_tokens_threshold)
 
     @property
     def limit(self) -> int:

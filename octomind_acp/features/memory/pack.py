@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Derived, Folded, Judged, Saved, TurnEnded
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.core.model import Provider, Request
-from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN, tokens_in
+from octomind_acp.core.sizing import BOUNDLESS, capacity_of, tokens_in, tokens_of_tools
 from octomind_acp.core.tags import Stripping, Tag
 from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.surroundings import Surroundings
@@ -95,11 +94,10 @@ class Packer:
 
     def _has_room(self, request: Request, tokens: int) -> bool:
         ledger, ceiling = self._around.history.ledger, self._around.config.settings.max_session_tokens_threshold
-        listed = ledger.last.window if ledger.last and request.profile.name in ("", ledger.last.model) else 0
-        if not (capacity := min(filter(None, (request.profile.context_window or listed, ceiling)), default=0)):
+        if (capacity := capacity_of(request.profile, ledger.last, ceiling)) == BOUNDLESS:
             return True
         if self._fixed is None:
-            self._fixed = tokens_in(request.system) + len(encode(request.tools)) // CHARACTERS_PER_TOKEN
+            self._fixed = tokens_in(request.system) + tokens_of_tools(request.tools)
         counted = ledger.last.used if ledger.last else 0
         return max(self._fixed + self._conversation.tokens, counted) + tokens <= _FULL * capacity
 
