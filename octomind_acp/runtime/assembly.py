@@ -11,6 +11,7 @@ from octomind_acp.config.loading import Config
 from octomind_acp.core.events import Saved
 from octomind_acp.core.feature import Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
@@ -170,8 +171,17 @@ class Assembly:
 
     def _files_and_shell(self, site: Site) -> list[Feature]:
         workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
-        lent = site.sandbox, self.jobs, site.redact, SideFiles(self.side_folder), site.child
-        shell = Shell(lambda: workspace.cwd, site.env, timeout, workspace.note_command_ran, *lent)
+        shell = Shell(
+            cwd=lambda: workspace.cwd,
+            env=site.env,
+            default_timeout=timeout,
+            after_run=workspace.note_command_ran,
+            sandbox=site.sandbox,
+            jobs=self.jobs,
+            redact=site.redact,
+            side_files=SideFiles(self.side_folder),
+            child=site.child,
+        )
         self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
         tools = View(workspace, site.own_env), TextEditor(workspace, site.redact), shell
         files = Feature(tools, servers=("octofs", "filesystem"))
@@ -183,11 +193,22 @@ class Assembly:
         return [files, jobs.jobs_feature(around)]
 
     def _delegation(self, site: Site, folding: Compaction) -> list[Feature]:
-        lent = partial(self.team, site), self.jobs, site.embedder, self.consult, self.journal
-        place = site.workdir, site.env, site.sandbox, self.upkeep, folding.replace_all
         flows = self._workflows(site)
-        launch = partial(workflows.launch_workflow, flows)
-        around = delegation.Surroundings(site.config.settings, *lent, self.journal.history.messages, *place, launch)
+        around = delegation.Surroundings(
+            settings=site.config.settings,
+            team=partial(self.team, site),
+            background=self.jobs,
+            embedder=site.embedder,
+            consult=self.consult,
+            sink=self.journal,
+            messages=self.journal.history.messages,
+            workspace=site.workdir,
+            env=site.env,
+            sandbox=site.sandbox,
+            upkeep=self.upkeep,
+            replace_all=folding.replace_all,
+            workflow=partial(workflows.launch_workflow, flows),
+        )
         command = workflows.workflows_feature(flows)
         return [delegation.tap_feature(around), delegation.configured_feature(around), command]
 
@@ -197,16 +218,39 @@ class Assembly:
 
             return StepFacts(site)
 
-        lent = partial(self.team, site), facts, partial(self._tag, site.config), self.jobs, self.journal
-        return workflows.Surroundings(site.config.data_dir, site.workdir, *lent)
+        return workflows.Surroundings(
+            data_dir=site.config.data_dir,
+            workspace=site.workdir,
+            team=partial(self.team, site),
+            facts=facts,
+            role=partial(self._tag, site.config),
+            background=self.jobs,
+            sink=self.journal,
+        )
 
     def _compaction(self, site: Site, features: Callable[[], Sequence[Feature]]) -> Compaction:
         def allows(tool: str) -> bool:
             return self.choices.agent(site.config).allows(tool, ("core",))
 
-        journal = self.journal
-        lent = self.consult, self.upkeep, features, journal.log.messages, partial(show_usage, journal)
-        return Compaction(compaction.Surroundings(site.config.settings, journal.history, journal, *lent, allows))
+        def pinned() -> list[str]:
+            return [text for each in features() if each.pinned and (text := each.pinned())]
+
+        def retell(staying: Sequence[Message]) -> list[UserMessage]:
+            return [message for each in features() if each.retell and (message := each.retell(staying))]
+
+        around = compaction.Surroundings(
+            settings=site.config.settings,
+            history=self.journal.history,
+            sink=self.journal,
+            consult=self.consult,
+            upkeep=self.upkeep,
+            pinned=pinned,
+            retell=retell,
+            archive=self.journal.log.messages,
+            show_usage=partial(show_usage, self.journal),
+            allows=allows,
+        )
+        return Compaction(around)
 
     def _keepalive(self, site: Site, gateway: Gateway) -> Feature:
         if site.child or not site.config.settings.cache_keepalive_enabled:
@@ -224,26 +268,62 @@ class Assembly:
     def _schedules(self, site: Site) -> Feature:
         if site.child:
             return Feature()
-        lent = self.jobs, self.jobs.wake, self.journal.history, self.upkeep, self.listing.entitle
-        return schedules_feature(self._state("schedules"), *lent)
+        return schedules_feature(
+            state=self._state("schedules"),
+            background=self.jobs,
+            wake=self.jobs.wake,
+            history=self.journal.history,
+            upkeep=self.upkeep,
+            entitle=self.listing.entitle,
+        )
 
     def _condense(self, site: Site) -> Feature:
         supervisor, journal = site.config.settings.supervisor, self.journal
-        lent = self.consult, SideFiles(self.side_folder), journal, journal.history, self._state("condense")
-        return condense_feature(Condenser(supervisor.condense, *lent), supervisor.enabled)
+        condenser = Condenser(
+            settings=supervisor.condense,
+            consult=self.consult,
+            side_files=SideFiles(self.side_folder),
+            sink=journal,
+            history=journal.history,
+            state=self._state("condense"),
+        )
+        return condense_feature(condenser, supervisor.enabled)
 
     def _supervisor(self, site: Site) -> Feature:
-        lent = self.journal, self.journal.history, self._state("supervisor"), self.consult, site.redact, site.child
-        return supervisor.supervisor_feature(supervisor.Surroundings(site.config.settings, *lent))
+        around = supervisor.Surroundings(
+            settings=site.config.settings,
+            sink=self.journal,
+            history=self.journal.history,
+            state=self._state("supervisor"),
+            consult=self.consult,
+            redact=site.redact,
+            child=site.child,
+        )
+        return supervisor.supervisor_feature(around)
 
     def _memory(self, site: Site, gateway: Gateway) -> Feature:
-        journal, log = self.journal, self.journal.log
-        shared = site.config, site.workspace.cwd, self.services.memories, site.embedder, self.consult, self.upkeep
-        session = self._state("memory"), journal, journal.history, lambda: self.listing.entry.id, log.path, log.messages
-        agent = partial(self._tag, site.config), self._mode, site.child
+        journal = self.journal
         hindsight = SessionHindsight(site.config.settings, gateway, journal, self.services, site.redact)
         self.cleanup.callback(hindsight.session_closed)
-        return memory_feature(memory.Surroundings(*shared, *session, site.redact, *agent, hindsight), self.screen)
+        around = memory.Surroundings(
+            config=site.config,
+            cwd=site.workspace.cwd,
+            stocks=self.services.memories,
+            embedder=site.embedder,
+            consult=self.consult,
+            upkeep=self.upkeep,
+            state=self._state("memory"),
+            sink=journal,
+            history=journal.history,
+            session_id=lambda: self.listing.entry.id,
+            log_path=journal.log.path,
+            redact=site.redact,
+            tag=partial(self._tag, site.config),
+            mode=self._mode,
+            child=site.child,
+            hindsight=hindsight,
+        )
+        return memory_feature(around, self.screen)
 
     def _mcp(self, site: Site) -> Feature:
         env, agent = (
@@ -253,27 +333,35 @@ class Assembly:
         return self.mcp.feature(site.config, site.workspace, env, site.sandbox, site.redact, agent, self.jobs)
 
     def _guardrails(self, site: Site) -> Feature:
-        place, tag = (site.workspace, site.env, site.sandbox), partial(self._tag, site.config)
-        state = site.rules
-        evolved = evolved_folder(site.config, site.workspace.cwd)
-        return guardrails_feature(*place, self.upkeep, self._mode, tag, state, site.redact, self.capabilities, evolved)
+        return guardrails_feature(
+            workspace=site.workspace,
+            env=site.env,
+            sandbox=site.sandbox,
+            upkeep=self.upkeep,
+            mode=self._mode,
+            role=partial(self._tag, site.config),
+            state=site.rules,
+            redact=site.redact,
+            taps=self.capabilities,
+            evolved=evolved_folder(site.config, site.workspace.cwd),
+        )
 
     def _skills(self, site: Site) -> Feature:
         return skills_feature(
             Surroundings(
-                site.config,
-                site.workspace,
-                site.env,
-                site.sandbox,
-                self.upkeep,
-                self._state("skills"),
-                site.embedder,
-                self.capabilities,
-                partial(self._tag, site.config),
-                self._mode,
-                lambda: self.listing.entry.id,
-                lambda: self.journal.history.messages,
-                site.redact,
+                config=site.config,
+                workspace=site.workspace,
+                env=site.env,
+                sandbox=site.sandbox,
+                upkeep=self.upkeep,
+                state=self._state("skills"),
+                embedder=site.embedder,
+                capabilities=self.capabilities,
+                tag=partial(self._tag, site.config),
+                mode=self._mode,
+                session_name=lambda: self.listing.entry.id,
+                messages=lambda: self.journal.history.messages,
+                redact=site.redact,
             )
         )
 

@@ -182,7 +182,7 @@ class Folder:
             return False
         staying = [message for number, message in span.taken if number == span.kept]
         staying += self._conversation.messages[len(span.head) :]
-        notes = stand_ins(span, summary, words, around.features(), staying, self._room)
+        notes = stand_ins(span, summary, words, around.pinned(), around.retell(staying), self._room)
         used = self._gauge.size_with(size_of([*notes, *staying]))
         around.sink.emit(Folded(summary, span.id, span.last, notes, used, span.kept, asked, *words))
         around.show_usage()

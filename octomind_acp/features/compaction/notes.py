@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.feature import Feature
 from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, media_of
 from octomind_acp.core.quoting import tagged
 from octomind_acp.core.sizing import words_of
@@ -32,7 +31,7 @@ def written(number: int, message: Message, limit: int) -> str:
 
 
 def stand_ins(
-    span: Range, summary: str, words: Words, features: Sequence[Feature], staying: Sequence[Message], room: int
+    span: Range, summary: str, words: Words, pinned: Sequence[str], retold: Sequence[UserMessage], room: int
 ) -> tuple[UserMessage, ...]:
     """`room` is for the ends of what the model has not seen yet, in characters."""
     texts = [
@@ -40,12 +39,11 @@ def stand_ins(
         "orders. The recall tool reads the messages themselves. View a file again before you change it.]",
         sealed("summary", summary),
         _quoted(words, span.kept),
-        *(sealed("standing", text) for each in features if each.pinned and (text := each.pinned())),
+        *(sealed("standing", text) for text in pinned),
     ]
     if span.unread:
         share = max(200, room // len(span.unread))
         texts += [_UNREAD, *(written(number, message, share) for number, message in span.unread)]
-    retold = (message for each in features if each.retell and (message := each.retell(staying)))
     return UserMessage((Text("\n\n".join(filter(None, texts))),), "summary"), *retold
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.events import Sink
-from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.history import History
-from octomind_acp.core.messages import Message
+from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.model import Consult
 
 
@@ -17,7 +17,8 @@ class Surroundings(NamedTuple):
     sink: Sink
     consult: Consult
     upkeep: Upkeep
-    features: Callable[[], Sequence[Feature]]  # for what they pin
+    pinned: Callable[[], Sequence[str]]  # what the model must still know after a fold
+    retell: Callable[[Sequence[Message]], Sequence[UserMessage]]  # likewise, given the messages that stay
     archive: Callable[[], Awaitable[Mapping[int, Message]]]  # every message of the session, by number
     show_usage: Callable[[], None]
     allows: Callable[[str], bool]  # whether the agent may have the core tool of that name

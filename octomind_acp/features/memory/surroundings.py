@@ -1,7 +1,7 @@
 """What the parts of the memory are lent."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable
 from dataclasses import field
 from functools import cached_property
 from importlib import import_module
@@ -61,7 +61,6 @@ class Surroundings:
     history: History
     session_id: Callable[[], str]
     log_path: Path
-    logged: Callable[[], Awaitable[Mapping[int, Message]]]  # every message by its number, folded ones too
     redact: Redactor
     tag: Callable[[], str]
     mode: Callable[[], str]
