@@ -4,6 +4,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Access, Card
+from octomind_acp.features.capabilities.refusals import Refusals
 from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.permissions import DECLINED, Gate
 from octomind_acp.runtime.wiring import Wiring
@@ -20,14 +21,14 @@ class ChildGate(Gate):
         if not (access.mode == "trust" and access.subject):
             await super().obtain(call, card, access)
             return
-        tree, state = self._tree, OwnedState(self._tree.root.journal, "capabilities")
+        tree, refusals = self._tree, Refusals(OwnedState(self._tree.root.journal, "capabilities"))
         async with tree.asking:
-            if access.subject in (state.get("declined") or ()):
+            if access.subject in refusals:
                 raise ToolError(DECLINED)
             if access not in tree.approved:
                 try:
                     await super().obtain(call, card, access)
                 except ToolError:
-                    state.put("declined", [*(state.get("declined") or ()), access.subject])
+                    refusals.add(access.subject)
                     raise
                 tree.approved.append(access)

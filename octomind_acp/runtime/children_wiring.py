@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.profiles import inherited_model
@@ -12,7 +12,7 @@ from octomind_acp.config.settings import ModelBlock
 from octomind_acp.core.events import Delegated, SettingChanged, Spent
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.record import record
-from octomind_acp.core.seams import Frontend, State
+from octomind_acp.core.seams import Frontend
 from octomind_acp.core.team import Brief
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.workspace import Workspace
@@ -25,6 +25,7 @@ from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.modes import Mode
 from octomind_acp.runtime.wiring import Wiring
+from octomind_acp.tools.guardrail_sharing import SharedCalls
 
 _ROLE = (
     "This task was handed to you, and you see nothing of the conversation that it came from. Nobody can answer a "
@@ -131,31 +132,12 @@ class ChildWiring(Wiring):
         recorded = top.undo.wrap
         assert recorded
         undo = Feature(wrap=lambda tool: witness.wrap(recorded(tool)))
-        rules = _SharedCalls(OwnedState(self.journal, "guardrails"), top.rules)
+        rules = SharedCalls(OwnedState(self.journal, "guardrails"), top.rules)
         return replace(top, config=self._config, workspace=project, workdir=workdir, undo=undo, rules=rules, child=True)
 
     async def _keep_unsaved(self, path: Path, data: bytes) -> None:
         if keep := self._top.workspace.keep_unsaved:
             await keep(path, data)
-
-
-class _SharedCalls:
-    """The guardrails' State for a child: the whole tree has one history of calls, which its validators join late."""
-
-    _SHARED = ("call", "latest ")
-
-    def __init__(self, own: State, top: State) -> None:
-        self._own, self._top, self._joined_at = own, top, top.get("calls")
-
-    def get(self, key: str) -> Any:
-        if key.startswith(self._SHARED):
-            return self._top.get(key)
-        if key.startswith("ran "):
-            return max(self._own.get(key) or 0, self._joined_at or 0)
-        return self._top.get(key) if key == "texts" else self._own.get(key)
-
-    def put(self, key: str, value: Any) -> None:
-        (self._top if key.startswith(self._SHARED) else self._own).put(key, value)
 
 
 def _preloading(config: Config, brief: Brief) -> Config:

@@ -12,6 +12,7 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Action, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.capabilities.catalogue import name_in, resolve
+from octomind_acp.features.capabilities.refusals import Refusals
 from octomind_acp.features.capabilities.showing import Showing
 from octomind_acp.features.capabilities.surroundings import PRELOAD, Lasting, Setup
 
@@ -80,7 +81,7 @@ class Switchboard:
             self._entering = {name}
             try:
                 news = await self._switch_on(capability, unasked, progress)
-                self._save("declined", [each for each in self._saved("declined") if each != name])
+                self._refusals.lift([name])
                 if name in before:
                     self.touch(name)
                 elif news and (self.on[name].servers or self._reveals(capability)):
@@ -94,7 +95,7 @@ class Switchboard:
         """`for_good` keeps it off until it is asked for by name."""
         self._save("window", [each for each in self._saved("window") if name_in(each) != name])
         if for_good:
-            self._save("declined", list(dict.fromkeys([*self._saved("declined"), name])))
+            self._refusals.add(name)
         self._tidy()
 
     async def note_calls(self, tools: Collection[str]) -> None:
@@ -127,7 +128,7 @@ class Switchboard:
         from octomind_acp.features.capabilities.starting import check_programs, plan_start  # saves 5 ms until now
 
         name, setup, servers = capability.name, self._setup(), self._lasting.servers
-        if unasked and name in self._saved("declined"):
+        if unasked and name in self._refusals:
             raise UserError(DECLINED)
         start = plan_start(capability, setup, servers.own_names())
         if name in self._on and self._on[name].digest == start.digest:
@@ -199,7 +200,7 @@ class Switchboard:
     def _wanted(self) -> dict[str, str]:
         """The references by name."""
         references = [*self._saved("window"), *(each for held in self._holds().values() for each in held)]
-        return {name_in(each): each for each in references if name_in(each) not in self._saved("declined")}
+        return {name_in(each): each for each in references if name_in(each) not in self._refusals}
 
     def _tidy(self) -> None:
         """Evict what overflows the window, and stop what nothing wants."""
@@ -216,6 +217,10 @@ class Switchboard:
 
     def _lend(self) -> None:
         self._lasting.servers.lend([each for each in self.on.values() if each.servers], self._setup().env)
+
+    @property
+    def _refusals(self) -> Refusals:
+        return Refusals(self._state)
 
     def _saved(self, key: str) -> list[str]:
         return self._state.get(key) or []
