@@ -8,9 +8,9 @@ from pathlib import Path
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.record import record
+from octomind_acp.core.tasks import with_grace
 from octomind_acp.host.git import hardened
 from octomind_acp.host.process import run
-from octomind_acp.host.saving import with_grace
 
 INTERVAL = 15 * 60  # seconds
 TIMEOUT = 120  # seconds, for each git command

@@ -7,10 +7,9 @@ import anyio
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.seams import EditorFiles
-from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.core.tasks import until_one_ends
 
 PATIENCE = 120  # seconds; the editor may be asking its user
-_GRACE = 2  # seconds that a cancel waits
 _LOOK_EVERY = 1
 
 
@@ -27,33 +26,4 @@ async def save(editor: EditorFiles, path: Path, text: str, is_on_disk: Callable[
             "may still apply the edit: ask the user to look, and view the file before you retry."
         )
 
-    await _until_one_ends(lambda: editor.write(str(path), text), watch_disk)
-
-
-async def with_grace(work: Callable[[], Awaitable[None]]) -> None:
-    """Run work that must not be left half done. A cancel reaches it a short time late."""
-    await anyio.lowlevel.checkpoint_if_cancelled()
-    shield = anyio.CancelScope(shield=True)
-
-    async def shielded() -> None:
-        with shield:
-            await work()
-
-    async def watch_for_cancel() -> None:
-        try:
-            await anyio.sleep_forever()
-        finally:
-            shield.deadline = anyio.current_time() + _GRACE
-
-    await _until_one_ends(shielded, watch_for_cancel)
-    await anyio.lowlevel.checkpoint_if_cancelled()
-
-
-async def _until_one_ends(*works: Callable[[], Awaitable[None]]) -> None:
-    async def run(work: Callable[[], Awaitable[None]]) -> None:
-        await work()
-        tasks.cancel_scope.cancel()
-
-    async with plain_task_group() as tasks:
-        for work in works:
-            tasks.start_soon(run, work)
+    await until_one_ends(lambda: editor.write(str(path), text), watch_disk)

@@ -13,6 +13,7 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import EditorFiles, State
+from octomind_acp.core.tasks import with_grace
 from octomind_acp.core.tool import Zone
 from octomind_acp.host import files, saving
 from octomind_acp.host.buffers import Referee, Verdict, same_but_for_saving
@@ -179,7 +180,7 @@ class Workspace:
             nonlocal exact
             exact = await _write_through(editor, place, before, document)
 
-        await saving.with_grace(write_and_repair)
+        await with_grace(write_and_repair)
         return exact
 
     async def _hand_over_unsaved(self, place: Place, before: Snapshot) -> None:
