@@ -12,6 +12,8 @@ _TARGET = re.compile(r"([^\s()]+)\s*(?:\((?:(\w+)=)?(.*)\))?", re.DOTALL)
 _COSTLY = re.compile(r"\\[wWpP]|\{\s*(\d+)[\s,]*(\d*)\s*\}")
 _UNICODE_CLASS = 10  # compiles to far more states than a character does
 MAX_WEIGHT = 20_000
+READ, WRITE = "filesystem-read", "filesystem-write"
+BUILT_IN = {"view": READ, "text_editor": WRITE, "shell": "shell"}  # the capability of each tool of ours
 
 
 @record

@@ -11,7 +11,7 @@ from typing import Protocol
 import anyio
 
 from octomind_acp.config.guardrails import Guard, Rules
-from octomind_acp.config.guardrails_targets import Call, Target
+from octomind_acp.config.guardrails_targets import BUILT_IN, READ, WRITE, Call, Target
 from octomind_acp.core.codec import Json, decode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolMessage
@@ -20,9 +20,7 @@ from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolRes
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.guardrail_history import CallHistory
 
-_READ, _WRITE = "filesystem-read", "filesystem-write"
-_BUILT_IN = {"view": _READ, "text_editor": _WRITE, "shell": "shell"}
-_OCTOFS = _BUILT_IN | {"workdir": _READ, "batch_edit": _WRITE, "extract_lines": _WRITE}
+_OCTOFS = BUILT_IN | {"workdir": READ, "batch_edit": WRITE, "extract_lines": WRITE}
 # A server's tool may be offered under any name, but its subject gives its server and its own name.
 _SUBJECT = re.compile("the tool (?P<tool>.*) of the MCP server (?P<server>.*)", re.DOTALL)
 
@@ -110,11 +108,11 @@ class Guards:
 
     def unreadable(self) -> Callable[[str, Path], bool] | None:
         """Tells whether a `view` of a file would be blocked just now. It may be called from a thread."""
-        reading = (guard for guard in self._armed() if guard.match.capability == _READ)
+        reading = (guard for guard in self._armed() if guard.match.capability == READ)
         targets = [guard.match for guard in reading if self._history.holds(guard.when)]
 
         def blocked(name: str, real: Path) -> bool:
-            call = Call(_READ, {"path": name}, self._relative(real))
+            call = Call(READ, {"path": name}, self._relative(real))
             return any(target.matches(call) for target in targets)
 
         return blocked if targets else None
@@ -148,8 +146,8 @@ class Guards:
                 if isinstance(path, str) and not path.startswith(("//", "\\\\")):
                     return Call(capability, arguments, self._relative(self._workspace.locate(path).real))
             return Call(capability, arguments)
-        on_file = access.mode in ("read", "write") and tool in _BUILT_IN
-        return Call(_BUILT_IN.get(tool, ""), arguments, self._relative(Path(access.target)) if on_file else "")
+        on_file = access.mode in ("read", "write") and tool in BUILT_IN
+        return Call(BUILT_IN.get(tool, ""), arguments, self._relative(Path(access.target)) if on_file else "")
 
     def _enter(self, tool: str, arguments: Json, access: Access) -> _Checked:
         call = self._describe(tool, arguments, access)
@@ -170,8 +168,8 @@ class Guards:
 
 def why_never(target: Target, tools: Sequence[ToolSpec], taps: Owners) -> str:
     """Why a target cannot mean what it says, if that is so."""
-    if target.capability not in _BUILT_IN.values() and target.capability not in taps.owners():
-        known = f"{', '.join(_BUILT_IN.values())}, and a tap's capabilities that have a server"
+    if target.capability not in BUILT_IN.values() and target.capability not in taps.owners():
+        known = f"{', '.join(BUILT_IN.values())}, and a tap's capabilities that have a server"
         return f"there is no capability {target.capability!r} that owns a tool, so no call matches. Rules take {known}."
     owned = [spec for spec in tools if _OCTOFS.get(spec.name.removeprefix("octofs_")) == target.capability]
     names = dict.fromkeys(name for spec in owned for name in spec.parameters.get("properties", ()))

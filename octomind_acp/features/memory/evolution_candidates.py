@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from octomind_acp.config import settings
 from octomind_acp.config.front_matter import split
 from octomind_acp.config.guardrails import Guard, parse_rules
-from octomind_acp.config.guardrails_targets import Call
+from octomind_acp.config.guardrails_targets import BUILT_IN, READ, WRITE, Call
 from octomind_acp.core.codec import Json, decode
 from octomind_acp.core.messages import Message, ToolMessage, UserMessage
 from octomind_acp.features.memory.record import Memory, timestamp
@@ -25,8 +25,7 @@ Sample = tuple[bool, float]  # whether the gate verified a turn, and what the tu
 
 _NAME = r"[a-z][a-z0-9-]{2,47}"
 _TRIGGER = re.compile(r"\w[\w .+-]{1,38}\w")
-_CAPABILITIES = {"shell": "shell", "view": "filesystem-read", "text_editor": "filesystem-write"}
-_ARGUMENTS = {"shell": "command", "filesystem-read": "path", "filesystem-write": "path"}
+_ARGUMENTS = {"shell": "command", READ: "path", WRITE: "path"}
 _EVEN = 0.5  # the rate to stay above where there is no baseline
 
 
@@ -141,7 +140,7 @@ def _call(result: ToolMessage, cwd: Path) -> Call:
     with suppress(ValueError):
         if isinstance(arguments := decode(result.call.arguments), dict):
             path = Path(os.path.relpath(cwd / str(arguments.get("path", "")), cwd)).as_posix()
-            return Call(_CAPABILITIES.get(result.call.name, ""), arguments, path)
+            return Call(BUILT_IN.get(result.call.name, ""), arguments, path)
     return Call("", {})
 
 
