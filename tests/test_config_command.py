@@ -12,8 +12,8 @@ import pytest
 from harness.editor import OCTOMIND
 from octomind_acp.config.loading import Config, combine
 from octomind_acp.config.profiles import resolve_profile
-from octomind_acp.config.reading import plain
 from octomind_acp.config.upgrading import upgrade
+from octomind_acp.core.text import plain
 from octomind_acp.runtime.agents import find_agent, list_agents
 
 KEY = "sk-test-0123456789abcdef"

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from octomind_acp.cli.screen import Screen
-from octomind_acp.config.reading import BOM
 from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.text import BOM
 
 
 class Dialogue(Screen):

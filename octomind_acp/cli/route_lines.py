@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from octomind_acp.config.reading import NOT_UTF8, plain, read_text
+from octomind_acp.config.reading import NOT_UTF8, read_text
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.text import NotTextError, plain, utf8_text
 
 MAX_BYTES = 16 * 1024 * 1024
 _SHAPES = 'write {"domain": "…", "brief": "…"} or {"prompt": "…"}'
@@ -36,8 +37,8 @@ def _stdin() -> str:
     if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise UserError(f"stdin: larger than the limit of {MAX_BYTES // 1024} KiB")
     try:
-        return plain(data.decode())
-    except UnicodeDecodeError:
+        return plain(utf8_text(data))
+    except NotTextError:
         raise UserError(f"stdin: {NOT_UTF8}") from None
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from octomind_acp.config.reading import BOM, plain
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.text import BOM, plain
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from octomind_acp.config.reading import plain
+from octomind_acp.core.text import plain
 
 MAX_CHARACTERS = 64 * 1024
 MAX_DEPTH = 16

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from octomind_acp.config.reading import plain
 from octomind_acp.config.tags import canonical, domain_of, former_lead
 from octomind_acp.config.taps import Tap
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.text import plain
 
 EVERY_CHIEF = "*"
 MAX_HEADER_BYTES = 8192

@@ -4,19 +4,14 @@ import stat
 from pathlib import Path
 
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.text import NotTextError, plain, utf8_text
 
-BOM = "\ufeff"
 NOT_UTF8 = "the encoding is not UTF-8 (it may be UTF-16 or a Windows code page); save the file as UTF-8"
 
 
 def read_text(path: Path, limit: int) -> str:
     """The text with no BOM and with `\\n` endings. Raises ConfigError naming file and cause, never the content."""
     return plain(read_exact(path, limit))
-
-
-def plain(text: str) -> str:
-    """Without a BOM, and with `\\n` endings."""
-    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_exact(path: Path, limit: int) -> str:
@@ -32,10 +27,7 @@ def read_exact(path: Path, limit: int) -> str:
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     try:
-        text = data.decode("utf-8")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}: line {line}: {NOT_UTF8}") from None
-    if "\0" in text:
-        raise ConfigError(f"{path}: holds NUL bytes, so {NOT_UTF8}")
-    return text
+        return utf8_text(data)
+    except NotTextError as error:
+        place = f"line {error.line}:" if error.line else "holds NUL bytes, so"
+        raise ConfigError(f"{path}: {place} {NOT_UTF8}") from None

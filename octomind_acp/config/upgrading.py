@@ -7,10 +7,10 @@ from pathlib import Path
 
 from octomind_acp.config.editing import Node, Pen, rewrite
 from octomind_acp.config.loading import combine
-from octomind_acp.config.reading import plain
 from octomind_acp.config.settings import Settings, Tuning
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.text import plain
 
 NEWEST_VERSION = 31  # Octomind 0.72's
 

@@ -3,6 +3,7 @@
 import sys
 
 from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.text import BOM, NotTextError, utf8_text
 
 MOST_BYTES = 8 * 1024 * 1024
 
@@ -21,10 +22,8 @@ def text_of(data: bytes, what: str) -> str:
     if len(data) > MOST_BYTES:
         raise BadInputError(f"{what} is over the limit of {MOST_BYTES // 2**20} MiB. Name a file to read instead.")
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInputError(f"{what} is not UTF-8: {error.reason} on line {line}.") from None
-    if "\0" in text:
-        raise BadInputError(f"{what} is not UTF-8 text: it holds a NUL byte.")
+        text = utf8_text(data).removeprefix(BOM)
+    except NotTextError as error:
+        fault = f"UTF-8: {error} on line {error.line}" if error.line else f"UTF-8 text: {error}"
+        raise BadInputError(f"{what} is not {fault}.") from None
     return text.replace("\r\n", "\n").strip("\n") if text.strip() else ""

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from octomind_acp.host.text import BOM, digest, with_lf
+from octomind_acp.core.text import plain
+from octomind_acp.host.text import digest
 
 Verdict = Literal["saved", "unsaved", "conflict"]  # the disk is current; the buffer is; each may hold something new
 
@@ -16,19 +17,14 @@ _TEXT_BUDGET = 4 * 2**20  # characters of base text; a change from a base that w
 _CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
 
 
-def flat(text: str) -> str:
-    """Text without what editors change on their own: the BOM and the kind of line ending, a lone CR included."""
-    return with_lf(text.removeprefix(BOM)).replace("\r", "\n")
-
-
 def same_but_for_saving(one: str, other: str) -> bool:
     """Whether two texts differ by no more than an editor's way of saving."""
-    return flat(one).rstrip("\n") == flat(other).rstrip("\n")
+    return plain(one).rstrip("\n") == plain(other).rstrip("\n")
 
 
 @dataclass
 class _History:
-    """What one file's buffer and disk text have been since they last agreed, as digests of flat text."""
+    """What one file's buffer and disk text have been since they last agreed, as digests of plain text."""
 
     disks: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_VERSIONS))
     base: str | None = None  # the disk text that the buffer is known to start from
@@ -53,16 +49,16 @@ class Referee:
 
     def agreed(self, path: Path, disk: str) -> None:
         """The editor has this disk text. If an older one comes back, the user has undone something."""
-        self._rebase(path, flat(disk), None)
+        self._rebase(path, plain(disk), None)
 
     def saw_disk(self, path: Path, disk: str) -> str:
-        key, disks = digest(flat(disk)), self._history(path).disks
+        key, disks = digest(plain(disk)), self._history(path).disks
         if key not in disks:
             disks.append(key)
         return key
 
     def judge(self, path: Path, disk: str, buffer: str, read_from_disk: str | None) -> Verdict:
-        disk, buffer = flat(disk), flat(buffer)
+        disk, buffer = plain(disk), plain(buffer)
         if disk in (buffer, buffer + "\n"):  # avante leaves out the final newline
             self._rebase(path, disk, None)
             return "saved"
@@ -80,7 +76,7 @@ class Referee:
 
     def judge_missing(self, path: Path, buffer: str, read_from_disk: str | None) -> Verdict:
         """For a file that is not on disk: its buffer is new text, or what a deletion left behind."""
-        stale = not buffer.strip() or self._history(path).knows(_digests(flat(buffer)), read_from_disk)
+        stale = not buffer.strip() or self._history(path).knows(_digests(plain(buffer)), read_from_disk)
         return "saved" if stale else "unsaved"
 
     def _history(self, path: Path) -> _History:

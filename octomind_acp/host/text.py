@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from octomind_acp.core.record import record
-
-BOM = "\ufeff"
+from octomind_acp.core.text import BOM
 
 Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
 

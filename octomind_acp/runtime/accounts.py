@@ -8,9 +8,10 @@ from typing import Literal
 from octomind_acp.config.envfile import edit_env, parse_env
 from octomind_acp.config.loading import MAX_BYTES, Config, load_config
 from octomind_acp.config.paths import env_path
-from octomind_acp.config.reading import plain, read_exact
+from octomind_acp.config.reading import read_exact
 from octomind_acp.core.errors import ConfigError, CredentialsError, ToolError, UserError
 from octomind_acp.core.record import record
+from octomind_acp.core.text import plain
 from octomind_acp.host.files import write_atomic
 from octomind_acp.providers.endpoint import Endpoint, locate
 from octomind_acp.providers.table import REPLAY, SERVICES, choose_model, split_name

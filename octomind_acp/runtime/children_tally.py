@@ -7,6 +7,7 @@ from pathlib import Path
 from octomind_acp.core.codec import Json
 from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.record import record
+from octomind_acp.core.text import one_line
 from octomind_acp.core.tool import (
     Action,
     Location,
@@ -18,7 +19,7 @@ from octomind_acp.core.tool import (
 )
 from octomind_acp.host.workspace import Workspace
 
-_LISTED, _LINE = 40, 200
+_LISTED = 40
 _UNSURE = " (uncertain: another agent's command ran at the same time)"
 
 
@@ -50,11 +51,7 @@ class Tally:
 
 def _listed(label: str, lines: Sequence[str]) -> str:
     more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
-    return f"{label}:" + ("".join(f"\n- {line}" for line in [*map(_line, lines[:_LISTED]), *more]) or " none")
-
-
-def _line(text: str) -> str:
-    return " ".join(text[:_LINE].split()) + "…" * (len(text) > _LINE)
+    return f"{label}:" + ("".join(f"\n- {line}" for line in [*map(one_line, lines[:_LISTED]), *more]) or " none")
 
 
 @record
@@ -68,7 +65,7 @@ class Witness:
 
     def _plan(self, tool: Tool, arguments: Json) -> Action:
         action = tool.plan(arguments)
-        self.tallies[-1].last_call = _line(action.card.title)
+        self.tallies[-1].last_call = one_line(action.card.title)
         return _WitnessedAction(action, self) if action.access.mode == "run" else action
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from octomind_acp.config.front_matter import split
-from octomind_acp.config.reading import BOM, plain
+from octomind_acp.core.text import BOM, plain
 from octomind_acp.features.memory.record import TYPES, Memory, timestamp
 
 LARGEST = 256 * 1024  # bytes of a file
