@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import assert_never
 
 from octomind_acp.acp.client import Client
 from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.rpc import Connection
 from octomind_acp.acp.specialists import state_update, subagent_id
 from octomind_acp.acp.updates import Translator
+from octomind_acp.core import events
 from octomind_acp.core.events import Delegated, Event, MessageAdded, Notice, ToolFinished, ToolProgress, ToolStarted
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
@@ -45,6 +47,18 @@ class GuestPanel(_ChildPanel):
                 super()._show(replace(event, text=f"{code(self._title)}: {event.text}"), translator)
             case ToolProgress() | Delegated():
                 super()._show(event, translator)
+            case MessageAdded() | Notice() | events.Delta() | events.TurnStarted() | events.TurnEnded():
+                pass
+            case events.Posted() | events.JobChanged() | events.Condensed() | events.Folded() | events.Judged():
+                pass
+            case events.SettingChanged() | events.Spent() | events.PlanChanged() | events.CommandRan():
+                pass
+            case events.FeatureState() | events.PickersChanged() | events.CommandsChanged() | events.Retitled():
+                pass
+            case events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
+                pass
+            case _:
+                assert_never(event)
 
 
 class SubagentPanel(_ChildPanel):
