@@ -13,6 +13,8 @@ OCTOMIND = str(Path(sysconfig.get_path("scripts"), "octomind"))
 class Agent:
     """`octomind acp ARGS` with its own data folder. `updates` holds those of the latest request."""
 
+    answer = "allow_once"
+
     def __init__(self, data: Path, *args: str) -> None:
         env = os.environ | {"OCTOMIND_DATA_DIR": str(data)}
         self._process = subprocess.Popen(
@@ -36,7 +38,8 @@ class Agent:
             if frame.get("method") == "session/update":
                 self.updates.append(frame["params"]["update"])
             elif frame.get("method") == "session/request_permission":
-                allow = next(option for option in frame["params"]["options"] if option["kind"] == "allow_once")
+                options = {option["kind"]: option for option in frame["params"]["options"]}
+                allow = options.get(self.answer, options["allow_once"])
                 self._send(id=frame["id"], result={"outcome": {"outcome": "selected", "optionId": allow["optionId"]}})
             elif "result" in frame:
                 return frame["result"]

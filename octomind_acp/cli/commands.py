@@ -17,6 +17,8 @@ def run(arguments: list[str], stdio: Stdio | None) -> int:
     if options.command == "acp" and not options.sign_in:
         return _serve_editor(stdio or Stdio(), options)
     try:
+        if options.command in ("run", "workflow", "trust", "tools"):
+            _require_cwd()
         if options.command in ("run", "workflow", "server"):
             return _run_engine(options)
         gc.enable()
@@ -28,6 +30,13 @@ def run(arguments: list[str], stdio: Stdio | None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _require_cwd() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise UserError("The current folder no longer exists. Change to one that does.") from None
 
 
 def _with_command(arguments: list[str]) -> list[str]:

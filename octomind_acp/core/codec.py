@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 def encode(value: object) -> bytes:
     """Compact UTF-8 JSON of plain data and dataclasses."""
     try:
-        return to_json(value)
+        return to_json(value, inf_nan_mode="strings")  # 1e999 is read as infinity, which JSON has no word for
     except (PydanticSerializationError, UnicodeEncodeError):
         return printable(json.dumps(value, default=vars, ensure_ascii=False, separators=(",", ":"))).encode()
 

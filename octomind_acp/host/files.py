@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,7 @@ from octomind_acp.core.errors import ToolError
 LARGEST_FILE = 50 * 2**20
 _LARGEST_INLINE = 256 * 2**10
 _NONBLOCK = getattr(os, "O_NONBLOCK", 0)
+_DESCRIPTORS = Path("/proc/self/fd")
 
 T = TypeVar("T")
 
@@ -72,16 +74,13 @@ def write_atomic(path: Path, data: bytes) -> None:
     status = regular_status(path)
     if status is None:
         path.parent.mkdir(parents=True, exist_ok=True)
-    if status is None or status.st_nlink == 1:
-        try:
-            _swap_in(path, data, status, 0o600 if status else 0o666)
-            return
-        except OSError as error:
-            if status is None or error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
-                raise OSError(error.errno, error.strerror, str(path)) from error
-    with open(path, "r+b") as file:
-        file.write(data)
-        file.truncate()
+    try:
+        if status is None:
+            _swap_in(path, data, None, 0o666)
+        elif status.st_nlink > 1 or not _swapped(path, data, status):
+            _rewrite(path, data)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def write_private(path: Path, data: bytes, sync: bool = True) -> None:
@@ -89,25 +88,66 @@ def write_private(path: Path, data: bytes, sync: bool = True) -> None:
     _swap_in(path, data, None, 0o600, sync)
 
 
+def _swapped(path: Path, data: bytes, status: os.stat_result) -> bool:
+    try:
+        _swap_in(path, data, status, 0o600)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
+            raise
+        return False
+    return True
+
+
+def _rewrite(path: Path, data: bytes) -> None:
+    """The file grows first, so that a full disk refuses before any of the old content is gone."""
+    size = path.stat().st_size
+    try:
+        with open(path, "r+b") as file:
+            file.seek(size)
+            file.write(data[size:])
+    except OSError:
+        os.truncate(path, size)
+        raise
+    with open(path, "r+b") as file:
+        file.write(data[:size])
+        file.truncate(len(data))
+
+
 def _swap_in(path: Path, data: bytes, status: os.stat_result | None, mode: int, sync: bool = True) -> None:
     draft = path.with_name(f".octomind-{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        fd, source = _open_draft(draft, mode)
+        with open(fd, "wb") as file:
             if status:
-                import shutil  # 3 ms of compression modules that reading never needs
-
-                made = os.fstat(file.fileno())
-                if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
-                    shutil.chown(draft, status.st_uid, status.st_gid)
-                shutil.copystat(path, draft)  # for extended attributes and ACLs
+                _inherit(path, status, source)
             file.write(data)
             file.flush()
             if sync:
-                os.fsync(file.fileno())
-        if status:
-            os.chmod(draft, stat.S_IMODE(status.st_mode))  # writing clears the set-id bits
-            os.utime(draft)
+                os.fsync(fd)
+            if status:
+                os.chmod(source, stat.S_IMODE(status.st_mode))  # writing clears the set-id bits
+                os.utime(source)
+            if source != draft:
+                os.link(source, draft, src_dir_fd=fd)  # without a descriptor, Python does not follow `source`
         os.replace(draft, path)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _open_draft(draft: Path, mode: int) -> tuple[int, Path]:
+    """A new file and a path to it. Where it can, it has no name until it is whole, so that a kill leaves nothing."""
+    if sys.platform == "linux" and _DESCRIPTORS.is_dir():
+        with contextlib.suppress(OSError):  # not every file system has such files
+            fd = os.open(draft.parent, os.O_WRONLY | os.O_TMPFILE, mode)
+            return fd, _DESCRIPTORS / str(fd)
+    return os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode), draft
+
+
+def _inherit(path: Path, status: os.stat_result, heir: Path) -> None:
+    import shutil  # 3 ms of compression modules that reading never needs
+
+    made = heir.stat()
+    if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
+        shutil.chown(heir, status.st_uid, status.st_gid)
+    shutil.copystat(path, heir)  # for extended attributes and ACLs

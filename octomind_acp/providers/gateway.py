@@ -1,5 +1,6 @@
 """The one provider that the engine sees: picks the adapter for a model's name, sends, and retries."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
@@ -14,6 +15,8 @@ from octomind_acp.providers.endpoint import locate
 from octomind_acp.providers.failures import Failure, wait_before_retry
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.table import REPLAY, SERVICES, Dialect, split_name
+
+_KEPT_ALIVE = 6  # a model that thinks unseen is given this many silences, so long as its server shows signs of life
 
 
 class Gateway:
@@ -87,8 +90,23 @@ class Gateway:
     async def _attempt(self, adapter: Adapter, request: Request, sink: StreamSink) -> Reply:
         reader, profile = adapter.reader(sink), request.profile
         url, body = adapter.endpoint.url, adapter.body(request)
-        with anyio.move_on_after(profile.stream_timeout_seconds or None) as limit:
-            await self._connections.post(url, adapter.headers(), body, profile.request_timeout_seconds, reader.feed)
+        silence = profile.request_timeout_seconds
+        patience = silence * _KEPT_ALIVE or math.inf
+
+        def feed(chunk: bytes) -> bool:
+            before, whole = reader.news, reader.feed(chunk)
+            # Moving a deadline takes a new timer, which not every chunk should pay for.
+            if reader.news > before and (deadline := anyio.current_time() + patience) > idle.deadline + silence / 100:
+                idle.deadline = deadline
+            return whole
+
+        with (
+            anyio.move_on_after(profile.stream_timeout_seconds or None) as limit,
+            anyio.move_on_after(patience) as idle,
+        ):
+            await self._connections.post(url, adapter.headers(), body, silence, feed)
+        if idle.cancelled_caught and not reader.ended:
+            raise Failure(f"sent only keep-alives for {patience:g} s ({_KEPT_ALIVE} times request_timeout_seconds)")
         if limit.cancelled_caught and not reader.ended:
             raise Failure(f"did not finish its reply in {profile.stream_timeout_seconds:g} s (stream_timeout_seconds)")
         return reader.finish()

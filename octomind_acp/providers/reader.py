@@ -10,6 +10,8 @@ from octomind_acp.providers.failures import Failure, stream_error
 from octomind_acp.providers.sse import EventSplitter
 
 _OPENING = 4096  # bytes kept to explain an answer that turns out not to be a stream
+LONGEST_REPLY = 8_000_000  # characters of text and reasoning; ten times what any model may write
+_KEEP_ALIVES = ("ping", "keepalive")
 _BAD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -22,6 +24,8 @@ class Reader(ABC):
         self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
         self.usage = Usage()
         self.cost: float | None = None
+        self.news = 0  # the events that were neither a keep-alive nor the last one again
+        self._last, self._length = b"", 0
         self._model, self._sink = model, sink
         self._splitter = EventSplitter()
         self._opening: bytes | None = b""  # None once an event has come
@@ -69,14 +73,21 @@ class Reader(ABC):
         """Stream more of the answer, and return its length."""
         if not piece or not isinstance(piece, str):
             return 0
+        self._measure(piece)
         self._text.append(piece)
         self._sink.text(piece)
         return len(piece)
 
     def think(self, piece: object) -> None:
         if piece and isinstance(piece, str):
+            self._measure(piece)
             self._thought.append(piece)
             self._sink.thought(piece)
+
+    def _measure(self, piece: str) -> None:
+        self._length += len(piece)
+        if self._length > LONGEST_REPLY:
+            raise Failure(f"sent a reply of more than {LONGEST_REPLY:,} characters")
 
     def add_call(self, wire_id: object, name: object, arguments: object) -> ToolCall:
         text = argument_text(arguments)
@@ -98,6 +109,8 @@ class Reader(ABC):
             event = _decode_damaged(data)
         if event.get("error") or event.get("type") == "error":
             raise stream_error(data.decode(errors="replace"))
+        if data != self._last and event.get("type") not in _KEEP_ALIVES:
+            self.news, self._last = self.news + 1, data
         try:
             self.take(event)
         except _BAD_SHAPE:

@@ -55,7 +55,12 @@ class SessionStore:
         except OSError as error:
             advice = "Close a session" if error.errno == errno.EMFILE else "OCTOMIND_DATA_DIR can name another folder"
             raise UserError(f"Cannot save sessions in {self._folder}: {error.strerror}. {advice}.") from None
-        log.start({"cwd": str(cwd), "created": time.time()})
+        try:
+            log.start({"cwd": str(cwd), "created": time.time()})
+        except UserError:  # a log without its header would keep the name, and never load
+            log.close()
+            log.path.unlink()
+            raise
         return log
 
     def open(self, session_id: str) -> SessionLog:

@@ -93,6 +93,8 @@ class Edit(_Change):
     async def _prepare(self) -> _Draft:
         self._workspace.require_unmoved(self._place)
         before = await self._snapshot()
+        if before.data is None and (root := self._workspace.root_of(self._place.real)) and not root.is_dir():
+            raise ToolError(f"The workspace folder {root} no longer exists. It may have been moved: ask the user.")
         old = Document("") if self._whole and not before.exists else before.require_text(self._place)
         drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._place.real)
         if drifted and (self._whole or last_read is None):

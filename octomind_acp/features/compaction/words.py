@@ -10,6 +10,7 @@ from octomind_acp.features.compaction.ranges import Range
 from octomind_acp.semantic.constraints import PROSE, best, cost, fitting, plain, quotes_in
 
 RULES_ROOM = 16_000  # characters
+_SEARCHED = 1_000_000  # characters at each end of a message, which take 0.3 s
 
 
 class Words(NamedTuple):
@@ -27,13 +28,21 @@ def typed(message: Message) -> str:
     return "\n".join(part.text for part in message.parts if isinstance(part, Text)).strip()
 
 
+def _ends(text: str) -> str:
+    """Whole lines where there are any, so that a cut does not part a sentence from its "not"."""
+    if len(text) <= 2 * _SEARCHED:
+        return text
+    head, tail = text[:_SEARCHED], text[-_SEARCHED:]
+    return "\n\n".join([head.rsplit("\n", 1)[0], tail.split("\n", 1)[-1]])
+
+
 def keep_words(span: Range, nominated: Sequence[str], room: int) -> Words:
     """`room` is for whole messages, in characters. A nomination counts only where the user did write it."""
     base = Words(span.base.said, span.base.rules, span.base.dropped) if span.base else Words()
     new = [Quote(number, text) for number, message in span.taken if (text := typed(message))]
     rules = {plain(rule.text): rule for rule in base.rules}
     for message in new:
-        for quote in quotes_in(message.number, message.text, nominated):
+        for quote in quotes_in(message.number, _ends(message.text), nominated):
             if quote.rank != PROSE or cost(message) > room:  # a shorter message is kept whole instead
                 # A constraint that is said again keeps its place in the queue, and takes the later number.
                 key = plain(quote.text)
