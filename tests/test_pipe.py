@@ -8,6 +8,7 @@ import sys
 import threading
 
 import pytest
+from test_capabilities import provider
 
 from harness import Raw, Reply, call
 
@@ -217,3 +218,39 @@ def test_an_interrupt_prints_no_half_answer(model, project, env):
     agent.send_signal(signal.SIGINT)
 
     assert (agent.communicate(timeout=30)[0], agent.returncode) == (b"", 130)
+
+
+@pytest.mark.anyio
+async def test_a_runs_mode_is_not_inherited_by_the_editor(pipe, spawn, model):
+    model.script(create(), "Made.", create("b.txt"), "Made too.")
+    pipe("Make a", "run", "developer", "-n", "job", "--mode", "auto")
+    editor = await spawn("--resume", "job")
+
+    turn = await editor.prompt("Make b")
+
+    assert len(turn.permissions) == 1
+
+
+@posix
+def test_a_capability_that_nobody_could_be_asked_about_is_not_declined_for_good(pipe, model, data, env, tmp_path):
+    (folder := tmp_path / "tap" / "capabilities" / "tracker").mkdir(parents=True)
+    (folder / "default.toml").write_text(provider("tracker"))
+    (data / "taps.toml").write_text(f"[[taps]]\nname = 'acme/tools'\nlocal_path = '{tmp_path / 'tap'}'\n")
+    env["OCTOMIND_CAPABILITIES"] = "tracker"
+    model.script("One.", "Two.")
+
+    runs = [pipe("Go", "-n", "job") for _ in range(2)]
+
+    assert [err.count("Denied: Switch on the capability tracker") for *_, err in runs] == [1, 1]
+
+
+@posix
+@pytest.mark.parametrize(("closed", "code", "words"), [(1, 1, "Cannot write to stdout"), (2, 0, "Hi.\n")])
+def test_a_stream_that_is_closed_from_the_start_is_no_crash(pipe, model, closed, code, words):
+    model.script("Hi.")
+
+    got, out, err = pipe("Hello", preexec_fn=lambda: os.close(closed))
+
+    assert got == code
+    assert words in out + err
+    assert "Traceback" not in out + err

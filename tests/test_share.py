@@ -3,7 +3,7 @@
 import sys
 from html.parser import HTMLParser
 
-from harness import Reply, call
+from harness import Raw, Reply, call
 
 MARKUP = '</pre></title><script>alert(1)</script><img src="x" onerror="y"> [a](javascript:b) ![c](http://d.invalid/e)'
 
@@ -89,3 +89,13 @@ async def test_it_says_where_and_overwrites_nothing(editor, project, data):
         0o600,
         0o700,
     )
+
+
+async def test_a_reply_that_broke_off_is_left_out(editor, model):
+    model.script(Raw(Reply("Half a thou", stall=True).raw().body, end="cut"), "A whole thought.")
+    await editor.prompt("Go")
+
+    page = await shared(editor)
+
+    assert "A whole thought." in page.text
+    assert "Half a thou" not in page.text

@@ -339,3 +339,41 @@ def test_a_signal_ends_the_command_that_runs_and_restores_the_terminal(start, mo
         assert "⊘ cancelled" in terminal.until("ended 0, restored")
 
     eventually(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
+
+
+def test_a_slow_command_shows_that_it_works_what_it_costs_and_that_it_was_stopped(start, model, project):
+    steps = (f'[[steps]]\nname = "{name}"\nrole = "assistant"\nprompt = "Go"\n' for name in "ab")
+    (project / "job.toml").write_text('name = "job"\n' + "".join(steps))
+    model.script(Reply("One.", usage={"prompt_tokens": 1, "completion_tokens": 1, "cost": 0.25}), Reply(stall=True))
+    terminal = start()
+
+    terminal.send("/workflow job.toml")
+
+    terminal.until(lambda text: re.search(r"\$0\.25 .* Working .*Ctrl\+C to interrupt", text))
+    terminal.press("C-c")
+    terminal.until(lambda text: re.search(r"\nInterrupted\n.*ask mode", text, re.S))
+
+
+def test_a_message_waits_behind_a_schedules_question(start, model, project):
+    model.script(call("shell", command="touch made"), "Touched.", "Heard you.")
+    terminal = start()
+    terminal.send('/schedule add when="in 1s" message="tidy up"')
+    terminal.until("Allow shell?")
+
+    terminal.send("meanwhile")
+    terminal.until("next: meanwhile")
+    terminal.answer("y")
+
+    text = terminal.until("Heard you.")
+    assert (project / "made").exists()
+    assert text.index("Touched.") < text.index("▌ meanwhile")
+    assert "came due" in text and "may be away" not in text
+
+
+def test_a_path_outside_is_called_so(start, model):
+    model.script(call("text_editor", command="create", path="../a.py", content="one\n"))
+    terminal = start()
+
+    terminal.send("go")
+
+    assert "This path is outside the workspace: " in terminal.until("Allow text_editor?")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from octomind_acp.core.events import Metered
+from octomind_acp.core.events import Metered, TurnStarted
 from octomind_acp.core.tool import Access, Card, Diff
 from octomind_acp.tui.forms import Form
 from octomind_acp.tui.frames import question
@@ -65,7 +65,7 @@ def test_a_question_holds_every_changed_line():
 
 def test_the_status_line_shows_the_turns_cost_and_warms_up():
     status = Status(Metered(10, 100, 1.0))
-    status.begin(1.0)
+    status.hear(TurnStarted(1.0))
     status.usage, status.doing = Metered(65, 100, 1.25), "reading the parser " * 9
 
     [row] = plain([status.row(59, False)])

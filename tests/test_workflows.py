@@ -1,6 +1,7 @@
 """Workflows from the command line, `/workflow` and the `tap` tool."""
 
 import asyncio
+import itertools
 import json
 import shutil
 import signal
@@ -343,3 +344,40 @@ async def test_the_tool_refuses_roles_out_of_reach_and_files(save, spawn, model)
     assert "There is no workflow" in file
     assert "`mend`" in listing
     assert len(model.requests) == 2
+
+
+async def test_steps_queue_while_every_place_is_taken(save, spawn, model):
+    save(
+        block("all", "parallel"),
+        child("a", "Do", "count = 4").replace("worker", "developer"),
+        child("b", "Do", "count = 4").replace("worker", "developer"),
+    )
+    full, arrived = threading.Event(), itertools.count(1)
+
+    def once_full(_):
+        if next(arrived) == 16:
+            full.set()
+        return full.wait(30) and "Did it."
+
+    model.lane("Go", [call("tap", action="workflow", name="job", input=text) for text in "xyz"], *["Fine."] * 4)
+    model.lane("Do", *[once_full] * 24)
+    editor = await spawn("developer")
+
+    await editor.prompt("Go")
+
+    assert "".join(model.asked("Go")[-1].user_texts).count("Did it.") == 24
+
+
+async def test_a_broken_guardrails_file_still_guards_a_resumed_sessions_context(save, spawn, model, project):
+    (rules := project / ".agents" / "guardrails.toml").parent.mkdir()
+    rules.write_text("[[guard]]\nmatch = 'filesystem-read(path=^payroll)'\nmessage = 'No.'\n")
+    (project / "payroll.txt").write_text("hidden=1")
+    save(step("a", "<context>payroll.txt</context>"))
+    model.script("Hello.", "Done.")
+    await (first := await spawn()).prompt("Hi")
+    await first.finish()
+    rules.write_text("[[guard")
+
+    await (await spawn("--resume", first.session)).prompt("/workflow job")
+
+    assert "[not included: it may not be read without asking]" in prompts(model)[1]

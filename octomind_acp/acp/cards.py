@@ -6,6 +6,7 @@ from pathlib import Path
 
 from octomind_acp.acp.content import block_of, text_block
 from octomind_acp.core.codec import Json
+from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import arguments_of, shorten
 from octomind_acp.core.markdown import fenced
@@ -13,11 +14,6 @@ from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card, ToolResult
 
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
-_CONCERNS = {
-    "outside": "is outside the workspace",
-    "secret": "may hold secrets",
-    "guarded": "can make git, an editor or an agent run code",
-}
 
 
 class ShownCall:
@@ -59,8 +55,8 @@ class ShownCall:
             content.append(_text(fenced(card.command)))
         if card.detail:
             content.append(_text(fenced(card.detail)))
-        if access.zone in _CONCERNS:
-            content.append(_text(f"This path {_CONCERNS[access.zone]}:\n{fenced(access.target)}"))
+        if access.zone in CONCERNS:
+            content.append(_text(f"{CONCERNS[access.zone]}:\n{fenced(access.target)}"))
         return {"toolCallId": self._call.id, "rawInput": self._input(), **_face(card), "content": content}
 
     def _changes(self, card: Card) -> Iterator[Json]:

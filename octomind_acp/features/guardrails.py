@@ -4,6 +4,7 @@ The rules' own code is imported late throughout, so a project with no such file 
 """
 
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -80,6 +81,9 @@ class _Guardrails:
         return self._versions().ships() if self._look() else []
 
     def unreadable(self) -> Callable[[str, Path], bool] | None:
+        # A slash command may come before any turn. Taking in the file writes to the log, which no worker may do.
+        if threading.current_thread() is threading.main_thread():
+            self._refresh()
         return self._guards.unreadable() if self._guards else None
 
     async def on_input(self, message: UserMessage) -> UserMessage | None:

@@ -1,5 +1,6 @@
 """The two streams of an unattended run: stdout for what was asked for, and stderr for the person who watches."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -31,7 +32,7 @@ class Output:
 
     def answer(self, text: str) -> None:
         """A program gets the text as it is."""
-        if error := _write(sys.stdout, harmless(text) if sys.stdout.isatty() else text):
+        if error := _write(sys.stdout, harmless(text) if sys.stdout and sys.stdout.isatty() else text):
             if not isinstance(error, BrokenPipeError):  # a full disk must not pass for success
                 self._failed = True
                 self.note(f"octomind: Cannot write to stdout: {error.strerror}.")
@@ -49,8 +50,10 @@ class Output:
         return Exit.FAILED if self._failed else code
 
 
-def _write(stream: TextIO, text: str) -> OSError | None:
+def _write(stream: TextIO | None, text: str) -> OSError | None:
     """After a failure, the stream takes everything and keeps nothing."""
+    if stream is None:  # the process was started with it closed
+        return OSError(errno.EBADF, "it is closed")
     try:
         stream.buffer.write(printable(text).removesuffix("\n").encode() + b"\n")
         stream.buffer.flush()

@@ -55,7 +55,7 @@ def progress_of(record: Json) -> str:
         case "tool_result" if record["failed"]:
             return f"✗ {one_line(record['title'])}: {one_line(record['text'])}"
         case "denied":
-            return f"✗ Denied: {one_line(record['title'])}. {record['advice']}"
+            return f"✗ Denied: {one_line(record['title']).removesuffix('?')}. {record['advice']}"
         case "delegated":
             return f"· {one_line(record['title'])}: {record['stop'] or 'started'}"
         case "job":

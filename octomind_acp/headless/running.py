@@ -17,6 +17,7 @@ from octomind_acp.headless.frontend import Outcome, Unattended
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import VERSION
 from octomind_acp.runtime.engine import engine
+from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.services import Launch
 from octomind_acp.runtime.session import Session
 from octomind_acp.runtime.sessions import Opening
@@ -42,6 +43,7 @@ class Run:
             await self.session.settled()
         if patience.cancelled_caught:
             self.frontend.emit(Notice(f"Background work was stopped after {seconds:g} s (drain_seconds).", "warning"))
+            _forget_refusals(self)
             await self.session.aclose()
             self.frontend.outcome.stop = "limit"
             self.frontend.outcome.answer = self.frontend.outcome.answer or answer
@@ -80,6 +82,7 @@ async def run_unattended(launch: Launch, mode: str | None, output: Output, work:
                 code, frontend.outcome.answer, frontend.outcome.error = Exit.FAILED, "", f"Internal error: {bug!r}"
         if stopping.scope.cancelled_caught:
             code, frontend.outcome.answer = stopping.code, ""
+        _forget_refusals(run)
         await sessions.close_all()  # first, so that the result is the last word and counts all that was spent
         return await run.report(code, frontend.outcome)
 
@@ -88,8 +91,18 @@ def _begin(run: Run, mode: str | None) -> None:
     saved = run.session.wiring.choices.mode
     mode = mode or ("plan" if saved == "plan" else "ask")  # leave to act was given to another run
     if mode != saved:
-        run.session.journal.emit(SettingChanged("mode", mode))
+        # Only `plan` is saved. Whoever resumes the session must not inherit this run's leave, nor lose their own.
+        journal = run.session.journal
+        (journal.emit if mode == "plan" else journal.history.apply)(SettingChanged("mode", mode))
     run.output.record({"type": "session", "version": VERSION, "session": run.session.id, "mode": mode})
+
+
+def _forget_refusals(run: Run) -> None:
+    """The session keeps a no to a capability as the user's, and nobody was there to give these."""
+    state, unasked = OwnedState(run.session.journal, "capabilities"), run.frontend.unasked
+    if unasked.intersection(declined := state.get("declined") or ()):
+        state.put("declined", [name for name in declined if name not in unasked])
+    unasked.clear()
 
 
 class _Stopping:

@@ -1,23 +1,23 @@
-"""What the steps of a workflow need from the runtime: placeholders, providers and guardrails."""
+"""What the steps of a workflow need from the runtime: placeholders, providers, guardrails and a free place."""
 
-import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import get_args
 
-from octomind_acp.config.evolved import GUARDS, evolved_folder
-from octomind_acp.config.guardrails import read_rules
+import anyio
+
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import CredentialsError
 from octomind_acp.core.record import record
-from octomind_acp.core.team import Brief
+from octomind_acp.core.team import Brief, Team
 from octomind_acp.providers.table import SERVICES, split_name
 from octomind_acp.runtime.assembly import Site
+from octomind_acp.runtime.children import MAX_AT_ONCE, Children
 from octomind_acp.runtime.instructions import Project
 from octomind_acp.runtime.placeholders import Name, Placeholders
-from octomind_acp.tools.guardrail_guards import Guards, Owners
 
 PLACEHOLDERS: Collection[str] = get_args(Name)
+_LOOK_AGAIN = 0.05  # seconds
 
 
 def require_model(name: str, config: Config) -> None:
@@ -34,8 +34,6 @@ class StepFacts:
     """The Facts of one kit."""
 
     site: Site
-    servers: Callable[[], Collection[str]]
-    owners: Owners
 
     @property
     def placeholders(self) -> Collection[str]:
@@ -50,12 +48,11 @@ class StepFacts:
         require_model(name, self.site.config)
 
     def guarded(self, name: str, real: Path) -> bool:
-        """The session's guards are its latest turn's, and a command may come before any, so the files count too."""
-        workspace = self.site.workspace
-        evolved = evolved_folder(self.site.config, workspace.cwd)
-        tests = [workspace.unreadable()]
-        for path in (workspace.cwd / ".agents" / "guardrails.toml", evolved and evolved / GUARDS):
-            if path and os.path.lexists(path):
-                guards = Guards(read_rules(path), workspace, self.site.rules, self.servers, self.owners)
-                tests.append(guards.unreadable())
-        return any(test(name, real) for test in tests if test)
+        blocked = self.site.workspace.unreadable()
+        return bool(blocked and blocked(name, real))
+
+    async def room_in(self, team: Team) -> None:
+        """A specialist never waits, since it holds a place itself, and all who hold one could wait for each other."""
+        assert isinstance(team, Children)
+        while not self.site.child and len(team.caller.tree.busy) >= MAX_AT_ONCE:
+            await anyio.sleep(_LOOK_AGAIN)

@@ -115,7 +115,12 @@ class Conversation:
 
     async def _work(self) -> None:
         while self._queue:
-            await self._carry_out(self._queue.popleft())
+            if self.session.between_turns.locked():
+                # A turn that the background began. A prompt that waited in the session would cancel its questions.
+                async with self.session.between_turns:
+                    pass
+            if self._queue:  # Ctrl+C takes back what waits
+                await self._carry_out(self._queue.popleft())
         self._working = False
         self._prompt.redraw()
 
@@ -127,13 +132,28 @@ class Conversation:
             if found := self._own_command(typed.text):
                 view.emit(CommandRan("", (await found[0].run(found[1])).text))
             else:
-                await self.session.submit(self._parts(typed))
+                await self._submit(typed)
         except Exception as error:
             if not isinstance(error, UserError):
                 diagnostics.bug(error)
             if not view.transcript.last_error:
                 words = str(error) if isinstance(error, UserError) else f"Internal error: {error!r}"
                 view.page.note(diagnostics.redact(words), "red", "✗ ")
+
+    async def _submit(self, typed: Typed) -> None:
+        """A command such as /compact or /workflow takes as long as a turn, but has no events for its start and end."""
+        page, parts = self._view.page, self._parts(typed)
+        found = typed.text.lstrip().startswith("/") and self.session.wiring.kit().registry().parse(typed.text)
+        if not (found and found[0].waits) or found[0].live:
+            await self.session.submit(parts)
+            return
+        page.status.begin_command()
+        began = page.status.commanded
+        try:
+            if await self.session.submit(parts) == "cancelled" and self._view.transcript.last_end < began:
+                page.note("Interrupted", mark="")
+        finally:
+            page.status.commanded = 0
 
     def _parts(self, typed: Typed) -> list[Part]:
         """A mention inside a folded paste is not the user's, and images wait for a message that is no command."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.executor import CANCELLED
 from octomind_acp.core.tool import Access, Card, Diff, ToolResult
 from octomind_acp.runtime.permissions import DECLINED, READONLY, REFUSED
@@ -14,11 +15,6 @@ from octomind_acp.tui.paint import chopped, clipped, paint
 _OUTPUT, _GLIMPSE, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about
 _COMPARED = 2000  # lines; difflib's time grows faster than their square
 _SIGNS = {"+": "green", "-": "red", " ": ""}
-_CONCERNS = {
-    "outside": "Outside the workspace",
-    "secret": "May hold secrets",
-    "guarded": "Can make git, an editor or an agent run code",
-}
 _DENIALS = {DECLINED: "declined", REFUSED: "refused in plan mode", READONLY: "refused: the task is read-only"}
 
 
@@ -44,8 +40,8 @@ def question(card: Card, access: Access, cwd: Path, width: int) -> list[str]:
     texts += ["It keeps running in the background."] if access.background and card.command else []
     texts += [card.detail] if card.detail else []
     rows = [row for text in texts for line in text.split("\n") for row in _continued(line, width - 2)]
-    if access.zone in _CONCERNS:
-        concern = f"{_CONCERNS[access.zone]}: {access.target}"
+    if access.zone in CONCERNS:
+        concern = f"{CONCERNS[access.zone]}: {access.target}"
         rows += [paint(row, "yellow") for row in chopped(concern, width - 2)]
     return rows + [row for diff in card.diffs for row in _diff(diff, cwd, width - 2)]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rich.cells import cell_len
 
-from octomind_acp.core.events import JobChanged, Metered
+from octomind_acp.core import events as ev
 from octomind_acp.core.sizing import duration
 from octomind_acp.tui.paint import clipped, paint
 
@@ -21,22 +21,38 @@ def spinner() -> str:
 
 @dataclass
 class Status:
-    """`began` is the Unix time of the running turn, and 0 between turns."""
+    """`began` is the Unix time of the running turn, and 0 between turns. `commanded` is that of a slow command."""
 
-    usage: Metered = field(default_factory=lambda: Metered(0, 0, 0.0))
+    usage: ev.Metered = field(default_factory=lambda: ev.Metered(0, 0, 0.0))
     began: float = 0
+    commanded: float = 0
     doing: str = ""
     mode: str = ""
-    jobs: dict[str, JobChanged] = field(default_factory=dict)  # those that run
+    jobs: dict[str, ev.JobChanged] = field(default_factory=dict)  # those that run
     _cost_before: float | None = None
 
-    def begin(self, at: float) -> None:
-        self.began, self.doing, self._cost_before = at, "", self.usage.cost
+    def hear(self, event: ev.Event) -> None:
+        match event:
+            case ev.TurnStarted():
+                self.began, self.doing, self._cost_before = event.at, "", self.usage.cost
+            case ev.Metered():
+                self.usage = event
+            case ev.Spent(cost=cost):  # no Metered follows while only specialists have spent, as in a first /workflow
+                total = self.usage.cost
+                self.usage = self.usage._replace(cost=None if cost is None or total is None else total + cost)
+            case ev.SelfReported():
+                self.doing = event.reason or event.state
+            case ev.Folding() | ev.Folded():
+                self.doing = "Summarising" if isinstance(event, ev.Folding) and event.status == "in_progress" else ""
+            case (ev.JobChanged() as job) | ev.Posted(ends=ev.JobChanged() as job):
+                self.jobs[job.id] = job
+                if job.state != "running":
+                    del self.jobs[job.id]
+            case ev.SettingChanged(key="mode"):
+                self.mode = event.value
 
-    def note_job(self, job: JobChanged) -> None:
-        self.jobs[job.id] = job
-        if job.state != "running":
-            del self.jobs[job.id]
+    def begin_command(self) -> None:
+        self.commanded, self.doing, self._cost_before = time.time(), "", self.usage.cost
 
     def running(self) -> str:
         kinds = Counter(job.kind for job in self.jobs.values())
@@ -48,8 +64,8 @@ class Status:
         colour = "red" if share >= _RED else "yellow" if share >= _YELLOW else "green"
         pieces = [*self._money(), ("▰" * cells, colour), ("▱" * (_CELLS - cells), "dim"), (f" {share:.1%}", "")]
         room = width - sum(cell_len(text) for text, _ in pieces)
-        if self.began:
-            elapsed = duration(int(time.time() - self.began)).replace(".0s", "s")
+        if since := self.began or self.commanded:
+            elapsed = duration(int(time.time() - since)).replace(".0s", "s")
             clock = f" ({elapsed} · Ctrl+C to interrupt)" if room > 55 else f" ({elapsed})"
             doing = "Waiting for you" if waiting else self.doing or "Working"
             pieces += [(f"  {'?' if waiting else spinner()} ", "magenta")]

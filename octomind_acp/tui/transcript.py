@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import assert_never
 
 from octomind_acp.core import events as ev
 from octomind_acp.core.history import in_display_order
@@ -32,6 +33,7 @@ class Transcript:
         self._page, self._guest = page, guest
         self._replaying = False
         self.last_reply = ""
+        self.last_end = 0.0  # the Unix time at which a turn last ended
         self.last_error = ""  # that a turn has shown
 
     def replay(self, events: Sequence[ev.Saved]) -> None:
@@ -61,6 +63,7 @@ class Transcript:
             case ev.Notice(severity="warning"):
                 page.note(self._named(event.text), "yellow", "! ")
             case _ if not self._guest:
+                page.status.hear(event)
                 self._own(event)
         page.prompt.redraw()
 
@@ -82,30 +85,23 @@ class Transcript:
             case ev.Judged():
                 mark, words, style = _VERDICTS[event.verdict]
                 page.note(f"{words}: {event.reason}" if event.reason else words, style, mark)
-            case ev.Folded(asked=False):
-                page.note(f"Messages 1 to {event.last:,} were summarised to make room.")
+            case ev.Folded():
+                if not event.asked:  # or the command says so
+                    page.note(f"Messages 1 to {event.last:,} were summarised to make room.")
             case ev.TurnEnded():
                 self._ended(event)
+            case ev.ToolStarted() | ev.ToolProgress() | ev.ToolFinished() | ev.Delegated():
+                pass  # `show` takes these, from a guest too
+            case ev.TurnStarted() | ev.Metered() | ev.Spent() | ev.SelfReported() | ev.Folding():
+                pass  # for the status line, like the next
+            case ev.JobChanged() | ev.Posted() | ev.SettingChanged():
+                pass
+            case ev.Condensed() | ev.FeatureState() | ev.Concluded():
+                pass
+            case ev.PickersChanged() | ev.CommandsChanged() | ev.Retitled():
+                pass
             case _:
-                self._status(event)
-
-    def _status(self, event: ev.Event) -> None:
-        status = self._page.status
-        match event:
-            case ev.TurnStarted():
-                status.begin(event.at)
-            case ev.Metered():
-                status.usage = event
-            case ev.SelfReported():
-                status.doing = event.reason or event.state
-            case ev.Folding() | ev.Folded():
-                status.doing = "Summarising" if isinstance(event, ev.Folding) and event.status == "in_progress" else ""
-            case ev.JobChanged():
-                status.note_job(event)
-            case ev.Posted(ends=ev.JobChanged() as job):
-                status.note_job(job)
-            case ev.SettingChanged(key="mode"):
-                status.mode = event.value
+                assert_never(event)
 
     def _named(self, text: str) -> str:
         return f"[{self._guest}] {text}" if self._guest else text
@@ -124,7 +120,7 @@ class Transcript:
             return
         if message.source == "user" and self._replaying:
             page.said(" ".join(map(_label, message.parts)))
-        elif message.source in ("agent", "job", "monitor", "schedule"):
+        elif message.source in ("agent", "job", "monitor", "webhook"):  # a schedule has a notice of its own
             width, text = page.prompt.width, words_of(message)
             if message.source == "agent":
                 rows = markdown_rows(text, width - 2)[1:]
@@ -149,7 +145,7 @@ class Transcript:
     def _ended(self, event: ev.TurnEnded) -> None:
         page, status = self._page, self._page.status
         page.end_prose()
-        self.last_error = event.error
+        self.last_error, self.last_end = event.error, event.at
         if event.error:
             page.note(event.error, "red", "✗ ")
         if status.began:

@@ -20,6 +20,7 @@ from octomind_acp.host.secrets import is_secret
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 _SPEAKERS = {"user": "User", "job": "Background job", "monitor": "Monitor", "schedule": "Schedule"}
+_SPEAKERS |= {"webhook": "Webhook"}
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold scripts
 _LEFT_OUT = '<p class="note">The contents are private, and are left out.</p>'
 _ENDINGS = {"cancelled": "Cancelled.", "max_tokens": "The reply was cut off.", "refusal": "The model refused."}
@@ -51,7 +52,7 @@ class Page:
     def _event(self, event: saved.Saved) -> Iterator[str]:
         match event:
             case saved.MessageAdded():
-                yield from self._message(event.message)
+                yield from self._message(event.message, event.void)
             case saved.ToolFinished():
                 yield self._call(event)
             case saved.CommandRan():
@@ -81,9 +82,11 @@ class Page:
             case _:
                 assert_never(event)
 
-    def _message(self, message: UserMessage | AssistantMessage) -> Iterator[str]:
+    def _message(self, message: UserMessage | AssistantMessage, void: bool) -> Iterator[str]:
         if isinstance(message, AssistantMessage):
             self._calls |= {call.id: call for call in message.calls}
+            if void:  # it broke off, and was asked for again
+                return
             if message.thought:
                 yield self._details("Thinking", self._markdown(message.thought), "thought")
             yield self._markdown(message.text)

@@ -27,6 +27,9 @@ class Facts(Protocol):
     def guarded(self, name: str, real: Path) -> bool:
         """Whether a guardrail would block a `view` of the file."""
 
+    async def room_in(self, team: Team) -> None:
+        """Wait while as many specialists are working as may. The place is free until the caller's next await."""
+
 
 class Surroundings(NamedTuple):
     """What workflows are lent."""

@@ -62,6 +62,7 @@ class Steps:
         return "\n".join(self._traces)
 
     async def _ask(self, child: Child, prompt: str, timeout: float, label: str) -> Report:
+        await self._facts.room_in(self._team)
         self._require_budget(label)
         report, began = Report("error", f"It took over {timeout:g} s.", 0), time.monotonic()
         pending = child.ask(prompt)
