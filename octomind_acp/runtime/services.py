@@ -15,7 +15,7 @@ from octomind_acp.runtime.diagnostics import Diagnostics
 from octomind_acp.semantic.embedder import Embedders
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.store import Store
+    from octomind_acp.features.memory.store import Stock
     from octomind_acp.tools.mcp import launch as mcp_launch
     from octomind_acp.tools.mcp.server import Server
 
@@ -45,7 +45,7 @@ class Services:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     prices: Prices = field(default_factory=Prices)
     mcp_servers: dict["mcp_launch.Launch", "Server"] = field(default_factory=dict, repr=False)
-    memories: dict[object, "Store"] = field(default_factory=dict, repr=False)
+    memories: dict[object, "Stock"] = field(default_factory=dict, repr=False)
 
     @cached_property
     def embedders(self) -> Embedders:

@@ -117,7 +117,7 @@ class Stock:
 class Store:
     """Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made."""
 
-    def __init__(self, stock: Stock, redact: Redactor, upkeep: Upkeep, decay_days: int) -> None:
+    def __init__(self, stock: Stock, redact: Redactor, upkeep: Upkeep, decay_days: float) -> None:
         self.stock, self.place, self.redact = stock, stock.place, redact
         self._upkeep, self._decay_days = upkeep, decay_days
 
