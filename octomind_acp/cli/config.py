@@ -27,11 +27,9 @@ from octomind_acp.runtime.services import Launch
 
 # Octomind's own keys, by their last part. They are spelled right, so a near name would mislead.
 _UNBUILT = (
-    "adaptive advise agents analysis_findings_max_tokens attention authorizer auto_capabilities "
-    "cache_keepalive_enabled cache_keepalive_max_idle_seconds capabilities code_mode commands commit_attribution "
-    "condense decision detectors enabled evaluate gate hindsight hooks idle knowledge_retention layers learning "
-    "max_identical_rounds max_session_tokens_threshold orientation plan plugins pressure_levels registry "
-    "request_transport skills telemetry threshold timing workflows"
+    "activation_timeout advise analysis_findings_max_tokens attention authorizer capabilities code_mode "
+    "commit_attribution compression evaluate hindsight idle knowledge_retention layers max_inject plan plugins "
+    "pressure_levels recall registry request_transport skills supervisor telemetry timing unsettled_advisory workflows"
 )
 
 
