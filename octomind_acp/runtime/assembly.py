@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import field
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +13,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
-from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.seams import Frontend, State
+from octomind_acp.core.seams import Frontend
 from octomind_acp.core.team import Team
 from octomind_acp.core.tool import Access
 from octomind_acp.features.capabilities.feature import SessionCapabilities
@@ -62,27 +60,11 @@ from octomind_acp.runtime.log import read_events
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
-from octomind_acp.semantic.embedder import Embedder, Source
+from octomind_acp.runtime.site import Site
+from octomind_acp.semantic.embedder import Source
 from octomind_acp.tools.shell import Shell
 from octomind_acp.tools.text_editor import TextEditor
 from octomind_acp.tools.view import View
-
-
-@record
-class Site:
-    """What the features of one kit work with."""
-
-    config: Config
-    workspace: Workspace
-    redact: Redactor
-    env: dict[str, str] = field(repr=False)  # for what the model or the project runs
-    own_env: dict[str, str] = field(repr=False)  # for what we run ourselves, unconfined
-    sandbox: Sandbox
-    embedder: Embedder
-    workdir: Workspace  # that of the file tools and the shell, which for a child may begin in a folder of `workspace`
-    undo: Feature  # these two are shared with children
-    rules: State
-    child: bool = False
 
 
 @record

@@ -12,12 +12,12 @@ from octomind_acp.core.messages import AssistantMessage, Text, new_id
 from octomind_acp.core.record import record
 from octomind_acp.core.team import NO_WORD, Brief, Report
 from octomind_acp.runtime.agents import Agent, find_agent, reachable
-from octomind_acp.runtime.assembly import Site
 from octomind_acp.runtime.children_logs import mark_run, open_log
 from octomind_acp.runtime.children_tally import Tally
 from octomind_acp.runtime.children_wiring import ChildWiring, Post
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.session import Session
+from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.wiring import Wiring
 
 MAX_DEPTH, MAX_AT_ONCE, MAX_PER_REQUEST = 3, 16, 100

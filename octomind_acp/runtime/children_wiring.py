@@ -17,13 +17,13 @@ from octomind_acp.core.team import Brief
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.runtime.agents import find_agent, profile_for
-from octomind_acp.runtime.assembly import Site
 from octomind_acp.runtime.children_consent import ChildGate
 from octomind_acp.runtime.children_tally import Tally, Witness
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.modes import Mode
+from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.wiring import Wiring
 from octomind_acp.tools.guardrail_sharing import SharedCalls
 

@@ -21,7 +21,7 @@ from octomind_acp.features.capabilities.surroundings import Lasting
 from octomind_acp.features.mcp import SessionServers
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.runtime.agents import Agent, instructed
-from octomind_acp.runtime.assembly import Assembly, Site
+from octomind_acp.runtime.assembly import Assembly
 from octomind_acp.runtime.background import Jobs
 from octomind_acp.runtime.children_tree import Tree
 from octomind_acp.runtime.choices import Choices
@@ -34,6 +34,7 @@ from octomind_acp.runtime.meter import Meter, show_usage
 from octomind_acp.runtime.mirroring import sync_mirrors
 from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.services import Services
+from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.trust import Trust
 
 

@@ -1,0 +1,29 @@
+"""What the features of one kit share."""
+
+from dataclasses import field
+
+from octomind_acp.config.loading import Config
+from octomind_acp.core.feature import Feature
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.seams import State
+from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.semantic.embedder import Embedder
+
+
+@record
+class Site:
+    """What the features of one kit work with."""
+
+    config: Config
+    workspace: Workspace
+    redact: Redactor
+    env: dict[str, str] = field(repr=False)  # for what the model or the project runs
+    own_env: dict[str, str] = field(repr=False)  # for what we run ourselves, unconfined
+    sandbox: Sandbox
+    embedder: Embedder
+    workdir: Workspace  # that of the file tools and the shell, which for a child may begin in a folder of `workspace`
+    undo: Feature  # these two are shared with children
+    rules: State
+    child: bool = False
