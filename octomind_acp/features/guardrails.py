@@ -16,9 +16,8 @@ from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
-from octomind_acp.core.record import record
 from octomind_acp.core.seams import State
-from octomind_acp.core.tool import Action, Tool, ToolSpec
+from octomind_acp.core.tool import Action, Tool, ToolSpec, WrappedTool
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.stamps import stamp as file_stamp
 from octomind_acp.host.workspace import Workspace
@@ -51,7 +50,7 @@ def guardrails_feature(
     workspace.unreadable = rails.unreadable
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
-        wrap=lambda tool: _GuardedTool(tool, rails),
+        wrap=lambda tool: WrappedTool(tool, rails.check),
         ships=rails.ships,
     )
 
@@ -163,16 +162,3 @@ class _Guardrails:
         if news := [text for text in dict.fromkeys([*rules.slips, *futile]) if text not in self._told]:
             self._told.update(news)
             self._upkeep.warn(printable("\n\n".join(news)))
-
-
-@record
-class _GuardedTool:
-    tool: Tool
-    rails: _Guardrails
-
-    @property
-    def spec(self) -> ToolSpec:
-        return self.tool.spec
-
-    def plan(self, arguments: Json) -> Action:
-        return self.rails.check(self.tool, arguments)
