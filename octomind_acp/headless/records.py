@@ -6,9 +6,9 @@ from octomind_acp.core import events
 from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import AssistantMessage
 from octomind_acp.core.sizing import words_of
+from octomind_acp.core.text import one_line
 
 VERSION = 1
-_LINE = 200
 
 
 def record_of(event: events.Event) -> Json | None:
@@ -41,7 +41,9 @@ def record_of(event: events.Event) -> Json | None:
             return {"type": "compacted", "context_used": event.used}
         case events.Delta() | events.ToolProgress() | events.CommandRan() | events.Condensed():
             return None
-        case events.FeatureState() | events.SettingChanged() | tuple():  # the derived events are tuples
+        case events.FeatureState() | events.SettingChanged() | events.PickersChanged() | events.CommandsChanged():
+            return None
+        case events.Retitled() | events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
             return None
         case _:
             assert_never(event)
@@ -65,10 +67,6 @@ def progress_of(record: Json) -> str:
         case "notice":
             return f"{'!' if record['severity'] == 'warning' else '·'} {record['text']}"
     return ""
-
-
-def one_line(text: str) -> str:
-    return " ".join(text[:_LINE].split()) + "…" * (len(text) > _LINE)
 
 
 def _message(event: events.MessageAdded) -> Json | None:

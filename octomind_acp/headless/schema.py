@@ -15,7 +15,7 @@ from octomind_acp.config.prompt_files import prompt
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, ConfigError
-from octomind_acp.headless.records import one_line
+from octomind_acp.core.text import one_line
 
 MOST_BYTES = 1024 * 1024
 _FENCE = re.compile(r"^[ \t]*(?:`{3,}|~{3,})[\w-]*[ \t\r]*$", re.MULTILINE)

@@ -18,10 +18,10 @@ from octomind_acp.core.errors import BadInputError, ToolError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import new_id
+from octomind_acp.core.text import one_line
 from octomind_acp.headless.address import private_path
 from octomind_acp.headless.mailbox import make_private_folder
 from octomind_acp.headless.reading import text_of
-from octomind_acp.headless.records import one_line
 from octomind_acp.headless.running import Run
 from octomind_acp.headless.webhook_http import Head, RefusedError, exchange
 from octomind_acp.host import process
