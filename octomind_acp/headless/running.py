@@ -10,6 +10,7 @@ import anyio
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Notice, SettingChanged
 from octomind_acp.core.record import record
+from octomind_acp.features.capabilities.refusals import Refusals
 from octomind_acp.features.reports import figures
 from octomind_acp.headless.bill import bill_for
 from octomind_acp.headless.exits import Exit, exit_for_error
@@ -100,8 +101,7 @@ def _begin(run: Run, mode: str | None) -> None:
 def _forget_refusals(run: Run) -> None:
     """The session keeps a no to a capability as the user's, and nobody was there to give these."""
     state, unasked = OwnedState(run.session.journal, "capabilities"), run.frontend.unasked
-    if unasked.intersection(declined := state.get("declined") or ()):
-        state.put("declined", [name for name in declined if name not in unasked])
+    Refusals(state).lift(unasked)
     unasked.clear()
 
 
