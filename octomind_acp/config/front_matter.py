@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from octomind_acp.core.codec import printable
 from octomind_acp.core.text import plain
 
 MAX_CHARACTERS = 64 * 1024
@@ -55,7 +56,7 @@ def _value(first: str, *rest: str) -> Any:
         return _scalar(first)
     if not lines and _JSON_STRINGS.fullmatch(first):  # which YAML reads slowly, and not always alike
         with suppress(ValueError):
-            return json.loads(first, strict=False)
+            return [printable(item) for item in json.loads(first, strict=False)]
     if not lines and (flat := re.fullmatch(r"\[([^][{}]*)\]", first)):
         items = [item.strip() for item in flat[1].split(",") if item.strip()]
         if all(item[0] not in "\"'" or (len(item) > 1 and item[-1] == item[0]) for item in items):
@@ -108,7 +109,7 @@ def _scalar(text: str) -> str:
     if closed and quote == "'":
         return inner.replace("''", "'")
     with suppress(ValueError):
-        return str(json.loads(text, strict=False))
+        return printable(json.loads(text, strict=False))
     return str(_yaml(text, inner if closed else text))
 
 

@@ -9,7 +9,7 @@ from octomind_acp.core.codec import Json, encode, printable
 from octomind_acp.core.record import record
 
 _TARGET = re.compile(r"([^\s()]+)\s*(?:\((?:(\w+)=)?(.*)\))?", re.DOTALL)
-_COSTLY = re.compile(r"\\[wWpP]|\{\s*(\d+)[\s,]*(\d*)\s*\}")
+_COSTLY = re.compile(r"\\[wWpP]|\{\s*+(\d++)[\s,]*+(\d*+)\s*+\}")
 _UNICODE_CLASS = 10  # compiles to far more states than a character does
 MAX_WEIGHT = 20_000
 READ, WRITE = "filesystem-read", "filesystem-write"

@@ -1,6 +1,7 @@
 """Turns the config folder into settings and an environment. It only reads."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import field
 from functools import lru_cache
@@ -18,6 +19,9 @@ from octomind_acp.core.record import record
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
+_MAX_ENV_BYTES = 128 * 1024  # its parser is slow, and any project may bring one
+_FEW_DOTS = 500  # in a whole file; no key made of them is slow to parse
+_KEY_PART = r"""(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+"""
 
 
 @record
@@ -73,7 +77,7 @@ def read_env(path: Path) -> dict[str, str]:
         return {}
     from octomind_acp.config.envfile import parse_env  # saves importing dotenv and logging when there is no file
 
-    return parse_env(path, read_text(path, MAX_BYTES))
+    return parse_env(path, read_text(path, _MAX_ENV_BYTES))
 
 
 @lru_cache(maxsize=1)
@@ -101,23 +105,46 @@ def parse_toml(path: Path, text: str) -> Json:
     import tomllib  # saves 3 ms when there is no file
 
     try:
+        if _has_deep_key(text):
+            raise _too_deep(path)
         document = tomllib.loads(text)
     except RecursionError:
-        document = None
+        raise _too_deep(path) from None
     except ValueError as error:
         last_line = text.rstrip().count("\n") + 1
         cause = str(error).replace("at end of document", f"at line {last_line}, where the file ends")
-        raise ConfigError(f"{path}: not valid TOML: {cause}") from None
-    if document is None or not _nests_within(document, MAX_DEPTH):
-        raise ConfigError(f"{path}: tables or arrays are nested more than {MAX_DEPTH} deep")
+        raise ConfigError(f"{path}: not valid TOML: {cause}{_lookalike(text, cause)}") from None
+    _check_bounds(path, document, ())
     return document
 
 
-def _nests_within(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return depth >= 0 and all(_nests_within(child, depth - 1) for child in children)
+def _lookalike(text: str, cause: str) -> str:
+    """Text that is pasted from a page looks right, so a position alone would not explain its error."""
+    place = re.search(r"at line (\d+), column (\d+)\)$", cause)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found.isspace() and not found.isascii():
+        return ". A special space, such as a no-break one, stands there; type a plain space"
+    return ". A curly quote stands there; type a straight one" if found and found in "\u201c\u201d\u2018\u2019" else ""
+
+
+def _has_deep_key(text: str) -> bool:
+    """Asked before parsing, since a dotted key costs tomllib the square of its length in time and memory."""
+    deep_key = rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{MAX_DEPTH + 1}}}"
+    return text.count(".") > _FEW_DOTS and re.search(deep_key, text) is not None
+
+
+def _check_bounds(path: Path, value: object, keys: tuple[object, ...]) -> None:
+    if isinstance(value, dict | list):
+        if len(keys) > MAX_DEPTH:
+            raise _too_deep(path)
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_bounds(path, child, (*keys, key))
+    elif isinstance(value, int) and value.bit_length() > 64:  # tomllib takes numbers that Python refuses to print
+        raise ConfigError(f"{path}: {'.'.join(map(str, keys))[:200]}: the number is too large")
+
+
+def _too_deep(path: Path) -> ConfigError:
+    return ConfigError(f"{path}: tables or arrays are nested more than {MAX_DEPTH} deep")
 
 
 def _undeclared(value: object, prefix: str = "") -> Iterator[str]:

@@ -80,7 +80,8 @@ class Stripper:
             passed.append(text[done:at])
             self._code.unread.append(text[done:at])
             done = at
-            if self._code.is_open():
+            # Asking reads the line again, so a `<` that ends a piece first has to become an opening.
+            if len(ahead) >= len(self._opening) and self._code.is_open():
                 continue
             if whole := self._whole.match(ahead):
                 if body := self._tag.body.fullmatch(whole[1].strip()):

@@ -12,6 +12,7 @@ from octomind_acp.providers.sse import EventSplitter
 _OPENING = 4096  # bytes kept to explain an answer that turns out not to be a stream
 LONGEST_REPLY = 8_000_000  # characters of text and reasoning; ten times what any model may write
 _KEEP_ALIVES = ("ping", "keepalive")
+_ABSURD = 2**40  # as tokens or dollars; sums of such figures could overflow
 _BAD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -100,11 +101,9 @@ class Reader(ABC):
         self._opening = None
         if name == b"error":
             raise stream_error(data.decode(errors="replace"))
-        if not data.startswith(b"{"):  # the closing word, or a keep-alive
-            self.take({"type": data.decode(errors="replace")})
-            return
         try:
-            event = decode(data)
+            # Anything but an object is the closing word, or a keep-alive.
+            event = decode(data) if data.startswith(b"{") else {"type": data.decode(errors="replace")}
         except ValueError:
             event = _decode_damaged(data)
         if event.get("error") or event.get("type") == "error":
@@ -137,17 +136,17 @@ def argument_text(arguments: object) -> str:
 
 
 def count(usage: Json | None, *path: str) -> int:
-    """A token count, or 0 where any step of the path is missing or null."""
+    """A token count, or 0 where any step of the path is missing or null, or the figure is absurd."""
     value: object = usage
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
-    return int(value) if isinstance(value, int | float) else 0
+    return int(value) if isinstance(value, int | float) and 0 <= value < _ABSURD else 0
 
 
 def charged(usage: Json) -> float | None:
     """OpenRouter's own figure. With the user's key at the real provider, it is only a fee."""
     cost = usage.get("cost")
-    return float(cost) if isinstance(cost, int | float) and cost >= 0 and not usage.get("is_byok") else None
+    return float(cost) if isinstance(cost, int | float) and 0 <= cost < _ABSURD and not usage.get("is_byok") else None
 
 
 def inclusive_usage(usage: Json, read: str, written: str) -> Usage:
