@@ -24,17 +24,13 @@ from pathlib import Path
 import psutil
 from client import Agent
 
-KILLS_A_SESSION, LINES, LATEST, PATIENCE = 10, 500, 1.5, 10
+KILLS_A_SESSION, LINES = 10, 500
+MOST_UPDATES = 50  # before a kill; counting these, not seconds, reaches as far on a busy machine
+JITTER, PATIENCE = 0.03, 10  # seconds
 PR_SET_CHILD_SUBREAPER = 36
 UNRULY = Path(__file__).parent.parent / "fixtures" / "mcp" / "unruly.py"  # it outlives its stdin
 SERVERS = [{"name": "unruly", "command": sys.executable, "args": [str(UNRULY)], "env": []}]
-CONFIG = """
-model = "local:bench"
-compression.threshold = 12000
-[[roles]]
-name = "worker"
-system = "You are the specialist."
-"""
+CONFIG = 'model = "local:bench"\ncompression.threshold = 12000\n'
 PROMPT = "Remember this: invoices of batch {} go through the queue. Then update the files."
 numbers = itertools.count(1)
 
@@ -45,13 +41,13 @@ def write(path: str, number: int) -> tuple[str, dict]:
 
 def work(number: int) -> list[tuple[str, dict]]:
     return [
+        ("tap", {"action": "run", "role": "developer", "prompt": f"Write part {number}."}),
         ("view", {"path": "kept.txt"}),
         write("kept.txt", number),
         ("shell", {"command": f"sleep 0.0{number % 5}; echo {number}"}),
         ("shell", {"command": f"sleep 0.2; echo job {number}", "background": True}),
         write(f"new/{number}.txt", number),
         ("memorize", {"content": f"Invoices of batch {number} go through queue {os.urandom(8).hex()}."}),
-        ("tap", {"action": "run", "role": "worker", "prompt": f"Write part {number}."}),
         ("shell", {"command": "setsid sleep 600 & sleep 600 &"}),
     ]
 
@@ -73,8 +69,8 @@ class Model(BaseHTTPRequestHandler):
     def _delta(self, asked: dict, number: int) -> dict:
         news = str(list(itertools.takewhile(lambda each: each["role"] == "user", reversed(asked["messages"]))))
         calls = []
-        if "tools" in asked and "You are the specialist" in str(asked["messages"][0]):
-            calls = [write(f"new/{number}.txt", number)] if "Write part" in news else []
+        if "tools" in asked and "Write part" in news and len(asked["messages"]) <= 3:  # a specialist's first request
+            calls = [write(f"new/{number}.txt", number)]
         elif "tools" in asked and "Then update the files" in news:
             calls = work(number)
         functions = [{"name": name, "arguments": json.dumps(arguments)} for name, arguments in calls]
@@ -98,8 +94,14 @@ def finished(updates: list[dict]) -> dict[str, dict]:
     return done | {answer: {} for answer in re.findall(r"Answer \d+ is complete", said)}
 
 
-def work_until_killed(agent: Agent, session: str, seconds: float, tally: Counter) -> list[dict]:
+def work_until_killed(agent: Agent, session: str, chance: random.Random, tally: Counter) -> list[dict]:
+    due, jitter, failed = chance.randrange(MOST_UPDATES), chance.uniform(0, JITTER), threading.Event()
+    updates, agent.updates = [], []
+
     def kill() -> None:
+        while len(updates) + len(agent.updates) < due and not failed.wait(0.005):
+            pass
+        time.sleep(jitter)
         commands = []
         for child in psutil.Process(agent.pid).children():
             with suppress(psutil.Error):
@@ -108,8 +110,7 @@ def work_until_killed(agent: Agent, session: str, seconds: float, tally: Counter
         tally["kills with the embedder running"] += any("semantic" in word for word in commands)
         tally["kills with the MCP server running"] += str(UNRULY) in commands
 
-    (timer := threading.Timer(seconds, kill)).start()
-    updates = []
+    (killer := threading.Thread(target=kill)).start()
     try:
         while True:
             try:
@@ -119,7 +120,8 @@ def work_until_killed(agent: Agent, session: str, seconds: float, tally: Counter
     except (BrokenPipeError, ValueError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and str(error) != "the agent exited":
             tally[f"FAULT: a prompt failed: {error}"] += 1
-    timer.join()
+    failed.set()
+    killer.join()
     tally["folds"] += sum("summarised" in str(update.get("content")) for update in updates)
     return updates
 
@@ -166,7 +168,7 @@ def kill_one_session(data: Path, project: Path, chance: random.Random, tally: Co
     session = agent.request("session/new", cwd=str(project), mcpServers=SERVERS)["sessionId"]
     for _ in range(KILLS_A_SESSION):
         with suppress(BrokenPipeError), agent:
-            done |= finished(work_until_killed(agent, session, chance.uniform(0, LATEST), tally))
+            done |= finished(work_until_killed(agent, session, chance, tally))
         faults = survivors() + damage(data, project, done)
         agent = Trusting(data)
         agent.request("session/load", sessionId=session, cwd=str(project), mcpServers=SERVERS)
