@@ -20,8 +20,8 @@ import anyio
 import numpy as np
 from fitting import NOBODY, Caps, Cases, Floats, Integers, cross_validate, figures, fit
 
-from octomind_acp.cli.route_lines import Line, read_lines
-from octomind_acp.cli.tap_route import candidates
+from octomind_acp.cli.taps.route import candidates
+from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.config.loading import load_config
 from octomind_acp.config.taps import BUILT_IN, Tap
 from octomind_acp.features.delegation.roster import DESCRIPTION_WEIGHT, RECIPE, Roster

@@ -8,7 +8,7 @@ import pytest
 
 from harness import Raw, Reply, call
 from harness.meaning import until_matcher
-from octomind_acp.features.memory.store_scan import BULK, Shelf, rescan
+from octomind_acp.features.memory.storing.scan import BULK, Shelf, rescan
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("supervised")]
 

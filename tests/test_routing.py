@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from harness.meaning import embedder_for
 from harness.model import Raw, Reply
-from octomind_acp.cli.tap_route import candidates
+from octomind_acp.cli.taps.route import candidates
 from octomind_acp.config.loading import load_config
 from octomind_acp.features.delegation import deciding
 from octomind_acp.features.delegation.gist import MAX_GIST, gist

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_workflows import block, child, edge, step
 
-from octomind_acp.config.workflow_files import read_workflow
+from octomind_acp.config.workflows.files import read_workflow
 from octomind_acp.core.errors import ConfigError
 
 GRAPH = 'entry = "a"\nmax_transitions = 3\n'

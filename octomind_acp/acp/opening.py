@@ -16,7 +16,7 @@ from octomind_acp.config.settings import McpServer, server_label
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.events import PlanChanged, Saved
-from octomind_acp.runtime.children_logs import transcript
+from octomind_acp.runtime.children.logs import transcript
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session

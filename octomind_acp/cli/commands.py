@@ -114,13 +114,13 @@ def _dispatch(options: argparse.Namespace) -> int:
 
             return trust.run(options.revoke)
         case "tap" if options.words[:1] == ["route"]:
-            from octomind_acp.cli import tap_route
+            from octomind_acp.cli.taps import route
 
-            return tap_route.run(options.words[1:])
+            return route.run(options.words[1:])
         case "tap" | "untap":
-            from octomind_acp.cli import tap
+            from octomind_acp.cli.taps import command
 
-            return tap.run(options.command, options.words)
+            return command.run(options.command, options.words)
         case "tools":
             from octomind_acp.cli import tools
 

@@ -28,7 +28,7 @@ from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch
 from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
-from octomind_acp.tools.shell import find_shell
+from octomind_acp.tools.shell.tool import find_shell
 
 Level = Literal["ok", "note", "FAULT"]
 _STYLES: dict[Level, Style] = {"ok": "plain", "note": "cyan", "FAULT": "red"}

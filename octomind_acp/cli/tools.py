@@ -8,10 +8,10 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.runtime.grants_store import GrantStore
-from octomind_acp.tools.script_arguments import usage
-from octomind_acp.tools.script_folder import FOLDER, ScriptFolder
-from octomind_acp.tools.script_names import settle_names
+from octomind_acp.runtime.grants.store import GrantStore
+from octomind_acp.tools.scripts.arguments import usage
+from octomind_acp.tools.scripts.folder import FOLDER, ScriptFolder
+from octomind_acp.tools.scripts.names import settle_names
 
 
 def run() -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
-from octomind_acp.runtime.grants_store import GrantStore
+from octomind_acp.runtime.grants.store import GrantStore
 
 
 def run(revoke: bool) -> int:

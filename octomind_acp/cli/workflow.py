@@ -12,8 +12,8 @@ import anyio
 from octomind_acp.cli.launching import launching
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.taps import find_taps
-from octomind_acp.config.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
-from octomind_acp.config.workflow_files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.config.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.config.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
 from octomind_acp.core.errors import BadInputError, TurnLimitError, UserError
 from octomind_acp.core.escapes import harmless
 from octomind_acp.headless.exits import Exit, exit_for_error

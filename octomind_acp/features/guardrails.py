@@ -24,9 +24,9 @@ from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
     from octomind_acp.config.guardrails import Rules
-    from octomind_acp.tools.guardrail_guards import Guards, Owners
-    from octomind_acp.tools.guardrail_scripts import Scripts
-    from octomind_acp.tools.guardrail_versions import Versions
+    from octomind_acp.tools.guardrails.guards import Guards, Owners
+    from octomind_acp.tools.guardrails.scripts import Scripts
+    from octomind_acp.tools.guardrails.versions import Versions
 
 
 def guardrails_feature(
@@ -42,7 +42,7 @@ def guardrails_feature(
     evolved: Path | None,
 ) -> Feature:
     def scripts_for(rules: "Rules") -> "Scripts":
-        from octomind_acp.tools.guardrail_scripts import Scripts, Surroundings
+        from octomind_acp.tools.guardrails.scripts import Scripts, Surroundings
 
         return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact))
 
@@ -128,7 +128,7 @@ class _Guardrails:
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def _versions(self) -> "Versions":
-        from octomind_acp.tools.guardrail_versions import Versions
+        from octomind_acp.tools.guardrails.versions import Versions
 
         return Versions(self._path, self._workspace, self._upkeep, self._state)
 
@@ -140,7 +140,7 @@ class _Guardrails:
         if stamp == self._stamp:
             return None
         from octomind_acp.config.guardrails import read_rules
-        from octomind_acp.tools.guardrail_guards import Guards
+        from octomind_acp.tools.guardrails.guards import Guards
 
         self._stamp, rules = stamp, self._versions().take(new_turn)
         if self._evolved:  # only guards, and after the project's own
@@ -156,7 +156,7 @@ class _Guardrails:
 
     def _review(self, rules: "Rules", tools: Sequence[ToolSpec]) -> None:
         """Say once what in the file has no effect."""
-        from octomind_acp.tools.guardrail_guards import why_never
+        from octomind_acp.tools.guardrails.guards import why_never
 
         futile = [f"{place}: {why}" for place, target in rules.targets if (why := why_never(target, tools, self._taps))]
         if news := [text for text in dict.fromkeys([*rules.slips, *futile]) if text not in self._told]:

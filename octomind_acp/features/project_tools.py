@@ -13,11 +13,11 @@ from octomind_acp.core.markdown import code
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.watching import follow
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.tools.script import Project, ScriptTool
-from octomind_acp.tools.script_arguments import PREFIX, checked, parse_line, shown, usage
-from octomind_acp.tools.script_folder import FOLDER, Contents, ScriptFolder
-from octomind_acp.tools.script_names import Standing, settle_names
-from octomind_acp.tools.shell_launch import Launcher
+from octomind_acp.tools.scripts.arguments import PREFIX, checked, parse_line, shown, usage
+from octomind_acp.tools.scripts.folder import FOLDER, Contents, ScriptFolder
+from octomind_acp.tools.scripts.names import Standing, settle_names
+from octomind_acp.tools.scripts.tool import Project, ScriptTool
+from octomind_acp.tools.shell.launch import Launcher
 
 _SERVER = "local"
 

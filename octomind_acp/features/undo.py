@@ -31,8 +31,8 @@ from octomind_acp.core.tool import (
 from octomind_acp.host.workspace import Workspace
 
 if TYPE_CHECKING:
-    from octomind_acp.host.recorder import Recorder
-    from octomind_acp.host.restoring import Restoration
+    from octomind_acp.host.undo.recorder import Recorder
+    from octomind_acp.host.undo.restoring import Restoration
 
 _MOST_NAMED = 30
 _MOST_FAULTS = 20
@@ -80,7 +80,7 @@ class _Undo:
 
     @cached_property
     def recorder(self) -> "Recorder":
-        from octomind_acp.host.recorder import Recorder  # a session that only reads never loads SQLite
+        from octomind_acp.host.undo.recorder import Recorder  # a session that only reads never loads SQLite
 
         return Recorder(self.workspace, self.env, self.redact, self.folder, self._note_fault)
 
@@ -111,7 +111,7 @@ class _Undo:
             self.state.put("faults", [*self._faults.items(), (turn, printable(reason))][-_MOST_FAULTS:])
 
     async def _undo(self) -> Answer:
-        from octomind_acp.host.restoring import Restoration, restore  # as for the recorder
+        from octomind_acp.host.undo.restoring import Restoration, restore  # as for the recorder
 
         store = self.recorder.store
         await self.recorder.recover()

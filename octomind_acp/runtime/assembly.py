@@ -62,7 +62,7 @@ from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.site import Site
 from octomind_acp.semantic.embedder import Source
-from octomind_acp.tools.shell import Shell
+from octomind_acp.tools.shell.tool import Shell
 from octomind_acp.tools.text_editor import TextEditor
 from octomind_acp.tools.view import View
 

@@ -19,7 +19,7 @@ from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.modes import Mode, PlanNotes, decide
 
 if TYPE_CHECKING:
-    from octomind_acp.runtime.grants_store import GrantStore
+    from octomind_acp.runtime.grants.store import GrantStore
 
 DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
 REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propose it; only the user can switch modes."
@@ -57,7 +57,7 @@ class Gate:
         return decide(self._mode(), self._weighed(card, access), self._granted) == "ask"
 
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
-        from octomind_acp.runtime.grants import grant_for
+        from octomind_acp.runtime.grants.grant import grant_for
 
         async with self._top._one_at_a_time:
             if not self.must_ask(card, access):  # the mode or the grants changed while it waited
@@ -96,7 +96,7 @@ class Gate:
         return replace(access, zone="guarded") if is_guarded([real, *named, *between], roots, own) else access
 
     def _granted(self, access: Access) -> bool:
-        from octomind_acp.runtime.grants import covers
+        from octomind_acp.runtime.grants.grant import covers
 
         grants, faults = (store := self._store()).read()
         for fault in faults:
@@ -106,12 +106,12 @@ class Gate:
         return covers([replace(grant, folder="") for grant in grants if store.placed(grant) == grant], access)
 
     async def _command(self, text: str) -> Answer:
-        from octomind_acp.runtime.grants_command import run_permissions
+        from octomind_acp.runtime.grants.command import run_permissions
 
         return Answer(run_permissions(self._store(), text))
 
     def _store(self) -> "GrantStore":
-        from octomind_acp.runtime.grants_store import GrantStore
+        from octomind_acp.runtime.grants.store import GrantStore
 
         kit = self._kit()
         return GrantStore(kit.config.data_dir, kit.workspace.cwd)

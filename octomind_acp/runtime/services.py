@@ -15,7 +15,7 @@ from octomind_acp.runtime.diagnostics import Diagnostics
 from octomind_acp.semantic.embedder import Embedders
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.store import Stock
+    from octomind_acp.features.memory.storing.store import Stock
     from octomind_acp.tools.mcp import launch as mcp_launch
     from octomind_acp.tools.mcp.server import Server
 

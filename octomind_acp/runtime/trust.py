@@ -12,7 +12,7 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, Tool, ToolResult, ToolSpec
 
 if TYPE_CHECKING:
-    from octomind_acp.runtime.grants_store import GrantStore
+    from octomind_acp.runtime.grants.store import GrantStore
 
 HARMLESS = ("OCTOMIND_SKILLS", "OCTOMIND_CAPABILITIES")  # the variables that apply without trust
 _LISTED = 30
@@ -29,7 +29,7 @@ class Trust:
 
     def given(self, data_dir: Path) -> bool:
         if self._store is None:
-            from octomind_acp.runtime.grants_store import GrantStore  # a project that ships nothing never needs it
+            from octomind_acp.runtime.grants.store import GrantStore  # a project that ships nothing never needs it
 
             self._store = GrantStore(data_dir, self._cwd)
         return bool(self.answer) or self._store.trusted()

@@ -23,7 +23,7 @@ from octomind_acp.host.side_files import SideFiles
 from octomind_acp.runtime.agents import Agent, instructed
 from octomind_acp.runtime.assembly import Assembly
 from octomind_acp.runtime.background import Jobs
-from octomind_acp.runtime.children_tree import Tree
+from octomind_acp.runtime.children.tree import Tree
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.consulting import Consultant
 from octomind_acp.runtime.instructions import system_prompt
@@ -208,7 +208,7 @@ class Wiring:
         return self.tree.writes.watching(self._assembly.build(self._assembly.site(config)), self.listing.entry.id)
 
     def _team(self, site: Site) -> Team:
-        from octomind_acp.runtime.children import Children  # most sessions never delegate
+        from octomind_acp.runtime.children.team import Children  # most sessions never delegate
 
         return Children(self, site)
 

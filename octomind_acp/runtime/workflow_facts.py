@@ -11,7 +11,7 @@ from octomind_acp.core.errors import CredentialsError
 from octomind_acp.core.record import record
 from octomind_acp.core.team import Brief, Team
 from octomind_acp.providers.table import SERVICES, split_name
-from octomind_acp.runtime.children import MAX_AT_ONCE, Children
+from octomind_acp.runtime.children.team import MAX_AT_ONCE, Children
 from octomind_acp.runtime.instructions import Project
 from octomind_acp.runtime.placeholders import Name, Placeholders
 from octomind_acp.runtime.site import Site

@@ -14,7 +14,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Request
 from octomind_acp.core.tool import Action, ToolSpec
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.tools.shell import Shell
+from octomind_acp.tools.shell.tool import Shell
 
 if TYPE_CHECKING:
     from octomind_acp.features.jobs.calls import MonitorCalls

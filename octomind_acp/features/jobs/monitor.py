@@ -8,8 +8,8 @@ from octomind_acp.core.jobs import Background
 from octomind_acp.core.redaction import before_cut
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.host.process import Outcome
-from octomind_acp.tools.shell_jobs import conclusion
-from octomind_acp.tools.shell_output import Output, Window
+from octomind_acp.tools.shell.jobs import conclusion
+from octomind_acp.tools.shell.output import Output, Window
 
 _LOOK_AGAIN = 0.25  # seconds
 

@@ -74,7 +74,7 @@ class _Parts:
         if self._around.anything_stored():
             await anyio.sleep(_PREPARE_AFTER)
             with suppress(ConfigError):
-                await load_part("store")
+                await load_part("storing.store")
                 await (store := self._around.store()).load()
                 if store.records:
                     await load_part("pack_text")

@@ -9,7 +9,7 @@ import anyio
 import anyio.lowlevel
 
 from octomind_acp.features.memory.record import Memory, is_users
-from octomind_acp.features.memory.store_scan import BULK
+from octomind_acp.features.memory.storing.scan import BULK
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.ranking import Cut

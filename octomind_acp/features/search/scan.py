@@ -13,7 +13,7 @@ from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
 from octomind_acp.host.stamps import settled, stamp
 from octomind_acp.host.tree import Tree
-from octomind_acp.host.versions import stamp_of
+from octomind_acp.host.undo.versions import stamp_of
 from octomind_acp.host.workspace import Workspace
 
 MOST_FILES = 50_000

@@ -8,7 +8,8 @@ import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from octomind_acp.config.workflow import (
+from octomind_acp.config.workflows.items import Splitter
+from octomind_acp.config.workflows.workflow import (
     END,
     INPUT,
     MOST_BRANCHES,
@@ -20,7 +21,6 @@ from octomind_acp.config.workflow import (
     Step,
     Workflow,
 )
-from octomind_acp.config.workflow_items import Splitter
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.tasks import plain_task_group

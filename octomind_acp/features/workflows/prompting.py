@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from octomind_acp.config.workflow import VARIABLE, Plain
+from octomind_acp.config.workflows.workflow import VARIABLE, Plain
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.quoting import tagged
 from octomind_acp.core.team import Brief

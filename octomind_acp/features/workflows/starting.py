@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from octomind_acp.config.taps import find_taps
-from octomind_acp.config.workflow import Workflow
-from octomind_acp.config.workflow_files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.config.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.config.workflows.workflow import Workflow
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.events import Notice

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import anyio
 
-from octomind_acp.config.workflow import Plain, Workflow
+from octomind_acp.config.workflows.workflow import Plain, Workflow
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.team import NO_WORD, Brief, Child, Report

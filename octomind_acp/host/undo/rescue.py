@@ -1,0 +1,93 @@
+"""Keeps the files that an undo is about to remove or overwrite, since any of them may be the only copy."""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.undo.versions import Reader, stamp_of
+
+_CHUNK, _OVERLAP = 4 * 2**20, 64 * 2**10  # the overlap finds a key that lies across two chunks
+
+
+@dataclass
+class Rescued:
+    """`folder` is None when nothing was copied."""
+
+    folder: Path | None = None
+    with_keys: list[str] = field(default_factory=list)  # not copied, since we never write a provider key
+
+
+class Rescues:
+    """One folder for each undo, named after its time on the clock that turns use."""
+
+    def __init__(self, folder: Path, redact: Redactor) -> None:
+        self._folder, self._redact = folder, redact
+
+    def keep(self, paths: Iterable[str], cwd: Path) -> Rescued:
+        """Copy those of `paths` that exist. Raises OSError, and then leaves no folder."""
+        reader, folder = Reader(lambda digest, data: False), self._folder / str(time.time_ns() // 1000)
+        statuses = {path: reader.status(path) for path in paths}
+        present = {path: status for path, status in statuses.items() if status and _has_content(status)}
+        rescued = Rescued()
+        try:
+            for path, name in _relative(present, cwd).items():
+                if self._copy(path, folder / name):
+                    rescued.folder = folder
+                else:
+                    rescued.with_keys.append(path)
+            for path, status in present.items():
+                if stamp_of(os.lstat(path)) != stamp_of(status):
+                    raise OSError(f"{path} changed while it was copied")
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return rescued
+
+    def prune(self, turns: Iterable[int], most: int) -> None:
+        """An undo counts as a turn, so that undoing again and again also makes room."""
+        folders = {int(path.name): path for path in self._folder.glob("*") if path.name.isdecimal()}
+        for moment in folders.keys() & sorted([*turns, *folders])[:-most]:
+            shutil.rmtree(folders[moment], ignore_errors=True)
+
+    def _copy(self, path: str, copy: Path) -> bool:
+        """A link becomes a file that holds its target, so that nothing in the folder leads out of it."""
+        target = os.fsencode(os.readlink(path)) if os.path.islink(path) else None
+        if self._file_holds_key(path) if target is None else self._holds_key(target):
+            return False
+        for parent in reversed(copy.relative_to(self._folder).parents):
+            (self._folder / parent).mkdir(0o700, exist_ok=True)
+        copy.touch(0o600, exist_ok=False)
+        if target is None:
+            shutil.copyfile(path, copy)
+        else:
+            copy.write_bytes(target)
+        return True
+
+    def _holds_key(self, data: bytes) -> bool:
+        return self._redact.in_bytes(data) != data
+
+    def _file_holds_key(self, path: str) -> bool:
+        with open(path, "rb") as file:
+            window = b""
+            while chunk := file.read(_CHUNK):
+                if self._holds_key(window := window[-_OVERLAP:] + chunk):
+                    return True
+        return False
+
+
+def _has_content(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def _relative(paths: Collection[str], cwd: Path) -> dict[str, Path]:
+    """From the nearest folder that holds `cwd` and all the paths, so that no two get the same name."""
+    try:
+        top = os.path.commonpath([os.path.realpath(cwd), *paths])
+    except ValueError:  # on Windows, two drives have no such folder
+        return {path: Path(path.replace(":", "").lstrip("\\?")) for path in paths}
+    return {path: Path(path).relative_to(top) for path in paths}

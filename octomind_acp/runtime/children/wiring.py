@@ -1,0 +1,146 @@
+"""Wires a child session: a context and tools of its own, and all else from the session at the top."""
+
+from collections.abc import Awaitable, Callable
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from octomind_acp.config.loading import Config
+from octomind_acp.config.profiles import inherited_model
+from octomind_acp.config.settings import ModelBlock
+from octomind_acp.core.events import Delegated, SettingChanged, Spent
+from octomind_acp.core.feature import Feature
+from octomind_acp.core.record import record
+from octomind_acp.core.seams import Frontend
+from octomind_acp.core.team import Brief
+from octomind_acp.host.seen import Seen
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.runtime.agents import find_agent, profile_for
+from octomind_acp.runtime.children.consent import ChildGate
+from octomind_acp.runtime.children.tally import Tally, Witness
+from octomind_acp.runtime.choices import Choices
+from octomind_acp.runtime.journal import Journal, OwnedState
+from octomind_acp.runtime.kit import Kit
+from octomind_acp.runtime.modes import Mode
+from octomind_acp.runtime.site import Site
+from octomind_acp.runtime.wiring import Wiring
+from octomind_acp.tools.guardrails.sharing import SharedCalls
+
+_ROLE = (
+    "This task was handed to you, and you see nothing of the conversation that it came from. Nobody can answer a "
+    "question. Your last message is all that goes back, so make it a complete report."
+)
+_READONLY = " This task is read-only: every edit and command will be refused."
+
+
+class Post(NamedTuple):
+    """Where a child stands for one prompt."""
+
+    caller: Wiring
+    site: Site  # the caller's
+    brief: Brief
+    tally: Tally
+
+
+@record
+class _Following(Choices):
+    leader: Choices
+
+    @property
+    def mode(self) -> Mode:
+        return self.leader.mode
+
+
+class ChildWiring(Wiring):
+    """Its config stays as it was when it opened."""
+
+    def __init__(self, post: Post, run: Delegated, journal: Journal, frontend: Frontend) -> None:
+        caller, brief, root = post.caller, post.brief, post.caller.tree.root
+        self._post = post
+        self._posts: tuple[Post, ...] = (*(caller._posts if isinstance(caller, ChildWiring) else ()), post)
+        self._top, self._building = self._posts[0].site, False
+        self._config = _preloading(self._top.config, brief)
+        project = self._top.workspace
+        roots = tuple(str(each) for each in (project.cwd, *project.roots) if str(each) != brief.workdir)
+        listing = copy(root.listing)  # it has a title from the start, and so is never saved
+        listing.entry = replace(listing.entry, id=run.child, cwd=brief.workdir, title=run.title, roots=roots)
+        super().__init__(root.services, journal, frontend, listing, root.side_folder, project.cwd)
+        self.tree, self.superiors = root.tree, (*caller.superiors, caller)
+        self.mcp.from_editor = root.mcp.from_editor
+        self._readonly = any(each.brief.readonly for each in self._posts)
+        self._tallies = [each.tally for each in self._posts]
+        self.gate = ChildGate(self, frontend)
+        self.gate.serve_under(root.gate, self._readonly)
+        for key, value in self._picks().items():
+            if journal.history.settings.get(key, "") != value:
+                journal.emit(SettingChanged(key, value))
+        self.jobs.close_lost()
+
+    async def settle_trust(self, kit: Kit) -> Kit:
+        return kit
+
+    def trusted(self) -> bool:
+        return self.tree.root.trusted()
+
+    def start(self, work: Callable[[], Awaitable[None]]) -> None:
+        """What features start as they are built is watching and warming up, which would not pay in one prompt."""
+        if not self._building:
+            super().start(work)
+
+    def changed(self) -> None:
+        """Nobody can type a command here."""
+
+    def note_spent(self, spent: Spent) -> None:
+        super().note_spent(spent)
+        self._post.tally.ledger.add(spent)
+        self._post.caller.note_spent(replace(spent, purpose="specialist"))
+
+    def show_notices(self) -> None:
+        self._notices = [notice for notice in self._notices if notice.text not in self.tree.told]
+        super().show_notices()
+
+    def _make_choices(self) -> Choices:
+        return _Following(self.journal, lambda: self._config, self._post.caller.choices)
+
+    def _build(self, config: Config) -> Kit:
+        self._building = True
+        try:
+            return self.tree.writes.watching(self._assembly.build(self._site()), self.listing.entry.id, self._tallies)
+        finally:
+            self._building = False
+
+    def _picks(self) -> dict[str, str]:
+        brief, caller, config = self._post.brief, self._post.caller, self._config
+        picked, agent = self.tree.root.journal.history.settings, find_agent(brief.agent, config)
+        picks = {"agent": agent.tag, "system_mode": "append", "system_text": _ROLE + _READONLY * self._readonly}
+        if profile_for(agent, config.settings.model_copy(update={"model": ModelBlock.model_construct()})).name:
+            return picks | {"model": brief.model, "effort": ""}
+        named = (each.brief.model for each in reversed(self._posts))
+        model = next(filter(None, named), picked.get("model", ""))
+        if not model:
+            model = inherited_model(config.settings, caller.choices.profile(config, caller.choices.agent(config)).name)
+        return picks | {"model": model, "effort": picked.get("effort", "")}
+
+    def _site(self) -> Site:
+        top, entry = self._top, self.listing.entry
+        project = copy(top.workspace)  # with what it knows of where its folders lead, and the editor's buffers
+        project.seen, project.keep_unsaved = Seen(OwnedState(self.journal, "files")), self._keep_unsaved
+        workdir: Workspace = copy(project)
+        workdir.cwd, workdir.unreadable = Path(entry.cwd), lambda: project.unreadable()
+        witness = Witness(self._tallies)
+        recorded = top.undo.wrap
+        assert recorded
+        undo = Feature(wrap=lambda tool: witness.wrap(recorded(tool)))
+        rules = SharedCalls(OwnedState(self.journal, "guardrails"), top.rules)
+        return replace(top, config=self._config, workspace=project, workdir=workdir, undo=undo, rules=rules, child=True)
+
+    async def _keep_unsaved(self, path: Path, data: bytes) -> None:
+        if keep := self._top.workspace.keep_unsaved:
+            await keep(path, data)
+
+
+def _preloading(config: Config, brief: Brief) -> Config:
+    lists = {"OCTOMIND_SKILLS": brief.skills, "OCTOMIND_CAPABILITIES": brief.capabilities}
+    more = {key: ",".join([config.env.get(key, ""), *names]) for key, names in lists.items() if names}
+    return replace(config, env={**config.env, **more}) if more else config

@@ -1,0 +1,113 @@
+"""Runs a command or a script for a tool: unattended, confined and shown live. Says how it ended."""
+
+import errno
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.tool import ToolResult
+from octomind_acp.host import process
+from octomind_acp.host.process_keeper import Keeper
+from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.tools.shell.output import Output
+
+# Nobody is there to page, edit a message or type a password.
+_UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "EDITOR": "true",
+    "VISUAL": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+_DEFAULTS = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "TERM": "dumb"}
+_WINDOWS_TOO_LONG = 206  # ERROR_FILENAME_EXCED_RANGE
+
+
+class Launcher:
+    """What its children leave in the background lives until it is closed. It can be used again afterwards."""
+
+    def __init__(
+        self, cwd: Callable[[], Path], env: Mapping[str, str], after_run: Callable[[float], None], sandbox: Sandbox
+    ) -> None:
+        self.cwd = cwd
+        self._env = {**_DEFAULTS, **env, **_UNATTENDED}
+        self._after_run = after_run
+        self._sandbox = sandbox
+        self._keeper = Keeper()
+        self._running = 0
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        output: Output,
+        timeout: float,
+        variables: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        split_stderr: bool = False,
+        cwd: Path | None = None,
+    ) -> process.Outcome:
+        """A timeout of 0 is none. Raises ToolError when the child cannot start."""
+        cwd, started = cwd or self.cwd(), time.time()
+        argv, env = self._sandbox.confine(argv, {**self._env, **(variables or {}), "PWD": str(cwd)})
+        self._running += 1
+        try:
+            self._keeper.prepare(self._sandbox.own_env)  # before the run would, with the project's variables
+            return await output.show_during(
+                lambda: process.run(
+                    argv,
+                    cwd,
+                    env,
+                    output.add,
+                    timeout or None,
+                    stdin=stdin,
+                    merge_stderr=not split_stderr,
+                    on_stderr=output.stderr.add,
+                    keeper=self._keeper,
+                )
+            )
+        except OSError as error:
+            raise ToolError(_why_not_started(error, cwd)) from error
+        finally:
+            self._running -= 1
+            self._after_run(started)
+
+    async def aclose(self) -> None:
+        """End every process that a child started. Completes even in a cancelled scope."""
+        await self._keeper.aclose()
+
+    async def close_if_idle(self) -> None:
+        """For an owner that may be replaced in mid-call, and is closed again with its session."""
+        if not self._running:
+            await self.aclose()
+
+
+def result_of(outcome: process.Outcome, *parts: str) -> ToolResult:
+    text = "\n".join(filter(None, parts))
+    return ToolResult(text, failed=outcome.exit_code != 0, exit_code=_shell_code(outcome.exit_code))
+
+
+def _why_not_started(error: OSError, cwd: Path) -> str:
+    if error.errno == errno.E2BIG or getattr(error, "winerror", None) == _WINDOWS_TOO_LONG:
+        return "The command is too long for the system. Write it to a file with text_editor and run that."
+    if not cwd.is_dir():
+        return f"The working directory {cwd} no longer exists."
+    return f"The command could not start: {error}"
+
+
+def ending(outcome: process.Outcome, timeout: float, on_timeout: str) -> str:
+    if outcome.exit_code is None:
+        return f"[Timed out after {timeout:g} s and was killed. {on_timeout}]"
+    notes = [f"Exit code {_shell_code(outcome.exit_code)}"]
+    if outcome.exit_code < 0:
+        notes.append(f"Killed by signal {-outcome.exit_code}")
+    if outcome.left_running:
+        notes.append("A process is still running in the background; output that it does not redirect is dropped")
+    return f"[{'. '.join(notes)}]"
+
+
+def _shell_code(exit_code: int | None) -> int | None:
+    """Death by a signal as shells report it, since ACP's exit codes are unsigned."""
+    return 128 - exit_code if exit_code is not None and exit_code < 0 else exit_code

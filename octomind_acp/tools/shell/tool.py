@@ -1,0 +1,124 @@
+"""The `shell` tool: runs a command line in the session's folder."""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.jobs import Background, new_job_id
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.host import process
+from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.side_files import SideFiles
+from octomind_acp.tools.shell.launch import Launcher, ending, result_of
+from octomind_acp.tools.shell.output import Output
+from octomind_acp.tools.shell.spill import Spill
+
+_WILL_COME = "What comes of it will reach you as a message. Go on with other work, or end your reply to wait."
+_ENDS_WITH_TASK = "What comes of it reaches you only while you work: it is stopped when you give your report."
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    command: str
+    timeout: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    background: bool | None = None
+
+
+class Shell:
+    """One session's commands. What they leave in the background lives until `aclose`."""
+
+    def __init__(
+        self,
+        cwd: Callable[[], Path],
+        env: Mapping[str, str],
+        default_timeout: float,
+        after_run: Callable[[float], None],
+        sandbox: Sandbox,
+        jobs: Background,
+        redact: Redactor,
+        side_files: SideFiles,
+        child: bool,
+    ) -> None:
+        self._jobs, self._redact, self._side_files = jobs, redact, side_files
+        self.how_results_come = _ENDS_WITH_TASK if child else _WILL_COME
+        self._launcher = Launcher(cwd, env, after_run, sandbox)
+        self._default_timeout = default_timeout
+        self._program = find_shell(env)
+        self.spec = _spec(self._program.stem, default_timeout)
+
+    def plan(self, arguments: Json) -> PlainAction:
+        call = _Arguments.model_validate(arguments)
+        card, access = self.describe(call.command, bool(call.background))
+        return PlainAction(card, access, partial(self._launch if call.background else self._execute, call))
+
+    def describe(self, command: str, background: bool) -> tuple[Card, Access]:
+        """Raises ToolError for a command that no shell could take."""
+        if not command.strip():
+            raise ToolError("The command is empty.")
+        if "\0" in command:
+            raise ToolError(r"A command cannot hold a NUL character. Have it produce one instead: printf '\0'.")
+        # The title is never shortened: in some editors it is all that the user sees when asked for consent.
+        card = Card(f"{command} &" if background else command, "execute", command=command)
+        return card, Access("run", command, shell=self._program.stem, background=background)
+
+    async def run(self, command: str, output: Output, timeout: float, cwd: Path | None = None) -> process.Outcome:
+        """For a command that has consent. A timeout of 0 is none."""
+        return await self._launcher.run(_argv(self._program, command), output, timeout, cwd=cwd)
+
+    async def aclose(self) -> None:
+        """End every process that a command started. Completes even in a cancelled scope."""
+        await self._launcher.aclose()
+
+    async def _launch(self, call: _Arguments, _: Progress) -> ToolResult:
+        from octomind_acp.tools.shell.jobs import command_job  # most sessions start none
+
+        job_id, run = new_job_id("job", self._jobs), partial(self.run, call.command)
+        spill = Spill(self._side_files, self._redact)
+        self._jobs.launch(command_job(job_id, call.command, run, call.timeout or 0, spill, self._redact))
+        control = "The capability monitor shows its output so far, and stops it."
+        return ToolResult(f"Started {job_id}. {self.how_results_come} {control}")
+
+    async def _execute(self, call: _Arguments, progress: Progress) -> ToolResult:
+        spill = Spill(self._side_files, self._redact)
+        output, timeout = Output(progress, spill.add), call.timeout or self._default_timeout
+        outcome = await self.run(call.command, output, timeout)
+        status = ending(outcome, timeout, "Pass a larger timeout, or run it in the background.")
+        return result_of(outcome, await spill.note(), output.stdout.text(), status)
+
+
+def _spec(shell: str, default_timeout: float) -> ToolSpec:
+    description = (
+        f"Run a {shell} command in the working directory and get its output and exit code. Each call is a new shell "
+        "with no terminal or stdin: cd and variables do not carry over. Long output keeps its start and end. "
+        "Start a server with `cmd >log 2>&1 &`; it runs until the session closes. "
+        "Use view and text_editor to read, search and edit files."
+    )
+    timeout = f"Seconds before it is killed (default {f'{default_timeout:g}' if default_timeout else 'none'})"
+    properties = {
+        "command": {"type": "string"},
+        "timeout": {"type": "number", "description": timeout},
+        "background": {"type": "boolean", "description": "Return at once; the result comes as a message"},
+    }
+    parameters = {"type": "object", "properties": properties, "required": ["command"]}
+    return ToolSpec("shell", description, parameters, "execute")
+
+
+def find_shell(env: Mapping[str, str]) -> Path:
+    if bash := process.find_bash(env):
+        return Path(bash)
+    if sys.platform == "win32":
+        return Path(process.find_program("pwsh", env) or process.find_program("powershell", env) or "powershell.exe")
+    return Path("/bin/sh")
+
+
+def _argv(shell: Path, command: str) -> list[str]:
+    if shell.stem in ("bash", "sh"):
+        return [str(shell), "-c", command]
+    return [str(shell), "-NoProfile", "-NonInteractive", "-Command", command]
