@@ -18,12 +18,14 @@ from hypothesis import strategies as st
 from harness.meaning import embedder_for, until_matcher
 from octomind_acp.semantic import link
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
-from octomind_acp.semantic.model import named_model
+from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
 from octomind_acp.semantic.ranking import Cut
 from octomind_acp.semantic.thresholds import SEMANTIC_FLOOR, our_threshold
 
 TEXTS = {"db": "query a SQL database", "cook": "bake sourdough bread", "web": "take a screenshot of a web page"}
 QUERY = "list the rows in my postgres table"
+
+runnable = pytest.mark.skipif(not can_run(), reason=CANNOT_RUN)
 
 
 def children(parent=None):
@@ -180,6 +182,7 @@ async def test_without_a_model_words_serve_and_no_child_starts(data, env, tmp_pa
     assert [warning in text for text in told] == ([True] if warning else [])
 
 
+@runnable
 async def test_a_failed_download_is_told_once_and_sends_no_token(data, hub):
     (server, env), told, requests = hub, [], []
 
@@ -204,6 +207,7 @@ def gone(process):
         return True
 
 
+@runnable
 async def test_a_download_holds_up_no_turn_and_ends_with_a_killed_agent(spawn, model, hub, skill):
     server, env = hub
     editor = await spawn(env=env)

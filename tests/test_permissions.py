@@ -156,8 +156,8 @@ async def test_a_command_grant_is_narrow(files):
     for tail in ["; x", " && x", " || x", " &", " | x", "\nx", ' "$(x)"', " <(x)", " >x", " *", " $A", "\\\nx", "\r"]:
         assert await asks(files, f"git status{tail}"), tail
     assert await asks(files, "git status", background=True)
-    await grant(files, "echo bg", background=True)
-    assert not await asks(files, "echo bg", background=True)
+    await grant(files, "sleep 60", background=True)
+    assert not await asks(files, "sleep 60", background=True)
 
 
 async def test_file_grants_cover_that_file_or_folder_and_no_secret(files, project):

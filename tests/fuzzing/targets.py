@@ -11,12 +11,13 @@ from zoneinfo import ZoneInfo
 
 from octomind_acp.acp.handshake import answer_early
 from octomind_acp.acp.rpc import Connection
-from octomind_acp.config import front_matter, guardrails, manifests, workflow_files
+from octomind_acp.config import front_matter, guardrails, manifests
 from octomind_acp.config.envfile import parse_env
 from octomind_acp.config.guardrails_targets import Call, Compiler
 from octomind_acp.config.loading import combine
 from octomind_acp.config.manifest_body import load_manifest
 from octomind_acp.config.taps import Tap
+from octomind_acp.config.workflows import files as workflow_files
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.core.history import History
