@@ -158,6 +158,7 @@ async def test_a_command_grant_is_narrow(files):
     assert await asks(files, "git status", background=True)
     await grant(files, "sleep 60", background=True)
     assert not await asks(files, "sleep 60", background=True)
+    await files.editor.request("session/close", sessionId=files.editor.session)  # or the exit would wait for the jobs
 
 
 async def test_file_grants_cover_that_file_or_folder_and_no_secret(files, project):

@@ -22,7 +22,7 @@ from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.core.history import History
 from octomind_acp.core.tags import Stripper
-from octomind_acp.features.memory import store_format
+from octomind_acp.features.memory.storing import format as store_format
 from octomind_acp.features.schedules import times
 from octomind_acp.features.skills import rules
 from octomind_acp.features.supervisor.feature import REPORT
