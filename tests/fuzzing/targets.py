@@ -34,7 +34,7 @@ from octomind_acp.providers.sse import EventSplitter
 from octomind_acp.runtime.log import SessionLog
 from octomind_acp.semantic.constraints import quotes_in
 from octomind_acp.semantic.intent import intent
-from octomind_acp.tools import script_arguments
+from octomind_acp.tools.scripts import arguments as script_arguments
 from octomind_acp.tools.scripts.header import parse_header
 
 NOW, ZONE = 1_805_000_000.0, ZoneInfo("America/New_York")  # two hours before its clocks go forward
