@@ -84,7 +84,7 @@ def _dry_run(workflow: Workflow, path: Path, config: Config, output: Output) -> 
 def _outline(workflow: Workflow) -> Iterator[str]:
     yield f"{workflow.name}: {workflow.description}".removesuffix(": ")
     if workflow.max_cost:
-        yield f"Stops at ${workflow.max_cost:g}."
+        yield f"Stops at ${workflow.max_cost:.{2 if workflow.max_cost >= 0.1 else 4}f}."
     for step in workflow.steps:
         yield f"  {step.name}: {_about(step)}"
         yield from (f"    {child.name}: {_about(child)}" for child in (step.run if isinstance(step, Block) else ()))
@@ -97,7 +97,7 @@ def _about(step: Step) -> str:
     match step:
         case Plain():
             given = step.model_dump(exclude_defaults=True, exclude={"name", "role", "prompt"})
-            return ", ".join([step.role, *(f"{key} {value}" for key, value in given.items())])
+            return ", ".join([step.role, *(key if value is True else f"{key} {value}" for key, value in given.items())])
         case Parallel():
             return f"for each {step.match.source} in {step.source}" if step.match else "in parallel"
         case Loop():

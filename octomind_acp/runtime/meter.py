@@ -19,9 +19,9 @@ ASSUMED_WINDOW = 128_000  # a gauge needs a size, and few models that can use to
 
 def show_usage(journal: Journal) -> None:
     ledger = journal.history.ledger
-    if last := ledger.last:
-        size = max(last.window or ASSUMED_WINDOW, last.used)
-        journal.emit(Metered(last.used, size, None if ledger.unpriced else ledger.cost))
+    if ledger.requests:  # which may all be those of specialists
+        used, window = (ledger.last.used, ledger.last.window) if ledger.last else (0, 0)
+        journal.emit(Metered(used, max(window or ASSUMED_WINDOW, used), None if ledger.unpriced else ledger.cost))
 
 
 @record

@@ -37,9 +37,6 @@ class Status:
                 self.began, self.doing, self._cost_before = event.at, "", self.usage.cost
             case ev.Metered():
                 self.usage = event
-            case ev.Spent(cost=cost):  # no Metered follows while only specialists have spent, as in a first /workflow
-                total = self.usage.cost
-                self.usage = self.usage._replace(cost=None if cost is None or total is None else total + cost)
             case ev.SelfReported():
                 self.doing = event.reason or event.state
             case ev.Folding() | ev.Folded():
