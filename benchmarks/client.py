@@ -5,6 +5,7 @@ import os
 import subprocess
 import sysconfig
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 OCTOMIND = str(Path(sysconfig.get_path("scripts"), "octomind"))
@@ -33,7 +34,7 @@ class Agent:
     def request(self, method: str, **params: object) -> dict:
         self.updates = []
         self._send(id=0, method=method, params=params)
-        for line in self._process.stdout:
+        for line in self._lines():
             frame = json.loads(line)
             if frame.get("method") == "session/update":
                 self.updates.append(frame["params"]["update"])
@@ -60,6 +61,12 @@ class Agent:
         """Milliseconds for the whole turn."""
         return self.timed("session/prompt", sessionId=session, prompt=[{"type": "text", "text": text}])[0]
 
+    def _lines(self) -> Iterator[bytes]:
+        return self._process.stdout
+
     def _send(self, **frame: object) -> None:
-        self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **frame}).encode() + b"\n")
+        self._write(json.dumps({"jsonrpc": "2.0", **frame}).encode() + b"\n")
+
+    def _write(self, line: bytes) -> None:
+        self._process.stdin.write(line)
         self._process.stdin.flush()
