@@ -35,16 +35,24 @@ class Encoder:
             specific_model_path=str(folder),
             enable_cpu_mem_arena=False,
         )
-        tokenizer = self._model.model.tokenizer  # type: ignore[attr-defined]
+        self._tokenizer = tokenizer = self._model.model.tokenizer  # type: ignore[attr-defined]
         tokenizer.enable_truncation(max_length=min(_TOKENS, tokenizer.truncation["max_length"]))
         self._pages = _MappedWeights(folder / "weights")
         self.width = self.encode(["warm up"]).shape[1]
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        whole = [text.encode(errors="replace").decode() for text in texts]  # the tokenizer refuses a lone surrogate
-        vectors = np.array(list(self._model.embed(whole)), np.float32)
+        vectors = np.array(list(self._model.embed([_whole(text) for text in texts])), np.float32)
         self._pages.release()
         return vectors
+
+    def tokens(self, text: str) -> tuple[int, ...]:
+        """All that the model sees of a text."""
+        return tuple(self._tokenizer.encode(_whole(text)).ids)
+
+
+def _whole(text: str) -> str:
+    """The tokenizer refuses a lone surrogate."""
+    return text.encode(errors="replace").decode()
 
 
 class _MappedWeights:

@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from octomind_acp.semantic.encoder import Encoder
 from octomind_acp.semantic.vector_cache import VectorCache
@@ -20,6 +20,7 @@ from octomind_acp.semantic.vectors import Rows, Shelves, centroid, row_type, to_
 
 _SLICE = 0.05  # seconds for one batch, after which another shelf may have its turn
 _TOGETHER = 256  # characters, with padding, that the model takes in one run
+_QUERIES = 16  # whose vectors are kept
 
 
 class Worker:
@@ -28,7 +29,7 @@ class Worker:
         self._row = row_type(encoder.width)
         self._cache, self._shelves = VectorCache(cache, revision), Shelves()
         self._changes = SimpleQueue[tuple[int, str, list[Any]]]()
-        self._query = lru_cache(16)(lambda text: encoder.encode([text])[0])  # several shelves are asked the same
+        self._queries: dict[tuple[int, ...], NDArray[np.float32]] = {}
 
     def serve(self, requests: Iterable[bytes]) -> None:
         """Until the parent's end of the pipe closes."""
@@ -42,6 +43,14 @@ class Worker:
                 self._answer(number, self._shelves.cosines(shelf, self._query(query), best, *choice))
             else:
                 self._changes.put((number, verb, arguments))
+
+    def _query(self, text: str) -> NDArray[np.float32]:
+        """Several shelves are asked about one message, some in lower case, which most models read as the same."""
+        if (tokens := self._encoder.tokens(text)) not in self._queries:
+            if len(self._queries) == _QUERIES:
+                del self._queries[next(iter(self._queries))]
+            self._queries[tokens] = self._encoder.encode([text])[0]
+        return self._queries[tokens]
 
     def _change(self) -> None:
         if sys.platform == "linux":  # elsewhere a priority is the whole process's, and queries would have it too
