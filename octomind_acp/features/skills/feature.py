@@ -24,7 +24,6 @@ from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill
 from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.host.watching import follow
-from octomind_acp.semantic.intent import typed_text
 
 if TYPE_CHECKING:
     from octomind_acp.features.skills.activation import Activation
@@ -160,11 +159,18 @@ class Skills:
             names = self._preloaded()
             if "_activation" in vars(self):
                 self._activation.move_on()
-            if self._automatic and (text := typed_text(message)):
-                self._follow()
-                names += await self._activation.on_message(text, {*self.active.standings, *names})
+            if self._automatic:
+                names += await self._called_for(message, names)
             self._activate(names)
         return await self.active.news()
+
+    async def _called_for(self, message: UserMessage, preloaded: Collection[str]) -> list[str]:
+        from octomind_acp.semantic.intent import typed_text  # its patterns take 1 ms to compile
+
+        if not (text := typed_text(message)):
+            return []
+        self._follow()
+        return await self._activation.on_message(text, {*self.active.standings, *preloaded})
 
     async def _after_tools(self, _: object) -> UserMessage | None:
         if self._automatic:
