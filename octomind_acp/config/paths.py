@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from octomind_acp.core.errors import ConfigError
@@ -37,16 +38,19 @@ def env_path(environ: Mapping[str, str]) -> Path:
 
 
 def _absolute(text: str, environ: Mapping[str, str]) -> Path:
+    return _expanded(text, environ.get("USERPROFILE" if sys.platform == "win32" else "HOME")).absolute()
+
+
+@lru_cache(maxsize=8)  # every prompt asks four times
+def _expanded(text: str, home: str | None) -> Path:
+    """An editor sets variables without a shell, so nothing has expanded the tilde."""
     path = Path(text)
-    # An editor sets variables without a shell, so nothing has expanded the tilde.
-    if path.parts[:1] == ("~",):
-        path = _home(environ).joinpath(*path.parts[1:])
-    return path.absolute()
+    return _home(home).joinpath(*path.parts[1:]) if path.parts[:1] == ("~",) else path
 
 
-def _home(environ: Mapping[str, str]) -> Path:
-    if home := environ.get("USERPROFILE" if sys.platform == "win32" else "HOME"):
-        return Path(home)
+def _home(stated: str | None) -> Path:
+    if stated:
+        return Path(stated)
     try:
         return Path.home()
     except RuntimeError:

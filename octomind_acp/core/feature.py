@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from octomind_acp.core.codec import Json
@@ -63,7 +64,7 @@ class Feature:
     info: Callable[[], Mapping[str, str]] | None = None  # its lines of `/info`: Markdown by label
     aclose: Callable[[], Awaitable[None]] | None = None  # when the session closes, or the config changes
 
-    @property
+    @cached_property
     def fixed(self) -> Toolset:
         return Toolset(self.tools, self.servers, self.commands)
 
