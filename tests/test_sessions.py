@@ -48,6 +48,19 @@ async def test_load_replays_what_was_shown_and_the_model_remembers(spawn, editor
     assert model.requests[2].messages[:-2] == model.requests[1].messages
 
 
+async def test_a_prompt_sent_right_behind_the_load_of_a_long_log_waits_for_it(spawn, editor, model):
+    model.script("Noted.", "Yes.")
+    await editor.prompt("A long paste. " * 25_000)
+    await editor.close()
+    again = await spawn(session=False)
+
+    loading = asyncio.ensure_future(again.load(editor.session))
+    await asyncio.gather(loading, again.begin("Remember?", session=editor.session))
+
+    assert model.requests[1].messages[:-2] == model.requests[0].messages
+    assert model.requests[1].messages[-2]["content"] == "Noted."
+
+
 async def test_an_id_loads_even_if_it_was_never_used(spawn, editor):
     await editor.kill()
 

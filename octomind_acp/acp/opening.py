@@ -81,7 +81,7 @@ class SessionMethods:
     async def _reopen(self, raw: object) -> tuple[params.LoadSession, Session, Sequence[Saved] | None]:
         request = params.LoadSession.model_validate(raw)
         await self._sessions.closed(request.session_id)
-        return request, *self._sessions.reopen(request.session_id, self._opening(request))
+        return request, *await self._sessions.load(request.session_id, self._opening(request))
 
     def _opening(self, request: params.NewSession) -> Opening:
         cwd, *roots = (_folder(path) for path in (request.cwd, *(request.additional_directories or ())))

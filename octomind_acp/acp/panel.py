@@ -6,6 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+import anyio.lowlevel
+
 from octomind_acp.acp.buffers import Buffers
 from octomind_acp.acp.client import Client
 from octomind_acp.acp.rpc import Connection, RpcError
@@ -19,6 +21,8 @@ from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.tool import Access, Card
 
 Transcripts = Callable[[Delegated], Sequence[Saved]]
+
+_AT_A_TIME = 200  # events of a replay, after which other sessions get a turn
 
 
 class _WhileConnected:
@@ -61,7 +65,9 @@ class Panel:
 
     async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
         translator = Translator(self._client, self._cwd, replay=True)
-        for event in chain(in_display_order(events), [Retitled(title)] if title else []):
+        for count, event in enumerate(chain(in_display_order(events), [Retitled(title)] if title else []), 1):
+            if not count % _AT_A_TIME:
+                await anyio.lowlevel.checkpoint()
             self._show(event, translator)
             if isinstance(event, Delegated) and not event.stop:
                 await self.child(event).replay(transcripts(event), transcripts)

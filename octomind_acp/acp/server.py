@@ -107,7 +107,15 @@ class Server:
             "session/set_config_option": self._set_config_option,
             "_octomind/command": self._command,
         }
+        handlers = {method: partial(self._after_load, handler) for method, handler in handlers.items()}
         self.connection = Connection(connect, requests, handlers, self._as_error)
+
+    async def _after_load(self, handler: Handler, raw: object) -> Json:
+        """A client need not wait for the reply to `session/load` before it uses the session."""
+        match raw:
+            case {"sessionId": str(session_id)}:
+                await self._sessions.loaded(session_id)
+        return await handler(raw)
 
     @cached_property
     def _auth(self) -> "AuthMethods":
@@ -124,7 +132,7 @@ class Server:
         request = params.Prompt.model_validate(raw)
         session = self._sessions[request.session_id]
         parts = [part_of(block) for block in request.prompt]
-        if all(isinstance(part, Text) and not part.text.strip() for part in parts):
+        if all(isinstance(part, Text) and (not part.text or part.text.isspace()) for part in parts):
             raise BadInputError("The prompt is empty.")
         if not (panel := self._opener.panels[session.id]).prompted:
             panel.prompted = True

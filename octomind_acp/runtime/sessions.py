@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from octomind_acp.core.events import Saved, SettingChanged
 from octomind_acp.core.feature import Command
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import Frontend
+from octomind_acp.host.files import sized_work
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.log import SessionLog
@@ -49,6 +50,7 @@ class Sessions:
         self._services = services
         self._open: dict[str, Session] = {}
         self._closing: dict[str, Session] = {}
+        self._loading: dict[str, anyio.Event] = {}
         self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, Entry]]] = {}
         self._launched = False
 
@@ -85,6 +87,26 @@ class Sessions:
         session.cancel()
         _apply(opening, session)
         return session, None
+
+    async def load(self, session_id: str, opening: Opening) -> tuple[Session, Sequence[Saved] | None]:
+        """Like `reopen`, but other sessions go on while a long log is read. See `loaded`."""
+        await self.loaded(session_id)
+        if session_id in self._open:
+            return self.reopen(session_id, opening)
+        log = self._store().open(session_id)
+        self._loading[session_id] = anyio.Event()
+        try:
+            with _closed_on_failure(log):
+                journal = Journal(log, frontend := opening.frontend(session_id))
+                events = await sized_work(log.path.stat().st_size, journal.restore)
+                return self._wire(journal, frontend, opening, restored=True), events
+        finally:
+            self._loading.pop(session_id).set()
+
+    async def loaded(self, session_id: str) -> None:
+        """Wait for a `load` that has begun. Those who wait go on in the order they came."""
+        while loading := self._loading.get(session_id):
+            await loading.wait()
 
     def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, Entry]], Position | None]:
         """The latest sessions first, and where the next page starts. An untitled one is listed only while open."""
@@ -129,6 +151,8 @@ class Sessions:
             self._store().delete(session_id)
 
     async def hang_up(self) -> None:
+        for session_id in list(self._loading):  # prompts may be waiting behind it
+            await self.loaded(session_id)
         for session in self._open.values():
             session.hang_up()
 
@@ -159,23 +183,31 @@ class Sessions:
         return launch.resume or (launch.name if launch.name and store.exists(launch.name) else None)
 
     def _attach(self, log: SessionLog, opening: Opening, restore: bool) -> tuple[Session, Sequence[Saved]]:
-        session_id, store = log.path.stem, self._store()
-        frontend = opening.frontend(session_id)
-        journal = Journal(log, frontend)
-        try:
+        with _closed_on_failure(log):
+            journal = Journal(log, frontend := opening.frontend(log.path.stem))
             events = journal.restore() if restore else []
-            entry = (store.entry(session_id) if restore else None) or Entry(session_id, opening.cwd)
-            _require_same_folder(entry, opening.cwd)
-            listing = Listing(store, entry, journal.emit)
-            side_folder, cwd = store.side_folder(session_id), Path(opening.cwd)
-            session = Session(Wiring(self._services, journal, frontend, listing, side_folder, cwd))
-            _apply(opening, session)
-            session.wiring.jobs.close_lost()
-        except BaseException:
-            log.close()
-            raise
+            return self._wire(journal, frontend, opening, restore), events
+
+    def _wire(self, journal: Journal, frontend: Frontend, opening: Opening, restored: bool) -> Session:
+        session_id, store = journal.log.path.stem, self._store()
+        entry = (store.entry(session_id) if restored else None) or Entry(session_id, opening.cwd)
+        _require_same_folder(entry, opening.cwd)
+        listing = Listing(store, entry, journal.emit)
+        side_folder, cwd = store.side_folder(session_id), Path(opening.cwd)
+        session = Session(Wiring(self._services, journal, frontend, listing, side_folder, cwd))
+        _apply(opening, session)
+        session.wiring.jobs.close_lost()
         self._open[session_id] = session
-        return session, events
+        return session
+
+
+@contextmanager
+def _closed_on_failure(log: SessionLog) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        log.close()
+        raise
 
 
 def _require_same_folder(entry: Entry, cwd: str) -> None:
