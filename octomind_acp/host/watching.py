@@ -89,19 +89,33 @@ class _Watcher:
     def _run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             interests = self._interests
-            covered = {wake: _cover(interest) for wake, interest in interests.items()}
+            covered = {interest: _cover(interest) for interest in set(interests.values())}
             notifier = _open({folder for coverage in covered.values() for folder in coverage.folders})
             try:
                 # A folder made while the watch was being set up is not in it.
-                if covered == {wake: _cover(interest) for wake, interest in interests.items()}:
-                    for wake in covered:
-                        wake()  # for what happened while nothing was watching
-                    while not stop.wait(_PAUSE) and interests is self._interests:
-                        if notifier and not _deliver(notifier, covered):
-                            break
+                if covered == {interest: _cover(interest) for interest in covered}:
+                    self._serve(stop, notifier, covered, interests)
             finally:
                 if notifier:
                     notifier.close()
+
+    def _serve(
+        self,
+        stop: threading.Event,
+        notifier: "RustNotify | None",
+        covered: dict[_Interest, _Coverage],
+        interests: dict[_Wake, _Interest],
+    ) -> None:
+        """Until the watch has to be set up again. One more session in a watched project disturbs no other."""
+        greeted: dict[_Wake, _Interest] = {}
+        while covered.keys() == set(interests.values()):
+            for wake, _ in interests.items() - greeted.items():
+                wake()  # for what happened while nothing was watching for it
+            greeted = interests
+            while interests is self._interests:
+                if stop.wait(_PAUSE) or (notifier and not _deliver(notifier, covered, interests)):
+                    return
+            interests = self._interests
 
 
 def _open(folders: set[str]) -> "RustNotify | None":
@@ -114,7 +128,7 @@ def _open(folders: set[str]) -> "RustNotify | None":
         return None
 
 
-def _deliver(notifier: "RustNotify", covered: dict[_Wake, _Coverage]) -> bool:
+def _deliver(notifier: "RustNotify", covered: dict[_Interest, _Coverage], interests: dict[_Wake, _Interest]) -> bool:
     """Wake those whom the latest events concern. False when the watch has to be set up again."""
     try:
         events = notifier.watch(debounce_ms=20, step_ms=1, timeout_ms=1, stop_event=None)
@@ -124,8 +138,9 @@ def _deliver(notifier: "RustNotify", covered: dict[_Wake, _Coverage]) -> bool:
         return True
     paths = {path for _, path in events}
     parents = set(map(os.path.dirname, paths))
-    for wake, coverage in covered.items():
-        if not (coverage.steps.isdisjoint(paths) and coverage.ends.isdisjoint(paths)):
+    for wake, interest in interests.items():
+        coverage = covered[interest]
+        if not (coverage.steps.isdisjoint(paths) and coverage.folders.isdisjoint(paths)):
             return False
         if not coverage.ends.isdisjoint(parents):
             wake()

@@ -38,7 +38,7 @@ class Learner:
         if sessions := self._queue.waiting():
             await anyio.sleep(_AFTER_OPENING)
             if not self._closed:
-                await self._work(sessions, until)
+                await self._work(await anyio.to_thread.run_sync(self._queue.oldest_first, sessions), until)
 
     def hears(self, event: Saved | Derived) -> None:
         if isinstance(event, Spent) and event.purpose == "main":

@@ -31,10 +31,18 @@ class Queue:
         return self.folder / f"{session}.jsonl"
 
     def waiting(self) -> list[str]:
-        """The oldest first, so that a correction is learnt after what it corrects."""
+        """By name alone, since every session that opens asks."""
         with suppress(OSError):
-            return [path.stem for path in sorted(self.folder.glob("*.jsonl"), key=os.path.getmtime)]
+            return [name.removesuffix(".jsonl") for name in os.listdir(self.folder) if name.endswith(".jsonl")]
         return []
+
+    def oldest_first(self, sessions: list[str]) -> list[str]:
+        """Those that still wait, so ordered that a correction is learnt after what it corrects."""
+        marked = {}
+        for session in sessions:
+            with suppress(OSError):
+                marked[session] = os.path.getmtime(f"{self.folder}{os.sep}{session}.jsonl")
+        return sorted(marked, key=marked.__getitem__)
 
     def mark(self, session: str, model: str, tag: str, number: int, verdict: str) -> None:
         """Raises OSError."""

@@ -51,6 +51,7 @@ class Worker:
         costly = 0
         async with self._alone():
             for session in sessions:
+                await anyio.lowlevel.checkpoint()  # hundreds may be open, and so be passed over without a wait
                 try:
                     costly += await self._session(session, own_until)
                 except (UserError, OSError) as error:
