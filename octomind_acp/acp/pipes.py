@@ -79,7 +79,7 @@ class Pipes:
             lines: list[bytes | None] = []
             for end in ends:
                 if not too_long:
-                    lines.append(bytes(partial + end) if partial else end)
+                    lines.append(b"".join((partial, end)))
                 partial, too_long = bytearray(), False
             if not too_long:
                 partial += rest

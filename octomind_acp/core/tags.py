@@ -37,21 +37,29 @@ class _Code:
     def __init__(self) -> None:
         self.unread: list[str] = []
         self._fence = ""
+        self._line: list[str] = []  # what has been read of the last line
+        self._start = self._span = ""  # how that begins, and the backticks that are open in it
 
     def is_open(self) -> bool:
-        lines, _, line = "".join(self.unread).rpartition("\n")
-        self.unread = [line]
+        lines, ended, piece = "".join(self.unread).rpartition("\n")
+        self.unread = []
+        if ended:
+            self._follow_fences("".join(self._line) + lines)
+            self._line, self._start, self._span = [], "", ""
+        self._line.append(piece)
+        if self._fence:
+            self._start = (self._start + piece).lstrip()[:LONGEST]
+            return self._start.rstrip() != self._fence  # a tag may follow the closing fence on its line
+        for run in _TICKS.findall(piece):
+            self._span = "" if run == self._span else self._span or run
+        return bool(self._span)
+
+    def _follow_fences(self, lines: str) -> None:
         for mark, rest in _FENCE.findall(lines):
             if not self._fence:
                 self._fence = mark
             elif mark.startswith(self._fence) and not rest.strip():
                 self._fence = ""
-        if self._fence:
-            return line.strip() != self._fence  # a tag may follow the closing fence on its line
-        span = ""
-        for run in _TICKS.findall(line):
-            span = "" if run == span else span or run
-        return bool(span)
 
 
 class Stripper:
@@ -80,7 +88,7 @@ class Stripper:
             passed.append(text[done:at])
             self._code.unread.append(text[done:at])
             done = at
-            # Asking reads the line again, so a `<` that ends a piece first has to become an opening.
+            # Most of the `<` that end a piece become no opening, and are not worth the reading.
             if len(ahead) >= len(self._opening) and self._code.is_open():
                 continue
             if whole := self._whole.match(ahead):

@@ -1,11 +1,13 @@
 """Text as the model sees it, with LF and no BOM, and the way back to a file's own bytes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from octomind_acp.core.record import record
 from octomind_acp.core.text import BOM
+
+_STRIDE = 2**18  # characters copied at a time, since no other thread runs during a copy
 
 Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
 
@@ -70,20 +72,24 @@ def with_lf(text: str) -> str:
 
 
 def digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:24]
+    hashed = hashlib.sha256()
+    for start in range(0, len(text), _STRIDE):
+        hashed.update(text[start : start + _STRIDE].encode("utf-8", "surrogatepass"))
+    return hashed.hexdigest()[:24]
 
 
 def common_ends(old: str, new: str) -> tuple[int, int]:
     """How many characters two texts share at the start and, of the rest, at the end."""
-    head = _common_start(old, new)
-    return head, _common_start(old[head:][::-1], new[head:][::-1])
+    most = min(len(old), len(new))
+    head = _shared(most, lambda low, high: old[low:high] == new[low:high])
+    return head, _shared(most - head, lambda low, high: old[-high : -low or None] == new[-high : -low or None])
 
 
-def _common_start(one: str, other: str) -> int:
-    low, high = 0, min(len(one), len(other))
+def _shared(most: int, agree: Callable[[int, int], bool]) -> int:
+    low, high = 0, most
     while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
+        middle = min((low + high + 1) // 2, low + _STRIDE)
+        low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
     return low
 
 

@@ -9,6 +9,7 @@ MAX_INTENT = 160  # characters: some 35 tokens, which the model embeds in a few 
 _END = 16_000  # people write before and after what they paste, so only this much of each end is read line by line
 _MAX_MARKS = 5000  # tags or fences followed in one message; past that, the rest up to the last one is pasted
 
+_ENOUGH = re.compile(rf"(?:\s*+\S){{{LEAST_CHARACTERS}}}")
 _OPENING = re.compile(r"<([A-Za-z][\w:.-]{0,63})(?:\s[^<>]{0,1000})?(?<!/)>")
 _TILDES = re.compile(r"~{3,}\w*")
 _LIST_ITEM = re.compile(r"\s*(?:[-*+•]|\d+[.)]) +(?=[^\W\d])")
@@ -33,7 +34,7 @@ def typed_text(message: UserMessage) -> str:
     if message.source != "user":
         return ""
     text = _untagged("\n".join(part.text for part in message.parts if isinstance(part, Text))).strip()
-    return text if len("".join(text.split(maxsplit=LEAST_CHARACTERS))) >= LEAST_CHARACTERS else ""
+    return text if _ENOUGH.match(text) else ""
 
 
 def intent(text: str) -> str:
@@ -54,6 +55,8 @@ def prose_lines(text: str) -> list[str]:
 
 def _untagged(text: str) -> str:
     """A tag that is never closed stays, since `Vec<String>` is no block."""
+    if "<" not in text:  # a search for one character is twenty times as fast as one for two
+        return text
     kept, start, place = [], 0, 0
     budget = 4 * len(text) + 1_000_000  # of characters searched in vain, which keeps the time linear
     unclosed, last = set(), text.rfind("</")
