@@ -13,7 +13,7 @@ _QUIET = 0.02  # of a core
 
 
 async def keep_pauses_short() -> None:
-    """Until cancelled. A full collection stops everything for 0.5 ms a session, so it waits for a quiet moment."""
+    """Until cancelled. A full collection stops everything for some 1 ms a session, so it waits for quiet."""
     sys.setswitchinterval(_SWITCH)
     gc.set_threshold(*gc.get_threshold()[:2], _OVERDUE)
     while True:
