@@ -69,6 +69,15 @@ class Timed(Agent):
         time.sleep(SETTLE)
         return sent
 
+    def await_matcher(self, session: str) -> str:
+        """The line of `/info` on the matcher, once that has nothing left to do."""
+        while True:
+            self.prompt(session, "/info")
+            line = next(line for line in self.said().splitlines() if "Matcher" in line)
+            time.sleep(SETTLE)
+            if not any(word in line for word in ("loading", "indexing")):
+                return line
+
     def said(self) -> str:
         return "".join(u["content"]["text"] for u in self.updates if u["sessionUpdate"] == "agent_message_chunk")
 
@@ -93,6 +102,7 @@ def measure(data: Path, project: Path) -> dict[str, float]:
         seconds["session/new"] = time.perf_counter() - began
         agent.play(session, DONE)
         seconds["first chunk"] = agent.chunks[0] - began
+        agent.await_matcher(session)  # until then words stand in for it, which would flatter the warm figure
         process = psutil.Process(agent.pid)
         rss = sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
         warm = []
@@ -110,16 +120,11 @@ def measure(data: Path, project: Path) -> dict[str, float]:
 
 
 def fill_caches(data: Path, project: Path) -> str:
-    """Returns the line of `/info` on the matcher, once that has nothing left to do."""
+    """Returns the state of the matcher."""
     with Timed(data) as agent:
         session = agent.new_session(project)
         agent.play(session, DONE)
-        while True:
-            time.sleep(1)
-            agent.prompt(session, "/info")
-            line = next(line for line in agent.said().splitlines() if "Matcher" in line)
-            if not any(word in line for word in ("loading", "indexing")):
-                return line
+        return agent.await_matcher(session)
 
 
 def data_folder(folder: Path, tap: Path | None) -> Path:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from octomind_acp.semantic.embedder import Shelf, Source
 
 IDLE = 300.0  # seconds
+_GIVE_WAY = 0.1  # seconds before the start, so that the prompt which wanted a child need not share a core with it
 _RETRY = 900  # seconds before a failed download is tried again
 _STARTS = 3  # that may end in a crash, one after the other
 _BATCH = 64  # entries
@@ -162,6 +163,7 @@ class Link:
 
     async def _run(self, model: Model) -> None:
         try:
+            await anyio.sleep(_GIVE_WAY)
             if files := model.files() or await self._download(model):
                 await self._keep_serving(model, files)
         finally:
