@@ -6,9 +6,20 @@ import subprocess
 import sysconfig
 import time
 from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 OCTOMIND = str(Path(sysconfig.get_path("scripts"), "octomind"))
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    """For a scripted model on loopback."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_: object) -> None:
+        pass
 
 
 class Agent:

@@ -13,12 +13,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 
 import psutil
-from client import Agent
+from client import Agent, QuietHandler
 
 WARM_PROMPTS, READS, DELTAS = 3, 30, 5000
 SETTLE = 0.3  # seconds between turns, so that none pays for the one before
@@ -29,14 +29,8 @@ script: deque[list[dict]] = deque()
 arrivals: list[float] = []  # of the turn's requests
 
 
-class Model(BaseHTTPRequestHandler):
+class Model(QuietHandler):
     """Answers each request that has tools with the next deltas of `script`, at once."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_: object) -> None:
-        pass
 
     def do_POST(self) -> None:
         is_step = b'"tools":' in self.rfile.read(int(self.headers["Content-Length"]))

@@ -8,11 +8,11 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from client import OCTOMIND, Agent
+from client import OCTOMIND, Agent, QuietHandler
 
 PING_EVERY = 0.003  # seconds
 ANSWER = "The parser reads a duration such as 1h30m, and gives it in seconds. " * 6 + "Finished."
@@ -32,13 +32,7 @@ def calling(tool: str, times: int = 1, **arguments: object) -> str:
     return _CALLS + json.dumps([{"name": tool, "arguments": json.dumps(arguments)}] * times)
 
 
-class _Model(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_: object) -> None:
-        pass
-
+class _Model(QuietHandler):
     def do_POST(self) -> None:
         asked = self.rfile.read(int(self.headers["Content-Length"]))
         delta: dict = {"content": ANSWER}

@@ -4,23 +4,17 @@ import json
 import statistics
 import tempfile
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
-from client import Agent
+from client import Agent, QuietHandler
 
 SESSIONS, FOLDERS, TURNS, RUNS = 2000, 20, 1250, 7  # a turn is four messages: prompt, call, result, answer
 ANSWER = "The parser reads a duration such as 1h30m, and gives it in seconds. " * 6
 
 
-class Model(BaseHTTPRequestHandler):
+class Model(QuietHandler):
     """Answers a prompt with a read, and a result with a paragraph."""
-
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_: object) -> None:
-        pass
 
     def do_POST(self) -> None:
         asked = self.rfile.read(int(self.headers["Content-Length"]))
