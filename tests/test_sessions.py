@@ -61,6 +61,20 @@ async def test_a_prompt_sent_right_behind_the_load_of_a_long_log_waits_for_it(sp
     assert model.requests[1].messages[-2]["content"] == "Noted."
 
 
+async def test_a_close_right_behind_a_long_replay_waits_for_it(spawn, editor, model):
+    model.script(*["Yes."] * 110)
+    for _ in range(110):
+        await editor.prompt("More")
+    await editor.close()
+    again = await spawn(session=False)
+
+    loading = asyncio.ensure_future(again.load(editor.session))
+    closing = asyncio.ensure_future(again.request("session/close", sessionId=editor.session))
+
+    assert (await loading).text == "Yes." * 110
+    await closing
+
+
 async def test_an_id_loads_even_if_it_was_never_used(spawn, editor):
     await editor.kill()
 

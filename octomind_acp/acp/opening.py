@@ -40,11 +40,12 @@ class SessionMethods:
 
     async def load(self, raw: object) -> Json:
         request, session, events = await self._reopen(raw)
-        async with session.between_turns:
-            events = session.journal.log.read()[1] if events is None else events
-            transcripts = partial(transcript, session.wiring.side_folder)
-            await self.panels[session.id].replay(events, transcripts, session.wiring.listing.entry.title)
-            show_usage(session.journal)
+        with self._sessions.loading(session.id):  # a long replay pauses, and no request may land in it
+            async with session.between_turns:
+                events = session.journal.log.read()[1] if events is None else events
+                transcripts = partial(transcript, session.wiring.side_folder)
+                await self.panels[session.id].replay(events, transcripts, session.wiring.listing.entry.title)
+                show_usage(session.journal)
         return self._opened(session, request, replayed=True)
 
     async def resume(self, raw: object) -> Json:

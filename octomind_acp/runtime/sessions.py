@@ -94,12 +94,17 @@ class Sessions:
         if session_id in self._open:
             return self.reopen(session_id, opening)
         log = self._store().open(session_id)
+        with self.loading(session_id), _closed_on_failure(log):
+            journal = Journal(log, frontend := opening.frontend(session_id))
+            events = await sized_work(log.path.stat().st_size, journal.restore)
+            return self._wire(journal, frontend, opening, restored=True), events
+
+    @contextmanager
+    def loading(self, session_id: str) -> Iterator[None]:
+        """Meanwhile, `loaded` waits."""
         self._loading[session_id] = anyio.Event()
         try:
-            with _closed_on_failure(log):
-                journal = Journal(log, frontend := opening.frontend(session_id))
-                events = await sized_work(log.path.stat().st_size, journal.restore)
-                return self._wire(journal, frontend, opening, restored=True), events
+            yield
         finally:
             self._loading.pop(session_id).set()
 
