@@ -79,6 +79,7 @@ async def _reopen(visit: Visit, method: str, session: str) -> Exchange:
 async def _load(visit: Visit) -> None:
     visit.need_offer("loadSession")
     visit.turns["load"] = await _reopen(visit, "session/load", visit.greeted().reply.session)
+    await visit.link.until(lambda: False, 0.05)  # or a replay that comes late would pass for part of the next turn
 
 
 def _loaded(visit: Visit) -> Exchange:
