@@ -33,7 +33,7 @@ from octomind_acp.features.project_tools import project_tools_feature
 from octomind_acp.features.prompts import prompts_feature
 from octomind_acp.features.questions import questions_feature
 from octomind_acp.features.reports import reports_feature
-from octomind_acp.features.schedules.feature import schedules_feature
+from octomind_acp.features.schedules.feature import Schedules
 from octomind_acp.features.search.feature import search_feature
 from octomind_acp.features.share.feature import share_feature
 from octomind_acp.features.showcase import showcase_feature
@@ -250,14 +250,14 @@ class Assembly:
     def _schedules(self, site: Site) -> Feature:
         if site.child:
             return Feature()
-        return schedules_feature(
+        return Schedules(
             state=self._state("schedules"),
             background=self.jobs,
             wake=self.jobs.wake,
             history=self.journal.history,
             upkeep=self.upkeep,
             entitle=self.listing.entitle,
-        )
+        ).feature()
 
     def _condense(self, site: Site) -> Feature:
         supervisor, journal = site.config.settings.supervisor, self.journal

@@ -34,7 +34,7 @@ _PARAMETERS = {
 }
 
 
-class _Schedules:
+class Schedules:
     """The tool, and the timer. The rest is imported late, which spares most sessions its models and time zones."""
 
     spec = ToolSpec(
@@ -53,11 +53,26 @@ class _Schedules:
         upkeep: Upkeep,
         entitle: Callable[[str], None],
     ) -> None:
+        """`wake` starts a turn for the inbox. `entitle` names an untitled session, so that it is listed."""
         self._state, self._background, self._wake = state, background, wake
         self._history, self._upkeep, self._entitle = history, upkeep, entitle
         self._timer = anyio.CancelScope()
         self._closed = False
         self._halted = False  # a turn that was cancelled or failed does not make the session idle
+
+    def feature(self) -> Feature:
+        self.begin()
+        hint = '[add when="in 30m" every="1h" message="..." | list | edit ID ... | remove ID]'
+        return Feature(
+            [self],
+            [Command("schedule", "Send a message later, once or repeatedly", self.command, hint, live=True)],
+            Hooks(on_input=self.on_input),
+            ("orchestration",),
+            hears=self.hear,
+            pinned=self.pinned,
+            info=self.info,
+            aclose=self.aclose,
+        )
 
     @cached_property
     def _table(self) -> "Timetable":
@@ -136,27 +151,3 @@ class _Schedules:
 
     def _warn(self, fault: UserError) -> None:
         self._upkeep.warn(f"No schedule can fire. {fault}")
-
-
-def schedules_feature(
-    state: State,
-    background: Background,
-    wake: Callable[[], None],
-    history: History,
-    upkeep: Upkeep,
-    entitle: Callable[[str], None],
-) -> Feature:
-    """`wake` starts a turn for what waits in the inbox. `entitle` names an untitled session, so that it is listed."""
-    schedules = _Schedules(state, background, wake, history, upkeep, entitle)
-    schedules.begin()
-    hint = '[add when="in 30m" every="1h" message="..." | list | edit ID ... | remove ID]'
-    return Feature(
-        [schedules],
-        [Command("schedule", "Send a message later, once or repeatedly", schedules.command, hint, live=True)],
-        Hooks(on_input=schedules.on_input),
-        ("orchestration",),
-        hears=schedules.hear,
-        pinned=schedules.pinned,
-        info=schedules.info,
-        aclose=schedules.aclose,
-    )
