@@ -43,11 +43,7 @@ class _Model(QuietHandler):
                 calls = json.JSONDecoder().raw_decode(text, len(_CALLS))[0]
                 delta = {"tool_calls": [{"index": n, "id": f"c{n}", "function": call} for n, call in enumerate(calls)]}
         event = {"choices": [{"delta": delta, "finish_reason": "stop"}], "usage": {"prompt_tokens": len(asked) // 4}}
-        body = f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.stream([event])
 
 
 def start_model() -> str:

@@ -1,6 +1,5 @@
 """Times `session/list` over 2,000 sessions, `session/load` of 5,000 messages, and early against late steps."""
 
-import json
 import statistics
 import tempfile
 import threading
@@ -21,11 +20,7 @@ class Model(QuietHandler):
         read = {"index": 0, "id": "call", "function": {"name": "view", "arguments": '{"path": "parser.py"}'}}
         delta = {"tool_calls": [read]} if b"QUESTION" in asked[-60:] else {"content": ANSWER}
         event = {"choices": [{"delta": delta, "finish_reason": "stop"}], "usage": {"prompt_tokens": len(asked) // 4}}
-        body = f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        self.stream([event])
 
 
 def report(what: str, samples: list[float]) -> None:
