@@ -138,6 +138,20 @@ async def test_a_reply_that_never_ends_is_cut_off(editor, model):
     await still_works(editor, model)
 
 
+async def test_tool_arguments_that_never_end_are_cut_off(editor, model):
+    model.script(Reply(calls=[Call("view", "x" * 2**23)] * 33, stall=True))
+
+    assert "more than 256 MiB" in str(await editor.failure("Go"))
+    await still_works(editor, model)
+
+
+async def test_a_flood_of_calls_is_refused(editor, model):
+    model.script(Reply(calls=[Call("view", {"path": "."}) for _ in range(1001)]))
+
+    assert "more than 1,000 tool calls" in str(await editor.failure("Go"))
+    await still_works(editor, model)
+
+
 async def test_constraints_at_both_ends_of_a_giant_paste_outlive_its_fold(editor, model):
     model.script("Read.", call("view", path="."), "Done.", compression=["Summary."])
 

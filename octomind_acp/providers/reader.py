@@ -11,6 +11,8 @@ from octomind_acp.providers.sse import EventSplitter
 
 _OPENING = 4096  # bytes kept to explain an answer that turns out not to be a stream
 LONGEST_REPLY = 8_000_000  # characters of text and reasoning; ten times what any model may write
+LARGEST_STREAM = 256 * 2**20  # bytes, which bounds what is kept of calls and signatures; a token takes some 300
+MOST_CALLS = 1000
 _KEEP_ALIVES = ("ping", "keepalive")
 _ABSURD = 2**40  # as tokens or dollars; sums of such figures could overflow
 _BAD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
@@ -26,7 +28,7 @@ class Reader(ABC):
         self.usage = Usage()
         self.cost: float | None = None
         self.news = 0  # the events that were neither a keep-alive nor the last one again
-        self._last, self._length = b"", 0
+        self._last, self._length, self._size = b"", 0, 0
         self._model, self._sink = model, sink
         self._splitter = EventSplitter()
         self._opening: bytes | None = b""  # None once an event has come
@@ -44,6 +46,9 @@ class Reader(ABC):
 
     def feed(self, chunk: bytes) -> bool:
         """Take more of the body, and say whether the reply is whole. Raises Failure."""
+        self._size += len(chunk)
+        if self._size > LARGEST_STREAM:
+            raise Failure(f"sent more than {LARGEST_STREAM >> 20} MiB for one reply")
         if self._opening is not None:
             self._opening += chunk[: _OPENING - len(self._opening)]
         for name, data in self._splitter.feed(chunk):
@@ -91,6 +96,8 @@ class Reader(ABC):
             raise Failure(f"sent a reply of more than {LONGEST_REPLY:,} characters")
 
     def add_call(self, wire_id: object, name: object, arguments: object) -> ToolCall:
+        if len(self._calls) >= MOST_CALLS:
+            raise Failure(f"sent a reply with more than {MOST_CALLS:,} tool calls")
         text = argument_text(arguments)
         usable = isinstance(wire_id, str) and all(call.wire_id != wire_id for call in self._calls)
         text = "{}" if text.strip() in ("", "null") else text
