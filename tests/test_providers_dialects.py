@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,8 +71,14 @@ def user(text: str = "Go.") -> UserMessage:
     return UserMessage((Text(text),))
 
 
+def written_by(adapter: Adapter, request: Request) -> bytes:
+    return anyio.run(adapter.body, request)
+
+
 def body(name: str, *messages: Message, **profile: Any) -> Json:
-    written: Json = json.loads(adapter_for(name).body(Request(Profile(name, **profile), "", messages or [user()])))
+    written: Json = json.loads(
+        written_by(adapter_for(name), Request(Profile(name, **profile), "", messages or [user()]))
+    )
     return written
 
 
@@ -261,7 +268,7 @@ def test_each_api_gets_its_own_cap_and_cache_fields() -> None:
     chat = adapter_for("openai:gpt-6-luna", OPENAI_API_URL="http://localhost/v1/chat/completions")
     adapters = [chat, *map(adapter_for, [*ONE_OF_EACH[1:], "mistral:m", "openrouter:anthropic/claude-sonnet-5.6"])]
 
-    openai, responses, claude, mistral, routed = (json.loads(each.body(request)) for each in adapters)
+    openai, responses, claude, mistral, routed = (json.loads(written_by(each, request)) for each in adapters)
 
     assert (openai["max_completion_tokens"], openai["reasoning_effort"]) == (200_000, "none")
     assert (responses["max_output_tokens"], responses["prompt_cache_key"]) == (200_000, "session")
@@ -320,14 +327,14 @@ def test_cached_history_equals_a_fresh_one(name: str, edits: list[tuple[int, lis
     for keep, more in edits:
         history[keep:] = more
         request = Request(Profile(name), "Be brief.", history, TOOLS)
-        assert adapter.body(request) == adapter_for(name).body(request)
+        assert written_by(adapter, request) == written_by(adapter_for(name), request)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_each_request_begins_with_the_one_before(name: str) -> None:
     adapter, request = adapter_for(name), Request(Profile(name), "Be brief.", AWKWARD, TOOLS)
 
-    before = adapter.body(request)
-    after = adapter.body(replace(request, messages=[*AWKWARD, AssistantMessage("Done."), user()]))
+    before = written_by(adapter, request)
+    after = written_by(adapter, replace(request, messages=[*AWKWARD, AssistantMessage("Done."), user()]))
 
     assert after.startswith(before.removesuffix(b"]}") + b",")

@@ -14,6 +14,7 @@ import anyio
 
 from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
 from octomind_acp.acp.stdio import Stdio
+from octomind_acp.core.long_json import Incoming
 
 READS_AHEAD = 32  # reads handed to the event loop and not yet handled
 
@@ -32,12 +33,11 @@ class Pipes:
         threading.Thread(target=self._write, name="acp-write", daemon=True).start()
 
     def send(self, message: bytes) -> None:
-        line = message + b"\n"
-        if self._queued == self._written and self._fits_at_once(line):
-            self._put(line)  # the thread would have to wait for the interpreter's lock
+        if self._queued == self._written and self._fits_at_once(len(message) + 1):
+            self._put(message + b"\n")  # the thread would have to wait for the interpreter's lock
         else:
-            self._queued += len(line)
-            self._outbox.put(line)
+            self._queued += len(message) + 1
+            self._outbox.put(message)
 
     async def drain(self, above: int = HIGH_WATER) -> None:
         if self._queued - self._written > above:
@@ -49,11 +49,11 @@ class Pipes:
         with anyio.move_on_after(FAREWELL_SECONDS):
             await self.drain(above=0)
 
-    def _fits_at_once(self, line: bytes) -> bool:
+    def _fits_at_once(self, size: int) -> bool:
         """A pipe that polls as writable takes PIPE_BUF bytes without blocking."""
         if sys.platform == "win32":
             return False
-        return len(line) <= select.PIPE_BUF and bool(select.select([], [self._stdio.output], [], 0)[1])
+        return size <= select.PIPE_BUF and bool(select.select([], [self._stdio.output], [], 0)[1])
 
     def _put(self, data: bytes) -> None:
         try:
@@ -73,25 +73,26 @@ class Pipes:
         yield b"\n"  # a last line needs no newline
 
     def _read(self) -> None:
-        partial, too_long = bytearray(), False
+        line, too_long = Incoming(), False
         for chunk in self._chunks():
             *ends, rest = chunk.split(b"\n")
-            lines: list[bytes | None] = []
+            lines: list[Incoming | None] = []
             for end in ends:
                 if not too_long:
-                    lines.append(b"".join((partial, end)))
-                partial, too_long = bytearray(), False
+                    line.feed(end)
+                    lines.append(line)
+                line, too_long = Incoming(), False
             if not too_long:
-                partial += rest
-            if len(partial) > MAX_MESSAGE:
+                line.feed(rest)
+            if len(line) > MAX_MESSAGE:
                 lines.append(None)
-                partial, too_long = bytearray(), True
+                line, too_long = Incoming(), True
             if lines:
                 self._reads.acquire()
                 self._call(self._deliver, lines)
         self._call(self._on_end)
 
-    def _deliver(self, lines: list[bytes | None]) -> None:
+    def _deliver(self, lines: list[Incoming | None]) -> None:
         self._reads.release()
         for line in lines:
             self._on_line(line)
@@ -101,7 +102,7 @@ class Pipes:
             items = [self._outbox.get()]
             while not self._outbox.empty():
                 items.append(self._outbox.get())
-            data = b"".join(item for item in items if isinstance(item, bytes))
+            data = b"\n".join([*(item for item in items if isinstance(item, bytes)), b""])
             self._put(data)
             self._written += len(data)
             for item in items:

@@ -1,6 +1,5 @@
 """JSON-RPC 2.0 in both directions. Requests start in the order they came, and run side by side."""
 
-import codecs
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +8,8 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 
-from octomind_acp.core.codec import Json, decode, encode
+from octomind_acp.core.codec import Json, encode
+from octomind_acp.core.long_json import Incoming, encode_aside
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
@@ -20,7 +20,7 @@ FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay ou
 _GONE = "The editor has gone."
 
 Handler = Callable[[Any], Awaitable[Json]]
-OnMessage = Callable[[bytes | None], None]  # None stands for one over MAX_MESSAGE
+OnMessage = Callable[[Incoming | None], None]  # None stands for one over MAX_MESSAGE
 
 
 class Transport(Protocol):
@@ -93,11 +93,12 @@ class Connection:
 
     async def request(self, method: str, params: Json) -> Any:
         """The editor's result. Raises RpcError for its error."""
+        request_id = next(self._ids)
+        line = await encode_aside({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
         if self.ended.is_set():
             raise RpcError(INTERNAL_ERROR, _GONE)
-        request_id = next(self._ids)
         self._awaited[request_id] = awaited = _Awaited()
-        self._send({"id": request_id, "method": method, "params": params})
+        self.transport.send(line)
         try:
             await awaited.arrived.wait()
         finally:
@@ -114,14 +115,14 @@ class Connection:
     def _refuse(self, request_id: object, code: int, why: str) -> None:
         self._send({"id": request_id, "error": RpcError(code, why).as_json()})
 
-    def _receive(self, line: bytes | None) -> None:
-        if self.ended.is_set() or (line is not None and (not line or line.isspace())):
+    def _receive(self, line: Incoming | None) -> None:
+        if self.ended.is_set() or (line is not None and line.blank):
             return
         if line is None:
             self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_MESSAGE // 2**20} MiB.")
             return
         try:
-            message = decode(line.removeprefix(codecs.BOM_UTF8))
+            message = line.value()
         except ValueError as error:
             self._refuse(None, PARSE_ERROR, f"This line is not valid JSON: {error}")
             return

@@ -12,6 +12,7 @@ from websockets.frames import CloseCode
 from websockets.protocol import State
 
 from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
+from octomind_acp.core.long_json import SLICE, Incoming
 
 
 def cut_off(socket: ServerConnection) -> None:
@@ -52,7 +53,8 @@ class Frames:
         with self._outbox, suppress(ConnectionClosed):
             async for frame in self._socket:
                 if isinstance(frame, str):  # ACP has binary frames ignored
-                    on_message(frame.encode())
+                    data = frame.encode()
+                    on_message(await anyio.to_thread.run_sync(Incoming, data) if len(data) > SLICE else Incoming(data))
                 await anyio.lowlevel.checkpoint()  # a burst must not keep other clients waiting
                 await self.drain(above=MAX_MESSAGE)  # so late that a client which is merely behind can still cancel
         on_end()

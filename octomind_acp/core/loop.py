@@ -10,6 +10,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolCall, ToolMessage, UserMessage, new_id
 from octomind_acp.core.model import Provider, Reply, Request
 from octomind_acp.core.record import record
+from octomind_acp.core.sizing import is_long
 from octomind_acp.core.streaming import ReplyStream
 from octomind_acp.core.tool import Tool
 
@@ -49,6 +50,8 @@ class Turn:
     async def take(self, message: UserMessage, message_id: str = "") -> None:
         """Add input to the conversation, with whatever context it brings."""
         self.sink.emit(MessageAdded(message_id or new_id(), message))
+        if is_long(message):
+            await self.sink.drain()
         for hooks in self.hooks:
             if hooks.on_input:
                 self._record(await hooks.on_input(message))
@@ -72,9 +75,8 @@ class Turn:
         stream.finish(reply.message)
         return reply
 
-    async def _run_tools(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> None:
-        known = all(call.name in tools for call in calls)  # a hook may have offered one that has only just come
-        await self.executor.run(calls, tools if known else {**self.tools(), **tools})
+    async def _run_tools(self, calls: Sequence[ToolCall], offered: Mapping[str, Tool]) -> None:
+        await self.executor.run(calls, {**self.tools(), **offered})  # more may have come since the step began
         results = [message for message in self.history.messages[-len(calls) :] if isinstance(message, ToolMessage)]
         for hooks in self.hooks:
             if hooks.after_tools:

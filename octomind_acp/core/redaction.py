@@ -1,7 +1,7 @@
 """Takes known keys out of text before it is logged, shown or sent to a model."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 MARKER = "[redacted key]"
@@ -52,6 +52,14 @@ class Redactor:
         for secret in self._secrets:
             data = data.replace(secret.encode(errors="replace"), MARKER.encode())
         return data
+
+    def in_pieces(self, pieces: Iterable[str]) -> Iterator[str]:
+        """A key may lie across pieces."""
+        held = ""
+        for piece in pieces:
+            ready, held = self.split(held + piece)
+            yield ready
+        yield held
 
     def split(self, text: str) -> tuple[str, str]:
         """For a stream: the redacted text that can go now, and an end to hold back since a key may begin there."""

@@ -8,6 +8,7 @@ from itertools import compress, count, groupby
 from operator import is_not
 
 from octomind_acp.core.codec import Json, decode, encode
+from octomind_acp.core.long_json import encode_aside, joined
 from octomind_acp.core.messages import (
     AssistantMessage,
     Input,
@@ -20,6 +21,7 @@ from octomind_acp.core.messages import (
     keeping_media,
 )
 from octomind_acp.core.model import Request, StreamSink
+from octomind_acp.core.sizing import is_long
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
@@ -39,7 +41,7 @@ class Transcript:
         self._starts: list[int] = []
         self._runs: list[bytes] = []
 
-    def update(self, messages: Sequence[Message], write: Callable[[list[Message]], list[Json]]) -> Iterator[bytes]:
+    async def update(self, messages: Sequence[Message], write: Callable[[list[Message]], list[Json]]) -> list[bytes]:
         """The runs of `messages`, writing only those that changed."""
         same = next(compress(count(), map(is_not, self._messages, messages)), min(len(self._messages), len(messages)))
         # The run of the last unchanged message is written again, since what follows may belong to it.
@@ -48,10 +50,13 @@ class Transcript:
         del self._messages[start:], self._starts[keep:], self._runs[keep:]
         for _, group in groupby(messages[start:], _is_reply):
             run = list(group)
-            self._runs.append(encode(write(run))[1:-1])
+            if any(map(is_long, run)):
+                self._runs.append(b",".join([await encode_aside(entry) for entry in write(run)]))
+            else:
+                self._runs.append(encode(write(run))[1:-1])
             self._starts.append(len(self._messages))
             self._messages += run
-        return filter(None, self._runs)
+        return list(filter(None, self._runs))
 
 
 def _is_reply(message: Message) -> bool:
@@ -102,14 +107,15 @@ class Adapter(ABC):
         """Seconds for which the request stays cached; 0 unless repeating it for no tokens renews that."""
         return 0
 
-    def body(self, request: Request, **instead: object) -> bytes:
+    async def body(self, request: Request, **instead: object) -> bytes:
         """The history comes last, so that each step's bytes begin with those of the step before."""
         head = encode({"model": self.model, "stream": True, **self.settings(request), **instead})[:-1]
         system = [encode(entry) for entry in self.write_system(request.system)] if request.system.strip() else []
-        history = b",".join([*system, *self._history(request.messages)])
-        return b"".join(
-            (head, self._declarations(request.tools), b',"%b":[' % self.history_field.encode(), history, b"]}")
-        )
+        opening = b'%b%b,"%b":[' % (head, self._declarations(request.tools), self.history_field.encode())
+        entries = system + await self._history(request.messages)
+        history = [b","] * (2 * len(entries) - 1)
+        history[::2] = entries
+        return await joined([opening, *history, b"]}"])
 
     def amend(self, failure: Failure, request: Request) -> bool:
         """Learn from a refusal that a different request would avoid. True if the next body will differ."""
@@ -124,7 +130,7 @@ class Adapter(ABC):
         return bool(signed)
 
     def forget_history(self) -> None:
-        self._transcripts.clear()
+        self._transcripts = {}
 
     def native(self, message: AssistantMessage) -> Json:
         """What this model attached to the message; nothing if another wrote it."""
@@ -154,13 +160,14 @@ class Adapter(ABC):
     def takes(self, media: Media) -> bool:
         return takes(self.model, self.endpoint.dialect, media.mime)
 
-    def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
-        key = id(messages[0]) if messages else 0
-        transcript = self._transcripts.pop(key, Transcript())
-        self._transcripts[key] = transcript
-        if len(self._transcripts) > _CONVERSATIONS:
-            del self._transcripts[next(iter(self._transcripts))]
-        return transcript.update(messages, self._write_run)
+    async def _history(self, messages: Sequence[Message]) -> list[bytes]:
+        key, transcripts = id(messages[0]) if messages else 0, self._transcripts
+        transcript = transcripts.pop(key, Transcript())  # so that no other request can meet it half written
+        runs = await transcript.update(messages, self._write_run)
+        transcripts[key] = transcript
+        if len(transcripts) > _CONVERSATIONS:
+            del transcripts[next(iter(transcripts))]
+        return runs
 
     def _write_run(self, run: list[Message]) -> list[Json]:
         if _is_reply(run[0]):
@@ -180,7 +187,11 @@ class Adapter(ABC):
 
 def user_parts(message: UserMessage) -> list[Text | Media]:
     """Blank text is refused, and so is a message with no parts."""
-    return [part for part in message.content() if isinstance(part, Media) or part.text.strip()] or [Text("(empty)")]
+    return [part for part in message.content() if isinstance(part, Media) or _said(part)] or [Text("(empty)")]
+
+
+def _said(part: Text) -> bool:
+    return bool(part.text) and not part.text.isspace()  # `strip` would copy a long one
 
 
 def result_text(message: ToolMessage) -> str:

@@ -1,6 +1,6 @@
 """Anthropic's Messages dialect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -101,9 +101,9 @@ class MessagesAdapter(Adapter):
     def _breakpoints(self) -> Breakpoints:
         return Breakpoints()
 
-    def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
+    async def _history(self, messages: Sequence[Message]) -> list[bytes]:
         own = self.endpoint.service.id == "anthropic"
-        return super()._history(self._breakpoints.marked(messages) if own else messages)
+        return await super()._history(self._breakpoints.marked(messages) if own else messages)
 
     def _result(self, message: ToolMessage) -> Json:
         text, failed = result_text(message), {"is_error": True} if message.failed else {}

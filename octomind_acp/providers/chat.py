@@ -1,6 +1,6 @@
 """The Chat Completions dialect, which most providers and local servers speak."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from octomind_acp.core.codec import Json
@@ -146,8 +146,8 @@ class ChatAdapter(Adapter):
             written[place]["content"] = [*rest, last | _CACHE]
         return written
 
-    def _history(self, messages: Sequence[Message]) -> Iterator[bytes]:
-        return super()._history(self._breakpoints.marked(messages) if self._marks_cache else messages)
+    async def _history(self, messages: Sequence[Message]) -> list[bytes]:
+        return await super()._history(self._breakpoints.marked(messages) if self._marks_cache else messages)
 
     def _content(self, parts: list[Text | Media]) -> str | list[Json]:
         texts = [part.text for part in parts if isinstance(part, Text)]

@@ -39,7 +39,7 @@ class Journal:
                 listener(event)
 
     async def drain(self) -> None:
-        self.log.flush()
+        await self.log.drain()
         if self._audience:
             await self._audience.drain()
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,10 +15,12 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from octomind_acp.core.codec import Json, decode, encode, explain
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Folded, Live, Notice, Saved, ToolFinished, ToolStarted
+from octomind_acp.core.events import Folded, Live, MessageAdded, Notice, Saved, ToolFinished, ToolStarted
 from octomind_acp.core.history import History
-from octomind_acp.core.messages import Message
+from octomind_acp.core.long_json import SLICE, Incoming, encode_in_pieces
+from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.sizing import is_long
 
 FORMAT, VERSION = "octomind-acp-session", 1
 SYNC_DELAY = 0.005  # seconds, so that the turn's reply leaves first
@@ -38,6 +41,7 @@ class SessionLog:
         self._live_path = path.with_suffix(".live")
         self._live: int | None = None
         self._unsaved = bytearray()
+        self._unwritten: Iterator[bytes] = iter(())  # the rest of a long line, which follows what is unsaved
         self._fd = os.open(path, _APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
         try:
             _lock(self._fd)
@@ -50,10 +54,18 @@ class SessionLog:
         self.flush()
 
     def append(self, event: Saved) -> None:
-        """An event that a full disk refuses stays queued, and the next `flush` reports it."""
-        self._unsaved += self._line(event)
+        """An event that a full disk refuses stays queued, and the next `flush` reports it.
+
+        A long input stays queued too, for `drain` to save between the steps of other sessions.
+        """
+        self._unsaved += b"".join(self._unwritten)
+        if isinstance(event, MessageAdded) and isinstance(event.message, UserMessage) and is_long(event.message):
+            pieces = self.redact.in_pieces(map(bytes.decode, encode_in_pieces(event)))
+            self._unwritten = chain(map(str.encode, pieces), [b"\n"])
+        else:
+            self._unsaved += self._line(event)
         with suppress(UserError):
-            self.flush()
+            self._write()
 
     def append_live(self, event: Live) -> None:
         with suppress(OSError):  # the saved event that follows meets the same fault, and reports it
@@ -61,7 +73,19 @@ class SessionLog:
                 self._live = os.open(self._live_path, _APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
             os.write(self._live, self._line(event))
 
+    async def drain(self) -> None:
+        """Like `flush`, a slice at a time."""
+        while (piece := next(self._unwritten, None)) is not None:
+            self._unsaved += piece
+            self._write()
+            await anyio.lowlevel.checkpoint()
+        self._write()
+
     def flush(self) -> None:
+        self._unsaved += b"".join(self._unwritten)
+        self._write()
+
+    def _write(self) -> None:
         try:
             while self._unsaved:
                 del self._unsaved[: os.write(self._fd, self._unsaved)]
@@ -84,15 +108,15 @@ class SessionLog:
     def read(self) -> tuple[Json, list[Saved]]:
         """The header and the events. A last line that a kill tore is dropped."""
         self.flush()
-        data = self.path.read_bytes()
-        first, *lines = data.split(b"\n")
-        header = self._header(first)
-        torn = not data.endswith(b"\n") and bool(lines) and not _is_json(lines[-1])
+        with self.path.open("rb", buffering=SLICE) as file:
+            first, lines, size = file.readline(), list(file), file.tell()
+        header, ended = self._header(first), (lines[-1] if lines else first).endswith(b"\n")
+        torn = not ended and bool(lines) and not _is_json(lines[-1])
         cut = lines.pop() if torn else b""
-        events = [self._event(line, number) for number, line in enumerate(lines, 2) if line.strip()]
+        events = [self._event(line, number) for number, line in enumerate(lines, 2) if not line.isspace()]
         if torn:
-            os.ftruncate(self._fd, len(data) - len(cut))
-        elif not data.endswith(b"\n"):
+            os.ftruncate(self._fd, size - len(cut))
+        elif not ended:
             self._unsaved += b"\n"
         return header, events
 
@@ -137,20 +161,19 @@ class SessionLog:
 
     def _event(self, line: bytes, number: int) -> Saved:
         try:
-            event: Saved = _reader(Saved).validate_json(line)
+            return _saved(line)
         except ValidationError as error:
             if line.startswith(_FOLD_START) or line.rstrip().endswith(_FOLD_END):  # the messages are all still here
                 return Notice(f"The summary on line {number} of the log is damaged, and is not used.", "warning")
             raise UserError(f"{self.path}, line {number}, is damaged: {explain(error)}") from None
-        return event
 
 
 def read_events(path: Path) -> Iterator[Saved]:
     """It blocks, takes no lock and repairs nothing, so any thread may read an open log. Raises OSError."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=SLICE) as file:
         for line in file:
             with suppress(ValidationError):  # the header, a damaged fold, or a line that is being written
-                yield _reader(Saved).validate_json(line)
+                yield _saved(line)
 
 
 def read_messages(path: Path) -> dict[int, Message]:
@@ -162,6 +185,15 @@ def read_messages(path: Path) -> dict[int, Message]:
             found.update(history.conversation.numbered())
         history.apply(event)
     return found | dict(history.conversation.numbered())
+
+
+def _saved(line: bytes) -> Saved:
+    """Raises ValidationError."""
+    reader: TypeAdapter[Saved] = _reader(Saved)
+    if len(line) > SLICE:
+        with suppress(ValueError):  # the other way words the fault
+            return reader.validate_python(Incoming(line).value())
+    return reader.validate_json(line)
 
 
 @cache

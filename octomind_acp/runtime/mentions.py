@@ -6,8 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import anyio
+
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.long_json import SLICE
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER
@@ -52,7 +55,7 @@ async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str],
     room = kit.result_limit
     for part in parts:
         if isinstance(part, Text):
-            if (text := kit.redact(part.text)) != part.text:
+            if (text := await _redacted(part.text, kit)) != part.text:
                 warn(f"Your message held one of your keys. The model got {MARKER} in its place.")
             part = Text(text)
         elif isinstance(part, Attachment):
@@ -63,12 +66,17 @@ async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str],
     return UserMessage(tuple(ready))
 
 
+async def _redacted(text: str, kit: Kit) -> str:
+    """The search for each key takes some 3 ms in 20 MB, and a thread lets other sessions in between."""
+    return await anyio.to_thread.run_sync(kit.redact, text) if len(text) > SLICE else kit.redact(text)
+
+
 async def _attach(part: Attachment, kit: Kit, room: int, warn: Callable[[str], None]) -> Attachment:
     mention = await _mention_in(part, kit.workspace)
     held = printable(mention.excerpt) if mention and part.text is None else part.text
     if held is None:
         return part
-    text, whole_lines = kit.redact(held), None
+    text, whole_lines = await _redacted(held, kit), None
     if kit.result_limit and len(text) > room:
         warn(f"Only the first {room:,} characters of {part.name} were attached (mcp_response_tokens_threshold).")
         whole_lines = text.count("\n", 0, room)

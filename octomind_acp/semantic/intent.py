@@ -7,6 +7,7 @@ from octomind_acp.core.messages import Text, UserMessage
 LEAST_CHARACTERS = 8
 MAX_INTENT = 160  # characters: some 35 tokens, which the model embeds in a few milliseconds
 _END = 16_000  # people write before and after what they paste, so only this much of each end is read line by line
+_MATCHED = 500_000  # characters; of a longer text, only the ends are matched
 _MAX_MARKS = 5000  # tags or fences followed in one message; past that, the rest up to the last one is pasted
 
 _ENOUGH = re.compile(rf"(?:\s*+\S){{{LEAST_CHARACTERS}}}")
@@ -33,7 +34,9 @@ def typed_text(message: UserMessage) -> str:
     """What the user wrote, with `<tag>…</tag>` blocks left out. Empty when that is too little to match on."""
     if message.source != "user":
         return ""
-    text = _untagged("\n".join(part.text for part in message.parts if isinstance(part, Text))).strip()
+    texts = (part.text for part in message.parts if isinstance(part, Text))
+    ends = (text if len(text) <= _MATCHED else f"{text[: _MATCHED // 2]}\n{text[-_MATCHED // 2 :]}" for text in texts)
+    text = _untagged("\n".join(ends)).strip()
     return text if _ENOUGH.match(text) else ""
 
 

@@ -21,6 +21,7 @@ from octomind_acp.config.workflows import files as workflow_files
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.core.history import History
+from octomind_acp.core.long_json import Incoming
 from octomind_acp.core.tags import Stripper
 from octomind_acp.features.memory.storing import format as store_format
 from octomind_acp.features.schedules import times
@@ -75,7 +76,7 @@ def frames(data):
     async def hear():
         Connection(connect, SimpleNamespace(start_soon=_nothing), {}, _nothing)
         for line in data.split(b"\n"):
-            hearers[0](line)
+            hearers[0](Incoming(line))
 
     asyncio.run(hear())
     assert all(decode(reply)["error"]["code"] in (-32700, -32600) for reply in sent)
