@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import anyio
 
@@ -16,13 +16,33 @@ from octomind_acp.host.workspace import Workspace
 if TYPE_CHECKING:
     from tempfile import TemporaryDirectory
 
-_SHARED_BY_WORKTREES = ("objects", "refs", "logs")  # not hooks or config, by which git would run code outside
 _CARRIER = "OCTOMIND_INNER_"  # with a number, holds one NAME=value until the command is inside
 
 
 class _Mechanism(Protocol):
     def wrap(self, argv: Sequence[str], writable: Sequence[Path], protected: Sequence[Path], temp: Path) -> list[str]:
-        """`protected` wins over `writable`. The mechanism may keep files of its own in `temp`."""
+        """`protected` wins over `writable`, and need not exist. The mechanism may keep files of its own in `temp`."""
+
+    def running(self, temp: Path) -> bool:
+        """Whether any process lives that was confined with this `temp`. It blocks."""
+
+
+class Exposure(NamedTuple):
+    """What a command that is about to start can reach."""
+
+    folders: Sequence[Path]  # the workspace's
+    locked: Sequence[Path]  # what exists in them and is read-only
+    gaps: Sequence[Path]  # where git would find code to run, but there is nothing yet, or a link
+    running: Callable[[], bool]
+
+
+class Lookout(Protocol):
+    """Answers for what a command leaves where no mount can stop it, short of putting stubs in the workspace."""
+
+    def expose(self, exposure: Exposure) -> None:
+        """Raises OSError, and the command must then not start."""
+
+    async def aclose(self) -> None: ...
 
 
 class Sandbox:
@@ -38,9 +58,10 @@ class Sandbox:
         own_env: Mapping[str, str],
         overlaid: Collection[str],
         own: Sequence[Path],
+        lookout: Lookout,
     ) -> None:
         self.is_on, self.own_env = wanted, own_env
-        self._workspace, self._overlaid = workspace, overlaid
+        self._workspace, self._overlaid, self._lookout = workspace, overlaid, lookout
         self._mechanism = _find_mechanism(workspace, own_env) if wanted else None
         self._protected = _outermost(own) if wanted else []
         self._real: dict[Path, Path] = {}
@@ -50,10 +71,12 @@ class Sandbox:
         """The argv and environment to run in place of these. Raises ToolError or OSError."""
         if self._mechanism is None:
             return list(argv), dict(env)
+        from octomind_acp.host.sandbox_git import stores  # saves its import while the sandbox is off
+
         temp = self._temp_folder()
         (scratch := temp / "files").mkdir(parents=True, exist_ok=True)
         folders = [*self._workspace_folders(), scratch]
-        folders += [store for folder in folders[:-1] for store in _git_stores(folder, folders)]
+        folders += [store for folder in folders[:-1] for store in stores(folder, folders)]
         # One inside another is left out, since a command could replace it with a link to anywhere.
         writable = sorted({folder for folder in folders if set(folder.parents).isdisjoint(folders)})
         writable = [folder for folder in writable if not any(map(folder.is_relative_to, self._protected))]
@@ -62,7 +85,7 @@ class Sandbox:
         for folder in self._protected:
             if any(map(folder.is_relative_to, writable)):
                 folder.mkdir(parents=True, exist_ok=True)  # or a command could make it first
-        steering = [path for path in self._steering() if any(map(path.is_relative_to, writable))]
+        steering = self._guard(writable, partial(self._mechanism.running, temp))
         argv, outer = self._carried_in(argv, {**env, "TMPDIR": str(scratch)})
         return self._mechanism.wrap(argv, writable, _outermost([*self._protected, *steering]), temp), outer
 
@@ -70,6 +93,7 @@ class Sandbox:
         """Remove the temp folder. Completes even in a cancelled scope."""
         if self._temp:
             with anyio.CancelScope(shield=True):
+                await self._lookout.aclose()
                 await anyio.to_thread.run_sync(self._temp.cleanup)
 
     def _carried_in(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -87,12 +111,22 @@ class Sandbox:
         script = "".join(f'command export "${name}" 2>/dev/null; unset {name}; ' for name in carriers) + 'exec "$@"'
         return ["/bin/sh", "-c", script, "octomind", *argv], outer | carriers
 
-    def _steering(self) -> Iterator[Path]:
-        """The real paths of the files by which a project steers the agent. A folder named .env holds packages."""
-        for folder in self._workspace_folders():
-            for name, exists in ((".env", os.path.isfile), (".agents", os.path.isdir)):
-                if exists(folder / name):
-                    yield Path(os.path.realpath(folder / name))
+    def _guard(self, writable: Sequence[Path], running: Callable[[], bool]) -> list[Path]:
+        """The real paths by which a project steers the agent or git, having told the lookout what stays open."""
+        from octomind_acp.host.sandbox_git import controls  # saves its import while the sandbox is off
+
+        def within(paths: Iterable[Path]) -> list[Path]:
+            return [path for path in paths if any(map(path.is_relative_to, writable))]
+
+        folders = list(self._workspace_folders())
+        for_git = [path for folder in folders for path in controls(folder)]
+        for_us = [folder / ".agents" for folder in folders]
+        for_us += [folder / ".env" for folder in folders if not os.path.isdir(folder / ".env")]  # that holds packages
+        steering = within(Path(os.path.realpath(path)) for path in (*for_git, *for_us))
+        gaps = within(path for path in for_git if os.path.islink(path) or not os.path.exists(path))
+        steering = [path for path in steering if path not in writable]
+        self._lookout.expose(Exposure(folders, list(filter(os.path.exists, steering)), gaps, running))
+        return steering
 
     def _temp_folder(self) -> Path:
         import tempfile  # saves its import while the sandbox is off
@@ -131,25 +165,3 @@ def _find_mechanism(workspace: Workspace, env: Mapping[str, str]) -> _Mechanism:
 def _outermost(folders: Sequence[Path]) -> list[Path]:
     own = {Path(os.path.realpath(folder)) for folder in folders}
     return sorted(folder for folder in own if own.isdisjoint(folder.parents))
-
-
-def _git_stores(folder: Path, writable: Sequence[Path]) -> list[Path]:
-    """What a commit in a linked worktree writes in the main repository.
-
-    A command can rewrite the `.git` file, so it counts only if the repository, which no command can write, points back.
-    """
-    with suppress(OSError, ValueError):
-        own = _pointed_at(folder / ".git")
-        is_forged = own.parent.name != "worktrees" or any(map(own.is_relative_to, writable))
-        if not is_forged and _pointed_at(own / "gitdir") == folder / ".git":
-            return [own, *(Path(os.path.realpath(own.parent.parent / name)) for name in _SHARED_BY_WORKTREES)]
-    return []
-
-
-def _pointed_at(file: Path) -> Path:
-    """Raises OSError for anything but a regular file, since reading a pipe would wait."""
-    if not file.is_file():
-        raise FileNotFoundError(file)
-    with file.open("rb") as opened:
-        text = os.fsdecode(opened.readline(4096)).removeprefix("gitdir: ").rstrip("\r\n")
-    return Path(os.path.realpath(file.parent / text))

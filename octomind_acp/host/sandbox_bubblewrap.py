@@ -24,6 +24,7 @@ class Bubblewrap:
         self._start = [program, *(["--cap-drop", "ALL", *kept] if is_root else []), "--ro-bind", "/", "/"]
         self._start += ["--dev", "/dev"]
         self._linked: set[str] = set()
+        self._last_seen = "self"
         try:
             argv = [*self._start, "--", "/bin/sh", "-c", ":"]
             probe = subprocess.run(argv, input=b"", capture_output=True, env=env, cwd="/", timeout=_PROBE_SECONDS)
@@ -39,10 +40,11 @@ class Bubblewrap:
 
     def wrap(self, argv: Sequence[str], writable: Sequence[Path], protected: Sequence[Path], temp: Path) -> list[str]:
         """All paths are real. A later mount covers an earlier one."""
-        mounts = self._own_tmp(temp / "tmp", writable)
+        mounts = ["--tmpfs", _badge(temp), *self._own_tmp(temp / "tmp", writable)]
         for folder in writable:
             mounts += ["--bind-try", str(folder), str(folder)]
-        inside = [folder for folder in protected if any(map(folder.is_relative_to, writable))]
+        # To mount over a missing path, bwrap would leave a stub in the workspace.
+        inside = [path for path in protected if any(map(path.is_relative_to, writable)) and os.path.exists(path)]
         # A mount point cannot be renamed, so no command can move our folder aside and put its own there.
         for parent in sorted({parent for folder in inside for parent in folder.parents}):
             if parent not in writable and any(map(parent.is_relative_to, writable)):
@@ -50,6 +52,15 @@ class Bubblewrap:
         for folder in inside:
             mounts += ["--ro-bind", str(folder), str(folder)]
         return [*self._start, *mounts, "--", *argv]
+
+    def running(self, temp: Path) -> bool:
+        """By a mount, which a daemon keeps even when it sheds its parent and its environment."""
+        badge, ours = os.fsencode(_badge(temp)), os.readlink("/proc/self/ns/mnt")
+        if _wears(self._last_seen, badge, ours):
+            return True
+        found = next((pid for pid in os.listdir("/proc") if pid.isdigit() and _wears(pid, badge, ours)), None)
+        self._last_seen = found or "self"
+        return found is not None
 
     def _own_tmp(self, own: Path, writable: Sequence[Path]) -> list[str]:
         """A `/tmp` in which new names are private, and the system's entries can still be read."""
@@ -75,3 +86,17 @@ class Bubblewrap:
                 target = os.readlink(tmp / name) if os.path.islink(tmp / name) else f"{_SYSTEM_TMP}/{name}"
                 os.symlink(target, own / name)
         self._linked = names
+
+
+def _badge(temp: Path) -> str:
+    return f"/dev/{temp.name}"
+
+
+def _wears(pid: str, badge: bytes, ours: str) -> bool:
+    """Until bwrap has made the mounts, the badge is in its arguments."""
+    source = "mountinfo"
+    with suppress(OSError):  # not every process shows its namespace
+        source = "cmdline" if os.readlink(f"/proc/{pid}/ns/mnt") == ours else source
+    with suppress(OSError), open(f"/proc/{pid}/{source}", "rb") as file:
+        return badge in file.read()
+    return False

@@ -11,7 +11,7 @@ _DEVICES = '(regex #"^/dev/(null|zero|tty|ptmx|ttys[0-9]+|fd/[0-9]+|stdout|stder
 
 
 class Seatbelt:
-    """It cannot redirect a path, so the literal `/tmp` stays read-only."""
+    """It cannot redirect a path, so the literal `/tmp` stays read-only. It can refuse a name that is not yet taken."""
 
     def __init__(self) -> None:
         if not os.path.isfile(_PROGRAM):
@@ -19,6 +19,13 @@ class Seatbelt:
 
     def wrap(self, argv: Sequence[str], writable: Sequence[Path], protected: Sequence[Path], temp: Path) -> list[str]:
         return [_PROGRAM, *profile_arguments(writable, protected), "--", *argv]
+
+    def running(self, temp: Path) -> bool:
+        """By the `TMPDIR` that they inherit."""
+        import psutil  # saves 25 ms until a command has run
+
+        environments = (each.info["environ"] or {} for each in psutil.process_iter(["environ"]))
+        return any(Path(env.get("TMPDIR", "")).is_relative_to(temp) for env in environments)
 
 
 def profile_arguments(writable: Sequence[Path], protected: Sequence[Path]) -> list[str]:

@@ -1,6 +1,6 @@
 """Builds a session's kit: which features it has, in what order, and what each is lent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -61,6 +61,7 @@ from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.site import Site
+from octomind_acp.runtime.vigil import Vigil
 from octomind_acp.semantic.embedder import Source
 from octomind_acp.tools.shell.tool import Shell
 from octomind_acp.tools.text_editor import TextEditor
@@ -103,7 +104,8 @@ class Assembly:
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, self._state("files"))
         workspace.side_files = SideFiles(self.side_folder)
-        sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private)
+        vigil = Vigil(config.data_dir, self.upkeep)
+        sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private, vigil)
         self.cleanup.push_async_callback(sandbox.aclose)
         source = Source(settings.matcher.model, config.data_dir, own_env)
         embedder = self.services.embedders.get(source, self.upkeep.tell)
@@ -242,8 +244,8 @@ class Assembly:
         return metered_keepalive(site.config.settings, gateway, self.journal, self.services, self.upkeep)
 
     def _share(self, site: Site) -> Feature:
-        def read() -> list[Saved]:
-            return list(read_events(self.journal.log.path))
+        def read() -> Iterator[Saved]:
+            return read_events(self.journal.log.path)
 
         return share_feature(read, self._facts, site.redact, site.workspace.cwd, site.config.data_dir)
 

@@ -10,6 +10,7 @@ from octomind_acp.config.loading import Config, read_env
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.host.stamps import UNSETTLED, Stamp, settled, stamp
 
 if TYPE_CHECKING:
     from octomind_acp.runtime.grants.store import GrantStore
@@ -21,21 +22,33 @@ _LISTED = 30
 class Trust:
     """One session's view. "Always" is a grant on disk; a yes or a no for this once lasts while the session is open."""
 
-    def __init__(self, cwd: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, cwd: Path, warn: Callable[[str], None], sandbox: bool) -> None:
+        """`sandbox` is the command line's choice."""
         self._cwd, self._warn = cwd, warn
+        self._sandbox = self._confined = sandbox
         self._fault = ""
+        self._read: tuple[Stamp, Mapping[str, str]] = UNSETTLED, {}
         self._store: GrantStore | None = None
+        self._accepted: Mapping[str, Stamp] = {}  # what had been planted when the answer came
         self.answer: bool | None = None  # for this once
 
     def given(self, data_dir: Path) -> bool:
-        if self._store is None:
-            from octomind_acp.runtime.grants.store import GrantStore  # a project that ships nothing never needs it
+        """What a confined command planted suspends trust, except in the sandbox.
 
-            self._store = GrantStore(data_dir, self._cwd)
-        return bool(self.answer) or self._store.trusted()
+        There it gains nothing, and a command could otherwise switch the project's guardrail scripts off.
+        """
+        store = self._grants(data_dir)
+        if self._confined:
+            return bool(self.answer) or store.has_trust()
+        if self.answer and not store.notes.planted().items() <= self._accepted.items():
+            self.answer = None
+        return bool(self.answer) or store.trusted()
 
     def overlay(self, config: Config) -> Config:
         """The config with as much of the project's `.env` as may apply. The process's environment never changes."""
+        self._confined = self._sandbox or config.settings.sandbox
+        if self.answer:
+            self.given(config.data_dir)  # a yes may have lapsed, and the question is then open again
         variables = self.variables()
         if variables and self.given(config.data_dir):
             variables = _expanded(variables, config.env)
@@ -48,6 +61,11 @@ class Trust:
     def variables(self) -> Mapping[str, str]:
         """A `.env` is often written for other programs, so one that we cannot read is left out with a warning."""
         path = self._cwd / ".env"
+        if (now := stamp(str(path))) != self._read[0]:
+            self._read = settled(now), self._parse(path)
+        return self._read[1]
+
+    def _parse(self, path: Path) -> Mapping[str, str]:
         try:
             return read_env(path) if os.path.isfile(path) else {}  # a virtual environment may have that name
         except ConfigError as error:
@@ -64,9 +82,20 @@ class Trust:
     async def ask(
         self, shipped: Sequence[str], data_dir: Path, perform: Callable[[Tool, Json], Awaitable[ToolResult]]
     ) -> None:
+        store = self._grants(data_dir)
+        if planted := store.notes.planted():
+            store.remove(store.trust)  # or it would answer the question
+            shipped = [f"{', '.join([*planted][:_LISTED])}: changed while a sandboxed command ran", *shipped]
         agreed = not (await perform(_Question(self._cwd, shipped), {"ships": shipped})).failed
         # After "always" only the grant may count, so that revoking it works at once.
-        self.answer = None if agreed and self.given(data_dir) else agreed
+        self.answer, self._accepted = None if agreed and store.has_trust() else agreed, planted
+
+    def _grants(self, data_dir: Path) -> "GrantStore":
+        if self._store is None:
+            from octomind_acp.runtime.grants.store import GrantStore  # a project that ships nothing never needs it
+
+            self._store = GrantStore(data_dir, self._cwd)
+        return self._store
 
 
 def _expanded(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

@@ -50,7 +50,7 @@ class Wiring:
         self.superiors: tuple[Wiring, ...] = ()
         self.lent: tuple[Command, ...] = ()  # by the front end, before the first kit is built
         self._notices: list[Notice] = []
-        self._trust = Trust(cwd, self.warn)
+        self._trust = Trust(cwd, self.warn, services.launch.sandbox)
         self.choices = self._make_choices()
         self.gate = Gate(frontend, lambda: self.choices.mode, self._latest_kit, OwnedState(journal, "permissions"))
         self._kit: Kit | None = None

@@ -9,6 +9,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -19,6 +20,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.host.files import read_bytes, write_private
 from octomind_acp.host.git import find_root
 from octomind_acp.runtime.grants.grant import Grant, Scope, is_vast
+from octomind_acp.runtime.grants.planting import Notes
 
 _VERSION = 1
 _ANYWHERE = ("prefix", "edit", "file", "folder", "trust", "capability")
@@ -47,6 +49,7 @@ class GrantStore:
         self.project = real if root is None or is_vast(root) else root
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
+        self.notes = Notes(data_dir, real)
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
         self._shared = data_dir / "permissions" / "everywhere"
 
@@ -73,19 +76,25 @@ class GrantStore:
         return [each.grant for each in sorted(records, key=lambda each: each.at)], faults
 
     def trusted(self) -> bool:
+        """Not for what a confined command may have planted since."""
+        return self.has_trust() and not self.notes.planted()
+
+    def has_trust(self) -> bool:
         with suppress(UserError):  # `read` reports it
             return self._load(self._path(self.trust)) is not None
         return False
 
     def add(self, grant: Grant) -> None:
         """Raises UserError, also where it would replace a file that cannot be used."""
-        if self._load(path := self._path(grant)):
-            return
+        is_saved = self._load(path := self._path(grant))
         record = _Record(version=_VERSION, project=self._project_of(grant), at=time.time(), **vars(grant))
         try:
-            for folder in (self._folder.parent, path.parent):
-                folder.mkdir(0o700, parents=True, exist_ok=True)
-            write_private(path, encode(record) + b"\n")
+            if grant == self.trust:
+                self.notes.accept()
+            if not is_saved:
+                for folder in (self._folder.parent, path.parent):
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
+                write_private(path, encode(record) + b"\n")
         except OSError as error:
             raise UserError(f"The permission could not be saved: {code(str(error))}") from None
 
@@ -124,6 +133,21 @@ class GrantStore:
             pass
         name = code(printable(str(path)))
         raise UserError(f"The saved permission {name} {cause}, so it allows nothing. Delete the file to drop it.")
+
+
+def trusted_folders(data_dir: Path) -> list[Path]:
+    """In every project."""
+    import glob  # only the sandbox asks
+
+    return list(filter(None, map(_trusted_by, glob.glob(f"{glob.escape(str(data_dir))}/permissions/*/*.json"))))
+
+
+@cache  # a grant's file is named after its content
+def _trusted_by(file: str) -> Path | None:
+    with suppress(OSError, ToolError, ValueError):
+        record = _Record.model_validate(decode(read_bytes(Path(file)) or b""))
+        return Path(record.target) if record.scope == "trust" else None
+    return None
 
 
 def _digest(data: bytes) -> str:

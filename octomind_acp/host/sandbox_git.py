@@ -1,0 +1,106 @@
+"""What the sandbox must know of a repository: what a commit writes, and the files from which git takes code to run."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.files import read_bytes, write_private
+
+_SHARED_BY_WORKTREES = ("objects", "refs", "logs")
+_NAMED_PATH = r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\r\n]*[^"#;\s])'
+# What `git init`, `git clone` and a first commit need. None of these makes git run a program.
+_PLAIN_LINE = (
+    r'\s*(|\[(core|user|extensions|(remote|branch) "[\w./-]+")\]'
+    r"|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks"
+    r"|objectformat|refstorage|name|email|url|fetch|remote|merge) = [^\\]*)"
+)
+
+
+def stores(folder: Path, writable: Sequence[Path]) -> list[Path]:
+    """What a commit in a linked worktree writes in the main repository.
+
+    A command may have made the `.git` file, so it counts only if the repository, which no command can write, points
+    back.
+    """
+    with suppress(OSError, ValueError):
+        own = _pointed_at(folder / ".git")
+        is_forged = own.parent.name != "worktrees" or any(map(own.is_relative_to, writable))
+        if not is_forged and _pointed_at(own / "gitdir") == folder / ".git":
+            return [own, *(Path(os.path.realpath(own.parent.parent / name)) for name in _SHARED_BY_WORKTREES)]
+    return []
+
+
+def controls(folder: Path) -> Iterator[Path]:
+    """The paths that decide what git runs in this folder. They need not exist."""
+    entry = folder / ".git"
+    if os.path.islink(entry) or not os.path.isdir(entry):
+        yield entry
+    with suppress(OSError, ValueError):
+        own = Path(os.path.realpath(entry)) if entry.is_dir() else _pointed_at(entry)
+        common = _pointed_at(own / "commondir") if (own / "commondir").is_file() else own
+        config = _text(common / "config")
+        for key, value in re.findall(_NAMED_PATH, config):
+            named = (common if key.lower() == "path" else folder) / os.path.expanduser(value)
+            if not folder.is_relative_to(named := Path(os.path.normpath(named))):
+                yield named
+        yield from filter(os.path.islink, common.glob("hooks/*"))
+        for each in (common, *_repositories(common / "modules")):
+            yield from (each / "hooks", each / "config", each / "commondir")
+        for each in common.glob("worktrees/*/"):
+            yield each / "commondir"
+        if "worktreeconfig" in config.lower():
+            yield from (each / "config.worktree" for each in (common, *common.glob("worktrees/*/")))
+
+
+def disarm(path: Path) -> list[Path]:
+    """Set aside a control that has appeared, and say where. A new repository loses only what could run.
+
+    Raises OSError.
+    """
+    if os.path.realpath(path.parent) != str(path.parent) or not os.path.lexists(path):
+        return []
+    if path.is_symlink():
+        return [_set_aside(path)]
+    if path.name == ".git" and path.is_dir():
+        return [aside for name in ("commondir", "config.worktree", "hooks", "config") for aside in disarm(path / name)]
+    if path.is_dir() and all(name.endswith(".sample") for name in os.listdir(path)):
+        return []
+    if path.name != "config" or not path.is_file():
+        return [_set_aside(path)]
+    lines = _text(path).split("\n")
+    if lines == (plain := [line for line in lines if re.fullmatch(_PLAIN_LINE, line)]):
+        return []
+    aside = _set_aside(path)
+    write_private(path, os.fsencode("\n".join(plain)))
+    return [aside]
+
+
+def _set_aside(path: Path) -> Path:
+    return path.rename(path.with_name(f"{path.name}.sandboxed-{os.urandom(3).hex()}"))
+
+
+def _repositories(modules: Path) -> Iterator[Path]:
+    """A submodule's name may have slashes, and it may have submodules."""
+    for parent, folders, files in os.walk(modules):
+        if "HEAD" in files:
+            folders[:] = [name for name in folders if name == "modules"]
+            yield Path(parent)
+
+
+def _text(file: Path) -> str:
+    try:
+        return os.fsdecode(read_bytes(file) or b"")
+    except ToolError as error:
+        raise OSError(str(error)) from None
+
+
+def _pointed_at(file: Path) -> Path:
+    """Raises OSError for anything but a regular file, since reading a pipe would wait."""
+    if not file.is_file():
+        raise FileNotFoundError(file)
+    with file.open("rb") as opened:
+        text = os.fsdecode(opened.readline(4096)).removeprefix("gitdir: ").rstrip("\r\n")
+    return Path(os.path.realpath(file.parent / text))
