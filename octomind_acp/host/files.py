@@ -17,6 +17,7 @@ LARGEST_FILE = 50 * 2**20
 _LARGEST_INLINE = 256 * 2**10
 _NONBLOCK = getattr(os, "O_NONBLOCK", 0)
 _DESCRIPTORS = Path("/proc/self/fd")
+_NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "SYSTEMROOT")
 
 T = TypeVar("T")
 
@@ -99,18 +100,13 @@ def _swapped(path: Path, data: bytes, status: os.stat_result) -> bool:
 
 
 def _rewrite(path: Path, data: bytes) -> None:
-    """The file grows first, so that a full disk refuses before any of the old content is gone."""
-    size = path.stat().st_size
-    try:
-        with open(path, "r+b") as file:
-            file.seek(size)
-            file.write(data[size:])
-    except OSError:
-        os.truncate(path, size)
-        raise
-    with open(path, "r+b") as file:
-        file.write(data[:size])
-        file.truncate(len(data))
+    """In another process and process session, which a kill of this one does not stop halfway."""
+    import subprocess  # few files need it
+
+    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rewriting.py")), str(path), str(len(data))]
+    env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
+    if code := subprocess.run(argv, input=data, env=env, capture_output=True, start_new_session=True).returncode:
+        raise OSError(code, os.strerror(code)) if code > 0 else OSError(errno.EINTR, "The write was killed")
 
 
 def _swap_in(path: Path, data: bytes, status: os.stat_result | None, mode: int, sync: bool = True) -> None:
