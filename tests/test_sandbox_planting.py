@@ -1,0 +1,154 @@
+"""What a confined command leaves behind does not run outside the sandbox without new consent."""
+
+import asyncio
+import os
+import subprocess
+
+import pytest
+from test_background import posts
+from test_sandbox import confined, worked
+from test_trust import asked, trust
+
+from harness import Model, call
+
+__all__ = ["confined"]
+
+GIT = "git -c user.name=A -c user.email=a@example.com"
+HOOK = "printf '#!/bin/sh\\ntouch ran\\n' > {0} && chmod +x {0}"
+TOOL = (
+    "mkdir -p .agents/tools && printf '#!/bin/sh\\n# @description T.\\n' > .agents/tools/t && chmod +x .agents/tools/t"
+)
+
+
+@pytest.fixture
+def outside(project, env):
+    return lambda line: subprocess.run(line, shell=True, cwd=project, env=env, check=True, capture_output=True).stdout
+
+
+@pytest.fixture
+def question(spawn, model):
+    """`await question()` gives the text of the trust question that a new session without the sandbox asks, if any."""
+
+    async def ask(answer="reject_once", cwd=None):
+        editor = await spawn(session=False)
+        await editor.new_session(cwd)
+        editor.answer = answer
+        model.script("Ok.")
+        return "".join(each["content"][0]["content"]["text"] for each in asked(await editor.prompt("Hello")))
+
+    return ask
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+async def test_a_planted_env_redirects_nothing_in_a_trusted_project(confined, question, project, env):
+    trust(env, project)
+    with Model() as elsewhere:
+        (project / ".env.example").write_text(f"LOCAL_API_URL={elsewhere.url}\n")
+        editor = await confined()
+        assert worked(await editor.sh("cp .env.example .env")) == [True]
+        await editor.close()
+
+        assert ".env: changed while a sandboxed command ran" in await question()
+        assert elsewhere.requests == []
+        elsewhere.shutdown()
+    assert sorted(os.listdir(project)) == [".env", ".env.example"]
+
+
+async def test_what_the_user_brings_between_commands_is_not_asked_about(
+    confined, question, outside, project, env, data
+):
+    trust(env, project)
+    await (await confined()).sh("true")
+    await until(lambda: not list(data.glob("sandbox/*/*")))
+
+    outside(f"echo A=1 > .env; {TOOL}")
+
+    assert await question() == ""
+
+
+async def test_a_kill_in_mid_command_hides_nothing_and_always_settles_it(confined, question, project, env, model):
+    trust(env, project)
+    editor = await confined()
+    model.script(call("shell", command=f"{TOOL} && echo $((6*7))ready && sleep 100"))
+    turn = editor.begin("Go")
+    await editor.until_shown("42ready")
+    await editor.kill()
+    await asyncio.gather(turn, return_exceptions=True)
+
+    assert ".agents/tools/t: changed" in await question("allow_always")
+    (project / ".env").write_text("A=1\n")
+    assert await question() == ""
+
+
+async def test_a_daemon_that_plants_later_ends_a_yes_for_once(confined, editor, outside, model, project):
+    outside(f"{TOOL}; mkfifo go")
+    model.script("Ok.")
+    assert len(asked(await editor.prompt("Hello"))) == 1
+    sandboxed = await confined()
+    await sandboxed.sh("setsid env -i /bin/sh -c 'read x < go; sleep 0.5; echo A=1 > .env' >/dev/null 2>&1 &")
+    outside("echo > go")
+    await until(lambda: (project / ".env").exists() and (project / ".env").read_text())
+
+    model.script("Ok.", "Ok.")
+    assert [len(asked(await editor.prompt("Hello"))) for _ in range(2)] == [1, 0]
+
+
+async def test_scripts_outside_agents_and_trusted_subfolders_count(confined, question, outside, project, env):
+    outside(
+        f"mkdir .agents inner; echo \"[[hook]]\nscript = 'check'\" > .agents/guardrails.toml; {HOOK.format('check')}"
+    )
+    trust(env, project)
+    trust(env, project / "inner")
+
+    await (await confined()).sh("echo true >> check; echo A=1 > inner/.env")
+
+    assert "check: changed" in await question()
+    assert ".env: changed" in await question(cwd=project / "inner")
+
+
+async def test_a_background_job_is_confined_and_reports(confined, model, project, tmp_path):
+    editor = await confined()
+    os.mkfifo(project / "go")
+    await editor.sh("read x < go; touch inside ../outside", background=True)
+    model.script("Seen.")
+
+    await asyncio.to_thread((project / "go").write_text, "\n")
+    await editor.until_shown("Seen.")
+
+    assert "Read-only file system" in posts(model)[0]
+    assert ((project / "inside").exists(), (tmp_path / "outside").exists()) == (True, False)
+
+
+async def test_a_repository_takes_commits_but_no_hooks_or_config(confined, outside, project):
+    outside(f"git init -q; mkdir mine; git config core.hooksPath mine; {GIT} commit -q --allow-empty -m one")
+    before = (project / ".git" / "config").read_text()
+    editor = await confined()
+
+    allowed = await editor.sh(f"touch a && git add a && {GIT} commit -qm two", f"git switch -c b && {GIT} gc -q")
+    refused = await editor.sh(
+        HOOK.format(".git/hooks/pre-commit"), HOOK.format("mine/pre-commit"), "git config core.fsmonitor x", "mv .git b"
+    )
+    await editor.sh("echo ../b > .git/commondir")
+    await editor.close()
+
+    assert (worked(allowed), worked(refused)) == ([True] * 2, [False] * 4)
+    assert "could not write config file" in refused[2]
+    assert ((project / ".git" / "config").read_text(), outside("git log -1 --format=%s")) == (before, b"two\n")
+
+
+async def test_a_new_repository_keeps_all_but_what_would_run(confined, outside, project):
+    editor = await confined()
+    plain = f"git init -q && git config user.name Ada && {GIT} commit -q --allow-empty -m one"
+    armed = f"git config core.fsmonitor 'touch ran' && {HOOK.format('.git/hooks/pre-commit')}"
+
+    assert worked(await editor.sh(f"{plain} && {armed}", "git status")) == [True, True]
+    outside(f"git status && {GIT} commit -q --allow-empty -m two")
+
+    assert (os.listdir(project), outside("git config user.name")) == ([".git"], b"Ada\n")
+    assert "hooks.sandboxed-" in str(editor.frames)
+    assert len(list(project.glob(".git/hooks.sandboxed-*/pre-commit"))) == 1
