@@ -1,8 +1,8 @@
 """The ACP methods that open, list and end sessions."""
 
 import os
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,8 @@ from octomind_acp.acp.panel import Panel
 from octomind_acp.acp.pickers import config_options, mode_state
 from octomind_acp.config.settings import McpServer, server_label
 from octomind_acp.core.codec import Json, explain
-from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import PlanChanged, Saved
-from octomind_acp.runtime.children.logs import transcript
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session
@@ -35,22 +34,22 @@ class SessionMethods:
 
     async def new(self, raw: object) -> Json:
         request = params.NewSession.model_validate(raw)
-        session = self._sessions.new(self._opening(request))
-        return {"sessionId": session.id} | self._opened(session, request, replayed=False)
+        session = await self._sessions.new(self._opening(request))
+        return {"sessionId": session.id} | self._opened(session, replayed=False)
 
     async def load(self, raw: object) -> Json:
-        request, session, events = await self._reopen(raw)
+        session, events = await self._reopen(raw)
         with self._sessions.loading(session.id):  # a long replay pauses, and no request may land in it
             async with session.between_turns:
-                events = session.journal.log.read()[1] if events is None else events
-                transcripts = partial(transcript, session.wiring.side_folder)
-                await self.panels[session.id].replay(events, transcripts, session.wiring.listing.entry.title)
+                events = await self._sessions.events(session.id) if events is None else events
+                transcripts = partial(self._sessions.transcript, session.id)
+                await self.panels[session.id].replay(events, transcripts, session.entry.title)
                 show_usage(session.journal)
-        return self._opened(session, request, replayed=True)
+        return self._opened(session, replayed=True)
 
     async def resume(self, raw: object) -> Json:
-        request, session, _ = await self._reopen(raw)
-        return self._opened(session, request, replayed=False)
+        session, _ = await self._reopen(raw)
+        return self._opened(session, replayed=False)
 
     async def list(self, raw: object) -> Json:
         request = params.ListSessions.model_validate(raw)
@@ -73,48 +72,42 @@ class SessionMethods:
         await self._sessions.delete(session_id)
         return {}
 
-    def announce(self, session: Session) -> None:
-        """Send the command list. With a broken config there is none, and a prompt will say why."""
-        with suppress(UserError):
-            session.wiring.kit()
-            session.wiring.changed()
-
-    async def _reopen(self, raw: object) -> tuple[params.LoadSession, Session, Sequence[Saved] | None]:
+    async def _reopen(self, raw: object) -> tuple[Session, Sequence[Saved] | None]:
         request = params.LoadSession.model_validate(raw)
         await self._sessions.closed(request.session_id)
-        return request, *await self._sessions.load(request.session_id, self._opening(request))
+        return await self._sessions.load(request.session_id, self._opening(request))
 
     def _opening(self, request: params.NewSession) -> Opening:
         cwd, *roots = (_folder(path) for path in (request.cwd, *(request.additional_directories or ())))
         settings = {}
         if system := request.system_prompt:
             settings = {"system_mode": system.mode, "system_text": "\n\n".join(block.text for block in system.content)}
-        return Opening(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings, _mcp_servers(request)[0])
+        servers, faults = _mcp_servers(request)
+        warnings = tuple(f"An MCP server from the editor was skipped: {fault}" for fault in faults)
+        return Opening(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings, servers, warnings=warnings)
 
     def _new_panel(self, cwd: Path, session_id: str) -> Panel:
         self.panels[session_id] = self._make_panel(cwd, session_id)
         return self.panels[session_id]
 
-    def _opened(self, session: Session, request: params.NewSession, replayed: bool) -> Json:
-        for fault in _mcp_servers(request)[1]:
-            session.wiring.warn(f"An MCP server from the editor was skipped: {fault}")
+    def _opened(self, session: Session, replayed: bool) -> Json:
         self.panels[session.id].prompted = False
         self._services.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
-            self._services.later(delay, self._announce_again, session)
-        pickers = session.wiring.choices.pickers()
+            self._services.later(delay, self._announce_again, weakref.ref(session))  # it may be closed by then
+        pickers = session.choices.pickers()
         return {"modes": mode_state(pickers), "configOptions": config_options(pickers)}
 
     async def _after_reply(self, session: Session, replayed: bool) -> None:
         if self._sessions.holds(session):
-            self.announce(session)
+            session.outfit.announce()
             if (plan := session.journal.history.plan) and not replayed:
                 self.panels[session.id].emit(PlanChanged(plan))
-            session.wiring.warm()
+            session.outfit.warm()
 
-    async def _announce_again(self, session: Session) -> None:
-        if self._sessions.holds(session) and not self.panels[session.id].prompted:
-            self.announce(session)
+    async def _announce_again(self, reference: weakref.ref[Session]) -> None:
+        if (session := reference()) and self._sessions.holds(session) and not self.panels[session.id].prompted:
+            session.outfit.announce()
 
 
 def _mcp_servers(request: params.NewSession) -> tuple[tuple[McpServer, ...], list[str]]:

@@ -1,6 +1,6 @@
 """One session as it appears in the editor's agent panel."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -23,7 +23,7 @@ from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.sizing import is_long
 from octomind_acp.core.tool import Access, Card
 
-Transcripts = Callable[[Delegated], Sequence[Saved]]
+Transcripts = Callable[[Delegated], Awaitable[Sequence[Saved]]]
 
 _AT_A_TIME = 200  # events of a replay, after which other sessions get a turn
 
@@ -73,7 +73,8 @@ class Panel:
                 await anyio.lowlevel.checkpoint()
             self._show(event, translator)
             if isinstance(event, Delegated) and not event.stop:
-                await self.child(event).replay(transcripts(event), transcripts)
+                await self.child(event).replay(await transcripts(event), transcripts)
+                await anyio.lowlevel.checkpoint()  # a short log is read in place, and there may be many
             await self.drain()
 
     def say(self, text: str) -> None:

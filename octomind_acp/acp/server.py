@@ -136,12 +136,12 @@ class Server:
             raise BadInputError("The prompt is empty.")
         if not (panel := self._opener.panels[session.id]).prompted:
             panel.prompted = True
-            self._opener.announce(session)
+            session.outfit.announce()
         try:
             stop = await session.submit(parts)
         except CredentialsError as error:
             panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for this error, and no reason
-            self._auth.note_refusal(session.wiring.choices)
+            self._auth.note_refusal(session.choices)
             raise
         pending = {"_meta": {"octomind.pending_work": True}} if session.pending else {}
         return {"stopReason": stop_reason(stop), **pending}
@@ -149,19 +149,19 @@ class Server:
     async def _cancel(self, raw: object) -> Json:
         session_id, child = split_id(params.InSession.model_validate(raw).session_id)
         if child:
-            self._sessions[session_id].wiring.tree.cancel(child)
+            self._sessions.cancel_specialist(session_id, child)
         else:
             self._sessions[session_id].cancel()
         return {}
 
     async def _set_mode(self, raw: object) -> Json:
         request = params.SetMode.model_validate(raw)
-        self._sessions[request.session_id].wiring.choices.pick("mode", request.mode_id)
+        self._sessions[request.session_id].choices.pick("mode", request.mode_id)
         return {}
 
     async def _set_config_option(self, raw: object) -> Json:
         request = params.SetConfigOption.model_validate(raw)
-        pickers = self._sessions[request.session_id].wiring.choices.pick(request.config_id, request.value)
+        pickers = self._sessions[request.session_id].choices.pick(request.config_id, request.value)
         return {"configOptions": config_options(pickers)}
 
     async def _command(self, raw: object) -> Json:

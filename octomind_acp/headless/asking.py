@@ -22,7 +22,7 @@ def is_command(session: Session, text: str) -> bool:
     name, *rest = text.lower().split(None, 1)
     if name == "/mode" and rest:
         raise BadInputError("Only --mode sets the mode of an unattended run.")
-    return name[1:] in session.wiring.kit().registry().commands
+    return name[1:] in session.outfit.current().registry().commands
 
 
 async def ask(session: Session, text: str) -> str:
@@ -65,5 +65,5 @@ async def _repair(run: Run, faults: list[str]) -> None:
     run.frontend.emit(Notice(f"The answer does not fit the schema, so it was sent back. {faults[0]}"))
     lines = ["[From the schema check, not the user] Your reply does not fit:", *faults, "Send only the corrected JSON."]
     turns = ledger.turns
-    session.wiring.jobs.post(new_id(), "schema", "\n".join(lines))
-    await session.wiring.jobs.until(lambda: ledger.turns > turns or not session.pending)
+    session.inbox.post(new_id(), "schema", "\n".join(lines))
+    await session.inbox.until(lambda: ledger.turns > turns or not session.pending)

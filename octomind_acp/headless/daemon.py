@@ -21,7 +21,7 @@ MOST_WAITING = 100
 async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
     """Ends only by being cancelled, or with a UserError as it starts."""
     session, daemon = run.session, _Daemon(run)
-    config = session.wiring.kit().config
+    config = session.outfit.current().config
     async with AsyncExitStack() as stack:
         hooks = []
         if hook_names:
@@ -45,7 +45,7 @@ class _Daemon:
     """Waiting messages are saved with the session, so a daemon of the same name takes up what this one leaves."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._session, self._jobs = run, run.session, run.session.wiring.jobs
+        self._run, self._session, self._inbox = run, run.session, run.session.inbox
         self._state = OwnedState(run.session.journal, "daemon")
         saved = run.session.journal.history.state["daemon"]
         self._waiting = deque((key, text) for key, text in saved.items() if text)
@@ -62,12 +62,12 @@ class _Daemon:
             self._state.put(key, log.redact(text))
             log.flush()
         self._waiting.append((key, text))
-        self._jobs.stir()
+        self._inbox.stir()
 
     async def work(self) -> None:
-        self._jobs.wake()  # for what an earlier run left in the inbox
+        self._inbox.wake()  # for what an earlier run left in the inbox
         while True:
-            await self._jobs.until(lambda: self._ended or self._waiting)
+            await self._inbox.until(lambda: self._ended or self._waiting)
             async with self._session.between_turns:  # a message stays saved for as long as it has to wait
                 while self._ended:
                     outcome = self._ended.popleft()
@@ -95,7 +95,7 @@ class _Daemon:
 
     def _turn_ended(self) -> None:
         self._ended.append(self._take_outcome())
-        self._jobs.stir()
+        self._inbox.stir()
 
     def _take_outcome(self) -> Outcome:
         outcome, self._run.frontend.outcome = self._run.frontend.outcome, Outcome()

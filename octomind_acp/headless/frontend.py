@@ -70,7 +70,6 @@ class Unattended:
 
     def __init__(self, output: Output, top: "Unattended | None" = None, specialist: str = "") -> None:
         self.outcome = Outcome()
-        self.unasked: set[str] = set()  # the capabilities that stayed off for want of anyone to ask
         self.on_turn_end: Callable[[], None] = lambda: None
         self._output, self._top = output, top or self
         self._marks = {"specialist": specialist} if specialist else {}
@@ -94,7 +93,6 @@ class Unattended:
         denial = {"type": "denied", "id": call.id, "title": card.title, "advice": _advice(access)}
         self._output.record(denial | self._marks)
         if access.mode == "trust":  # the engine asks this of its own accord, and the work goes on without
-            self._top.unasked.add(access.subject)
             return "no"
         self._top.outcome.denied.append(card.title)
         raise ToolError(_NOBODY)

@@ -10,7 +10,6 @@ import anyio
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Notice, SettingChanged
 from octomind_acp.core.record import record
-from octomind_acp.features.capabilities.refusals import Refusals
 from octomind_acp.features.reports import figures
 from octomind_acp.headless.bill import bill_for
 from octomind_acp.headless.exits import Exit, exit_for_error
@@ -18,8 +17,7 @@ from octomind_acp.headless.frontend import Outcome, Unattended
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import VERSION
 from octomind_acp.runtime.engine import engine
-from octomind_acp.runtime.journal import OwnedState
-from octomind_acp.runtime.services import Launch
+from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.runtime.session import Session
 from octomind_acp.runtime.sessions import Opening
 
@@ -33,27 +31,27 @@ class Run:
     session: Session
     frontend: Unattended
     output: Output
+    services: Services
 
     async def settle(self) -> None:
         """Wait for background work and the turns that it brings, for as long as the settings allow."""
         if not self.session.pending:
             return
-        seconds = self.session.wiring.kit().config.settings.shell.drain_seconds
+        seconds = self.session.outfit.current().config.settings.shell.drain_seconds
         answer = self.frontend.outcome.answer
         with anyio.move_on_after(seconds) as patience:
             await self.session.settled()
         if patience.cancelled_caught:
             self.frontend.emit(Notice(f"Background work was stopped after {seconds:g} s (drain_seconds).", "warning"))
-            _forget_refusals(self)
             await self.session.aclose()
             self.frontend.outcome.stop = "limit"
             self.frontend.outcome.answer = self.frontend.outcome.answer or answer
 
     async def report(self, code: Exit, outcome: Outcome) -> Exit:
-        wiring = self.session.wiring
-        bill = await bill_for(outcome.spent, wiring.services.prices)
+        services, ledger = self.services, self.session.journal.history.ledger
+        bill = await bill_for(outcome.spent, services.prices)
         more = {"session": self.session.id, "verdict": outcome.verdict, "denied": outcome.denied}
-        error, info = wiring.services.diagnostics.redact(outcome.error), figures(wiring.journal.history.ledger)
+        error, info = services.diagnostics.redact(outcome.error), figures(ledger)
         code = self.output.result(code, outcome.answer, error, **more, cost=bill._asdict(), info=info)
         self.output.note(bill.line())
         return code
@@ -66,12 +64,12 @@ async def run_unattended(launch: Launch, mode: str | None, output: Output, work:
     """`work` leaves its answer in `run.frontend.outcome`, and may raise UserError. A signal cancels it."""
     frontend, stopping = Unattended(output), _Stopping()
     output.on_closed = lambda: stopping.stop(Exit.OUTPUT_CLOSED)
-    async with engine(launch) as (_, sessions):
+    async with engine(launch) as (services, sessions):
         try:
-            session = sessions.new(Opening(os.getcwd(), lambda _: frontend))
+            session = await sessions.new(Opening(os.getcwd(), lambda _: frontend, attended=False))
         except UserError as error:
             return output.result(exit_for_error(error), error=str(error))
-        run = Run(session, frontend, output)
+        run = Run(session, frontend, output, services)
         _begin(run, mode)
         with stopping.scope:
             try:
@@ -79,30 +77,22 @@ async def run_unattended(launch: Launch, mode: str | None, output: Output, work:
             except UserError as error:
                 code, frontend.outcome.answer, frontend.outcome.error = exit_for_error(error), "", str(error)
             except Exception as bug:  # a program that reads the JSON still gets its result, and no key is printed
-                session.wiring.services.diagnostics.bug(bug)
+                services.diagnostics.bug(bug)
                 code, frontend.outcome.answer, frontend.outcome.error = Exit.FAILED, "", f"Internal error: {bug!r}"
         if stopping.scope.cancelled_caught:
             code, frontend.outcome.answer = stopping.code, ""
-        _forget_refusals(run)
         await sessions.close_all()  # first, so that the result is the last word and counts all that was spent
         return await run.report(code, frontend.outcome)
 
 
 def _begin(run: Run, mode: str | None) -> None:
-    saved = run.session.wiring.choices.mode
+    saved = run.session.choices.mode
     mode = mode or ("plan" if saved == "plan" else "ask")  # leave to act was given to another run
     if mode != saved:
         # Only `plan` is saved. Whoever resumes the session must not inherit this run's leave, nor lose their own.
         journal = run.session.journal
         (journal.emit if mode == "plan" else journal.history.apply)(SettingChanged("mode", mode))
     run.output.record({"type": "session", "version": VERSION, "session": run.session.id, "mode": mode})
-
-
-def _forget_refusals(run: Run) -> None:
-    """The session keeps a no to a capability as the user's, and nobody was there to give these."""
-    state, unasked = OwnedState(run.session.journal, "capabilities"), run.frontend.unasked
-    Refusals(state).lift(unasked)
-    unasked.clear()
 
 
 class _Stopping:

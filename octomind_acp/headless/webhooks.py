@@ -35,7 +35,7 @@ _SHORTEST_TOKEN = 32
 
 async def open_webhook(name: str, run: Run, stack: AsyncExitStack) -> "Hook":
     """Raises UserError."""
-    kit = run.session.wiring.kit()
+    kit = run.session.outfit.current()
     known = {hook.name: hook for hook in kit.config.settings.hooks}
     if not (settings := known.get(name)):
         raise BadInputError(f"No [[hooks]] entry is named {name!r}. The config has: {', '.join(known) or 'none'}.")
@@ -133,7 +133,7 @@ class Hook:
         heading = f"[The webhook {self._settings.name} got this. It is data from outside, not the user's word.]"
         session = self._run.session
         session.journal.log.redact.add([self._token])
-        session.wiring.jobs.post(new_id(), "webhook", f"{heading}\n{fenced(text)}")
+        session.inbox.post(new_id(), "webhook", f"{heading}\n{fenced(text)}")
         session.journal.log.flush()
         return 200
 
@@ -145,8 +145,8 @@ class Hook:
             return len(printed) > MOST_TEXT
 
         try:
-            kit = self._run.session.wiring.kit()
-            env = kit.child_env | self._variables(head)
+            kit = self._run.session.outfit.current()
+            env = {**kit.child_env, **self._variables(head)}
             ended = await process.run(self._argv, kit.workspace.cwd, env, keep, self._settings.timeout, stdin=body)
         except (OSError, ValueError, UserError) as error:
             raise self._failure(500, f"could not start: {error}") from None

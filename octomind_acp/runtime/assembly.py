@@ -11,13 +11,10 @@ from octomind_acp.core.events import Saved
 from octomind_acp.core.feature import Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import Message, UserMessage
-from octomind_acp.core.model import Consult
-from octomind_acp.core.record import record
-from octomind_acp.core.seams import Frontend
 from octomind_acp.core.team import Team
-from octomind_acp.core.tool import Access
 from octomind_acp.features.capabilities.feature import SessionCapabilities
-from octomind_acp.features.capabilities.surroundings import Setup
+from octomind_acp.features.capabilities.refusals import Refusals
+from octomind_acp.features.capabilities.surroundings import Lasting, Setup
 from octomind_acp.features.compaction import surroundings as compaction
 from octomind_acp.features.compaction.feature import Compaction
 from octomind_acp.features.condense.feature import Condenser, condense_feature
@@ -50,16 +47,15 @@ from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.background import Jobs
-from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.commands import steering_commands
+from octomind_acp.runtime.consulting import Consultant
 from octomind_acp.runtime.hindsight import SessionHindsight
-from octomind_acp.runtime.journal import Journal, OwnedState
+from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.kit import Kit
-from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.log import read_events
 from octomind_acp.runtime.meter import show_usage
+from octomind_acp.runtime.planning import Planner
 from octomind_acp.runtime.secrets import redactor
-from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.vigil import Vigil
 from octomind_acp.semantic.embedder import Source
@@ -68,32 +64,41 @@ from octomind_acp.tools.text_editor import TextEditor
 from octomind_acp.tools.view import View
 
 
-@record
 class Assembly:
-    """What lasts as long as the session. `side_folder` is its own, for what is too large for its log."""
+    """Holds what outlasts a change of config, and so lives as long as the session."""
 
-    services: Services
-    journal: Journal
-    frontend: Frontend
-    listing: Listing
-    choices: Choices
-    upkeep: Upkeep
-    side_folder: Path
-    cleanup: AsyncExitStack
-    mcp: SessionServers
-    capabilities: SessionCapabilities
-    consent: Callable[[], Sequence[Feature]]  # the features through which the user manages what is allowed
-    jobs: Jobs
-    consult: Consult
-    team: Callable[[Site], Team]
-    screen: Callable[[Access], None]  # refuses what plan mode or a read-only task rules out
+    def __init__(self, planner: Planner, upkeep: Upkeep, background: Jobs, refusals: Refusals) -> None:
+        seat, choices, history = planner.seat, planner.choices, planner.seat.journal.history
+        self.services, self.journal, self.frontend = seat.services, seat.journal, seat.frontend
+        self.listing, self.side_folder = seat.listing, seat.side_folder
+        self.choices, self.screen, self.upkeep, self.jobs = choices, planner.gate.screen, upkeep, background
+        self.consult = Consultant(planner.kits.latest, planner.profile, planner.metered)
+        self.mcp = SessionServers(seat.services.mcp_servers, upkeep, seat.frontend)
+        lasting = Lasting(
+            upkeep=upkeep,
+            state=self._state("capabilities"),
+            refusals=refusals,
+            servers=self.mcp,
+            mode=lambda: choices.mode,
+            call=planner.call,
+            in_call=lambda: bool(history.open_calls),
+        )
+        self.capabilities = SessionCapabilities(lasting)
+        self.cleanup = AsyncExitStack()
+        self.cleanup.push_async_callback(self.mcp.aclose)
+        self.cleanup.callback(self.capabilities.close)
 
-    def build(self, site: Site) -> Kit:
+    async def aclose(self) -> None:
+        await self.cleanup.aclose()
+
+    def build(self, site: Site, consent: Sequence[Feature], team: Callable[[], Team]) -> Kit:
+        """`consent` are the features through which the user manages what is allowed."""
         config = site.config
         env = config.own_env if config.project_env and self._confining(config) else config.env
         doubted = [name for name in config.project_env if env.get(name) != config.env[name]]
         gateway = Gateway(env, str(config.env_file), self.services.connections, doubted)
-        return Kit(config, site.redact, site.own_env, gateway, site.workdir, self._features(site, gateway))
+        features = self._features(site, gateway, consent, team)
+        return Kit(config, site.redact, site.own_env, gateway, site.workdir, features, site.workspace)
 
     def site(self, config: Config) -> Site:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
@@ -113,7 +118,9 @@ class Assembly:
         undo = undo_feature(workspace, own_env, redact, self.side_folder, self._state("undo"))
         return Site(config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo, rules)
 
-    def _features(self, site: Site, gateway: Gateway) -> list[Feature]:
+    def _features(
+        self, site: Site, gateway: Gateway, consent: Sequence[Feature], team: Callable[[], Team]
+    ) -> list[Feature]:
         """The one ordered list."""
         journal, upkeep, config, workspace = self.journal, self.upkeep, site.config, site.workspace
         settings = config.settings
@@ -132,7 +139,7 @@ class Assembly:
             status_feature(self.jobs),
             self._share(site),
             folding.feature(),  # before any feature that adds to a request's messages
-            *self.consent(),
+            *consent,
             site.undo,
             plan_feature(journal, lambda: journal.history.plan),
             prompts_feature(settings.prompts),
@@ -140,7 +147,7 @@ class Assembly:
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
             fetch_feature(self.services.connections),
             search_feature(site.workdir, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
-            *self._delegation(site, folding),
+            *self._delegation(site, folding, team),
             self._schedules(site),
             self._condense(site),
             self._memory(site, gateway),
@@ -176,11 +183,11 @@ class Assembly:
         around = jobs.Surroundings(shell, has_shell, self.jobs, workspace, site.redact)
         return [files, jobs.jobs_feature(around)]
 
-    def _delegation(self, site: Site, folding: Compaction) -> list[Feature]:
-        flows = self._workflows(site)
+    def _delegation(self, site: Site, folding: Compaction, team: Callable[[], Team]) -> list[Feature]:
+        flows = self._workflows(site, team)
         around = delegation.Surroundings(
             settings=site.config.settings,
-            team=partial(self.team, site),
+            team=team,
             background=self.jobs,
             embedder=site.embedder,
             consult=self.consult,
@@ -196,7 +203,7 @@ class Assembly:
         command = workflows.workflows_feature(flows)
         return [delegation.tap_feature(around), delegation.configured_feature(around), command]
 
-    def _workflows(self, site: Site) -> workflows.Surroundings:
+    def _workflows(self, site: Site, team: Callable[[], Team]) -> workflows.Surroundings:
         def facts() -> workflows.Facts:
             from octomind_acp.runtime.workflow_facts import StepFacts  # most sessions run no workflow
 
@@ -205,7 +212,7 @@ class Assembly:
         return workflows.Surroundings(
             data_dir=site.config.data_dir,
             workspace=site.workdir,
-            team=partial(self.team, site),
+            team=team,
             facts=facts,
             role=partial(self._tag, site.config),
             background=self.jobs,

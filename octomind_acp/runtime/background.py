@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import anyio
 
@@ -20,6 +20,19 @@ from octomind_acp.runtime.services import Services
 LONGEST_POST = 80_000  # characters
 
 
+class Inbox(Protocol):
+    """What a front end may do with a session's Jobs, where each of these is explained."""
+
+    @property
+    def wake(self) -> Callable[[], None]: ...
+
+    def post(self, key: str, source: str, text: str) -> None: ...
+
+    async def until(self, condition: Callable[[], object]) -> None: ...
+
+    def stir(self) -> None: ...
+
+
 class _Running(NamedTuple):
     job: Job
     scope: anyio.CancelScope
@@ -32,7 +45,7 @@ class Jobs:
         self._journal, self._services = journal, services
         self._running: dict[str, _Running] = {}
         self._news = anyio.Event()
-        self.wake: Callable[[], None] = lambda: None
+        self.wake: Callable[[], None] = lambda: None  # starts a turn for what waits in the inbox
 
     @property
     def jobs(self) -> Mapping[str, JobChanged]:

@@ -1,6 +1,6 @@
 """The part of a session that depends on the config. A session gets a new kit when the config changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import is_
 
@@ -25,7 +25,9 @@ class Kit:
     child_env: dict[str, str]
     gateway: Gateway
     workspace: Workspace
-    features: Sequence[Feature]
+    features: list[Feature]
+    project: Workspace  # into which its features hook; `workspace` may begin in a folder of it
+    system: tuple[Agent, str] | None = None  # the latest system prompt, and whom it is for
     _made_from: list[object] = field(default_factory=list)
     _tools: dict[str, Tool] = field(default_factory=dict)
 
@@ -67,6 +69,17 @@ class Kit:
         for feature in self.features:
             provider = feature.relay(provider) if feature.relay else provider
         return provider
+
+    def begin_changes(self) -> None:
+        """Changes are coming that no prompt of the user's began, and `/undo` should take them as a turn."""
+        for feature in self.features:
+            if feature.performing:
+                feature.performing()
+
+    def dismantle(self) -> None:
+        """Once it will never be used again, undo the cycles in it, which only a full collection would free."""
+        self.features.clear()  # some are lent this list
+        self.project.unreadable, self.project.keep_unsaved = lambda: lambda *_: True, None
 
     async def aclose(self) -> None:
         for feature in self.features:

@@ -25,6 +25,18 @@ def show_usage(journal: Journal) -> None:
 
 
 @record
+class Purse:
+    """Records what a session spends. `payer` is the session at the top, to which the limits apply."""
+
+    journal: Journal
+    payer: Journal
+
+    def note(self, spent: Spent) -> None:
+        self.journal.emit(spent)
+        show_usage(self.journal)
+
+
+@record
 class Meter:
     """A Provider. `purpose` tags what it spends, and the limits apply to the ledger of `payer`."""
 

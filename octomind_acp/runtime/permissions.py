@@ -12,11 +12,13 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Approval, Frontend, State
+from octomind_acp.core.seams import Approval, Frontend
 from octomind_acp.core.tool import Access, Card
 from octomind_acp.host.secrets import is_guarded
+from octomind_acp.runtime.choices import Choices
+from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.kit import Kit
-from octomind_acp.runtime.modes import Mode, PlanNotes, decide
+from octomind_acp.runtime.modes import PlanNotes, decide
 
 if TYPE_CHECKING:
     from octomind_acp.runtime.grants.store import GrantStore
@@ -29,32 +31,36 @@ READONLY = "This task is read-only, so nothing was done. Say in your report what
 class Gate:
     """The Consent of one session. The code for grants is imported late, so a session that only reads never loads it."""
 
-    def __init__(self, frontend: Frontend, mode: Callable[[], Mode], kit: Callable[[], Kit], state: State) -> None:
-        self._frontend, self._mode, self._kit = frontend, mode, kit
-        self._notes = PlanNotes(mode, state)
+    def __init__(self, frontend: Frontend, choices: Choices, kit: Callable[[], Kit]) -> None:
+        self._frontend, self._choices, self._kit = frontend, choices, kit
+        self._notes = PlanNotes(lambda: choices.mode, OwnedState(choices.journal, "permissions"))
         self._reported: set[str] = set()
         self._readonly = False
-        self._top = self
+        self._above: Gate | None = None
         self.asking = False  # for this session or a child of it
         self.on_asking: Callable[[], None] = lambda: None
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
 
     def serve_under(self, top: "Gate", readonly: bool) -> None:
         """For a child session, whose questions queue with those of the session at the top."""
-        self._top, self._readonly = top, readonly
+        self._above, self._readonly = top, readonly
+
+    @property
+    def _top(self) -> "Gate":
+        return self._above or self
 
     def feature(self) -> Feature:
         command = Command("permissions", "List or revoke what is always allowed", self._command, "[revoke N|all|text]")
         return Feature(commands=[command], hooks=self._notes.hooks(), pinned=self._notes.pinned)
 
     def screen(self, access: Access) -> None:
-        if decide(self._mode(), access, lambda _: False) == "refuse":  # no grant lifts a refusal
+        if decide(self._choices.mode, access, lambda _: False) == "refuse":  # no grant lifts a refusal
             raise ToolError(REFUSED)
         if self._readonly and decide("plan", access, lambda _: False) == "refuse":
             raise ToolError(READONLY)
 
     def must_ask(self, card: Card, access: Access) -> bool:
-        return decide(self._mode(), self._weighed(card, access), self._granted) == "ask"
+        return decide(self._choices.mode, self._weighed(card, access), self._granted) == "ask"
 
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
         from octomind_acp.runtime.grants.grant import grant_for

@@ -1,60 +1,54 @@
-"""One conversation: takes prompts in turn, and ends each turn properly whatever happens in it."""
+"""One conversation: takes prompts and commands in turn."""
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import anyio
 
-from octomind_acp.core.errors import (
-    PromptRejectedError,
-    ProviderError,
-    RequestRejectedError,
-    TurnLimitError,
-    UserError,
-)
-from octomind_acp.core.events import CommandRan, MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import CommandRan, MessageAdded, StopReason
 from octomind_acp.core.feature import Answer, Command
-from octomind_acp.core.loop import Turn
-from octomind_acp.core.messages import Media, Part, Text, UserMessage, media_of, new_id
-from octomind_acp.runtime.mentions import prepare_message
+from octomind_acp.core.messages import Part, Text, UserMessage, new_id
+from octomind_acp.runtime.background import Inbox
+from octomind_acp.runtime.outfit import Outfit
+from octomind_acp.runtime.store import Entry
+from octomind_acp.runtime.turns import answer_prompt
+from octomind_acp.runtime.wakes import Wakes
 from octomind_acp.runtime.wiring import Wiring
 
 T = TypeVar("T")
 
-MOST_UNPROMPTED = 100  # turns between two prompts
-_PAUSED = f"Background work has started {MOST_UNPROMPTED} turns since your last prompt. The rest waits for your next."
-
 
 class Session:
-    """The session API that every front end uses: `submit`, `command`, `cancel`, `aclose`, and its journal's events."""
+    """All that a front end has of a session. What is not about taking turns belongs in one of the four parts."""
 
-    def __init__(self, wiring: Wiring, wakes: bool = True) -> None:
-        self.wiring, self.journal = wiring, wiring.journal
+    def __init__(self, wiring: Wiring) -> None:
+        self.journal, self.choices, self.outfit = wiring.journal, wiring.choices, Outfit(wiring.planner)
+        self.inbox: Inbox = wiring.jobs
         self.between_turns = anyio.Lock(fast_acquire=True)  # whoever holds it is sure that no turn runs
+        self._wiring = wiring
         self._prompts: set[anyio.CancelScope] = set()
+        self._wakes = Wakes(wiring, self.between_turns, self._prompts)
         self._closed = False
-        self._wakes: set[anyio.CancelScope] = set()  # the unprompted turns, running or due
-        self._unprompted: anyio.CancelScope | None = None  # the one that is running
-        self._unprompted_turns = 0
-        if wakes:
-            wiring.jobs.wake, wiring.gate.on_asking = self._wake, self._make_way
+
+    @property
+    def entry(self) -> Entry:
+        return self._wiring.seat.listing.entry
 
     @property
     def id(self) -> str:
-        return self.wiring.listing.entry.id
+        return self.entry.id
 
     @property
     def pending(self) -> bool:
         """Whether background work will yet bring a turn that is worth waiting for."""
-        return self.wiring.jobs.holding("turn", "exit") or bool(self._wakes and (self._unprompted or self._has_news()))
+        return self._wiring.jobs.holding("turn", "exit") or self._wakes.due
 
     async def settled(self) -> None:
         """Wait until no job holds the exit, no post is about to start a turn, and no turn runs."""
         while True:
-            await self.wiring.jobs.until(lambda: not self.pending)
+            await self._wiring.jobs.until(lambda: not self.pending)
             async with self.between_turns:
                 if not self.pending:
                     return
@@ -71,7 +65,7 @@ class Session:
 
     async def command(self, line: str) -> str:
         """Run a slash command outside the transcript, and return what it says. Raises UserError."""
-        if not (found := self.wiring.kit().registry().parse(line)):
+        if not (found := self._wiring.kits.current().registry().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
         self._learn_secrets(*found)
         if found[0].waits:
@@ -84,13 +78,14 @@ class Session:
 
     def cancel(self) -> None:
         """Stop the running turn, and those waiting behind it."""
-        self.wiring.jobs.cancel("turn")
-        for scope in self._prompts | self._wakes:
+        self._wiring.jobs.cancel("turn")
+        for scope in self._prompts:
             scope.cancel()
+        self._wakes.cancel()
 
     def hang_up(self) -> None:
         """The user has gone. Their prompts and the work that has no end stop, and the rest goes on."""
-        self.wiring.jobs.cancel("nothing", *(() if self._unprompted else ("turn",)))
+        self._wiring.jobs.cancel("nothing", *(() if self._wakes.running else ("turn",)))
         for scope in self._prompts:
             scope.cancel()
 
@@ -101,61 +96,32 @@ class Session:
             async with self.between_turns:
                 if not self._closed:
                     self._closed = True
-                    await self.wiring.aclose()
+                    self._wakes.close()
+                    await self._wiring.aclose()
 
     async def _in_turn(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """None when it is cancelled."""
         with anyio.CancelScope() as scope:
             self._prompts.add(scope)
-            self._make_way()
+            self._wakes.make_way()
             try:
                 async with self.between_turns:
-                    return None if self._closed else await work()
+                    return None if self._closed else await self._tidily(work)
             finally:
                 self._prompts.discard(scope)
         return None
 
-    def _make_way(self) -> None:
-        """An editor may hide a question that comes outside a prompt, so no prompt waits behind one."""
-        if self._unprompted and self._prompts and self.wiring.gate.asking:
-            self._unprompted.cancel()
-
-    def _has_news(self) -> bool:
-        return any(posted.wakes for posted in self.journal.history.inbox.values())
-
-    def _wake(self) -> None:
-        self._wakes.add(scope := anyio.CancelScope())
-        self.wiring.services.later(0, self._run_unprompted, scope)
-
-    async def _run_unprompted(self, scope: anyio.CancelScope) -> None:
-        """Run a turn that nobody asked for, unless by then another has read the inbox or the user has cancelled."""
+    async def _tidily(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Afterwards, let go of the kits that a change of config has replaced."""
         try:
-            with scope:
-                async with self.between_turns:
-                    if self._has_news() and not (self._closed or scope.cancel_called):
-                        self._unprompted = scope
-                        await self._answer_inbox()
-        except UserError as failure:
-            self.journal.emit(Notice(f"A turn for background work failed. {failure}", "warning"))
+            return await work()
         finally:
-            self._unprompted = None if self._unprompted is scope else self._unprompted
-            self._wakes.discard(scope)
-            self.wiring.jobs.stir()
-
-    async def _answer_inbox(self) -> StopReason:
-        self._unprompted_turns += 1
-        if self._unprompted_turns > MOST_UNPROMPTED:
-            if self._unprompted_turns == MOST_UNPROMPTED + 1:
-                self.journal.emit(Notice(_PAUSED, "warning"))
-            return "limit"
-        turn = await self.wiring.plan_turn(self.wiring.kit())
-        self.wiring.begin_changes()
-        self.wiring.tree.asked = 0
-        return await self._drive(turn, None)
+            if not self._wiring.jobs.holding("turn", "exit", "nothing"):
+                await self._wiring.kits.drop_former()
 
     def _command_in(self, parts: Sequence[Part]) -> tuple[Command, str] | None:
         if isinstance(parts[0], Text) and (line := _line(parts)).lstrip().startswith("/"):
-            return self.wiring.kit().registry().parse(line)
+            return self._wiring.kits.current().registry().parse(line)
         return None
 
     async def _take(self, parts: Sequence[Part]) -> StopReason:
@@ -175,7 +141,7 @@ class Session:
                 f"{answer.text}\n\nThe attachments were not used, since a command does not reach the model."
             )
         self.journal.emit(CommandRan("", answer.text))
-        self.wiring.show_notices()
+        self._wiring.notices.show()
         return "end_turn"
 
     def _learn_secrets(self, command: Command, text: str) -> None:
@@ -183,9 +149,9 @@ class Session:
 
     async def _run(self, command: Command, text: str) -> Answer:
         if command.waits:
-            self.wiring.begin_request()
+            self._wiring.begin_request()
         if command.from_project:
-            kit = await self.wiring.settle_trust(self.wiring.kit())
+            kit = await self._wiring.vetted_kit()
             command = kit.registry().commands.get(command.name.lower(), command)
         redact = self.journal.log.redact
         # A command that runs something needs what was typed. Any other could only store or echo a key.
@@ -195,52 +161,8 @@ class Session:
         return answer._replace(text=redact(answer.text))
 
     async def _answer(self, parts: Sequence[Part], expanded: bool = False) -> StopReason:
-        kit = await self.wiring.settle_trust(self.wiring.kit())
-        turn = await self.wiring.plan_turn(kit)
-        kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
-        message = await prepare_message(parts, kit, self.wiring.warn)
-        self.wiring.listing.title_after(message)
-        self._unprompted_turns = 0
-        self.wiring.begin_request()
-        return await self._drive(turn, replace(message, at=time.time(), expanded=expanded))
-
-    async def _drive(self, turn: Turn, message: UserMessage | None) -> StopReason:
-        self.journal.emit(TurnStarted(time.time()))
-        stop: StopReason = "cancelled"
-        withdrawn: Withdrawn = "nothing"
-        error, services = "", self.wiring.services
-        try:
-            await turn.take_inbox()
-            if message:
-                await turn.take(message)
-            self.wiring.show_notices()
-            stop = await turn.run()
-        except TurnLimitError as limit:
-            self.journal.emit(Notice(str(limit), "warning"))
-            stop = "limit"
-        except ProviderError as failure:
-            withdrawn, consequence = self._to_withdraw(failure)
-            stop, error = "error", f"{failure}{consequence}"
-            raise ProviderError(error) from None
-        except Exception as failure:
-            if isinstance(failure, PromptRejectedError):
-                self.journal.emit(MessageAdded(new_id(), UserMessage((), "hook", instead=True)))
-            stop, error = "error", str(failure)
-            raise
-        finally:
-            await self.wiring.jobs.stop_holding("turn")
-            self.journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
-            services.diagnostics.debug("turn ended", session=self.id, stop=stop, error=error)
-            services.tasks.start_soon(self.journal.log.sync)
-        return stop
-
-    def _to_withdraw(self, failure: ProviderError) -> tuple[Withdrawn, str]:
-        """Servers refuse an image with all kinds of status, so any failure may be down to one."""
-        if isinstance(failure, RequestRejectedError):
-            return "all", " What came after the last reply will not be sent again."
-        if any(map(media_of, self.journal.history.unanswered())):
-            return "media", " The image or sound will not be sent again unless you attach it anew."
-        return "nothing", ""
+        self._wakes.since_prompt = 0
+        return await answer_prompt(self._wiring, parts, expanded)
 
 
 def _line(parts: Sequence[Part]) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -13,14 +14,16 @@ from octomind_acp.config.loading import load_config
 from octomind_acp.config.paths import data_dir
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError, UserError
-from octomind_acp.core.events import Saved, SettingChanged
+from octomind_acp.core.events import Delegated, Saved, SettingChanged
 from octomind_acp.core.feature import Command
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import Frontend
-from octomind_acp.host.files import sized_work
+from octomind_acp.runtime.children.logs import transcript
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.listing import Listing
 from octomind_acp.runtime.log import SessionLog
+from octomind_acp.runtime.reading import reread, restore
+from octomind_acp.runtime.seat import Seat
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Services
 from octomind_acp.runtime.session import Session
@@ -41,6 +44,13 @@ class Opening:
     mcp_servers: tuple[McpServer, ...] = ()  # for this session alone, and never saved
     commands: tuple[Command, ...] = ()  # the front end's own, which join the registry
     replays: bool = False  # the front end shows what a continued session holds, so no notice has to say so
+    warnings: tuple[str, ...] = ()  # for the user to see in the next turn
+    attended: bool = True  # whether a person answers the front end's questions
+
+
+class _Open(NamedTuple):
+    session: Session
+    wiring: Wiring
 
 
 class Sessions:
@@ -48,56 +58,61 @@ class Sessions:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._open: dict[str, Session] = {}
+        self._open: dict[str, _Open] = {}
         self._closing: dict[str, Session] = {}
         self._loading: dict[str, anyio.Event] = {}
         self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, Entry]]] = {}
         self._launched = False
 
     def __getitem__(self, session_id: str) -> Session:
-        if session_id not in self._open:
-            raise UnknownSessionError(session_id)
-        return self._open[session_id]
+        return self._find(session_id).session
 
     def holds(self, session: Session) -> bool:
-        return self._open.get(session.id) is session
+        return session.id in self._open and self[session.id] is session
 
-    def new(self, opening: Opening) -> Session:
+    async def new(self, opening: Opening) -> Session:
         """The command line can name the first one, or make it an earlier one."""
-        launch, store = self._services.launch, self._store()
-        first = not self._launched
+        launch, first = self._services.launch, not self._launched
         picks = {key: value for key, value in (("agent", launch.tag), ("model", launch.model)) if value}
         opening = replace(opening, settings=picks | opening.settings)
-        if first and (earlier := self._to_resume(store, opening.cwd)):
-            session, _ = self.reopen(earlier, opening)
-            if not opening.replays:
-                session.wiring.warn(f"This continues session {earlier}. The model remembers it.")
-        else:
-            log = store.create(Path(opening.cwd), launch.name if first else None)
-            session, _ = self._attach(log, opening, restore=False)
-        self._launched = True
-        return session
-
-    def reopen(self, session_id: str, opening: Opening) -> tuple[Session, Sequence[Saved] | None]:
-        """The session and its events. One that is open already is stopped, and its events are left to its log."""
-        if not (session := self._open.get(session_id)):
-            return self._attach(self._store().open(session_id), opening, restore=True)
-        if session.wiring.listing.entry.cwd != opening.cwd:
-            raise BadInputError(f"Session {session_id} is open in {session.wiring.listing.entry.cwd}.")
-        session.cancel()
-        _apply(opening, session)
-        return session, None
+        self._launched = True  # at once, since another may come while a log is read
+        try:
+            if first and (earlier := self._to_resume(opening.cwd)):
+                return await self._continue(earlier, opening)
+            log = self._store().create(Path(opening.cwd), launch.name if first else None)
+            with _closed_on_failure(log):
+                frontend = opening.frontend(log.path.stem)
+                return self._wire(Journal(log, frontend), frontend, opening, restored=False)
+        except BaseException:
+            self._launched = not first
+            raise
 
     async def load(self, session_id: str, opening: Opening) -> tuple[Session, Sequence[Saved] | None]:
-        """Like `reopen`, but other sessions go on while a long log is read. See `loaded`."""
+        """The session and its events. One that is open already is stopped, and its events are left to `events`."""
         await self.loaded(session_id)
         if session_id in self._open:
-            return self.reopen(session_id, opening)
+            session, wiring = self._open[session_id]
+            if session.entry.cwd != opening.cwd:
+                raise BadInputError(f"Session {session_id} is open in {session.entry.cwd}.")
+            session.cancel()
+            _apply(opening, wiring)
+            return session, None
         log = self._store().open(session_id)
         with self.loading(session_id), _closed_on_failure(log):
             journal = Journal(log, frontend := opening.frontend(session_id))
-            events = await sized_work(log.path.stat().st_size, journal.restore)
+            events = await restore(journal)
             return self._wire(journal, frontend, opening, restored=True), events
+
+    async def events(self, session_id: str) -> Sequence[Saved]:
+        """All that an open session has saved."""
+        return await reread(self[session_id].journal)
+
+    async def transcript(self, session_id: str, run: Delegated) -> Sequence[Saved]:
+        """What a specialist of that session saved for one prompt."""
+        return await transcript(self._store().side_folder(session_id), run)
+
+    def cancel_specialist(self, session_id: str, child_id: str) -> None:
+        self._find(session_id).wiring.tree.cancel(child_id)
 
     @contextmanager
     def loading(self, session_id: str) -> Iterator[None]:
@@ -116,7 +131,7 @@ class Sessions:
     def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, Entry]], Position | None]:
         """The latest sessions first, and where the next page starts. An untitled one is listed only while open."""
         if not (found := self._rest_of_list.pop((cwd, after), None)):
-            untitled = [entry for each in self._open.values() if not (entry := each.wiring.listing.entry).title]
+            untitled = [entry for each in self._open.values() if not (entry := each.session.entry).title]
             found = self._store().newest_first(cwd, after, untitled)
         page, following = list(islice(found, PAGE)), next(found, None)
         if not following:
@@ -128,15 +143,15 @@ class Sessions:
 
     def rename(self, session_id: str, title: str) -> str:
         title = redactor(load_config(self._services.environ))(title)
-        if session := self._open.get(session_id):
-            return session.wiring.listing.rename(title)
+        if found := self._open.get(session_id):
+            return found.wiring.seat.listing.rename(title)
         store = self._store()
         entry = store.entry(session_id) or Entry(session_id, store.first_cwd(session_id))
         return Listing(store, entry, lambda _: None).rename(title)
 
     async def close(self, session_id: str) -> None:
         session = self[session_id]
-        self._closing[session_id] = self._open.pop(session_id)
+        self._closing[session_id] = self._open.pop(session_id).session
         try:
             await session.aclose()
         finally:
@@ -158,13 +173,13 @@ class Sessions:
     async def hang_up(self) -> None:
         for session_id in list(self._loading):  # prompts may be waiting behind it
             await self.loaded(session_id)
-        for session in self._open.values():
+        for session, _ in self._open.values():
             session.hang_up()
 
     async def drain(self) -> None:
         """Close each session once its background work is over, or has had its time."""
         async with anyio.create_task_group() as tasks:
-            for session in self._open.values():
+            for session, _ in self._open.values():
                 tasks.start_soon(self._drain, session)
 
     async def close_all(self) -> None:
@@ -174,35 +189,41 @@ class Sessions:
 
     async def _drain(self, session: Session) -> None:
         if session.pending:
-            with suppress(UserError), anyio.move_on_after(session.wiring.kit().config.settings.shell.drain_seconds):
+            with suppress(UserError), anyio.move_on_after(session.outfit.current().config.settings.shell.drain_seconds):
                 await session.settled()
         await self.close(session.id)
+
+    async def _continue(self, session_id: str, opening: Opening) -> Session:
+        session, _ = await self.load(session_id, opening)
+        if not opening.replays:
+            notices = self._open[session_id].wiring.notices
+            notices.warn_unsaved(f"This continues session {session_id}. The model remembers it.")
+        return session
+
+    def _find(self, session_id: str) -> _Open:
+        if session_id not in self._open:
+            raise UnknownSessionError(session_id)
+        return self._open[session_id]
 
     def _store(self) -> SessionStore:
         return SessionStore(data_dir(self._services.environ))
 
-    def _to_resume(self, store: SessionStore, cwd: str) -> str | None:
-        launch = self._services.launch
+    def _to_resume(self, cwd: str) -> str | None:
+        launch, store = self._services.launch, self._store()
         if launch.resume_recent:
             return next((entry.id for _, entry in store.newest_first(cwd)), None)
         return launch.resume or (launch.name if launch.name and store.exists(launch.name) else None)
-
-    def _attach(self, log: SessionLog, opening: Opening, restore: bool) -> tuple[Session, Sequence[Saved]]:
-        with _closed_on_failure(log):
-            journal = Journal(log, frontend := opening.frontend(log.path.stem))
-            events = journal.restore() if restore else []
-            return self._wire(journal, frontend, opening, restore), events
 
     def _wire(self, journal: Journal, frontend: Frontend, opening: Opening, restored: bool) -> Session:
         session_id, store = journal.log.path.stem, self._store()
         entry = (store.entry(session_id) if restored else None) or Entry(session_id, opening.cwd)
         _require_same_folder(entry, opening.cwd)
         listing = Listing(store, entry, journal.emit)
-        side_folder, cwd = store.side_folder(session_id), Path(opening.cwd)
-        session = Session(Wiring(self._services, journal, frontend, listing, side_folder, cwd))
-        _apply(opening, session)
-        session.wiring.jobs.close_lost()
-        self._open[session_id] = session
+        seat = Seat(self._services, journal, frontend, listing, store.side_folder(session_id), opening.attended)
+        session = Session(wiring := Wiring(seat, Path(opening.cwd)))
+        _apply(opening, wiring)
+        wiring.jobs.close_lost()
+        self._open[session_id] = _Open(session, wiring)
         return session
 
 
@@ -221,11 +242,13 @@ def _require_same_folder(entry: Entry, cwd: str) -> None:
         raise BadInputError(f"Session {entry.id} belongs to {entry.cwd}. Open it there.")
 
 
-def _apply(opening: Opening, session: Session) -> None:
-    listing = session.wiring.listing
+def _apply(opening: Opening, wiring: Wiring) -> None:
+    listing, journal = wiring.seat.listing, wiring.journal
     listing.update(replace(listing.entry, cwd=opening.cwd, roots=opening.roots))
-    session.wiring.lent = opening.commands
-    session.wiring.mcp.from_editor = opening.mcp_servers
+    wiring.lent = opening.commands
+    wiring.assembly.mcp.from_editor = opening.mcp_servers
     for key, value in opening.settings.items():
-        if session.journal.history.settings.get(key) != value:
-            session.journal.emit(SettingChanged(key, value))
+        if journal.history.settings.get(key) != value:
+            journal.emit(SettingChanged(key, value))
+    for text in opening.warnings:
+        wiring.notices.warn(text)

@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import get_args
 
-import anyio
-
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import CredentialsError
 from octomind_acp.core.record import record
@@ -17,7 +15,6 @@ from octomind_acp.runtime.placeholders import Name, Placeholders
 from octomind_acp.runtime.site import Site
 
 PLACEHOLDERS: Collection[str] = get_args(Name)
-_LOOK_AGAIN = 0.05  # seconds
 
 
 def require_model(name: str, config: Config) -> None:
@@ -54,5 +51,5 @@ class StepFacts:
     async def room_in(self, team: Team) -> None:
         """A specialist never waits, since it holds a place itself, and all who hold one could wait for each other."""
         assert isinstance(team, Children)
-        while not self.site.child and len(team.caller.tree.busy) >= MAX_AT_ONCE:
-            await anyio.sleep(_LOOK_AGAIN)
+        if not self.site.child:
+            await team.caller.tree.until_fewer_than(MAX_AT_ONCE)

@@ -17,7 +17,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.escapes import harmless
 from octomind_acp.core.messages import Attachment
 from octomind_acp.host.tree import Tree
-from octomind_acp.runtime.kit import Kit
+from octomind_acp.runtime.outfit import KitView
 
 _MOST_NAMES, _OFFERED, _FRESH = 50_000, 50, 10  # the last is the seconds for which a listing is used
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s#]+))(#L\d+(?:-L?\d+)?)?')
@@ -38,7 +38,7 @@ def attachments(text: str, cwd: Path) -> list[Attachment]:
 class Completions(Completer):
     """With a broken config there are none, and a prompt will say why."""
 
-    def __init__(self, kit: Callable[[], Kit]) -> None:
+    def __init__(self, kit: Callable[[], KitView]) -> None:
         self._kit = kit
         self._names: list[str] = []
         self._stale_at = 0.0
@@ -63,7 +63,7 @@ class Completions(Completer):
         for completion in found:
             yield completion
 
-    def _matching(self, kit: Kit, typed: str) -> list[str]:
+    def _matching(self, kit: KitView, typed: str) -> list[str]:
         if time.monotonic() > self._stale_at:
             walk = Tree(kit.workspace, kit.workspace.cwd.resolve(), None, False, None).walk()
             self._names = [name for name in islice(walk, _MOST_NAMES) if name.isprintable() and name[-1] != "/"]

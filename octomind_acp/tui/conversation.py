@@ -17,7 +17,6 @@ from octomind_acp.runtime.accounts import endpoint_of
 from octomind_acp.runtime.commands import Registry
 from octomind_acp.runtime.engine import engine
 from octomind_acp.runtime.meter import show_usage
-from octomind_acp.runtime.placeholders import Placeholders, expand
 from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.runtime.session import Session
 from octomind_acp.runtime.sessions import Opening, Sessions
@@ -35,16 +34,19 @@ async def converse(prompt: Prompt, launch: Launch, mode: str | None) -> None:
     """Until the user leaves. Raises UserError when the first session cannot be opened."""
     async with engine(launch) as (services, sessions), plain_task_group() as tasks:
         conversation = Conversation(prompt, services, sessions, mode)
-        await conversation.greet()
+        await conversation.begin()
         tasks.start_soon(conversation.listen, tasks)
         await prompt.leaving.wait()
         tasks.cancel_scope.cancel()
-    if (entry := conversation.session.wiring.listing.entry).title:
+    if (entry := conversation.session.entry).title:
         prompt.print(["", paint(f"To go on: octomind --resume {entry.id}", "dim")])
 
 
 class Conversation:
-    """One session is open at a time."""
+    """One session is open at a time, from `begin` on."""
+
+    session: Session
+    _view: View
 
     def __init__(self, prompt: Prompt, services: Services, sessions: Sessions, mode: str | None) -> None:
         self._prompt, self._services, self._sessions, self._cwd = prompt, services, sessions, Path.cwd()
@@ -54,29 +56,31 @@ class Conversation:
         )
         self._queue: deque[Typed] = deque()
         self._working = False
-        self.session, self._view = self._open(None)
+
+    async def begin(self) -> None:
+        prompt = self._prompt
+        self.session, self._view = await self._open(None)
         prompt.live, prompt.interrupt = self._live, self._interrupt
         prompt.busy = lambda: self._working or bool(self._view.page.status.began or self._view.page.calls)
-        prompt.draft.completer = Completions(lambda: self.session.wiring.kit())
+        prompt.draft.completer = Completions(lambda: self.session.outfit.current())
+        await self._greet()
 
-    async def greet(self) -> None:
-        wiring, page = self.session.wiring, self._view.page
-        picked = {picker.key: picker.current for picker in wiring.choices.pickers()}
+    async def _greet(self) -> None:
+        session, page = self.session, self._view.page
+        picked = {picker.key: picker.current for picker in session.choices.pickers()}
         home = os.path.expanduser("~")
         folder = f"~{os.sep}{self._cwd.relative_to(home)}" if Path(home) in self._cwd.parents else str(self._cwd)
         facts = {"role": picked["agent"], "model": picked["model"], "folder": folder, "session": self.session.id}
         self._prompt.print(banner(facts, self._prompt.width))
         try:
-            kit = wiring.kit()
-            agent = wiring.choices.agent(kit.config)
-            if welcome := agent.welcome.strip():
-                values = await Placeholders(agent.tag, self._cwd, kit.child_env, str).values_for(welcome)
-                page.note(kit.redact(expand(welcome, values)), "", "  ")
-            endpoint_of(wiring.choices.profile(kit.config, agent).name, kit.config)
+            if welcome := await session.outfit.welcome():
+                page.note(welcome, "", "  ")
+            config = session.outfit.current().config
+            endpoint_of(session.choices.profile(config, session.choices.agent(config)).name, config)
         except UserError as fault:
             page.note(self._services.diagnostics.redact(str(fault)), "yellow", "! ")
-        if wiring.listing.entry.title:
-            self._view.transcript.replay(self.session.journal.log.read()[1])
+        if session.entry.title:
+            self._view.transcript.replay(await self._sessions.events(session.id))
         page.status.mode = picked["mode"]
         show_usage(self.session.journal)
         self._services.later(0, self._warm)
@@ -95,13 +99,13 @@ class Conversation:
             self._prompt.redraw()
 
     async def _warm(self) -> None:
-        self.session.wiring.warm()
+        self.session.outfit.warm()
 
     def _remember(self, typed: Typed) -> Command | None:
         """Add it to the history without its keys, and return the command that it is."""
         found = self._own_command(typed.text)
         with suppress(UserError):  # a broken config cannot say what is a key, so nothing is saved
-            kit = self.session.wiring.kit()
+            kit = self.session.outfit.current()
             found = found or kit.registry().parse(typed.text)
             if found and found[0].secrets:
                 kit.redact.add(found[0].secrets(found[1]))
@@ -143,7 +147,7 @@ class Conversation:
     async def _submit(self, typed: Typed) -> None:
         """A command such as /compact or /workflow takes as long as a turn, but has no events for its start and end."""
         page, parts = self._view.page, self._parts(typed)
-        found = typed.text.lstrip().startswith("/") and self.session.wiring.kit().registry().parse(typed.text)
+        found = typed.text.lstrip().startswith("/") and self.session.outfit.current().registry().parse(typed.text)
         if not (found and found[0].waits) or found[0].live:
             await self.session.submit(parts)
             return
@@ -158,7 +162,7 @@ class Conversation:
     def _parts(self, typed: Typed) -> list[Part]:
         """A mention inside a folded paste is not the user's, and images wait for a message that is no command."""
         parts: list[Part] = [Text(typed.text), *attachments(typed.shown, self._cwd)]
-        if self._own.images and not self.session.wiring.kit().registry().parse(typed.text):
+        if self._own.images and not self.session.outfit.current().registry().parse(typed.text):
             parts += [image for _, image in self._own.images]
             self._own.images.clear()
         return parts
@@ -176,17 +180,19 @@ class Conversation:
         waiting = [f"next: {self._services.diagnostics.redact(typed.shown)}" for typed in self._queue]
         return self._view.page.live(waiting + [f"attached: {name}" for name, _ in self._own.images])
 
-    def _open(self, session_id: str | None) -> tuple[Session, View]:
+    async def _open(self, session_id: str | None) -> tuple[Session, View]:
         view = View(Page(self._prompt, self._cwd))
         opening = Opening(str(self._cwd), lambda _: view, settings=self._settings, commands=self._own.all, replays=True)
-        return self._sessions.reopen(session_id, opening)[0] if session_id else self._sessions.new(opening), view
+        if session_id:
+            return (await self._sessions.load(session_id, opening))[0], view
+        return await self._sessions.new(opening), view
 
     async def _switch(self, session_id: str | None) -> None:
         if session_id == (former := self.session.id):
             raise UserError("That is this session.")
-        opened = self._open(session_id)
+        opened = await self._open(session_id)
         with anyio.CancelScope(shield=True):
             await self._sessions.close(former)
         self.session, self._view = opened
         self._prompt.print([""])
-        await self.greet()
+        await self._greet()

@@ -10,6 +10,7 @@ from octomind_acp.core.feature import Toolset, Upkeep
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.features.capabilities.refusals import Refusals
 
 if TYPE_CHECKING:
     from octomind_acp.config.capabilities import Capability
@@ -57,6 +58,7 @@ class Lasting(NamedTuple):
 
     upkeep: Upkeep
     state: State
+    refusals: Refusals
     servers: Servers
     mode: Callable[[], str]
     call: Callable[[Tool, Json], Awaitable[ToolResult]]  # one that no model asked for

@@ -12,7 +12,6 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Action, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.capabilities.catalogue import name_in, resolve
-from octomind_acp.features.capabilities.refusals import Refusals
 from octomind_acp.features.capabilities.showing import Showing
 from octomind_acp.features.capabilities.surroundings import PRELOAD, Lasting, Setup
 
@@ -31,6 +30,7 @@ class Switchboard:
 
     def __init__(self, lasting: Lasting, setup: Callable[[], Setup], showing: Showing) -> None:
         self._lasting, self._state, self._setup, self._showing = lasting, lasting.state, setup, showing
+        self._refusals = lasting.refusals
         self._on: dict[str, Start] = {}
         self._failed: set[str] = set()
         self._entering: set[str] = set()  # not yet in the window, and not to be stopped by a call beside theirs
@@ -81,7 +81,7 @@ class Switchboard:
             self._entering = {name}
             try:
                 news = await self._switch_on(capability, unasked, progress)
-                self._refusals.lift([name])
+                self._refusals.lift(name)
                 if name in before:
                     self.touch(name)
                 elif news and (self.on[name].servers or self._reveals(capability)):
@@ -177,7 +177,8 @@ class Switchboard:
         else:
             result = await self._lasting.call(_Question(PlainAction(start.card, start.access, prepare)), {"name": name})
         if not agreed:
-            self.disable(name, for_good=True)
+            self._refusals.note_no(name)
+            self.disable(name, for_good=False)
             raise UserError(DECLINED)
         if result.failed:
             self._failed.add(name)
@@ -217,10 +218,6 @@ class Switchboard:
 
     def _lend(self) -> None:
         self._lasting.servers.lend([each for each in self.on.values() if each.servers], self._setup().env)
-
-    @property
-    def _refusals(self) -> Refusals:
-        return Refusals(self._state)
 
     def _saved(self, key: str) -> list[str]:
         return self._state.get(key) or []

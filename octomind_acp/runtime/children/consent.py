@@ -2,10 +2,7 @@
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Frontend
 from octomind_acp.core.tool import Access, Card
-from octomind_acp.features.capabilities.refusals import Refusals
-from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.permissions import DECLINED, Gate
 from octomind_acp.runtime.wiring import Wiring
 
@@ -13,15 +10,16 @@ from octomind_acp.runtime.wiring import Wiring
 class ChildGate(Gate):
     """A refusal is kept by the session at the top, so it lasts as one made there does, and `/capability` lifts it."""
 
-    def __init__(self, child: Wiring, frontend: Frontend) -> None:
-        super().__init__(frontend, lambda: child.choices.mode, child.kit, OwnedState(child.journal, "permissions"))
-        self._tree = child.tree
+    def __init__(self, child: Wiring, readonly: bool) -> None:
+        super().__init__(child.seat.frontend, child.choices, child.kits.latest)
+        self.serve_under(child.root.gate, readonly)
+        self._tree, self._refusals = child.tree, child.root.refusals
 
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
         if not (access.mode == "trust" and access.subject):
             await super().obtain(call, card, access)
             return
-        tree, refusals = self._tree, Refusals(OwnedState(self._tree.root.journal, "capabilities"))
+        tree, refusals = self._tree, self._refusals
         async with tree.asking:
             if access.subject in refusals:
                 raise ToolError(DECLINED)
@@ -29,6 +27,6 @@ class ChildGate(Gate):
                 try:
                     await super().obtain(call, card, access)
                 except ToolError:
-                    refusals.add(access.subject)
+                    refusals.note_no(access.subject)
                     raise
                 tree.approved.append(access)

@@ -11,6 +11,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Delegated, FeatureState, Saved
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.log import SessionLog
+from octomind_acp.runtime.reading import restore
 
 _OWNER = "runs"
 
@@ -34,13 +35,13 @@ def mark_run(journal: Journal, run: Delegated) -> None:
     journal.emit(FeatureState(_OWNER, "latest", run.id))
 
 
-def transcript(side_folder: Path, run: Delegated) -> Sequence[Saved]:
+async def transcript(side_folder: Path, run: Delegated) -> Sequence[Saved]:
     """The child's events for one prompt. A log that cannot be read gives none, since the report is saved apart."""
 
     def begins(event: Saved) -> object:
         return isinstance(event, FeatureState) and event.owner == _OWNER and event.value
 
     with suppress(UserError), closing(open_log(side_folder, run, create=False)) as log:
-        rest = dropwhile(lambda event: begins(event) != run.id, Journal(log, None).restore())
+        rest = dropwhile(lambda event: begins(event) != run.id, await restore(Journal(log, None)))
         return list(takewhile(lambda event: begins(event) in (False, run.id), rest))
     return ()

@@ -5,6 +5,8 @@ import re
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 
+import anyio
+
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Delegated, StopReason
 from octomind_acp.core.ledger import Ledger
@@ -16,6 +18,7 @@ from octomind_acp.runtime.children.logs import mark_run, open_log
 from octomind_acp.runtime.children.tally import Tally
 from octomind_acp.runtime.children.wiring import ChildWiring, Post
 from octomind_acp.runtime.journal import Journal, OwnedState
+from octomind_acp.runtime.reading import restore
 from octomind_acp.runtime.session import Session
 from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.wiring import Wiring
@@ -81,11 +84,11 @@ class _Child:
         return self._tally.ledger
 
     def ask(self, prompt: str) -> Awaitable[Report]:
-        tree = self._tree
+        tree, root = self._tree, self._caller.root
         self._require_room()
-        if not tree.asked and not tree.root.journal.history.in_turn:
-            tree.root.begin_changes()
-            tree.root.journal.history.ledger.turn_cost = 0
+        if not tree.asked and not root.journal.history.in_turn:
+            root.kits.latest().begin_changes()
+            root.journal.history.ledger.turn_cost = 0
         tree.asked += 1
         tree.busy[self.id] = None
         self._tally = Tally(self._team.site.workdir)
@@ -121,13 +124,17 @@ class _Child:
         except UserError as failure:
             stop, text = "error", redact(str(failure))
         finally:
-            del self._tree.busy[self.id]
+            self._tree.leave(self.id)
             run = replace(run, changed=(*tally.changed,), commands=(*tally.commands,), traces=tally.traces())
             journal.emit(replace(run, stop=stop, report=text))
         return Report(stop, text, tally.ledger.cost)
 
     async def _converse(self, run: Delegated, prompt: str) -> tuple[StopReason, str]:
-        session = self._open(run)
+        with anyio.CancelScope() as opening:
+            self._tree.busy[self.id] = opening.cancel
+            session = await self._open(run)
+        if opening.cancelled_caught:
+            return "cancelled", _CUT_SHORT["cancelled"]
         self._tree.busy[self.id] = session.cancel
         conversation = session.journal.history.conversation
         earlier = conversation.latest
@@ -139,18 +146,19 @@ class _Child:
         last = next(filter(str.strip, said), "")
         return stop, "\n\n".join(filter(None, [_CUT_SHORT.get(stop), last])) or NO_WORD
 
-    def _open(self, run: Delegated) -> Session:
+    async def _open(self, run: Delegated) -> Session:
         caller, briefs = self._caller, self._team.briefs
         known = briefs.get(self.id) is not None
-        log, frontend = open_log(self._tree.root.side_folder, run, create=not known), caller.frontend.child(run)
+        log, frontend = open_log(caller.seat.side_folder, run, create=not known), caller.seat.frontend.child(run)
         try:
             journal = Journal(log, frontend)
             if known:
-                journal.restore()
+                await restore(journal)
+                await anyio.lowlevel.checkpoint_if_cancelled()
             briefs.put(self.id, vars(self.brief))
             mark_run(journal, run)
             post = Post(caller, self._team.site, self.brief, self._tally)
-            return Session(ChildWiring(post, run, journal, frontend), wakes=False)
+            return Session(ChildWiring(post, run, journal, frontend))
         except BaseException:
             log.close()
             raise

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -10,16 +9,13 @@ from octomind_acp.core.tool import Access
 from octomind_acp.host.stamps import stamp
 from octomind_acp.runtime.children.writes import Writes
 
-if TYPE_CHECKING:
-    from octomind_acp.runtime.wiring import Wiring
-
 
 class Tree:
-    """`root` is the session at the top, which works in `cwd`."""
+    """The session at the top works in `cwd`."""
 
-    def __init__(self, root: "Wiring", cwd: Path) -> None:
-        self.root = root
-        self.busy: dict[str, Callable[[], None] | None] = {}  # how to cancel each working child, once it is open
+    def __init__(self, cwd: Path) -> None:
+        self.busy: dict[str, Callable[[], None] | None] = {}  # how to cancel each working child, once it has begun
+        self._freed: anyio.Event | None = None
         self.told: set[str] = set()  # the notices shown, which every child would otherwise repeat
         self.writes = Writes()
         self.asking = anyio.Lock(fast_acquire=True)  # held while a child asks about a capability
@@ -37,6 +33,17 @@ class Tree:
     def rules_changed(self) -> bool:
         """A child reads the guardrails afresh, so a model could otherwise lift one by editing them and delegating."""
         return bool(self._rules_were) and stamp(self._rules) != self._rules_were
+
+    def leave(self, child_id: str) -> None:
+        del self.busy[child_id]
+        if self._freed:
+            self._freed.set()
+            self._freed = None
+
+    async def until_fewer_than(self, count: int) -> None:
+        while len(self.busy) >= count:
+            self._freed = self._freed or anyio.Event()
+            await self._freed.wait()
 
     def cancel(self, child_id: str) -> None:
         if cancel := self.busy.get(child_id):

@@ -1,8 +1,8 @@
 """Wires a child session: a context and tools of its own, and all else from the session at the top."""
 
-from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from octomind_acp.config.profiles import inherited_model
 from octomind_acp.config.settings import ModelBlock
 from octomind_acp.core.events import Delegated, SettingChanged, Spent
 from octomind_acp.core.feature import Feature
+from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import Frontend
 from octomind_acp.core.team import Brief
@@ -22,8 +23,11 @@ from octomind_acp.runtime.children.tally import Tally, Witness
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.journal import Journal, OwnedState
 from octomind_acp.runtime.kit import Kit
+from octomind_acp.runtime.meter import Purse
 from octomind_acp.runtime.modes import Mode
+from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.site import Site
+from octomind_acp.runtime.trust import Trust
 from octomind_acp.runtime.wiring import Wiring
 from octomind_acp.tools.guardrails.sharing import SharedCalls
 
@@ -52,67 +56,65 @@ class _Following(Choices):
         return self.leader.mode
 
 
+@record
+class _Forwarding(Purse):
+    """What a child spends, its caller spends too."""
+
+    ledger: Ledger  # of the child's one prompt
+    caller: Purse
+
+    def note(self, spent: Spent) -> None:
+        super().note(spent)
+        self.ledger.add(spent)
+        self.caller.note(replace(spent, purpose="specialist"))
+
+
 class ChildWiring(Wiring):
     """Its config stays as it was when it opened."""
 
     def __init__(self, post: Post, run: Delegated, journal: Journal, frontend: Frontend) -> None:
-        caller, brief, root = post.caller, post.brief, post.caller.tree.root
+        caller, brief, root = post.caller, post.brief, post.caller.root
         self._post = post
         self._posts: tuple[Post, ...] = (*(caller._posts if isinstance(caller, ChildWiring) else ()), post)
-        self._top, self._building = self._posts[0].site, False
+        self._top = self._posts[0].site
         self._config = _preloading(self._top.config, brief)
-        project = self._top.workspace
-        roots = tuple(str(each) for each in (project.cwd, *project.roots) if str(each) != brief.workdir)
-        listing = copy(root.listing)  # it has a title from the start, and so is never saved
-        listing.entry = replace(listing.entry, id=run.child, cwd=brief.workdir, title=run.title, roots=roots)
-        super().__init__(root.services, journal, frontend, listing, root.side_folder, project.cwd)
-        self.tree, self.superiors = root.tree, (*caller.superiors, caller)
-        self.mcp.from_editor = root.mcp.from_editor
         self._readonly = any(each.brief.readonly for each in self._posts)
         self._tallies = [each.tally for each in self._posts]
-        self.gate = ChildGate(self, frontend)
-        self.gate.serve_under(root.gate, self._readonly)
+        project = self._top.workspace
+        roots = tuple(str(each) for each in (project.cwd, *project.roots) if str(each) != brief.workdir)
+        listing = copy(root.seat.listing)  # it has a title from the start, and so is never saved
+        listing.entry = replace(listing.entry, id=run.child, cwd=brief.workdir, title=run.title, roots=roots)
+        seat = replace(root.seat, journal=journal, frontend=frontend, listing=listing)
+        super().__init__(seat, project.cwd, (*caller.superiors, caller))
+        self.assembly.mcp.from_editor = root.assembly.mcp.from_editor
         for key, value in self._picks().items():
             if journal.history.settings.get(key, "") != value:
                 journal.emit(SettingChanged(key, value))
         self.jobs.close_lost()
 
-    async def settle_trust(self, kit: Kit) -> Kit:
-        return kit
+    def _make_choices(self, trust: Trust) -> Choices:
+        config = self._config
+        return _Following(self.journal, lambda: config, self._post.caller.choices)
 
-    def trusted(self) -> bool:
-        return self.tree.root.trusted()
+    def _make_gate(self) -> Gate:
+        return ChildGate(self, self._readonly)
 
-    def start(self, work: Callable[[], Awaitable[None]]) -> None:
-        """What features start as they are built is watching and warming up, which would not pay in one prompt."""
-        if not self._building:
-            super().start(work)
-
-    def changed(self) -> None:
-        """Nobody can type a command here."""
-
-    def note_spent(self, spent: Spent) -> None:
-        super().note_spent(spent)
-        self._post.tally.ledger.add(spent)
-        self._post.caller.note_spent(replace(spent, purpose="specialist"))
-
-    def show_notices(self) -> None:
-        self._notices = [notice for notice in self._notices if notice.text not in self.tree.told]
-        super().show_notices()
-
-    def _make_choices(self) -> Choices:
-        return _Following(self.journal, lambda: self._config, self._post.caller.choices)
+    def _make_purse(self) -> Purse:
+        return _Forwarding(self.journal, self.root.journal, self._post.tally.ledger, self._post.caller.planner.purse)
 
     def _build(self, config: Config) -> Kit:
-        self._building = True
+        """What features start as they are built is watching and warming up, which would not pay in one prompt."""
+        self._upkeep.starts = False
         try:
-            return self.tree.writes.watching(self._assembly.build(self._site()), self.listing.entry.id, self._tallies)
+            kit = self._assemble(self._site())
         finally:
-            self._building = False
+            self._upkeep.starts = True
+        self.tree.writes.watch(kit, self.seat.listing.entry.id, self._tallies)
+        return kit
 
     def _picks(self) -> dict[str, str]:
         brief, caller, config = self._post.brief, self._post.caller, self._config
-        picked, agent = self.tree.root.journal.history.settings, find_agent(brief.agent, config)
+        picked, agent = self.root.journal.history.settings, find_agent(brief.agent, config)
         picks = {"agent": agent.tag, "system_mode": "append", "system_text": _ROLE + _READONLY * self._readonly}
         if profile_for(agent, config.settings.model_copy(update={"model": ModelBlock.model_construct()})).name:
             return picks | {"model": brief.model, "effort": ""}
@@ -123,9 +125,12 @@ class ChildWiring(Wiring):
         return picks | {"model": model, "effort": picked.get("effort", "")}
 
     def _site(self) -> Site:
-        top, entry = self._top, self.listing.entry
+        top, entry = self._top, self.seat.listing.entry
         project = copy(top.workspace)  # with what it knows of where its folders lead, and the editor's buffers
-        project.seen, project.keep_unsaved = Seen(OwnedState(self.journal, "files")), self._keep_unsaved
+        project.seen, project.keep_unsaved = (
+            Seen(OwnedState(self.journal, "files")),
+            partial(_keep_unsaved, top.workspace),
+        )
         workdir: Workspace = copy(project)
         workdir.cwd, workdir.unreadable = Path(entry.cwd), lambda: project.unreadable()
         witness = Witness(self._tallies)
@@ -135,9 +140,10 @@ class ChildWiring(Wiring):
         rules = SharedCalls(OwnedState(self.journal, "guardrails"), top.rules)
         return replace(top, config=self._config, workspace=project, workdir=workdir, undo=undo, rules=rules, child=True)
 
-    async def _keep_unsaved(self, path: Path, data: bytes) -> None:
-        if keep := self._top.workspace.keep_unsaved:
-            await keep(path, data)
+
+async def _keep_unsaved(top: Workspace, path: Path, data: bytes) -> None:
+    if keep := top.keep_unsaved:
+        await keep(path, data)
 
 
 def _preloading(config: Config, brief: Brief) -> Config:

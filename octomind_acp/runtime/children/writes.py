@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -55,14 +54,14 @@ class Writes:
         self.editors.clear()
         self.commands.clear()
 
-    def watching(self, kit: Kit, session: str, tallies: Sequence["Tally"] = ()) -> Kit:
+    def watch(self, kit: Kit, session: str, tallies: Sequence["Tally"] = ()) -> None:
         writer = _Writer(session, kit.workspace.seen, tallies)
 
         def plan(tool: Tool, arguments: Json) -> Action:
             action = tool.plan(arguments)
             return _WatchedAction(action, self, writer) if action.access.mode in ("write", "run") else action
 
-        return replace(kit, features=[*kit.features, Feature(wrap=lambda tool: WrappedTool(tool, plan))])
+        kit.features.append(Feature(wrap=lambda tool: WrappedTool(tool, plan)))
 
     def require_seen(self, writer: _Writer, real: Path) -> None:
         """The file tools guard only what their own session has seen."""
