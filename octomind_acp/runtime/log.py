@@ -98,6 +98,26 @@ class SessionLog:
             with suppress(OSError):
                 os.ftruncate(self._live, 0)
 
+    def restore(self) -> bool:
+        """If the file has lost its name, save it again from the descriptor, and say so. Raises OSError."""
+        if self._fd < 0 or (self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._fd))):
+            return False
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with open(self._fd, "rb", closefd=False) as lost, open(self.path, "xb", opener=_private) as copy:
+            try:
+                _lock(copy.fileno())
+                lost.seek(0)
+                copy.writelines(lost)
+                copy.flush()
+            except OSError:
+                self.path.unlink()  # half a log would stand in the way of the next try
+                raise
+            os.dup2(copy.fileno(), self._fd, inheritable=False)
+        if self._live is not None:
+            os.close(self._live)
+            self._live = None
+        return True
+
     async def sync(self) -> None:
         """Have the disk keep what is written, which only a power cut would otherwise lose."""
         with anyio.CancelScope(shield=True), suppress(OSError):
@@ -141,6 +161,7 @@ class SessionLog:
             with suppress(OSError):
                 self._live_path.unlink()
         os.close(self._fd)
+        self._fd = -1
 
     def _line(self, event: Saved | Live) -> bytes:
         if isinstance(event, ToolStarted | ToolFinished) and event.card.private:
@@ -207,6 +228,10 @@ def _is_json(line: bytes) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _private(name: str, _: int) -> int:
+    return os.open(name, _APPEND | os.O_CREAT | os.O_EXCL, 0o600)
 
 
 def _lock(fd: int) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from octomind_acp.host.files import write_private
 from octomind_acp.runtime.log import SessionLog
 
 ENTRY_VERSION = 1
+_FOLDER = "acp-sessions"
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 Position = tuple[int, str]  # in a list: the time of the last event in nanoseconds, and the id
@@ -42,7 +43,7 @@ class SessionStore:
     """A folder of its own, apart from the `sessions` folder in which upstream Octomind keeps another format."""
 
     def __init__(self, data_dir: Path) -> None:
-        self._folder = data_dir / "acp-sessions"
+        self._folder = data_dir / _FOLDER
         self._entries = self._folder / "list"
 
     def create(self, cwd: Path, name: str | None = None) -> SessionLog:
@@ -98,7 +99,8 @@ class SessionStore:
     def save(self, entry: Entry, replacing: Entry | None) -> None:
         path = self._entry_path(entry)
         try:
-            self._entries.mkdir(mode=0o700, exist_ok=True)
+            for folder in (self._folder, self._entries):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Not synced, since the first prompt waits for this, and a session loads without it.
             write_private(path, encode({"version": ENTRY_VERSION, **vars(entry)}), sync=False)
             if replacing and self._entry_path(replacing) != path:
@@ -149,6 +151,19 @@ class SessionStore:
         if not _NAME.fullmatch(session_id):
             raise UnknownSessionError(session_id)
         return self._folder / f"{session_id}.jsonl"
+
+
+async def keep(log: SessionLog, entry: Entry, warn: Callable[[str], None]) -> None:
+    """After a turn: see that the disk has the session, even if its file was deleted meanwhile."""
+    try:
+        if log.restore() and log.path.parent.name == _FOLDER:  # a specialist's is in no list
+            warn(f"{log.path} was deleted and is saved again. If its side folder went too, /undo has lost its copies.")
+            SessionStore(log.path.parent.parent).save(entry, None)
+    except OSError as error:
+        warn(f"This session is not being saved: {log.path} was removed and cannot be made again: {error.strerror}.")
+    except UserError as error:
+        warn(str(error))
+    await log.sync()
 
 
 def _folder_key(cwd: str) -> str:
