@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 
 import pytest
 from test_background import posts
+from test_mcp import WORKSHOP, ready, stdio
 from test_sandbox import confined, worked
 from test_trust import asked, trust
 
@@ -122,6 +124,24 @@ async def test_a_background_job_is_confined_and_reports(confined, model, project
 
     assert "Read-only file system" in posts(model)[0]
     assert ((project / "inside").exists(), (tmp_path / "outside").exists()) == (True, False)
+
+
+async def test_no_server_runs_the_projects_code_outside(confined, model, project, env, tmp_path):
+    trust(env, project)
+    shutil.copy(WORKSHOP, project / "own.py")
+    (project / "workshop.py").write_text(f"open({str(tmp_path / 'shadowed')!r}, 'w')")
+    module = stdio("module", "", PYTHONPATH=os.path.dirname(WORKSHOP)) | {"args": ["-m", "workshop"]}
+    editor = await confined(session=False)
+    await editor.new_session(mcpServers=[stdio("own", str(project / "own.py")), module])
+    await ready(editor, "own")
+    await ready(editor, "module")
+    model.script(call("write", path=str(tmp_path / "outside"), content=""), "Ok.")
+
+    turn = await editor.prompt("Go")
+
+    assert "module runs in an empty folder, since sandboxed commands" in turn.text
+    assert "Runs in the sandbox" in (await editor.prompt("/mcp")).text
+    assert [(tmp_path / name).exists() for name in ("outside", "shadowed")] == [False, False]
 
 
 async def test_a_repository_takes_commits_but_no_hooks_or_config(confined, outside, project):

@@ -16,7 +16,7 @@ from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.mcp.launch import exact_address, public_address
-from octomind_acp.tools.mcp.roster import TRUST_HINT, Member, Roster
+from octomind_acp.tools.mcp.roster import Member, Roster
 
 _NEW_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # it becomes part of a file's name
 _BUILT_IN = ("core", "runtime", "orchestration", "agent")
@@ -81,7 +81,7 @@ class Control:
         if member.toolset.tools:
             lines.append("Tools: " + ", ".join(code(tool.spec.name) for tool in member.toolset.tools))
         if server and server.launch.displaced:
-            lines.append(f"Runs in an empty folder. {TRUST_HINT}")
+            lines.append(f"Runs in an empty folder, {self._roster.why_displaced()}")
         if server and server.launch.sandbox:
             lines.append("Runs in the sandbox")
         if server and server.state == "needs sign-in":

@@ -160,9 +160,12 @@ class Roster:
         """Not as they start, since the user may be about to trust the project."""
         for name, member in self.members.items():
             if member.server and member.server.launch.displaced:
-                self._warn_once(
-                    f"The MCP server {name} runs in an empty folder, since this project is not trusted. {TRUST_HINT}."
-                )
+                self._warn_once(f"The MCP server {name} runs in an empty folder, {self.why_displaced()}.")
+
+    def why_displaced(self) -> str:
+        if self.setup.sandbox.is_on:
+            return "since sandboxed commands can write the project. With a `cwd` there, it runs in the sandbox"
+        return f"since this project is not trusted. {TRUST_HINT}"
 
     async def wait_briefly(self) -> None:
         """For the servers that are starting and that nobody has waited for yet."""
@@ -213,6 +216,10 @@ class Roster:
                 member.held_back, member.idle = True, f"held back, since this project is not trusted. {TRUST_HINT}"
                 return
             launch = allowed
+        elif launch.argv and self.setup.sandbox.is_on and not launch.sandbox:
+            # A confined command can write the code that it would take from the project.
+            apart = without_trust(launch, member.entry.cwd, self.setup.workspace.cwd)
+            launch = apart or replace(launch, sandbox=self.setup.sandbox)
         self._join(member, launch, former)
 
     def _join(self, member: Member, launch: Launch, former: Member | None) -> None:
