@@ -49,13 +49,13 @@ class Vigil:
         self._disarm()
 
     async def _watch(self) -> None:
-        while self._running:
+        while (running := self._running) is not None:
             await anyio.sleep(_PAUSE)
             self._quiet += 1  # first, so that a command that starts during the look resets it
-            if self._running and await anyio.to_thread.run_sync(self._running):
+            if await anyio.to_thread.run_sync(running):
                 self._quiet = 0
             self._disarm()
-            if self._running and self._quiet >= _QUIET_LOOKS:
+            if self._quiet >= _QUIET_LOOKS:
                 self._end()
 
     def _end(self) -> None:
