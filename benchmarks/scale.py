@@ -35,7 +35,7 @@ def code(rng: random.Random, size: int) -> str:
 
 def write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    path.write_bytes(text.encode())
 
 
 def repository(data: Path, project: Path, size: int) -> Iterator[Timing]:
@@ -61,13 +61,25 @@ def repository(data: Path, project: Path, size: int) -> Iterator[Timing]:
 
 
 def large_file(data: Path, project: Path, size: int) -> Iterator[Timing]:
-    write(project / "large.py", code(random.Random(2), size) + "LAST = 1\n")
-    edit = {"command": "str_replace", "old_text": "LAST = 1", "new_text": "LAST = 2"}
+    return file_steps(data, project, code(random.Random(2), size))
+
+
+def large_crlf_file(data: Path, project: Path, size: int) -> Iterator[Timing]:
+    """With a character that doubles the size of the text in memory."""
+    return file_steps(data, project, "# →\r\n" + code(random.Random(2), size).replace("\n", "\r\n"))
+
+
+def file_steps(data: Path, project: Path, text: str) -> Iterator[Timing]:
+    write(project / "large.py", text + "LAST = 1\n")
+    edit = partial(calling, "text_editor", path="large.py", command="str_replace")
     steps = {
         "view": calling("view", path="large.py"),
         "view the end": calling("view", path="large.py", start=-20),
         "search": calling("view", path="large.py", content=WORDS[7]),
-        "edit": calling("text_editor", path="large.py", **edit),
+        "edit": edit(old_text="LAST = 1", new_text="LAST = 2"),
+        "/undo": "/undo",
+        "replace all": edit(old_text=WORDS[9], new_text="renamed", replace_all=True),
+        "delete": calling("text_editor", path="large.py", command="delete"),
     }
     with Watched(data) as agent:
         session = agent.new_session(project)
@@ -119,7 +131,13 @@ def memories(data: Path, project: Path, size: int) -> Iterator[Timing]:
 def opening_and_messages(data: Path, project: Path, *args: str) -> Iterator[Timing]:
     with Watched(data, *args) as agent:
         opened = []
-        yield agent.step("open", lambda: opened.append(agent.new_session(project)))
+
+        def open_and_wait() -> None:
+            """Most of the work of opening comes after the reply."""
+            opened.append(agent.new_session(project))
+            agent.request("_octomind/command", sessionId=opened[0], command="/status")
+
+        yield agent.step("open", open_and_wait)
         for name in ("first message", "next message"):
             yield agent.step(name, agent.prompt, opened[0], MESSAGE)
     yield piped("start and a turn", data, project, MESSAGE, *args)
@@ -155,6 +173,7 @@ Case = Callable[[Path, Path, int], Iterator[Timing]]
 FULL_SIZES: dict[Case, int] = {
     repository: 50_000,
     large_file: 20_000_000,
+    large_crlf_file: 20_000_000,
     large_prompt: 20_000_000,
     long_session: 5000,
     skills: 500,

@@ -1,8 +1,10 @@
-"""Lets the event loop have the interpreter's lock while a thread does long work."""
+"""Gives other sessions their turn during long work, in a thread or on the event loop."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TypeVar
+
+import anyio.lowlevel
 
 _SLICE = 0.001  # seconds
 
@@ -10,14 +12,29 @@ T = TypeVar("T")
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:
-    """For a thread whose work on the items makes many quick system calls.
-
-    Each call drops the lock and takes it back before the loop has woken, and restarts the loop's wait for its turn.
-    So without a real pause, the loop may get none until the thread ends.
-    """
-    pause = time.perf_counter() + _SLICE
+    """For a thread whose work on the items makes many quick system calls."""
+    due = time.perf_counter() + _SLICE
     for item in items:
         yield item
-        if time.perf_counter() > pause:
-            time.sleep(1e-6)  # the system makes that some 50 µs
-            pause = time.perf_counter() + _SLICE
+        if time.perf_counter() > due:
+            due = _pause()
+
+
+async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """For work on the event loop, which can starve the thread that reads requests in the same way."""
+    due = time.perf_counter() + _SLICE
+    for item in items:
+        yield item
+        if time.perf_counter() > due:
+            await anyio.lowlevel.checkpoint()
+            due = _pause()
+
+
+def _pause() -> float:
+    """Returns when the next is due.
+
+    A quick call drops the interpreter's lock, takes it back before a waiting thread has woken, and restarts that
+    thread's wait for its turn. So without a real pause, the turn may never come.
+    """
+    time.sleep(1e-6)  # the system makes that some 50 µs
+    return time.perf_counter() + _SLICE

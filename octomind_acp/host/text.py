@@ -1,13 +1,15 @@
 """Text as the model sees it, with LF and no BOM, and the way back to a file's own bytes."""
 
+import codecs
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
+from octomind_acp.core.codec import printable
 from octomind_acp.core.record import record
 from octomind_acp.core.text import BOM
-
-_STRIDE = 2**18  # characters copied at a time, since no other thread runs during a copy
+from octomind_acp.host.pacing import paced
+from octomind_acp.host.strides import STRIDE, find, joined, strides
 
 Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
 
@@ -34,14 +36,23 @@ class Document:
 
     @classmethod
     def decode(cls, data: bytes) -> "Document":
-        return cls.of(data.decode("utf-8", "surrogateescape"))
+        bom = data.startswith(codecs.BOM_UTF8)
+        pieces = (data[at : at + STRIDE] for at in range(len(codecs.BOM_UTF8) * bom, len(data), STRIDE))
+        return cls(joined(codecs.iterdecode(pieces, "utf-8", "surrogateescape")), bom)
 
     def encode(self) -> bytes:
-        return (BOM * self.bom + self.body).encode("utf-8", "surrogateescape")
+        pieces = (piece.encode("utf-8", "surrogateescape") for piece in strides(self.body))
+        return b"".join([codecs.BOM_UTF8 * self.bom, *pieces])  # which lets other threads run
 
     @cached_property
     def text(self) -> str:
         return with_lf(self.body)
+
+    @cached_property
+    def shown(self) -> str:
+        """`text` with one U+FFFD for each invalid byte, so that offsets in the two agree."""
+        clean = self.text.isascii() or all(printable(piece) == piece for piece in strides(self.text))
+        return self.text if clean else joined(map(printable, strides(self.text)))
 
     def rewritten(self, text: str) -> "Document":
         """New LF text in this document's style."""
@@ -49,14 +60,18 @@ class Document:
 
     def spliced(self, splices: Sequence[Splice]) -> "Document":
         """Apply splices, given in order and by offsets in `text`. Everything around them stays as it is."""
-        pieces, in_text, in_body = [], 0, 0
+        return Document(joined(self._pieces(splices)), self.bom)
+
+    def _pieces(self, splices: Sequence[Splice]) -> Iterator[str]:
+        in_text, in_body = 0, 0
         for splice in splices:
             start = self._advance(in_body, in_text, splice.start)
             end = self._advance(start, splice.start, splice.end)
-            pieces.append(self.body[in_body:start])
-            pieces.append(_restyle(self.body[start:end], splice.new, _ending_near(self.body, start)))
+            yield from strides(self.body, in_body, start)
+            ending = _ending_near(self.body, start) if "\n" in splice.new else "\n"
+            yield _restyle(self.body[start:end], splice.new, ending)
             in_text, in_body = splice.end, end
-        return Document("".join(pieces) + self.body[in_body:], self.bom)
+        yield from strides(self.body, in_body)
 
     def _advance(self, in_body: int, in_text: int, goal: int) -> int:
         """The offset in `body` of `goal` in `text`, given an earlier pair of offsets that correspond."""
@@ -68,27 +83,36 @@ class Document:
 
 
 def with_lf(text: str) -> str:
-    return text.replace("\r\n", "\n") if "\r" in text else text
+    if find(text, "\r") < 0:
+        return text
+    # A stride leaves out its last character when that is the CR of a CRLF.
+    ends = ((at, at + STRIDE - text.startswith("\r\n", at + STRIDE - 1)) for at in range(0, len(text), STRIDE))
+    return joined(text[start:end].replace("\r\n", "\n") for start, end in ends)
 
 
 def digest(text: str) -> str:
     hashed = hashlib.sha256()
-    for start in range(0, len(text), _STRIDE):
-        hashed.update(text[start : start + _STRIDE].encode("utf-8", "surrogatepass"))
+    for piece in paced(strides(text)):
+        hashed.update(piece.encode("utf-8", "surrogatepass"))
     return hashed.hexdigest()[:24]
 
 
 def common_ends(old: str, new: str) -> tuple[int, int]:
     """How many characters two texts share at the start and, of the rest, at the end."""
     most = min(len(old), len(new))
-    head = _shared(most, lambda low, high: old[low:high] == new[low:high])
+    head = common_run(old, 0, new, 0, most)
     return head, _shared(most - head, lambda low, high: old[-high : -low or None] == new[-high : -low or None])
+
+
+def common_run(old: str, in_old: int, new: str, in_new: int, most: int) -> int:
+    """How many characters two texts share from these offsets on."""
+    return _shared(most, lambda low, high: old[in_old + low : in_old + high] == new[in_new + low : in_new + high])
 
 
 def _shared(most: int, agree: Callable[[int, int], bool]) -> int:
     low, high = 0, most
     while low < high:
-        middle = min((low + high + 1) // 2, low + _STRIDE)
+        middle = min((low + high + 1) // 2, low + STRIDE, 2 * low + 1024)
         low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
     return low
 

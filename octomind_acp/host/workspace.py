@@ -14,6 +14,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import EditorFiles, State
 from octomind_acp.core.tasks import with_grace
+from octomind_acp.core.text import plain
 from octomind_acp.core.tool import Zone
 from octomind_acp.host import files, saving
 from octomind_acp.host.buffers import Referee, Verdict, same_but_for_saving
@@ -138,28 +139,26 @@ class Workspace:
         buffer = await editor.read(str(place.path)) if editor else None
         saved = await files.sized_work(size, lambda: _from_disk(place.real))
         disk = saved.document
-        if editor is None or (saved.exists and (disk is None or not _is_utf8(disk.body))):
+        if editor is None or (saved.exists and not await files.sized_work(size, lambda: _is_utf8(disk))):
             return saved
         if buffer is not None:
-            return self._weigh(place.real, saved, buffer)
+            return await self._weigh(place.real, saved, buffer)
         if disk is not None:
             _REFEREE.saw_disk(place.real, disk.text)
         return saved
 
-    def _weigh(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
+    async def _weigh(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
+        judged = await files.sized_work(len(buffer), lambda: plain(buffer))  # or the referee would, on the loop
         disk, read_from_disk = saved.document, self.seen.disk_digest(real)
         if disk is None:
-            verdict = _REFEREE.judge_missing(real, buffer, read_from_disk)
+            verdict = _REFEREE.judge_missing(real, judged, read_from_disk)
         else:
-            verdict = _REFEREE.judge(real, disk.text, buffer, read_from_disk)
+            verdict = _REFEREE.judge(real, disk.text, judged, read_from_disk)
         if verdict != "unsaved":
             return replace(saved, verdict=verdict, in_editor=True)
-        text = Document.of(buffer).text
-        if disk and disk.text.endswith("\n") and not text.endswith("\n"):
-            text += "\n"
-        document, text_digest = disk.rewritten(text) if disk else Document(text), digest(text)
-        self.seen.note_unsaved(real, text_digest)
-        return Snapshot(saved.data, document, text_digest, verdict, in_editor=True)
+        unsaved = await files.sized_work(len(buffer) + len(saved.data or b""), lambda: _from_buffer(saved, buffer))
+        self.seen.note_unsaved(real, unsaved.digest)
+        return unsaved
 
     def lock(self, place: Place) -> anyio.Lock:
         """To hold from the last look at a file until it is written."""
@@ -173,7 +172,7 @@ class Workspace:
         editor, exact = self.editor, True
         wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
         if editor is None or not editor.writable or not wanted_in_editor:
-            await anyio.to_thread.run_sync(files.write_atomic, place.real, document.encode())
+            await anyio.to_thread.run_sync(lambda: files.write_atomic(place.real, document.encode()))
             return True
 
         async def write_and_repair() -> None:
@@ -198,16 +197,22 @@ class Workspace:
 
 async def _write_through(editor: EditorFiles, place: Place, before: Snapshot, document: Document) -> bool:
     """Have the editor save, then put back the BOM and line endings that it changed."""
-    data = document.encode()
+    data = await files.sized_work(len(document.body), document.encode)
 
     async def on_disk() -> bytes | None:
         return await files.sized_work(len(data), lambda: files.read_bytes(place.real))
+
+    async def agrees(text: str) -> bool:
+        return await files.sized_work(len(text), lambda: same_but_for_saving(text, document.text))
+
+    async def text_of(content: bytes) -> str:
+        return await files.sized_work(len(content), lambda: Document.decode(content).text)
 
     async def is_saved() -> bool:
         now = await on_disk()
         if now is None or now == before.data:
             return now == data
-        return same_but_for_saving(Document.decode(now).text, document.text)
+        return await agrees(await text_of(now))
 
     place.real.parent.mkdir(parents=True, exist_ok=True)
     await saving.save(editor, place.path, document.text, is_saved)
@@ -216,9 +221,9 @@ async def _write_through(editor: EditorFiles, place: Place, before: Snapshot, do
         # An editor that left the disk alone may have the text in its buffer, where no command would find it.
         kept = await editor.read(str(place.path)) if written == before.data else None
         if kept is None and written not in (None, before.data):
-            kept = Document.decode(written or b"").text
-        if kept is not None and written is not None and not same_but_for_saving(kept, document.text):
-            _REFEREE.agreed(place.real, Document.decode(written).text)
+            kept = await text_of(written or b"")
+        if kept is not None and written is not None and not await agrees(kept):
+            _REFEREE.agreed(place.real, await text_of(written))
             return False
         await anyio.to_thread.run_sync(files.write_atomic, place.real, data)
     _REFEREE.agreed(place.real, document.text)
@@ -255,5 +260,13 @@ def _from_disk(real: Path) -> Snapshot:
     return Snapshot(data, document, digest(document.text))
 
 
-def _is_utf8(body: str) -> bool:
-    return printable(body) == body
+def _from_buffer(saved: Snapshot, buffer: str) -> Snapshot:
+    disk, text = saved.document, Document.of(buffer).text
+    if disk and disk.text.endswith("\n") and not text.endswith("\n"):
+        text += "\n"
+    document = disk.rewritten(text) if disk else Document(text)
+    return Snapshot(saved.data, document, digest(text), "unsaved", in_editor=True)
+
+
+def _is_utf8(document: Document | None) -> bool:
+    return document is not None and document.shown == document.text

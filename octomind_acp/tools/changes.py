@@ -10,11 +10,11 @@ from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER, Redactor
 from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
 from octomind_acp.host.files import require_writable, sized_work
+from octomind_acp.host.strides import count
 from octomind_acp.host.text import Document, common_ends, digest, hunks
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
+from octomind_acp.tools.excerpts import LARGEST_WHOLE, around_changes, opening
 
-_LARGEST_WHOLE_DIFF = 2**20
-_DIFF_CONTEXT = 3
 _CHANGED_SINCE_READ = "{} changed since you last read it. Nothing was done: view it again, then retry."
 _CHANGED_SINCE_PREVIEW = "{} changed while this call was waiting. Nothing was done: view it again, then retry."
 
@@ -103,14 +103,15 @@ class Edit(_Change):
 
     def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
         new = self._rewrite(old)
-        _refuse_stand_ins(old.text, new.text, self._redact)
+        _refuse_stand_ins(old, new, self._redact)
         known = None if outdated is None else self._own_lines(outdated, old.text, new.text)
         path, (head, tail) = str(self._place.path), common_ends(old.text, new.text)
-        shown = old.text, new.text
-        if not self._whole and len(old.text) > _LARGEST_WHOLE_DIFF:
-            shown = _around_change(old.text, head, tail), _around_change(new.text, head, tail)
-        diff = Diff(path, printable(shown[0]) if before.exists else None, printable(shown[1]))
-        card = replace(self.card, locations=(Location(path, old.text.count("\n", 0, head) + 1),), diffs=(diff,))
+        if self._whole or len(old.text) <= LARGEST_WHOLE:
+            shown = opening(old.shown), new.shown
+        else:
+            shown = around_changes(old.shown, new.shown, head, tail)
+        diff = Diff(path, shown[0] if before.exists else None, shown[1])
+        card = replace(self.card, locations=(Location(path, count(old.text, "\n", head) + 1),), diffs=(diff,))
         return _Draft(before, new, digest(new.text), card, known)
 
     def _own_lines(self, last_read: str, old: str, new: str) -> list[range]:
@@ -132,7 +133,7 @@ class Deletion(_Change):
 
     async def preview(self) -> Card:
         before = self._before = await self._prepare()
-        old = before.document.text if before.document else f"[binary file, {len(before.data or b''):,} bytes]"
+        old = opening(before.document.text) if before.document else f"[binary file, {len(before.data or b''):,} bytes]"
         path = str(self._place.path)
         return replace(self.card, locations=(Location(path, 1),), diffs=(Diff(path, printable(old), ""),))
 
@@ -159,17 +160,13 @@ class Deletion(_Change):
         return await self._snapshot()
 
 
-def _refuse_stand_ins(old: str, new: str, redact: Redactor) -> None:
+def _refuse_stand_ins(old: Document, new: Document, redact: Redactor) -> None:
     """The model is shown marks in place of keys and invalid bytes; written back, they would destroy those."""
-    if new.count(MARKER) > old.count(MARKER) and redact(old) != old:
+
+    def gains(mark: str) -> bool:
+        return (found := count(new.text, mark)) > 0 and found > count(old.text, mark)
+
+    if gains(MARKER) and redact(old.text) != old.text:
         raise ToolError(f"{MARKER} stands for a key that you cannot see. Use str_replace on the text around it.")
-    if new.count("\ufffd") > old.count("\ufffd") and printable(old) != old:
+    if old.shown != old.text and gains("\ufffd"):
         raise ToolError("\ufffd stands for a byte that is not UTF-8. Use str_replace on the text around it.")
-
-
-def _around_change(text: str, head: int, tail: int) -> str:
-    start, end = head, len(text) - tail
-    for _ in range(_DIFF_CONTEXT + 1):
-        start = max(text.rfind("\n", 0, start), 0)
-        end = text.find("\n", end) + 1 or len(text)
-    return text[start + (start > 0) : end]

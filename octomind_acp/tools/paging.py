@@ -1,10 +1,12 @@
 """Cuts text into pages of numbered lines that are small enough for a model."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import before_cut
+from octomind_acp.host.strides import count, find
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
@@ -12,10 +14,11 @@ LINE_CHARACTERS = 2000
 _STRIDE = 2**16
 
 
-def numbered(number: int, line: str, width: int = LINE_CHARACTERS) -> str:
-    if len(line) > width:
+def numbered(number: int, line: str, width: int = LINE_CHARACTERS, length: int = 0) -> str:
+    """`length` is that of the whole line, when only its start is given."""
+    if (length := length or len(line)) > width:
         kept = before_cut(line[:width])
-        return f"{number}|{kept}[... {len(line) - len(kept):,} more characters]"
+        return f"{number}|{kept}[... {length - len(kept):,} more characters]"
     return f"{number}|{line}"
 
 
@@ -23,14 +26,14 @@ def page(text: str, start: int | None = None, end: int | None = None) -> tuple[s
     """Lines `start` to `end`, or as many as fit with a hint how to go on, and the indexes of those shown."""
     if not text:
         return "[The file is empty.]", range(1)
-    total = text.count("\n") + (not text.endswith("\n"))
+    total = count(text, "\n") + (not text.endswith("\n"))
     first = max(1, total + 1 + start if start and start < 0 else start or 1)
     last = min(total, total + 1 + end if end and end < 0 else end or total)
     if first > last:
         raise ToolError(f"No lines lie between start={start or 1} and end={end or total}: the file has {total}.")
     rows, size = [], 0
-    for number, line in zip(range(first, min(last + 1, first + PAGE_LINES)), _lines_from(text, first), strict=False):
-        row = numbered(number, line)
+    for number, (line, length) in enumerate(islice(lines_from(text, first), min(last + 1 - first, PAGE_LINES)), first):
+        row = numbered(number, line, length=length)
         size += len(row) + 1
         if size > PAGE_CHARACTERS:
             break
@@ -44,14 +47,19 @@ def page(text: str, start: int | None = None, end: int | None = None) -> tuple[s
     return printable("\n".join(rows)), range(first - 1, reached + (reached == total))
 
 
-def _lines_from(text: str, first: int) -> Iterator[str]:
-    """Skips ahead in strides, since splitting a large file would make a string of every line."""
+def lines_from(text: str, first: int) -> Iterator[tuple[str, int]]:
+    """The start of each line, and its length. Splitting a large file would make a string of every line at once."""
     offset, to_skip = 0, first - 1
     while (newlines := text.count("\n", offset, offset + _STRIDE)) < to_skip:
         offset, to_skip = offset + _STRIDE, to_skip - newlines
     for _ in range(to_skip):
         offset = text.index("\n", offset) + 1
-    while (newline := text.find("\n", offset)) >= 0:
-        yield text[offset:newline]
-        offset = newline + 1
-    yield text[offset:]
+    while offset < len(text):
+        *lines, _ = text[offset : offset + LINE_CHARACTERS].split("\n")
+        if lines:
+            yield from ((line, len(line)) for line in lines)
+            offset += sum(map(len, lines)) + len(lines)
+        else:
+            end = newline if (newline := find(text, "\n", offset)) >= 0 else len(text)
+            yield text[offset : min(end, offset + LINE_CHARACTERS)], end - offset
+            offset = end + 1

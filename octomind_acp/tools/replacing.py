@@ -1,11 +1,15 @@
 """Applies one `old_text` to `new_text` replacement, or says why it cannot be applied."""
 
 import re
+from collections.abc import Iterator
+from heapq import nlargest
+from itertools import islice
+from operator import itemgetter
 
-from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
+from octomind_acp.host.strides import count, find
 from octomind_acp.host.text import Document, Splice, common_ends, with_lf
-from octomind_acp.tools.paging import page
+from octomind_acp.tools.paging import LINE_CHARACTERS, lines_from, page
 
 _MOST_LISTED = 20
 _MOST_ANCHORS = 5
@@ -20,13 +24,12 @@ def replace(document: Document, old: str, new: str, everywhere: bool) -> Documen
         raise ToolError("`old_text` is empty. To insert, give a neighbouring line; to write a whole file, use create.")
     if old == new:
         raise ToolError("`old_text` and `new_text` are the same.")
-    # The model saw each invalid byte as one U+FFFD, so offsets in this text hold in the true one.
-    text = printable(document.text)
+    text = document.shown
     starts = _occurrences(text, old, len(old) if everywhere else 1, None if everywhere else _MOST_LISTED + 1)
     if not starts:
         raise ToolError(_not_found(text, old))
     if len(starts) > 1 and not everywhere:
-        lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:_MOST_LISTED])
+        lines = ", ".join(str(count(text, "\n", start) + 1) for start in starts[:_MOST_LISTED])
         more = " and more" if len(starts) > _MOST_LISTED else ""
         raise ToolError(f"`old_text` matches at lines {lines}{more}. Add surrounding lines, or set replace_all.")
     head, tail = common_ends(old, new)  # what is only there to find the place keeps its bytes
@@ -36,10 +39,10 @@ def replace(document: Document, old: str, new: str, everywhere: bool) -> Documen
 
 def _occurrences(text: str, old: str, step: int, most: int | None) -> list[int]:
     starts: list[int] = []
-    start = text.find(old)
+    start = find(text, old)
     while start >= 0 and len(starts) != most:
         starts.append(start)
-        start = text.find(old, start + step)
+        start = find(text, old, start + step)
     return starts
 
 
@@ -48,29 +51,31 @@ def _not_found(text: str, old: str) -> str:
     wanted = old.strip("\n").split("\n")
     if all(_LINE_NUMBER.match(line) for line in wanted):
         message += " Leave out the `N|` line numbers."
-    first = _nearest(text.removesuffix("\n").split("\n"), wanted)
+    first = _nearest(text, wanted)
     if first is None:
         return f"{message} Nothing in the file is close: view it again."
     return f"{message} The nearest text is:\n{page(text, first + 1, first + min(len(wanted), _MOST_SHOWN))[0]}"
 
 
-def _nearest(lines: list[str], wanted: list[str]) -> int | None:
+def _nearest(text: str, wanted: list[str]) -> int | None:
     """Where the most alike run of lines starts. Only runs around lookalikes of its longest lines are scored."""
     from rapidfuzz import fuzz, process  # 20 ms, needed only after a miss
 
-    anchors = sorted(range(len(wanted)), key=lambda index: -len(wanted[index].strip()))[:_MOST_ANCHORS]
+    def lines(start: int) -> Iterator[str]:
+        return (line.strip() for line, _ in lines_from(text, start + 1))
+
+    wanted = [line[:LINE_CHARACTERS].strip() for line in wanted]
+    anchors = sorted(range(len(wanted)), key=lambda index: -len(wanted[index]))[:_MOST_ANCHORS]
     # A single line may be a fragment of a longer one.
-    scorer = fuzz.WRatio if len(wanted) == 1 and len(lines) < 50_000 else fuzz.ratio
-    starts = {
-        max(0, index - anchor)
-        for anchor in anchors
-        for _, _, index in process.extract(
-            wanted[anchor], lines, scorer=scorer, processor=str.strip, limit=_MOST_LISTED, score_cutoff=_LEAST_SCORE
-        )
-    }
-    target = "\n".join(line.strip() for line in wanted)
+    scorer = fuzz.WRatio if len(wanted) == 1 and count(text, "\n") < 50_000 else fuzz.ratio
+    starts: set[int] = set()
+    for anchor in anchors:
+        # Fed line by line, it lets other threads run.
+        alike = process.extract_iter(wanted[anchor], lines(0), scorer=scorer, score_cutoff=_LEAST_SCORE)
+        starts.update(max(0, index - anchor) for _, _, index in nlargest(_MOST_LISTED, alike, itemgetter(1)))
+    target = "\n".join(wanted)
 
     def score(start: int) -> float:
-        return float(scorer(target, "\n".join(line.strip() for line in lines[start : start + len(wanted)])))
+        return float(scorer(target, "\n".join(islice(lines(start), len(wanted)))))
 
     return max(sorted(starts), key=score, default=None)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 
 import anyio.to_thread
 from pydantic import Field
@@ -114,7 +115,9 @@ class _Look:
         # The path is looked at again, since an earlier call of the same reply may have made it a folder.
         if not given.content and not os.path.isdir(self.place.real):
             return await self._read()
-        from octomind_acp.tools import finding  # 15 ms of pathspec and process handling
+        # 15 ms of pathspec and process handling, which neither the start nor another session waits for.
+        await anyio.to_thread.run_sync(import_module, "octomind_acp.tools.finding")
+        from octomind_acp.tools import finding
 
         scope = finding.Scope(self.workspace, self.place, given.pattern, given.include_hidden, given.max_depth)
         if given.content:

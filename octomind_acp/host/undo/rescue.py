@@ -1,5 +1,6 @@
 """Keeps the files that an undo is about to remove or overwrite, since any of them may be the only copy."""
 
+import io
 import os
 import shutil
 import stat
@@ -7,11 +8,12 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.undo.versions import Reader, stamp_of
 
-_CHUNK, _OVERLAP = 4 * 2**20, 64 * 2**10  # the overlap finds a key that lies across two chunks
+_CHUNK, _OVERLAP = 2**20, 64 * 2**10  # the overlap finds a key that lies across two chunks
 
 
 @dataclass
@@ -57,8 +59,9 @@ class Rescues:
     def _copy(self, path: str, copy: Path) -> bool:
         """A link becomes a file that holds its target, so that nothing in the folder leads out of it."""
         target = os.fsencode(os.readlink(path)) if os.path.islink(path) else None
-        if self._file_holds_key(path) if target is None else self._holds_key(target):
-            return False
+        with open(path, "rb") if target is None else io.BytesIO(target) as file:
+            if holds_key(file, self._redact):
+                return False
         for parent in reversed(copy.relative_to(self._folder).parents):
             (self._folder / parent).mkdir(0o700, exist_ok=True)
         copy.touch(0o600, exist_ok=False)
@@ -68,16 +71,14 @@ class Rescues:
             copy.write_bytes(target)
         return True
 
-    def _holds_key(self, data: bytes) -> bool:
-        return self._redact.in_bytes(data) != data
 
-    def _file_holds_key(self, path: str) -> bool:
-        with open(path, "rb") as file:
-            window = b""
-            while chunk := file.read(_CHUNK):
-                if self._holds_key(window := window[-_OVERLAP:] + chunk):
-                    return True
-        return False
+def holds_key(file: BinaryIO, redact: Redactor) -> bool:
+    window = b""
+    while chunk := file.read(_CHUNK):
+        window = window[-_OVERLAP:] + chunk
+        if redact.in_bytes(window) != window:
+            return True
+    return False
 
 
 def _has_content(status: os.stat_result) -> bool:

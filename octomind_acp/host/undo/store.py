@@ -1,11 +1,13 @@
 """Saves what each turn changed, and the bytes to take it back with, in the session's side folder."""
 
+import io
 import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +17,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.host.undo.rescue import Rescues
+from octomind_acp.host.undo.rescue import Rescues, holds_key
 from octomind_acp.host.undo.versions import Version
 
 FORMAT_VERSION = 1
@@ -73,8 +75,12 @@ class Records:
         self._db, self._redact = db, redact
 
     def keep(self, digest: str, data: bytes) -> bool:
-        if self._redact.in_bytes(data) == data:
-            self._db.execute("INSERT OR IGNORE INTO copies VALUES (?, ?)", (digest, data))
+        if not holds_key(io.BytesIO(data), self._redact):
+            added = self._db.execute("INSERT OR IGNORE INTO copies VALUES (?, zeroblob(?))", (digest, len(data)))
+            if added.rowcount:
+                # Other threads run while a blob is copied, but not while a parameter or a column is.
+                with self._db.blobopen("copies", "data", added.lastrowid or 0) as blob:
+                    blob.write(data)
             return True
         _IN_MEMORY[digest] = _IN_MEMORY.pop(digest, data)
         while sum(map(len, list(_IN_MEMORY.values()))) > _MEMORY_BUDGET:
@@ -86,13 +92,15 @@ class Records:
         return bool(row) or version.kind == "missing" or version.digest in _IN_MEMORY
 
     def content(self, version: Version) -> bytes | None:
-        row = self._db.execute("SELECT data FROM copies WHERE digest = ?", (version.digest,)).fetchone()
-        return bytes(row[0]) if row else _IN_MEMORY.get(version.digest)
+        if not (row := self._db.execute("SELECT rowid FROM copies WHERE digest = ?", (version.digest,)).fetchone()):
+            return _IN_MEMORY.get(version.digest)
+        with self._db.blobopen("copies", "data", row[0], readonly=True) as blob:
+            return blob.read()
 
     def turns(self, only: int | None = None) -> list[TurnRecord]:
         """The newest first."""
         rows = self._db.execute("SELECT record FROM turns WHERE id = coalesce(?, id) ORDER BY id DESC", (only,))
-        return [_TURN.validate_python(json.loads(record)) for (record,) in rows]
+        return [_turn_reader().validate_python(json.loads(record)) for (record,) in rows]
 
     def turn(self, turn_id: int) -> TurnRecord:
         return next(iter(self.turns(turn_id)), TurnRecord(turn_id))
@@ -178,4 +186,7 @@ class UndoStore:
             raise UserError(f"{path} cannot be used: {str(error).splitlines()[0]}") from error
 
 
-_TURN = TypeAdapter(TurnRecord)
+@cache
+def _turn_reader() -> TypeAdapter[TurnRecord]:
+    """Built in the store's thread, since that takes 5 ms."""
+    return TypeAdapter(TurnRecord)

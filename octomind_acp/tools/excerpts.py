@@ -1,0 +1,65 @@
+"""Shortens the two sides of a large file's diff. Of a replacement, only text that stays as it is gets left out."""
+
+from octomind_acp.core.redaction import after_cut, before_cut
+from octomind_acp.host.strides import STRIDE, joined, strides
+from octomind_acp.host.text import common_run
+
+LARGEST_WHOLE = 2**20  # characters
+_OPENING = 2**16  # characters shown of a larger text that goes as a whole
+_CONTEXT_LINES, _CONTEXT = 3, 500
+_ANCHOR = 128  # characters that must agree for a change to count as over
+_SKIPPED = "\n[... unchanged ...]\n"
+
+
+def opening(text: str) -> str:
+    """For a text that is deleted or overwritten."""
+    if len(text) <= LARGEST_WHOLE:
+        return text
+    kept = before_cut(text[:_OPENING])
+    return f"{kept}\n[... and {len(text) - len(kept):,} more characters]\n"
+
+
+def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
+    """`head` and `tail` are the characters that the two share at their ends."""
+    lead = _before(old, head)
+    olds, news = [lead], [lead]
+    in_old, in_new, old_end, new_end = head, head, len(old) - tail, len(new) - tail
+    while found := _agreement(old, range(in_old, old_end), new, range(in_new, new_end)):
+        at_old, at_new = found
+        size = common_run(old, at_old, new, at_new, min(old_end - at_old, new_end - at_new))
+        end = at_old + size
+        between = old[at_old:end] if size < 3 * _CONTEXT else _after(old, at_old) + _SKIPPED + _before(old, end)
+        olds += *strides(old, in_old, at_old), between
+        news += *strides(new, in_new, at_new), between
+        in_old, in_new = end, at_new + size
+    trail = _after(old, old_end)
+    olds += *strides(old, in_old, old_end), trail
+    news += *strides(new, in_new, new_end), trail
+    return joined(olds), joined(news)
+
+
+def _agreement(old: str, in_old: range, new: str, in_new: range) -> tuple[int, int] | None:
+    """Offsets at which the texts agree again, sought ever further from the start of the two ranges."""
+    reach = _ANCHOR
+    while reach + _ANCHOR <= len(in_old):
+        at, furthest = in_old[reach], min(in_new.start + reach + STRIDE, in_new.stop)
+        if (found := new.find(old[at : at + _ANCHOR], max(in_new.start, furthest - 2 * STRIDE), furthest)) >= 0:
+            return at, found
+        reach *= 2
+    return None
+
+
+def _before(text: str, end: int) -> str:
+    near = text[max(end - _CONTEXT, 0) : end]
+    lines = near.split("\n")
+    if len(lines) > _CONTEXT_LINES + 1 or end <= _CONTEXT:
+        return "\n".join(lines[-_CONTEXT_LINES - 1 :])
+    return f"[...]{after_cut(near)}"
+
+
+def _after(text: str, start: int) -> str:
+    near = text[start : start + _CONTEXT]
+    *lines, _ = near.split("\n")
+    if len(lines) > _CONTEXT_LINES:
+        return "\n".join(lines[: _CONTEXT_LINES + 1]) + "\n"
+    return near if start + _CONTEXT >= len(text) else f"{before_cut(near)}[...]"
