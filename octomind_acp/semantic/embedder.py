@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Pool = Literal["best", "top3", "centroid"]
 
 _LONGEST = 1500  # characters; the model reads 256 tokens
-_SMALL = 500  # entries; a shelf with more keeps its texts compressed, and a query does not wait for that many
+_SMALL = 500  # entries; a query does not wait for more, and only a shelf with more compresses its texts
 
 
 class Source(NamedTuple):
@@ -108,8 +108,8 @@ class Shelf:
         self._texts: dict[int, tuple[str, ...] | bytes] = {}  # kept for the next child
         self._waiting: dict[int, None] = {}  # slots with no vectors, in order
 
-    def put(self, key: str, texts: Sequence[str]) -> None:
-        """Never waits."""
+    def put(self, key: str, texts: Sequence[str], compress: bool = False) -> None:
+        """Never waits. To `compress` saves memory only where nothing else holds the texts."""
         clipped = tuple(text[:_LONGEST] for text in texts)
         if key in self._slots and self._unpacked(self._slots[key]) == clipped:
             return
@@ -118,7 +118,8 @@ class Shelf:
             return
         self._slots[key] = slot = next(self._shared.numbers)
         self._keys[slot], self._waiting[slot] = key, None
-        self._texts[slot] = zlib.compress(marshal.dumps(clipped), 1, -11) if len(self._slots) > _SMALL else clipped
+        compress = compress and len(self._slots) > _SMALL
+        self._texts[slot] = zlib.compress(marshal.dumps(clipped), 1, -11) if compress else clipped
         self._shared.shelves.add(self)
         if link := self._shared.link:
             link.nudge()

@@ -2,14 +2,13 @@
 
 import gc
 import re
-import time
 from collections.abc import Collection, Mapping
 
 import anyio
-import anyio.lowlevel
 
 from octomind_acp.features.memory.record import Memory, is_users
 from octomind_acp.features.memory.storing.scan import BULK
+from octomind_acp.host.pacing import in_turns
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.ranking import Cut
@@ -20,7 +19,6 @@ RECIPE = Recipe((View("best", 1),), 0.03, Cut(0.39, 0), Cut(3.6, 0), Tuning(b=0.
 
 _WHOLE = 300  # characters of a memory that is one passage
 _SHORTEST, _MOST_PASSAGES = 50, 200
-_SLICE = 0.002  # seconds of indexing between turns of the event loop
 _BREAK = re.compile(r"(?<=[.!?])\s|[\n。]")
 _COMMONEST = 100  # passages that a word may be in, and still say that two of them have one subject
 
@@ -60,15 +58,13 @@ class Index:
 
     async def update(self, records: Mapping[str, Memory], changed: Collection[str] | None = None) -> None:
         """What is done before a cancel need not be done again."""
-        pause, bulk = time.monotonic() + _SLICE, len(records) - len(self.records) >= BULK
-        for key in [*records, *(self.records.keys() - records.keys())] if changed is None else changed:
+        bulk = len(records) - len(self.records) >= BULK
+        keys = [*records, *(self.records.keys() - records.keys())] if changed is None else changed
+        async for key in in_turns(keys):
             if (memory := records.get(key)) is not self.records.get(key):
                 self._replace(key, memory)
-            if time.monotonic() > pause:
-                if bulk:
-                    gc.freeze()
-                await anyio.lowlevel.checkpoint()
-                pause = time.monotonic() + _SLICE
+            if bulk and not len(self.records) % BULK:
+                gc.freeze()
 
     def latest(self, memory: Memory) -> Memory:
         """The end of its chain of corrections. Only the user overrules the user, and in a ring the newest stands."""

@@ -23,15 +23,10 @@ async def likelihoods(
     # The stem of "query" is "queri".
     words = [stem.removesuffix("i") for stem in sorted(stems, key=len, reverse=True)[:_MOST_WORDS] if len(stem) > 2]
     groups: list[list[str]] = []
-
-    async def grep(word: str) -> None:
-        with suppress(ToolError, OSError):  # paths alone still give an order
-            groups.append(await Grep(f"(?i){word}", True, env).files(tree))
-
     with anyio.move_on_after(_SECONDS):
-        async with anyio.create_task_group() as group:
-            for word in words:
-                group.start_soon(grep, word)
+        for word in words:  # one by one, since each takes every core
+            with suppress(ToolError, OSError):  # paths alone still give an order
+                groups.append(await Grep(f"(?i){word}", True, env).files(tree))
 
     def weigh() -> dict[str, float]:
         scores: defaultdict[str, float] = defaultdict(float)

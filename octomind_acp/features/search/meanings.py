@@ -32,7 +32,7 @@ class Meanings:
                 chunks = await anyio.to_thread.run_sync(self._read, name, stamp)
                 keys = self._keys[name, stamp] = [Spot(name, stamp, number).key for number in range(len(chunks))]
                 for key, chunk in zip(keys, chunks, strict=True):
-                    self._shelf.put(key, [" ".join(chunk.text.split())])
+                    self._shelf.put(key, [" ".join(chunk.text.split())], compress=True)
         self._start = start
         if any(self._keys.values()):
             await self._shelf.filled()

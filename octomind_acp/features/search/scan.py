@@ -3,6 +3,7 @@
 import os
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import anyio.from_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
+from octomind_acp.host.pacing import paced
 from octomind_acp.host.stamps import settled, stamp
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.undo.versions import stamp_of
@@ -45,35 +47,41 @@ class Scanner:
         if any(stamp(source) != known for source, known in self._sources.items()):
             self._forget()
         stamps, folders, finished = dict[str, str](), deque([""]), True
-        while folders and len(stamps) < MOST_FILES:
-            anyio.from_thread.check_cancelled()
-            for name in self._entries(folders.popleft()):
-                if name not in self._verdicts:
-                    if seconds <= 0:
-                        finished = False
-                        continue
-                    began = time.monotonic()
-                    self._verdicts[name] = self._judge(name)
-                    seconds -= time.monotonic() - began
-                if not self._verdicts[name]:
+        for name in paced(self._names(folders)):
+            if len(stamps) == MOST_FILES:
+                break
+            if name not in self._verdicts:
+                if seconds <= 0:
+                    finished = False
                     continue
-                if name[-1] == "/":
-                    folders.append(name)
-                elif len(stamps) < MOST_FILES:
-                    try:
-                        status = os.lstat(self._prefix + name)
-                    except OSError:
-                        continue
-                    if status.st_size <= LARGEST_FILE:
-                        stamps[name] = stamp_of(status)
+                began = time.monotonic()
+                self._verdicts[name] = self._judge(name)
+                seconds -= time.monotonic() - began
+            if not self._verdicts[name]:
+                continue
+            if name[-1] == "/":
+                folders.append(name)
+                continue
+            try:
+                status = os.lstat(self._prefix + name)
+            except OSError:
+                continue
+            if status.st_size <= LARGEST_FILE:
+                stamps[name] = stamp_of(status)
         return Scan(stamps, finished)
+
+    def _names(self, folders: deque[str]) -> Iterator[str]:
+        """Those in each folder of a queue, which may grow meanwhile."""
+        while folders:
+            anyio.from_thread.check_cancelled()
+            yield from self._entries(folders.popleft())
 
     def _entries(self, folder: str) -> list[str]:
         """Folders and regular files. Links are neither."""
         with suppress(OSError), os.scandir(self._prefix + folder) as entries:
             return [
                 folder + entry.name if is_file else f"{folder}{entry.name}/"
-                for entry in entries
+                for entry in paced(entries)
                 if (is_file := entry.is_file(follow_symlinks=False)) or entry.is_dir(follow_symlinks=False)
             ]
         return []

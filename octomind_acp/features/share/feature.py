@@ -1,6 +1,6 @@
 """`/share`: the session as one HTML file on this machine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import anyio
@@ -9,10 +9,11 @@ from octomind_acp.core.events import Saved
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.markdown import code
 from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.pacing import paced
 
 
 def share_feature(
-    read: Callable[[], Sequence[Saved]],
+    read: Callable[[], Iterable[Saved]],
     facts: Callable[[], Mapping[str, str]],
     redact: Redactor,
     cwd: Path,
@@ -25,7 +26,8 @@ def share_feature(
         from octomind_acp.features.share.page import Page
         from octomind_acp.features.share.saving import save
 
-        return save(Page(redact).render(known, read()), wanted, cwd, data_dir / "shares", known["Session"])
+        events = list(paced(read()))
+        return save(Page(redact).render(known, events), wanted, cwd, data_dir / "shares", known["Session"])
 
     async def share(text: str) -> Answer:
         path = await anyio.to_thread.run_sync(write, text, facts())
