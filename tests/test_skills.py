@@ -183,6 +183,17 @@ async def test_a_skill_saved_a_moment_ago_is_a_command_and_an_edit_reaches_the_m
     await editor.until(lambda: commands(editor).get("unprompted") == "About unprompted")
 
 
+async def test_a_large_catalog_serves_a_command_at_once_and_is_described_once_read(spawn, model, own):
+    for number in range(300):
+        write(own, f"many{number:03}", f"content(word{number})")
+    editor = await spawn()
+
+    await say(editor, model, "/many299 and word150")
+
+    assert given(model) == ["many150", "many299"]
+    await editor.until(lambda: commands(editor).get("many299") == "About many299")
+
+
 async def test_the_model_finds_uses_reads_and_forgets_a_skill_without_rules(spawn, model, tap, data):
     (notes := write(tap / "skills", "invoices") / "references").mkdir()
     (notes / "vat.md").write_text("Twenty percent")
@@ -291,7 +302,10 @@ async def test_validation_is_opted_into_and_feeds_back_up_to_its_cap(spawn, mode
 
 
 @posix
-async def test_a_global_validate_does_not_run_in_an_untrusted_project(spawn, model, data, project, shared):
+@pytest.mark.parametrize("others", [0, 300])
+async def test_a_global_validate_does_not_run_in_an_untrusted_project(spawn, model, data, project, shared, others):
+    for number in range(others):
+        write(shared, f"another{number}")
     write(shared, "builds", "content(carry)", script="touch ran")
     configure(data, "auto_validation = true")
     editor = await spawn()

@@ -36,7 +36,7 @@ class ActiveSkills:
         return self._around.state.get("standings") or {}
 
     def skills(self) -> list[Skill]:
-        known = self._catalog.skills
+        known = self._catalog.skills if self.standings else {}  # which spares reading a backlog
         return [known[name] for name, standing in self.standings.items() if standing == "on" and name in known]
 
     def find(self, name: str) -> Skill:

@@ -1,6 +1,7 @@
 """Keeps a current list of the skills in taps, the project and the global folders. It runs nothing."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.taps import BUILT_IN, find_taps
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
+from octomind_acp.host.pacing import in_turns
 from octomind_acp.host.stamps import Stamp, settled, stamp
 from octomind_acp.host.workspace import Workspace
 
 MOST_IN_FOLDER = 2000
+_FEW = 100  # skills that can be read without holding up other sessions
 
 
 class _Entry(NamedTuple):
@@ -21,7 +24,7 @@ class _Entry(NamedTuple):
 
 
 class Catalog:
-    """`skills` is by name, and stays the same object until one of them differs."""
+    """A large one is best read by `prepare`. Whatever needs it sooner has it read at once."""
 
     def __init__(self, config: Config, workspace: Workspace) -> None:
         self._data_dir, self._workspace = config.data_dir, workspace
@@ -32,10 +35,28 @@ class Catalog:
         self.own = [Home(str(project), PROJECT)] * (project not in shared) + [Home(str(at), GLOBAL) for at in shared]
         evolved = evolved_folder(config, workspace.cwd)
         self._evolved = [Home(str(evolved / SKILLS), "evolved")] if evolved else []
-        self.skills: dict[str, Skill] = {}
+        self._skills: dict[str, Skill] = {}
         self.faults: list[str] = []
         self._entries: dict[str, _Entry] = {}  # by the path of the file
         self._signs: dict[str, Stamp] | None = None  # what changes when a skill comes or goes
+
+    @property
+    def skills(self) -> dict[str, Skill]:
+        """By name. It stays the same object until one of them differs."""
+        if self._signs is None:
+            self.sweep()
+        return self._skills
+
+    @cached_property
+    def backlog(self) -> list[tuple[Home, str]]:
+        """The folders of a large catalog, until its first sweep."""
+        found = [(home, name) for home in self._homes() + self._evolved for name in self._names(home)]
+        return found if len(found) > _FEW else []
+
+    async def prepare(self) -> None:
+        """Read the backlog in slices, so that the sweep has only to check it."""
+        async for home, name in in_turns(self.backlog):
+            self._note(home, name, self._entries)
 
     def glance(self) -> None:
         """Notice a skill that came or went, at a cost that does not grow with their number."""
@@ -44,18 +65,14 @@ class Catalog:
 
     def sweep(self) -> None:
         """Notice any change. Only a file whose status differs is read."""
-        former, self._entries, self.faults = self._entries, {}, []
+        former, self._entries, self.faults, self.backlog = self._entries, {}, [], []
         skills: dict[str, Skill] = {}
         signs = {
             path: settled(stamp(path)) for path in (str(self._data_dir / "taps.toml"), *(h.path for h in self.own))
         }
         for home in self._homes() + self._evolved:  # last, so that they lose any name
             for name in self._names(home):
-                path = f"{home.path}{os.sep}{name}{os.sep}{FILE}"
-                now, entry = stamp(path), former.get(path)
-                if not entry or entry.stamp != now:
-                    entry = _Entry(settled(now), self._load(home, name, now))
-                self._entries[path] = entry
+                path, entry = self._note(home, name, former)
                 if isinstance(entry.found, Skill):
                     _add(skills, entry.found)
                     continue
@@ -63,12 +80,20 @@ class Catalog:
                     signs[path] = entry.stamp
                 self.faults += [entry.found] if entry.found else []
         self._signs = signs
-        if skills != self.skills:
-            self.skills = skills
+        if skills != self._skills:
+            self._skills = skills
 
     def folders(self, home: Home) -> list[Path]:
         """Where a save can change the skills of a home."""
         return [Path(home.path), *(Path(path).parent for path in self._entries if path.startswith(home.path))]
+
+    def _note(self, home: Home, name: str, known: dict[str, _Entry]) -> tuple[str, _Entry]:
+        path = f"{home.path}{os.sep}{name}{os.sep}{FILE}"
+        now, entry = stamp(path), known.get(path)
+        if not entry or entry.stamp != now:
+            entry = _Entry(settled(now), self._load(home, name, now))
+        self._entries[path] = entry
+        return path, entry
 
     def _homes(self) -> list[Home]:
         """The first to have a name wins, and our own tap comes last."""

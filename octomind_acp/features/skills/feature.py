@@ -3,13 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+from anyio.abc import TaskGroup
 
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import UserError
@@ -99,31 +100,39 @@ class Skills:
         return Activation(self._around)
 
     def _toolsets(self) -> Sequence[Toolset]:
+        if backlog := self._catalog.backlog:  # the names of its folders serve until it has been read
+            self._offered = self._offered or ({}, self._toolset({name.lower(): "A skill" for _, name in backlog}))
+            return self._offered[1]
         self._catalog.glance()
         return self._offer()
+
+    def _toolset(self, descriptions: Mapping[str, str]) -> Sequence[Toolset]:
+        commands = [
+            Command(command, description[:_SUMMARY], partial(self._use, name), "[text]")
+            for name, description in sorted(descriptions.items())
+            if (command := _command_for(name, descriptions))
+        ]
+        return [Toolset((), _SERVERS, commands)]
 
     def _offer(self) -> Sequence[Toolset]:
         skills, former = self._catalog.skills, self._offered
         if former and former[0] is skills:
             return former[1]
-        commands = [
-            Command(command, skill.description[:_SUMMARY], partial(self._use, name), "[text]")
-            for name, skill in sorted(skills.items())
-            if (command := _command_for(name, skills))
-        ]
         self._commandless = [
             f"The skill {code(name)} has no command of its own. {code(f'/skill {name}')} turns it on."
             for name in skills
             if not _command_for(name, skills)
         ]
-        self._offered = skills, [Toolset((), _SERVERS, commands)]
+        self._offered = skills, self._toolset({name: skill.description for name, skill in skills.items()})
+        commands = self._offered[1][0].commands
         # Whoever asks first announces them.
         if former and [each[:2] for each in former[1][0].commands] != [each[:2] for each in commands]:
             self._upkeep.changed()
         return self._offered[1]
 
-    def _refresh(self) -> None:
+    async def _refresh(self) -> None:
         """Look at every file, and say once what is wrong."""
+        await self._catalog.prepare()
         self._catalog.sweep()
         self._offer()
         current = self._catalog.faults + self._commandless
@@ -135,27 +144,34 @@ class Skills:
     async def _watch(self) -> None:
         """A change to a tap, or a first global skill, is seen at the next message."""
         with self._watching:
+            if self._catalog.backlog:
+                await self._catalog.prepare()
+                self._offer()
             async with anyio.create_task_group() as group:
                 for home in self._catalog.own:
                     if home.origin == PROJECT or os.path.isdir(home.path):
                         root = self._around.workspace.cwd if home.origin == PROJECT else Path(home.path).parent
-                        group.start_soon(follow, root, partial(self._catalog.folders, home), self._on_change)
+                        folders = partial(self._catalog.folders, home)
+                        group.start_soon(follow, root, folders, partial(self._on_change, group))
 
-    def _on_change(self) -> None:
+    def _on_change(self, group: TaskGroup) -> None:
         """A file is often saved before it is finished, so faults wait for a message."""
         self._catalog.sweep()
         self._offer()
         if self._automatic and any("semantic(" in rule for s in self._catalog.skills.values() for rule in s.rules):
-            with suppress(UserError):  # a prompt reports a faulty agent
-                self._follow()  # the model loads while the user types
+            group.start_soon(self._follow_early)
 
-    def _follow(self) -> None:
-        self._activation.follow(self._catalog.skills, self._around.tag().partition(":")[0].lower())
+    async def _follow_early(self) -> None:
+        with suppress(UserError):  # a prompt reports a faulty agent
+            await self._follow()  # the model loads while the user types
+
+    async def _follow(self) -> None:
+        await self._activation.follow(self._catalog.skills, self._around.tag().partition(":")[0].lower())
 
     async def _on_input(self, message: UserMessage) -> UserMessage | None:
         if message.source == "user":
             self._failures.clear()
-            self._refresh()
+            await self._refresh()
             names = self._preloaded()
             if "_activation" in vars(self):
                 self._activation.move_on()
@@ -169,7 +185,7 @@ class Skills:
 
         if not (text := typed_text(message)):
             return []
-        self._follow()
+        await self._follow()
         return await self._activation.on_message(text, {*self.active.standings, *preloaded})
 
     async def _after_tools(self, _: object) -> UserMessage | None:
@@ -201,15 +217,18 @@ class Skills:
     async def _command(self, text: str) -> Answer:
         from octomind_acp.features.skills.requests import run_command  # as in `plan`
 
-        self._refresh()
+        await self._refresh()
         return run_command(text, self._catalog, self.active)
 
     async def _use(self, name: str, text: str) -> Answer:
-        self._refresh()
+        await self._refresh()
         self.active.set([self.active.find(name).name], "on")
         return Answer(f"The skill {code(name)} is on.", prompt=text)
 
     def _ships(self) -> list[str]:
+        scripts = [os.path.join(home.path, name, VALIDATE) for home, name in self._catalog.backlog]
+        if scripts and not any(map(os.path.lexists, scripts)):
+            return []
         self._catalog.glance()
         skills, label = self._catalog.skills.values(), self._around.workspace.label
         lines = [
