@@ -32,6 +32,10 @@ class RequestRejectedError(ProviderError):
 class ContextOverflowError(RequestRejectedError):
     """The request is longer than the model can hold."""
 
+    def __init__(self, message: str, window: int = 0) -> None:
+        super().__init__(message)
+        self.window = window  # tokens, where the server says what it lets the model hold
+
 
 class ToolError(Exception):
     """A call cannot be carried out. The message becomes the result that the model reads."""

@@ -21,7 +21,7 @@ class Profile:
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
-    context_window: int = 0  # tokens; 0 takes it from the price tables
+    context_window: int = 0  # tokens; 0 takes it from the price tables, or from Ollama
     max_retries: int = 4
     retry_timeout: float = 0.5  # seconds before the first retry; each further one waits twice as long
     request_timeout_seconds: float = 300  # the longest silence from the provider; 0 waits for ever
@@ -63,6 +63,7 @@ class Reply:
     usage: Usage
     stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
     cost: float | None = None  # US dollars, where the provider says what it charged
+    window: int = 0  # tokens, where the server says what it lets the model hold
 
 
 class StreamSink(Protocol):

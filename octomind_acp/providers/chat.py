@@ -199,6 +199,7 @@ class ChatReader(Reader):
                 self._take_delta(delta)
             if reason := choice.get("finish_reason"):
                 self._take_finish(reason, choice)
+                self.from_ollama = event.get("system_fingerprint") == "fp_ollama"
                 usage = usage or choice.get("usage")
         elif event.get("type") == "[DONE]":
             self.ended = True

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -15,6 +17,9 @@ from octomind_acp.providers.endpoint import locate
 from octomind_acp.providers.failures import Failure, wait_before_retry
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.table import REPLAY, SERVICES, Dialect, split_name
+
+if TYPE_CHECKING:
+    from octomind_acp.providers.ollama import Ollama
 
 _KEPT_ALIVE = 6  # a model that thinks unseen is given this many silences, so long as its server shows signs of life
 
@@ -30,6 +35,7 @@ class Gateway:
     ) -> None:
         self._env, self._env_file, self._connections, self._doubted = env, env_file, connections, doubted
         self._adapters: dict[str, Adapter] = {}
+        self._ollamas: dict[Adapter, Ollama] = {}
 
     def warm(self, model: str) -> None:
         """Load what the first request will need, without any traffic. That request reports what is wrong."""
@@ -109,7 +115,15 @@ class Gateway:
             raise Failure(f"sent only keep-alives for {patience:g} s ({_KEPT_ALIVE} times request_timeout_seconds)")
         if limit.cancelled_caught and not reader.ended:
             raise Failure(f"did not finish its reply in {profile.stream_timeout_seconds:g} s (stream_timeout_seconds)")
-        return reader.finish()
+        if not reader.from_ollama:
+            return reader.finish()
+        window = await self._ollama(adapter).check(request, reader.usage, sink)  # first, as a cut can empty a reply
+        return replace(reader.finish(), window=window)
+
+    def _ollama(self, adapter: Adapter) -> "Ollama":
+        from octomind_acp.providers.ollama import Ollama  # no other server's users pay for it
+
+        return self._ollamas.setdefault(adapter, Ollama(adapter, self._connections))
 
     def _adapter(self, name: str) -> Adapter:
         provider, model = split_name(name)

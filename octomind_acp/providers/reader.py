@@ -27,6 +27,7 @@ class Reader(ABC):
         self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
         self.usage = Usage()
         self.cost: float | None = None
+        self.from_ollama = False
         self.news = 0  # the events that were neither a keep-alive nor the last one again
         self._last, self._length, self._size = b"", 0, 0
         self._model, self._sink = model, sink

@@ -63,7 +63,7 @@ class Meter:
         used = reply.usage.context or tokens_in(request.system) + sum(
             map(tokens_of, (*request.messages, reply.message))
         )
-        window = request.profile.context_window or quote.window or 0
+        window = min(filter(None, (request.profile.context_window, reply.window)), default=quote.window or 0)
         self.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
         return reply
 

@@ -50,13 +50,15 @@ class Compaction:
             try:
                 reply = await provider.stream(request, sink)
                 break
-            except ContextOverflowError:
+            except ContextOverflowError as overflow:
+                self._gauge.served = overflow.window
                 own = set(map(id, self._conversation.messages))
                 added = [each for each in request.messages if id(each) not in own and isinstance(each, UserMessage)]
                 if everything is None or not await self._folder.recover(everything):
                     raise
                 sink.retrying("The request was too long for the model. Trying again with a summary.")
                 request = self._with_recall(replace(request, messages=[*self._conversation.messages, *added]))
+        self._gauge.served = reply.window
         self._gauge.learn(reply.usage)
         return reply
 

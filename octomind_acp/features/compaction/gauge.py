@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.history import History
 from octomind_acp.core.model import Profile, Request, Usage
-from octomind_acp.core.sizing import capacity_of, tokens_in, tokens_of_tools, window_of
+from octomind_acp.core.sizing import BOUNDLESS, capacity_of, tokens_in, tokens_of_tools, window_of
 from octomind_acp.core.tool import ToolSpec
 
 _USUAL_THRESHOLD, _SHARE = 120_000, 0.6
@@ -21,10 +21,13 @@ class Gauge:
         self._tools: tuple[Sequence[ToolSpec], int] = (), 0
         self._fixed = 0  # the system prompt and the tools
         self.scale = 1.0
+        self.served = 0  # the window that the server last said it gives the model, which no setting can widen
 
     def see(self, request: Request) -> None:
         if request.tools != self._tools[0]:
             self._tools = request.tools, tokens_of_tools(request.tools)
+        if request.profile.name != self._profile.name:
+            self.served = 0
         self._profile, self._fixed = request.profile, tokens_in(request.system) + self._tools[1]
 
     def learn(self, usage: Usage) -> None:
@@ -42,12 +45,13 @@ class Gauge:
 
     @property
     def window(self) -> int:
-        return window_of(self._profile, self._history.ledger.last)
+        return min(window_of(self._profile, self._history.ledger.last), self.served or BOUNDLESS)
 
     @property
     def capacity(self) -> int:
         """What no request may pass."""
-        return capacity_of(self._profile, self._history.ledger.last, self._settings.max_session_tokens_threshold)
+        ceiling = self._settings.max_session_tokens_threshold
+        return min(capacity_of(self._profile, self._history.ledger.last, ceiling), self.window)
 
     @property
     def limit(self) -> int:
