@@ -178,6 +178,20 @@ async def test_the_command_line_continues_a_session_the_first_time_only(spawn, m
     assert await again.new_session() != "my.task"
 
 
+async def test_another_session_opens_while_the_command_line_resumes_a_long_one(spawn, model):
+    first = await spawn("-n", "long")
+    model.script("Ok.")
+    await first.prompt("word " * 60_000)
+    await first.close()
+    again = await spawn("--resume", "long", session=False)
+
+    resumed, other = await asyncio.gather(again.new_session(), again.new_session())
+    replays = [await again.load("long") for _ in range(2)]
+
+    assert resumed == "long" != other
+    assert [replay.text for replay in replays] == ["Ok.", "Ok."]
+
+
 @pytest.mark.parametrize(("flags", "code"), [(["--resume", "nope"], -32002), (["--name", "../up"], -32602)])
 async def test_a_bad_session_on_the_command_line_is_an_error(spawn, flags, code):
     editor = await spawn(*flags, session=False)

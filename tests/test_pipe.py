@@ -242,6 +242,16 @@ def test_a_capability_that_nobody_could_be_asked_about_is_not_declined_for_good(
     runs = [pipe("Go", "-n", "job") for _ in range(2)]
 
     assert [err.count("Denied: Switch on the capability tracker") for *_, err in runs] == [1, 1]
+    assert '"declined"' not in (data / "acp-sessions" / "job.jsonl").read_text()
+
+
+def test_the_notice_that_a_session_is_continued_is_not_saved(pipe, model, data):
+    model.script("One.", "Two.")
+
+    runs = [pipe("Go", "-n", "job") for _ in range(2)]
+
+    assert ["This continues session job" in err for *_, err in runs] == [False, True]
+    assert "This continues" not in (data / "acp-sessions" / "job.jsonl").read_text()
 
 
 @posix

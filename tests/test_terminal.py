@@ -292,6 +292,20 @@ def test_the_terminals_own_commands(start, model):
     terminal.until("ended 0, restored")
 
 
+def test_copy_takes_the_result_of_a_workflow(start, model, project):
+    (project / "job.toml").write_text('name = "job"\n[[steps]]\nname = "a"\nrole = "assistant"\nprompt = "Do"\n')
+    model.script("A reply.", "The *result*.")
+    terminal = start()
+    for line, shown in [("hello", "Worked for"), ("/workflow job.toml", "The result."), ("/status", "0 active")]:
+        terminal.send(line)
+        terminal.until(shown)
+
+    terminal.send("/copy")
+
+    terminal.until("was sent to")
+    assert terminal.tmux("show-buffer") == "The *result*."
+
+
 async def test_a_session_goes_from_the_editor_to_the_terminal_and_back(start, spawn, model):
     model.script("From the editor.", "From the terminal.", "Back.")
     editor = await spawn()

@@ -178,6 +178,7 @@ class CommandRan:
 
     line: str
     output: str
+    result: bool = False  # whether the output is the result of work, as a reply is
     type: Literal["command_ran"] = "command_ran"
 
 

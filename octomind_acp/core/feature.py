@@ -21,6 +21,7 @@ class Answer(NamedTuple):
     note: str = ""  # what the model should know about it from now on
     prompt: str = ""  # to run a turn with, as if the user had typed it
     expanded: bool = False  # whether that comes from a saved prompt
+    result: bool = False  # whether `text` is the result of work, as a reply is
 
 
 class Command(NamedTuple):

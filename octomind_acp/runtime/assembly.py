@@ -49,7 +49,7 @@ from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.background import Jobs
 from octomind_acp.runtime.commands import steering_commands
 from octomind_acp.runtime.consulting import Consultant
-from octomind_acp.runtime.hindsight import SessionHindsight
+from octomind_acp.runtime.hindsight import Payer, SessionHindsight
 from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.log import read_events
@@ -84,9 +84,11 @@ class Assembly:
             in_call=lambda: bool(history.open_calls),
         )
         self.capabilities = SessionCapabilities(lasting)
+        self._payer = Payer(seat.journal)
         self.cleanup = AsyncExitStack()
         self.cleanup.push_async_callback(self.mcp.aclose)
         self.cleanup.callback(self.capabilities.close)
+        self.cleanup.callback(self._payer.session_closed)
 
     async def aclose(self) -> None:
         await self.cleanup.aclose()
@@ -294,8 +296,7 @@ class Assembly:
 
     def _memory(self, site: Site, gateway: Gateway) -> Feature:
         journal = self.journal
-        hindsight = SessionHindsight(site.config.settings, gateway, journal, self.services, site.redact)
-        self.cleanup.callback(hindsight.session_closed)
+        hindsight = SessionHindsight(site.config.settings, gateway, self._payer, self.services, site.redact)
         around = memory.Surroundings(
             config=site.config,
             cwd=site.workspace.cwd,

@@ -19,9 +19,11 @@ class Registry:
     """Of two commands with one name, the first stands."""
 
     def __init__(self, commands: Iterable[Command]) -> None:
-        self.commands = {"help": Command("help", "List the commands", self._help)}
+        others: dict[str, Command] = {}  # `/help` has these and not the registry, which would be a cycle
         for command in commands:
-            self.commands.setdefault(command.name.lower(), command)
+            others.setdefault(command.name.lower(), command)
+        others.pop("help", None)
+        self.commands = {"help": _help(others.values()), **others}
 
     def listing(self) -> tuple[tuple[str, str, str], ...]:
         return tuple((each.name, each.description, each.hint) for each in self.commands.values())
@@ -52,9 +54,15 @@ class Registry:
         aside = " To send this to the model, put a word before it." if text else ""
         raise UserError(f"There is no command /{name}. {hint}{aside}")
 
-    async def _help(self, _: str) -> Answer:
-        usage = ((f"/{each.name} {each.hint}".rstrip(), each.description) for each in self.commands.values())
+
+def _help(others: Iterable[Command]) -> Command:
+    name, about = "help", "List the commands"
+
+    async def run(_: str) -> Answer:
+        usage = [(f"/{name}", about), *((f"/{each.name} {each.hint}".rstrip(), each.description) for each in others)]
         return Answer(bullets(f"{code(line)}: {description}" for line, description in usage))
+
+    return Command(name, about, run)
 
 
 async def _takes_no_text(name: str, _: str) -> Answer:

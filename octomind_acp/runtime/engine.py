@@ -18,7 +18,7 @@ async def engine(launch: Launch) -> AsyncIterator[tuple[Services, Sessions]]:
     async with plain_task_group() as background:
         services = Services(launch, dict(os.environ), background)
         sessions = Sessions(services)
-        background.start_soon(keep_pauses_short)
+        background.start_soon(keep_pauses_short, services.open_sessions)
         try:
             yield services, sessions
         finally:

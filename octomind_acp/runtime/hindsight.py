@@ -18,31 +18,38 @@ from octomind_acp.runtime.meter import Meter, show_usage
 from octomind_acp.runtime.services import Services
 
 
-class _Payer(Journal):
+class Payer(Journal):
     """Stands for a session's journal, whose file may have been closed by the time that an answer comes."""
 
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.log, None)
         self.history = journal.history
-        self.open: Journal | None = journal
+        self._open: Journal | None = journal
 
     def emit(self, event: Event) -> None:
-        if self.open:
-            self.open.emit(event)
+        if self._open:
+            self._open.emit(event)
         elif isinstance(event, Spent):
             self.history.apply(event)
             with suppress(OSError, UserError), closing(SessionLog(self.log.path, create=False)) as log:
                 log.append(event)
+
+    def note(self, spent: Spent) -> None:
+        self.emit(spent)
+        show_usage(self)
+
+    def session_closed(self) -> None:
+        self._open = None
 
 
 class SessionHindsight:
     """What it asks is charged to the session that it belongs to, and held to that session's limits."""
 
     def __init__(
-        self, settings: Settings, gateway: Provider, journal: Journal, services: Services, redact: Redactor
+        self, settings: Settings, gateway: Provider, payer: Payer, services: Services, redact: Redactor
     ) -> None:
-        self._settings, self._redact, self._payer = settings, redact, _Payer(journal)
-        self._meter = Meter(gateway, "supervisor", settings, self._payer, self._note, services)
+        self._settings, self._redact = settings, redact
+        self._meter = Meter(gateway, "supervisor", settings, payer, payer.note, services)
 
     async def ask(self, model: str, system: str, question: str) -> str:
         profile = replace(resolve_profile(self._settings, "supervisor"), name=model)
@@ -57,10 +64,3 @@ class SessionHindsight:
         except (OSError, UserError) as error:
             return isinstance(error, UserError)
         return False
-
-    def session_closed(self) -> None:
-        self._payer.open = None
-
-    def _note(self, spent: Spent) -> None:
-        self._payer.emit(spent)
-        show_usage(self._payer)

@@ -78,7 +78,8 @@ class Kit:
 
     def dismantle(self) -> None:
         """Once it will never be used again, undo the cycles in it, which only a full collection would free."""
-        self.features.clear()  # some are lent this list
+        self.features.clear()  # some are lent this list, and each call is lent the tools
+        self._tools.clear()
         self.project.unreadable, self.project.keep_unsaved = lambda: lambda *_: True, None
 
     async def aclose(self) -> None:

@@ -46,6 +46,7 @@ class Services:
     prices: Prices = field(default_factory=Prices)
     mcp_servers: dict["mcp_launch.Launch", "Server"] = field(default_factory=dict, repr=False)
     memories: dict[object, "Stock"] = field(default_factory=dict, repr=False)
+    open_sessions: set[str] = field(default_factory=set)  # of all clients
 
     @cached_property
     def embedders(self) -> Embedders:

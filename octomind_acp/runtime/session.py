@@ -137,10 +137,9 @@ class Session:
         if answer.prompt:
             return await self._answer([Text(answer.prompt), *attached], answer.expanded)
         if attached:
-            answer = Answer(
-                f"{answer.text}\n\nThe attachments were not used, since a command does not reach the model."
-            )
-        self.journal.emit(CommandRan("", answer.text))
+            unused = "The attachments were not used, since a command does not reach the model."
+            answer = answer._replace(text=f"{answer.text}\n\n{unused}")
+        self.journal.emit(CommandRan("", answer.text, answer.result))
         self._wiring.notices.show()
         return "end_turn"
 

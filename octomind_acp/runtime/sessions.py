@@ -152,6 +152,7 @@ class Sessions:
     async def close(self, session_id: str) -> None:
         session = self[session_id]
         self._closing[session_id] = self._open.pop(session_id).session
+        self._services.open_sessions.discard(session_id)
         try:
             await session.aclose()
         finally:
@@ -224,6 +225,7 @@ class Sessions:
         _apply(opening, wiring)
         wiring.jobs.close_lost()
         self._open[session_id] = _Open(session, wiring)
+        self._services.open_sessions.add(session_id)
         return session
 
 

@@ -67,6 +67,8 @@ class Wiring:
             self._upkeep.close()
             await self.assembly.aclose()
         self.journal.log.close()
+        # A cancelled task leaves a cycle through its frames, which may lead here. The bulk must not wait for that.
+        self.journal.history.forget_messages()
 
     def _make_choices(self, trust: Trust) -> Choices:
         environ = self.seat.services.environ

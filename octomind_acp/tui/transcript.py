@@ -132,6 +132,8 @@ class Transcript:
     def _command(self, event: ev.CommandRan) -> None:
         if event.line and self._replaying:
             self._page.said(event.line)
+        if event.result:
+            self.last_reply = event.output
         if event.output:
             self._page.block(markdown_rows(event.output, self._page.prompt.width)[1:])
 

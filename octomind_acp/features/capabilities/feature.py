@@ -50,7 +50,6 @@ class SessionCapabilities:
 
     def __init__(self, lasting: Lasting) -> None:
         self._lasting = lasting
-        self._tool = _CapabilityTool(self._control)
         self._picking: Picker | None = None
         self._deferred = self._closed = False
 
@@ -60,7 +59,7 @@ class SessionCapabilities:
         if setup.config.settings.auto_capabilities:
             self._lasting.upkeep.start(self._prepare)
         return Feature(
-            [self._tool],
+            [_CapabilityTool(self._control)],
             [Command("capability", "List capabilities, or switch one on or off", self._command, "[name]", waits=True)],
             Hooks(self._on_input, self._before_request, self._after_tools),
             servers=("runtime",),
@@ -93,6 +92,7 @@ class SessionCapabilities:
     def close(self) -> None:
         self._closed = True
         self._drop_picker()
+        vars(self).pop("_board", None)  # it refers back to this
 
     @cached_property
     def _showing(self) -> "Showing":

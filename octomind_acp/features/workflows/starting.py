@@ -39,7 +39,8 @@ async def run_command(text: str, around: Surroundings) -> Answer:
         output = await Flow(workflow, given, steps).run()
     finally:
         around.sink.emit(Notice(f"Workflow {workflow.name}: {steps.summary()}"))
-    return Answer(output, f"The user ran the workflow {workflow.name}. Its output:\n{shorten(output, _NOTED)}")
+    note = f"The user ran the workflow {workflow.name}. Its output:\n{shorten(output, _NOTED)}"
+    return Answer(output, note, result=True)
 
 
 def launch(name: str, given: str, around: Surroundings) -> str:

@@ -132,6 +132,7 @@ class _Child:
     async def _converse(self, run: Delegated, prompt: str) -> tuple[StopReason, str]:
         with anyio.CancelScope() as opening:
             self._tree.busy[self.id] = opening.cancel
+            await self._tree.turn_to_start()
             session = await self._open(run)
         if opening.cancelled_caught:
             return "cancelled", _CUT_SHORT["cancelled"]
@@ -140,9 +141,10 @@ class _Child:
         earlier = conversation.latest
         try:
             stop = await session.answer([Text(prompt)])
+            news = conversation.numbered(earlier)
         finally:
             await session.aclose()
-        said = (each.text for _, each in conversation.numbered(earlier)[::-1] if isinstance(each, AssistantMessage))
+        said = (each.text for _, each in reversed(news) if isinstance(each, AssistantMessage))
         last = next(filter(str.strip, said), "")
         return stop, "\n\n".join(filter(None, [_CUT_SHORT.get(stop), last])) or NO_WORD
 

@@ -9,12 +9,15 @@ from octomind_acp.core.tool import Access
 from octomind_acp.host.stamps import stamp
 from octomind_acp.runtime.children.writes import Writes
 
+_PASSES = 10  # of the event loop, in which a start takes its costly steps and other sessions answer
+
 
 class Tree:
     """The session at the top works in `cwd`."""
 
     def __init__(self, cwd: Path) -> None:
         self.busy: dict[str, Callable[[], None] | None] = {}  # how to cancel each working child, once it has begun
+        self._starting = anyio.Lock(fast_acquire=True)
         self._freed: anyio.Event | None = None
         self.told: set[str] = set()  # the notices shown, which every child would otherwise repeat
         self.writes = Writes()
@@ -33,6 +36,12 @@ class Tree:
     def rules_changed(self) -> bool:
         """A child reads the guardrails afresh, so a model could otherwise lift one by editing them and delegating."""
         return bool(self._rules_were) and stamp(self._rules) != self._rules_were
+
+    async def turn_to_start(self) -> None:
+        """Many children that start in one pass of the event loop would stall every other session."""
+        async with self._starting:
+            for _ in range(_PASSES):
+                await anyio.lowlevel.checkpoint()
 
     def leave(self, child_id: str) -> None:
         del self.busy[child_id]

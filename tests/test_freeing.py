@@ -1,0 +1,94 @@
+"""What is over leaves memory with no help from the collector, whose full runs stall every session."""
+
+import asyncio
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from test_delegation import ROLES, lead, run, write
+from test_mcp import WORKSHOP, ready, stdio
+
+from harness import call
+
+pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the census needs SIGUSR1")]
+
+_LOOKS = 50  # work that a session began may take a second to notice that it is closed
+
+
+@pytest.fixture
+async def editor(spawn, data, supervised, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    shutil.copy(Path(__file__).parent / "harness" / "census.py", site / "sitecustomize.py")
+    (path := data / "config" / "config.toml").write_text(path.read_text() + ROLES)
+    return await spawn(env={"PYTHONPATH": str(site), "CENSUS": str(tmp_path / "census")})
+
+
+async def only(editor, sessions):
+    """Wait until the agent has the parts of so many sessions and of no more, and with none, no message."""
+    path = Path(editor.env["CENSUS"])
+    for _ in range(_LOOKS):
+        path.unlink(missing_ok=True)
+        editor.process.send_signal(signal.SIGUSR1)
+        while not path.exists():
+            await editor.request("session/list")  # or an idle agent might not run the handler
+        counts = json.loads(path.read_text())
+        if all(count == sessions for kind, count in counts.items() if not (sessions and kind.endswith("Message"))):
+            return
+        await asyncio.sleep(0.1)
+    pytest.fail(f"With {sessions} open, the agent holds {counts}")
+
+
+async def close(editor):
+    await editor.request("session/close", sessionId=editor.session)
+    await only(editor, 0)
+
+
+async def test_a_session_that_has_worked_is_freed_as_it_closes(editor, model):
+    model.script(write("a.txt", "a\n"), call("view", path="a.txt"), "Done.")
+    await editor.prompt("Go")
+    await editor.prompt("/info")
+    await only(editor, 1)
+
+    await close(editor)
+    await editor.load(editor.session)
+    await close(editor)
+
+
+async def test_a_specialist_is_freed_as_it_reports(editor, model):
+    lead(model, run("Write it"))
+    model.lane("Write it", write("a.txt", "a\n"), call("shell", command="echo hi"), "Written.")
+    await editor.prompt("Go")
+
+    await only(editor, 1)
+    await close(editor)
+
+
+async def test_a_kit_is_freed_once_the_config_has_changed(editor, model, data):
+    path = data / "config" / "config.toml"
+    for seconds in (11, 12, 13):
+        model.script(call("view", path="."), "Done.")
+        await editor.prompt("Go")
+        path.write_text(f"{path.read_text().partition('[shell]')[0]}[shell]\ntimeout_seconds = {seconds}\n")
+    await editor.prompt("/info")
+
+    await only(editor, 1)
+    await close(editor)
+
+
+async def test_skills_project_tools_and_servers_keep_no_session(editor, model, project):
+    (skill := project / ".agents" / "skills" / "tidy").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: tidy\ndescription: Tidies\n---\nTidy up.\n")
+    (tools := project / ".agents" / "tools").mkdir()
+    (tools / "greet").write_text("#!/bin/sh\n# @description Greets\necho hello\n")
+    (tools / "greet").chmod(0o755)
+    (project / ".agents" / "guardrails.toml").write_text("")
+    await close(editor)
+    await editor.new_session(mcpServers=[stdio("workshop", WORKSHOP)])
+    await ready(editor, "workshop")
+    model.script("Done.")
+    await editor.prompt("Go")
+
+    await close(editor)
