@@ -130,14 +130,17 @@ class Workspace:
         """A command that began at `started`, by time.time(), has ended: editors may lag behind what it wrote."""
         _REFEREE.note_command_ran(started)
 
-    async def snapshot(self, place: Place) -> Snapshot:
-        """The file as it is now, with the editor's unsaved text where that is newer than the disk's."""
+    async def snapshot(self, place: Place, earlier: Snapshot | None = None) -> Snapshot:
+        """The file as it is now, with the editor's unsaved text where that is newer than the disk's.
+
+        An `earlier` one lends its text if the bytes are the same, which spares a second copy of a large file.
+        """
         status = files.regular_status(place.real)
         size = status.st_size if status else 0
         editor = self.editor if size <= _LARGEST_BUFFER and (status or place.zone == "workspace") else None
         # The disk is read last, so that a save during the round trip does not look like an unsaved change.
         buffer = await editor.read(str(place.path)) if editor else None
-        saved = await files.sized_work(size, lambda: _from_disk(place.real))
+        saved = await files.sized_work(size, lambda: _from_disk(place.real, earlier))
         disk = saved.document
         if editor is None or (saved.exists and not await files.sized_work(size, lambda: _is_utf8(disk))):
             return saved
@@ -252,8 +255,10 @@ def _real(path: Path, follow: bool = True) -> Path:
     return Path(real)
 
 
-def _from_disk(real: Path) -> Snapshot:
+def _from_disk(real: Path, earlier: Snapshot | None) -> Snapshot:
     data = files.read_bytes(real)
+    if earlier and earlier.digest and earlier.verdict != "unsaved" and earlier.data == data:
+        return Snapshot(earlier.data, earlier.document, earlier.digest)
     if data is None or files.is_binary(data):
         return Snapshot(data)
     document = Document.decode(data)

@@ -29,9 +29,9 @@ class _Change:
         self.card = Card(f"{verb} {self._label}", kind, (Location(str(place.path)),))
         self.access = Access("write", str(place.real), place.zone)
 
-    async def _snapshot(self) -> Snapshot:
+    async def _snapshot(self, earlier: Snapshot | None = None) -> Snapshot:
         require_writable(self._place.real)
-        snapshot = await self._workspace.snapshot(self._place)
+        snapshot = await self._workspace.snapshot(self._place, earlier)
         if snapshot.verdict == "conflict":
             raise ToolError(
                 f"{self._label} changed on disk while the editor holds other text for it, which may be unsaved work. "
@@ -78,7 +78,7 @@ class Edit(_Change):
         draft = self._draft or await self._prepare()
         async with self._workspace.lock(self._place):
             self._workspace.require_unmoved(self._place)
-            now = await self._snapshot()
+            now = await self._snapshot(draft.before)
             self._require_same(draft.before, now)
             exact = await self._workspace.write(self._place, now, draft.after)
         self._workspace.seen.note(self._place.real, draft.after.text, draft.digest, draft.known)
@@ -140,7 +140,7 @@ class Deletion(_Change):
     async def run(self, progress: Progress) -> ToolResult:
         before = self._before or await self._prepare()
         async with self._workspace.lock(self._place):
-            self._require_same(before, await self._current())
+            self._require_same(before, await self._current(before))
             await self._workspace.delete(self._place, before)
         return ToolResult(f"Deleted {self._label}.")
 
@@ -153,11 +153,11 @@ class Deletion(_Change):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
         return before
 
-    async def _current(self) -> Snapshot:
+    async def _current(self, earlier: Snapshot | None = None) -> Snapshot:
         self._workspace.require_unmoved(self._place, follow=False)
         if self._place.real.is_symlink():
             return Snapshot(b"", Document(f"[link to {os.readlink(self._place.real)}]"))
-        return await self._snapshot()
+        return await self._snapshot(earlier)
 
 
 def _refuse_stand_ins(old: Document, new: Document, redact: Redactor) -> None:
