@@ -58,7 +58,7 @@ class Watched(Agent):
     """An agent with a second session, which is asked for `/status` all through each step."""
 
     def __init__(self, data: Path, *args: str) -> None:
-        self._writing, self._answered = threading.Lock(), threading.Event()
+        self._writing, self._answered, self._begun = threading.Lock(), threading.Event(), threading.Event()
         self._asked = self._worst = 0.0
         super().__init__(data, *args)
         (idle := data / "idle").mkdir(exist_ok=True)
@@ -68,6 +68,7 @@ class Watched(Agent):
 
     def step(self, name: str, work: Callable[..., object], *arguments: object) -> Timing:
         self._worst, over = 0.0, threading.Event()
+        self._begun.clear()
         (pinger := threading.Thread(target=self._ping, args=(over,), daemon=True)).start()
         began = time.perf_counter()
         work(*arguments)
@@ -80,10 +81,11 @@ class Watched(Agent):
         return Timing(name, took * 1000, self._worst * 1000)
 
     def _ping(self, over: threading.Event) -> None:
+        self._begun.wait()  # while we encode and write a large prompt, we could read no answer
         while not over.is_set():
             self._answered.clear()
             ping = {"jsonrpc": "2.0", "id": "ping", "method": "_octomind/command", "params": self._status}
-            with self._writing:  # the clock starts once the pipe is free of our own large prompt
+            with self._writing:
                 self._asked = time.perf_counter()
                 super()._write(json.dumps(ping).encode() + b"\n")
             self._answered.wait()
@@ -100,6 +102,7 @@ class Watched(Agent):
     def _write(self, line: bytes) -> None:
         with self._writing:
             super()._write(line)
+        self._begun.set()
 
 
 def piped(name: str, data: Path, cwd: Path, prompt: str, *args: str) -> Timing:

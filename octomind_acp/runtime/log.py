@@ -21,6 +21,7 @@ from octomind_acp.core.long_json import SLICE, Incoming, encode_in_pieces
 from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import is_long
+from octomind_acp.host.pacing import paced
 
 FORMAT, VERSION = "octomind-acp-session", 1
 SYNC_DELAY = 0.005  # seconds, so that the turn's reply leaves first
@@ -133,7 +134,7 @@ class SessionLog:
         header, ended = self._header(first), (lines[-1] if lines else first).endswith(b"\n")
         torn = not ended and bool(lines) and not _is_json(lines[-1])
         cut = lines.pop() if torn else b""
-        events = [self._event(line, number) for number, line in enumerate(lines, 2) if not line.isspace()]
+        events = [self._event(line, number) for number, line in enumerate(paced(lines), 2) if not line.isspace()]
         if torn:
             os.ftruncate(self._fd, size - len(cut))
         elif not ended:
@@ -192,7 +193,7 @@ class SessionLog:
 def read_events(path: Path) -> Iterator[Saved]:
     """It blocks, takes no lock and repairs nothing, so any thread may read an open log. Raises OSError."""
     with path.open("rb", buffering=SLICE) as file:
-        for line in file:
+        for line in paced(file):
             with suppress(ValidationError):  # the header, a damaged fold, or a line that is being written
                 yield _saved(line)
 
