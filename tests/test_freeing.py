@@ -11,7 +11,7 @@ import pytest
 from test_delegation import ROLES, lead, run, write
 from test_mcp import WORKSHOP, ready, stdio
 
-from harness import call
+from harness import Reply, call
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the census needs SIGUSR1")]
 
@@ -47,13 +47,24 @@ async def close(editor):
 
 
 async def test_a_session_that_has_worked_is_freed_as_it_closes(editor, model):
-    model.script(write("a.txt", "a\n"), call("view", path="a.txt"), "Done.")
+    model.script(write("a.txt", "a\n"), call("view", path="a.txt"), call("shell", command="echo hi"), "Done.")
     await editor.prompt("Go")
     await editor.prompt("/info")
     await only(editor, 1)
 
     await close(editor)
     await editor.load(editor.session)
+    await close(editor)
+
+
+async def test_so_is_one_whose_turns_failed_or_were_cancelled(editor, model):
+    model.script(call("view", path="absent"), call("nothing"), Reply("Working", stall=True))
+    turn = editor.begin("Go")
+    await editor.until_shown("Working")
+    await editor.cancel()
+    await turn
+    await editor.failure("Nothing is scripted for this")
+
     await close(editor)
 
 
@@ -69,7 +80,7 @@ async def test_a_specialist_is_freed_as_it_reports(editor, model):
 async def test_a_kit_is_freed_once_the_config_has_changed(editor, model, data):
     path = data / "config" / "config.toml"
     for seconds in (11, 12, 13):
-        model.script(call("view", path="."), "Done.")
+        model.script(call("shell", command="echo hi"), "Done.")
         await editor.prompt("Go")
         path.write_text(f"{path.read_text().partition('[shell]')[0]}[shell]\ntimeout_seconds = {seconds}\n")
     await editor.prompt("/info")
@@ -88,7 +99,7 @@ async def test_skills_project_tools_and_servers_keep_no_session(editor, model, p
     await close(editor)
     await editor.new_session(mcpServers=[stdio("workshop", WORKSHOP)])
     await ready(editor, "workshop")
-    model.script("Done.")
+    model.script(call("greet"), "Done.")
     await editor.prompt("Go")
 
     await close(editor)

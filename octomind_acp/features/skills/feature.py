@@ -245,5 +245,6 @@ class Skills:
 
     async def _aclose(self) -> None:
         self._watching.cancel()
+        self._offered = None  # its commands refer back to this
         if "_activation" in vars(self):
             self._activation.close()
