@@ -69,6 +69,11 @@ def large_crlf_file(data: Path, project: Path, size: int) -> Iterator[Timing]:
     return file_steps(data, project, "# →\r\n" + code(random.Random(2), size).replace("\n", "\r\n"))
 
 
+def minified_file(data: Path, project: Path, size: int) -> Iterator[Timing]:
+    """All on one line."""
+    return file_steps(data, project, code(random.Random(2), size).replace("\n", ";"))
+
+
 def file_steps(data: Path, project: Path, text: str) -> Iterator[Timing]:
     write(project / "large.py", text + "LAST = 1\n")
     edit = partial(calling, "text_editor", path="large.py", command="str_replace")
@@ -79,6 +84,7 @@ def file_steps(data: Path, project: Path, text: str) -> Iterator[Timing]:
         "edit": edit(old_text="LAST = 1", new_text="LAST = 2"),
         "/undo": "/undo",
         "replace all": edit(old_text=WORDS[9], new_text="renamed", replace_all=True),
+        "replace all over": edit(old_text="return", new_text="yield", replace_all=True),
         "delete": calling("text_editor", path="large.py", command="delete"),
     }
     with Watched(data) as agent:
@@ -90,7 +96,11 @@ def file_steps(data: Path, project: Path, text: str) -> Iterator[Timing]:
 def large_prompt(data: Path, project: Path, size: int) -> Iterator[Timing]:
     prompt = f"{MESSAGE}\n{code(random.Random(3), size)}"
     with Watched(data) as agent:
-        yield agent.step("turn", agent.prompt, agent.new_session(project), prompt)
+        session = agent.new_session(project)
+        yield agent.step("turn", agent.prompt, session, prompt)
+        yield agent.step("next, with a fold", agent.prompt, session, MESSAGE)
+    with Watched(data) as agent:
+        yield agent.step("load", partial(agent.request, "session/load", sessionId=session, cwd=str(project)))
     yield piped("turn, with a third of it", data, project, prompt[: size // 3])  # stdin is limited to 8 MiB
 
 
@@ -174,6 +184,7 @@ FULL_SIZES: dict[Case, int] = {
     repository: 50_000,
     large_file: 20_000_000,
     large_crlf_file: 20_000_000,
+    minified_file: 20_000_000,
     large_prompt: 20_000_000,
     long_session: 5000,
     skills: 500,

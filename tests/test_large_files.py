@@ -66,6 +66,15 @@ def test_a_change_in_one_long_line_is_shown_with_whole_words_around_it():
     assert len(old) < 1100
 
 
+def test_a_large_text_that_changes_all_over_is_shown_by_its_start_and_its_size():
+    old, new = "first = 1\n" * 200_000, "other = 1\n" * 200_000
+
+    shown = around_changes(old, new, *common_ends(old, new))
+
+    assert [side[:10] for side in shown] == ["first = 1\n", "other = 1\n"]
+    assert all(len(side) < 70_000 and side.endswith(" more characters]\n") for side in shown)
+
+
 def test_a_large_text_that_goes_is_shown_by_its_start_and_its_size():
     text = "".join(LINES)
 

@@ -8,7 +8,6 @@ import anyio
 from octomind_acp.acp.handshake import PLAIN_METHOD, TERMINAL_METHOD
 from octomind_acp.acp.params import Params
 from octomind_acp.acp.rpc import Connection
-from octomind_acp.config.loading import load_config
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.providers.endpoint import Endpoint
@@ -86,5 +85,5 @@ class AuthMethods:
         return standing(self._services.environ, self._services.launch, self._refused)
 
     def _endpoint(self) -> Endpoint | None:
-        config = load_config(self._services.environ)
+        config = self._services.configs.current()
         return endpoint_of(model_in_use(config, self._services.launch), config)

@@ -13,8 +13,9 @@ from octomind_acp.host.tree import Tree
 
 _TIMEOUT = 30
 _MOST_BYTES = 16 * 2**20
+_LONGEST_LINE = 2**20
 # Both programs print the name and a NUL, the number and one separator, then the line; git puts "--" between groups.
-_LINE = re.compile(rb"(?:--\n)?(?:\./)?([^\0]+)\0(\d+).([^\n]*)\n?")
+_LINE = re.compile(rb"(?:--\n)?(?:\./)?([^\0]+)\0(\d+).")
 
 
 @record
@@ -23,7 +24,8 @@ class Line:
 
     file: str
     number: int
-    text: str
+    text: str  # of a very long one, the start
+    length: int  # in which each byte after `text` counts as a character
 
 
 @record
@@ -53,9 +55,12 @@ class Grep:
         lines: list[Line] = []
         position = 0
         while len(lines) < most and (found := _LINE.match(output, position)):
-            text = found[3].removesuffix(b"\r").decode("utf-8-sig", "replace")
-            lines.append(Line(os.fsdecode(found[1]), int(found[2]), text))
-            position = found.end()
+            if (end := output.find(b"\n", found.end())) < 0:  # the regex would take 20 ms over a minified file's line
+                end = len(output)
+            cut = min(end, found.end() + _LONGEST_LINE)
+            text = output[found.end() : cut].removesuffix(b"\r").decode("utf-8-sig", "replace")
+            lines.append(Line(os.fsdecode(found[1]), int(found[2]), text, len(text) + end - cut))
+            position = end + 1
         return lines
 
     async def _run(

@@ -1,8 +1,12 @@
 """Works on a long text a stride at a time, since no other thread runs during one call on a string."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 
-STRIDE = 2**18  # characters, which take under 1 ms
+STRIDE = 2**16  # characters, which take under 0.2 ms
+_LARGE = 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def strides(text: str, start: int = 0, end: int | None = None) -> Iterator[str]:
@@ -15,7 +19,20 @@ def joined(pieces: Iterable[str]) -> str:
     text = ""
     for piece in pieces:
         text += piece
+        if len(text) > _LARGE:
+            _remap_large_blocks()
     return text
+
+
+@cache
+def _remap_large_blocks() -> None:
+    """Left to itself, glibc comes to keep blocks of up to 32 MiB on its heap, where growing one may copy all of it."""
+    if sys.platform == "linux":
+        import ctypes  # 3 ms, which only a large file needs
+
+        if tune := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none, and always remaps
+            tune(_M_MMAP_THRESHOLD, 4 * _LARGE)
+            tune(_M_TRIM_THRESHOLD, 8 * _LARGE)  # as it would have set it
 
 
 def find(text: str, part: str, start: int = 0) -> int:

@@ -2,7 +2,7 @@
 
 import codecs
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from octomind_acp.core.codec import printable
@@ -58,11 +58,11 @@ class Document:
         """New LF text in this document's style."""
         return Document(_restyle(self.body, text, _ending_near(self.body, 0)), self.bom)
 
-    def spliced(self, splices: Sequence[Splice]) -> "Document":
+    def spliced(self, splices: Iterable[Splice]) -> "Document":
         """Apply splices, given in order and by offsets in `text`. Everything around them stays as it is."""
         return Document(joined(self._pieces(splices)), self.bom)
 
-    def _pieces(self, splices: Sequence[Splice]) -> Iterator[str]:
+    def _pieces(self, splices: Iterable[Splice]) -> Iterator[str]:
         in_text, in_body = 0, 0
         for splice in splices:
             start = self._advance(in_body, in_text, splice.start)

@@ -49,6 +49,7 @@ class SessionHindsight:
         self, settings: Settings, gateway: Provider, payer: Payer, services: Services, redact: Redactor
     ) -> None:
         self._settings, self._redact = settings, redact
+        self.turn, self.open_here = services.learning, services.open_sessions
         self._meter = Meter(gateway, "supervisor", settings, payer, payer.note, services)
 
     async def ask(self, model: str, system: str, question: str) -> str:

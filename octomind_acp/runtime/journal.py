@@ -19,7 +19,7 @@ class Journal:
 
     def restore(self) -> list[Saved]:
         """Read the log, close the turn that a kill left open, and return every event."""
-        _, events = self.log.read()
+        events = self.log.read()
         for event in events:
             self.history.apply(event)
         ends = loose_ends(events, self.log.read_live(), self.history, self.log.last_written())

@@ -126,12 +126,13 @@ class SessionLog:
             with self.path.open("r+b") as file:
                 await anyio.to_thread.run_sync(os.fsync, file.fileno())
 
-    def read(self) -> tuple[Json, list[Saved]]:
-        """The header and the events. A last line that a kill tore is dropped."""
+    def read(self) -> list[Saved]:
+        """A last line that a kill tore is dropped."""
         self.flush()
         with self.path.open("rb", buffering=SLICE) as file:
             first, lines, size = file.readline(), list(file), file.tell()
-        header, ended = self._header(first), (lines[-1] if lines else first).endswith(b"\n")
+        self._header(first)
+        ended = (lines[-1] if lines else first).endswith(b"\n")
         torn = not ended and bool(lines) and not _is_json(lines[-1])
         cut = lines.pop() if torn else b""
         events = [self._event(line, number) for number, line in enumerate(paced(lines), 2) if not line.isspace()]
@@ -139,7 +140,11 @@ class SessionLog:
             os.ftruncate(self._fd, size - len(cut))
         elif not ended:
             self._unsaved += b"\n"
-        return header, events
+        return events
+
+    def header(self) -> Json:
+        with self.path.open("rb") as file:
+            return self._header(file.readline())
 
     async def messages(self) -> dict[int, Message]:
         """See `read_messages`."""

@@ -1,27 +1,28 @@
 """Brings the cloned taps up to date in the background."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 import anyio
 
-from octomind_acp.config.loading import Config, load_config
+from octomind_acp.config.loading import Config
 from octomind_acp.config.taps import Tap, find_taps, is_mirror
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.environment import child_environment
 from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.runtime.configs import Configs
 from octomind_acp.runtime.secrets import redactor
 
 _DELAY = 1  # seconds, so that a prompt that comes with the session has the processor to itself
 
 
-async def sync_mirrors(environ: Mapping[str, str], warn: Callable[[str], None]) -> None:
+async def sync_mirrors(configs: Configs, warn: Callable[[str], None]) -> None:
     """Only saved work is announced. `octomind tap` shows a failure, and the next prompt a bad config."""
     await anyio.sleep(_DELAY)
     with suppress(UserError):
-        config = load_config(environ)  # without a project's `.env`, which could redirect git
+        config = configs.current()  # without a project's `.env`, which could redirect git
         for tap in find_taps(config.data_dir):
             if is_mirror(tap, config.data_dir):
                 with suppress(OSError):  # another process has the lock, or the folder is read-only

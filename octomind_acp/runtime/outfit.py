@@ -51,7 +51,7 @@ class Outfit:
     def warm(self) -> None:
         """Load what the first prompt will need while the user types it."""
         services = self._planner.seat.services
-        services.later(0, sync_mirrors, services.environ, self._planner.notices.warn)
+        services.later(0, sync_mirrors, services.configs, self._planner.notices.warn)
         with suppress(UserError):
             kit = self._kits.current()
             kit.gateway.warm(self._planner.profile(kit).name)

@@ -7,7 +7,7 @@ from collections.abc import Sized
 
 import anyio
 
-_SWITCH = 0.001  # seconds that the event loop waits for a busy thread, which it does several times in one request
+_SWITCH = 0.0002  # seconds that the event loop waits for a busy thread, which it does several times in one request
 # Young collections to a middle one. At Python's 10, that takes 5 ms while sessions open. 3.14 reads it another way.
 _MIDDLE = 3 if sys.version_info < (3, 14) else 10
 _DUE, _OVERDUE = 30, 1000  # middle collections since the last full one; the first is about Python's own rule

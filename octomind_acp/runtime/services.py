@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from octomind_acp.core.record import record
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.prices import Prices
+from octomind_acp.runtime.configs import Configs
 from octomind_acp.runtime.diagnostics import Diagnostics
 from octomind_acp.semantic.embedder import Embedders
 
@@ -47,6 +48,11 @@ class Services:
     mcp_servers: dict["mcp_launch.Launch", "Server"] = field(default_factory=dict, repr=False)
     memories: dict[object, "Stock"] = field(default_factory=dict, repr=False)
     open_sessions: set[str] = field(default_factory=set)  # of all clients
+    learning: anyio.Lock = field(default_factory=anyio.Lock)  # sessions learn one at a time
+
+    @cached_property
+    def configs(self) -> Configs:
+        return Configs(self.environ)
 
     @cached_property
     def embedders(self) -> Embedders:

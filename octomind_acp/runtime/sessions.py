@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import anyio
 
-from octomind_acp.config.loading import load_config
 from octomind_acp.config.paths import data_dir
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError, UserError
@@ -142,7 +141,7 @@ class Sessions:
         return page, end
 
     def rename(self, session_id: str, title: str) -> str:
-        title = redactor(load_config(self._services.environ))(title)
+        title = redactor(self._services.configs.current())(title)
         if found := self._open.get(session_id):
             return found.wiring.seat.listing.rename(title)
         store = self._store()

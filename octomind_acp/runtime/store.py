@@ -77,7 +77,7 @@ class SessionStore:
 
     def first_cwd(self, session_id: str) -> str:
         with closing(self.open(session_id)) as log:
-            return str(log.read()[0].get("cwd"))
+            return str(log.header().get("cwd"))
 
     def side_folder(self, session_id: str) -> Path:
         """For what is too large for the log. Whoever first needs it makes it."""

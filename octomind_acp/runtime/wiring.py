@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from octomind_acp.config.loading import Config, load_config
+from octomind_acp.config.loading import Config
 from octomind_acp.core.feature import Command, Feature
 from octomind_acp.core.team import Team
 from octomind_acp.features.capabilities.refusals import Refusals
@@ -71,8 +71,8 @@ class Wiring:
         self.journal.history.forget_messages()
 
     def _make_choices(self, trust: Trust) -> Choices:
-        environ = self.seat.services.environ
-        return Choices(self.journal, lambda: trust.overlay(load_config(environ)))
+        configs = self.seat.services.configs
+        return Choices(self.journal, lambda: trust.overlay(configs.current()))
 
     def _make_gate(self) -> Gate:
         return Gate(self.seat.frontend, self.choices, self.kits.latest)

@@ -47,7 +47,7 @@ class _Passage(NamedTuple):
 
 def quotes_in(number: int, text: str, nominated: Sequence[str] = ()) -> list[Quote]:
     """In order, and each once. Sentences are whole, so that a nomination cannot leave out a "not"."""
-    whole = plain(text)
+    whole = plain(text) if nominated else ""
     wanted = {quote for each in nominated if len(quote := plain(each)) >= _SHORTEST_NOMINATION and quote in whole}
     places = (re.search(r"\s+".join(map(re.escape, quote.split())), text, re.IGNORECASE) for quote in wanted)
     spans = [place.span() for place in places if place]

@@ -1,18 +1,19 @@
-"""Shortens the two sides of a large file's diff. Of a replacement, only text that stays as it is gets left out."""
+"""Shortens the two sides of a large file's diff. Of a replacement, the text that stays as it is goes first."""
 
 from octomind_acp.core.redaction import after_cut, before_cut
-from octomind_acp.host.strides import STRIDE, joined, strides
+from octomind_acp.host.strides import joined, strides
 from octomind_acp.host.text import common_run
 
 LARGEST_WHOLE = 2**20  # characters
 _OPENING = 2**16  # characters shown of a larger text that goes as a whole
 _CONTEXT_LINES, _CONTEXT = 3, 500
 _ANCHOR = 128  # characters that must agree for a change to count as over
+_DRIFT = 2**18  # characters by which one change may shift what follows it
 _SKIPPED = "\n[... unchanged ...]\n"
 
 
 def opening(text: str) -> str:
-    """For a text that is deleted or overwritten."""
+    """For a text that is deleted, overwritten or changed all over."""
     if len(text) <= LARGEST_WHOLE:
         return text
     kept = before_cut(text[:_OPENING])
@@ -35,15 +36,15 @@ def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
     trail = _after(old, old_end)
     olds += *strides(old, in_old, old_end), trail
     news += *strides(new, in_new, new_end), trail
-    return joined(olds), joined(news)
+    return opening(joined(olds)), opening(joined(news))
 
 
 def _agreement(old: str, in_old: range, new: str, in_new: range) -> tuple[int, int] | None:
     """Offsets at which the texts agree again, sought ever further from the start of the two ranges."""
     reach = _ANCHOR
     while reach + _ANCHOR <= len(in_old):
-        at, furthest = in_old[reach], min(in_new.start + reach + STRIDE, in_new.stop)
-        if (found := new.find(old[at : at + _ANCHOR], max(in_new.start, furthest - 2 * STRIDE), furthest)) >= 0:
+        at, furthest = in_old[reach], min(in_new.start + reach + _DRIFT, in_new.stop)
+        if (found := new.find(old[at : at + _ANCHOR], max(in_new.start, furthest - 2 * _DRIFT), furthest)) >= 0:
             return at, found
         reach *= 2
     return None

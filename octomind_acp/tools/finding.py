@@ -97,7 +97,7 @@ async def _search_file(scope: Scope, grep: Grep, context: int) -> list[Line]:
         with tempfile.TemporaryDirectory() as folder:  # git grep reads only files
             Path(folder, "buffer").write_bytes(document.encode())
             lines = await grep.lines(Path(folder), ["buffer"], context, _MOST_LINES + 1)
-    return [Line("", line.number, line.text) for line in lines]
+    return [Line("", line.number, line.text, line.length) for line in lines]
 
 
 def _render(scope: Scope, lines: Sequence[Line], files: int, context: int) -> str:
@@ -110,7 +110,7 @@ def _render(scope: Scope, lines: Sequence[Line], files: int, context: int) -> st
             rows.append(f"\n{scope.label(line.file)}")
         elif context and line.number > previous.number + 1:
             rows.append("--")
-        rows.append(numbered(line.number, line.text, _LINE_CHARACTERS))
+        rows.append(numbered(line.number, line.text, _LINE_CHARACTERS, line.length))
         size, shown, previous = size + len(rows[-1]), shown + 1, line
     if shown < len(lines) or len({line.file for line in lines}) < files:
         rows.append(f"\n[Cut short. Matching files: {files}. Narrow path, pattern or content.]")

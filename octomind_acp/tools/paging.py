@@ -6,12 +6,11 @@ from itertools import islice
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import before_cut
-from octomind_acp.host.strides import count, find
+from octomind_acp.host.strides import STRIDE, count, find
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
 LINE_CHARACTERS = 2000
-_STRIDE = 2**16
 
 
 def numbered(number: int, line: str, width: int = LINE_CHARACTERS, length: int = 0) -> str:
@@ -50,8 +49,8 @@ def page(text: str, start: int | None = None, end: int | None = None) -> tuple[s
 def lines_from(text: str, first: int) -> Iterator[tuple[str, int]]:
     """The start of each line, and its length. Splitting a large file would make a string of every line at once."""
     offset, to_skip = 0, first - 1
-    while (newlines := text.count("\n", offset, offset + _STRIDE)) < to_skip:
-        offset, to_skip = offset + _STRIDE, to_skip - newlines
+    while (newlines := text.count("\n", offset, offset + STRIDE)) < to_skip:
+        offset, to_skip = offset + STRIDE, to_skip - newlines
     for _ in range(to_skip):
         offset = text.index("\n", offset) + 1
     while offset < len(text):

@@ -34,7 +34,7 @@ def replace(document: Document, old: str, new: str, everywhere: bool) -> Documen
         raise ToolError(f"`old_text` matches at lines {lines}{more}. Add surrounding lines, or set replace_all.")
     head, tail = common_ends(old, new)  # what is only there to find the place keeps its bytes
     middle = new[head : len(new) - tail]
-    return document.spliced([Splice(start + head, start + len(old) - tail, middle) for start in starts])
+    return document.spliced(Splice(start + head, start + len(old) - tail, middle) for start in starts)
 
 
 def _occurrences(text: str, old: str, step: int, most: int | None) -> list[int]:

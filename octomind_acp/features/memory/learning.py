@@ -35,7 +35,8 @@ class Learner:
         for text in self._queue.take_word():
             self._around.upkeep.tell(text)
         until = 0 if self._around.history.in_turn else self._conversation.latest
-        if sessions := self._queue.waiting():
+        busy = self._around.hindsight.open_here - {self._around.log_path.stem}
+        if sessions := [session for session in self._queue.waiting() if session not in busy]:
             await anyio.sleep(_AFTER_OPENING)
             if not self._closed:
                 await self._work(await anyio.to_thread.run_sync(self._queue.oldest_first, sessions), until)

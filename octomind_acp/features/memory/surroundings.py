@@ -36,6 +36,9 @@ async def load_part(module: str) -> None:
 class Hindsight(Protocol):
     """For learning from any session, even once this one has closed."""
 
+    turn: anyio.Lock  # of the whole process
+    open_here: set[str]  # the sessions that this process has open
+
     async def ask(self, model: str, system: str, question: str) -> str:
         """Metered, and charged to this session. Raises UserError."""
 

@@ -49,7 +49,7 @@ class Worker:
     async def run(self, sessions: list[str], own_until: int) -> None:
         """Of the sessions that are open, only our own is learnt from, up to message `own_until`."""
         costly = 0
-        async with self._alone():
+        async with self._around.hindsight.turn, self._alone():  # so that only one of a process polls for the lock
             for session in sessions:
                 await anyio.lowlevel.checkpoint()  # hundreds may be open, and so be passed over without a wait
                 try:
