@@ -329,6 +329,21 @@ async def test_what_an_undo_removes_or_overwrites_is_kept(spawn, repo, work, dat
     assert folder.is_relative_to(data)
     assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*")))
     assert "provider key:\n\n- `key`" in said
+    assert (repo / "key").read_text() == KEY
+
+
+async def test_the_only_copy_of_a_key_outlives_an_undo(spawn, repo, work, data):
+    editor = await spawn(env={"OPENAI_API_KEY": KEY})
+    sh(repo, f"echo K={KEY} > .env; echo {KEY} > key.log")
+    moved = shell("cat key.log >> dirty; rm key.log; echo B=$((6*7)) >> .env")
+    await work(editor, replace(".env", "K=", "RENAMED="), moved)
+
+    said = await undo(editor)
+
+    assert ((repo / ".env").read_text(), (repo / "dirty").read_text()) == (f"K={KEY}\n", f"mine\n{KEY}\n")
+    assert "provider key:\n\n- `dirty`" in said
+    assert (rescue_folder(said) / ".env").read_text() == "RENAMED=[redacted key]\nB=42\n"
+    assert not any(KEY.encode() in path.read_bytes() for path in data.rglob("*") if path.is_file())
 
 
 async def test_nothing_is_undone_when_the_files_cannot_be_kept(editor, repo, work, data):

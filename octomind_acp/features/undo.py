@@ -144,11 +144,11 @@ class _Undo:
             "Not restored, since there is no exact copy:": done.lost,
             "Not removed, since each may have been moved here and be the only copy:": done.spared,
             "Not restored, since /undo never writes inside `.git`:": done.in_git,
-            "Replaced or removed with no copy kept, since each held a provider key:": done.rescued.with_keys,
+            "Left as they are, since each may hold the only copy of a provider key:": done.with_keys,
         }
         lists = [self._list(title, paths) for title, paths in groups.items() if paths]
-        if done.rescued.folder:
-            lists.append(f"The files as they were before this undo are kept in {code(str(done.rescued.folder))}.")
+        if done.rescued:
+            lists.append(f"The files as they were before this undo are kept in {code(str(done.rescued))}.")
         return lists if done.targets else ["No file was restored.", *lists]
 
     def _list(self, title: str, paths: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -16,7 +17,7 @@ from octomind_acp.host.buffers import same_but_for_saving
 from octomind_acp.host.files import is_binary, write_atomic
 from octomind_acp.host.git import find_root
 from octomind_acp.host.text import Document
-from octomind_acp.host.undo.rescue import Rescued
+from octomind_acp.host.undo.rescue import Rescues
 from octomind_acp.host.undo.store import Records, TurnRecord, UndoStore
 from octomind_acp.host.undo.versions import MISSING, Reader, Version
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
@@ -34,13 +35,15 @@ class Restoration:
     lost: list[str] = field(default_factory=list)  # there is no copy to restore
     spared: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
     in_git: list[str] = field(default_factory=list)  # git's own files, which are never written
-    rescued: Rescued = field(default_factory=Rescued)
+    with_keys: list[str] = field(default_factory=list)  # left alone, as perhaps the only copy of a provider key
+    rescued: Path | None = None  # the folder of copies
 
 
 async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> Restoration:
     """Raises OSError when it stops part of the way. Another call then does the rest."""
     turn, in_git = _outside_git(turn, workspace)
-    plan = await store.use(lambda records: _plan(turn, records))
+    planning = partial(_plan, turn, store.rescues)
+    plan = await store.use(planning)
     texts: dict[str, Snapshot] = {}
     for path, target in plan.targets.items() if workspace.editor else ():
         if not (snapshot := await _snapshot(workspace, path)):
@@ -50,7 +53,7 @@ async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> R
         elif snapshot.in_editor and snapshot.data is not None and len(texts) < _MOST_THROUGH_EDITOR:
             texts[path] = snapshot
     if workspace.editor and not plan.edited:
-        plan = await store.use(lambda records: _plan(turn, records))  # the user may have saved while we asked
+        plan = await store.use(planning)  # the user may have saved while we asked
     if plan.edited:
         return plan
     try:
@@ -61,9 +64,9 @@ async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> R
     try:
         await _apply(plan.targets, texts, turn, store, workspace)
     except OSError as error:
-        if not rescued.folder:
+        if not rescued:
             raise
-        raise OSError(f"{error}. The files as they were before it are in {rescued.folder}") from error
+        raise OSError(f"{error}. The files as they were before it are in {rescued}") from error
     return replace(plan, in_git=in_git, rescued=rescued)
 
 
@@ -98,7 +101,7 @@ def _outside_git(turn: TurnRecord, workspace: Workspace) -> tuple[TurnRecord, li
     return replace(turn, files=files, folders=folders), sorted(turn.changed.keys() - files.keys())
 
 
-def _plan(turn: TurnRecord, records: Records) -> Restoration:
+def _plan(turn: TurnRecord, rescues: Rescues, records: Records) -> Restoration:
     plan, reader, changed = Restoration(), _reader(), turn.changed
     plan.lost = [path for path, (before, _) in changed.items() if not records.has(before)]
     lost_sizes = {changed[path][0].size for path in plan.lost}
@@ -115,6 +118,8 @@ def _plan(turn: TurnRecord, records: Records) -> Restoration:
             plan.edited.append(path)
         elif before == MISSING and (after.size in lost_sizes or moved_in(path, after)):
             plan.spared.append(path)
+        elif after != MISSING and rescues.would_lose_key(path, partial(records.content, before)):
+            plan.with_keys.append(path)
         else:
             plan.targets[path] = before
     doomed = {path for path, target in plan.targets.items() if target == MISSING}
