@@ -28,3 +28,4 @@ def test_read_edit_test(model, project, env, policy, result):
     assert {"stopReason": "end_turn"} in [frame.get("result") for frame in frames], done.stderr
     assert result in source.read_text()
     assert ("sum 5" in model.requests[-1].tool_results[-1]) == (policy == "--approve-all")
+    assert ("return a - b" in model.requests[-1].tool_results[0]) == (policy == "--approve-all")

@@ -142,7 +142,38 @@ async def test_format_on_save_is_left_alone_and_reported(files, source):
     assert source.read_text() == "a=9\nb=2\n"
 
 
-async def test_an_edit_that_the_editor_does_not_save_reaches_the_disk(files, source):
+@pytest.mark.parametrize("theirs", ["a = 1\nb = 2\n", "a = 1\n# another checkout\n"])
+async def test_an_editor_that_saves_on_another_machine_is_given_up(files, source, theirs):
+    laptop = files.editor.buffers
+    laptop[source] = theirs
+    files.editor.handlers[WRITE] = lambda params: laptop.update({source: params["content"].replace(" = ", "=")})
+
+    astray = await files.replace("a.py", "1", "9")
+
+    assert astray.failed and "another machine" in astray.card["text"]
+    assert (await files.view("a.py")).text == "1|a = 1\n2|b = 2"
+    await files.replace("a.py", "1", "9")
+    assert (source.read_text(), len(files.editor.heard(WRITE))) == ("a = 9\nb = 2\n", 1)
+
+
+async def test_a_formatter_that_takes_an_edit_back_is_not_another_machine(files, source):
+    files.editor.handlers[WRITE] = saves(lambda text: text.replace("  ", " "))
+
+    assert "differs from what you wrote" in (await files.replace("a.py", "1", " 1")).text
+
+
+async def test_a_read_that_the_client_forbids_is_not_made_from_the_disk(files, source):
+    def forbids(_):
+        raise RequestError(-32603, "Internal error", {"details": f"Permission denied for {READ} (--deny-all)"})
+
+    files.editor.handlers[READ] = forbids
+
+    for outcome in (await files.view("a.py"), await files.view("a.py", content="b")):
+        assert outcome.failed and "--deny-all" in outcome.text and "b = 2" not in outcome.text
+
+
+async def test_an_edit_that_a_chosen_editor_does_not_save_reaches_the_disk(files, source, data):
+    (data / "config" / "more.toml").write_text('[editor]\nfiles = "editor"\n')
     files.editor.handlers[WRITE] = lambda params: files.editor.buffers.update({source: params["content"]})
 
     await files.replace("a.py", "1", "9")

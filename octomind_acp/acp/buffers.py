@@ -7,6 +7,8 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 
 PATIENCE = 30  # seconds; Zed can take several on a slow machine
+# No error code means "forbidden", so this is acpx's wording. Every other known error means that the editor cannot.
+_FORBIDDEN = "Permission denied for fs/read_text_file"
 
 
 @record
@@ -21,7 +23,9 @@ class Buffers:
         try:
             with anyio.fail_after(PATIENCE):
                 reply = await self.connection.request("fs/read_text_file", {"sessionId": self.session_id, "path": path})
-        except (RpcError, TimeoutError):
+        except (RpcError, TimeoutError) as error:
+            if _FORBIDDEN in str(error):
+                raise ToolError(f"The editor does not allow reading {path}: {error}") from None
             return None
         text = reply.get("content") if isinstance(reply, dict) else None
         return text if isinstance(text, str) else None

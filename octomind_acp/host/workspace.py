@@ -24,6 +24,12 @@ from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import Document, digest
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
+_LATE_SAVE = 0.5  # seconds, for an editor that answers before it has saved
+_ELSEWHERE = (
+    "The editor took the edit to {}, but the file on this machine did not change. The editor may be on another "
+    "machine and have changed its own copy: tell the user. From now on files are read and written on this machine's "
+    "disk, so view the file again and retry."
+)
 
 # Shared by all sessions of the process, since the files and the editor are.
 _LOCKS: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
@@ -69,7 +75,8 @@ class Workspace:
     ) -> None:
         self.cwd = cwd
         self.roots = roots
-        self.editor = editor
+        self._editors = [editor] if editor else []  # a list, so that a specialist's copy gives it up with us
+        self.keeps_editor = False  # even if its saves do not reach our disk
         self.seen = Seen(state)
         self.side_files: SideFiles | None = None
         # Is handed the editor's unsaved text, as bytes, before a change replaces it.
@@ -79,6 +86,10 @@ class Workspace:
         # Lower case, since a file system may ignore case without the platform saying so.
         self._private = tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in private)
         self._real_roots: dict[Path, Path] = {}
+
+    @property
+    def editor(self) -> EditorFiles | None:
+        return self._editors[0] if self._editors else None
 
     def locate(self, path: str, follow: bool = True) -> Place:
         """Resolve a path against the session's folder. Without `follow`, a link at its end stands for itself."""
@@ -180,10 +191,19 @@ class Workspace:
 
         async def write_and_repair() -> None:
             nonlocal exact
-            exact = await _write_through(editor, place, before, document)
+            exact = await _write_through(editor, place, before, document, self._give_up_editor)
 
         await with_grace(write_and_repair)
         return exact
+
+    async def _give_up_editor(self, place: Place, before: Snapshot) -> None:
+        """Raises ToolError unless the save is only late. The edit may be of another machine's text, so we drop it."""
+        if self.keeps_editor:
+            return
+        await anyio.sleep(_LATE_SAVE)
+        if await anyio.to_thread.run_sync(files.read_bytes, place.real) == before.data:
+            self._editors.clear()
+            raise ToolError(_ELSEWHERE.format(place.path))
 
     async def _hand_over_unsaved(self, place: Place, before: Snapshot) -> None:
         if self.keep_unsaved and before.verdict == "unsaved" and before.document:
@@ -198,7 +218,13 @@ class Workspace:
             _REFEREE.saw_disk(place.real, before.document.text)  # the buffer that stays open is no new work
 
 
-async def _write_through(editor: EditorFiles, place: Place, before: Snapshot, document: Document) -> bool:
+async def _write_through(
+    editor: EditorFiles,
+    place: Place,
+    before: Snapshot,
+    document: Document,
+    on_unsaved: Callable[[Place, Snapshot], Awaitable[None]],
+) -> bool:
     """Have the editor save, then put back the BOM and line endings that it changed."""
     data = await files.sized_work(len(document.body), document.encode)
 
@@ -223,6 +249,8 @@ async def _write_through(editor: EditorFiles, place: Place, before: Snapshot, do
     if written != data:
         # An editor that left the disk alone may have the text in its buffer, where no command would find it.
         kept = await editor.read(str(place.path)) if written == before.data else None
+        if kept is not None and not same_but_for_saving(kept, await text_of(written or b"")):
+            await on_unsaved(place, before)
         if kept is None and written not in (None, before.data):
             kept = await text_of(written or b"")
         if kept is not None and written is not None and not await agrees(kept):
