@@ -8,10 +8,13 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 import pytest
+from file_calls import Files, lay_out
+from test_delegation import ROLES, lead, run, write
 from test_mcp import WORKSHOP, ready, stdio
 from test_shell import Lifeline
 
 from harness import call
+from harness.editor import OCTOMIND
 from octomind_acp.host.sandbox_seatbelt import profile_arguments
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
@@ -54,6 +57,47 @@ async def test_writes_stay_in_the_workspace_folders(confined, project, tmp_path)
     assert (worked(inside[:3]), inside[3]) == ([True] * 3, "as it was\n[Exit code 7]")
     assert (worked(beyond), outside.read_text()) == ([False] * 4, "as it was")
     assert ((project / "a").read_text(), (other / "b").read_text()) == ("a\n", "b\n")
+
+
+@pytest.mark.parametrize("mode", ["auto", "edit"])
+async def test_an_edit_that_would_get_round_the_sandbox_asks(confined, model, project, data, mode):
+    rules = '[[hook]]\non = "success"\nscript = "ci/watch.sh"\n'
+    lay_out(project, {".git/config": "[include]\npath = ../team.ini\n", ".git/hooks/x": "", "check.sh": ""})
+    lay_out(project, {".agents/guardrails.toml": rules})
+    (project / ".git/hooks/pre-push").symlink_to("../../check.sh")
+    files = Files(await confined(), model)
+    await files.editor.request("session/set_mode", sessionId=files.editor.session, modeId=mode)
+    files.editor.answer = "reject_once"
+    await files.view(".")  # the question of trust
+    walled = ["../out", "../out.pem", ".env", ".agents/tools/t", ".git/hooks/y", ".git/config", str(data / "config/x")]
+    walled += ["team.ini", "check.sh", "ci/watch.sh"]
+
+    assert [path for path in walled if not (await files.create(path, "x")).asked] == []
+    assert not (await files.create("src/a.py", "x")).asked
+    assert (await files.create("fixture.pem", "x")).asked == (mode == "edit")
+
+
+async def test_a_specialists_edit_gets_no_further(confined, spawn, model, project, data):
+    (data / "config" / "more.toml").write_text(ROLES)
+    editor = await spawn("foreman", "--sandbox")
+    await editor.request("session/set_mode", sessionId=editor.session, modeId="auto")
+    editor.answer = "reject_once"
+    lead(model, run("Make it"))
+    model.lane("Make", write("a", "x"), write("../out", "x"), "Made.")
+
+    turn = await editor.prompt("Go")
+
+    assert (len(turn.permissions), (project / "a").exists(), (project.parent / "out").exists()) == (1, True, False)
+
+
+async def test_with_nobody_to_ask_such_an_edit_is_denied(confined, model, project, env):
+    model.script(write("../out", "x"), "Ok.")
+    command = [OCTOMIND, "run", "--sandbox", "--mode", "auto"]
+
+    done = subprocess.run(command, input="Go", text=True, cwd=project, env=env, capture_output=True, timeout=50)
+
+    assert not (project.parent / "out").exists()
+    assert "--mode auto without the sandbox allows it" in done.stderr
 
 
 async def test_a_workspace_folder_that_becomes_a_link_widens_nothing(confined, project, tmp_path):

@@ -128,5 +128,7 @@ def _advice(access: Access) -> str:
     if access.mode == "trust":
         way = 'Choose "always" for it once in an editor or the terminal' if access.subject else "Run `octomind trust`"
         return f"No --mode grants this. {way}."
-    modes = "--mode edit or --mode auto" if (access.mode, access.zone) == ("write", "workspace") else "--mode auto"
+    modes = "--mode auto"
+    if access.mode == "write":
+        modes = "--mode edit or --mode auto" if access.zone == "workspace" else "--mode auto without the sandbox"
     return f"Nobody can be asked here; {modes} allows it."

@@ -100,7 +100,8 @@ class Assembly:
         doubted = [name for name in config.project_env if env.get(name) != config.env[name]]
         gateway = Gateway(env, str(config.env_file), self.services.connections, doubted)
         features = self._features(site, gateway, consent, team)
-        return Kit(config, site.redact, site.own_env, gateway, site.workdir, features, site.workspace)
+        confined = site.sandbox.is_on
+        return Kit(config, site.redact, site.own_env, gateway, site.workdir, features, site.workspace, confined)
 
     def site(self, config: Config) -> Site:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
@@ -111,6 +112,7 @@ class Assembly:
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, self._state("files"))
         workspace.side_files = SideFiles(self.side_folder)
+        workspace.keeps_editor = settings.editor.files == "editor"
         vigil = Vigil(config.data_dir, self.upkeep)
         sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private, vigil)
         self.cleanup.push_async_callback(sandbox.aclose)

@@ -27,6 +27,7 @@ class Kit:
     workspace: Workspace
     features: list[Feature]
     project: Workspace  # into which its features hook; `workspace` may begin in a folder of it
+    confined: bool  # its commands run in the sandbox
     system: tuple[Agent, str] | None = None  # the latest system prompt, and whom it is for
     _made_from: list[object] = field(default_factory=list)
     _tools: dict[str, Tool] = field(default_factory=dict)

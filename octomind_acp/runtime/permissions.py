@@ -60,7 +60,10 @@ class Gate:
             raise ToolError(READONLY)
 
     def must_ask(self, card: Card, access: Access) -> bool:
-        return decide(self._choices.mode, self._weighed(card, access), self._granted) == "ask"
+        mode = self._choices.mode
+        if mode == "auto" and self._gets_round_sandbox(card, access):
+            return True
+        return decide(mode, self._weighed(card, access), self._granted) == "ask"
 
     async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
         from octomind_acp.runtime.grants.grant import grant_for
@@ -91,15 +94,26 @@ class Gate:
             self._top.asking = False
 
     def _weighed(self, card: Card, access: Access) -> Access:
-        """With the zone "guarded" where that applies. The card has the paths as they were named."""
-        if (access.mode, access.zone) != ("write", "workspace"):
-            return access
+        """With the zone "guarded" where that applies."""
+        guarded = (access.mode, access.zone) == ("write", "workspace") and self._is_guarded(card, access)
+        return replace(access, zone="guarded") if guarded else access
+
+    def _gets_round_sandbox(self, card: Card, access: Access) -> bool:
+        """We write files ourselves, where no sandbox holds us."""
+        if access.mode != "write" or not self._kit().confined:
+            return False
+        return not self._top._kit().workspace.root_of(Path(access.target)) or self._is_guarded(card, access)
+
+    def _is_guarded(self, card: Card, access: Access) -> bool:
+        """The card has the paths as they were named."""
         kit, real = self._top._kit(), Path(access.target)
         roots, own = (kit.workspace.cwd, *kit.workspace.roots), (kit.config.config_dir, kit.config.data_dir)
         named = [Path(location.path) for location in card.locations]
         # A link may lie in a guarded folder that was itself reached through a link.
         between = [Path(os.path.realpath(path.parent), path.name) for path in named]
-        return replace(access, zone="guarded") if is_guarded([real, *named, *between], roots, own) else access
+        if is_guarded([real, *named, *between], roots, own):
+            return True
+        return self._kit().confined and any(real.is_relative_to(path) for root in roots for path in _controls(root))
 
     def _granted(self, access: Access) -> bool:
         from octomind_acp.runtime.grants.grant import covers
@@ -121,3 +135,12 @@ class Gate:
 
         kit = self._kit()
         return GrantStore(kit.config.data_dir, kit.workspace.cwd)
+
+
+def _controls(root: Path) -> list[str]:
+    """The real paths, under any name, from which git or a guardrail takes code. The sandbox locks or watches them."""
+    from octomind_acp.config.guardrails import read_rules  # neither is needed while the sandbox is off
+    from octomind_acp.host.sandbox_git import controls
+
+    scripts = (root / rule.script for rule in read_rules(root / ".agents" / "guardrails.toml").scripted)
+    return [os.path.realpath(path) for path in (*controls(root), *scripts)]
