@@ -8,6 +8,7 @@ from octomind_acp.config.tags import spellings
 from octomind_acp.core.model import Profile, Purpose
 
 _LOCAL = ("ollama", "local")
+_TEMPLATE = "octohub:auto"  # what Octomind's own config names for every purpose, whatever its user runs on
 
 
 def resolve_profile(
@@ -38,8 +39,10 @@ def resolve_profile(
 
 
 def side_profile(settings: Settings, purpose: Purpose, main: str) -> Profile:
-    """For a side question of a session that runs on `main`. A model that is named for the purpose always stands."""
+    """For a side question of a session that runs on `main`. A model that the user named for the purpose stands."""
     named = resolve_profile(settings.model_copy(update={"model": ModelBlock.model_construct()}), purpose).name
+    if named == _TEMPLATE and not main.lower().startswith("octohub:"):
+        named = main if settings.model.name == _TEMPLATE else ""
     return replace(resolve_profile(settings, purpose), name=named or inherited_model(settings, main))
 
 
