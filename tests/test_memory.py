@@ -306,6 +306,19 @@ def test_a_counter_is_added_to_the_text_that_an_editor_saved_meanwhile(tmp_path)
     assert list(path.parent.iterdir()) == [path]
 
 
+async def test_a_plain_folder_belongs_to_the_first_project_that_reads_it(editor, home, project, tmp_path):
+    write(home / "rates.md", "Acme pays 90 an hour.")
+    (namesake := tmp_path / "other" / "project").mkdir(parents=True)
+    assert "Acme" in await said(editor, "/learning")
+
+    await editor.new_session(namesake)
+    listing = await said(editor, "/learning")
+
+    assert "Acme" not in listing and f"`{home}`" in listing
+    await editor.new_session(project)
+    assert "Acme" in await said(editor, "/learning")
+
+
 def test_a_project_is_known_by_its_origin_or_else_its_place(tmp_path):
     def git(folder, *words):
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}

@@ -57,9 +57,14 @@ def _listing(store: Store, settings: Settings, cold: bool, page: str) -> str:
     counts = [len(chosen), len(store.everything) - len(chosen)]
     hot, archived = counts[::-1] if cold else counts
     supervisor, folder = settings.supervisor, Path(store.place.root, store.place.homes[0])
+    withheld = filter(Path.is_dir, (store.place.root / home for home in store.place.withheld))
     parts = [
         f"Memories: {hot} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
         "" if supervisor.enabled and supervisor.learning.enabled else "Learning is off, so none is sent with a prompt.",
+        *(
+            f"{code(printable(str(path)))} belongs to another project of this name, and is not read."
+            for path in withheld
+        ),
         _lines(store, chosen[(number - 1) * _PAGE : number * _PAGE]),
         f"Page {number} of {pages}. `/learning {'archive' if cold else 'list'} PAGE` shows another." * (pages > 1),
         f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.stock.faults[:_PAGE])}"

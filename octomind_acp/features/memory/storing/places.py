@@ -13,6 +13,7 @@ from octomind_acp.host.git import find_root
 
 GLOBAL = "_"
 _OURS = re.compile(r".*@[0-9a-f]{12}")
+_OWNER = ".for-"  # with a project's own folder, names an empty file in a plain folder
 _ORIGIN = re.compile(r'^\s*\[remote "origin"\][^[]*?^\s*url\s*=\s*(.+)', re.MULTILINE)
 _ADDRESS = re.compile(r"(?:\w[\w+]*://)?(?:[^/]*@)?([\w.-]{2,})(?::\d+/|[:/])/*(.+?)(?:\.git)?/*")
 _LARGEST = 2**20
@@ -25,6 +26,7 @@ class Place(NamedTuple):
     project: str
     role: str
     homes: tuple[str, ...]
+    withheld: tuple[str, ...] = ()  # homes of this folder name that belong to another project
 
 
 def locate(root: Path, cwd: Path, tag: str) -> Place:
@@ -33,9 +35,19 @@ def locate(root: Path, cwd: Path, tag: str) -> Place:
     top, origin = _repository(real)
     folders = [_folder(identity) for identity in (origin, top.as_posix()) if identity]
     # Plain names are what Octomind itself and people use.
-    names = (cwd.name, top.name)
-    folders += [name for name in names if name not in ("", "..", GLOBAL) and not _OURS.fullmatch(name)]
-    return Place(root, top.name, role, (*dict.fromkeys(f"{folder}/{role}" for folder in folders), GLOBAL))
+    names = [name for name in (cwd.name, top.name) if name not in ("", "..", GLOBAL) and not _OURS.fullmatch(name)]
+    ours = {name: _claim(root / name, folders) for name in names}
+    homes = [f"{folder}/{role}" for folder in (*folders, *filter(ours.get, ours))]
+    return Place(root, top.name, role, (*homes, GLOBAL), tuple(f"{name}/{role}" for name in ours if not ours[name]))
+
+
+def _claim(plain: Path, folders: list[str]) -> bool:
+    """Nothing in a plain folder tells which project it is about, so it goes to the first that finds it."""
+    with suppress(OSError):
+        if owners := [name.removeprefix(_OWNER) for name in os.listdir(plain) if name.startswith(_OWNER)]:
+            return any(owner in folders for owner in owners)
+        (plain / f"{_OWNER}{folders[0]}").touch(0o600)
+    return True
 
 
 def _repository(cwd: Path) -> tuple[Path, str]:
