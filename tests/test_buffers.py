@@ -143,7 +143,8 @@ async def test_format_on_save_is_left_alone_and_reported(files, source):
 
 
 @pytest.mark.parametrize("theirs", ["a = 1\nb = 2\n", "a = 1\n# another checkout\n"])
-async def test_an_editor_that_saves_on_another_machine_is_given_up(files, source, theirs):
+async def test_an_editor_that_saves_on_another_machine_is_given_up(spawn, model, source, theirs):
+    files = Files(await spawn(hello=ZED, env={"SSH_CONNECTION": "192.0.2.1 50000 192.0.2.2 22"}), model)
     laptop = files.editor.buffers
     laptop[source] = theirs
     files.editor.handlers[WRITE] = lambda params: laptop.update({source: params["content"].replace(" = ", "=")})
@@ -172,8 +173,7 @@ async def test_a_read_that_the_client_forbids_is_not_made_from_the_disk(files, s
         assert outcome.failed and "--deny-all" in outcome.text and "b = 2" not in outcome.text
 
 
-async def test_an_edit_that_a_chosen_editor_does_not_save_reaches_the_disk(files, source, data):
-    (data / "config" / "more.toml").write_text('[editor]\nfiles = "editor"\n')
+async def test_an_edit_that_a_local_editor_does_not_save_reaches_the_disk(files, source):
     files.editor.handlers[WRITE] = lambda params: files.editor.buffers.update({source: params["content"]})
 
     await files.replace("a.py", "1", "9")

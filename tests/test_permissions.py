@@ -67,6 +67,21 @@ async def test_links_do_not_get_round_the_guard(files, project, data):
         assert (await files.create(path, "x")).asked, path
 
 
+@posix
+async def test_what_git_or_a_guardrail_runs_is_guarded_under_any_name(files, project):
+    rules = '[[hook]]\non = "success"\nscript = "ci/watch.sh"\n'
+    lay_out(project, {".git/config": "[include]\npath = ../team.ini\n", ".git/hooks/x": ""})
+    (project / ".git/hooks/pre-push").symlink_to("../../check.sh")
+    lay_out(project, {".agents/guardrails.toml": rules})
+    await switch(files.editor, "edit")
+    files.editor.answer = "reject_once"
+    await files.view(".")  # the question of trust
+
+    asked = [path for path in ("team.ini", "check.sh", "ci/watch.sh", "a.sh") if (await files.create(path, "x")).asked]
+
+    assert asked == ["team.ini", "check.sh", "ci/watch.sh"]
+
+
 async def test_plan_mode_refuses_unasked_and_reveals_nothing(files, project, model):
     lay_out(project, {".env": "PASSWORD=hunter2\n", "a": "text"})
     await grant(files, "echo hi")

@@ -8,6 +8,7 @@ import secrets
 import socket
 import ssl
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlencode
@@ -24,7 +25,7 @@ _SHORTEST_TOKEN = 16
 
 
 def run(options: Namespace) -> int:
-    launch = launching(options)
+    launch = replace(launching(options), listens=True)
     given = os.environ.get(TOKEN_VARIABLE)
     token = secrets.token_urlsafe(32) if given is None else _checked(given.strip())
     admission = Admission(token, {_origin(each) for each in options.allow_origin})

@@ -20,7 +20,7 @@ class EditorFiles(Protocol):
         """Some editors only lend their text."""
 
     async def read(self, path: str) -> str | None:
-        """The editor's text, or None when it has none to give: an error, or no answer in time."""
+        """The editor's text, or None when it has none to give in time. Raises ToolError if it forbids the read."""
 
     async def write(self, path: str, text: str) -> None:
         """Have the editor apply and save `text`. Raises ToolError with the editor's reason."""

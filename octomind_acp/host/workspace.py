@@ -76,7 +76,7 @@ class Workspace:
         self.cwd = cwd
         self.roots = roots
         self._editors = [editor] if editor else []  # a list, so that a specialist's copy gives it up with us
-        self.keeps_editor = False  # even if its saves do not reach our disk
+        self.doubts_editor = False  # it may be on another machine, and not merely slow to save
         self.seen = Seen(state)
         self.side_files: SideFiles | None = None
         # Is handed the editor's unsaved text, as bytes, before a change replaces it.
@@ -198,7 +198,7 @@ class Workspace:
 
     async def _give_up_editor(self, place: Place, before: Snapshot) -> None:
         """Raises ToolError unless the save is only late. The edit may be of another machine's text, so we drop it."""
-        if self.keeps_editor:
+        if not self.doubts_editor:
             return
         await anyio.sleep(_LATE_SAVE)
         if await anyio.to_thread.run_sync(files.read_bytes, place.real) == before.data:

@@ -112,7 +112,8 @@ class Assembly:
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, self._state("files"))
         workspace.side_files = SideFiles(self.side_folder)
-        workspace.keeps_editor = settings.editor.files == "editor"
+        remote = self.services.launch.listens or "SSH_CONNECTION" in self.services.environ
+        workspace.doubts_editor = remote and settings.editor.files == "auto"
         vigil = Vigil(config.data_dir, self.upkeep)
         sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private, vigil)
         self.cleanup.push_async_callback(sandbox.aclose)

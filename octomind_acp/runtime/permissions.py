@@ -113,7 +113,7 @@ class Gate:
         between = [Path(os.path.realpath(path.parent), path.name) for path in named]
         if is_guarded([real, *named, *between], roots, own):
             return True
-        return self._kit().confined and any(real.is_relative_to(path) for root in roots for path in _controls(root))
+        return any(real.is_relative_to(path) for root in roots for path in _controls(root))
 
     def _granted(self, access: Access) -> bool:
         from octomind_acp.runtime.grants.grant import covers
@@ -138,9 +138,12 @@ class Gate:
 
 
 def _controls(root: Path) -> list[str]:
-    """The real paths, under any name, from which git or a guardrail takes code. The sandbox locks or watches them."""
-    from octomind_acp.config.guardrails import read_rules  # neither is needed while the sandbox is off
-    from octomind_acp.host.sandbox_git import controls
+    """The real paths, under any name, from which git or a guardrail takes code."""
+    from octomind_acp.host.sandbox_git import controls  # a session that only reads never needs it
 
-    scripts = (root / rule.script for rule in read_rules(root / ".agents" / "guardrails.toml").scripted)
-    return [os.path.realpath(path) for path in (*controls(root), *scripts)]
+    found = list(controls(root))
+    if os.path.exists(rules := root / ".agents" / "guardrails.toml"):
+        from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
+
+        found += (root / rule.script for rule in read_rules(rules).scripted)
+    return [os.path.realpath(path) for path in found]

@@ -30,6 +30,7 @@ class Launch:
     tag: str | None = None
     model: str | None = None
     sandbox: bool = False
+    listens: bool = False  # for clients, which may be on other machines
     name: str | None = None  # these three apply to the first session only
     resume: str | None = None
     resume_recent: bool = False

@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -14,7 +13,7 @@ from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.cli.taps.route_report import Result, show_table
 from octomind_acp.config.capabilities import Capability, list_capabilities
 from octomind_acp.config.loading import Config, load_config
-from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.config.profiles import side_profile
 from octomind_acp.config.tags import domain_of, former_lead
 from octomind_acp.config.taps import Tap, find_taps
 from octomind_acp.core.errors import UserError
@@ -116,8 +115,7 @@ def _warn_of_labels(
 
 
 def _consult(config: Config, connections: Connections) -> Consult:
-    profile = resolve_profile(config.settings, "decision")
-    profile = replace(profile, name=profile.name or model_in_use(config, Launch()))
+    profile = side_profile(config.settings, "decision", model_in_use(config, Launch()))
     endpoint_of(profile.name, config)  # a missing key is said now, and not after minutes of embedding
     return partial(put_question, Gateway(config.env, str(config.env_file), connections), profile, redactor(config))
 
