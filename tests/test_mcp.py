@@ -352,7 +352,6 @@ async def test_a_web_server_that_goes_away_loses_its_tools(transport, connect, s
     assert "no tool named" in await use(editor, "pid")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="nothing watches for the agent's death there")
 async def test_a_server_comes_back_on_resume_and_dies_with_a_killed_agent(connect, spawn, use, project):
     editor = await connect(server := stdio("stubborn", UNRULY))
     pid = int(await use(editor, "pid"))

@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from octomind_acp.conformance.transcript import Exchange, Frame, parse
 from octomind_acp.conformance.verdicts import Failed, Skipped, need
 from octomind_acp.core.codec import Json
-from octomind_acp.host.process_keeper import Keeper
+from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper
 
 MAX_LINE = 16 * 2**20
 MAX_BYTES, MAX_FRAMES = 64 * 2**20, 50_000  # of one process's whole output
@@ -51,7 +51,9 @@ class Link:
         try:
             with anyio.CancelScope(shield=True):
                 env = {**os.environ, keeper.marker: "1"}
-                process = await anyio.open_process([program, *command[1:]], env=env, start_new_session=True)
+                process = await anyio.open_process(
+                    [program, *command[1:]], env=env, start_new_session=True, creationflags=CREATION_FLAGS
+                )
         except OSError as error:
             await keeper.aclose()
             raise Failed(f"{command[0]} cannot be started: {error.strerror}.") from None

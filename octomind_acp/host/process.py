@@ -7,12 +7,23 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import anyio
 
 from octomind_acp.core.record import record
-from octomind_acp.host.process_keeper import Keeper, current_pids, end_family, new_marker, preload
+from octomind_acp.host.process_keeper import (
+    CREATION_FLAGS,
+    Keeper,
+    current_pids,
+    end_family,
+    new_marker,
+    preload,
+    start_in_job,
+)
+
+if TYPE_CHECKING:
+    from octomind_acp.host.process_job import Job
 
 OnOutput = Callable[[bytes], Awaitable[bool | None]]  # answers True once it has had enough
 
@@ -74,8 +85,7 @@ async def run(
         child = await _spawn(argv, cwd, {**env, marker: "1"}, stdin, merge_stderr, on_stderr)
     left_running = False
     try:
-        if keeper:
-            keeper.watch(child.pid)
+        child.job = keeper.watch(child.pid) if keeper else start_in_job(child.pid)
         with anyio.move_on_after(timeout) as clock:
             await _follow(child, on_output)
     finally:
@@ -99,6 +109,7 @@ class _Child(asyncio.SubprocessProtocol):
 
     transport: asyncio.SubprocessTransport
     pid: int
+    job: "Job | None" = None
 
     def __init__(self, on_stderr: Callable[[bytes], None] | None) -> None:
         self._on_stderr = on_stderr
@@ -178,9 +189,6 @@ async def _spawn(
     merge_stderr: bool,
     on_stderr: Callable[[bytes], None] | None,
 ) -> _Child:
-    flags = 0
-    if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     transport, child = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Child(on_stderr),
         *argv,
@@ -189,7 +197,7 @@ async def _spawn(
         stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
         stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
         start_new_session=True,
-        creationflags=flags,
+        creationflags=CREATION_FLAGS,
     )
     if stdin is not None:
         pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
@@ -210,9 +218,9 @@ async def _follow(child: _Child, on_output: OnOutput) -> None:
 
 
 async def _end(child: _Child, marker: str, older: list[int]) -> None:
-    if child.exited.is_set() and not child.has_survivors():
+    if child.exited.is_set() and not child.has_survivors() and not child.job:
         return
-    await end_family(marker, [child.pid], older=older)
+    await end_family(marker, [child.pid], older=older, jobs=[child.job] if child.job else [])
     # A process stuck in the kernel, or one that became another user, must not hold up a cancel.
     with anyio.move_on_after(1):
         await child.exited.wait()

@@ -77,7 +77,7 @@ class Family:
 
 def _session(pid: int) -> int:
     if sys.platform == "win32":
-        return pid
+        raise NotImplementedError("Windows has jobs for this")
     return os.getsid(pid)
 
 

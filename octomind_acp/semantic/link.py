@@ -18,6 +18,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.host.process_keeper import CREATION_FLAGS, start_in_job
 from octomind_acp.semantic.model import CANNOT_RUN, Files, Model, can_run, named_model
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class _Child:
     def __init__(self, process: Process) -> None:
         assert process.stdin and process.stdout
         self._input, self._output = process.stdin, BufferedByteReceiveStream(process.stdout)
+        self._job = start_in_job(process.pid)
         self._numbers = count(1)
         self._waiting: dict[int, Callable[[Any], None]] = {}
 
@@ -88,16 +90,13 @@ class _Child:
 @asynccontextmanager
 async def _running(env: Mapping[str, str], *arguments: str | Path) -> AsyncIterator[_Child]:
     """A child that has done what its arguments ask. Nothing of the project is on its import path."""
-    flags = 0
-    if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     process = await anyio.open_process(
         [sys.executable, "-E", "-P", "-m", "octomind_acp.semantic.child", *arguments],
         stderr=subprocess.DEVNULL,
         cwd=Path(sys.executable).anchor,
         env={name: value for name, value in env.items() if name not in _TOKENS} | _CHILD_ENV,
         start_new_session=True,
-        creationflags=flags,
+        creationflags=CREATION_FLAGS,
     )
     child = _Child(process)
     try:

@@ -1,7 +1,6 @@
 """Runs another program that speaks ACP for one prompt, as a command like any other."""
 
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ from octomind_acp.core.executor import shorten
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.delegation.feature import Surroundings
-from octomind_acp.host.process_keeper import Keeper, new_marker
+from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper, new_marker
 from octomind_acp.tools.mcp.launch import program_of
 
 _LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
@@ -58,14 +57,12 @@ class ForeignAgent:
         return PlainAction(card, Access("run", command, subject=f"starting the agent {name} ({command})"), run)
 
     async def _spawn(self, keeper: Keeper) -> Process:
-        env, flags = dict(self.around.env), 0
-        if sys.platform == "win32":
-            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        env = dict(self.around.env)
         argv, env = self.around.sandbox.confine([program_of(self.argv[0], env), *self.argv[1:]], env)
         keeper.prepare({})
         env |= {new_marker(keeper): "1"}
         process = await anyio.open_process(
-            argv, cwd=self.cwd, env=env, stderr=subprocess.DEVNULL, start_new_session=True, creationflags=flags
+            argv, cwd=self.cwd, env=env, stderr=subprocess.DEVNULL, start_new_session=True, creationflags=CREATION_FLAGS
         )
         keeper.watch(process.pid)
         return process

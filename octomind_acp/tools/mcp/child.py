@@ -1,7 +1,5 @@
 """The stdio transport. The SDK's own can neither keep a server's last words nor end it after we are killed."""
 
-import subprocess
-import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -16,7 +14,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 
 from octomind_acp.core.redaction import Redactor, after_cut
-from octomind_acp.host.process_keeper import Keeper, new_marker
+from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper, new_marker
 from octomind_acp.tools.mcp.launch import Launch, program_of
 
 LARGEST_MESSAGE = 32 * 2**20
@@ -63,16 +61,14 @@ class Child:
             await keeper.aclose()
 
     async def _spawn(self, keeper: Keeper, cwd: Path) -> Process:
-        launch, env, flags = self._launch, dict(self._launch.env) | {"PWD": str(cwd)}, 0
-        if sys.platform == "win32":
-            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        launch, env = self._launch, dict(self._launch.env) | {"PWD": str(cwd)}
         argv = [program_of(launch.argv[0], env), *launch.argv[1:]]
         if launch.sandbox:
             argv, env = launch.sandbox.confine(argv, env)
         keeper.prepare({})
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                argv, cwd=cwd, env=env | {new_marker(keeper): "1"}, start_new_session=True, creationflags=flags
+                argv, cwd=cwd, env=env | {new_marker(keeper): "1"}, start_new_session=True, creationflags=CREATION_FLAGS
             )
         keeper.watch(process.pid)
         return process
