@@ -25,8 +25,8 @@ def said(text):
 
 @pytest.fixture
 def start(spawn, model, data):
-    async def start(more="", name="claude-sonnet-4-6"):
-        config = f"cache_keepalive_enabled = true\ncache_keepalive_interval_seconds = 0.2\n{more}\n"
+    async def start(more="", name="claude-sonnet-4-6", interval=0.2):
+        config = f"cache_keepalive_enabled = true\ncache_keepalive_interval_seconds = {interval}\n{more}\n"
         (data / "config" / "config.toml").write_text(f'{config}[model]\nname = "anthropic:{name}"\n')
         return await spawn(env={"ANTHROPIC_API_KEY": "sk-test-123456", "ANTHROPIC_API_URL": f"{model.base}/messages"})
 
@@ -59,6 +59,16 @@ async def test_the_last_request_is_repeated_for_no_answer_until_it_misses(start,
     log = next(data.rglob(f"{editor.session}.jsonl")).read_text().splitlines()
     spent = [event for event in map(json.loads, log) if event.get("purpose") == "keepalive"]
     assert [event["cost"] > 0 for event in spent] == [True] * 3
+
+
+async def test_a_reply_that_takes_longer_than_the_interval_is_refreshed_at_once(start, model):
+    editor = await start(interval=0.000001)
+    model.script(said("Hello."), MISS)
+
+    await editor.prompt("Hi")
+    await until_info(editor, "missed the cache; refreshes: 1")
+
+    assert len(model.requests) == 2
 
 
 @pytest.mark.parametrize(

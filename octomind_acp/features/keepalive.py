@@ -78,7 +78,8 @@ class _Keepalive:
         """Returns why it stopped."""
         ceiling = self._settings.cache_keepalive_max_idle_seconds
         while True:
-            await anyio.sleep(self._renewed + self._settings.cache_keepalive_interval_seconds - time.time())
+            due = self._renewed + self._settings.cache_keepalive_interval_seconds
+            await anyio.sleep(max(0, due - time.time()))  # a long reply may have taken it all
             now = time.time()
             if 0 < ceiling < now - idle_since:
                 return "the session has been idle for too long"

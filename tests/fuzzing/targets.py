@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 from octomind_acp.acp.handshake import answer_early
@@ -80,6 +81,17 @@ def frames(data):
 
     asyncio.run(hear())
     assert all(decode(reply)["error"]["code"] in (-32700, -32600) for reply in sent)
+
+
+def long_strings(data):
+    def read(size):
+        with patch("octomind_acp.core.long_json.SLICE", size):
+            try:
+                return encode(Incoming(data).value())
+            except ValueError as error:
+                return str(error)
+
+    assert read(13) == read(len(data) + 1)
 
 
 def sse(data):
@@ -156,7 +168,7 @@ def log(data):
     opened, history = SessionLog(_saved("session.jsonl", data), create=False), History()
     try:
         with suppress(UserError):
-            for event in opened.read()[1]:
+            for event in opened.read():
                 history.apply(event)
     finally:
         opened.close()
@@ -192,6 +204,7 @@ def prose(data):
 
 TARGETS = {
     "frames": frames,
+    "long": long_strings,
     "sse": sse,
     "chat": partial(_stream, ChatReader),
     "messages": partial(_stream, MessagesReader),
