@@ -62,13 +62,13 @@ async def test_the_last_request_is_repeated_for_no_answer_until_it_misses(start,
 
 
 async def test_a_reply_that_takes_longer_than_the_interval_is_refreshed_at_once(start, model):
-    editor = await start(interval=0.000001)
-    model.script(said("Hello."), MISS)
+    editor = await start(interval=0.1)
+    model.script(Raw({"error": {"message": "busy"}}, 429, {"retry-after-ms": "150"}), said("Hello."), MISS)
 
     await editor.prompt("Hi")
     await until_info(editor, "missed the cache; refreshes: 1")
 
-    assert len(model.requests) == 2
+    assert len(model.requests) == 3
 
 
 @pytest.mark.parametrize(

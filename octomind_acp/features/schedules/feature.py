@@ -142,7 +142,7 @@ class Schedules:
         with timer:
             try:
                 while not timer.cancel_called and (due := self._table.fire(time.time(), self._idle())) is not None:
-                    await anyio.sleep(min(due - time.time(), _LONGEST_NAP))
+                    await anyio.sleep(min(max(0, due - time.time()), _LONGEST_NAP))
             except UserError as fault:
                 self._warn(fault)
 
