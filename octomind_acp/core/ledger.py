@@ -45,8 +45,11 @@ class Ledger:
         self.turn_seconds += self.last_turn_seconds
 
     def cost_in_words(self) -> str:
-        if not self.unpriced:
-            return f"${self.cost:.4f}"
-        if self.unpriced == self.requests:
-            return "unknown"
-        return f"${self.cost:.4f}, plus an unknown amount for {self.unpriced} of {self.requests} requests"
+        if 0 < self.unpriced < self.requests:
+            return f"{dollars(self.cost)}, plus an unknown amount for {self.unpriced} of {self.requests} requests"
+        return dollars(self.cost, bool(self.unpriced))
+
+
+def dollars(cost: float, unpriced: bool = False) -> str:
+    """`unpriced` says that more was spent, at a price that is not known."""
+    return f"{'at least ' * unpriced}${cost:.4f}" if cost or not unpriced else "unknown"

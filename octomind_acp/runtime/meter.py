@@ -8,6 +8,7 @@ import anyio
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.errors import TurnLimitError
 from octomind_acp.core.events import Metered, Notice, Spent
+from octomind_acp.core.ledger import dollars
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
 from octomind_acp.core.record import record
 from octomind_acp.core.sizing import tokens_in, tokens_of
@@ -77,6 +78,6 @@ class Meter:
             if 0 < limits[scope] <= spent:
                 way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"
                 raise TurnLimitError(
-                    f"Stopped: this {scope} has cost ${spent:.4f}, and max_{scope}_spending_threshold is "
+                    f"Stopped: this {scope} has cost {dollars(spent)}, and max_{scope}_spending_threshold is "
                     f"${limits[scope]:g}. {way_on}."
                 )

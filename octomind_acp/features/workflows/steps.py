@@ -8,6 +8,7 @@ import anyio
 from octomind_acp.config.workflows.workflow import Plain, Workflow
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
+from octomind_acp.core.ledger import dollars
 from octomind_acp.core.team import NO_WORD, Brief, Child, Report
 from octomind_acp.features.workflows.feature import Surroundings
 from octomind_acp.features.workflows.prompting import Prompter
@@ -53,10 +54,10 @@ class Steps:
         raise StepFailedError(f"Step {label} failed. {report.text}")
 
     def summary(self) -> str:
-        return f"{self._runs} step{'s' * (self._runs != 1)} run, cost {_dollars(self._cost, self._unpriced)}"
+        return f"{self._runs} step{'s' * (self._runs != 1)} run, cost {dollars(self._cost, self._unpriced)}"
 
     def details(self) -> dict[str, str]:
-        return {"Step": self._latest, "Cost": _dollars(self._cost, self._unpriced)}
+        return {"Step": self._latest, "Cost": dollars(self._cost, self._unpriced)}
 
     def traces(self) -> str:
         return "\n".join(self._traces)
@@ -79,14 +80,15 @@ class Steps:
         if report.text == NO_WORD:
             return report._replace(stop="error")
         if report.stop == "end_turn":
-            cost = _dollars(child.ledger.cost, bool(child.ledger.unpriced))
+            cost = dollars(child.ledger.cost, bool(child.ledger.unpriced))
             self.tell(Notice(f"Step {label} ({child.brief.agent}) took {time.monotonic() - began:.1f} s, cost {cost}"))
         return report
 
     def _require_budget(self, label: str) -> None:
         most = self._workflow.max_cost
         if most and self._cost >= most:
-            raise TurnLimitError(f"Stopped before step {label}: the cost is ${self._cost:.4f}, max_cost is ${most:g}.")
+            spent = dollars(self._cost)
+            raise TurnLimitError(f"Stopped before step {label}: the cost is {spent}, max_cost is ${most:g}.")
         if self._runs >= MOST_RUNS:
             raise TurnLimitError(f"Stopped before step {label}: a workflow may run {MOST_RUNS:,} steps.")
 
@@ -97,7 +99,3 @@ class Steps:
             self._unpriced = True
             if self._workflow.max_cost:
                 self.tell(Notice(f"The cost of step {label} is unknown, so max_cost does not count it.", "warning"))
-
-
-def _dollars(cost: float, unpriced: bool) -> str:
-    return f"{'at least ' * unpriced}${cost:.4f}" if cost or not unpriced else "unknown"

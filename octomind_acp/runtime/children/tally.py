@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.ledger import Ledger
+from octomind_acp.core.ledger import Ledger, dollars
 from octomind_acp.core.record import record
 from octomind_acp.core.text import one_line
 from octomind_acp.core.tool import (
@@ -40,7 +40,7 @@ class Tally:
     def details(self) -> dict[str, str]:
         ledger = self.ledger
         tokens = ledger.tokens.total() - ledger.tokens["reasoning"]
-        cost = "unknown" if ledger.unpriced else f"${ledger.cost:.4f}"
+        cost = dollars(ledger.cost, bool(ledger.unpriced))
         return {"Tokens": f"{tokens:,}", "Cost": cost, "Last call": self.last_call}
 
     def traces(self) -> str:
