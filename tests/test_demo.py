@@ -18,7 +18,7 @@ def demo(tmp_path, project, env):
     (scratch := tmp_path / "scratch").mkdir()
 
     def start(*args, typed=None, **variables):
-        stdin, opened = subprocess.DEVNULL, ()
+        stdin, opened = subprocess.PIPE, ()  # not the null device, which passes for a terminal on Windows
         if typed is not None:
             if sys.platform == "win32":
                 pytest.skip("needs a pseudo-terminal")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+import sys
 
 import pytest
 from file_calls import Files, lay_out
@@ -69,6 +70,7 @@ async def test_create_keeps_the_style_of_the_file_it_replaces(files, source):
     assert (source.read_bytes(), outcome.diff) == (b"\xef\xbb\xbfx\r\ny\r\n", ("old\n", "x\ny\n"))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs modes, owners and links")
 async def test_mode_owner_and_links_stay(files, project, source):
     (link := project / "link").symlink_to("a.py")
     if os.geteuid() == 0:

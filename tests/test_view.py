@@ -4,6 +4,7 @@ import base64
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from file_calls import Files, lay_out
@@ -70,6 +71,7 @@ async def test_large_files_come_in_pages(files, project):
     assert wide.text.endswith("x[... 1,400 more characters]\n[Lines 1-30 of 100. Continue with start=31.]")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a FIFO")
 async def test_what_cannot_be_read_says_why(files, project):
     lay_out(project, {"a.bin": b"\x7fELF\0", "huge": "", "huge.png": b"\x89PNG\r\n\x1a\n" + bytes(4_000_000)})
     os.truncate(project / "huge", 51 * 2**20)
@@ -81,6 +83,15 @@ async def test_what_cannot_be_read_says_why(files, project):
         assert outcome.failed and reason in outcome.text, path
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has such paths")
+async def test_a_network_or_device_path_is_refused_unseen(files, project):
+    lay_out(project, {"f": "text"})
+
+    for start in ("\\\\?\\", "/\\./"):
+        outcome = await files.view(f"{start}{project / 'f'}")
+        assert outcome.failed and not outcome.asked and "network or device path" in outcome.text
+
+
 async def test_an_image_reaches_the_model_with_its_true_type(files, project, model):
     lay_out(project, {"shot.jpg": (image := b"\x89PNG\r\n\x1a\n" + bytes(20))})
 
@@ -89,6 +100,7 @@ async def test_an_image_reaches_the_model_with_its_true_type(files, project, mod
     assert b"data:image/png;base64," + base64.b64encode(image) in model.requests[-1].body
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links")
 async def test_secrets_and_outside_files_need_consent(files, project, tmp_path):
     names = [".env", "PROD.ENV", ".env.local", "keys/id_rsa", ".ssh/config", "../home/notes"]
     lay_out(project, dict.fromkeys([*names, ".env.example", "keys/id_rsa.pub"], "hunter2"))
@@ -205,6 +217,7 @@ async def test_a_cut_line_shows_no_part_of_a_key(spawn, model, project):
         assert "more characters" in outcome.text and "sk-test" not in outcome.text
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links")
 async def test_dot_dot_after_a_link_leads_where_the_system_goes(editor, model, project):
     lay_out(project, {"f": "top", "pkg/f": "inner", "pkg/sub/g": ""})
     (project / "link").symlink_to("pkg/sub")

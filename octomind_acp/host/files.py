@@ -105,7 +105,9 @@ def _rewrite(path: Path, data: bytes) -> None:
 
     argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rewriting.py")), str(path), str(len(data))]
     env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
-    if code := subprocess.run(argv, input=data, env=env, capture_output=True, start_new_session=True).returncode:
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # on Windows, out of reach of our console's Ctrl+C and closing
+    ended = subprocess.run(argv, input=data, env=env, capture_output=True, start_new_session=True, creationflags=flags)
+    if code := ended.returncode:
         raise OSError(code, os.strerror(code)) if code > 0 else OSError(errno.EINTR, "The write was killed")
 
 

@@ -96,10 +96,17 @@ class Workspace:
         if "\0" in path:
             raise ToolError("A path cannot contain a NUL character.")
         named = _normal(os.path.join(self.cwd, os.path.expanduser(path)))
+        if named.drive.startswith("\\") and not self._is_on_known_share(named):
+            # On Windows, a mere look at such a path signs in to that host, before anyone could be asked.
+            raise ToolError(f"{named} is a network or device path outside the workspace. Use the shell on it.")
         real = _real(named, follow)
         if is_secret(named) or self.holds_secrets(real):
             return Place(named, real, "secret")
         return Place(named, real, "workspace" if self.root_of(real) else "outside")
+
+    def _is_on_known_share(self, path: Path) -> bool:
+        folders = (*map(Path, self._private), self.cwd, *self.roots)
+        return any(Path(path.drive) in (Path(folder.drive), Path(_real(folder).drive)) for folder in folders)
 
     def require_unmoved(self, place: Place, follow: bool = True) -> None:
         """Consent is for the place that a path led to when it was asked for."""

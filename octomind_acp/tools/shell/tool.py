@@ -114,7 +114,9 @@ def find_shell(env: Mapping[str, str]) -> Path:
     if bash := process.find_bash(env):
         return Path(bash)
     if sys.platform == "win32":
-        return Path(process.find_program("pwsh", env) or process.find_program("powershell", env) or "powershell.exe")
+        # With its folder, since Windows looks for a bare name in the current one, which may be a stranger's project.
+        built_in = Path(env.get("SYSTEMROOT", "C:/Windows"), "System32/WindowsPowerShell/v1.0/powershell.exe")
+        return Path(process.find_program("pwsh", env) or process.find_program("powershell", env) or built_in)
     return Path("/bin/sh")
 
 
