@@ -10,6 +10,8 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_mcp import WORKSHOP, ready, stdio
+from test_project_tools import sh
 
 from harness.model import Raw, Reply, call
 from octomind_acp.core.messages import AssistantMessage
@@ -379,3 +381,30 @@ async def test_the_verifier_gets_a_constraint_from_the_middle_of_a_long_message(
     await editor.prompt("Now do it")
 
     assert all(rule in model.side_requests["supervisor"][0].last_text for rule in rules)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="run bits")
+@pytest.mark.parametrize("tool", ["stamp", "write"], ids=["project tool", "MCP tool"])
+async def test_the_gate_judges_what_another_programs_tool_changed(supervised, spawn, model, project, tool):
+    subprocess.run(["git", "init", "-q", project], check=True)
+    (script := project / ".agents" / "tools" / "stamp").parent.mkdir(parents=True)
+    body = 'printf %s "$OCTOMIND_PARAM_CONTENT" > "$OCTOMIND_PARAM_PATH"; echo written'
+    script.write_text(sh(body, "@param path str", "@param content str", "@kind read"))
+    script.chmod(0o755)
+    editor = await spawn("developer", session=False)
+    await editor.new_session(mcpServers=[stdio("workshop", WORKSHOP)])
+    await ready(editor, "workshop")
+    model.script(call("pid"), "Seen.")
+    assert meta(await editor.prompt("Which process?"), "octomind.verified") == []
+    one, two = (call(tool, path="a.txt", content=text) for text in ("one\n", "two\n"))
+    model.script(one, "Done.", two, "Mended.", supervisor=[gap("it says one"), gap("it says one"), PASS])
+
+    turn = await editor.prompt("Put two in a.txt")
+
+    first, _, last = evidence(model)
+    assert [each["files"] for each in (first, last)] == [
+        [{"path": str(project / "a.txt"), "diff": f"[new file]\n@@\n+{word}"}] for word in ("one", "two")
+    ]
+    assert [(tool in step["call"], step["output"].strip()) for step in last["steps"]] == [(True, "written")] * 2
+    assert "sent the work back: `it says one`" in turn.text
+    assert meta(turn, "octomind.verified") == [True]
