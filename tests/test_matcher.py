@@ -30,7 +30,7 @@ runnable = pytest.mark.skipif(not can_run(), reason=CANNOT_RUN)
 
 def children(parent=None):
     found = []
-    for child in psutil.Process(parent).children():
+    for child in psutil.Process(parent).children(recursive=True):  # on Windows, the command is a launcher
         try:
             found += [child] if "octomind_acp.semantic.child" in child.cmdline() else []
         except psutil.Error:

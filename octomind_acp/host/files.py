@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +19,8 @@ _LARGEST_INLINE = 256 * 2**10
 _NONBLOCK = getattr(os, "O_NONBLOCK", 0)
 _DESCRIPTORS = Path("/proc/self/fd")
 _NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "SYSTEMROOT")
+# Windows cannot replace a file while another agent or a virus scanner is reading it.
+_PAUSES_FOR_READERS = (0.001, 0.004, 0.015, 0.08) if sys.platform == "win32" else ()
 
 T = TypeVar("T")
 
@@ -86,7 +89,11 @@ def write_atomic(path: Path, data: bytes) -> None:
 
 def write_private(path: Path, data: bytes, sync: bool = True) -> None:
     """Replace one of our own files, atomically and for its owner only."""
-    _swap_in(path, data, None, 0o600, sync)
+    for pause in _PAUSES_FOR_READERS:
+        with contextlib.suppress(PermissionError):
+            return _swap_in(path, data, None, 0o600, sync)
+        time.sleep(pause)
+    return _swap_in(path, data, None, 0o600, sync)
 
 
 def _swapped(path: Path, data: bytes, status: os.stat_result) -> bool:

@@ -39,12 +39,12 @@ class VectorCache:
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             if not self._path.exists():
                 self._path.touch(0o600)
-            database = sqlite3.connect(self._path, timeout=0.5)
-            database.executescript(
+            # Kept at once, so that a damaged file is closed before it is deleted, which Windows requires.
+            self._database = sqlite3.connect(self._path, timeout=0.5)
+            self._database.executescript(
                 "PRAGMA synchronous = OFF; PRAGMA cache_size = -500;"
                 "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB, crc INTEGER)"
             )
-            self._database = database
         return self._database
 
     @contextmanager
