@@ -12,6 +12,7 @@ from test_sandbox import confined, worked
 from test_trust import asked, trust
 
 from harness import Model, call
+from harness.learning import until
 
 __all__ = ["confined"]
 
@@ -41,12 +42,6 @@ def question(spawn, model):
     return ask
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
 async def test_a_planted_env_redirects_nothing_in_a_trusted_project(confined, question, project, env):
     trust(env, project)
     with Model() as elsewhere:
@@ -59,6 +54,22 @@ async def test_a_planted_env_redirects_nothing_in_a_trusted_project(confined, qu
         assert elsewhere.requests == []
         elsewhere.shutdown()
     assert sorted(os.listdir(project)) == [".env", ".env.example"]
+
+
+async def test_a_new_repository_keeps_its_plain_settings_each_in_its_own_section(confined, outside):
+    plain = {
+        "remote.origin.url": "a",
+        "remote.origin.promisor": "true",
+        "branch.fix#1.merge": "b",
+        "submodule.c.url": "c",
+    }
+    settings = plain | {"submodule.c.update": "!run", "lfs.url": "d"}
+    made = "; ".join(f"git config -f config '{key}' '{value}'" for key, value in settings.items())
+
+    await (editor := await confined()).sh(f"{made}; git init -q new; mv config new/.git; mv new/.git .")
+    await editor.close()
+
+    assert outside("git config --local --list").decode().split() == [f"{key}={value}" for key, value in plain.items()]
 
 
 async def test_what_the_user_brings_between_commands_is_not_asked_about(

@@ -12,10 +12,10 @@ from octomind_acp.host.files import read_bytes, write_private
 _SHARED_BY_WORKTREES = ("objects", "refs", "logs")
 _NAMED_PATH = r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\r\n]*[^"#;\s])'
 # What `git init`, `git clone` and a first commit need. None of these makes git run a program.
-_PLAIN_LINE = (
-    r'\s*(|\[(core|user|extensions|(remote|branch) "[\w./-]+")\]'
-    r"|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks"
-    r"|objectformat|refstorage|name|email|url|fetch|remote|merge) = [^\\]*)"
+_PLAIN_SECTION = r'\s*\[(core|user|extensions|(remote|branch|submodule) "[^"\\]+")\]'
+_PLAIN_SETTING = (
+    r"\s*(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|objectformat"
+    r"|refstorage|partialclone|name|email|url|fetch|tagopt|promisor|partialclonefilter|remote|merge|active) = [^\\]*"
 )
 
 
@@ -71,11 +71,22 @@ def disarm(path: Path) -> list[Path]:
     if path.name != "config" or not path.is_file():
         return [_set_aside(path)]
     lines = _text(path).split("\n")
-    if lines == (plain := [line for line in lines if re.fullmatch(_PLAIN_LINE, line)]):
+    if lines == (plain := list(_plain(lines))):
         return []
     aside = _set_aside(path)
     write_private(path, os.fsencode("\n".join(plain)))
     return [aside]
+
+
+def _plain(lines: Sequence[str]) -> Iterator[str]:
+    """A section that goes takes its settings along, or they would join the one above."""
+    kept = False
+    for line in lines:
+        if line.lstrip().startswith("["):
+            kept = bool(re.fullmatch(_PLAIN_SECTION, line))
+            yield from [line] * kept
+        elif not line.strip() or (kept and re.fullmatch(_PLAIN_SETTING, line, re.IGNORECASE)):
+            yield line
 
 
 def _set_aside(path: Path) -> Path:

@@ -15,6 +15,7 @@ from octomind_acp.host.sandbox import Exposure
 
 _PAUSE = 0.1  # seconds between looks
 _QUIET_LOOKS = 2  # in a row, since a process that is starting or forking can slip past one
+_WAY_BACK = "If it is yours, rename it back once every sandboxed command and job has ended."
 
 
 class Vigil:
@@ -69,7 +70,7 @@ class Vigil:
 
         for path in [path for path, link in self._gaps.items() if not link or _link(path) != link]:
             try:
-                news = [f"It is now {code(str(aside))}; rename it back if it is yours." for aside in disarm(path)]
+                news = [f"It is now {code(str(aside))}. {_WAY_BACK}" for aside in disarm(path)]
             except FileNotFoundError:  # the command is still at work on it
                 continue
             except OSError as error:
