@@ -31,6 +31,17 @@ async def test_a_session_whose_folder_is_deleted_is_saved_again(editor, model, d
     assert all(word in replay for word in ("One.", "Two.", "Three."))
 
 
+async def test_a_command_or_a_load_saves_a_deleted_log_again(editor, model, data):
+    model.script("One.")
+    await editor.prompt("First")
+    log = data / "acp-sessions" / f"{editor.session}.jsonl"
+
+    log.unlink()
+    assert ".html" in (await editor.prompt("/share")).text
+    log.unlink()
+    assert "One." in (await editor.load(editor.session)).text
+
+
 async def test_a_log_that_another_file_has_replaced_is_reported_and_not_overwritten(editor, model, data):
     model.script("One.", "Two.", "Three.")
     await editor.prompt("First")

@@ -23,6 +23,10 @@ class Listing:
             self._store.save(entry, self.entry)
         self.entry = entry
 
+    def save_again(self) -> None:
+        if self.entry.title:
+            self._store.save(self.entry, None)
+
     def rename(self, title: str) -> str:
         """The title as it is stored: on one line, and cut to length."""
         if not (title := _one_line(title, LONGEST_TITLE)):

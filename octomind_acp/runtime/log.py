@@ -167,7 +167,7 @@ class SessionLog:
             with suppress(OSError):
                 self._live_path.unlink()
         os.close(self._fd)
-        self._fd = -1
+        self._fd, self._live = -1, None
 
     def _line(self, event: Saved | Live) -> bytes:
         if isinstance(event, ToolStarted | ToolFinished) and event.card.private:

@@ -147,6 +147,7 @@ class Session:
         self.journal.log.redact.add(command.secrets(text) if command.secrets else ())
 
     async def _run(self, command: Command, text: str) -> Answer:
+        self._wiring.keep_saved()
         if command.waits:
             self._wiring.begin_request()
         if command.from_project:

@@ -104,6 +104,7 @@ class Sessions:
 
     async def events(self, session_id: str) -> Sequence[Saved]:
         """All that an open session has saved."""
+        self._find(session_id).wiring.keep_saved()
         return await reread(self[session_id].journal)
 
     async def transcript(self, session_id: str, run: Delegated) -> Sequence[Saved]:

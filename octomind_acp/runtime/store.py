@@ -5,7 +5,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -151,19 +151,6 @@ class SessionStore:
         if not _NAME.fullmatch(session_id):
             raise UnknownSessionError(session_id)
         return self._folder / f"{session_id}.jsonl"
-
-
-async def keep(log: SessionLog, entry: Entry, warn: Callable[[str], None]) -> None:
-    """After a turn: see that the disk has the session, even if its file was deleted meanwhile."""
-    try:
-        if log.restore() and log.path.parent.name == _FOLDER:  # a specialist's is in no list
-            warn(f"{log.path} was deleted and is saved again. If its side folder went too, /undo has lost its copies.")
-            SessionStore(log.path.parent.parent).save(entry, None)
-    except OSError as error:
-        warn(f"This session is not being saved: {log.path} was removed and cannot be made again: {error.strerror}.")
-    except UserError as error:
-        warn(str(error))
-    await log.sync()
 
 
 def _folder_key(cwd: str) -> str:

@@ -10,7 +10,6 @@ from octomind_acp.core.history import History
 from octomind_acp.core.loop import Turn
 from octomind_acp.core.messages import Media, Part, UserMessage, media_of, new_id
 from octomind_acp.runtime.mentions import prepare_message
-from octomind_acp.runtime.store import keep
 from octomind_acp.runtime.wiring import Wiring
 
 
@@ -57,9 +56,10 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
         raise
     finally:
         await wiring.jobs.stop_holding("turn")
+        wiring.keep_saved()
         journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
         services.diagnostics.debug("turn ended", session=wiring.seat.listing.entry.id, stop=stop, error=error)
-        services.tasks.start_soon(keep, journal.log, wiring.seat.listing.entry, wiring.notices.warn)
+        services.tasks.start_soon(journal.log.sync)
     return stop
 
 

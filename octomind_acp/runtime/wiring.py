@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from octomind_acp.config.loading import Config
+from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, Feature
 from octomind_acp.core.team import Team
 from octomind_acp.features.capabilities.refusals import Refusals
@@ -58,6 +59,18 @@ class Wiring:
     def begin_request(self) -> None:
         if not self.superiors:
             self.tree.begin_request()
+
+    def keep_saved(self) -> None:
+        """See that the disk has the session, even if its file has been deleted."""
+        log, warn = self.journal.log, self.notices.warn
+        try:
+            if log.restore() and not self.superiors:  # a specialist is in no list
+                warn(f"{log.path} was deleted and is saved again. If its side folder went too, /undo has no copies.")
+                self.seat.listing.save_again()
+        except OSError as error:
+            warn(f"This session is not being saved: {log.path} was removed and cannot be made again: {error.strerror}.")
+        except UserError as error:
+            warn(str(error))
 
     async def aclose(self) -> None:
         await self.jobs.stop_holding("turn", "exit", "nothing")
