@@ -306,6 +306,15 @@ def test_a_counter_is_added_to_the_text_that_an_editor_saved_meanwhile(tmp_path)
     assert list(path.parent.iterdir()) == [path]
 
 
+async def test_a_plain_folder_stays_with_a_project_whose_origin_changes(spawn, home, project):
+    write(home / "rates.md", "Acme pays 90 an hour.")
+    for origin in ("old", "new"):
+        write(project / ".git" / "config", f'[remote "origin"]\nurl = https://example.com/{origin}/project.git\n')
+        write(project / ".git" / "HEAD", "ref: refs/heads/main\n")
+
+        assert "Acme" in await said(await spawn(), "/learning")
+
+
 async def test_a_plain_folder_belongs_to_the_first_project_that_reads_it(editor, home, project, tmp_path):
     write(home / "rates.md", "Acme pays 90 an hour.")
     (namesake := tmp_path / "other" / "project").mkdir(parents=True)

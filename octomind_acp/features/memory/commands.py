@@ -62,7 +62,8 @@ def _listing(store: Store, settings: Settings, cold: bool, page: str) -> str:
         f"Memories: {hot} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
         "" if supervisor.enabled and supervisor.learning.enabled else "Learning is off, so none is sent with a prompt.",
         *(
-            f"{code(printable(str(path)))} belongs to another project of this name, and is not read."
+            f"{code(printable(str(path)))} belongs to another project of this name, and is not read. "
+            "To take it over, delete the `.for-` files beside it."
             for path in withheld
         ),
         _lines(store, chosen[(number - 1) * _PAGE : number * _PAGE]),

@@ -44,9 +44,11 @@ def locate(root: Path, cwd: Path, tag: str) -> Place:
 def _claim(plain: Path, folders: list[str]) -> bool:
     """Nothing in a plain folder tells which project it is about, so it goes to the first that finds it."""
     with suppress(OSError):
-        if owners := [name.removeprefix(_OWNER) for name in os.listdir(plain) if name.startswith(_OWNER)]:
-            return any(owner in folders for owner in owners)
-        (plain / f"{_OWNER}{folders[0]}").touch(0o600)
+        owners = {name.removeprefix(_OWNER) for name in os.listdir(plain) if name.startswith(_OWNER)}
+        if owners and owners.isdisjoint(folders):
+            return False
+        for folder in set(folders) - owners:  # so that it follows a new origin, and a move
+            (plain / f"{_OWNER}{folder}").touch(0o600)
     return True
 
 
