@@ -11,6 +11,7 @@ from fuzzing.targets import TARGETS
 from octomind_acp.config.front_matter import split
 from octomind_acp.config.guardrails_targets import Compiler
 from octomind_acp.config.loading import parse_toml, read_env
+from octomind_acp.core.codec import decode
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.model import Usage
 from octomind_acp.providers.anthropic import MessagesReader
@@ -27,6 +28,12 @@ def test_each_target_keeps_its_promise_on_its_seeds(name):
     assert SEEDS[name]
     for seed in SEEDS[name]:
         TARGETS[name](seed)
+
+
+def test_half_a_surrogate_pair_does_not_change_which_numbers_are_json():
+    assert decode(rb'["\ud83d", 1e999]') == ["\ufffd", float("inf")]
+    with pytest.raises(ValueError, match="expected value"):
+        decode(rb'["\ud83d", NaN]')
 
 
 @pytest.mark.parametrize(

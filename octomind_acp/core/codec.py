@@ -34,7 +34,7 @@ def decode(data: bytes | str) -> Any:
             raise
     # A JavaScript client that cuts a string inside an emoji sends half a pair, which is valid JSON.
     try:
-        return from_json(encode(json.loads(data)), allow_inf_nan=False)
+        return from_json(encode(json.loads(data, parse_constant=decode)))  # which refuses NaN
     except RecursionError:
         raise ValueError("recursion limit exceeded") from None
 

@@ -96,7 +96,7 @@ async def encode_aside(value: object) -> bytes:
     return await anyio.to_thread.run_sync(b"".join, _pieces(outline, long)) if long else outline
 
 
-async def joined(pieces: Sequence[bytes]) -> bytes:
+async def join_aside(pieces: Sequence[bytes]) -> bytes:
     """It waits, for a thread, only if they come to some megabytes."""
     if sum(map(len, pieces)) > 16 * SLICE:
         return await anyio.to_thread.run_sync(b"".join, pieces)

@@ -8,7 +8,7 @@ from itertools import compress, count, groupby
 from operator import is_not
 
 from octomind_acp.core.codec import Json, decode, encode
-from octomind_acp.core.long_json import encode_aside, joined
+from octomind_acp.core.long_json import encode_aside, join_aside
 from octomind_acp.core.messages import (
     AssistantMessage,
     Input,
@@ -115,7 +115,7 @@ class Adapter(ABC):
         entries = system + await self._history(request.messages)
         history = [b","] * (2 * len(entries) - 1)
         history[::2] = entries
-        return await joined([opening, *history, b"]}"])
+        return await join_aside([opening, *history, b"]}"])
 
     def amend(self, failure: Failure, request: Request) -> bool:
         """Learn from a refusal that a different request would avoid. True if the next body will differ."""

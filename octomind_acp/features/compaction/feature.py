@@ -98,6 +98,8 @@ class Compaction:
         return self._with_recall(request)
 
     def _hear(self, event: Saved | Derived) -> None:
+        if isinstance(event, TurnEnded) and event.error:
+            self._gauge.served = 0  # the user may now restart the server with a wider window
         if self._made and isinstance(event, TurnEnded):
             self._made.land_soon()
 
