@@ -14,6 +14,7 @@ from octomind_acp.config.loading import parse_toml, read_env
 from octomind_acp.core.codec import decode
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.model import Usage
+from octomind_acp.features.skills.rules import phrase_and_threshold
 from octomind_acp.providers.anthropic import MessagesReader
 from octomind_acp.providers.chat import ChatReader
 from octomind_acp.providers.failures import Failure
@@ -28,6 +29,10 @@ def test_each_target_keeps_its_promise_on_its_seeds(name):
     assert SEEDS[name]
     for seed in SEEDS[name]:
         TARGETS[name](seed)
+
+
+def test_a_threshold_may_follow_any_blank():
+    assert phrase_and_threshold("fix it,\x1c0.2") == ("fix it", 0.2)
 
 
 def test_half_a_surrogate_pair_does_not_change_which_numbers_are_json():

@@ -57,7 +57,8 @@ def _required(regex: str) -> str:
 def phrase_and_threshold(text: str) -> tuple[str, float | None]:
     """The parts of a `semantic` check. Only a number after the last comma is a threshold."""
     phrase, _, last = text.rpartition(",")
-    return (phrase.strip(), float(last)) if phrase and re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)", last) else (text, None)
+    number = re.fullmatch(r"\d+\.?\d*|\.\d+", last.lstrip())
+    return (phrase.strip(), float(number[0])) if phrase and number else (text, None)
 
 
 def has_words(text: str, words: str) -> bool:

@@ -19,6 +19,7 @@ from octomind_acp.tools.shell.launch import Launcher, ending, result_of
 from octomind_acp.tools.shell.output import Output
 from octomind_acp.tools.shell.spill import Spill
 
+_POSIX = ("bash", "sh")
 _WILL_COME = "What comes of it will reach you as a message. Go on with other work, or end your reply to wait."
 _ENDS_WITH_TASK = "What comes of it reaches you only while you work: it is stopped when you give your report."
 
@@ -94,11 +95,11 @@ class Shell:
 
 
 def _spec(shell: str, default_timeout: float) -> ToolSpec:
+    server = "Start a server with `cmd >log 2>&1 &`; it runs until the session closes. " * (shell in _POSIX)
     description = (
         f"Run a {shell} command in the working directory and get its output and exit code. Each call is a new shell "
         "with no terminal or stdin: cd and variables do not carry over. Long output keeps its start and end. "
-        "Start a server with `cmd >log 2>&1 &`; it runs until the session closes. "
-        "Use view and text_editor to read, search and edit files."
+        f"{server}Use view and text_editor to read, search and edit files."
     )
     timeout = f"Seconds before it is killed (default {f'{default_timeout:g}' if default_timeout else 'none'})"
     properties = {
@@ -121,6 +122,6 @@ def find_shell(env: Mapping[str, str]) -> Path:
 
 
 def _argv(shell: Path, command: str) -> list[str]:
-    if shell.stem in ("bash", "sh"):
+    if shell.stem in _POSIX:
         return [str(shell), "-c", command]
     return [str(shell), "-NoProfile", "-NonInteractive", "-Command", command]
