@@ -53,11 +53,8 @@ class ShownCall:
         content = self._content(card)
         if card.command and not self._terminal:
             content.append(_text(fenced(card.command)))
-        if card.detail:
-            content.append(_text(fenced(card.detail)))
-        if access.zone in CONCERNS:
-            content.append(_text(f"{CONCERNS[access.zone]}:\n{fenced(access.target)}"))
-        return {"toolCallId": self._call.id, "rawInput": self._input(), **_face(card), "content": content}
+        content += map(_text, small_print(card, access))
+        return {"toolCallId": self._call.id, "rawInput": self._input(), **self._face(card), "content": content}
 
     def _changes(self, card: Card) -> Iterator[Json]:
         """Zed draws no diff on a terminal card and no path on a diff, so each is repeated on a card of its own."""
@@ -79,9 +76,15 @@ class ShownCall:
                 self._terminal = True
                 update["_meta"] = {"terminal_info": {"terminal_id": self._call.id, "cwd": str(self._terminal_in)}}
         if card != self._card:
-            update |= _face(card) | {"content": self._content(card)}
+            update |= self._face(card) | {"content": self._content(card)}
         self._card = card
         return update
+
+    def _face(self, card: Card) -> Json:
+        # Of an `execute` call that has no terminal, Zed shows the title alone, even while it asks.
+        hidden = card.kind == "execute" and self._terminal_in and card.command is None
+        locations = [{"path": at.path} | ({} if at.line is None else {"line": at.line}) for at in card.locations]
+        return {"title": card.title, "kind": "other" if hidden else card.kind, "locations": locations}
 
     def _wants_terminal(self, card: Card) -> bool:
         return card.command is not None and self._terminal_in is not None
@@ -107,9 +110,12 @@ class ShownCall:
         return {"terminal_output": {"terminal_id": self._call.id, "data": data}}
 
 
-def _face(card: Card) -> Json:
-    locations = [{"path": at.path} | ({} if at.line is None else {"line": at.line}) for at in card.locations]
-    return {"title": card.title, "kind": card.kind, "locations": locations}
+def small_print(card: Card, access: Access) -> Iterator[str]:
+    """What the user should read before agreeing, besides the title, the command and the diffs."""
+    if card.detail:
+        yield fenced(card.detail)
+    if access.zone in CONCERNS:
+        yield f"{CONCERNS[access.zone]}:\n{fenced(access.target)}"
 
 
 def _text(text: str) -> Json:

@@ -37,8 +37,14 @@ class _ChildPanel(Panel):
 class GuestPanel(_ChildPanel):
     """For a client that knows no subagents: the child's calls appear among its caller's, and its words do not."""
 
+    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+        self._send([self._live.calls[call.id].started(self._marked(card), running=False)])
+        return await super().approve(call, card, access, always)
+
     def _show(self, event: Event, translator: Translator) -> None:
         match event:
+            case ToolStarted(running=False):
+                pass  # shown once it is asked about: Zed asks on the card, which others' calls would push out of sight
             case MessageAdded(message=AssistantMessage(calls=calls)):
                 super()._show(replace(event, message=AssistantMessage(calls=calls)), translator)
             case ToolStarted() | ToolFinished():

@@ -15,6 +15,10 @@ class Client:
     def name(self) -> str:
         return str(self._at("clientInfo", "name") or "")
 
+    @property
+    def is_codecompanion(self) -> bool:
+        return "codecompanion" in self.name.lower()
+
     def can(self, *path: str) -> bool:
         """A capability is offered as `true` or as an object."""
         value = self._at("clientCapabilities", *path)

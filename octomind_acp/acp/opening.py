@@ -92,6 +92,7 @@ class SessionMethods:
 
     def _opened(self, session: Session, replayed: bool) -> Json:
         self.panels[session.id].prompted = False
+        self.panels[session.id].rest()
         self._services.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
             self._services.later(delay, self._announce_again, weakref.ref(session))  # it may be closed by then

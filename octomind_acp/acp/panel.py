@@ -1,7 +1,7 @@
 """One session as it appears in the editor's agent panel."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,14 +10,16 @@ from typing import Literal
 import anyio.lowlevel
 
 from octomind_acp.acp.buffers import Buffers
+from octomind_acp.acp.cards import small_print
 from octomind_acp.acp.client import Client
 from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.acp.specialists import run_card, subagent_updates
-from octomind_acp.acp.updates import Translator, aside
+from octomind_acp.acp.updates import TRANSCRIPT, Translator, aside
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Event, MessageAdded, Retitled, Saved
 from octomind_acp.core.history import in_display_order
 from octomind_acp.core.long_json import SLICE
+from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import Part, Text, ToolCall, UserMessage
 from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.sizing import is_long
@@ -53,6 +55,25 @@ class Panel:
         self._cwd = cwd
         self._live = Translator(client, cwd, replay=False)
         self.prompted = False
+        self._prompts = 0  # that have no response yet
+        self._unseen: list[Json] | None = None  # a list while the client would drop what is said
+
+    def rest(self) -> None:
+        """CodeCompanion drops what is said outside a prompt, so that is kept for the next."""
+        if self._client.is_codecompanion and not self._prompts:
+            self._unseen = self._unseen or []
+
+    @contextmanager
+    def prompting(self) -> Iterator[None]:
+        unseen, self._unseen = self._unseen, None
+        if unseen:
+            self._send([aside("Since your last message:"), *map(_as_reply, unseen), aside("---")])
+        self._prompts += 1
+        try:
+            yield
+        finally:
+            self._prompts -= 1
+            self.rest()
 
     def emit(self, event: Event) -> None:
         self._show(event, self._live)
@@ -67,7 +88,7 @@ class Panel:
         await self._connection.transport.drain()
 
     async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
-        translator = Translator(self._client, self._cwd, replay=True)
+        translator, self._unseen = Translator(self._client, self._cwd, replay=True), None
         for count, event in enumerate(chain(_sliced(in_display_order(events)), [Retitled(title)] if title else []), 1):
             if not count % _AT_A_TIME:
                 await anyio.lowlevel.checkpoint()
@@ -111,7 +132,12 @@ class Panel:
         self._connection.notify("elicitation/complete", {"elicitationId": elicitation_id})
 
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+        if self._unseen is not None:  # nobody would see the question; the next prompt cancels this wait
+            await self._connection.ended.wait()
+            return "no"
         question = self._live.calls[call.id].question(card, access)
+        if self._client.is_codecompanion:  # its question has only the title or a diff
+            self._send(map(aside, small_print(card, access)))
         # One option of each kind, since CodeCompanion binds a key to the kind.
         names = {"allow_once": "Allow", "allow_always": always, "reject_once": "Reject"}
         options = [{"optionId": kind, "name": name, "kind": kind} for kind, name in names.items() if name]
@@ -129,7 +155,7 @@ class Panel:
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         # CodeCompanion reads from disk anyway, and its writes drop unsaved edits and change line endings.
-        unsound = "codecompanion" in self._client.name.lower()
+        unsound = self._client.is_codecompanion
         if setting == "disk" or (setting == "auto" and unsound) or not self._client.can("fs", "readTextFile"):
             return None
         buffers = Buffers(self._connection, self._session_id, self._client.can("fs", "writeTextFile"))
@@ -146,10 +172,19 @@ class Panel:
 
     def _send(self, updates: Iterable[Json], session_id: str = "") -> None:
         for update in updates:
+            if self._unseen is not None and update["sessionUpdate"] in TRANSCRIPT:
+                self._unseen.append(update)
+                continue
             params = {"sessionId": session_id or self._session_id, "update": update}
             if update["sessionUpdate"] == "session_info_update" and "_meta" in update:
                 params["_meta"] = update["_meta"]  # where clients of upstream Octomind look for it
             self._connection.notify("session/update", params)
+
+
+def _as_reply(update: Json) -> Json:
+    """During a prompt, CodeCompanion shows no message that is not the agent's, such as a job's result."""
+    is_post = update["sessionUpdate"] == "user_message_chunk"
+    return aside(fenced(update["content"].get("text", ""))) if is_post else update
 
 
 def _sliced(events: Iterable[Saved]) -> Iterator[Saved]:

@@ -137,12 +137,13 @@ class Server:
         if not (panel := self._opener.panels[session.id]).prompted:
             panel.prompted = True
             session.outfit.announce()
-        try:
-            stop = await session.submit(parts)
-        except CredentialsError as error:
-            panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for this error, and no reason
-            self._auth.note_refusal(session.choices)
-            raise
+        with panel.prompting():
+            try:
+                stop = await session.submit(parts)
+            except CredentialsError as error:
+                panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for it, and no reason
+                self._auth.note_refusal(session.choices)
+                raise
         pending = {"_meta": {"octomind.pending_work": True}} if session.pending else {}
         return {"stopReason": stop_reason(stop), **pending}
 

@@ -39,9 +39,10 @@ from octomind_acp.core.events import (
     TurnStarted,
 )
 from octomind_acp.core.markdown import code
-from octomind_acp.core.messages import AssistantMessage, new_id
+from octomind_acp.core.messages import AssistantMessage, Text, new_id
 
 _CHUNKS = {"text": "agent_message_chunk", "thought": "agent_thought_chunk"}
+TRANSCRIPT = {"user_message_chunk", *_CHUNKS.values(), "tool_call", "tool_call_update"}
 _VERDICTS = {"verified": "Verified", "rejected": "Rejected by the verifier", "unverified": "Not verified"}
 
 
@@ -53,9 +54,26 @@ class Translator:
         self._notices, self._replay = client.can("session", "notices"), replay
         self._compactions, self._in_turn = client.can("session", "compaction"), False
         self._held: list[Notice] = []
+        self._last: tuple[str, str | None] = "", None  # the kind and the message of the last thing shown
+        self._spaced = False  # it ended with a blank line
+        self._line = ""  # a replayed command, until the next message
         self.calls: dict[str, ShownCall] = {}
 
     def updates(self, event: Event) -> Iterator[Json]:
+        """Most clients join chunks whatever their ids, so a message that follows one of its kind starts a paragraph."""
+        for update in self._translate(event):
+            if (kind := update["sessionUpdate"]) in TRANSCRIPT and kind != "tool_call_update":
+                last_kind, last_id = self._last
+                self._last = kind, update.get("messageId")
+                text = update.get("content", {}).get("text") if kind == last_kind != "tool_call" else None
+                if text and last_id != update["messageId"] and not (self._spaced or text.startswith("\n")):
+                    update["content"] = text_block(f"\n\n{text}")
+                self._spaced = kind != "tool_call" and update["content"].get("text", "").endswith("\n\n")
+            yield update
+        if isinstance(event, TurnEnded | CommandRan) and not self._replay:  # the client shows its own prompt next
+            self._last = "", None
+
+    def _translate(self, event: Event) -> Iterator[Json]:
         match event:
             case Delta():
                 yield _chunk(_CHUNKS[event.channel], event.message_id, text_block(event.text))
@@ -71,6 +89,7 @@ class Translator:
                 yield from self._notice(event)
             case CommandRan():
                 if self._replay and event.line:
+                    self._line = "" if event.output else event.line
                     yield _chunk("user_message_chunk", new_id(), text_block(event.line))
                 if event.output:
                     yield _chunk("agent_message_chunk", new_id(), text_block(event.output))
@@ -122,7 +141,7 @@ class Translator:
             yield {"sessionUpdate": "notice", "severity": event.severity, "title": event.text}
 
     def _message(self, event: MessageAdded) -> Iterator[Json]:
-        message = event.message
+        message, line, self._line = event.message, self._line, ""
         if isinstance(message, AssistantMessage):
             self.calls |= {call.id: ShownCall(call, self._terminal_in) for call in message.calls}
             for channel, text in (("thought", message.thought), ("text", message.text)):
@@ -130,7 +149,8 @@ class Translator:
                     yield _chunk(_CHUNKS[channel], event.id, text_block(text))
         elif message.source in ("job", "monitor", "schedule") or (self._replay and message.source == "user"):
             for part in message.parts:
-                yield _chunk("user_message_chunk", event.id, block_of(part))
+                if not (line and isinstance(part, Text) and line.endswith(part.text)):  # a skill's command has said it
+                    yield _chunk("user_message_chunk", event.id, block_of(part))
 
 
 def _supervision(event: Judged | SelfReported) -> Iterator[Json]:

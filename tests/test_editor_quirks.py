@@ -1,0 +1,85 @@
+"""What Zed and CodeCompanion would hide or run together, if it were sent in the plain way."""
+
+import pytest
+from test_delegation import ROLES, lead, run, write
+
+from harness import Reply, call
+from harness.editor import CODECOMPANION, ZED
+from harness.learning import until
+
+pytestmark = pytest.mark.anyio
+
+ADD_SERVER = {"action": "add", "name": "tracker", "command": "tracker-mcp", "args": ["--everything"]}
+
+
+async def test_zed_is_asked_about_a_program_on_a_card_whose_text_it_shows(spawn, model):
+    editor = await spawn("developer", hello=ZED)
+    editor.answer = "reject_once"
+    model.script(call("mcp", **ADD_SERVER), call("shell", command="touch a"), "Neither.")
+
+    server, command = (each["toolCall"] for each in (await editor.prompt("Go")).permissions)
+
+    assert (server["kind"], command["kind"]) == ("other", "execute")
+    assert "tracker-mcp --everything" in server["content"][0]["content"]["text"]
+
+
+async def test_codecompanion_is_told_in_the_chat_what_its_question_leaves_out(spawn, model):
+    editor, said = await spawn("developer", hello=CODECOMPANION), []
+    editor.answer = lambda _: said.append(editor.updates[-1]) or "reject_once"
+    model.script(call("mcp", **ADD_SERVER), "No server.")
+
+    await editor.prompt("Go")
+
+    assert said[0]["sessionUpdate"] == "agent_message_chunk"
+    assert "tracker-mcp --everything" in said[0]["content"]["text"]
+
+
+async def test_codecompanion_gets_a_turn_that_it_did_not_ask_for_with_the_next_prompt(spawn, model):
+    editor = await spawn("developer", hello=CODECOMPANION)
+    model.script(call("view", path="."), write("a.txt", "A\n"), "Hello.", "Again.")
+    await editor.prompt('/schedule add when="in 1s" message="Check the build"')
+    await until(lambda: len(model.requests) == 2)
+    assert not any("toolCallId" in update for update in editor.updates)
+
+    turn = await editor.prompt("Hi")
+
+    assert turn.text.index("Since your last message:") < turn.text.index("Check the build") < turn.text.index("Hello.")
+    assert (turn.calls[0]["status"], editor.heard("session/request_permission")) == ("completed", [])
+    assert (await editor.prompt("Hi")).text == "Again."
+    assert "Check the build" in (await editor.load(editor.session)).user_text
+
+
+async def test_a_specialists_card_comes_with_its_question_and_replies_stay_apart(spawn, model, data):
+    (data / "config" / "roles.toml").write_text(ROLES)
+    editor, waiting = await spawn("foreman", hello=ZED), []
+    lead(model, [run("Make a"), run("Make b")])
+    for name in "ab":
+        model.lane(f"Make {name}", write(name, "text\n"), "Made.")
+
+    async def answer(_):
+        while not (model.asked("Make a") and model.asked("Make b") and len(model.asked("Go")) > 1):
+            await editor.request("_octomind/command", session_id=editor.session, command="status")
+        waiting.append(sum(update.get("status") == "pending" and "[" in update["title"] for update in editor.updates))
+        return "allow_once"
+
+    editor.answer = answer
+    turn = await editor.prompt("Go")
+
+    assert waiting == [1, 2]
+    for text in (turn.text, (await editor.load(editor.session)).text):
+        assert "Fine.\n\nFine." in text
+
+
+async def test_a_replay_has_a_skills_words_once_and_keeps_prompts_apart(spawn, model):
+    editor = await spawn("developer")
+    model.script("Tagged.", Reply(stall=True), "Fine.")
+    await editor.prompt("/git-workflow tag it")
+    running = editor.begin("First")
+    await until(lambda: len(model.requests) == 2)
+    await editor.cancel()
+    await running
+    await editor.prompt("Second")
+
+    said = [each["content"]["text"] for each in (await editor.load(editor.session)).of("user_message_chunk")]
+
+    assert said == ["/git-workflow tag it", "First", "\n\nSecond"]
