@@ -80,7 +80,7 @@ class Pipes:
             for end in ends:
                 if not too_long:
                     line.feed(end)
-                    lines.append(line)
+                    lines.append(line if len(line) <= MAX_MESSAGE else None)
                 line, too_long = Incoming(), False
             if not too_long:
                 line.feed(rest)

@@ -15,6 +15,7 @@ PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR =
 AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
 MAX_OPEN_REQUESTS = 10_000
 MAX_MESSAGE = 64 * 2**20
+MAX_VALUES = 500_000  # in one message; three bytes of JSON can take a hundred of memory
 HIGH_WATER = 2**20  # bytes not yet written, above which producers wait
 FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay our exit
 _GONE = "The editor has gone."
@@ -122,7 +123,10 @@ class Connection:
             self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_MESSAGE // 2**20} MiB.")
             return
         try:
-            message = line.value()
+            message = line.value(MAX_VALUES)
+        except OverflowError:
+            self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_VALUES:,} JSON values.")
+            return
         except ValueError as error:
             self._refuse(None, PARSE_ERROR, f"This line is not valid JSON: {error}")
             return

@@ -5,6 +5,7 @@ One call of the codec on 20 MB holds the interpreter's lock for 20 to 45 ms, eve
 
 import os
 import re
+import sys
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -27,7 +28,7 @@ class Incoming:
 
     def __init__(self, start: bytes = b"") -> None:
         self._data = bytearray()
-        self._taken = 0
+        self._taken = self._values = 0
         self._outline = bytearray()  # what is taken, with a numbered mark for each string that lay across a cut
         self._strings: list[str] = []
         self._in_string = self._broken = False
@@ -45,10 +46,15 @@ class Incoming:
     def blank(self) -> bool:
         return not self._data or self._data.isspace()
 
-    def value(self) -> Any:
-        """Call it once, at the end. Raises ValueError like `decode`."""
+    def value(self, most: int = sys.maxsize) -> Any:
+        """Call it once, at the end. Raises ValueError like `decode`, and OverflowError for over `most` values.
+
+        Less than a slice is not counted, and an empty list or object counts twice.
+        """
         if self._taken:
             self._take(self._data[self._taken :], last=True)
+            if self._values >= most:
+                raise OverflowError
             with suppress(ValueError):  # only the whole can give the place of the fault
                 if not (self._broken or self._in_string):
                     return _with_strings(_read(self._outline), self._restored)
@@ -63,6 +69,8 @@ class Incoming:
             inside, closed, quotes = quotes.partition(b'"')
             self._extend(piece[: len(inside)])
             self._in_string, piece = not closed, piece[len(inside) + 1 :]
+        structure = b"".join(quotes.split(b'"')[::2])
+        self._values += sum(map(structure.count, b",[{"))
         if quotes.count(b'"') % 2:
             opening = quotes.rindex(b'"')
             self._outline += b'%b"%b%d"' % (bytes(piece[:opening]), _MARK.encode(), len(self._strings))
