@@ -145,6 +145,13 @@ async def test_tool_arguments_that_never_end_are_cut_off(editor, model):
     await still_works(editor, model)
 
 
+async def test_tool_arguments_count_towards_the_length_of_a_reply(editor, model):
+    model.script(Reply(calls=[Call("view", {"path": "x" * 4_000_000}) for _ in range(2)]))
+
+    assert "more than 8,000,000 characters" in str(await editor.failure("Go"))
+    await still_works(editor, model)
+
+
 async def test_a_flood_of_calls_is_refused(editor, model):
     model.script(Reply(calls=[Call("view", {"path": "."}) for _ in range(1001)]))
 

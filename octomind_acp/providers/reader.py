@@ -10,7 +10,7 @@ from octomind_acp.providers.failures import Failure, stream_error
 from octomind_acp.providers.sse import EventSplitter
 
 _OPENING = 4096  # bytes kept to explain an answer that turns out not to be a stream
-LONGEST_REPLY = 8_000_000  # characters of text and reasoning; ten times what any model may write
+LONGEST_REPLY = 8_000_000  # characters of text, reasoning and arguments; ten times what any model may write
 LARGEST_STREAM = 256 * 2**20  # bytes, which bounds what is kept of calls and signatures; a token takes some 300
 MOST_CALLS = 1000
 _KEEP_ALIVES = ("ping", "keepalive")
@@ -100,6 +100,7 @@ class Reader(ABC):
         if len(self._calls) >= MOST_CALLS:
             raise Failure(f"sent a reply with more than {MOST_CALLS:,} tool calls")
         text = argument_text(arguments)
+        self._measure(text)
         usable = isinstance(wire_id, str) and all(call.wire_id != wire_id for call in self._calls)
         text = "{}" if text.strip() in ("", "null") else text
         self._calls.append(ToolCall(new_id(), str(name or ""), text, str(wire_id) if usable else "", self._model))
