@@ -71,6 +71,13 @@ async def test_large_files_come_in_pages(files, project):
     assert wide.text.endswith("x[... 1,400 more characters]\n[Lines 1-30 of 100. Continue with start=31.]")
 
 
+async def test_a_search_that_one_giant_line_ends_says_that_it_is_cut(files, project):
+    lay_out(project, {"bundle.js": "needle " * 3_000_000 + "\nlast needle\n"})
+
+    for path in (".", "bundle.js"):
+        assert "[Cut short." in (await files.view(path, content="needle")).text
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a FIFO")
 async def test_what_cannot_be_read_says_why(files, project):
     lay_out(project, {"a.bin": b"\x7fELF\0", "huge": "", "huge.png": b"\x89PNG\r\n\x1a\n" + bytes(4_000_000)})

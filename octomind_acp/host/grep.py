@@ -47,8 +47,8 @@ class Grep:
             raise ToolError("Too many files match. Search a smaller folder.")
         return [os.fsdecode(name).replace(os.sep, "/").removeprefix("./") for name in output.split(b"\0")[:-1]]
 
-    async def lines(self, folder: Path, files: Sequence[str], context: int, most: int) -> list[Line]:
-        """Up to `most` lines from the given files, in their sorted order."""
+    async def lines(self, folder: Path, files: Sequence[str], context: int, most: int) -> tuple[list[Line], bool]:
+        """Up to `most` lines from the given files, in their sorted order, and whether their size ended the search."""
         shared = ["--line-number", "--text", f"--context={context}"]
         rg = [*shared, "--with-filename", "--no-heading", "--no-context-separator", "--threads=1"]
         output = await self._run(rg, shared, [f"./{file}" for file in files], folder, False, 2 * most)
@@ -61,7 +61,7 @@ class Grep:
             text = output[found.end() : cut].removesuffix(b"\r").decode("utf-8-sig", "replace")
             lines.append(Line(os.fsdecode(found[1]), int(found[2]), text, len(text) + end - cut))
             position = end + 1
-        return lines
+        return lines, len(output) > _MOST_BYTES
 
     async def _run(
         self, rg: list[str], git: list[str], paths: list[str], cwd: Path, in_repository: bool, most_lines: int = 0

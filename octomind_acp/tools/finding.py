@@ -69,8 +69,8 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
     grep, context = Grep(query, regex, env), min(context, _MOST_CONTEXT)
     advice = " `content` is literal unless regex is true." if not regex and set(query) & set("|\\*^$") else ""
     if not os.path.isdir(scope.place.real):
-        lines = await _search_file(scope, grep, context)
-        return _render(scope, lines, 1, context) if lines else f"No matches.{advice}"
+        lines, cut = await _search_file(scope, grep, context)
+        return _render(scope, lines, cut, 1, context) if lines else f"No matches.{advice}"
     tree = await anyio.to_thread.run_sync(scope.tree)
     files = await anyio.to_thread.run_sync(tree.searchable, await grep.files(tree))
     note = ""
@@ -81,26 +81,26 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
         )
     if not files:
         return f"No matches (secrets, {scope.skipped()} are skipped).{advice}{note}"
-    lines = await grep.lines(tree.root, files[:_MOST_FILES], context, _MOST_LINES + 1)
-    return _render(scope, lines, len(files), context) + note
+    lines, cut = await grep.lines(tree.root, files[:_MOST_FILES], context, _MOST_LINES + 1)
+    return _render(scope, lines, cut, len(files), context) + note
 
 
-async def _search_file(scope: Scope, grep: Grep, context: int) -> list[Line]:
+async def _search_file(scope: Scope, grep: Grep, context: int) -> tuple[list[Line], bool]:
     place = scope.place
     if place.zone == "secret":
         raise ToolError(f"{place.path} may hold secrets, so it is never searched. View it without `content`.")
     snapshot = await scope.workspace.snapshot(place)
     document = snapshot.require_text(place)
     if snapshot.verdict != "unsaved":
-        lines = await grep.lines(place.real.parent, [place.real.name], context, _MOST_LINES + 1)
+        lines, cut = await grep.lines(place.real.parent, [place.real.name], context, _MOST_LINES + 1)
     else:
         with tempfile.TemporaryDirectory() as folder:  # git grep reads only files
             Path(folder, "buffer").write_bytes(document.encode())
-            lines = await grep.lines(Path(folder), ["buffer"], context, _MOST_LINES + 1)
-    return [Line("", line.number, line.text, line.length) for line in lines]
+            lines, cut = await grep.lines(Path(folder), ["buffer"], context, _MOST_LINES + 1)
+    return [Line("", line.number, line.text, line.length) for line in lines], cut
 
 
-def _render(scope: Scope, lines: Sequence[Line], files: int, context: int) -> str:
+def _render(scope: Scope, lines: Sequence[Line], cut: bool, files: int, context: int) -> str:
     rows: list[str] = []
     size, shown, previous = 0, 0, None
     for line in lines[:_MOST_LINES]:
@@ -112,6 +112,6 @@ def _render(scope: Scope, lines: Sequence[Line], files: int, context: int) -> st
             rows.append("--")
         rows.append(numbered(line.number, line.text, _LINE_CHARACTERS, line.length))
         size, shown, previous = size + len(rows[-1]), shown + 1, line
-    if shown < len(lines) or len({line.file for line in lines}) < files:
+    if cut or shown < len(lines) or len({line.file for line in lines}) < files:
         rows.append(f"\n[Cut short. Matching files: {files}. Narrow path, pattern or content.]")
     return "\n".join(rows).lstrip("\n")
