@@ -72,6 +72,15 @@ async def test_a_new_repository_keeps_its_plain_settings_each_in_its_own_section
     assert outside("git config --local --list").decode().split() == [f"{key}={value}" for key, value in plain.items()]
 
 
+async def test_a_new_config_that_is_too_large_to_read_is_set_aside_whole(confined, project):
+    padded = "git config -f new/.git/config core.fsmonitor run; truncate -s 60M new/.git/config"
+
+    await (editor := await confined()).sh(f"git init -q new; {padded}; mv new/.git .")
+    await editor.close()
+
+    assert [path.name.partition("-")[0] for path in project.glob(".git/config*")] == ["config.sandboxed"]
+
+
 async def test_what_the_user_brings_between_commands_is_not_asked_about(
     confined, question, outside, project, env, data
 ):

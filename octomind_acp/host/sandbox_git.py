@@ -10,6 +10,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.host.files import read_bytes, write_private
 
 _SHARED_BY_WORKTREES = ("objects", "refs", "logs")
+_LARGEST_NEW_CONFIG = 256 * 2**10  # it is read on the event loop at each look
 _NAMED_PATH = r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\r\n]*[^"#;\s])'
 # What `git init`, `git clone` and a first commit need. None of these makes git run a program.
 _PLAIN_SECTION = r'\s*\[(core|user|extensions|(remote|branch|submodule) "[^"\\]+")\]'
@@ -68,7 +69,7 @@ def disarm(path: Path) -> list[Path]:
         return [aside for name in ("commondir", "config.worktree", "hooks", "config") for aside in disarm(path / name)]
     if path.is_dir() and all(name.endswith(".sample") for name in os.listdir(path)):
         return []
-    if path.name != "config" or not path.is_file():
+    if path.name != "config" or not path.is_file() or path.stat().st_size > _LARGEST_NEW_CONFIG:
         return [_set_aside(path)]
     lines = _text(path).split("\n")
     if lines == (plain := list(_plain(lines))):
