@@ -1,7 +1,9 @@
 """What Zed and CodeCompanion would hide or run together, if it were sent in the plain way."""
 
+import threading
+
 import pytest
-from test_delegation import ROLES, lead, run, write
+from test_delegation import ROLES, lead, run, told, write
 
 from harness import Reply, call
 from harness.editor import CODECOMPANION, ZED
@@ -83,3 +85,25 @@ async def test_a_replay_has_a_skills_words_once_and_keeps_prompts_apart(spawn, m
     said = [each["content"]["text"] for each in (await editor.load(editor.session)).of("user_message_chunk")]
 
     assert said == ["/git-workflow tag it", "First", "\n\nSecond"]
+
+
+async def test_nothing_is_added_below_an_open_question_in_zed(spawn, model, data):
+    (data / "config" / "roles.toml").write_text(ROLES)
+    editor, asked, added = await spawn("foreman", hello=ZED), threading.Event(), []
+    lead(model, [run("Make a"), run("Read")])
+    model.lane("Make a", write("a", "text\n"), "Made.")
+    model.lane("Read", lambda _: asked.wait(30) and call("view", path="."), "Read.")
+
+    async def answer(_):
+        before = len(editor.updates)
+        asked.set()
+        await until(lambda: told(model))
+        await editor.request("_octomind/command", session_id=editor.session, command="status")
+        added.extend(each for each in editor.updates[before:] if "messageId" in each or "name" in each)
+        return "allow_once"
+
+    editor.answer = answer
+    turn = await editor.prompt("Go")
+
+    assert added == []
+    assert [each["status"] for each in turn.calls if each.get("name") == "view"] == ["completed"]

@@ -12,9 +12,10 @@ import anyio.lowlevel
 from octomind_acp.acp.buffers import Buffers
 from octomind_acp.acp.cards import small_print
 from octomind_acp.acp.client import Client
+from octomind_acp.acp.outbox import Outbox
 from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.acp.specialists import run_card, subagent_updates
-from octomind_acp.acp.updates import TRANSCRIPT, Translator, aside
+from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Event, MessageAdded, Retitled, Saved
 from octomind_acp.core.history import in_display_order
@@ -56,18 +57,18 @@ class Panel:
         self._live = Translator(client, cwd, replay=False)
         self.prompted = False
         self._prompts = 0  # that have no response yet
-        self._unseen: list[Json] | None = None  # a list while the client would drop what is said
+        self.outbox = Outbox(connection)
 
     def rest(self) -> None:
         """CodeCompanion drops what is said outside a prompt, so that is kept for the next."""
         if self._client.is_codecompanion and not self._prompts:
-            self._unseen = self._unseen or []
+            self.outbox.holding = True
 
     @contextmanager
     def prompting(self) -> Iterator[None]:
-        unseen, self._unseen = self._unseen, None
-        if unseen:
-            self._send([aside("Since your last message:"), *map(_as_reply, unseen), aside("---")])
+        if (held := self.outbox.take()) and self._client.is_codecompanion:
+            held = [aside("Since your last message:"), *map(_as_reply, held), aside("---")]
+        self._send(held)
         self._prompts += 1
         try:
             yield
@@ -81,14 +82,18 @@ class Panel:
     def child(self, run: Delegated) -> "Panel":
         from octomind_acp.acp.child_panels import GuestPanel, SubagentPanel  # most sessions never delegate
 
-        kind = SubagentPanel if self._client.can("subagents") else GuestPanel
-        return kind(self._connection, self._client, self._session_id, run)
+        if self._client.can("subagents"):
+            return SubagentPanel(self._connection, self._client, self._session_id, run)
+        guest = GuestPanel(self._connection, self._client, self._session_id, run)
+        guest.outbox = self.outbox
+        return guest
 
     async def drain(self) -> None:
         await self._connection.transport.drain()
 
     async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
-        translator, self._unseen = Translator(self._client, self._cwd, replay=True), None
+        self.outbox.take()  # the replay has it too
+        translator = Translator(self._client, self._cwd, replay=True)
         for count, event in enumerate(chain(_sliced(in_display_order(events)), [Retitled(title)] if title else []), 1):
             if not count % _AT_A_TIME:
                 await anyio.lowlevel.checkpoint()
@@ -132,7 +137,7 @@ class Panel:
         self._connection.notify("elicitation/complete", {"elicitationId": elicitation_id})
 
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
-        if self._unseen is not None:  # nobody would see the question; the next prompt cancels this wait
+        if self._client.is_codecompanion and self.outbox.holding:  # nobody would see it; a prompt cancels the wait
             await self._connection.ended.wait()
             return "no"
         question = self._live.calls[call.id].question(card, access)
@@ -143,7 +148,8 @@ class Panel:
         options = [{"optionId": kind, "name": name, "kind": kind} for kind, name in names.items() if name]
         params = {"sessionId": self._session_id, "toolCall": question, "options": options}
         try:
-            answer = await self._connection.request("session/request_permission", params)
+            with self._question_in_sight():
+                answer = await self._connection.request("session/request_permission", params)
         except RpcError:
             return "no"
         match answer:
@@ -152,6 +158,17 @@ class Panel:
             case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if always:
                 return "always"
         return "no"
+
+    @contextmanager
+    def _question_in_sight(self) -> Iterator[None]:
+        """Zed asks on the call's card, which whatever else goes on would push off the screen."""
+        self._send(self.outbox.take())
+        self.outbox.holding = holds = self._client.can("_meta", "terminal_output")
+        try:
+            yield
+        finally:
+            if holds:
+                self._send(self.outbox.take())
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         # CodeCompanion reads from disk anyway, and its writes drop unsaved edits and change line endings.
@@ -172,13 +189,7 @@ class Panel:
 
     def _send(self, updates: Iterable[Json], session_id: str = "") -> None:
         for update in updates:
-            if self._unseen is not None and update["sessionUpdate"] in TRANSCRIPT:
-                self._unseen.append(update)
-                continue
-            params = {"sessionId": session_id or self._session_id, "update": update}
-            if update["sessionUpdate"] == "session_info_update" and "_meta" in update:
-                params["_meta"] = update["_meta"]  # where clients of upstream Octomind look for it
-            self._connection.notify("session/update", params)
+            self.outbox.send(session_id or self._session_id, update)
 
 
 def _as_reply(update: Json) -> Json:

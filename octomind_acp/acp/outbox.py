@@ -1,0 +1,33 @@
+"""Sends a transcript's updates, or keeps them back while the editor would show them badly."""
+
+from octomind_acp.acp.rpc import Connection
+from octomind_acp.acp.updates import TRANSCRIPT
+from octomind_acp.core.codec import Json
+
+
+class Outbox:
+    """A session shares one with the specialists whose calls appear among its own."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._held: list[Json] = []
+        self._unshown: set[str] = set()  # the calls that the held updates announce
+        self.holding = False
+
+    def send(self, session_id: str, update: Json) -> None:
+        kind = update["sessionUpdate"]
+        adds = update["toolCallId"] in self._unshown if kind == "tool_call_update" else kind in TRANSCRIPT
+        if self.holding and adds:
+            self._held.append(update)
+            if kind == "tool_call":
+                self._unshown.add(update["toolCallId"])
+            return
+        params = {"sessionId": session_id, "update": update}
+        if kind == "session_info_update" and "_meta" in update:
+            params["_meta"] = update["_meta"]  # where clients of upstream Octomind look for it
+        self._connection.notify("session/update", params)
+
+    def take(self) -> list[Json]:
+        """Stop holding, and give what was held."""
+        held, self._held, self._unshown, self.holding = self._held, [], set(), False
+        return held
