@@ -1,6 +1,7 @@
 """What Zed and CodeCompanion would hide or run together, if it were sent in the plain way."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 from test_delegation import ROLES, lead, run, told, write
@@ -8,6 +9,7 @@ from test_delegation import ROLES, lead, run, told, write
 from harness import Reply, call
 from harness.editor import CODECOMPANION, ZED
 from harness.learning import until
+from octomind_acp.acp.outbox import Outbox
 
 pytestmark = pytest.mark.anyio
 
@@ -107,3 +109,15 @@ async def test_nothing_is_added_below_an_open_question_in_zed(spawn, model, data
 
     assert added == []
     assert [each["status"] for each in turn.calls if each.get("name") == "view"] == ["completed"]
+
+
+def test_what_is_held_for_an_editor_is_bounded_and_stays_in_order():
+    sent = []
+    outbox = Outbox(SimpleNamespace(notify=lambda _, params: sent.append(params["update"])))
+    updates = [{"sessionUpdate": "agent_message_chunk", "messageId": str(number)} for number in range(2500)]
+
+    outbox.holding = True
+    for update in updates:
+        outbox.send("a", update)
+
+    assert (sent, outbox.take()) == (updates[:2000], updates[2000:])

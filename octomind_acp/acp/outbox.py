@@ -4,6 +4,8 @@ from octomind_acp.acp.rpc import Connection
 from octomind_acp.acp.updates import TRANSCRIPT
 from octomind_acp.core.codec import Json
 
+_MOST_HELD = 2000  # updates
+
 
 class Outbox:
     """A session shares one with the specialists whose calls appear among its own."""
@@ -17,13 +19,20 @@ class Outbox:
     def send(self, session_id: str, update: Json) -> None:
         kind = update["sessionUpdate"]
         adds = update["toolCallId"] in self._unshown if kind == "tool_call_update" else kind in TRANSCRIPT
-        if self.holding and adds:
-            self._held.append(update)
-            if kind == "tool_call":
-                self._unshown.add(update["toolCallId"])
+        if not (self.holding and adds):
+            self._notify(session_id, update)
             return
+        self._held.append(update)
+        if kind == "tool_call":
+            self._unshown.add(update["toolCallId"])
+        if len(self._held) >= _MOST_HELD:  # to be shown badly is better than to fill the memory
+            for held in self.take():
+                self._notify(session_id, held)
+            self.holding = True
+
+    def _notify(self, session_id: str, update: Json) -> None:
         params = {"sessionId": session_id, "update": update}
-        if kind == "session_info_update" and "_meta" in update:
+        if update["sessionUpdate"] == "session_info_update" and "_meta" in update:
             params["_meta"] = update["_meta"]  # where clients of upstream Octomind look for it
         self._connection.notify("session/update", params)
 
