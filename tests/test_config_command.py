@@ -29,6 +29,15 @@ def config(env, flag):
     return subprocess.run([OCTOMIND, "config", flag], env=env, capture_output=True, text=True)
 
 
+def test_show_says_why_no_model_is_in_use(env, file):
+    file.write_text('default = "nobody:here"\n')
+
+    shown = config(env, "--show").stdout
+
+    assert re.search("^# Model in use: none. .*nobody:here", shown, re.MULTILINE)
+    assert tomllib.loads(shown)["default"] == "nobody:here"
+
+
 def test_show_gives_the_settings_in_effect_and_no_secret(env, file):
     file.write_bytes(
         OLD + b'token = "hidden"\n[[mcp.servers]]\nenv = {A = "hidden"}\n'

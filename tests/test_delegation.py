@@ -469,6 +469,30 @@ async def test_another_program_runs_with_consent_and_its_questions_reach_the_use
     assert await asyncio.to_thread(model.asked("Fine.")[0].dropped.wait, 30)
 
 
+TALKER = """
+import json, sys
+for request in map(json.loads, sys.stdin):
+    for block in request["params"].get("prompt", ()):
+        for text in ["wor " * 1024] * 256 * int(block["text"]) + ["END"]:
+            update = {"sessionUpdate": "agent_message_chunk", "content": {"text": text}}
+            print(json.dumps({"method": "session/update", "params": {"update": update}}))
+    print(json.dumps({"id": request["id"], "result": {"stopReason": "end_turn"}}), flush=True)
+"""
+
+
+async def test_another_programs_long_reply_keeps_its_end_or_is_refused(spawn, model, config, project):
+    (project / "talker.py").write_text(TALKER)
+    config(f"[[agents]]\nname = 'x'\ncommand = {json.dumps(shlex.join([sys.executable, 'talker.py']))}\n")
+    editor = await spawn("foreman")
+    lead(model, [call("agent_x", task="31"), call("agent_x", task="33")])
+
+    await editor.prompt("Go")
+
+    under, over = results(model)
+    assert under.endswith("wor END")
+    assert over == "The agent x sent a reply of over 32 MiB."
+
+
 async def test_a_task_alone_starts_the_specialist_that_fits(spawn, model):
     editor = await spawn("developer")
     task = "Security audit: find vulnerabilities such as injection, broken authentication and leaked secrets"

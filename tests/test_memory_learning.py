@@ -51,7 +51,7 @@ async def test_only_what_the_user_typed_becomes_a_rule(editor, model, data, proj
     assert (memory["content"], memory["importance"], memory["scope"]) == (RULE, 0.9, "scoped")
     assert memory["evidence"] == (f"session://{editor.session}/message/1",)
     assert "Upload" not in str(memory)
-    assert f"Learnt the rule `{RULE}`" in (await editor.prompt("Hello")).text
+    assert f"Learnt the rule `{RULE}` /learning lists" in (await editor.prompt("Hello")).text
     assert "1 rule, 0 notes, 0 experiences" in (await editor.prompt("/info")).text
 
 

@@ -242,6 +242,18 @@ async def test_each_skipped_file_is_reported_once(ship, folder, spawn, model, cl
     assert (first.permissions, second.text) == ([], "Two.")
 
 
+async def test_many_skipped_files_are_counted_past_the_first(ship, spawn, model, cli):
+    for number in range(50):
+        ship(f"bad{number}", "No header.")
+    model.script("Hi.")
+
+    turn = await (await spawn()).prompt("Hello")
+
+    assert sum(f"bad{number}`" in turn.text for number in range(50)) == 20
+    assert "And 30 more in `.agents/tools`" in turn.text
+    assert all(f"bad{number}" in listed for listed in [cli("tools")] for number in range(50))
+
+
 async def test_a_clash_with_a_command_costs_only_the_command(ship, editor, model):
     ship("info", sh("echo mine"))
 

@@ -240,6 +240,17 @@ async def test_a_question_goes_through_a_form(spawn, model, reply, told):
     assert model.requests[1].tool_results[0].startswith(told)
 
 
+async def test_an_oversized_question_never_reaches_the_user(spawn, model):
+    editor = await spawn(hello=FORMS)
+    model.script([call("ask_user", question="a" * 16_001), call("ask_user", question="?", options=["a" * 2001])], "Ok.")
+
+    await editor.prompt("Go")
+
+    question, option = model.requests[1].tool_results
+    assert "at most 16000 characters" in question and "at most 2000 characters" in option
+    assert editor.heard("elicitation/create") == []
+
+
 async def test_a_plan_waits_for_the_calls_before_it(editor, model):
     editor.answer = lambda _: "reject_once" if any("entries" in update for update in editor.updates) else "allow_once"
     model.script([call("shell", command="true"), call("plan", entries=STEPS)], "Ok.")

@@ -4,7 +4,6 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict
 from difflib import get_close_matches
 from pathlib import Path
@@ -40,8 +39,10 @@ def show() -> int:
     if config.file_env:
         notes.append(f"{config.env_file} sets {', '.join(config.file_env)}")
     notes += [f"{account.label}: {account.description}" for account in accounts(config, None)]
-    with suppress(UserError):
+    try:
         notes.append(f"Model in use: {model_in_use(config, Launch())}")
+    except UserError as error:
+        notes.append(f"Model in use: none. {' '.join(str(error).splitlines())}")
     if config.ignored:
         notes.append(f"Ignored keys, not shown: {len(config.ignored)}. `octomind config --validate` lists them.")
     settings = config.settings

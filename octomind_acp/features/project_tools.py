@@ -20,6 +20,7 @@ from octomind_acp.tools.scripts.tool import Project, ScriptTool
 from octomind_acp.tools.shell.launch import Launcher
 
 _SERVER = "local"
+_MOST_WARNINGS = 20
 
 
 def project_tools_feature(workspace: Workspace, env: Mapping[str, str], sandbox: Sandbox, upkeep: Upkeep) -> Feature:
@@ -51,9 +52,11 @@ class _ProjectTools:
         self._refresh()
         if not self._quiet and self._reported is not self._standing.reports:
             known, self._reported = set(self._reported), self._standing.reports
-            for report in self._reported:
-                if report not in known:
-                    self._upkeep.warn(report)
+            new = [report for report in self._reported if report not in known]
+            for report in new[:_MOST_WARNINGS]:
+                self._upkeep.warn(report)
+            if rest := new[_MOST_WARNINGS:]:
+                self._upkeep.warn(f"And {len(rest):,} more in {code(str(FOLDER))}. `octomind tools` lists them all.")
         return self._offered if self._tools and self._upkeep.trusted() else self._withheld
 
     def ships(self) -> list[str]:

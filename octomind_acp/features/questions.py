@@ -1,6 +1,7 @@
 """The `ask_user` tool, which puts a question to the user without ending the turn."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,8 +17,8 @@ _PROPERTIES = {"question": {"type": "string"}, "options": {"type": "array", "ite
 class _Arguments(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    question: str = Field(min_length=1)
-    options: list[str] | None = Field(None, max_length=20)
+    question: str = Field(min_length=1, max_length=16_000)
+    options: list[Annotated[str, Field(max_length=2000)]] | None = Field(None, max_length=20)
 
 
 class _AskTool:

@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ class _Conversation:
         assert process.stdin and process.stdout
         self._entry, self._progress = entry, progress
         self._stdin, self._lines = process.stdin, BufferedByteReceiveStream(process.stdout)
-        self._said = ""  # since its last call
+        self._said = StringIO()  # since its last call
 
     async def hold(self, cwd: Path, task: str) -> tuple[object, str]:
         name = self._entry.name
@@ -90,7 +91,7 @@ class _Conversation:
             raise ToolError(f"The agent {name} sent a message of over {_LARGEST >> 20} MiB.") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             raise ToolError(f"The agent {name} exited before it answered. Run its command to see why.") from None
-        return ended.get("stopReason"), self._said
+        return ended.get("stopReason"), self._said.getvalue()
 
     async def _request(self, method: str, **params: object) -> Json:
         await self._send(id=method, method=method, params=params)
@@ -113,9 +114,11 @@ class _Conversation:
     async def _hear(self, update: Any) -> None:
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
-                self._said += text[: max(0, _LARGEST - len(self._said))]
+                if self._said.tell() + len(text) > _LARGEST:
+                    raise ToolError(f"The agent {self._entry.name} sent a reply of over {_LARGEST >> 20} MiB.")
+                self._said.write(text)
             case {"sessionUpdate": "tool_call", "title": str(title)}:
-                self._said = ""
+                self._said = StringIO()
                 await self._progress(f"{title}\n")
 
     async def _outcome(self, question: Json) -> Json:

@@ -134,7 +134,8 @@ class Learner:
             counts.update(memory.memory_type for memory in stored)
             self._around.state.put("learnt", dict(counts))
         named = "; ".join(f"the {_KINDS[memory.memory_type]} {code(memory.heading)}" for memory in stored)
-        self._tell(f"Learnt {named}. /learning lists what is remembered.")
+        stop = "" if stored[-1].heading.endswith((".", "!", "?", "…")) else "."
+        self._tell(f"Learnt {named}{stop} /learning lists what is remembered.")
 
     def _tell(self, text: str) -> None:
         (self._queue.leave_word if self._closed else self._around.upkeep.tell)(text)
