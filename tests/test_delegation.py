@@ -473,6 +473,8 @@ TALKER = """
 import json, sys
 for request in map(json.loads, sys.stdin):
     for block in request["params"].get("prompt", ()):
+        if block["text"] == "0":
+            print([0] * 500_001)
         for text in ["wor " * 1024] * 256 * int(block["text"]) + ["END"]:
             update = {"sessionUpdate": "agent_message_chunk", "content": {"text": text}}
             print(json.dumps({"method": "session/update", "params": {"update": update}}))
@@ -484,13 +486,14 @@ async def test_another_programs_long_reply_keeps_its_end_or_is_refused(spawn, mo
     (project / "talker.py").write_text(TALKER)
     config(f"[[agents]]\nname = 'x'\ncommand = {json.dumps(shlex.join([sys.executable, 'talker.py']))}\n")
     editor = await spawn("foreman")
-    lead(model, [call("agent_x", task="31"), call("agent_x", task="33")])
+    lead(model, [call("agent_x", task="31"), call("agent_x", task="33"), call("agent_x", task="0")])
 
     await editor.prompt("Go")
 
-    under, over = results(model)
+    under, over, crowded = results(model)
     assert under.endswith("wor END")
     assert over == "The agent x sent a reply of over 32 MiB."
+    assert crowded == "The agent x sent a message of over 500,000 JSON values."
 
 
 async def test_a_task_alone_starts_the_specialist_that_fits(spawn, model):
