@@ -1,10 +1,10 @@
 """`octomind` at a terminal: shows the prompt first, and loads the engine behind it."""
 
 from argparse import Namespace
-from importlib import import_module
 
 import anyio
 
+from octomind_acp.host.pacing import load
 from octomind_acp.tui.prompt import Prompt
 
 
@@ -16,7 +16,7 @@ def run(options: Namespace) -> int:
 async def _talk(options: Namespace) -> None:
     async with (prompt := Prompt()).shown():
         # The engine and rich take longer to load than all that came before, and the user can type meanwhile.
-        await anyio.to_thread.run_sync(import_module, "octomind_acp.tui.conversation")
+        await load("octomind_acp.tui.conversation")
         from octomind_acp.cli.launching import launching
         from octomind_acp.tui.conversation import converse
 

@@ -18,6 +18,7 @@ from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
 from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Action, Tool, ToolSpec, WrappedTool
+from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.stamps import stamp as file_stamp
 from octomind_acp.host.workspace import Workspace
@@ -48,6 +49,7 @@ def guardrails_feature(
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
     workspace.unreadable = rails.unreadable
+    upkeep.start(rails.prepare)
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
         wrap=lambda tool: WrappedTool(tool, rails.check),
@@ -75,6 +77,11 @@ class _Guardrails:
         self._guards: Guards | None = None
         self._scripts: Scripts | None = None
         self._told: set[str] = set()
+
+    async def prepare(self) -> None:
+        """Load the parser while the user types, so that it stalls no other session."""
+        if self._look():
+            await load("octomind_acp.tools.guardrails.versions")
 
     def ships(self) -> list[str]:
         return self._versions().ships() if self._look() else []

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
+from importlib import import_module
 from typing import TypeVar
 
 import anyio.lowlevel
+import anyio.to_thread
 
 _SLICE = 0.001  # seconds
 
@@ -28,6 +30,11 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
         if time.perf_counter() > due:
             await anyio.lowlevel.checkpoint()
             due = _pause()
+
+
+async def load(module: str) -> None:
+    """Import it in a thread, after which an `import` on the event loop costs nothing."""
+    await anyio.to_thread.run_sync(import_module, module)
 
 
 def _pause() -> float:

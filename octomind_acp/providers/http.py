@@ -134,7 +134,7 @@ class Connections:
 
         request = httpx.Request("GET", address.url, headers=_WEB_HEADERS)
         request.extensions["timeout"] = httpx.Timeout(None).as_dict()
-        client, body = self._client_for(request.url), bytearray()
+        client, body = await anyio.to_thread.run_sync(self._client_for, request.url), bytearray()  # it may read the CAs
         with anyio.move_on_after(seconds):
             try:
                 async with _answer(client, request, seconds) as response:

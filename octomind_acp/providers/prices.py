@@ -1,11 +1,8 @@
 """What a request cost and how much its model can hold, from the tables that genai-prices ships."""
 
-from importlib import import_module
-
-import anyio.to_thread
-
 from octomind_acp.core.model import Usage
 from octomind_acp.core.record import record
+from octomind_acp.host.pacing import load
 from octomind_acp.providers.table import SERVICES, split_name
 
 _THEIR_NAMES = {"google-studio": "google", "moonshot": "moonshotai", "xai": "x-ai"}
@@ -29,7 +26,7 @@ class Prices:
         return not self._loaded and _is_listed(model)
 
     async def load(self) -> None:
-        await anyio.to_thread.run_sync(import_module, "genai_prices.data")
+        await load("genai_prices.data")
         self._loaded = True
 
     async def quote(self, model: str, usage: Usage) -> Quote:

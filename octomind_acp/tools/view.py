@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
 
 import anyio.to_thread
 from pydantic import Field
@@ -13,6 +12,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
 from octomind_acp.host.files import read_bytes, sized_work
+from octomind_acp.host.pacing import load
 from octomind_acp.host.side_files import in_rows
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.arguments import Arguments
@@ -116,7 +116,7 @@ class _Look:
         if not given.content and not os.path.isdir(self.place.real):
             return await self._read()
         # 15 ms of pathspec and process handling, which neither the start nor another session waits for.
-        await anyio.to_thread.run_sync(import_module, "octomind_acp.tools.finding")
+        await load("octomind_acp.tools.finding")
         from octomind_acp.tools import finding
 
         scope = finding.Scope(self.workspace, self.place, given.pattern, given.include_hidden, given.max_depth)

@@ -49,7 +49,7 @@ class Surroundings(NamedTuple):
     sandbox: Sandbox
     upkeep: Upkeep
     replace_all: Callable[[str, bool], Awaitable[None]]  # folds the conversation into a text; True keeps nothing else
-    workflow: Callable[[str, str], str]  # starts the one named on an input, and returns what the model reads
+    workflow: Callable[[str, str], Awaitable[str]]  # starts the one named on an input, and returns what the model reads
 
 
 def tap_feature(around: Surroundings) -> Feature:

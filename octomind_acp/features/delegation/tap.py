@@ -77,7 +77,7 @@ class TapCalls:
     async def _workflow(self, call: _Arguments) -> ToolResult:
         if call.readonly or call.workdir:
             raise ToolError("A workflow's own steps set `readonly` and `workdir`, so leave those out.")
-        return ToolResult(self._around.workflow(call.name or "", call.input or call.prompt or ""))
+        return ToolResult(await self._around.workflow(call.name or "", call.input or call.prompt or ""))
 
     def _recalled(self, call: _Arguments, child_id: str) -> Child:
         child = self._team.recall(child_id, bool(call.readonly))

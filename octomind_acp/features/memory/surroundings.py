@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from dataclasses import field
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -20,6 +19,7 @@ from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
+from octomind_acp.host.pacing import load
 from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ PENDING = "learning-pending"  # the folder, in the data folder, of extractions t
 
 async def load_part(module: str) -> None:
     """In a thread: with their libraries and pydantic models, these would stall the event loop for 40 ms or more."""
-    await anyio.to_thread.run_sync(import_module, f"{__package__}.{module}")
+    await load(f"{__package__}.{module}")
 
 
 class Hindsight(Protocol):

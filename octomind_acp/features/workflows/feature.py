@@ -8,7 +8,10 @@ from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.team import Brief, Team
+from octomind_acp.host.pacing import load
 from octomind_acp.host.workspace import Workspace
+
+_STARTING = "octomind_acp.features.workflows.starting"  # 35 ms that most sessions never need
 
 
 class Facts(Protocol):
@@ -45,6 +48,7 @@ class Surroundings(NamedTuple):
 
 def workflows_feature(around: Surroundings) -> Feature:
     async def run(text: str) -> Answer:
+        await load(_STARTING)
         from octomind_acp.features.workflows.starting import run_command
 
         return await run_command(text, around)
@@ -53,8 +57,9 @@ def workflows_feature(around: Surroundings) -> Feature:
     return Feature(commands=[Command("workflow", about, run, "[name] [input]", waits=True, from_project=True)])
 
 
-def launch_workflow(around: Surroundings, name: str, text: str) -> str:
+async def launch_workflow(around: Surroundings, name: str, text: str) -> str:
     """For a model: starts it in the background, or without a name lists them. Raises UserError."""
+    await load(_STARTING)
     from octomind_acp.features.workflows.starting import launch
 
     return launch(name, text, around)

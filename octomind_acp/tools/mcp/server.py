@@ -4,7 +4,6 @@ import math
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -13,6 +12,7 @@ from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import ShowUrl
+from octomind_acp.host.pacing import load
 from octomind_acp.tools.mcp.callers import Caller
 from octomind_acp.tools.mcp.launch import Launch
 
@@ -107,7 +107,7 @@ class Server:
         try:
             await former.wait()
             with life.scope:
-                await anyio.to_thread.run_sync(import_module, "octomind_acp.tools.mcp.link")
+                await load("octomind_acp.tools.mcp.link")
                 await self._supervise(life)
         except Exception as error:
             self._become("failed", f"internal error: {error!r}")

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import anyio.to_thread
 import httpx2
 from mcp.client._transport import TransportStreams
 from mcp.client.sse import sse_client
@@ -30,17 +31,20 @@ class Web:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[TransportStreams]:
         url, limit = self._launch.url, LARGEST_MESSAGE
+        client = await anyio.to_thread.run_sync(self._client)  # reading the CA store takes 20 ms
         if self._launch.transport == "sse":
-            async with sse_client(url, httpx_client_factory=self._client, max_sse_event_size=limit) as streams:
+            async with sse_client(
+                url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=limit
+            ) as streams:
                 yield streams
             return
         async with (
-            self._client() as client,
+            client,
             streamable_http_client(url, http_client=client, max_sse_event_size=limit) as streams,
         ):
             yield streams
 
-    def _client(self, *_: object, **__: object) -> httpx2.AsyncClient:
+    def _client(self) -> httpx2.AsyncClient:
         headers = httpx2.Headers({"user-agent": f"octomind-acp/{VERSION}"})
         headers.update(dict(self._launch.headers))
         return httpx2.AsyncClient(
