@@ -111,13 +111,36 @@ async def test_nothing_is_added_below_an_open_question_in_zed(spawn, model, data
     assert [each["status"] for each in turn.calls if each.get("name") == "view"] == ["completed"]
 
 
+async def test_a_replay_keeps_a_prompt_that_repeats_the_end_of_a_command(editor, model):
+    model.script("Fixed.")
+    await editor.prompt("/rename Fix the tests")
+    await editor.prompt("Fix the tests")
+
+    assert (await editor.load(editor.session)).user_text.count("Fix the tests") == 2
+
+
+def chunk(message, text):
+    return {"sessionUpdate": "agent_message_chunk", "messageId": message, "content": {"type": "text", "text": text}}
+
+
+def test_a_slow_reply_that_is_held_counts_as_few_updates():
+    outbox, words = Outbox(None), [f"w{number} " for number in range(5000)]
+
+    outbox.holding = True
+    for word in words:
+        outbox.send("a", chunk("one", word))
+
+    first, second = (update["content"]["text"] for update in outbox.take())
+    assert first + second == "".join(words)
+
+
 def test_what_is_held_for_an_editor_is_bounded_and_stays_in_order():
     sent = []
     outbox = Outbox(SimpleNamespace(notify=lambda _, params: sent.append(params["update"])))
-    updates = [{"sessionUpdate": "agent_message_chunk", "messageId": str(number)} for number in range(2500)]
+    updates = [chunk(str(number), "a") for number in range(2500)]
 
     outbox.holding = True
     for update in updates:
         outbox.send("a", update)
 
-    assert (sent, outbox.take()) == (updates[:2000], updates[2000:])
+    assert (sent, outbox.overflowed, outbox.take()) == (updates[:2000], True, updates[2000:])

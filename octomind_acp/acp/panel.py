@@ -66,8 +66,10 @@ class Panel:
 
     @contextmanager
     def prompting(self) -> Iterator[None]:
-        if (held := self.outbox.take()) and self._client.is_codecompanion:
-            held = [aside("Since your last message:"), *map(_as_reply, held), aside("---")]
+        cut, held = self.outbox.overflowed, self.outbox.take()
+        if (held or cut) and self._client.is_codecompanion:
+            heading = "Since your last message" + " (the start is left out, and /share has it)" * cut
+            held = [aside(f"{heading}:"), *map(_as_reply, held), aside("---")]
         self._send(held)
         self._prompts += 1
         try:

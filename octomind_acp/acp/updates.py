@@ -88,8 +88,8 @@ class Translator:
             case Notice():
                 yield from self._notice(event)
             case CommandRan():
+                self._line = event.line if self._replay and not event.output else ""
                 if self._replay and event.line:
-                    self._line = "" if event.output else event.line
                     yield _chunk("user_message_chunk", new_id(), text_block(event.line))
                 if event.output:
                     yield _chunk("agent_message_chunk", new_id(), text_block(event.output))
