@@ -76,7 +76,8 @@ class Turn:
         return reply
 
     async def _run_tools(self, calls: Sequence[ToolCall], offered: Mapping[str, Tool]) -> None:
-        await self.executor.run(calls, {**self.tools(), **offered})  # more may have come since the step began
+        known = all(call.name in offered for call in calls)  # a tool may have come since, but looking costs stat calls
+        await self.executor.run(calls, offered if known else {**self.tools(), **offered})
         results = [message for message in self.history.messages[-len(calls) :] if isinstance(message, ToolMessage)]
         for hooks in self.hooks:
             if hooks.after_tools:

@@ -112,6 +112,7 @@ class Edit(_Change):
             shown = around_changes(old.shown, new.shown, head, tail)
         diff = Diff(path, shown[0] if before.exists else None, shown[1])
         card = replace(self.card, locations=(Location(path, count(old.text, "\n", head) + 1),), diffs=(diff,))
+        old.shed()
         return _Draft(before, new, digest(new.text), card, known)
 
     def _own_lines(self, last_read: str, old: str, new: str) -> list[range]:
