@@ -9,13 +9,12 @@ import anyio
 from anyio.abc import TaskGroup
 
 from octomind_acp.core.codec import Json, encode
-from octomind_acp.core.long_json import Incoming, encode_aside
+from octomind_acp.core.long_json import MAX_VALUES, Incoming, encode_aside
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
 MAX_OPEN_REQUESTS = 10_000
 MAX_MESSAGE = 64 * 2**20
-MAX_VALUES = 500_000  # in one message; three bytes of JSON can take a hundred of memory
 HIGH_WATER = 2**20  # bytes not yet written, above which producers wait
 FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay our exit
 _GONE = "The editor has gone."

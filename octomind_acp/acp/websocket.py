@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,7 +13,8 @@ from websockets.frames import CloseCode
 from websockets.protocol import State
 
 from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
-from octomind_acp.core.long_json import SLICE, Incoming
+from octomind_acp.core.long_json import Incoming
+from octomind_acp.host.files import sized_work
 
 
 def cut_off(socket: ServerConnection) -> None:
@@ -54,7 +56,7 @@ class Frames:
             async for frame in self._socket:
                 if isinstance(frame, str):  # ACP has binary frames ignored
                     data = frame.encode()
-                    on_message(await anyio.to_thread.run_sync(Incoming, data) if len(data) > SLICE else Incoming(data))
+                    on_message(await sized_work(len(data), partial(Incoming, data)))
                 await anyio.lowlevel.checkpoint()  # a burst must not keep other clients waiting
                 await self.drain(above=MAX_MESSAGE)  # so late that a client which is merely behind can still cancel
         on_end()

@@ -17,6 +17,7 @@ import anyio
 from octomind_acp.core.codec import decode, encode
 
 SLICE = 2**18  # bytes or characters
+MAX_VALUES = 500_000  # in one message of a peer; three bytes of JSON can take a hundred of memory
 
 _MARK = os.urandom(16).hex()  # stands for a string that is kept apart
 _UNFINISHED = rb"(?s)(?:\\u[dD][89abAB]..)?(?:\\[^\\]{0,5})?\Z|[\xc0-\xff][\x80-\xbf]*\Z"  # an escape or a character

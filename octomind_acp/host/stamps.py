@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 Stamp = tuple[int, ...]  # empty for what cannot be reached
 UNSETTLED = (0,)  # equal to no real stamp
@@ -26,6 +26,11 @@ def stamps(folder: str, names: Iterable[str]) -> list[Stamp]:
         return [stamp(name, descriptor) for name in names]
     finally:
         os.close(descriptor)
+
+
+def any_changed(known: Mapping[str, Stamp]) -> bool:
+    """`known` is by path."""
+    return any(stamp(path) != then for path, then in known.items())
 
 
 def settled(taken: Stamp) -> Stamp:

@@ -15,7 +15,7 @@ from octomind_acp.config.taps import BUILT_IN, PUBLIC, Tap, clone_folder, find_t
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Profile
-from octomind_acp.host.stamps import Stamp, stamp
+from octomind_acp.host.stamps import Stamp, any_changed, stamp
 from octomind_acp.runtime.agent import NO_TOOLS, Agent, Makeup, instructed
 from octomind_acp.runtime.equipping import of_manifest, of_role
 from octomind_acp.semantic.ranking import near_names
@@ -34,7 +34,7 @@ class _Kept(NamedTuple, Generic[T]):
     stamps: _Stamps
 
     def holds(self) -> bool:
-        return all(stamp(path) == was for path, was in self.stamps.items())
+        return not any_changed(self.stamps)
 
 
 _found: dict[tuple[Path, int, str], _Kept[Agent]] = {}

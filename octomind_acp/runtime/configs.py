@@ -5,7 +5,7 @@ from pathlib import Path
 
 from octomind_acp.config.loading import Config, load_config, toml_files
 from octomind_acp.config.paths import config_dir, env_path, named_config
-from octomind_acp.host.stamps import Stamp, settled, stamp
+from octomind_acp.host.stamps import Stamp, any_changed, settled, stamp
 
 
 class Configs:
@@ -18,7 +18,7 @@ class Configs:
 
     def current(self) -> Config:
         """The same object until a file changes. Raises ConfigError."""
-        if self._config is None or any(stamp(path) != then for path, then in self._stamps.items()):
+        if self._config is None or any_changed(self._stamps):
             environ, self._config = self._environ, None
             # Each stamp is taken before what it covers is read, so that a save in between shows next time.
             self._stamps = _stamps_of(config_dir(environ), env_path(environ), named_config(environ))

@@ -6,14 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import anyio
-
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.long_json import SLICE
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER
+from octomind_acp.host.files import sized_work
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.text import Document, digest
 from octomind_acp.host.workspace import Workspace
@@ -68,7 +66,7 @@ async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str],
 
 async def _redacted(text: str, kit: Kit) -> str:
     """The search for each key takes some 3 ms in 20 MB, and a thread lets other sessions in between."""
-    return await anyio.to_thread.run_sync(kit.redact, text) if len(text) > SLICE else kit.redact(text)
+    return await sized_work(len(text), lambda: kit.redact(text))
 
 
 async def _attach(part: Attachment, kit: Kit, room: int, warn: Callable[[str], None]) -> Attachment:

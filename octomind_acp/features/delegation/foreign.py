@@ -15,7 +15,7 @@ from octomind_acp.config.settings import ConfiguredAgent
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.long_json import Incoming
+from octomind_acp.core.long_json import MAX_VALUES, Incoming
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.delegation.feature import Surroundings
@@ -23,7 +23,6 @@ from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper, new_marker
 from octomind_acp.tools.mcp.launch import program_of
 
 _LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
-_MOST_VALUES = 500_000  # in one message, since a value takes many times its bytes in memory
 _PATIENCE = 60  # seconds for it to open a session
 _DETAIL = 8000
 
@@ -92,7 +91,7 @@ class _Conversation:
         except anyio.DelimiterNotFound:
             raise ToolError(f"The agent {name} sent a message of over {_LARGEST >> 20} MiB.") from None
         except OverflowError:
-            raise ToolError(f"The agent {name} sent a message of over {_MOST_VALUES:,} JSON values.") from None
+            raise ToolError(f"The agent {name} sent a message of over {MAX_VALUES:,} JSON values.") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             raise ToolError(f"The agent {name} exited before it answered. Run its command to see why.") from None
         return ended.get("stopReason"), self._said.getvalue()
@@ -102,7 +101,7 @@ class _Conversation:
         while True:
             message = None
             with suppress(ValueError):  # many programs print a banner
-                message = Incoming(await self._lines.receive_until(b"\n", _LARGEST)).value(_MOST_VALUES)
+                message = Incoming(await self._lines.receive_until(b"\n", _LARGEST)).value(MAX_VALUES)
             match message:
                 case {"method": "session/request_permission", "id": key, "params": dict(question)}:
                     await self._send(id=key, result={"outcome": await self._outcome(question)})

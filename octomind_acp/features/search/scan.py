@@ -13,7 +13,7 @@ import anyio.from_thread
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
 from octomind_acp.host.pacing import paced
-from octomind_acp.host.stamps import settled, stamp
+from octomind_acp.host.stamps import any_changed, settled, stamp
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.undo.versions import stamp_of
 from octomind_acp.host.workspace import Workspace
@@ -44,7 +44,7 @@ class Scanner:
 
     def scan(self, seconds: float) -> Scan:
         """Spends at most `seconds` on names that it has not met before. The next scan gets further."""
-        if any(stamp(source) != known for source, known in self._sources.items()):
+        if any_changed(self._sources):
             self._forget()
         stamps, folders, finished = dict[str, str](), deque([""]), True
         for name in paced(self._names(folders)):

@@ -11,7 +11,7 @@ from octomind_acp.config.taps import BUILT_IN, find_taps
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
 from octomind_acp.host.pacing import in_turns
-from octomind_acp.host.stamps import Stamp, settled, stamp
+from octomind_acp.host.stamps import Stamp, any_changed, settled, stamp
 from octomind_acp.host.workspace import Workspace
 
 MOST_IN_FOLDER = 2000
@@ -60,7 +60,7 @@ class Catalog:
 
     def glance(self) -> None:
         """Notice a skill that came or went, at a cost that does not grow with their number."""
-        if self._signs is None or any(stamp(path) != known for path, known in self._signs.items()):
+        if self._signs is None or any_changed(self._signs):
             self.sweep()
 
     def sweep(self) -> None:
