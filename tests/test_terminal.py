@@ -134,7 +134,8 @@ def test_a_resize_keeps_the_input_and_wraps_wide_characters_to_fit(start, model)
     terminal.tmux("resize-window", "-x", "60", "-y", "20")
     terminal.send(" there")
 
-    text = terminal.until("Worked for")
+    terminal.until("Worked for")
+    text = terminal.until_input("")
 
     assert [len(row) for row in re.findall("^  ([漢字]+)$", text, re.M)] == [28, 28, 24]
     assert text.count("hello") == 1 and text.count("▱▱▱▱") == 1

@@ -4,9 +4,14 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
+import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from prompt_toolkit.application import create_app_session
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.input import create_pipe_input
+from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.cells import cell_len
 
 from octomind_acp.core.events import Metered, TurnStarted
@@ -14,6 +19,7 @@ from octomind_acp.core.tool import Access, Card, Diff
 from octomind_acp.tui.forms import Form
 from octomind_acp.tui.frames import question
 from octomind_acp.tui.page import Page
+from octomind_acp.tui.prompt import Prompt
 from octomind_acp.tui.prose import Prose, markdown_rows
 from octomind_acp.tui.status import Status
 
@@ -94,3 +100,18 @@ async def test_a_form_asks_again_until_a_field_fits():
 
     assert answer == ("accept", {"count": 3, "colour": "blue", "sure": True})
     assert "! 99 is greater than the maximum of 5" in plain(shown)
+
+
+async def test_printed_rows_and_the_input_below_them_reach_the_terminal_in_one_write(monkeypatch):
+    sink, writes = anyio.create_memory_object_stream(100)
+    stdout = SimpleNamespace(write=sink.send_nowait, flush=lambda: None, encoding="utf-8")
+    monkeypatch.setattr("octomind_acp.tui.prompt.create_output", lambda: Vt100_Output(stdout, lambda: Size(24, 80)))
+    with sink, writes, create_pipe_input() as keys, create_app_session(keys):
+        async with (prompt := Prompt()).shown():
+            prompt.print(["a row"])
+            while "a row" not in (write := await writes.receive()):
+                pass
+
+    erased, drawn = write.split("a row")
+    assert "\x1b[J" in erased
+    assert "▌" in drawn and "\x1b[?2004h" in drawn  # the input, and the marking of pastes

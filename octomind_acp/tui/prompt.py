@@ -24,7 +24,7 @@ from octomind_acp.core.escapes import harmless
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.tui.asking import Asking
 from octomind_acp.tui.draft import Draft, Typed
-from octomind_acp.tui.resizing import Foot
+from octomind_acp.tui.foot import Foot
 
 _FRAME, _TICK = 0.03, 0.1  # seconds between two drawings: at least, and at most while something runs
 _TOP_ROW = "\n"  # stays empty, since tmux copies the screen to the scrollback when it is erased from there
