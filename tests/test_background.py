@@ -232,7 +232,7 @@ async def test_after_eof_a_job_ends_and_is_answered_unattended(spawn, model, rel
     await release()
 
     assert await editor.close() == 0
-    assert "did not approve" in model.requests[-1].tool_results[-1]
+    assert "got no answer" in model.requests[-1].tool_results[-1]
     assert sorted(os.listdir(project)) == ["gate", "note"]
     again = await spawn(session=False)
     assert (await again.load(editor.session)).text.endswith("All over.")

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from acp import RequestError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_mcp import KEY, UNRULY, WORKSHOP, gone, saved, table
@@ -194,6 +195,33 @@ async def test_plan_mode_refuses_and_a_no_is_not_asked_again(editor, say, tap):
     assert "declined" in (await editor.prompt("/info")).text
     editor.answer = "allow_once"
     assert "is on" in (await editor.prompt("/capability tracker")).text
+
+
+def broken(_):
+    raise RequestError(-32603, "no dialog")
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        (lambda _: {"outcome": {"outcome": "selected", "optionId": "reject_once"}}, True),
+        (lambda _: {"outcome": {"outcome": "cancelled"}}, False),
+        (broken, False),
+    ],
+    ids=["rejected", "dismissed", "error"],
+)
+async def test_only_the_users_own_no_outlasts_a_restart(editor, spawn, say, tap, reply, kept):
+    tap("tracker", triggers=TRIGGERS)
+    editor.handlers["session/request_permission"] = reply
+
+    first, second = await say(editor, TICKET), await say(editor, TICKET, call("shell", command="true"))
+    await editor.close()
+    later = await say(await spawn("--resume", editor.session), TICKET)
+
+    assert len(first.permissions) == len(second.permissions) == 1 and "pid" not in second.tools
+    assert ("The user did not approve" if kept else "got no answer") in second.results[-1]
+    assert ("no dialog" in first.text) == (reply is broken)
+    assert ("pid" not in later.tools) == kept
 
 
 async def test_info_says_why_a_message_picked_nothing(editor, say, tap):

@@ -17,10 +17,10 @@ from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.acp.specialists import run_card, subagent_updates
 from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Delegated, Event, MessageAdded, Retitled, Saved
+from octomind_acp.core.events import Delegated, Event, MessageAdded, Notice, Retitled, Saved
 from octomind_acp.core.history import in_display_order
 from octomind_acp.core.long_json import SLICE
-from octomind_acp.core.markdown import fenced
+from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Part, Text, ToolCall, UserMessage
 from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.sizing import is_long
@@ -141,7 +141,7 @@ class Panel:
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
         if self._client.is_codecompanion and self.outbox.holding:  # nobody would see it; a prompt cancels the wait
             await self._connection.ended.wait()
-            return "no"
+            return "unanswered"
         question = self._live.calls[call.id].question(card, access)
         if self._client.is_codecompanion:  # its question has only the title or a diff
             self._send(map(aside, small_print(card, access)))
@@ -152,14 +152,17 @@ class Panel:
         try:
             with self._question_in_sight():
                 answer = await self._connection.request("session/request_permission", params)
-        except RpcError:
-            return "no"
+        except RpcError as error:
+            self.emit(Notice(f"The editor did not ask for approval: {code(str(error))}", "warning"))
+            return "unanswered"
         match answer:
             case {"outcome": {"outcome": "selected", "optionId": "allow_once"}}:
                 return "once"
             case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if always:
                 return "always"
-        return "no"
+            case {"outcome": {"outcome": "selected", "optionId": "reject_once"}}:
+                return "no"
+        return "unanswered"
 
     @contextmanager
     def _question_in_sight(self) -> Iterator[None]:

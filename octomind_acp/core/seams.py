@@ -8,7 +8,10 @@ from octomind_acp.core.events import Delegated, Sink
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card
 
-Approval = Literal["once", "always", "no"]
+Approval = Literal["once", "always", "no", "unanswered"]
+# The results of a call that was asked about and not approved.
+DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
+UNANSWERED = "This call's question got no answer, so nothing was done. Do not try for the same effect another way."
 ShowUrl = Callable[[str], Awaitable[bool]]  # puts a page to the user, and says whether they agreed to open it
 
 
@@ -74,7 +77,7 @@ class Frontend(Sink, Elicitor, Protocol):
     """Whoever shows a session and answers for its user."""
 
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
-        """`always` names the option to remember, if there is one. Anything but an explicit yes is no."""
+        """`always` names the option to remember, if there is one. Only the user's own refusal is "no"."""
 
     @property
     def can_ask(self) -> bool:

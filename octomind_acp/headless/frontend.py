@@ -93,7 +93,7 @@ class Unattended:
         denial = {"type": "denied", "id": call.id, "title": card.title, "advice": _advice(access)}
         self._output.record(denial | self._marks)
         if access.mode == "trust":  # the engine asks this of its own accord, and the work goes on without
-            return "no"
+            return "unanswered"
         self._top.outcome.denied.append(card.title)
         raise ToolError(_NOBODY)
 

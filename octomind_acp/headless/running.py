@@ -66,7 +66,7 @@ async def run_unattended(launch: Launch, mode: str | None, output: Output, work:
     output.on_closed = lambda: stopping.stop(Exit.OUTPUT_CLOSED)
     async with engine(launch) as (services, sessions):
         try:
-            session = await sessions.new(Opening(os.getcwd(), lambda _: frontend, attended=False))
+            session = await sessions.new(Opening(os.getcwd(), lambda _: frontend))
         except UserError as error:
             return output.result(exit_for_error(error), error=str(error))
         run = Run(session, frontend, output, services)

@@ -12,7 +12,7 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Approval, Frontend
+from octomind_acp.core.seams import DECLINED, UNANSWERED, Approval, Frontend
 from octomind_acp.core.tool import Access, Card
 from octomind_acp.host.secrets import is_guarded
 from octomind_acp.runtime.choices import Choices
@@ -23,7 +23,6 @@ from octomind_acp.runtime.modes import PlanNotes, decide
 if TYPE_CHECKING:
     from octomind_acp.runtime.grants.store import GrantStore
 
-DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
 REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propose it; only the user can switch modes."
 READONLY = "This task is read-only, so nothing was done. Say in your report what you would change or run."
 
@@ -76,8 +75,8 @@ class Gate:
             grant = None if holds_key else grant_for(access)
             grant = grant and store.placed(grant)
             answer = await self._ask(call, card, access, grant.offer(store.project) if grant else None)
-            if answer == "no":
-                raise ToolError(DECLINED)
+            if answer not in ("once", "always"):
+                raise ToolError(DECLINED if answer == "no" else UNANSWERED)
             if answer == "always" and grant:
                 try:
                     store.add(grant)

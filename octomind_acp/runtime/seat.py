@@ -18,4 +18,3 @@ class Seat:
     frontend: Frontend
     listing: Listing
     side_folder: Path  # for what is too large for the log
-    attended: bool  # whether a person answers the front end's questions

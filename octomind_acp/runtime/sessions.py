@@ -44,7 +44,6 @@ class Opening:
     commands: tuple[Command, ...] = ()  # the front end's own, which join the registry
     replays: bool = False  # the front end shows what a continued session holds, so no notice has to say so
     warnings: tuple[str, ...] = ()  # for the user to see in the next turn
-    attended: bool = True  # whether a person answers the front end's questions
 
 
 class _Open(NamedTuple):
@@ -220,7 +219,7 @@ class Sessions:
         entry = (store.entry(session_id) if restored else None) or Entry(session_id, opening.cwd)
         _require_same_folder(entry, opening.cwd)
         listing = Listing(store, entry, journal.emit)
-        seat = Seat(self._services, journal, frontend, listing, store.side_folder(session_id), opening.attended)
+        seat = Seat(self._services, journal, frontend, listing, store.side_folder(session_id))
         session = Session(wiring := Wiring(seat, Path(opening.cwd)))
         _apply(opening, wiring)
         wiring.jobs.close_lost()

@@ -36,7 +36,7 @@ class Wiring:
         self.tree: Tree = superiors[0].tree if superiors else Tree(cwd)
         self.notices = Notices(seat, self.tree.told, child=bool(superiors))
         self.jobs = Jobs(seat.journal, seat.services)
-        self.refusals = Refusals(OwnedState(seat.journal, "capabilities"), seat.attended)
+        self.refusals = Refusals(OwnedState(seat.journal, "capabilities"))
         trust = Trust(cwd, self.notices.warn, seat.services.launch.sandbox)
         self.choices = self._make_choices(trust)
         self.kits = Kits(seat, self.choices.config, self._build)

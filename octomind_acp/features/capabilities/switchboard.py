@@ -10,6 +10,7 @@ from octomind_acp.config.capabilities import Capability
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
+from octomind_acp.core.seams import DECLINED, UNANSWERED
 from octomind_acp.core.tool import Action, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.capabilities.catalogue import name_in, resolve
 from octomind_acp.features.capabilities.showing import Showing
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 WINDOW = 4
 MOST_PRELOADED = 32
-DECLINED = "the user declined it"
+_NOT_APPROVED = {DECLINED: "the user declined it", UNANSWERED: "the question about it got no answer"}
 _AGENT = "the agent"
 _FAILED = "a script of its failed"
 
@@ -69,7 +70,7 @@ class Switchboard:
             except UserError as fault:
                 self._stop([name])
                 self.troubles[name] = str(fault)
-                if str(fault) != DECLINED:
+                if str(fault) not in _NOT_APPROVED.values():
                     self.warn(f"The capability {code(name)} is off: {code(str(fault))}")
 
     async def enable(self, reference: str, unasked: bool = False, progress: Progress | None = None) -> str:
@@ -128,8 +129,8 @@ class Switchboard:
         from octomind_acp.features.capabilities.starting import check_programs, plan_start  # saves 5 ms until now
 
         name, setup, servers = capability.name, self._setup(), self._lasting.servers
-        if unasked and name in self._refusals:
-            raise UserError(DECLINED)
+        if unasked and (refusal := self._refusals.of(name)):
+            raise UserError(_NOT_APPROVED[refusal])
         start = plan_start(capability, setup, servers.own_names())
         if name in self._on and self._on[name].digest == start.digest:
             self._on[name] = start
@@ -177,9 +178,9 @@ class Switchboard:
         else:
             result = await self._lasting.call(_Question(PlainAction(start.card, start.access, prepare)), {"name": name})
         if not agreed:
-            self._refusals.note_no(name)
+            self._refusals.note(name, result.text)
             self.disable(name, for_good=False)
-            raise UserError(DECLINED)
+            raise UserError(_NOT_APPROVED[self._refusals.of(name)])
         if result.failed:
             self._failed.add(name)
             raise UserError(f"{_FAILED}: {result.text}" if progress else _FAILED)

@@ -3,7 +3,7 @@
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.tool import Access, Card
-from octomind_acp.runtime.permissions import DECLINED, Gate
+from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.wiring import Wiring
 
 
@@ -21,12 +21,12 @@ class ChildGate(Gate):
             return
         tree, refusals = self._tree, self._refusals
         async with tree.asking:
-            if access.subject in refusals:
-                raise ToolError(DECLINED)
+            if result := refusals.of(access.subject):
+                raise ToolError(result)
             if access not in tree.approved:
                 try:
                     await super().obtain(call, card, access)
-                except ToolError:
-                    refusals.note_no(access.subject)
+                except ToolError as error:
+                    refusals.note(access.subject, str(error))
                     raise
                 tree.approved.append(access)
