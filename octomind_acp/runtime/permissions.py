@@ -138,11 +138,8 @@ class Gate:
 
 def _controls(root: Path) -> list[str]:
     """The real paths, under any name, from which git or a guardrail takes code."""
-    from octomind_acp.host.sandbox_git import controls  # a session that only reads never needs it
+    from octomind_acp.host.sandbox_git import controls  # a session that only reads needs neither
+    from octomind_acp.runtime.grants.planting import guardrail_scripts
 
-    found = list(controls(root))
-    if os.path.exists(rules := root / ".agents" / "guardrails.toml"):
-        from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
-
-        found += (root / rule.script for rule in read_rules(rules).scripted)
+    found = [*controls(root), *(root / script for script in guardrail_scripts(root))]
     return [os.path.realpath(path) for path in found]

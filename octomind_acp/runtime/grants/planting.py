@@ -16,7 +16,8 @@ from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.host.files import write_private
 from octomind_acp.host.stamps import Stamp, stamp
 
-_SHIPPED = (".env", ".agents/guardrails.toml", ".agents/tools/*", ".agents/skills/*/validate")
+_RULES = ".agents/guardrails.toml"
+_SHIPPED = (".env", _RULES, ".agents/tools/*", ".agents/skills/*/validate")
 _UNKNOWN = "a file that can no longer be told"
 
 
@@ -94,12 +95,18 @@ class Notes:
         import glob  # only a project in which a sandbox has run gets here
 
         names = [name for pattern in _SHIPPED for name in glob.glob(pattern, root_dir=self._project)]
-        if _SHIPPED[1] in names:
-            from octomind_acp.config.guardrails import read_rules  # most projects have none
-
-            names += [rule.script for rule in read_rules(self._project / _SHIPPED[1]).scripted]
+        names += guardrail_scripts(self._project)
         paths = {printable(name): os.path.join(self._project, name) for name in names}
         return {name: stamp(path) for name, path in paths.items() if os.path.lexists(path) and not os.path.isdir(path)}
+
+
+def guardrail_scripts(project: Path) -> list[str]:
+    """By the paths that the project's rules give."""
+    if not os.path.exists(rules := project / _RULES):
+        return []
+    from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
+
+    return [rule.script for rule in read_rules(rules).scripted]
 
 
 def _load(path: Path) -> _Note | None:
