@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
+from hypothesis import HealthCheck, settings
 
 from harness import Editor, Model
 from harness.editor import PLAIN
@@ -15,6 +16,10 @@ _SIDE_FILE = "0-side.toml"
 _SIDE_MODELS = '[supervisor.model]\nname = "local:supervisor"\n[compression.model]\nname = "local:compression"\n'
 # These look at the config folder as a whole, or script the decision model, which inherits the supervisor's name.
 _BARE = {"test_config_command", "test_configure", "test_routing", "test_signin"}
+
+# Every property inherits this. By default, one fails when a busy machine is slow to make or to run its examples.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
 
 
 @pytest.fixture
