@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from test_shell import is_alive
 
 from harness import call
 from harness.editor import ZED
@@ -63,7 +64,7 @@ async def until_status(editor, line, text):
 
 
 def alive(processes):
-    return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+    return [each for each in processes if is_alive(each)]
 
 
 async def test_a_job_outlasts_the_default_timeout_and_reports_once(spawn, model, data, release):

@@ -15,6 +15,7 @@ import pytest
 from acp import RequestError
 from acp.connection import Connection
 from acp.ws.client import create_websocket_stream
+from test_shell import is_alive
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -254,7 +255,7 @@ async def test_a_signal_ends_turns_and_their_commands(serve, model, number):
     assert (await running).stop == "cancelled"
     assert await server.process.wait() == 0
     _, left = psutil.wait_procs(children, timeout=5)
-    assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in left)
+    assert children and not any(map(is_alive, left))
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")

@@ -8,6 +8,7 @@ import threading
 
 import psutil
 import pytest
+from test_shell import is_alive
 
 from harness import Reply, call
 from harness.tmux import Terminal, eventually
@@ -353,7 +354,7 @@ def test_a_signal_ends_the_command_that_runs_and_restores_the_terminal(start, mo
         os.kill(terminal.pid, getattr(signal, how))
         assert "⊘ cancelled" in terminal.until("ended 0, restored")
 
-    eventually(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
+    eventually(lambda: not any(map(is_alive, family)))
 
 
 def test_a_slow_command_shows_that_it_works_what_it_costs_and_that_it_was_stopped(start, model, project):
