@@ -32,9 +32,8 @@ class Daemon(subprocess.Popen):
     def hook(self):
         url, path = re.search(r"is at (\S+) .* is in (.*)", self.greeting).groups()
         assert stat.S_IMODE(Path(path).stat().st_mode) == 0o600
-        return httpx.Client(
-            base_url=url, headers={"Authorization": f"Bearer {Path(path).read_text()}"}, trust_env=False
-        )
+        headers = {"Authorization": f"Bearer {Path(path).read_text()}"}
+        return httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=30)
 
 
 @pytest.fixture
@@ -58,6 +57,12 @@ def send(project, env):
 
 def add_hook(data, bind="127.0.0.1:0", more=""):
     (data / "config" / "hooks.toml").write_text(f'[[hooks]]\nname = "ci"\nbind = "{bind}"\n{more}')
+
+
+def add_script(data, body, more=""):
+    add_hook(data, more=f'script = "shape"\n{more}')
+    (script := data / "config" / "shape").write_text(f"#!/bin/sh\n{body}\n")
+    script.chmod(0o755)
 
 
 def socket_of(data):
@@ -137,22 +142,30 @@ def test_a_webhook_is_data_and_is_guarded(start, model, data):
 
 
 def test_a_script_shapes_the_text(start, model, data):
-    add_hook(data, more='script = "shape"\ntimeout = 1\n')
-    script = data / "config" / "shape"
-    script.write_text(
-        "#!/bin/sh\ncase $HOOK_PATH in /fail) exit 3;; /slow) sleep 30;; esac\n"
-        'echo "$HOOK_HEADER_X_EVENT [$HOOK_HEADER_AUTHORIZATION] $(cat)"\n'
-    )
-    script.chmod(0o755)
+    shape = 'echo "$HOOK_HEADER_X_EVENT [$HOOK_HEADER_AUTHORIZATION] $(cat)"'
+    add_script(data, f"case $HOOK_PATH in /fail) exit 3;; esac\n{shape}")
     model.script("Noted.")
     daemon = start("--hook", "ci")
 
     with daemon.hook() as hook:
-        responses = [hook.post(path, content="main", headers={"X-Event": "push"}) for path in ("/fail", "/slow", "/")]
+        responses = [hook.post(path, content="main", headers={"X-Event": "push"}) for path in ("/fail", "/")]
     daemon.result()
 
-    assert [response.status_code for response in responses] == [500, 504, 200]
+    assert [response.status_code for response in responses] == [500, 200]
     assert "push [] main" in model.requests[0].last_text
+
+
+def test_a_script_that_hangs_is_timed_out_and_posts_nothing(start, send, model, data):
+    add_script(data, "sleep 30", more="timeout = 1\n")
+    model.script("Noted.")
+    daemon = start("--hook", "ci")
+
+    with daemon.hook() as hook:
+        assert [hook.post("/", content="main").status_code for _ in range(2)] == [504, 504]
+    send("hello")
+
+    assert daemon.result()["answer"] == "Noted."
+    assert [text.endswith("hello") for text in model.requests[0].user_texts] == [True]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("ci", "must be a loopback address"), ("other", "The config has: ci")])

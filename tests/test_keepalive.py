@@ -74,7 +74,8 @@ async def test_a_reply_that_takes_longer_than_the_interval_is_refreshed_at_once(
 @pytest.mark.parametrize(
     ("more", "answers", "reason"),
     [
-        ("cache_keepalive_max_idle_seconds = 0.01", [], "idle for too long"),
+        # After a reply that took the whole interval, the refresh is due with next to no idle time.
+        ("cache_keepalive_max_idle_seconds = 1e-9", [], "idle for too long"),
         ("max_session_spending_threshold = 0.02", [HIT], "max_session_spending_threshold"),
         ("", [Raw({"error": {"message": "not today"}}, 500)], "not today"),
     ],

@@ -140,8 +140,13 @@ def test_a_specialist_is_shown_and_its_denial_counts(pipe, model):
     assert sum(record["type"] == "usage" for record in records) == len(model.requests)
 
 
-def test_background_work_is_waited_for_within_the_bound(pipe, model, data):
-    model.script(call("shell", command="sleep 0.5; echo built", background=True), "Started.", "It built.")
+def test_background_work_is_waited_for_within_the_bound(pipe, model, data, project):
+    def started(_):
+        (project / "go").touch()  # a job that ended before this request would need no reply of its own
+        return "Started."
+
+    build = "until [ -e go ]; do sleep 0.01; done; sleep 0.5; echo built"
+    model.script(call("shell", command=build, background=True), started, "It built.")
     assert pipe("Build", "run", "developer", "--mode", "auto")[:2] == (0, "It built.\n")
 
     configure(data, "[shell]\ndrain_seconds = 0.1\n")

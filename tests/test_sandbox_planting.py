@@ -184,7 +184,8 @@ async def test_a_repository_takes_commits_but_no_hooks_or_config(confined, outsi
 async def test_a_new_repository_keeps_all_but_what_would_run(confined, outside, project):
     editor = await confined()
     plain = f"git init -q && git config user.name Ada && {GIT} commit -q --allow-empty -m one"
-    armed = f"git config core.fsmonitor 'touch ran' && {HOOK.format('.git/hooks/pre-commit')}"
+    # The hook arrives whole, since its folder may be set aside at any moment after that.
+    armed = f"git config core.fsmonitor 'touch ran' && {HOOK.format('hook')} && mv hook .git/hooks/pre-commit"
 
     assert worked(await editor.sh(f"{plain} && {armed}", "git status")) == [True, True]
     outside(f"git status && {GIT} commit -q --allow-empty -m two")
