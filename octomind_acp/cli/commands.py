@@ -108,7 +108,7 @@ def _dispatch(options: argparse.Namespace) -> int:
             from octomind_acp.cli import doctor
             from octomind_acp.runtime.services import Launch
 
-            return doctor.run(Launch(options.tag, options.model))
+            return doctor.download() if options.download else doctor.run(Launch(options.tag, options.model))
         case "trust":
             from octomind_acp.cli import trust
 

@@ -1,4 +1,4 @@
-"""`octomind doctor`: says what is wrong with a set-up, and how to fix it. It changes nothing."""
+"""`octomind doctor`: says what is wrong with a set-up, and how to fix it. Only `--download` changes anything."""
 
 import os
 import shlex
@@ -20,14 +20,16 @@ from octomind_acp.config.paths import data_dir, env_path
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.environment import child_environment
 from octomind_acp.host.process import find_program
 from octomind_acp.providers.endpoint import PATHS, Endpoint
 from octomind_acp.providers.probe import list_models
-from octomind_acp.providers.table import split_name
+from octomind_acp.providers.table import KEY_NAMES, split_name
 from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch
-from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
+from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, can_run, named_model
 from octomind_acp.tools.shell.tool import find_shell
 
 Level = Literal["ok", "note", "FAULT"]
@@ -54,6 +56,33 @@ def run(launch: Launch) -> int:
         screen.line(redact(f"{check.level:6}{check.subject:10}{check.text}"), _STYLES[check.level])
         failed |= check.level == "FAULT"
     return int(failed)
+
+
+def download() -> int:
+    """Checks nothing else, so that it succeeds where no provider is set up yet, as in an image's build."""
+    config, screen = load_config(os.environ), Screen(sys.stdout)
+    env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
+    source = Source(config.settings.matcher.model, config.data_dir, env)
+    if not (model := named_model(source.model, env)):
+        screen.line('There is nothing to download, since [matcher] model is "none".')
+        return 0
+    if not model.files():
+        if model.offline:
+            raise UserError(f"{model.name} cannot be downloaded while HF_HUB_OFFLINE is set.")
+        screen.line(f"Downloading {model.name}. Ctrl+C gives up.", "dim")
+    if fault := anyio.run(_load, source):
+        raise UserError(fault)
+    screen.line(f"{model.name} is ready.", "green")
+    return 0
+
+
+async def _load(source: Source) -> str:
+    """Why the model cannot be had, if so. Loading it also makes the repacked copy, which a short run would abandon."""
+    told: list[str] = []
+    async with anyio.create_task_group() as tasks:
+        ready = await Embedders(tasks.start_soon).get(source, told.append).shelf("best").filled()
+        tasks.cancel_scope.cancel()
+    return "" if ready else told[-1]
 
 
 def _settings(config: Config) -> Iterator[_Check]:
@@ -102,11 +131,8 @@ def _provider(endpoint: Endpoint, model: str) -> Iterator[_Check]:
         yield _Check("FAULT", "provider", f"{finding.reason}. Add credit to the account.")
     else:
         yield _Check("ok", "provider", f"{endpoint.address} answers{' and takes the key' if endpoint.key else ''}.")
-    # Only a note, since providers serve aliases that they do not list.
-    if finding.models and not any(model in listed for listed in finding.models):
-        yield _Check(
-            "note", "model", f"{model} is not in the provider's list, which has {', '.join(finding.models[:5])}."
-        )
+    if omission := finding.omission(model):
+        yield _Check("note", "model", omission)
 
 
 def _matcher(config: Config) -> _Check:
@@ -120,8 +146,11 @@ def _matcher(config: Config) -> _Check:
         return _Check("note", "matcher", f"{CANNOT_RUN}, so words alone serve.")
     if files := model.files():
         return _Check("ok", "matcher", str(files.folder))
-    when = "HF_HUB_OFFLINE is set, so words alone serve" if model.offline else "That happens when it is first needed"
-    return _Check("note", "matcher", f"{model.name} is not downloaded. {when}.")
+    if model.offline:
+        return _Check(
+            "note", "matcher", f"{model.name} is not downloaded. HF_HUB_OFFLINE is set, so words alone serve."
+        )
+    return _Check("note", "matcher", f"{model.name} is not downloaded. {HOW_TO_DOWNLOAD}.")
 
 
 def _env_file(path: Path) -> list[_Check]:

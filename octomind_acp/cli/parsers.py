@@ -123,6 +123,7 @@ def _add_setup(commands: _Commands) -> None:
     doctor = commands.add_parser("doctor", help="say what is wrong with the set-up")
     doctor.add_argument("tag", nargs="?", metavar="TAG", help="the agent that your editor names, if any")
     doctor.add_argument("-m", "--model", help="the model that your editor names, if any")
+    doctor.add_argument("--download", action="store_true", help="only fetch the model that matches by meaning")
 
     editor = commands.add_parser("editor", help="print the settings for an editor")
     editor.add_argument("editor", choices=("zed", "neovim", "avante", "jetbrains"))

@@ -1,5 +1,6 @@
 """Asks a provider which models it has and whether it takes a key, without starting a conversation."""
 
+import re
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Literal
@@ -20,6 +21,13 @@ class Finding:
     verdict: Literal["accepted", "unproven", "refused", "failed"]
     reason: str = ""  # holds no secret
     models: tuple[str, ...] = ()
+
+    def omission(self, model: str) -> str:
+        """Says that the list lacks the model, or is empty. That proves no fault: providers serve unlisted aliases."""
+        named = re.compile(rf"(?<![^\W_]){re.escape(model)}(?![^\W_])")  # a list may add a prefix, a tag or a date
+        if not self.models or any(map(named.search, self.models)):
+            return ""
+        return f"{model} is not in the provider's list, which has {', '.join(self.models[:5])}."
 
 
 async def list_models(endpoint: Endpoint) -> Finding:

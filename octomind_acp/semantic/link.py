@@ -19,7 +19,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.host.process_keeper import CREATION_FLAGS, start_in_job
-from octomind_acp.semantic.model import CANNOT_RUN, Files, Model, can_run, named_model
+from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, Files, Model, can_run, named_model
 
 if TYPE_CHECKING:
     from octomind_acp.semantic.embedder import Shelf, Source
@@ -171,7 +171,10 @@ class Link:
 
     async def _download(self, model: Model) -> Files | None:
         self.state = "downloading"
-        advice = 'Words alone serve meanwhile. To do without it, set model = "none" under [matcher].'
+        advice = (
+            f"Words alone serve meanwhile. If this run ends first, {HOW_TO_DOWNLOAD}. "
+            'To do without it, set model = "none" under [matcher].'
+        )
         self._say("download", f"Downloading {model.name} in the background, to match by meaning. {advice}")
         cause = "it has no ONNX weights with a tokenizer"
         try:

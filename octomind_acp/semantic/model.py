@@ -18,6 +18,7 @@ POOLING = "1_Pooling/config.json"
 EXTRAS = ("config.json", "special_tokens_map.json", POOLING)
 
 CANNOT_RUN = "fastembed is not installed for this version of Python"
+HOW_TO_DOWNLOAD = "`octomind doctor --download` fetches it"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", re.ASCII)
 
