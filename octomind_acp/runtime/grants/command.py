@@ -28,7 +28,9 @@ def _listing(store: GrantStore) -> str:
     grants, faults = store.read()
     if not grants:
         return "\n\n".join(["Nothing is always allowed in this project.", *faults])
-    lines = "\n".join(f"{number}. {grant.describe()}" for number, grant in enumerate(grants, 1))
+    aside = {each: " (only for sessions in that folder, so not this one)" for each in grants if each.scope == "trust"}
+    aside.pop(store.trust, None)
+    lines = "\n".join(f"{number}. {grant.describe()}{aside.get(grant, '')}" for number, grant in enumerate(grants, 1))
     return "\n\n".join([f"Always allowed in {code(str(store.project))}:", lines, _USAGE, *faults])
 
 
