@@ -27,8 +27,8 @@ from octomind_acp.providers.probe import list_models
 from octomind_acp.providers.table import KEY_NAMES, split_name
 from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
 from octomind_acp.runtime.secrets import redactor
-from octomind_acp.runtime.services import Launch
-from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.runtime.services import Launch, Services
+from octomind_acp.semantic.embedder import Source
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, can_run, named_model
 from octomind_acp.tools.shell.tool import find_shell
 
@@ -80,7 +80,8 @@ async def _load(source: Source) -> str:
     """Why the model cannot be had, if so. Loading it also makes the repacked copy, which a short run would abandon."""
     told: list[str] = []
     async with anyio.create_task_group() as tasks:
-        ready = await Embedders(tasks.start_soon).get(source, told.append).shelf("best").filled()
+        embedder = Services(Launch(), os.environ, tasks).embedders.get(source, told.append)
+        ready = await embedder.shelf("best").filled()
         tasks.cancel_scope.cancel()
     return "" if ready else told[-1]
 
