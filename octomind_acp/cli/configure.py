@@ -72,6 +72,7 @@ class _Setup:
         self._configured = profile_for(self._agent, config.settings).name
         self._changes: dict[str, str] = {}
         self._use = answers.use
+        self._meant = bool(answers.model)  # whether the model may replace another unasked
 
     @property
     def usual_model(self) -> str:
@@ -123,7 +124,7 @@ class _Setup:
         name, config, say = f"{self._service.id}:{model}", self._config, self._dialogue.line
         use = self._use
         if use is None:
-            use = bool(self._answers.model) or not self._displaces(name) or self._agrees(name)
+            use = self._meant or not self._displaces(name) or self._agrees(name)
         edit = None
         if use and self._in_use() != name:
             edit = with_model(os.environ, config.settings, self._agent.tag, self._agent.role, name)
@@ -162,8 +163,13 @@ class _Setup:
         self._dialogue.line(f"Checking {endpoint.address}", "dim")
         listing = self._passed(anyio.run(list_models, endpoint))
         model = self.usual_model or self._ask_model(listing.models)
-        if listing.verdict == "unproven":
+        if omission := listing.omission(model) if self._answers.model else "":
+            self._dialogue.line(f"{omission} Trying it, in case it is an alias.", "red")
+        if omission or listing.verdict == "unproven":
             self._passed(anyio.run(try_model, endpoint, model))
+        if omission and self._service.key_optional:
+            self._dialogue.line("It answers, but a local server may answer to any name. --use takes it unasked.")
+            self._meant = False
         return model
 
     def _passed(self, finding: Finding) -> Finding:
