@@ -22,17 +22,25 @@ from octomind_acp.runtime.outfit import KitView
 _MOST_NAMES, _OFFERED, _FRESH = 50_000, 50, 10  # the last is the seconds for which a listing is used
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s#]+))(#L\d+(?:-L?\d+)?)?')
 _BEGUN = re.compile(r'(?<![^\s(])@"?(\S*)$')
+# A dot or a slash alone is not enough: @app.route, @ada.lovelace and @types/node are no files.
+_PATHLIKE = re.compile(
+    r"^(\.{0,2}|~)[/\\]\w|/.*\.[a-z]+$"
+    r"|\.(txt|md|rst|csv|json|toml|ya?ml|xml|html|css|sql|sh|py|[jt]sx?|rs|go|java|rb|php|[ch](pp)?|png|jpe?g|pdf)$",
+    re.IGNORECASE,
+)
 
 
-def attachments(text: str, cwd: Path) -> list[Attachment]:
-    """One for each mention of something that exists, so a decorator or a handle stays a word."""
-    found = []
+def attachments(text: str, cwd: Path) -> tuple[list[Attachment], list[str]]:
+    """One for each mention of something that exists, and the other mentions that were clearly meant as paths."""
+    found, missing = [], []
     for quoted, bare, lines in _MENTION.findall(text):
         names = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
         paths = (os.path.abspath(cwd / os.path.expanduser(name)) for name in names if name)
         if path := next(filter(os.path.exists, paths), None):
             found.append(Attachment(Path(path).as_uri() + lines, path + lines))
-    return list(dict.fromkeys(found))
+        elif lines or _PATHLIKE.search(names[-1]):
+            missing.append(names[-1])
+    return list(dict.fromkeys(found)), list(dict.fromkeys(missing))
 
 
 class Completions(Completer):

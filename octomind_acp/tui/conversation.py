@@ -161,7 +161,11 @@ class Conversation:
 
     def _parts(self, typed: Typed) -> list[Part]:
         """A mention inside a folded paste is not the user's, and images wait for a message that is no command."""
-        parts: list[Part] = [Text(typed.text), *attachments(typed.shown, self._cwd)]
+        attached, missing = attachments(typed.shown, self._cwd)
+        if missing:
+            warning = f"Not found, so sent as text with nothing attached: {', '.join(missing)}"
+            self._view.page.note(self._services.diagnostics.redact(warning), "yellow", "! ")
+        parts: list[Part] = [Text(typed.text), *attached]
         if self._own.images and not self.session.outfit.current().registry().parse(typed.text):
             parts += [image for _, image in self._own.images]
             self._own.images.clear()
