@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote, unquote_plus, urlsplit
 
+from octomind_acp.core.codec import encode
+
 MARKER = "[redacted key]"
 SHORTEST_KEY = 12  # anything shorter is a stand-in such as "ollama", and would match ordinary text
 _LONGEST_WORD = 400
@@ -31,8 +33,12 @@ def before_cut(text: str) -> str:
     return after_cut(text[::-1])[::-1]
 
 
+def _escaped(text: str) -> str:
+    return encode(text)[1:-1].decode()
+
+
 class Redactor:
-    """Replaces each of a set of secret values."""
+    """Replaces each of a set of secret values, also where JSON has escaped a quote, a backslash or a line break."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets: list[str] = []
@@ -40,7 +46,10 @@ class Redactor:
 
     def add(self, secrets: Iterable[str]) -> None:
         """For those that turn up later, such as a server's token."""
-        known = {*self._secrets, *(secret for secret in secrets if len(secret) >= SHORTEST_KEY)}
+        known = set(self._secrets)
+        for secret in secrets:
+            if len(secret) >= SHORTEST_KEY:
+                known |= {secret, once := _escaped(secret), _escaped(once)}  # a JSON file's text, in the log
         self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
