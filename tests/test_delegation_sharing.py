@@ -157,3 +157,17 @@ async def test_a_follow_up_cannot_lift_readonly(spawn, model):
     await editor.prompt("Now write")
 
     assert "is read-only" in results(model)[1] and len(model.asked("Look")) == 1
+
+
+@posix
+async def test_what_a_specialist_in_a_subfolder_is_always_allowed_can_be_revoked(config, spawn, model, data, project):
+    (project / "sub").mkdir()
+    editor = await spawn("foreman")
+    editor.answer = "allow_always"
+    lead(model, run("Make it", workdir="sub"))
+    model.lane("Make it", call("shell", command="touch made"), "Made.")
+    await editor.prompt("Go")
+
+    assert "touch made" in (await editor.prompt("/permissions")).text
+    await editor.prompt("/permissions revoke all")
+    assert not list(data.glob("permissions/*/*.json"))

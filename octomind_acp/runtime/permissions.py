@@ -132,8 +132,8 @@ class Gate:
     def _store(self) -> "GrantStore":
         from octomind_acp.runtime.grants.store import GrantStore
 
-        kit = self._kit()
-        return GrantStore(kit.config.data_dir, kit.workspace.cwd)
+        kit, top = self._kit(), self._above._kit().workspace.cwd if self._above else None
+        return GrantStore(kit.config.data_dir, kit.workspace.cwd, top)
 
 
 def _controls(root: Path) -> list[str]:

@@ -42,11 +42,11 @@ class _Record(BaseModel, strict=True, extra="forbid"):
 class GrantStore:
     """Nothing is cached, so a change by another session or process holds from the next call."""
 
-    def __init__(self, data_dir: Path, cwd: Path) -> None:
+    def __init__(self, data_dir: Path, cwd: Path, top: Path | None = None) -> None:
+        """`top` is the folder of the session that a specialist serves, whose project it shares if it works inside."""
         real = Path(os.path.realpath(cwd))
-        root = find_root(real)
-        # A repository of dotfiles in the home folder does not make all below it one project.
-        self.project = real if root is None or is_vast(root) else root
+        above = top and _project_around(Path(os.path.realpath(top)))
+        self.project = above if above and real.is_relative_to(above) else _project_around(real)
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
         self.notes = Notes(data_dir, real)
@@ -148,6 +148,12 @@ def _trusted_by(file: str) -> Path | None:
         record = _Record.model_validate(decode(read_bytes(Path(file)) or b""))
         return Path(record.target) if record.scope == "trust" else None
     return None
+
+
+def _project_around(real: Path) -> Path:
+    """A repository of dotfiles in the home folder does not make all below it one project."""
+    root = find_root(real)
+    return real if root is None or is_vast(root) else root
 
 
 def _digest(data: bytes) -> str:
