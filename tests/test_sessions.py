@@ -55,10 +55,23 @@ async def test_a_prompt_sent_right_behind_the_load_of_a_long_log_waits_for_it(sp
     again = await spawn(session=False)
 
     loading = asyncio.ensure_future(again.load(editor.session))
-    await asyncio.gather(loading, again.begin("Remember?", session=editor.session))
+    command = again.request("_octomind/command", session_id=editor.session, command="status")
+    _, ran, _ = await asyncio.gather(loading, command, again.begin("Remember?", session=editor.session))
 
+    assert ran["success"]
     assert model.requests[1].messages[:-2] == model.requests[0].messages
     assert model.requests[1].messages[-2]["content"] == "Noted."
+
+
+async def test_a_close_a_load_and_a_prompt_may_be_sent_together_during_a_turn(editor, model):
+    model.script(call("shell", command="echo $((6*7))x; sleep 60"), "Back.")
+    turn = editor.begin("Go")
+    await editor.until_shown("42x")
+
+    closing = editor.request("session/close", sessionId=editor.session)
+    *_, after = await asyncio.gather(closing, editor.load(editor.session), editor.prompt("Again"))
+
+    assert (await turn).stop == "cancelled" and after.text.endswith("Back.")
 
 
 async def test_a_close_right_behind_a_long_replay_waits_for_it(spawn, editor, model):

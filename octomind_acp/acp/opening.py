@@ -74,7 +74,6 @@ class SessionMethods:
 
     async def _reopen(self, raw: object) -> tuple[Session, Sequence[Saved] | None]:
         request = params.LoadSession.model_validate(raw)
-        await self._sessions.closed(request.session_id)
         return await self._sessions.load(request.session_id, self._opening(request))
 
     def _opening(self, request: params.NewSession) -> Opening:

@@ -113,7 +113,7 @@ class Server:
     async def _after_load(self, handler: Handler, raw: object) -> Json:
         """A client need not wait for the reply to `session/load` before it uses the session."""
         match raw:
-            case {"sessionId": str(session_id)}:
+            case {"sessionId": str(session_id)} | {"session_id": str(session_id)}:
                 await self._sessions.loaded(session_id)
         return await handler(raw)
 

@@ -7,6 +7,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, StopReason
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.markdown import bullets, code, fenced
+from octomind_acp.core.text import one_line
 
 _SEPARATOR = "/"  # no session's own id has one
 _TITLE, _SHOWN, _LISTED = 80, 32_000, 40
@@ -28,7 +29,7 @@ def stop_reason(stop: StopReason) -> str:
 
 def run_card(run: Delegated) -> Json:
     if run.stop is None:
-        face = {"title": f"{run.title}: {_gist(run.task)}", "kind": "other", "status": "in_progress"}
+        face = {"title": f"{run.title}: {one_line(run.task, _TITLE)}", "kind": "other", "status": "in_progress"}
         return {"sessionUpdate": "tool_call", "toolCallId": run.id, **face, "content": _content(fenced(run.task))}
     changed = f"\n\nFiles changed:\n\n{bullets(map(code, run.changed[:_LISTED]))}" if run.changed else ""
     ending = {"status": "completed" if run.stop == "end_turn" else "failed", "content": _content(run.report + changed)}
@@ -39,7 +40,8 @@ def subagent_updates(run: Delegated, caller: str) -> Iterator[tuple[str, Json]]:
     """Each update, after the session that it goes to."""
     child = subagent_id(caller, run.child)
     if run.stop is None:
-        about = {"title": run.title, "description": _gist(run.task), "cwd": run.cwd, "capabilities": {"cancel": {}}}
+        gist = one_line(run.task, _TITLE)
+        about = {"title": run.title, "description": gist, "cwd": run.cwd, "capabilities": {"cancel": {}}}
         yield caller, state_update(child, "running") | about
         task = _message(run.id, caller, child, run.task)
         yield caller, task | {"recipientMessageId": run.id}
@@ -60,7 +62,3 @@ def _message(message_id: str, sender: str, recipient: str, text: str) -> Json:
 
 def _content(text: str) -> list[Json]:
     return [{"type": "content", "content": text_block(shorten(text, _SHOWN))}]
-
-
-def _gist(task: str) -> str:
-    return " ".join(task[:_TITLE].split()) + "…" * (len(task) > _TITLE)

@@ -29,5 +29,5 @@ def plain(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def one_line(text: str) -> str:
-    return " ".join(text[:_LINE].split()) + "…" * (len(text) > _LINE)
+def one_line(text: str, limit: int = _LINE) -> str:
+    return " ".join(text[:limit].split()) + "…" * (len(text) > limit)

@@ -37,7 +37,7 @@ class Run:
         """Wait for background work and the turns that it brings, for as long as the settings allow."""
         if not self.session.pending:
             return
-        seconds = self.session.outfit.current().config.settings.shell.drain_seconds
+        seconds = self.session.outfit.drain_seconds
         answer = self.frontend.outcome.answer
         with anyio.move_on_after(seconds) as patience:
             await self.session.settled()

@@ -16,11 +16,9 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Profile
 from octomind_acp.host.stamps import Stamp, any_changed, stamp
-from octomind_acp.runtime.agent import NO_TOOLS, Agent, Makeup, instructed
+from octomind_acp.runtime.agent import NO_TOOLS, Agent, Makeup
 from octomind_acp.runtime.equipping import of_manifest, of_role
 from octomind_acp.semantic.ranking import near_names
-
-__all__ = ["Agent", "find_agent", "instructed", "list_agents", "profile_for", "reachable", "renaming_note"]
 
 T = TypeVar("T")
 _Stamps = dict[str, Stamp]

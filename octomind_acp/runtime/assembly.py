@@ -55,7 +55,7 @@ from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.log import read_events
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.planning import Planner
-from octomind_acp.runtime.secrets import redactor
+from octomind_acp.runtime.secrets import secrets_of
 from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.vigil import Vigil
 from octomind_acp.semantic.embedder import Source
@@ -119,7 +119,8 @@ class Assembly:
         self.cleanup.push_async_callback(sandbox.aclose)
         source = Source(settings.matcher.model, config.data_dir, own_env)
         embedder = self.services.embedders.get(source, self.upkeep.tell)
-        redact, rules = redactor(config), self._state("guardrails")
+        redact, rules = self.journal.log.redact, self._state("guardrails")
+        redact.add(secrets_of(config))  # what was secret under an earlier config, or was typed, stays so
         undo = undo_feature(workspace, own_env, redact, self.side_folder, self._state("undo"))
         return Site(config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo, rules)
 

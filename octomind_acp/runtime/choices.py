@@ -11,7 +11,8 @@ from octomind_acp.core.events import Choice, Notice, Picker, PickersChanged, Set
 from octomind_acp.core.model import Effort, Profile
 from octomind_acp.core.record import record
 from octomind_acp.providers.table import SERVICES, choose_model, split_name
-from octomind_acp.runtime.agents import Agent, find_agent, list_agents, profile_for, renaming_note
+from octomind_acp.runtime.agent import Agent
+from octomind_acp.runtime.agents import find_agent, list_agents, profile_for, renaming_note
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.modes import MODES, Mode
 

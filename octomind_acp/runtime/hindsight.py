@@ -14,7 +14,7 @@ from octomind_acp.core.redaction import Redactor
 from octomind_acp.runtime.consulting import put_question
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.log import SessionLog, read_messages
-from octomind_acp.runtime.meter import Meter, show_usage
+from octomind_acp.runtime.meter import Meter, Purse
 from octomind_acp.runtime.services import Services
 
 
@@ -34,10 +34,6 @@ class Payer(Journal):
             with suppress(OSError, UserError), closing(SessionLog(self.log.path, create=False)) as log:
                 log.append(event)
 
-    def note(self, spent: Spent) -> None:
-        self.emit(spent)
-        show_usage(self)
-
     def session_closed(self) -> None:
         self._open = None
 
@@ -50,7 +46,7 @@ class SessionHindsight:
     ) -> None:
         self._settings, self._redact = settings, redact
         self.turn, self.open_here = services.learning, services.open_sessions
-        self._meter = Meter(gateway, "supervisor", settings, payer, payer.note, services)
+        self._meter = Meter(gateway, "supervisor", settings, payer, Purse(payer, payer).note, services)
 
     async def ask(self, model: str, system: str, question: str) -> str:
         profile = replace(resolve_profile(self._settings, "supervisor"), name=model)

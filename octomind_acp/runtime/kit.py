@@ -12,7 +12,7 @@ from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.core.tool import Tool
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
-from octomind_acp.runtime.agents import Agent
+from octomind_acp.runtime.agent import Agent
 from octomind_acp.runtime.commands import Registry
 
 

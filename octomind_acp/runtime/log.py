@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import anyio
 from pydantic import Field, TypeAdapter, ValidationError
@@ -168,6 +168,14 @@ class SessionLog:
                 self._live_path.unlink()
         os.close(self._fd)
         self._fd, self._live = -1, None
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[Self]:
+        try:
+            yield self
+        except BaseException:
+            self.close()
+            raise
 
     def _line(self, event: Saved | Live) -> bytes:
         if isinstance(event, ToolStarted | ToolFinished) and event.card.private:

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
+import anyio
+
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.runtime.commands import Registry
+from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.mirroring import sync_mirrors
 from octomind_acp.runtime.placeholders import Placeholders, expand
 from octomind_acp.runtime.planning import Planner
@@ -35,17 +38,22 @@ class KitView(Protocol):
 class Outfit:
     """It follows the config. With a broken one, `announce` and `warm` do nothing, and a prompt will say why."""
 
-    def __init__(self, planner: Planner) -> None:
-        self._planner, self._kits = planner, planner.kits
+    def __init__(self, planner: Planner, between_turns: anyio.Lock) -> None:
+        self._planner, self._kits, self._between_turns = planner, planner.kits, between_turns
 
     def current(self) -> KitView:
         """Raises UserError."""
-        return self._kits.current()
+        return self._current()
+
+    @property
+    def drain_seconds(self) -> float:
+        """From the config that the jobs began under, so that a broken one does not end them. Raises UserError."""
+        return self._kits.latest().config.settings.shell.drain_seconds
 
     def announce(self) -> None:
         """Have the list of commands sent as an event."""
         with suppress(UserError):
-            self._kits.current()
+            self._current()
             self._kits.announce()
 
     def warm(self) -> None:
@@ -53,14 +61,18 @@ class Outfit:
         services = self._planner.seat.services
         services.later(0, sync_mirrors, services.configs, self._planner.notices.warn)
         with suppress(UserError):
-            kit = self._kits.current()
+            kit = self._current()
             kit.gateway.warm(self._planner.profile(kit).name)
 
     async def welcome(self) -> str:
         """The agent's greeting, if it has one. Raises UserError."""
-        kit = self._kits.current()
+        kit = self._current()
         agent = self._planner.choices.agent(kit.config)
         if not (text := agent.welcome.strip()):
             return ""
         values = await Placeholders(agent.tag, kit.workspace.cwd, kit.child_env, str).values_for(text)
         return kit.redact(expand(text, values))
+
+    def _current(self) -> Kit:
+        """A running turn keeps its kit, whatever has happened to the config."""
+        return self._kits.latest() if self._between_turns.locked() else self._kits.current()

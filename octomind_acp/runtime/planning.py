@@ -9,7 +9,7 @@ from octomind_acp.core.model import Profile, Provider, Purpose, Request
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.host.side_files import SideFiles
-from octomind_acp.runtime.agents import Agent, instructed
+from octomind_acp.runtime.agent import Agent, instructed
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.instructions import system_prompt
 from octomind_acp.runtime.kit import Kit

@@ -1,7 +1,6 @@
 """Lends the keepalive a way to refresh the cache that is metered like any request."""
 
 from octomind_acp.config.settings import Settings
-from octomind_acp.core.events import Spent
 from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.model import Reply, Request, StreamSink
 from octomind_acp.core.record import record
@@ -9,7 +8,7 @@ from octomind_acp.features.keepalive import Cache, keepalive_feature
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.runtime.consulting import Unheard
 from octomind_acp.runtime.journal import Journal
-from octomind_acp.runtime.meter import Meter, show_usage
+from octomind_acp.runtime.meter import Meter, Purse
 from octomind_acp.runtime.services import Services
 
 
@@ -24,10 +23,6 @@ class _Refresher:
 def metered_keepalive(
     settings: Settings, gateway: Gateway, journal: Journal, services: Services, upkeep: Upkeep
 ) -> Feature:
-    def note(spent: Spent) -> None:
-        journal.emit(spent)
-        show_usage(journal)
-
-    meter = Meter(_Refresher(gateway), "keepalive", settings, journal, note, services)
+    meter = Meter(_Refresher(gateway), "keepalive", settings, journal, Purse(journal, journal).note, services)
     cache = Cache(gateway.cache_lifetime, lambda request: meter.stream(request, Unheard()))
     return keepalive_feature(settings, cache, upkeep)

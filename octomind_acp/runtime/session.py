@@ -11,7 +11,7 @@ from octomind_acp.core.events import CommandRan, MessageAdded, StopReason
 from octomind_acp.core.feature import Answer, Command
 from octomind_acp.core.messages import Part, Text, UserMessage, new_id
 from octomind_acp.runtime.background import Inbox
-from octomind_acp.runtime.outfit import Outfit
+from octomind_acp.runtime.outfit import KitView, Outfit
 from octomind_acp.runtime.store import Entry
 from octomind_acp.runtime.turns import answer_prompt
 from octomind_acp.runtime.wakes import Wakes
@@ -24,9 +24,10 @@ class Session:
     """All that a front end has of a session. What is not about taking turns belongs in one of the four parts."""
 
     def __init__(self, wiring: Wiring) -> None:
-        self.journal, self.choices, self.outfit = wiring.journal, wiring.choices, Outfit(wiring.planner)
+        self.journal, self.choices = wiring.journal, wiring.choices
         self.inbox: Inbox = wiring.jobs
         self.between_turns = anyio.Lock(fast_acquire=True)  # whoever holds it is sure that no turn runs
+        self.outfit = Outfit(wiring.planner, self.between_turns)
         self._wiring = wiring
         self._prompts: set[anyio.CancelScope] = set()
         self._wakes = Wakes(wiring, self.between_turns, self._prompts)
@@ -55,8 +56,8 @@ class Session:
 
     async def submit(self, parts: Sequence[Part]) -> StopReason:
         """Run a turn or a slash command, after any that is running. Raises UserError when a turn fails."""
-        if self.between_turns.locked() and (found := self._command_in(parts)) and found[0].live:
-            return await self._take(parts)
+        if self.between_turns.locked() and (found := _command_in(parts, self.outfit.current)) and found[0].live:
+            return await self._obey(parts, found)
         return await self._in_turn(partial(self._take, parts)) or "cancelled"
 
     async def answer(self, parts: Sequence[Part]) -> StopReason:
@@ -65,7 +66,11 @@ class Session:
 
     async def command(self, line: str) -> str:
         """Run a slash command outside the transcript, and return what it says. Raises UserError."""
-        if not (found := self._wiring.kits.current().registry().parse(line)):
+        return (await self.command_answer(line)).text
+
+    async def command_answer(self, line: str) -> Answer:
+        """Like `command`, with all that it came to."""
+        if not (found := self.outfit.current().registry().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
         self._learn_secrets(*found)
         if found[0].waits:
@@ -74,7 +79,7 @@ class Session:
             answer = await self._run(*found)
         if answer.prompt:
             await self._in_turn(partial(self._answer, [Text(answer.prompt)], answer.expanded))
-        return answer.text
+        return answer
 
     def cancel(self) -> None:
         """Stop the running turn, and those waiting behind it."""
@@ -119,14 +124,11 @@ class Session:
             if not self._wiring.jobs.holding("turn", "exit", "nothing"):
                 await self._wiring.kits.drop_former()
 
-    def _command_in(self, parts: Sequence[Part]) -> tuple[Command, str] | None:
-        if isinstance(parts[0], Text) and (line := _line(parts)).lstrip().startswith("/"):
-            return self._wiring.kits.current().registry().parse(line)
-        return None
-
     async def _take(self, parts: Sequence[Part]) -> StopReason:
-        if not (found := self._command_in(parts)):
-            return await self._answer(parts)
+        found = _command_in(parts, self._wiring.kits.current)
+        return await (self._obey(parts, found) if found else self._answer(parts))
+
+    async def _obey(self, parts: Sequence[Part], found: tuple[Command, str]) -> StopReason:
         self._learn_secrets(*found)
         self.journal.emit(CommandRan(_line(parts), ""))
         try:
@@ -163,6 +165,12 @@ class Session:
     async def _answer(self, parts: Sequence[Part], expanded: bool = False) -> StopReason:
         self._wakes.since_prompt = 0
         return await answer_prompt(self._wiring, parts, expanded)
+
+
+def _command_in(parts: Sequence[Part], kit: Callable[[], KitView]) -> tuple[Command, str] | None:
+    if isinstance(parts[0], Text) and (line := _line(parts)).lstrip().startswith("/"):
+        return kit().registry().parse(line)
+    return None
 
 
 def _line(parts: Sequence[Part]) -> str:

@@ -20,7 +20,6 @@ from octomind_acp.core.seams import Frontend
 from octomind_acp.runtime.children.logs import transcript
 from octomind_acp.runtime.journal import Journal
 from octomind_acp.runtime.listing import Listing
-from octomind_acp.runtime.log import SessionLog
 from octomind_acp.runtime.reading import reread, restore
 from octomind_acp.runtime.seat import Seat
 from octomind_acp.runtime.secrets import redactor
@@ -77,8 +76,7 @@ class Sessions:
         try:
             if first and (earlier := self._to_resume(opening.cwd)):
                 return await self._continue(earlier, opening)
-            log = self._store().create(Path(opening.cwd), launch.name if first else None)
-            with _closed_on_failure(log):
+            with self._store().create(Path(opening.cwd), launch.name if first else None).closed_on_failure() as log:
                 frontend = opening.frontend(log.path.stem)
                 return self._wire(Journal(log, frontend), frontend, opening, restored=False)
         except BaseException:
@@ -95,11 +93,12 @@ class Sessions:
             session.cancel()
             _apply(opening, wiring)
             return session, None
-        log = self._store().open(session_id)
-        with self.loading(session_id), _closed_on_failure(log):
-            journal = Journal(log, frontend := opening.frontend(session_id))
-            events = await restore(journal)
-            return self._wire(journal, frontend, opening, restored=True), events
+        with self.loading(session_id):
+            await self.closed(session_id)
+            with self._store().open(session_id).closed_on_failure() as log:
+                journal = Journal(log, frontend := opening.frontend(session_id))
+                events = await restore(journal)
+                return self._wire(journal, frontend, opening, restored=True), events
 
     async def events(self, session_id: str) -> Sequence[Saved]:
         """All that an open session has saved."""
@@ -143,7 +142,7 @@ class Sessions:
     def rename(self, session_id: str, title: str) -> str:
         title = redactor(self._services.configs.current())(title)
         if found := self._open.get(session_id):
-            return found.wiring.seat.listing.rename(title)
+            return found.wiring.seat.listing.rename(found.session.journal.log.redact(title))
         store = self._store()
         entry = store.entry(session_id) or Entry(session_id, store.first_cwd(session_id))
         return Listing(store, entry, lambda _: None).rename(title)
@@ -189,13 +188,13 @@ class Sessions:
 
     async def _drain(self, session: Session) -> None:
         if session.pending:
-            with suppress(UserError), anyio.move_on_after(session.outfit.current().config.settings.shell.drain_seconds):
+            with suppress(UserError), anyio.move_on_after(session.outfit.drain_seconds):
                 await session.settled()
         await self.close(session.id)
 
     async def _continue(self, session_id: str, opening: Opening) -> Session:
         session, _ = await self.load(session_id, opening)
-        if not opening.replays:
+        if not opening.replays and session.journal.history.messages:
             notices = self._open[session_id].wiring.notices
             notices.warn_unsaved(f"This continues session {session_id}. The model remembers it.")
         return session
@@ -226,15 +225,6 @@ class Sessions:
         self._open[session_id] = _Open(session, wiring)
         self._services.open_sessions.add(session_id)
         return session
-
-
-@contextmanager
-def _closed_on_failure(log: SessionLog) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        log.close()
-        raise
 
 
 def _require_same_folder(entry: Entry, cwd: str) -> None:

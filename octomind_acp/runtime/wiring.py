@@ -1,6 +1,7 @@
 """Makes the parts of a session, joins them, and takes them apart again. Only the runtime sees it."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from octomind_acp.config.loading import Config
@@ -74,12 +75,12 @@ class Wiring:
 
     async def aclose(self) -> None:
         await self.jobs.stop_holding("turn", "exit", "nothing")
-        try:
-            await self.kits.aclose()
-        finally:
-            self._upkeep.close()
-            await self.assembly.aclose()
-        self.journal.log.close()
+        with closing(self.journal.log):
+            try:
+                await self.kits.aclose()
+            finally:
+                self._upkeep.close()
+                await self.assembly.aclose()
         # A cancelled task leaves a cycle through its frames, which may lead here. The bulk must not wait for that.
         self.journal.history.forget_messages()
 

@@ -26,7 +26,8 @@ from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.accounts import endpoint_of, model_in_use
-from octomind_acp.runtime.agents import Agent, list_agents, reachable
+from octomind_acp.runtime.agent import Agent
+from octomind_acp.runtime.agents import list_agents, reachable
 from octomind_acp.runtime.consulting import put_question
 from octomind_acp.runtime.secrets import redactor
 from octomind_acp.runtime.services import Launch, Services

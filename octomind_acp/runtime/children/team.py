@@ -13,7 +13,8 @@ from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import AssistantMessage, Text, new_id
 from octomind_acp.core.record import record
 from octomind_acp.core.team import NO_WORD, Brief, Report
-from octomind_acp.runtime.agents import Agent, find_agent, reachable
+from octomind_acp.runtime.agent import Agent
+from octomind_acp.runtime.agents import find_agent, reachable
 from octomind_acp.runtime.children.logs import mark_run, open_log
 from octomind_acp.runtime.children.tally import Tally
 from octomind_acp.runtime.children.wiring import ChildWiring, Post
@@ -151,9 +152,8 @@ class _Child:
     async def _open(self, run: Delegated) -> Session:
         caller, briefs = self._caller, self._team.briefs
         known = briefs.get(self.id) is not None
-        log, frontend = open_log(caller.seat.side_folder, run, create=not known), caller.seat.frontend.child(run)
-        try:
-            journal = Journal(log, frontend)
+        with open_log(caller.seat.side_folder, run, create=not known).closed_on_failure() as log:
+            journal = Journal(log, frontend := caller.seat.frontend.child(run))
             if known:
                 await restore(journal)
                 await anyio.lowlevel.checkpoint_if_cancelled()
@@ -161,6 +161,3 @@ class _Child:
             mark_run(journal, run)
             post = Post(caller, self._team.site, self.brief, self._tally)
             return Session(ChildWiring(post, run, journal, frontend))
-        except BaseException:
-            log.close()
-            raise
