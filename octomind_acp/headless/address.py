@@ -5,6 +5,8 @@ import json
 import os
 import socket
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from octomind_acp.core.errors import UserError
 
 VERSION = 1
 _PATIENCE = 30  # seconds
+_TO_START, _PAUSE = 5, 0.05  # seconds
 
 
 class Address(NamedTuple):
@@ -37,13 +40,7 @@ def read_address(path: Path) -> Address | None:
 
 def send(data_dir: Path, name: str, text: str) -> None:
     """Return once the daemon has queued the text. Raises UserError."""
-    start = f"Start one with `octomind run --daemon --name {name}`."
-    if not (address := read_address(private_path(data_dir, name, "json"))):
-        raise UserError(f"No daemon is named {name}. {start}")
-    try:
-        connection = _connect(address.place)
-    except OSError:
-        raise UserError(f"The daemon {name} is no longer running, so nothing was sent. {start}") from None
+    address, connection = _reach(private_path(data_dir, name, "json"), name)
     try:
         with connection, connection.makefile("rb") as replies:
             connection.sendall(json.dumps({"token": address.token, "text": text}).encode() + b"\n")
@@ -54,6 +51,20 @@ def send(data_dir: Path, name: str, text: str) -> None:
         raise UserError(f"The daemon {name} refused the message. {error}")
 
 
+def _reach(path: Path, name: str) -> tuple[Address, socket.socket]:
+    """A daemon that is starting has no address yet, or still has that of one that was killed."""
+    deadline = time.monotonic() + _TO_START
+    while True:
+        if address := read_address(path):
+            with suppress(OSError):
+                return address, _connect(address.place)
+        if time.monotonic() >= deadline:
+            cause = f"The daemon {name} is no longer running" if address else f"No daemon is named {name}"
+            start = f"Start one with `octomind run --daemon --name {name}`."
+            raise UserError(f"{cause}, and none started within {_TO_START} s, so nothing was sent. {start}")
+        time.sleep(_PAUSE)
+
+
 def _connect(place: str | int) -> socket.socket:
     if sys.platform == "win32":
         return socket.create_connection(("127.0.0.1", int(place)), _PATIENCE)
@@ -61,5 +72,9 @@ def _connect(place: str | int) -> socket.socket:
         raise PermissionError(place)
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(_PATIENCE)
-    connection.connect(str(place))
+    try:
+        connection.connect(str(place))
+    except OSError:
+        connection.close()
+        raise
     return connection
