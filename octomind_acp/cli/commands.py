@@ -7,13 +7,13 @@ import sys
 
 from octomind_acp.acp.handshake import SIGN_IN_FLAG
 from octomind_acp.acp.stdio import Stdio
-from octomind_acp.cli.parsers import make_parser
+from octomind_acp.cli.parsers import ON_STDIN, parse
 from octomind_acp.core.errors import UserError
 
 
 def run(arguments: list[str], stdio: Stdio | None) -> int:
     """`stdio` is given when the protocol's descriptors have been claimed already."""
-    options = make_parser(only_acp=stdio is not None).parse_args(_with_command(arguments))
+    options = parse(_with_command(arguments), only_acp=stdio is not None)
     if options.command == "acp" and not options.sign_in:
         return _serve_editor(stdio or Stdio(), options)
     try:
@@ -66,6 +66,9 @@ def _run_engine(options: argparse.Namespace) -> int:
         from octomind_acp.cli import workflow
 
         return workflow.run(options)
+    if _is_prompt(options.tag or ""):
+        print(f"octomind: There is no agent {options.tag[:60]!r}. {ON_STDIN}", file=sys.stderr)
+        return 2
     unattended = options.format or options.schema or options.daemon or options.hook
     if not unattended and os.isatty(0) and os.isatty(1):
         from octomind_acp.cli import terminal
@@ -74,6 +77,15 @@ def _run_engine(options: argparse.Namespace) -> int:
     from octomind_acp.cli import pipe
 
     return pipe.run(options)
+
+
+def _is_prompt(tag: str) -> bool:
+    """Only a role of the user's own can have a space in its name."""
+    if " " not in tag:
+        return False
+    from octomind_acp.config.loading import load_config  # it brings pydantic
+
+    return all(role.name != tag for role in load_config(os.environ).settings.roles)
 
 
 def _set_up(options: argparse.Namespace) -> int:

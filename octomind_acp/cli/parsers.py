@@ -1,6 +1,7 @@
 """What the command line may hold."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import TypeAlias
 
@@ -8,9 +9,22 @@ from octomind_acp.acp.handshake import SIGN_IN_FLAG
 from octomind_acp.core.version import VERSION
 
 _Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+ON_STDIN = 'A prompt goes on stdin, as in: echo "Fix the bug" | octomind'
 
 
-def make_parser(only_acp: bool = False) -> argparse.ArgumentParser:
+def parse(arguments: list[str], only_acp: bool) -> argparse.Namespace:
+    """Exits with 2 on a fault. Other agents take the prompt as an argument, so stray words are likely to be one."""
+    parser, commands = _make_parser(only_acp)
+    if not arguments[0].startswith("-") and arguments[0] not in commands:
+        parser.error(f"There is no command {arguments[0][:60]!r}. The commands: {', '.join(commands)}.\n{ON_STDIN}")
+    options, stray = parser.parse_known_args(arguments)
+    if stray:
+        is_prompt = options.command == "run" and not any(word.startswith("-") for word in stray)
+        parser.error(f"unrecognized arguments: {' '.join(stray)}" + f"\n{ON_STDIN}" * is_prompt)
+    return options
+
+
+def _make_parser(only_acp: bool) -> tuple[argparse.ArgumentParser, Collection[str]]:
     parser = argparse.ArgumentParser(prog="octomind", description="A coding agent for editors that speak ACP.")
     parser.add_argument("-V", "--version", action="version", version=f"octomind {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -20,7 +34,7 @@ def make_parser(only_acp: bool = False) -> argparse.ArgumentParser:
     acp.add_argument(SIGN_IN_FLAG, action="store_true", help="set up a provider in this terminal, and serve nothing")
     _add_first_session(acp)
     if only_acp:  # an editor is waiting, and argparse looks up translations for each parser
-        return parser
+        return parser, commands.choices
     _add_run(commands)
     _add_workflow(commands)
     _add_server(commands)
@@ -40,7 +54,7 @@ def make_parser(only_acp: bool = False) -> argparse.ArgumentParser:
     kit.add_argument("--json", action="store_true", help="print the results as JSON")
     kit.add_argument("--schema", type=Path, metavar="FILE", help="judge frames by this JSON schema")
     kit.add_argument("agent", nargs="+", metavar="COMMAND", help="the command that starts the agent")
-    return parser
+    return parser, commands.choices
 
 
 def _add_agent(parser: argparse.ArgumentParser) -> None:
