@@ -1,11 +1,12 @@
 """A session's entry in the list of sessions: its title and its folders."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Retitled
-from octomind_acp.core.messages import Attachment, Text, UserMessage
+from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.runtime.store import Entry, SessionStore
 
 LONGEST_TITLE, _LONGEST_MADE = 200, 60
@@ -38,8 +39,7 @@ class Listing:
     def title_after(self, prompt: UserMessage) -> None:
         """Give an untitled session the start of its first prompt."""
         if not self.entry.title:
-            words = (part.text if isinstance(part, Text) else _mention(part) for part in prompt.parts)
-            self.entitle(" ".join(words))
+            self.entitle(" ".join(_words(prompt.parts)))
 
     def entitle(self, text: str) -> None:
         """Give an untitled session the start of this text."""
@@ -47,8 +47,32 @@ class Listing:
             self.rename(_one_line(text, _LONGEST_MADE) or "Untitled")
 
 
-def _mention(part: object) -> str:
-    return part.name.rpartition("/")[2] if isinstance(part, Attachment) else ""
+def _words(parts: Sequence[Part]) -> list[str]:
+    """What was typed, with the name of each attachment that it does not name already."""
+    own = list(_own(parts))
+    named = " ".join(part.text for part in own if isinstance(part, Text))
+    words = []
+    for part in own:
+        if isinstance(part, Text):
+            words.append(part.text)
+        elif isinstance(part, Attachment):
+            name = re.split(r"[/\\]", part.name)[-1]
+            if not re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", named):
+                words.append(name)
+                named += f" {name}"
+    return words
+
+
+def _own(parts: Sequence[Part]) -> Iterator[Part]:
+    """Only attachments and media split what a person types, so a text straight after words is a program's addition."""
+    after_words = False
+    for part in parts[:_LONGEST_MADE]:
+        if isinstance(part, Text):
+            if after_words:
+                return
+            part = Text(part.text.lstrip()[: 4 * _LONGEST_MADE])
+        after_words = isinstance(part, Text) and bool(part.text)
+        yield part
 
 
 def _one_line(text: str, limit: int) -> str:
