@@ -1,5 +1,7 @@
 """Failures that are expected, each worded for the person or model that can act on it."""
 
+HOW_TO_TRUST = "Run `octomind trust`, or type /trust in an editor or the terminal."
+
 
 class UserError(Exception):
     """Something the user must hear about. The message is complete: a front end shows it as it is."""
@@ -11,6 +13,10 @@ class BadInputError(UserError):
 
 class UnfitModelError(BadInputError):
     """The prompt is sound, but this model cannot take it."""
+
+
+class UntrustedError(UserError):
+    """The user asked for a project's own code to run, and has not trusted the project."""
 
 
 class ConfigError(UserError):

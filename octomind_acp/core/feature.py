@@ -14,6 +14,14 @@ from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
 
 
+class Ran(NamedTuple):
+    """How a command's script ended, for a front end that has streams and an exit code. Not yet redacted."""
+
+    failed: bool
+    stdout: str
+    stderr: str
+
+
 class Answer(NamedTuple):
     """What a slash command comes to."""
 
@@ -22,6 +30,7 @@ class Answer(NamedTuple):
     prompt: str = ""  # to run a turn with, as if the user had typed it
     expanded: bool = False  # whether that comes from a saved prompt
     result: bool = False  # whether `text` is the result of work, as a reply is
+    ran: Ran | None = None
 
 
 class Command(NamedTuple):

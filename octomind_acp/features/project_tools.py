@@ -1,14 +1,15 @@
 """The executables in `.agents/tools/`, as tools and as slash commands."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import anyio
 
-from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.feature import Answer, Command, Feature, Toolset, Upkeep
+from octomind_acp.core.errors import BadInputError, ToolError, UntrustedError
+from octomind_acp.core.feature import Answer, Command, Feature, Ran, Toolset, Upkeep
 from octomind_acp.core.markdown import code
 from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
@@ -17,7 +18,7 @@ from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.scripts.arguments import PREFIX, checked, parse_line, shown, usage
 from octomind_acp.tools.scripts.folder import FOLDER, Contents, ScriptFolder
 from octomind_acp.tools.scripts.names import Standing, settle_names
-from octomind_acp.tools.scripts.tool import Project, ScriptTool
+from octomind_acp.tools.scripts.tool import Printed, Project, ScriptTool
 from octomind_acp.tools.shell.launch import Launcher
 
 _SERVER = "local"
@@ -109,13 +110,21 @@ class _ProjectTools:
         name = tool.spec.name
         try:
             self._project.require_trust()
-            arguments = checked(name, tool.header, parse_line(tool.header, text))
         except ToolError as error:
-            raise UserError(str(error).replace("<", r"\<")) from None  # Markdown would take <string> for a tag
-        result = await self._upkeep.perform(tool, arguments)
+            raise UntrustedError(str(error)) from None
+        try:
+            arguments = checked(name, tool.header, parse_line(tool.header, text))
+        except ToolError as error:  # Markdown would take <string> for a tag, and a pipe would show a backslash
+            raise BadInputError(re.sub(r"\S+", _tag_as_code, str(error))) from None
+        printed = Printed()
+        result = await self._upkeep.perform(ScriptTool(name, tool.header, self._project, printed), arguments)
         if result.exit_code is None:
             verdict = "did not complete. " + result.text.rpartition("\n")[2]
         else:
             verdict = f"failed with exit code {result.exit_code}." if result.failed else "succeeded."
         note = f"The user called the project tool {code(shown(name, arguments))}. The result:\n{result.text}"
-        return Answer(f"{code(name)} {verdict}", note)
+        return Answer(f"{code(name)} {verdict}", note, ran=Ran(result.failed, printed.stdout.text(), printed.stderr))
+
+
+def _tag_as_code(word: re.Match[str]) -> str:
+    return code(word[0]) if "<" in word[0] else word[0]

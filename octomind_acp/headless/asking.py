@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Notice
+from octomind_acp.core.feature import Answer
 from octomind_acp.core.messages import Text, new_id
 from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.frontend import Outcome
 from octomind_acp.headless.running import Run
 from octomind_acp.runtime.session import Session
 
@@ -25,20 +27,32 @@ def is_command(session: Session, text: str) -> bool:
     return name[1:] in session.outfit.current().registry().commands
 
 
-async def ask(session: Session, text: str) -> str:
-    """What a command says, if the text is one. A turn's answer comes as events. Raises UserError."""
+async def ask(session: Session, text: str) -> Answer:
+    """What a command comes to, if the text is one. A turn's answer comes as events. Raises UserError."""
     if is_command(session, text):
-        return await session.command(text)
+        return await session.command_answer(text)
     await session.answer([Text(text)])
-    return ""
+    return Answer()
+
+
+def conclude(run: Run, outcome: Outcome, said: Answer) -> None:
+    """A script's streams become ours, and its failure the run's."""
+    if not (ran := said.ran):
+        outcome.answer = outcome.answer or said.text
+        return
+    redact = run.session.journal.log.redact
+    outcome.answer = redact(ran.stdout)
+    if ran.stderr:
+        run.output.note(redact(ran.stderr))
+    if ran.failed and not outcome.denied:  # a denial has been told already, and has a code of its own
+        outcome.stop, outcome.error = "error", said.text
 
 
 async def answer_once(text: str, run: Run) -> Exit:
     said = await ask(run.session, text)
     await run.settle()
-    outcome = run.frontend.outcome
-    outcome.answer = outcome.answer or said
-    return outcome.code
+    conclude(run, run.frontend.outcome, said)
+    return run.frontend.outcome.code
 
 
 async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:

@@ -8,8 +8,8 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.headless.asking import ask, is_command
-from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.asking import ask, conclude, is_command
+from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.frontend import Outcome
 from octomind_acp.headless.mailbox import mailbox, serve_mail
 from octomind_acp.headless.running import Run
@@ -86,12 +86,12 @@ class _Daemon:
         key, text = self._waiting.popleft()
         self._state.put(key, None)
         try:
-            if said := await ask(self._session, text):
+            if (said := await ask(self._session, text)).text:
                 self._ended.append(self._take_outcome())
-                self._ended[-1].answer = said
+                conclude(self._run, self._ended[-1], said)
         except UserError as error:
             if not (self._ended and self._ended[-1].error == str(error)):  # it failed before any turn began
-                self._ended.append(Outcome(stop="error", error=str(error)))
+                self._ended.append(Outcome(error=str(error), refusal=exit_for_error(error)))
 
     def _turn_ended(self) -> None:
         self._ended.append(self._take_outcome())

@@ -25,6 +25,7 @@ from octomind_acp.core.tool import Access, Card
 from octomind_acp.headless.exits import Exit, exit_for
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import record_of
+from octomind_acp.runtime.permissions import REFUSED
 
 _NOBODY = (
     "This run is unattended and nobody can approve the call, so nothing was done. Do not try for the same effect "
@@ -42,10 +43,11 @@ class Outcome:
     verdict: str | None = None
     denied: list[str] = field(default_factory=list)
     spent: list[Spent] = field(default_factory=list)
+    refusal: Exit | None = None  # for a request that was turned down before any turn
 
     @property
     def code(self) -> Exit:
-        return exit_for(self.stop, bool(self.denied), self.verdict == "rejected")
+        return self.refusal or exit_for(self.stop, bool(self.denied), self.verdict == "rejected")
 
     def hear(self, event: Event) -> None:
         match event:
@@ -77,6 +79,9 @@ class Unattended:
 
     def emit(self, event: Event) -> None:
         self.outcome.hear(event)
+        if isinstance(event, ToolFinished) and event.result.failed and event.result.text == REFUSED:
+            self._deny(event.call_id, event.card, "Plan mode only reads. Choose another with --mode.")
+            self._top.outcome.denied.append(event.card.title)
         if self._is_news(event) and (record := record_of(event)):
             self._output.record(record | self._marks)
         if isinstance(event, TurnEnded):
@@ -89,9 +94,7 @@ class Unattended:
         return Unattended(self._output, self._top, run.child)
 
     async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
-        self._open[call.id] = True
-        denial = {"type": "denied", "id": call.id, "title": card.title, "advice": _advice(access)}
-        self._output.record(denial | self._marks)
+        self._deny(call.id, card, _advice(access))
         if access.mode == "trust":  # the engine asks this of its own accord, and the work goes on without
             return "unanswered"
         self._top.outcome.denied.append(card.title)
@@ -111,6 +114,10 @@ class Unattended:
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> None:
         return None
+
+    def _deny(self, call_id: str, card: Card, advice: str) -> None:
+        self._open[call_id] = True
+        self._output.record({"type": "denied", "id": call_id, "title": card.title, "advice": advice} | self._marks)
 
     def _is_news(self, event: Event) -> bool:
         """A call is announced again whenever its card changes, and a person has been told of a denial already."""

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import HOW_TO_TRUST
 from octomind_acp.core.feature import Answer, Command
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
@@ -29,7 +30,7 @@ class Vetting:
         if self.trust.answer is None and (shipped := self._shipped(kit)) and not self.trusted():
             await self.trust.ask(shipped, kit.config.data_dir, self.call)
             if not self.trusted():
-                self.warn("This project's own tools, scripts and .env stay off. /trust asks again.")
+                self.warn(f"This project's own tools, scripts and .env stay off. {HOW_TO_TRUST}")
             return self.kits.current()
         return kit
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from octomind_acp.core.codec import Json, encode
-from octomind_acp.core.errors import ToolError
+from octomind_acp.core.errors import HOW_TO_TRUST, ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
@@ -12,9 +12,10 @@ from octomind_acp.tools.scripts.arguments import checked, shown, variables
 from octomind_acp.tools.scripts.folder import ScriptFolder
 from octomind_acp.tools.scripts.header import Header
 from octomind_acp.tools.shell.launch import Launcher, ending, result_of
-from octomind_acp.tools.shell.output import Output
+from octomind_acp.tools.shell.output import Output, Stream
 
 _LONGEST_TITLE = 2000  # the card's command is never shortened
+_MOST_PRINTED = 8 * 1024 * 1024  # characters
 
 
 @record
@@ -27,12 +28,29 @@ class Project:
 
     def require_trust(self) -> None:
         if not self.trusted():
-            raise ToolError("This project is not trusted, so its tools do not run. /trust asks again.")
+            raise ToolError(f"This project is not trusted, so its tools do not run. {HOW_TO_TRUST}")
+
+
+class Printed:
+    """What one run prints, for the user who called it. A model gets only the two ends of stdout."""
+
+    def __init__(self) -> None:
+        self.stdout, self.stderr = Stream(lambda _: None, _MOST_PRINTED), ""
+
+
+class _CopiedOutput(Output):
+    def __init__(self, progress: Progress, copy: Stream) -> None:
+        super().__init__(progress)
+        self._copy = copy
+
+    async def add(self, data: bytes) -> None:
+        self._copy.add(data)
+        await super().add(data)
 
 
 class ScriptTool:
-    def __init__(self, name: str, header: Header, project: Project) -> None:
-        self.header, self._project = header, project
+    def __init__(self, name: str, header: Header, project: Project, printed: Printed | None = None) -> None:
+        self.header, self._project, self._printed = header, project, printed
         self.spec = ToolSpec(name, header.description, header.schema(), header.kind)
 
     def plan(self, arguments: Json) -> PlainAction:
@@ -48,10 +66,13 @@ class ScriptTool:
     async def _execute(self, arguments: Json, progress: Progress) -> ToolResult:
         project, name, timeout = self._project, self.spec.name, self.header.timeout
         project.require_trust()
-        argv, output = project.folder.argv(name), Output(progress)
+        argv, printed = project.folder.argv(name), self._printed
+        output = _CopiedOutput(progress, printed.stdout) if printed else Output(progress)
         env, notes = variables(arguments)
         env |= {"OCTOMIND_TOOL_NAME": name, "OCTOMIND_WORKDIR": str(project.launcher.cwd())}
         outcome = await project.launcher.run(argv, output, timeout, env, encode(arguments), split_stderr=True)
+        if printed:
+            printed.stderr = output.stderr.text()
         stdout, stderr = output.stdout.text(), _section("stderr", output.stderr.text())
         status = ending(outcome, timeout, "A @timeout line in its header sets the limit.")
         if outcome.exit_code is None:  # a terminal card shows the last line as the cause

@@ -50,11 +50,11 @@ class Window:
 class Stream:
     """The text of one pipe, of which both ends are kept."""
 
-    def __init__(self, show: Callable[[str], None]) -> None:
+    def __init__(self, show: Callable[[str], None], head: int = HEAD) -> None:
         self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
-        self._whole = Window(HEAD, TAIL)
+        self._whole = Window(head, TAIL)
 
     def add(self, data: bytes, final: bool = False) -> None:
         if text := self._without_escapes(self._decoder.decode(data, final)):

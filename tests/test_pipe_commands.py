@@ -1,0 +1,168 @@
+"""Project tools in a pipe, the exit codes of refusals, and what a newcomer to the pipe is told."""
+
+# ruff: noqa: F811  (fixtures of the neighbouring files)
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from test_daemon import add_hook, send, start  # noqa: F401
+from test_pipe import COMMAND, COUNT, configure, pipe  # noqa: F401
+from test_project_tools import sh
+
+from harness import call
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
+MANUAL = Path(__file__).parents[1] / "docs" / "pipes.md"
+
+
+@pytest.fixture
+def check(project, pipe):
+    def ship(body, *tags, trusted=True):
+        (folder := project / ".agents" / "tools").mkdir(parents=True)
+        (folder / "check").write_text(sh(body, *tags))
+        (folder / "check").chmod(0o755)
+        if trusted:
+            pipe("", "trust")
+
+    return ship
+
+
+def example(word):
+    return next(
+        block for block in re.findall(r"```sh\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL) if word in block
+    )
+
+
+def test_a_tools_streams_are_the_runs_whole_and_without_keys(check, pipe, env, project):
+    env["OPENAI_API_KEY"] = key = "sk-test-0123456789abcdef"
+    (project / "key").write_text(key)
+    check("seq 30000; cat key; echo careful >&2; cat key >&2")
+
+    code, out, err = pipe("/check", "--mode", "auto")
+
+    assert (code, out.splitlines()[:-1]) == (0, [str(number + 1) for number in range(30000)])
+    assert "\ncareful\n" in err
+    assert key not in out + err
+
+
+def test_a_failing_tool_fails_the_run(check, pipe):
+    check("echo begun; exit 127")
+
+    code, out, err = pipe("/check", "--mode", "auto")
+    result = json.loads(pipe("/check", "--mode", "auto", "--format", "jsonl")[1].splitlines()[-1])
+
+    assert (code, out) == (1, "begun\n")
+    assert "octomind: `check` failed with exit code 127." in err
+    assert (result["status"], result["answer"]) == ("failed", "begun")
+
+
+def test_a_tool_that_times_out_fails_the_run(check, pipe):
+    check("sleep 30", "@timeout 1")
+
+    assert pipe("/check", "--mode", "auto")[:2] == (1, "")
+
+
+@pytest.mark.parametrize(("mode", "trusted"), [("ask", True), ("plan", True), ("auto", False)])
+def test_a_refused_tool_is_a_denial_in_words_for_a_person(check, pipe, project, mode, trusted):
+    check("touch ran", trusted=trusted)
+
+    code, out, err = pipe("/check", "--mode", mode)
+
+    assert (code, out, (project / "ran").exists()) == (3, "", False)
+    assert "Denied" in err
+    assert not re.search("Do not try|Propose it|asks again", err)
+
+
+def test_plan_modes_refusal_of_the_model_is_a_denial(pipe, model):
+    model.script(call("shell", command="touch ran"), "I would touch it.")
+
+    code, out, err = pipe("Go", "run", "developer", "--mode", "plan")
+
+    assert (code, out) == (3, "I would touch it.\n")
+    assert "Plan mode only reads" in err
+
+
+def test_bad_arguments_are_a_usage_error_without_escapes(check, pipe):
+    check("true", "@param *env string")
+
+    code, _, err = pipe("/check", "--mode", "auto")
+
+    assert code == 2
+    assert "`env=<string>`" in err
+
+
+def test_a_daemon_reports_each_tool_like_a_pipe(check, start, send):
+    check('exit "$OCTOMIND_PARAM_CODE"', "@param *code int")
+    daemon = start("--mode", "auto")
+
+    for line in ("/check code=0", "/check code=9", "/check"):
+        send(line)
+
+    assert [daemon.result()["status"] for _ in range(3)] == ["ok", "failed", "usage"]
+
+
+def test_send_waits_for_a_daemon_that_is_starting(start, model, project, env):
+    model.script("Green.")
+
+    with subprocess.Popen([*COMMAND, "send", "--name", "bot", "Check the build"], cwd=project, env=env) as sender:
+        daemon = start()
+
+    assert sender.returncode == 0
+    assert daemon.result()["answer"] == "Green."
+
+
+def test_the_manuals_hook_script_works(start, model, data):
+    add_hook(data, more='script = "summarise"')
+    (script := data / "config" / "summarise").write_text(example("#!/bin/sh"))
+    script.chmod(0o755)
+    model.script("Noted.")
+    daemon = start("--hook", "ci")
+
+    with daemon.hook() as hook:
+        hook.post("/build", content="It failed")
+
+    assert daemon.result()["answer"] == "Noted."
+    assert "posted to /build:\nIt failed" in model.requests[0].last_text
+
+
+def test_a_session_with_no_message_is_not_said_to_be_remembered(pipe, model):
+    model.script("Hi.")
+    pipe("/info", "-n", "job")
+
+    code, _, err = pipe("Hello", "-n", "job")
+
+    assert (code, "remembers" in err) == (0, False)
+
+
+@pytest.mark.parametrize("words", [["fix the bug"], ["run", "explain this"], ["run", "fix", "it"]])
+def test_a_prompt_as_an_argument_is_pointed_to_stdin(pipe, words):
+    code, out, err = pipe("Hello", *words)
+
+    assert (code, out) == (2, "")
+    assert "A prompt goes on stdin" in err
+
+
+def test_a_role_may_still_have_a_space_in_its_name(pipe, model, data):
+    configure(data, '[[roles]]\nname = "my role"\nsystem = "Be brief."\n')
+    model.script("Hi.")
+
+    assert pipe("Hello", "run", "my role")[:2] == (0, "Hi.\n")
+
+
+@pytest.mark.anyio
+async def test_a_title_has_the_users_words_and_names_a_file_once(pipe, spawn, model, project):
+    (project / "s.json").write_text(json.dumps(COUNT))
+    model.script('{"count": 2}', "Ok.")
+    pipe("Count the TODOs", "--schema", "s.json")
+    editor = await spawn()
+    links = [{"type": "resource_link", "uri": (project / name).as_uri(), "name": name} for name in ("s.json", "b.py")]
+
+    prompt = [{"type": "text", "text": "Compare @s.json with"}, *links, {"type": "text", "text": "now"}]
+    await editor.request("session/prompt", sessionId=editor.session, prompt=prompt)
+
+    titles = {session["title"] for session in (await editor.request("session/list"))["sessions"]}
+    assert titles == {"Count the TODOs", "Compare @s.json with b.py now"}
