@@ -32,9 +32,12 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
             due = _pause()
 
 
-async def load(module: str) -> None:
-    """Import it in a thread, after which an `import` on the event loop costs nothing."""
-    await anyio.to_thread.run_sync(import_module, module)
+async def load(module: str, abandon: bool = False) -> None:
+    """Import it in a thread, after which an `import` on the event loop costs nothing.
+
+    With `abandon` a cancel does not wait for the thread, which suits a module that another task is loading too.
+    """
+    await anyio.to_thread.run_sync(import_module, module, abandon_on_cancel=abandon)
 
 
 def _pause() -> float:

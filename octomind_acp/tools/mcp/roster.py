@@ -20,13 +20,14 @@ from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
+from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.mcp.jobs import Follower
 from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of, public_address
 from octomind_acp.tools.mcp.placement import without_trust
 from octomind_acp.tools.mcp.schemas import offered_name
-from octomind_acp.tools.mcp.server import Server
+from octomind_acp.tools.mcp.server import LINK, Server
 from octomind_acp.tools.mcp.tool import Binding, McpTool
 
 Origin = Literal["capability", "config", "editor", "session"]
@@ -170,6 +171,8 @@ class Roster:
     async def wait_briefly(self) -> None:
         """For the servers that are starting and that nobody has waited for yet."""
         fresh = [member for member in self.members.values() if not member.awaited]
+        if any(member.server and member.server.busy for member in fresh):
+            await load(LINK, abandon=True)  # on a busy machine, that alone could use up the wait
         with anyio.move_on_after(_BRIEF_WAIT):
             for member in fresh:
                 member.awaited = True

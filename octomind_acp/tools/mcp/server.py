@@ -23,6 +23,7 @@ State = Literal["starting", "running", "restarting", "failed", "needs sign-in"]
 Spawn = Callable[[Callable[[], Awaitable[None]]], None]
 
 RESTARTS = 3
+LINK = "octomind_acp.tools.mcp.link"  # it brings the MCP library, which is slow to import
 _HEALTHY_SECONDS = 600  # a run this long renews the budget
 _START_SECONDS = 60
 _SIGN_IN_SECONDS = 600
@@ -107,7 +108,7 @@ class Server:
         try:
             await former.wait()
             with life.scope:
-                await load("octomind_acp.tools.mcp.link")
+                await load(LINK)
                 await self._supervise(life)
         except Exception as error:
             self._become("failed", f"internal error: {error!r}")
