@@ -144,6 +144,15 @@ async def test_the_user_adds_edits_lists_and_removes(spawn, model):
     assert not model.requests
 
 
+async def test_a_new_interval_keeps_the_time_that_was_set(spawn):
+    editor = await spawn(env={"TZ": "UTC"})
+    await editor.prompt('/schedule add when="tomorrow 9am" every=1d message=x')
+
+    edited = await editor.prompt("/schedule edit s1 every=2d")
+
+    assert "09:00:00 UTC, then every `2d`" in edited.text
+
+
 async def test_a_message_starts_a_turn_and_is_never_a_command(editor, model):
     model.script("Looked.")
 

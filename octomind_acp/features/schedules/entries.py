@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import code, fenced
-from octomind_acp.features.schedules.times import Moment, moment_at, next_after, plain, read_every, read_when
+from octomind_acp.features.schedules.times import Moment, moment_at, next_after, plain, read_every, read_span, read_when
 from octomind_acp.tools.arguments import Arguments
 
 Author = Literal["user", "model"]
@@ -79,7 +79,9 @@ def drafted(order: Order, old: Entry | None, author: Author, now: float, zone: t
     changes = {**words, "serial": entry.serial + 1, "every": every if order.every.strip() else entry.every}
     if "message" in words or author == "model":  # a new time can change what the user's words mean
         changes["author"] = author
-    if when or every or (entry.due is None and not (old and changes["every"])):
+    if old and not (when or old.idle) and read_span(every):  # the new interval counts from the same start
+        changes["due"] = old.first.at if old.first.at > now else next_after(every, old.first, now, zone)
+    elif when or every or (entry.due is None and not (old and changes["every"])):
         changes |= _timing(when, every, now, zone)
     return entry.model_copy(update=changes)
 
