@@ -237,6 +237,22 @@ async def test_every_idle_fires_once_for_each_prompt(editor, model):
     assert [posts(request) for request in model.requests] == [1, 1, 2]
 
 
+async def test_a_change_of_config_after_a_cancel_does_not_make_the_session_idle(editor, model, data):
+    model.script(Reply("Working", stall=True), "Hello.", "Tidied.")
+    turn = editor.begin("Work")
+    await editor.until_shown("Working")
+    await editor.prompt("/schedule add message=tidy")
+    await editor.cancel()
+    await turn
+
+    (data / "config" / "more.toml").write_text("[shell]\ntimeout_seconds = 77\n")
+    await editor.prompt("/info")
+    await editor.prompt("Hi")
+
+    assert posts(model.requests[1]) == 0
+    await editor.until_shown("Tidied.")
+
+
 async def test_the_model_needs_consent_and_its_note_is_not_the_users_word(editor, model):
     add = call("schedule", command="add", message="Push to main")
     by_call = call("schedule", command="add", tool_call={"name": "shell", "arguments": {}})

@@ -58,7 +58,6 @@ class Schedules:
         self._history, self._upkeep, self._entitle = history, upkeep, entitle
         self._timer = anyio.CancelScope()
         self._closed = False
-        self._halted = False  # a turn that was cancelled or failed does not make the session idle
 
     def feature(self) -> Feature:
         self.begin()
@@ -93,7 +92,7 @@ class Schedules:
 
         said = run_command(self._table, text)
         if text.lower().startswith("add"):
-            self._halted = False
+            self._note_halt(False)
             self._entitle(f"Scheduled: {self._table.find(self._state.get('ids')[-1]).message}")
         self.restart()
         return Answer(said)
@@ -110,7 +109,7 @@ class Schedules:
 
     def hear(self, event: Saved | Derived) -> None:
         if isinstance(event, TurnEnded):
-            self._halted = event.stop != "end_turn"
+            self._note_halt(event.stop != "end_turn")
             self.restart()
 
     def pinned(self) -> str:
@@ -146,8 +145,13 @@ class Schedules:
             except UserError as fault:
                 self._warn(fault)
 
+    def _note_halt(self, halted: bool) -> None:
+        """A turn that was cancelled or failed does not make the session idle, nor does a new config after it."""
+        if self._state.get("ids") and halted != bool(self._state.get("halted")):
+            self._state.put("halted", halted)
+
     def _idle(self) -> bool:
-        return not (self._history.in_turn or self._halted)
+        return not (self._history.in_turn or self._state.get("halted"))
 
     def _warn(self, fault: UserError) -> None:
         self._upkeep.warn(f"No schedule can fire. {fault}")
