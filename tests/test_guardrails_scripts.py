@@ -123,6 +123,26 @@ async def test_a_validator_sends_the_model_back_and_sees_calls_since_its_last_ru
     assert "Add a test." in turn.text
 
 
+@pytest.mark.parametrize("event", ["config", "restart"])
+async def test_scripts_run_in_a_scheduled_turn_that_comes_first(ship, spawn, editor, model, data, event):
+    ship(VALIDATOR + "match = 'Done'\n", "echo Add a test.; exit 1")
+    editor.answer = "allow_always"
+    model.script("Hello.", "Done.", "Added.")
+    await editor.prompt("Hi")
+    if event == "config":
+        (data / "config" / "more.toml").write_text("[shell]\ntimeout_seconds = 77\n")
+    else:
+        await editor.close()
+        session, editor = editor.session, await spawn(session=False)
+        await editor.load(session)
+
+    await editor.prompt("/schedule add when=now message=work")
+    await editor.until_shown("Done.")
+    await editor.close()
+
+    assert "Add a test." in model.requests[-1].last_text
+
+
 async def test_validators_give_up_and_say_so(ship, editor, model):
     ship(VALIDATOR, "yes No. | head -c 3000000; exit 1")
     model.script(*["Done."] * 8)

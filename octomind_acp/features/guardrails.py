@@ -76,6 +76,7 @@ class _Guardrails:
         self._unreviewed: Rules | None = None
         self._guards: Guards | None = None
         self._scripts: Scripts | None = None
+        self._begun = False
         self._told: set[str] = set()
 
     async def prepare(self) -> None:
@@ -93,7 +94,12 @@ class _Guardrails:
         return self._guards.unreadable() if self._guards else None
 
     async def on_input(self, message: UserMessage) -> UserMessage | None:
+        first, self._begun = not self._begun, True
         if message.source != "user":
+            if first:  # after a load or a change of config, background work may start a turn before the user does
+                self._stamp = None
+                rules = self._refresh()
+                self._scripts = self._scripts_for(rules) if rules else None
             return None
         self._stamp = self._guards = self._scripts = None
         if not (rules := self._refresh(new_turn=True)):
