@@ -496,6 +496,36 @@ async def test_another_programs_long_reply_keeps_its_end_or_is_refused(spawn, mo
     assert crowded == "The agent x sent a message of over 500,000 JSON values."
 
 
+WRITER = """
+import json, pathlib, sys
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "session/prompt":
+        pathlib.Path("a.txt").write_text("new")
+        for text in ("Looking.", "Changed it."):
+            said = {"sessionUpdate": "agent_message_chunk", "content": {"text": text}}
+            for update in (said, {"sessionUpdate": "tool_call", "title": "Update the list"}):
+                print(json.dumps({"method": "session/update", "params": {"update": update}}))
+    print(json.dumps({"id": request["id"], "result": {"stopReason": "end_turn"}}), flush=True)
+"""
+
+
+@pytest.fixture
+def writer(config, project):
+    (project / "writer.py").write_text(WRITER)
+    config(f"[[agents]]\nname = 'x'\ncommand = {json.dumps(shlex.join([sys.executable, 'writer.py']))}\n")
+
+
+async def test_what_another_program_wrote_is_not_lost_to_a_stale_buffer(writer, spawn, model, project):
+    editor = await spawn("foreman", hello=ZED)
+    (project / "a.txt").write_text("old")
+    editor.buffers[project / "a.txt"] = "old"
+    lead(model, call("agent_x", task="Change it"), call("view", path="a.txt"))
+
+    await editor.prompt("Go")
+
+    assert results(model)[1].startswith("1|new")
+
+
 async def test_a_task_alone_starts_the_specialist_that_fits(spawn, model):
     editor = await spawn("developer")
     task = "Security audit: find vulnerabilities such as injection, broken authentication and leaked secrets"

@@ -1,6 +1,7 @@
 """Runs another program that speaks ACP for one prompt, as a command like any other."""
 
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from io import StringIO
@@ -42,7 +43,7 @@ class ForeignAgent:
         card = Card(f"Start the agent {name}: {command}", "execute", detail=shorten(task, _DETAIL))
 
         async def run(progress: Progress) -> ToolResult:
-            keeper, process = Keeper(), None
+            keeper, process, started = Keeper(), None, time.time()
             try:
                 with anyio.CancelScope(shield=True):
                     process = await self._spawn(keeper)
@@ -53,6 +54,7 @@ class ForeignAgent:
                     await keeper.aclose()
                     if process:
                         await process.aclose()
+                self.around.workspace.note_command_ran(started)
             ending = "" if stop == "end_turn" else f"\n[It ended with {stop}.]"
             return ToolResult(text + ending, failed=bool(ending), card=card)
 
