@@ -526,6 +526,15 @@ async def test_what_another_program_wrote_is_not_lost_to_a_stale_buffer(writer, 
     assert results(model)[1].startswith("1|new")
 
 
+async def test_another_programs_report_outlasts_a_last_call(writer, spawn, model):
+    editor = await spawn("foreman")
+    lead(model, call("agent_x", task="Change it"))
+
+    await editor.prompt("Go")
+
+    assert results(model) == ["Changed it."]
+
+
 async def test_a_task_alone_starts_the_specialist_that_fits(spawn, model):
     editor = await spawn("developer")
     task = "Security audit: find vulnerabilities such as injection, broken authentication and leaked secrets"

@@ -80,6 +80,7 @@ class _Conversation:
         self._entry, self._progress = entry, progress
         self._stdin, self._lines = process.stdin, BufferedByteReceiveStream(process.stdout)
         self._said = StringIO()  # since its last call
+        self._earlier = ""  # its last words before that
 
     async def hold(self, cwd: Path, task: str) -> tuple[object, str]:
         name = self._entry.name
@@ -96,7 +97,10 @@ class _Conversation:
             raise ToolError(f"The agent {name} sent a message of over {MAX_VALUES:,} JSON values.") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             raise ToolError(f"The agent {name} exited before it answered. Run its command to see why.") from None
-        return ended.get("stopReason"), self._said.getvalue()
+        return ended.get("stopReason"), self._last_words()
+
+    def _last_words(self) -> str:
+        return said if (said := self._said.getvalue()).strip() else self._earlier
 
     async def _request(self, method: str, **params: object) -> Json:
         await self._send(id=method, method=method, params=params)
@@ -123,7 +127,7 @@ class _Conversation:
                     raise ToolError(f"The agent {self._entry.name} sent a reply of over {_LARGEST >> 20} MiB.")
                 self._said.write(text)
             case {"sessionUpdate": "tool_call", "title": str(title)}:
-                self._said = StringIO()
+                self._earlier, self._said = self._last_words(), StringIO()
                 await self._progress(f"{title}\n")
 
     async def _outcome(self, question: Json) -> Json:
