@@ -132,6 +132,18 @@ async def test_each_check_holds_or_fails_and_a_line_needs_all_of_its_own(spawn, 
     assert "The rule `match([)` of the skill `no` is not used: not a valid regex" in turn.text
 
 
+async def test_a_comma_within_a_grep_regex_does_not_start_its_glob(editor, model, project, own):
+    (project / "a.txt").write_text("v123 f(a, b)")
+    write(own, "a", r"grep(v\d{1,3})")
+    write(own, "b", r"grep(v\d{2,}, *.txt)")
+    write(own, "c", r"grep(a[,;] b, *.txt)")
+
+    while len(model.requests) < 200 and not (model.requests and len(given(model)) == 3):  # a walk may outlast a message
+        await say(editor, model)
+
+    assert given(model) == ["a", "b", "c"]
+
+
 async def test_taps_win_over_the_project_which_wins_over_global_and_built_in(spawn, model, own, shared, tap, env):
     for home, names in [(tap / "skills", "a"), (own, "ab"), (Path(env["HOME"], ".config/agents/skills"), "abc")]:
         for name in names:

@@ -18,6 +18,7 @@ from octomind_acp.host.workspace import Workspace
 
 _SECONDS, _BYTES_OF_FILE = 5, 256 * 1024
 _GLOB_PIECE = re.compile(r"\*\*/|\*\*|\[!?[\w.-]+\]|.", re.DOTALL)
+_SOURCE_AND_GLOB = re.compile(r"((?:\\.|\{\d+,\d*\}|\[[^][\s]+\]|[^,])*),?(.*)", re.DOTALL)
 _PIECE = re.compile(rf".{{1,{LONGEST_TEXT}}}(?:\n|\Z)|.{{{LONGEST_TEXT}}}", re.DOTALL)
 _WILD = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -57,7 +58,7 @@ def probe(checks: Collection[Check], workspace: Workspace, found: Callable[[Chec
 def _probe(check: Check) -> _Probe:
     if check.kind == "file":
         return _Probe(_glob(check.text.removeprefix("./"), "/?"))
-    source, _, glob = (part.strip() for part in check.text.partition(","))
+    source, glob = (part.strip() for part in _SOURCE_AND_GLOB.findall(check.text)[0])
     try:
         content = compiled(f"(?mR){source}")
     except ValueError:
