@@ -128,6 +128,14 @@ async def test_a_hidden_tool_works_and_then_joins_the_end_of_the_list(editor, sa
     assert "mcp" not in (await say(editor)).tools
 
 
+async def test_a_broken_list_of_taps_does_not_end_a_turn_that_calls_a_hidden_tool(editor, say, data):
+    write(data / "taps.toml", "[[taps]\n")
+
+    turn = await say(editor, "Go", call("schedule", command="list"))
+
+    assert (turn.results, turn.tools[-1]) == (["Nothing is scheduled."], "schedule")
+
+
 async def test_a_message_shows_a_built_in_tool_unless_that_is_switched_off(editor, say, data):
     asked = "Restart the MCP server that failed, and add another MCP server"
     configure(data, "auto_capabilities = false\n")

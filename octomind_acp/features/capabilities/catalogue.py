@@ -35,8 +35,9 @@ def catalogue(config: Config) -> tuple[dict[str, Capability], list[str]]:
 
 def resolve(reference: str, config: Config) -> Capability:
     """Raises ConfigError."""
-    taps, providers = find_taps(config.data_dir), config.settings.capabilities
-    return on_demand().get(name_in(reference)) or find_capability(reference, taps, providers, read=_read)
+    if built_in := on_demand().get(name_in(reference)):  # which a broken taps.toml must not keep off
+        return built_in
+    return find_capability(reference, find_taps(config.data_dir), config.settings.capabilities, read=_read)
 
 
 def _read(tap: Tap, name: str, provider: str) -> Capability:
