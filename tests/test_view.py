@@ -150,6 +150,21 @@ async def test_lists_and_globs(files, project):
     assert (await files.view("node_modules/p")).text == "node_modules/p/i.js"
 
 
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [
+        ("*\n!*/\n!*.py\n", ["a.py", "src/b.py", "src/deep/d.py"]),
+        ("*\n!src\n!src/**\n", ["src/b.py", "src/c.txt", "src/deep/d.py"]),
+        ("src/**/ \n", ["a.py", "src/b.py", "src/c.txt"]),
+    ],
+)
+async def test_an_ignore_rule_judges_each_entry_by_its_own_path(files, project, rules, kept):
+    lay_out(project, {".gitignore": rules} | dict.fromkeys(["a.py", "src/b.py", "src/c.txt", "src/deep/d.py"], "x"))
+
+    assert (await files.view(pattern="*")).text.split() == kept
+    assert paths_in(await files.view(content="x")) == kept
+
+
 async def test_a_long_listing_keeps_the_top_level(files, project):
     lay_out(project, {f"a/{n}": "" for n in range(600)} | {"z": ""})
 

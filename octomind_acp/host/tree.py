@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio.from_thread
 from pathspec import GitIgnoreSpec
@@ -17,7 +18,15 @@ from octomind_acp.host.git import find_root
 from octomind_acp.host.text import Document
 from octomind_acp.host.workspace import Workspace
 
-_Rules = tuple[tuple[int, GitIgnoreSpec], ...]  # innermost first, each with the length of its folder's path
+
+class _Rule(NamedTuple):
+    start: int  # the length of its folder's path
+    regex: re.Pattern[str]
+    folders_only: bool
+    ignores: bool
+
+
+_Rules = tuple[_Rule, ...]  # the innermost file's last line first
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MOST_GLOBS = 256
 
@@ -121,19 +130,25 @@ def _rules_above(root: Path, top: Path) -> _Rules | None:
 
 
 def _with_rules_of(folder: str, outer: _Rules, file: str = ".gitignore") -> _Rules:
-    patterns = []
+    rules = []
     with suppress(OSError, ToolError):
         for line in Document.decode(read_bytes(Path(folder + file)) or b"").text.splitlines():
+            line = re.sub(r"(?<!\\) +$", "", line)
+            # For a last part of only stars, pathspec's regex would match just the start of a path.
+            glob = re.sub(r"(^!?|/)\*\*$", r"\1**/*", line.removesuffix("/"))
             with suppress(ValueError, re.error):  # git skips a malformed line too
-                # pathspec matches "build/**" against build/ itself, which would hide a later "!build/keep".
-                patterns.append(GitIgnoreSpecPattern(line + "/*" * line.endswith("/**")))
-    return ((len(folder), GitIgnoreSpec(patterns, backend="simple")), *outer) if patterns else outer
+                pattern = GitIgnoreSpecPattern(re.sub(r"(^!?|/)\*$", r"\1?*", glob))
+                if pattern.regex:
+                    rules.append(_Rule(len(folder), pattern.regex, line.endswith("/"), bool(pattern.include)))
+    return (*reversed(rules), *outer)
 
 
 def _ignored(path: str, rules: _Rules) -> bool:
-    for length, spec in rules:
-        if (verdict := spec.check_file(path[length:]).include) is not None:
-            return verdict
+    """As in git, by the entry's own path. pathspec also weighs the folders above, and so misreads `*` with `!*/`."""
+    name, is_folder = path.removesuffix("/"), path.endswith("/")
+    for start, regex, folders_only, ignores in rules:
+        if (is_folder or not folders_only) and regex.fullmatch(name[start:]):
+            return ignores
     return False
 
 
