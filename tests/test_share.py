@@ -72,6 +72,19 @@ async def test_keys_and_secrets_files_are_left_out(editor, model, project, data)
     assert "-SECRET" not in page.source and "0123456789" not in page.source
 
 
+async def test_a_malformed_edit_of_a_secrets_file_is_left_out(editor, model):
+    misnamed = call("text_editor", command="create", path=".env", file_text="DB=MISNAMED-SECRET")
+    cut_off = call("text_editor")
+    cut_off.arguments = '{"command": "create", "path": "app/.env", "content": "DB=CUT-SECRET'
+    model.script([misnamed, cut_off, call("text_editor", command="create", path="a.txt", file_text="plain")], "Oh.")
+    await editor.prompt("Go")
+
+    page = await shared(editor)
+
+    assert "plain" in page.text
+    assert "-SECRET" not in page.source
+
+
 async def test_it_says_where_and_overwrites_nothing(editor, project, data):
     (project / "mine.html").write_text("mine")
     first, second = (data / "shares" / f"{editor.session}{end}.html" for end in ("", "-2"))
