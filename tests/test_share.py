@@ -85,6 +85,19 @@ async def test_a_malformed_edit_of_a_secrets_file_is_left_out(editor, model):
     assert "-SECRET" not in page.source
 
 
+async def test_a_listing_of_the_context_does_not_bring_a_secrets_file_back(editor, model, project):
+    (project / "id_rsa").write_text("READ-SECRET")
+    model.script(call("view", path="id_rsa"), "Read.")
+    await editor.prompt("Go")
+    await editor.prompt("/context all")
+    await editor.prompt("/info")
+
+    page = await shared(editor)
+
+    assert "Throughput" in page.text
+    assert "-SECRET" not in page.source
+
+
 async def test_it_says_where_and_overwrites_nothing(editor, project, data):
     (project / "mine.html").write_text("mine")
     first, second = (data / "shares" / f"{editor.session}{end}.html" for end in ("", "-2"))

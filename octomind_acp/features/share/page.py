@@ -23,6 +23,7 @@ _SPEAKERS = {"user": "User", "job": "Background job", "monitor": "Monitor", "sch
 _SPEAKERS |= {"webhook": "Webhook"}
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold scripts
 _LEFT_OUT = '<p class="note">The contents are private, and are left out.</p>'
+_QUOTING = re.compile(r"\s*/context\s+\S", re.IGNORECASE)  # it quotes messages, those of secrets files too
 _ENDINGS = {"cancelled": "Cancelled.", "max_tokens": "The reply was cut off.", "refusal": "The model refused."}
 
 
@@ -34,6 +35,7 @@ class Page:
         # Links stay as they were written, so that none can hide where it leads.
         self._parser = MarkdownIt("js-default").disable(["link", "image", "autolink", "reference"])
         self._calls: dict[str, ToolCall] = {}
+        self._command = ""  # the latest that was typed
         self._ledger = Ledger()
 
     def render(self, facts: Mapping[str, str], events: Sequence[saved.Saved]) -> str:
@@ -55,8 +57,11 @@ class Page:
                 yield from self._message(event.message, event.void)
             case saved.ToolFinished():
                 yield self._call(event)
+            case saved.CommandRan() if event.line:
+                self._command = event.line
+                yield self._prompt("User", [Text(event.line)])
             case saved.CommandRan():
-                yield self._prompt("User", [Text(event.line)]) if event.line else self._markdown(event.output)
+                yield _LEFT_OUT if _QUOTING.match(self._command) else self._markdown(event.output)
             case saved.Delegated() if event.stop:
                 inside = self._pre(event.task) + self._markdown(event.report)
                 yield self._details(f"Specialist: {event.title}", inside)
