@@ -183,6 +183,24 @@ async def test_an_overflow_from_one_huge_result_is_recovered_from(editor, model,
     assert "line 230 " in model.requests[3].tool_results[-1]
 
 
+async def test_an_overflow_in_other_words_is_recovered_from(editor, model):
+    wordings = [
+        "The number of tokens to keep from the initial prompt is greater than the context length",
+        "However, the model is loaded with context length of only 4096 tokens, which is not enough",
+        "Context size has been exceeded",
+        "invalid params, context window exceeds limit (2013)",
+        "Range of input length should be [1, 129024]",
+        "The input (210000 tokens) is longer than the model's context length (200000 tokens)",
+    ]
+    for number, words in enumerate(wordings):
+        await say(editor, model, answer=prose(2000))
+        model.script(Raw({"error": words}, 400), compression=[f"SUMMARY {number}"])
+
+        await say(editor, model)
+
+        assert f"SUMMARY {number}" in sent(model)
+
+
 async def test_overflows_are_retried_a_bounded_number_of_times_and_the_summary_stays(editor, model):
     for _ in range(5):
         await say(editor, model, RULE, prose(2000))

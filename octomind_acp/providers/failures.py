@@ -23,6 +23,8 @@ _LONGEST_REASON = 1000
 _OVERFLOW = (
     r"prompt (is )?too long|context_length_exceeded|context_window_exceeded|maximum (context|prompt) length"
     r"|input token count|exceeded model token limit|reduce the length|exceed_context_size_error"
+    r"|(greater|longer) than the (model's )?context length|context length of only|context size has been exceeded"
+    r"|context window exceeds limit|range of input length"
     r'|"code": ?"?1261\b'
 )
 _QUOTA = (
