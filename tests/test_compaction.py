@@ -201,6 +201,16 @@ async def test_an_overflow_in_other_words_is_recovered_from(editor, model):
         assert f"SUMMARY {number}" in sent(model)
 
 
+async def test_a_summariser_that_is_cut_off_while_thinking_folds_nothing(editor, model):
+    await say(editor, model, answer="The port is 8443.")
+
+    turn = await compact(editor, model, Reply("<think>Let me see what the user", finish="length"))
+
+    await say(editor, model)
+    assert "Nothing was folded" in turn.text
+    assert b"The port is 8443." in model.requests[-1].body
+
+
 async def test_overflows_are_retried_a_bounded_number_of_times_and_the_summary_stays(editor, model):
     for _ in range(5):
         await say(editor, model, RULE, prose(2000))

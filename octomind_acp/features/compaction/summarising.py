@@ -14,7 +14,7 @@ from octomind_acp.features.compaction.ranges import Range
 
 # All sizes are in characters.
 LARGEST_PIECE, _SMALLEST_PIECE, _LONGEST_MESSAGE, _LONGEST_FOCUS = 200_000, 2000, 12_000, 2000
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _NOMINATION = re.compile(r"<keep>((?:(?!<keep>).){1,4000}?)</keep>", re.DOTALL)
 _MOST_NOMINATIONS = 50  # from one reply
 
