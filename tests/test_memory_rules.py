@@ -41,6 +41,17 @@ async def test_memorize_makes_no_rule_of_a_log_or_a_fragment_and_keeps_a_local_o
     assert found == {(text, text == RULE, "scoped") for text in texts}
 
 
+async def test_a_lead_in_to_code_does_not_run_on_into_the_advice_after_it(editor, model, data):
+    model.script("Noted.", supervisor=[answer(lesson("Use make clean."), lesson("call the deploy script"))])
+    fenced = "Never do this:\n```\nrm -r out\n```\nUse make clean."
+    await editor.prompt(f"{fenced}\nAvoid:\n$ scp out prod:\n- call the deploy script")
+
+    await done(editor, data)
+
+    found = {each["content"] for each in stored(data)}
+    assert found == {"Never do this: […] Use make clean.", "Avoid: […] call the deploy script"}
+
+
 async def test_a_memorized_correction_supersedes_and_only_the_user_can_reverse_it(editor, model, data):
     model.script("Noted.", supervisor=[answer(lesson(TABS)), correcting(SPACES), PASS])
     await editor.prompt(TABS)

@@ -1,7 +1,7 @@
 """A range of a session as the extractor sees it, and the checks that code makes on what the extractor claims."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from octomind_acp.core.codec import Json
@@ -122,20 +122,22 @@ def wording(rule: str) -> list[str]:
 
 
 def typed_sentences(message: UserMessage) -> list[str]:
-    """Without attachments, code, logs, tagged blocks and `>` quotations. An item of a list keeps its lead-in."""
+    """Without attachments, code, logs, tagged blocks and `>` quotations. An item of a list keeps its lead-in.
+
+    A sentence has a mark where lines were left out, or "Never do this:" would run on into the advice after the code.
+    """
     if message.source != "user" or message.expanded:
         return []
     lines: list[str] = []
     lead = ""
-    for line in prose_lines(_text(message)):
+    for gap, line in _own_lines(_text(message)):
         item, words = _ITEM.match(line), " ".join(line.split())
-        if words.startswith(">"):
-            continue
         if item:
+            lead += gap if lead.endswith(":") else ""
             lines.append(f"{lead} {' '.join(line[item.end() :].split())}".strip())
             continue
         if lines and (words[:1].islower() or lines[-1].endswith((",", ":"))):  # a wrapped line
-            lines[-1] += f" {words}"
+            lines[-1] += f" {words}" if lines[-1].endswith((".", "!", "?")) else f"{gap} {words}"
         else:
             lines.append(words)
         lead = _SENTENCE_END.split(lines[-1])[-1][-LONGEST_RULE:] if words.endswith(":") else ""
@@ -159,6 +161,17 @@ def likeness(one: str, other: str) -> float:
 
 def _text(message: UserMessage) -> str:
     return "\n".join(part.text for part in message.parts if isinstance(part, Text))
+
+
+def _own_lines(text: str) -> Iterator[tuple[str, str]]:
+    """Each line of prose, after a mark if something was left out just before it."""
+    end = 0
+    for line in prose_lines(text):
+        if not line.lstrip().startswith(">"):
+            bare = line.strip()
+            start = text.find(bare, end)  # -1 where a tagged block was taken out of it
+            yield " […]" * (start < 0 or bool(text[end:start].strip())), line
+            end = end if start < 0 else start + len(bare)
 
 
 def _entry(message: AssistantMessage | ToolMessage, redact: Callable[[str], str]) -> Json:
