@@ -52,6 +52,14 @@ async def test_a_lead_in_to_code_does_not_run_on_into_the_advice_after_it(editor
     assert found == {"Never do this: […] Use make clean.", "Avoid: […] call the deploy script"}
 
 
+async def test_memorize_makes_a_rule_of_words_that_have_since_been_folded(editor, model):
+    model.script("Ok.", compression=["SUMMARY"])
+    await editor.prompt(RULE)
+    await editor.prompt("/compact")
+
+    assert "as the user's rule" in await memorized(editor, model, RULE, "Memorize that rule for later sessions")
+
+
 async def test_a_memorized_correction_supersedes_and_only_the_user_can_reverse_it(editor, model, data):
     model.script("Noted.", supervisor=[answer(lesson(TABS)), correcting(SPACES), PASS])
     await editor.prompt(TABS)

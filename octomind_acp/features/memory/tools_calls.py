@@ -81,6 +81,8 @@ def _memorize(tool: MemoryTool, arguments: Json) -> Action:
         await (store := around.store()).refresh()
         # What a specialist takes for its user is another agent.
         messages = {} if around.child else dict(around.history.conversation.numbered())
+        if around.history.conversation.fold and not around.child:
+            messages = await run_sync(around.hindsight.messages, around.log_path) | messages
         if said := await run_sync(_statement, messages, around.log_path.stem, given.content):
             told = await _save_rule(store, said, given.scope == "global", progress)
         else:
