@@ -143,6 +143,18 @@ async def test_scripts_run_in_a_scheduled_turn_that_comes_first(ship, spawn, edi
     assert "Add a test." in model.requests[-1].last_text
 
 
+async def test_a_scheduled_turn_has_retries_of_its_own(ship, editor, model):
+    ship(VALIDATOR, "echo No.; exit 1")
+    model.script(*["Done."] * 4, "Later.", *["Again."] * 3)
+    await editor.prompt("Go")
+
+    await editor.prompt("/schedule add when=now message=work")
+    await editor.until_shown("Later.")
+    await editor.close()
+
+    assert len(model.requests) == 8
+
+
 async def test_validators_give_up_and_say_so(ship, editor, model):
     ship(VALIDATOR, "yes No. | head -c 3000000; exit 1")
     model.script(*["Done."] * 8)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from octomind_acp.config.evolved import GUARDS
 from octomind_acp.core.codec import Json, printable
+from octomind_acp.core.events import Derived, Saved, TurnStarted
 from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolMessage, UserMessage
@@ -53,6 +54,7 @@ def guardrails_feature(
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
         wrap=lambda tool: WrappedTool(tool, rails.check),
+        hears=rails.hear,
         ships=rails.ships,
     )
 
@@ -92,6 +94,10 @@ class _Guardrails:
         if threading.current_thread() is threading.main_thread():
             self._refresh()
         return self._guards.unreadable() if self._guards else None
+
+    def hear(self, event: Saved | Derived) -> None:
+        if self._scripts and isinstance(event, TurnStarted):
+            self._scripts.begin_turn()
 
     async def on_input(self, message: UserMessage) -> UserMessage | None:
         first, self._begun = not self._begun, True

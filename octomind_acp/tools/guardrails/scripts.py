@@ -49,6 +49,9 @@ class Scripts:
         self._pinned = {name: PinnedScript.of(around.workspace.cwd / name) for name in names} if trusted else {}
         self._retries = 0
 
+    def begin_turn(self) -> None:
+        self._retries = 0
+
     async def pipe(self, message: UserMessage) -> UserMessage | None:
         """What the model sees in place of the message. Raises PromptRejectedError."""
         around, count = self._around, (self._around.state.get("messages") or 0) + 1
