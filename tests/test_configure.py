@@ -181,3 +181,32 @@ def test_a_failed_login_changes_nothing(run, folder, model, script, said):
 
     assert (done.returncode, contents(folder)) == (1, before)
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(("reply", "said"), [(Raw({"error": "no such model"}, 404), "--no-check"), (Raw({}), "--use")])
+def test_a_mistyped_model_does_not_replace_the_working_one(run, folder, model, reply, said):
+    before = contents(folder)
+    model.script(MODELS, reply)
+
+    done = run("configure", "-p", "local", "--url", model.base, "-m", "smal")
+
+    assert (done.returncode, contents(folder)) == (1, before)
+    assert "smal is not in the provider's list, which has small, large." in done.stdout
+    assert said in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("provider", "flags", "script"),
+    [
+        ("xai", [], [MODELS, NO, Raw({})]),
+        ("local", ["--use"], [MODELS, Raw({})]),
+        ("local", [], [Raw({"data": [{"id": "library/alias:latest"}]})]),
+    ],
+)
+def test_an_alias_can_be_configured(run, folder, model, provider, flags, script):
+    model.script(*script)
+
+    assert run("configure", "-p", provider, "--url", model.base, "-m", "alias", *flags, answers=KEY).returncode == 0
+
+    assert f'name = "{provider}:alias"' in (folder / "config.toml").read_text()
+    assert len(model.requests) == len(script)

@@ -15,7 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.editor import OCTOMIND
 from harness.meaning import embedder_for, until_matcher
+from harness.model import Raw
 from octomind_acp.semantic import link
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
@@ -245,3 +247,41 @@ def test_the_agent_imports_nothing_heavy():
 def test_thresholds_keep_their_order(one, other):
     assert 0 <= our_threshold(min(one, other)) <= our_threshold(max(one, other)) <= 1
     assert our_threshold(0.68) == SEMANTIC_FLOOR
+
+
+def octomind(env, *args, **options):
+    return subprocess.run([OCTOMIND, *args], env=env, capture_output=True, text=True, **options)
+
+
+@runnable
+def test_a_pipe_leaves_the_download_and_names_the_command_for_it(model, project, hub, skill):
+    waiting = []
+    model.script(lambda _: waiting.append(hub[0].accept()[0]) or "One.", Raw({"data": []}))
+
+    piped = octomind(hub[1], input=QUERY, cwd=project)
+    waiting[0].close()
+
+    assert piped.stdout == "One.\n" and "`octomind doctor --download`" in piped.stderr
+    assert "`octomind doctor --download`" in octomind(hub[1], "doctor").stdout
+
+
+@runnable
+@pytest.mark.parametrize(("offline", "said"), [("0", "could not be downloaded"), ("1", "HF_HUB_OFFLINE")])
+def test_doctor_fails_when_it_cannot_download(env, model, tmp_path, offline, said):
+    model.script(Raw({}, 404))
+    hub = {"HF_HUB_OFFLINE": offline, "HF_ENDPOINT": model.base, "HF_HOME": str(tmp_path / "hf")}
+
+    done = octomind(env | hub, "doctor", "--download")
+
+    assert done.returncode == 1 and said in done.stderr
+    assert bool(model.requests) == (offline == "0")
+
+
+def test_doctor_readies_the_model_with_no_provider(env, data, meaning, tmp_path):
+    (data / "config" / "config.toml").unlink()
+    env |= meaning | {"HF_ASSETS_CACHE": str(tmp_path / "assets")}
+
+    done = octomind(env, "doctor", "--download")
+
+    assert done.returncode == 0 and "is ready" in done.stdout
+    assert (named_model("", env).files().repacked / "weights").is_file()

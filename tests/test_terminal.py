@@ -393,3 +393,13 @@ def test_a_path_outside_is_called_so(start, model):
     terminal.send("go")
 
     assert "This path is outside the workspace: " in terminal.until("Allow text_editor?")
+
+
+def test_a_missing_file_is_warned_of_but_not_a_handle_or_a_decorator(start, model, project):
+    (project / "here.txt").write_text("present\n")
+    model.script("Ok")
+    terminal = start()
+    terminal.send(typed := "@nope.txt, @./out @here.txt @alice @app.route @types/node ok")
+
+    assert "nothing attached: nope.txt, ./out\n" in terminal.until("Worked for")
+    assert typed in model.requests[0].last_text and "present" in model.requests[0].last_text

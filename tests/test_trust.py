@@ -139,3 +139,15 @@ async def test_many_tools_cannot_hide_the_env_and_a_command_gets_what_was_typed(
     assert ".env, which sets APP_TOKEN" in question["content"][0]["content"]["text"]
     assert (project / "out").read_text() == KEY
     assert KEY.encode() not in (data / "acp-sessions" / f"{editor.session}.jsonl").read_bytes()
+
+
+async def test_permissions_says_that_the_roots_trust_is_not_a_subfolders(env, project, editor):
+    subprocess.run(["git", "init", "-q", project], check=True)
+    (api := project / "api").mkdir()
+    trust(env, project)
+
+    below = subprocess.run([OCTOMIND], input="/permissions", cwd=api, env=env, capture_output=True, text=True).stdout
+    here = (await editor.prompt("/permissions")).text
+
+    assert "not this one" in below
+    assert "the tools, scripts" in here and "not this one" not in here
