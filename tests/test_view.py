@@ -186,6 +186,15 @@ async def test_search_honours_ignore_files(searcher, project, repository):
     assert paths_in(await searcher.view(content="needle", pattern="*.yml", include_hidden=True)) == [".github/ci.yml"]
 
 
+async def test_a_folder_that_ignores_itself_is_open_to_whoever_names_it(searcher, project):
+    lay_out(project, {"env/.gitignore": "# Created by venv\n*\n", "env/lib/m.py": "needle\n"})
+    subprocess.run(["git", "init", "-q", project], check=True)
+
+    assert (await searcher.view(content="needle")).text.startswith("No matches")
+    assert paths_in(await searcher.view("env", content="needle")) == ["env/lib/m.py"]
+    assert (await searcher.view("env")).text.split() == ["env/lib/", "env/lib/m.py"]
+
+
 async def test_search_syntax(searcher, project):
     lay_out(project, TREE | {"-odd [1].txt": "--help (a|b)\n"})
 

@@ -39,9 +39,9 @@ class Grep:
     async def files(self, tree: Tree) -> list[str]:
         """The text files with a match. The program prunes what it can, and `tree` has the last word."""
         rg = ["--files-with-matches", "--no-ignore-dot", "--no-ignore-global", "--glob=!.git"]
-        rg += ["--hidden"] * tree.hidden
+        rg += ["--hidden"] * tree.hidden + ["--no-ignore"] * tree.ignores_itself
         rg += [] if tree.follows_repository else ["--no-require-git", "--no-ignore-parent"]
-        git = ["--files-with-matches", "-I", "--exclude-standard"]
+        git = ["--files-with-matches", "-I", "--no-exclude-standard" if tree.ignores_itself else "--exclude-standard"]
         output = await self._run(rg, git, ["."], tree.root, tree.follows_repository)
         if len(output) > _MOST_BYTES:
             raise ToolError("Too many files match. Search a smaller folder.")

@@ -43,9 +43,11 @@ class Tree:
         self._prefix = _with_slash(root)
         repository = find_root(root)
         above = _rules_above(root, repository or workspace.root_of(root) or root)
-        # Whoever names an ignored folder, such as one under node_modules, wants to see into it.
-        self.follows_repository = repository is not None and above is not None
-        self._rules: dict[str, _Rules | None] = {"": _with_rules_of(self._prefix, above or ())}
+        own = _with_rules_of(self._prefix, ())
+        # Whoever names an ignored folder wants to see into it: one under node_modules, or a venv with its lone `*`.
+        self.ignores_itself = own == (_rule(self._prefix, "*"),)
+        self.follows_repository = repository is not None and above is not None and not self.ignores_itself
+        self._rules: dict[str, _Rules | None] = {"": () if self.ignores_itself else (*own, *(above or ()))}
 
     def walk(self) -> Iterator[str]:
         """Names, shallowest first. A folder's ends in "/", and is left out under a glob. Links are not followed."""
@@ -130,17 +132,21 @@ def _rules_above(root: Path, top: Path) -> _Rules | None:
 
 
 def _with_rules_of(folder: str, outer: _Rules, file: str = ".gitignore") -> _Rules:
-    rules = []
+    lines = []
     with suppress(OSError, ToolError):
-        for line in Document.decode(read_bytes(Path(folder + file)) or b"").text.splitlines():
-            line = re.sub(r"(?<!\\) +$", "", line)
-            # For a last part of only stars, pathspec's regex would match just the start of a path.
-            glob = re.sub(r"(^!?|/)\*\*$", r"\1**/*", line.removesuffix("/"))
-            with suppress(ValueError, re.error):  # git skips a malformed line too
-                pattern = GitIgnoreSpecPattern(re.sub(r"(^!?|/)\*$", r"\1?*", glob))
-                if pattern.regex:
-                    rules.append(_Rule(len(folder), pattern.regex, line.endswith("/"), bool(pattern.include)))
-    return (*reversed(rules), *outer)
+        lines = Document.decode(read_bytes(Path(folder + file)) or b"").text.splitlines()
+    return (*filter(None, (_rule(folder, line) for line in reversed(lines))), *outer)
+
+
+def _rule(folder: str, line: str) -> _Rule | None:
+    line = re.sub(r"(?<!\\) +$", "", line)
+    # For a last part of only stars, pathspec's regex would match just the start of a path.
+    glob = re.sub(r"(^!?|/)\*\*$", r"\1**/*", line.removesuffix("/"))
+    with suppress(ValueError, re.error):  # git skips a malformed line too
+        pattern = GitIgnoreSpecPattern(re.sub(r"(^!?|/)\*$", r"\1?*", glob))
+        if pattern.regex:
+            return _Rule(len(folder), pattern.regex, line.endswith("/"), bool(pattern.include))
+    return None
 
 
 def _ignored(path: str, rules: _Rules) -> bool:
