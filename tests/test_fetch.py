@@ -157,6 +157,18 @@ async def test_no_credentials_are_sent(spawn, model, web, tmp_path):
     ] * 2
 
 
+async def test_the_program_that_reads_html_gets_no_key(spawn, model, web, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (site / "markdownify.py").write_text("import os, sys\nsys.exit(f'has a key: {\"LOCAL_API_KEY\" in os.environ}')")
+    editor = await spawn(env={"LOCAL_API_KEY": "a-key-for-the-model-only", "PYTHONPATH": str(site)})
+    web.script(page("<p>Hello", "text/html"))
+    model.script(call("fetch", url=web.base), "Done.")
+
+    await editor.prompt("Read it")
+
+    assert model.requests[-1].tool_results[-1].endswith("has a key: False")
+
+
 async def test_text_is_decoded_and_otherwise_left_alone(fetch, web):
     cases = [
         (page('{"a":  "<b>é</b>"}', "application/problem+json"), '{"a":  "<b>é</b>"}'),

@@ -18,7 +18,7 @@ LARGEST_FILE = 50 * 2**20
 _LARGEST_INLINE = 256 * 2**10
 _NONBLOCK = getattr(os, "O_NONBLOCK", 0)
 _DESCRIPTORS = Path("/proc/self/fd")
-_NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "SYSTEMROOT")
+NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "SYSTEMROOT")
 # Windows cannot replace a file while another agent or a virus scanner is reading it.
 _PAUSES_FOR_READERS = (0.001, 0.004, 0.015, 0.08) if sys.platform == "win32" else ()
 
@@ -111,7 +111,7 @@ def _rewrite(path: Path, data: bytes) -> None:
     import subprocess  # few files need it
 
     argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rewriting.py")), str(path), str(len(data))]
-    env = {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ}
+    env = {name: os.environ[name] for name in NEEDED_BY_PYTHON if name in os.environ}
     flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # on Windows, out of reach of our console's Ctrl+C and closing
     ended = subprocess.run(argv, input=data, env=env, capture_output=True, start_new_session=True, creationflags=flags)
     if code := ended.returncode:
