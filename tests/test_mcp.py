@@ -259,6 +259,17 @@ async def test_secrets_in_arguments_are_hidden_and_plain_values_are_not(connect,
     assert echo == "claude-sonnet-4-5-20250929 [redacted key]"
 
 
+async def test_a_secret_in_an_assignment_among_the_arguments_is_hidden(editor, use, data):
+    words = f"-e API_KEY=correct-horse-battery -e DB_PASSWORD=hunter2 -e PAT={TOKEN}"  # as for `docker run`
+    added = await editor.prompt(f"/mcp add one '{sys.executable}' '{UNRULY}' {words}")
+    echo = await use(editor, "reply", content=[{"type": "text", "text": f"correct-horse-battery {TOKEN}"}])
+    await editor.close()
+
+    assert "running" in added.text and "hunter2" not in added.text
+    assert echo == "[redacted key] [redacted key]"
+    assert "correct-horse-battery" not in saved(data)
+
+
 async def test_progress_restarts_the_timeout(spawn, use, data):
     (data / "config" / "mcp-shop.toml").write_text(table("shop", WORKSHOP, "timeout_seconds = 1.5"))
     editor = await spawn()

@@ -122,7 +122,7 @@ def exact_address(entry: McpServer) -> str:
 def public_address(entry: McpServer) -> str:
     """Without the options and the parts of a URL in which a secret too short to be recognised may stand."""
     hidden = _by_name(_options(entry.args))
-    args = ["***" if word in hidden or word.partition("=")[2] in hidden else word for word in entry.args]
+    args = ["***" if any(f"={word}".endswith(f"={value}") for value in hidden) else word for word in entry.args]
     return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*", "", exact_address(entry.model_copy(update={"args": args})))
 
 
@@ -153,6 +153,8 @@ def _secrets(own: Mapping[str, str], used: Mapping[str, str], words: Sequence[st
             found |= set(filter(_LIKE_A_TOKEN.search, word.partition("?")[0].split("/")[3:]))
         elif _LIKE_A_TOKEN.search(word) and not os.path.isabs(word):
             found.add(word)
+            if _LIKE_A_TOKEN.search(value := word.partition("=")[2]) and not os.path.isabs(value):
+                found.add(value)
     return found
 
 
@@ -162,6 +164,7 @@ def _by_name(values: Mapping[str, str]) -> set[str]:
 
 
 def _options(words: Sequence[str]) -> dict[str, str]:
-    """The value of each `--name=value` and `--name value`."""
+    """The value of each `--name=value` and `--name value`, and of each `NAME=value` as for `env` or `docker -e`."""
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
-    return {name: value for name, value in pairwise(split) if name.startswith("-") and not value.startswith("-")}
+    given = {name: value for name, value in pairwise(split) if name.startswith("-") and not value.startswith("-")}
+    return given | {found[1]: found[2] for part in split if (found := re.fullmatch(r"(\w+)=(.+)", part))}
