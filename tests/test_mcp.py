@@ -270,6 +270,14 @@ async def test_a_secret_in_an_assignment_among_the_arguments_is_hidden(editor, u
     assert "correct-horse-battery" not in saved(data)
 
 
+async def test_a_result_that_was_cut_inside_an_emoji_arrives(spawn, use, data):
+    (data / "config" / "mcp-one.toml").write_text(table("one", UNRULY, "timeout_seconds = 30"))
+    editor = await spawn()
+    await ready(editor, "one")
+
+    assert await use(editor, "hello", cut=True) == "cut \ufffd"
+
+
 async def test_progress_restarts_the_timeout(spawn, use, data):
     (data / "config" / "mcp-shop.toml").write_text(table("shop", WORKSHOP, "timeout_seconds = 1.5"))
     editor = await spawn()

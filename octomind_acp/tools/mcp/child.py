@@ -11,8 +11,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
+from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
+from octomind_acp.core.codec import decode
 from octomind_acp.core.redaction import Redactor, after_cut
 from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper, new_marker
 from octomind_acp.tools.mcp.launch import Launch, program_of
@@ -102,8 +103,7 @@ class Child:
                     self._fault = f"it sent a message of more than {LARGEST_MESSAGE >> 20} MiB"
                     return
                 with suppress(ValueError):  # many servers print a banner among their messages
-                    message = jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
-                    await to_client.send(SessionMessage(message))
+                    await to_client.send(SessionMessage(_message(line.decode(errors="replace"))))
 
     async def _write(self, process: Process, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
         assert process.stdin
@@ -116,6 +116,14 @@ class Child:
                 await process.stdin.send(
                     item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
                 )
+
+
+def _message(line: str) -> JSONRPCMessage:
+    """Raises ValueError."""
+    try:
+        return jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValueError:  # pydantic refuses half a surrogate pair, which a server sends when it cuts inside an emoji
+        return jsonrpc_message_adapter.validate_python(decode(line), by_name=False)
 
 
 @contextmanager
