@@ -53,6 +53,21 @@ async def test_a_store_of_one_is_recalled_by_words_and_never_logged(spawn, model
     assert not any(UV.encode() in log for log in logs)
 
 
+async def test_a_turn_that_a_job_starts_does_not_get_a_deleted_rule(spawn, model, keep, project):
+    keep("uv", UV)
+    keep("cents", CENTS, home="_")
+    editor = await spawn("developer")
+    job = call("shell", command="until [ -e go ]; do sleep 0.05; done", background=True)
+    model.script(job, "Started. <sup>progressing</sup>", "It ended. <sup>progressing</sup>")
+    await editor.prompt(ASK_UV)
+    await editor.prompt("/learning delete uv")
+
+    (project / "go").touch()
+    await editor.until_shown("It ended.")
+
+    assert [(UV in pack, CENTS in pack) for pack in map(pack_of, model.requests[1:])] == [(True, True), (False, True)]
+
+
 async def test_tool_rounds_extend_the_request_and_the_next_turn_replaces_the_pack(spawn, model, keep):
     keep("uv", UV)
     keep("cents", CENTS)

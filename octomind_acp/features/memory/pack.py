@@ -32,6 +32,7 @@ class Packer:
     def __init__(self, around: Surroundings) -> None:
         self._around, self._conversation = around, around.history.conversation
         self._pack: Pack | None = None
+        self._prompt = ""  # the user's latest
         self._message = UserMessage((), "memory")
         self._after = 0  # the number of the message that it follows
         self._dropped = False
@@ -42,7 +43,9 @@ class Packer:
         self._crediting = anyio.Lock()
 
     async def on_input(self, message: UserMessage) -> None:
-        if message.source != "user":
+        if message.source == "user":
+            self._prompt = "\n".join(part.text for part in message.parts if isinstance(part, Text))
+        elif not self._has_lost_one():
             return
         around, earlier = self._around, None if self._dropped else self._pack
         self._pack, self._dropped, self._fixed = None, False, None
@@ -54,8 +57,7 @@ class Packer:
         from octomind_acp.features.memory.retrieval import index_of, weigh
 
         index = await index_of(store, around.embedder)
-        prompt = "\n".join(part.text for part in message.parts if isinstance(part, Text))
-        self._pack = pack = pack_for(index, await weigh(index, prompt), around.redact)
+        self._pack = pack = pack_for(index, await weigh(index, self._prompt), around.redact)
         # The same pack stays where it is, and then all of the last turn is read from the cache.
         if pack and not (earlier and earlier.text == pack.text):
             self._message, self._after = UserMessage((Text(pack.text),), "memory"), self._conversation.latest
@@ -91,6 +93,11 @@ class Packer:
 
     async def close(self) -> None:
         await self._credit()
+
+    def _has_lost_one(self) -> bool:
+        """The turns that jobs and schedules start keep the pack, and must not go on obeying a deleted rule."""
+        items = self._pack.items.values() if self._pack else ()
+        return any(memory.key not in self._around.store().records for memory in items)
 
     def _has_room(self, request: Request, tokens: int) -> bool:
         ledger, ceiling = self._around.history.ledger, self._around.config.settings.max_session_tokens_threshold
