@@ -201,10 +201,14 @@ async def test_an_overflow_in_other_words_is_recovered_from(editor, model):
         assert f"SUMMARY {number}" in sent(model)
 
 
-async def test_a_summariser_that_is_cut_off_while_thinking_folds_nothing(editor, model):
+@pytest.mark.parametrize(
+    ("text", "finish"),
+    [("<think>Let me see what the user", "stop"), ("The user asked for", "length"), ("I cannot.", "content_filter")],
+)
+async def test_an_unfinished_summary_folds_nothing(editor, model, text, finish):
     await say(editor, model, answer="The port is 8443.")
 
-    turn = await compact(editor, model, Reply("<think>Let me see what the user", finish="length"))
+    turn = await compact(editor, model, Reply(text, finish=finish))
 
     await say(editor, model)
     assert "Nothing was folded" in turn.text

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 
 from octomind_acp.config.profiles import side_profile
+from octomind_acp.core.errors import ProviderError
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.core.model import Profile, Provider, Purpose, Request
 from octomind_acp.core.record import record
 from octomind_acp.runtime.kit import Kit
+
+_UNFINISHED = {"max_tokens": "was cut off by its max_tokens or its context", "refusal": "refused to answer"}
 
 
 class Unheard:
@@ -40,4 +43,7 @@ async def put_question(
     provider: Provider, profile: Profile, redact: Callable[[str], str], purpose: Purpose, system: str, question: str
 ) -> str:
     request = Request(profile, system, [UserMessage((Text(redact(question)),), purpose)])
-    return redact((await provider.stream(request, Unheard())).message.text)
+    reply = await provider.stream(request, Unheard())
+    if reply.stop != "end_turn":  # half a summary or a verdict would pass for the whole
+        raise ProviderError(f"{profile.name} {_UNFINISHED[reply.stop]}.")
+    return redact(reply.message.text)
