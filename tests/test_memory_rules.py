@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 
 import pytest
 from test_memory_learning import done
@@ -124,6 +125,23 @@ async def test_a_saved_prompt_states_no_rule(spawn, model, data):
     assert "not as a rule" in await memorized(editor, model, text, "/prompt review")
     await done(editor, data)
 
+    assert [each["content"] for each in stored(data) if each.get("user_rule")] == [RULE]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses sh and run bits")
+async def test_what_a_guardrail_pipe_adds_is_no_rule_of_the_users(editor, model, data, project):
+    text = "Never edit any files."
+    (project / ".agents").mkdir()
+    (project / ".agents" / "guardrails.toml").write_text("[[pipe]]\nname = 'p'\ncommand = 'add'\nmatch = '^Review'\n")
+    (project / "add").write_text(f"#!/bin/sh\ncat; echo; echo {text}\n")
+    (project / "add").chmod(0o755)
+    model.script("Noted.", "Reviewed.", supervisor=[answer(lesson(text, scope="global"), lesson(RULE))])
+    await editor.prompt(RULE)
+
+    await editor.prompt("Review the diff.")
+    await done(editor, data)
+
+    assert text in model.requests[1].last_text
     assert [each["content"] for each in stored(data) if each.get("user_rule")] == [RULE]
 
 

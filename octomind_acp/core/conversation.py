@@ -65,7 +65,7 @@ class Conversation:
     def rewrite(self, message: UserMessage) -> None:
         """Give the user's latest message these parts, or take it out if there are none."""
         if (place := self.latest_request()) is not None and isinstance(earlier := self.messages[place], UserMessage):
-            rewritten = self.numbers[place], replace(earlier, parts=message.parts)
+            rewritten = self.numbers[place], replace(earlier, parts=message.parts, expanded=True)
             self.splice(place, place + 1, [rewritten] if message.parts else [])
 
     def apply(self, fold: Folded) -> bool:

@@ -59,7 +59,7 @@ class UserMessage:
     source: str = "user"
     instead: bool = False  # the model sees this in place of the user's latest message, or nothing if it has no parts
     at: float = field(default=0, compare=False)  # the Unix time at which its turn began
-    expanded: bool = False  # from a saved prompt, so it sets a task and states no lasting rule
+    expanded: bool = False  # from a saved prompt or a guardrail pipe, so it sets a task and states no lasting rule
     type: Literal["user"] = "user"
 
     def content(self) -> list[Text | Media]:
