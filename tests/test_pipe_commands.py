@@ -13,10 +13,11 @@ from test_daemon import add_hook, send, start  # noqa: F401
 from test_pipe import COMMAND, COUNT, configure, pipe  # noqa: F401
 from test_project_tools import sh
 
-from harness import call
+from harness import Reply, call
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
 MANUAL = Path(__file__).parents[1] / "docs" / "pipes.md"
+DEAR = {"prompt_tokens": 10, "completion_tokens": 1, "cost": 2.0}
 
 
 @pytest.fixture
@@ -103,6 +104,24 @@ def test_a_daemon_reports_each_tool_like_a_pipe(check, start, send):
         send(line)
 
     assert [daemon.result()["status"] for _ in range(3)] == ["ok", "failed", "usage"]
+
+
+def test_a_daemon_gives_each_command_one_result(start, send, model, data):
+    configure(data, '[[commands]]\nname = "review"\ncommand = "octomind acp developer"\noutput_mode = "append"\n')
+    model.script("Tested.", "Reviewed.", "Hi.")
+    daemon = start()
+
+    for line in ("/writing-tests for the parser", "/run review this", "/plan", "Hello"):
+        send(line)
+
+    assert [daemon.result()["answer"] for _ in range(4)] == ["Tested.", "Reviewed.", "There is no plan.", "Hi."]
+
+
+def test_a_skills_turn_that_is_cut_short_leaves_no_answer(pipe, model, data):
+    configure(data, "max_request_spending_threshold = 1\n")
+    model.script(Reply(calls=[call("view", path=".")], usage=DEAR))
+
+    assert pipe("/writing-tests for the parser")[:2] == (4, "")
 
 
 def test_send_waits_for_a_daemon_that_is_starting(start, model, project, env):

@@ -27,12 +27,13 @@ def is_command(session: Session, text: str) -> bool:
     return name[1:] in session.outfit.current().registry().commands
 
 
-async def ask(session: Session, text: str) -> Answer:
-    """What a command comes to, if the text is one. A turn's answer comes as events. Raises UserError."""
+async def ask(session: Session, text: str) -> Answer | None:
+    """What a command comes to. None when the text led to a turn, whose answer comes as events. Raises UserError."""
     if is_command(session, text):
-        return await session.command_answer(text)
+        said = await session.command_answer(text)
+        return None if said.prompt else said
     await session.answer([Text(text)])
-    return Answer()
+    return None
 
 
 def conclude(run: Run, outcome: Outcome, said: Answer) -> None:
@@ -51,7 +52,8 @@ def conclude(run: Run, outcome: Outcome, said: Answer) -> None:
 async def answer_once(text: str, run: Run) -> Exit:
     said = await ask(run.session, text)
     await run.settle()
-    conclude(run, run.frontend.outcome, said)
+    if said:
+        conclude(run, run.frontend.outcome, said)
     return run.frontend.outcome.code
 
 

@@ -86,7 +86,7 @@ class _Daemon:
         key, text = self._waiting.popleft()
         self._state.put(key, None)
         try:
-            if (said := await ask(self._session, text)).text:
+            if said := await ask(self._session, text):
                 self._ended.append(self._take_outcome())
                 conclude(self._run, self._ended[-1], said)
         except UserError as error:
