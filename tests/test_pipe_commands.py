@@ -12,6 +12,7 @@ import pytest
 from test_daemon import add_hook, send, start  # noqa: F401
 from test_pipe import COMMAND, COUNT, configure, pipe  # noqa: F401
 from test_project_tools import sh
+from test_workflows import BROKEN, save, step  # noqa: F401
 
 from harness import Reply, call
 
@@ -122,6 +123,18 @@ def test_a_skills_turn_that_is_cut_short_leaves_no_answer(pipe, model, data):
     model.script(Reply(calls=[call("view", path=".")], usage=DEAR))
 
     assert pipe("/writing-tests for the parser")[:2] == (4, "")
+
+
+def test_a_failed_command_keeps_its_cost_and_denials_from_the_next_message(start, send, model, save):
+    save(step("a", "Touch it"))
+    model.script(Reply(calls=[call("shell", command="touch ran")], usage=DEAR), BROKEN, Reply("Hi.", usage=DEAR))
+    daemon = start()
+
+    send("/workflow job")
+    send("Hello")
+
+    results = [(each["status"], each["denied"], each["cost"]["total"]) for each in (daemon.result(), daemon.result())]
+    assert results == [("failed", ["touch ran"], 2.0), ("ok", [], 2.0)]
 
 
 def test_send_waits_for_a_daemon_that_is_starting(start, model, project, env):

@@ -90,8 +90,9 @@ class _Daemon:
                 self._ended.append(self._take_outcome())
                 conclude(self._run, self._ended[-1], said)
         except UserError as error:
-            if not (self._ended and self._ended[-1].error == str(error)):  # it failed before any turn began
-                self._ended.append(Outcome(error=str(error), refusal=exit_for_error(error)))
+            if not (self._ended and self._ended[-1].error == str(error)):  # no turn has reported it
+                self._ended.append(outcome := self._take_outcome())
+                outcome.answer, outcome.error, outcome.refusal = "", str(error), exit_for_error(error)
 
     def _turn_ended(self) -> None:
         self._ended.append(self._take_outcome())
