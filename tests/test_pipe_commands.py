@@ -137,6 +137,13 @@ def test_a_failed_command_keeps_its_cost_and_denials_from_the_next_message(start
     assert results == [("failed", ["touch ran"], 2.0), ("ok", [], 2.0)]
 
 
+def test_a_piped_command_that_meets_a_limit_exits_with_that_code(pipe, model, save):
+    save("max_cost = 1\n", step("a", "A"), step("b", "B"))
+    model.script(Reply("Dear.", usage=DEAR))
+
+    assert pipe("/workflow job")[:2] == (4, "")
+
+
 def test_send_waits_for_a_daemon_that_is_starting(start, model, project, env):
     model.script("Green.")
 

@@ -14,7 +14,7 @@ from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.taps import find_taps
 from octomind_acp.config.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
 from octomind_acp.config.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
-from octomind_acp.core.errors import BadInputError, TurnLimitError, UserError
+from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.escapes import harmless
 from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.output import Output
@@ -43,10 +43,7 @@ def run(options: Namespace) -> int:
 
 async def _work(line: str, run: Run) -> Exit:
     outcome = run.frontend.outcome
-    try:
-        outcome.answer = await run.session.command(line)
-    except TurnLimitError as limit:
-        outcome.stop, outcome.error = "limit", str(limit)
+    outcome.answer = await run.session.command(line)
     return outcome.code
 
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from octomind_acp.core.errors import BadInputError, UntrustedError, UserError
+from octomind_acp.core.errors import BadInputError, TurnLimitError, UntrustedError, UserError
 from octomind_acp.core.events import StopReason
 
 
@@ -39,4 +39,6 @@ def exit_for(stop: StopReason, denied: bool = False, rejected: bool = False) -> 
 def exit_for_error(error: UserError) -> Exit:
     if isinstance(error, UntrustedError):
         return Exit.DENIED
+    if isinstance(error, TurnLimitError):
+        return Exit.LIMIT
     return Exit.USAGE if isinstance(error, BadInputError) else Exit.FAILED
