@@ -171,3 +171,24 @@ async def test_what_a_specialist_in_a_subfolder_is_always_allowed_can_be_revoked
     assert "touch made" in (await editor.prompt("/permissions")).text
     await editor.prompt("/permissions revoke all")
     assert not list(data.glob("permissions/*/*.json"))
+
+
+@posix
+async def test_an_edit_during_another_specialists_hook_can_be_undone(config, spawn, model, project):
+    (project / ".agents").mkdir()
+    (project / ".agents" / "guardrails.toml").write_text("[[hook]]\nscript = 'hook'\nresult = 'slow'\n")
+    (project / "hook").write_text("#!/bin/sh\ntouch began; until grep -q two a; do sleep 0.02; done\n")
+    (project / "hook").chmod(0o755)
+    (project / "notes").write_text("slow\n")
+    written = threading.Event()
+    editor = await spawn("foreman")
+    lead(model, [run("Write"), run("Read")])
+    waits = call("shell", command="until [ -e began ]; do sleep 0.02; done")
+    model.lane("Write", write("a", "one\n"), setting(written, waits), write("a", "two\n"), "Written.")
+    model.lane("Read", after(written, call("view", path="notes")), "Read.")
+    await editor.prompt("Go")
+    assert (project / "a").read_text() == "two\n"
+
+    await editor.prompt("/undo")
+
+    assert not (project / "a").exists()

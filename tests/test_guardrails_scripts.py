@@ -16,6 +16,7 @@ PIPE = "[[pipe]]\nname = 'p'\ncommand = 'check'\n"
 HOOK = "[[hook]]\nscript = 'check'\n"
 VALIDATOR = "[[validator]]\nname = 'v'\nscript = 'check'\n"
 EDIT = {"command": "create", "path": "a", "content": "new\n"}
+PAIRS = [("ol", "Ol"), ("Old", "OLd")]
 
 
 @pytest.fixture
@@ -141,6 +142,24 @@ async def test_scripts_run_in_a_scheduled_turn_that_comes_first(ship, spawn, edi
     await editor.close()
 
     assert "Add a test." in model.requests[-1].last_text
+
+
+@pytest.mark.parametrize("rule", [HOOK, VALIDATOR], ids=["hook", "validator"])
+async def test_undo_takes_back_what_a_formatter_did_to_the_turns_files(ship, editor, model, project, rule):
+    ship(rule, "echo formatted >> a; echo ran >> audit")
+    (file := project / "a").write_text("old\n")
+    edits = (call("text_editor", command="str_replace", path="a", old_text=a, new_text=b) for a, b in PAIRS)
+    model.script(*edits, "Done.")
+    await editor.prompt("Go")
+    formatted = file.read_text()
+    file.write_text(f"{formatted}mine\n")
+    assert "Nothing was undone" in (await editor.prompt("/undo")).text
+    file.write_text(formatted)
+
+    await editor.prompt("/undo")
+
+    assert formatted.startswith("OLd\nformatted\n")
+    assert file.read_text() == "old\n" and (project / "audit").exists()
 
 
 async def test_a_scheduled_turn_has_retries_of_its_own(ship, editor, model):

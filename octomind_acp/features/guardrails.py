@@ -6,6 +6,7 @@ The rules' own code is imported late throughout, so a project with no such file 
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,13 +41,14 @@ def guardrails_feature(
     role: Callable[[], str],
     state: State,
     redact: Callable[[str], str],
+    following: Callable[[], AbstractAsyncContextManager[None]],
     taps: "Owners",
     evolved: Path | None,
 ) -> Feature:
     def scripts_for(rules: "Rules") -> "Scripts":
         from octomind_acp.tools.guardrails.scripts import Scripts, Surroundings
 
-        return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact))
+        return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following))
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
     workspace.unreadable = rails.unreadable

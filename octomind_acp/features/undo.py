@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -38,16 +38,6 @@ _MOST_NAMED = 30
 _MOST_FAULTS = 20
 
 
-def undo_feature(workspace: Workspace, env: Mapping[str, str], redact: Redactor, folder: Path, state: State) -> Feature:
-    undo = _Undo(workspace, env, redact, folder, state)
-    return Feature(
-        commands=[Command("undo", "Restore the files that the last turn changed", undo.command, waits=True)],
-        hooks=Hooks(on_input=undo.on_input),
-        performing=undo.begin,
-        wrap=lambda tool: WrappedTool(tool, undo.plan),
-    )
-
-
 class _Traffic:
     """Keeps apart the calls of parallel sessions that the recorder could not tell apart, as a batch does its own."""
 
@@ -67,7 +57,7 @@ class _Traffic:
 
 
 @dataclass
-class _Undo:
+class Undo:
     """A turn is known by the time at which it began."""
 
     workspace: Workspace
@@ -77,6 +67,18 @@ class _Undo:
     state: State
     turn: int = 0
     traffic: _Traffic = field(default_factory=_Traffic)
+
+    def feature(self) -> Feature:
+        return Feature(
+            commands=[Command("undo", "Restore the files that the last turn changed", self.command, waits=True)],
+            hooks=Hooks(on_input=self.on_input),
+            performing=self.begin,
+            wrap=lambda tool: WrappedTool(tool, self.plan),
+        )
+
+    def following(self) -> AbstractAsyncContextManager[None]:
+        """Around a script, such as a formatter, whose work on the turn's files would otherwise pass for the user's."""
+        return self.recorder.following(self.turn) if "recorder" in vars(self) else nullcontext()
 
     @cached_property
     def recorder(self) -> "Recorder":
@@ -169,7 +171,7 @@ def _how_far_back(passed: int) -> list[str]:
 
 
 class _RecordedAction(WrappedAction):
-    def __init__(self, action: Action, undo: _Undo) -> None:
+    def __init__(self, action: Action, undo: Undo) -> None:
         super().__init__(action)
         self._undo = undo
 

@@ -38,7 +38,7 @@ from octomind_acp.features.skills.feature import skills_feature
 from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.features.status import status_feature
 from octomind_acp.features.supervisor import feature as supervisor
-from octomind_acp.features.undo import undo_feature
+from octomind_acp.features.undo import Undo
 from octomind_acp.features.workflows import feature as workflows
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.sandbox import Sandbox
@@ -121,8 +121,10 @@ class Assembly:
         embedder = self.services.embedders.get(source, self.upkeep.tell)
         redact, rules = self.journal.log.redact, self._state("guardrails")
         redact.add(secrets_of(config))  # what was secret under an earlier config, or was typed, stays so
-        undo = undo_feature(workspace, own_env, redact, self.side_folder, self._state("undo"))
-        return Site(config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo, rules)
+        undo = Undo(workspace, own_env, redact, self.side_folder, self._state("undo"))
+        return Site(
+            config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo.feature(), undo.following, rules
+        )
 
     def _features(
         self, site: Site, gateway: Gateway, consent: Sequence[Feature], team: Callable[[], Team]
@@ -338,6 +340,7 @@ class Assembly:
             role=partial(self._tag, site.config),
             state=site.rules,
             redact=site.redact,
+            following=site.following,
             taps=self.capabilities,
             evolved=evolved_folder(site.config, site.workspace.cwd),
         )
@@ -358,6 +361,7 @@ class Assembly:
                 session_name=lambda: self.listing.entry.id,
                 messages=lambda: self.journal.history.messages,
                 redact=site.redact,
+                following=site.following,
             )
         )
 

@@ -1,5 +1,7 @@
 """What the features of one kit share."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import field
 
 from octomind_acp.config.loading import Config
@@ -24,6 +26,7 @@ class Site:
     sandbox: Sandbox
     embedder: Embedder
     workdir: Workspace  # that of the file tools and the shell, which for a child may begin in a folder of `workspace`
-    undo: Feature  # these two are shared with children
+    undo: Feature  # these three are shared with children
+    following: Callable[[], AbstractAsyncContextManager[None]]  # see `Undo.following`
     rules: State
     child: bool = False

@@ -1,6 +1,7 @@
 """What skills need of their session."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from octomind_acp.config.loading import Config
@@ -26,3 +27,4 @@ class Surroundings(NamedTuple):
     session_name: Callable[[], str]
     messages: Callable[[], Sequence[Message]]
     redact: Callable[[str], str]
+    following: Callable[[], AbstractAsyncContextManager[None]]  # lets /undo take back what a formatter does

@@ -56,7 +56,8 @@ async def _run(skill: Skill, reply: str, around: Surroundings) -> str:
     confined(script, skill.origin, around.workspace)
     argv, env = around.sandbox.confine([*script_argv(script, around.env), "assistant"], {**around.env, "PWD": str(cwd)})
     try:
-        outcome = await process.run(argv, cwd, env, collect, timeout, stdin=printable(reply).encode())
+        async with around.following():
+            outcome = await process.run(argv, cwd, env, collect, timeout, stdin=printable(reply).encode())
     finally:
         around.workspace.note_command_ran(started)
     if outcome.exit_code is None:

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -23,6 +24,7 @@ from octomind_acp.host.undo.versions import Change, Version, digest_of
 from octomind_acp.host.workspace import Workspace
 
 _COMMANDS = ""  # the name of the one watch that commands share; an edit's is its path
+_SCRIPTS = "scripts"  # that of the one which hooks and validators share
 _BEAT = 0.1  # seconds
 _MAY_INIT = re.compile(r"\b(init|clone|new|create)\b")
 _UNWATCHED = "Whatever commands did to ignored files, to git's index and stash, or outside the repository stays."
@@ -81,6 +83,17 @@ class Recorder:
             await progress(f"\n{shown.note}\n")
         return replace(result, card=card, text="\n".join(filter(None, [shown.note, result.text])))
 
+    @asynccontextmanager
+    async def following(self, turn: int) -> AsyncIterator[None]:
+        """What happens meanwhile to the files that the turn has changed is the turn's too. No other file is watched."""
+        try:
+            if turn == self._turn:
+                await self._attempt(turn, lambda: self._open(turn, _SCRIPTS, ""))
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._attempt(turn, lambda: self._close(_SCRIPTS))
+
     async def recover(self) -> None:
         """Finish the records of the calls that a kill cut short."""
         for record in await self.store.use(Records.watches):
@@ -129,9 +142,11 @@ class Recorder:
             self._untidy = False
         if name == _COMMANDS:
             # Files that the turn has changed are followed even where git does not see them.
-            touched = {} if first else (await self.store.use(lambda records: records.turn(turn))).files
+            touched = [] if first else await self._touched(turn)
             watch = _Watch(name, turn, await self._watcher.look_around(touched, bool(_MAY_INIT.search(target))))
             self._watcher.drop_old_indexes()
+        elif name == _SCRIPTS:
+            watch = _Watch(name, turn, await self._watcher.look_at(await self._touched(turn)))
         else:
             watch = _Watch(
                 name, turn, await self._watcher.look_at([name]), self._workspace.seen.last_digest(Path(name))
@@ -141,6 +156,9 @@ class Recorder:
             self._untidy = True
             await self.store.use(lambda records: records.open_watch(name, watch))
         self._watches[name] = watch
+
+    async def _touched(self, turn: int) -> list[str]:
+        return list((await self.store.use(lambda records: records.turn(turn))).files)
 
     async def _close(self, name: str) -> Shown | None:
         self._running -= name == _COMMANDS
@@ -188,7 +206,7 @@ def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
         if path not in turn.files and watch.name != _COMMANDS:
             turn.seen[path] = watch.seen
         first, last = turn.files.get(path, (before, before))
-        if not last.same(before):
+        if not (last.same(before) or last.same(after)):  # a script's watch also sees the calls that run beside it
             turn.interleaved.append(path)
         turn.files[path] = first, after
     turn.ran_commands |= watch.name == _COMMANDS

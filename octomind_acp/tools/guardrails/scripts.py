@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
 import anyio
@@ -37,6 +38,7 @@ class Surroundings:
     role: Callable[[], str]
     state: State
     redact: Callable[[str], str]
+    following: Callable[[], AbstractAsyncContextManager[None]]  # lets /undo take back what a formatter does
 
 
 class Scripts:
@@ -167,7 +169,8 @@ class Scripts:
         env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": around.role()}
         started = time.time()
         try:
-            ending = await pinned.run(stdin, cwd, env, around.sandbox)
+            async with around.following():
+                ending = await pinned.run(stdin, cwd, env, around.sandbox)
         finally:
             around.workspace.note_command_ran(started)  # a hook may be a formatter
         return replace(ending, stdout=around.redact(ending.stdout), stderr=around.redact(ending.stderr))
