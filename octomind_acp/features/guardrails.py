@@ -40,15 +40,17 @@ def guardrails_feature(
     mode: Callable[[], str],
     role: Callable[[], str],
     state: State,
+    is_first_turn: Callable[[], bool],
     redact: Callable[[str], str],
     following: Callable[[], AbstractAsyncContextManager[None]],
     taps: "Owners",
     evolved: Path | None,
 ) -> Feature:
-    def scripts_for(rules: "Rules") -> "Scripts":
+    def scripts_for(rules: "Rules", prompted: bool) -> "Scripts":
         from octomind_acp.tools.guardrails.scripts import Scripts, Surroundings
 
-        return Scripts(rules, Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following))
+        around = Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following)
+        return Scripts(rules, around, afresh=prompted or is_first_turn())
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
     workspace.unreadable = rails.unreadable
@@ -69,7 +71,7 @@ class _Guardrails:
         workspace: Workspace,
         upkeep: Upkeep,
         state: State,
-        scripts_for: Callable[["Rules"], "Scripts"],
+        scripts_for: Callable[["Rules", bool], "Scripts"],
         taps: "Owners",
         evolved: Path | None,
     ) -> None:
@@ -107,14 +109,12 @@ class _Guardrails:
             if first:  # after a load or a change of config, background work may start a turn before the user does
                 self._stamp = None
                 rules = self._refresh()
-                self._scripts = self._scripts_for(rules) if rules else None
+                self._scripts = self._scripts_for(rules, False) if rules else None
             return None
         self._stamp = self._guards = self._scripts = None
         if not (rules := self._refresh(new_turn=True)):
-            if self._state.get("texts"):  # the file is gone
-                self._versions().take(new_turn=True)
             return None
-        self._scripts = self._scripts_for(rules)
+        self._scripts = self._scripts_for(rules, True)
         return await self._scripts.pipe(message)
 
     async def before_request(self, request: Request) -> Request:
@@ -155,7 +155,7 @@ class _Guardrails:
 
     def _refresh(self, new_turn: bool = False) -> "Rules | None":
         """Take in the file if it has changed, and return its rules then."""
-        stamp = self._look()
+        stamp = self._look() or (() if self._state.get("texts") else None)  # a file that is gone may have left rules
         if self._evolved and (evolved := file_stamp(str(self._evolved))):
             stamp = (*(stamp or ()), *evolved)
         if stamp == self._stamp:

@@ -1,5 +1,6 @@
 """Runs a script as it was at one moment, whatever has become of its file since."""
 
+import hashlib
 import os
 import stat
 import tempfile
@@ -47,6 +48,10 @@ class PinnedScript:
             return cls(path, path.read_bytes(), stat.S_IMODE(status.st_mode))
         except OSError as error:
             return cls(path, fault=f"{error.strerror} (a script is one path from the project, with no arguments)")
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
 
     async def run(self, stdin: bytes, cwd: Path, env: Mapping[str, str], sandbox: Sandbox) -> Ending:
         """Raises ToolError when it cannot start or does not end in time."""

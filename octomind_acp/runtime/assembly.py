@@ -339,6 +339,7 @@ class Assembly:
             mode=self._mode,
             role=partial(self._tag, site.config),
             state=site.rules,
+            is_first_turn=lambda: not self.journal.history.ledger.turns,
             redact=site.redact,
             following=site.following,
             taps=self.capabilities,

@@ -44,12 +44,19 @@ class Surroundings:
 class Scripts:
     """Made when a turn begins, which is when each script is read."""
 
-    def __init__(self, rules: Rules, around: Surroundings) -> None:
+    def __init__(self, rules: Rules, around: Surroundings, afresh: bool) -> None:
+        """Unless `afresh`, the model may have had its hands on the scripts since the user last wrote."""
         self._rules, self._history, self._around = rules, CallHistory(around.state), around
         names = {rule.script for rule in rules.scripted}
         trusted = names and around.upkeep.trusted()
         self._pinned = {name: PinnedScript.of(around.workspace.cwd / name) for name in names} if trusted else {}
         self._retries = 0
+        digests, known = {name: script.digest for name, script in self._pinned.items()}, around.state.get("scripts")
+        if not afresh:
+            for name in (name for name in digests if digests[name] != (known or {}).get(name)):
+                self._pinned[name] = replace(self._pinned[name], fault="it has changed since your last message")
+        elif digests != (known or {}):
+            around.state.put("scripts", digests)
 
     def begin_turn(self) -> None:
         self._retries = 0

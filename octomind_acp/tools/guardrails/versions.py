@@ -34,7 +34,7 @@ class Versions:
         return list(dict.fromkeys(lines))
 
     def take(self, new_turn: bool) -> Rules:
-        """The rules as of now. Those that are gone lapse with a new turn, so that is when the user is told.
+        """The rules in force. Those that are gone lapse with the user's next message, so that is when they are told.
 
         Raises PromptRejectedError at a new turn whose message may have been meant for a pipe.
         """
@@ -46,7 +46,9 @@ class Versions:
         texts = [*([] if new_turn else kept[:1]), rules.text]
         if (texts := list(dict.fromkeys(filter(None, texts)))) != kept:
             self._state.put("texts", texts)
-        return rules
+        if new_turn or not kept:
+            return rules
+        return replace(self._last_good(), targets=rules.targets, slips=rules.slips, text=rules.text)
 
     def _never_good(self, broken: Rules, new_turn: bool) -> Rules:
         """With no good version to go by, hold back from the model whatever the text may have meant to keep from it."""
