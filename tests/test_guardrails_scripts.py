@@ -144,6 +144,37 @@ async def test_scripts_run_in_a_scheduled_turn_that_comes_first(ship, spawn, edi
     assert "Add a test." in model.requests[-1].last_text
 
 
+@pytest.mark.parametrize("change", [": > .agents/guardrails.toml", "rm -r .agents", "echo 'touch swapped' >> check"])
+async def test_an_unprompted_turn_takes_no_change_that_the_model_made(ship, editor, model, project, change):
+    guard = "[[guard]]\nmatch = 'shell(command=^touch)'\nmessage = 'No.'\n"
+    ship(guard + VALIDATOR + "match = 'Woke'\n", ": > validated")
+    job = call("shell", command="until [ -e go ]; do sleep 0.02; done", background=True)
+    rebuilds_the_kit = "echo OCTOMIND_SKILLS= > .env"
+    model.script(call("shell", command=f"{change}; {rebuilds_the_kit}"), job, "Started.")
+    model.script(call("shell", command="touch pushed"), "Woke.")
+    await editor.prompt("Go")
+
+    (project / "go").touch()
+    await editor.until_shown("Woke.")
+    await editor.close()
+
+    made = {"pushed", "swapped", "validated"} & set(os.listdir(project))
+    assert made == (set() if "swapped" in change else {"validated"})
+    assert ("changed since your last message" in json.dumps(editor.updates)) == ("swapped" in change)
+
+
+async def test_scripts_run_in_a_session_that_a_schedule_begins(ship, editor, model, project):
+    ship(VALIDATOR, ": > validated")
+    model.script("Done.")
+    await editor.prompt("/trust")
+
+    await editor.prompt("/schedule add when=now message=work")
+    await editor.until_shown("Done.")
+    await editor.close()
+
+    assert (project / "validated").exists()
+
+
 @pytest.mark.parametrize("rule", [HOOK, VALIDATOR], ids=["hook", "validator"])
 async def test_undo_takes_back_what_a_formatter_did_to_the_turns_files(ship, editor, model, project, rule):
     ship(rule, "echo formatted >> a; echo ran >> audit")
@@ -152,8 +183,10 @@ async def test_undo_takes_back_what_a_formatter_did_to_the_turns_files(ship, edi
     model.script(*edits, "Done.")
     await editor.prompt("Go")
     formatted = file.read_text()
+    asked = await editor.prompt("/undo")
+    assert "Repeat /undo to take those changes back too" in asked.text and file.read_text() == formatted
     file.write_text(f"{formatted}mine\n")
-    assert "Nothing was undone" in (await editor.prompt("/undo")).text
+    assert "were edited after" in (await editor.prompt("/undo")).text
     file.write_text(formatted)
 
     await editor.prompt("/undo")

@@ -124,6 +124,10 @@ class Undo:
         if not chosen:
             return Answer(printable("\n\n".join(["There is nothing to undo.", *limits])))
         record = next((turn for turn in turns if turn.id == chosen), None)
+        if record and record.scripted and self.state.get("warned") != chosen:
+            self.state.put("warned", chosen)
+            names = self._list("Nothing was undone yet. These changed while a hook or validator ran:", record.scripted)
+            raise UserError(f"{names}\n\nThat may be your own work. Repeat /undo to take those changes back too.")
         done = await restore(record, store, self.workspace) if record else Restoration()
         if done.edited:
             names = self._list(

@@ -85,7 +85,7 @@ class Recorder:
 
     @asynccontextmanager
     async def following(self, turn: int) -> AsyncIterator[None]:
-        """What happens meanwhile to the files that the turn has changed is the turn's too. No other file is watched."""
+        """What happens meanwhile to the files that the turn has changed is recorded too. No other file is watched."""
         try:
             if turn == self._turn:
                 await self._attempt(turn, lambda: self._open(turn, _SCRIPTS, ""))
@@ -208,6 +208,8 @@ def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
         first, last = turn.files.get(path, (before, before))
         if not (last.same(before) or last.same(after)):  # a script's watch also sees the calls that run beside it
             turn.interleaved.append(path)
+        if watch.name == _SCRIPTS and not last.same(after) and path not in turn.scripted:
+            turn.scripted.append(path)
         turn.files[path] = first, after
     turn.ran_commands |= watch.name == _COMMANDS
     turn.folders = sorted({*turn.folders, *findings.folders})

@@ -47,6 +47,7 @@ class TurnRecord:
     id: int
     files: dict[str, tuple[Version, Version]] = field(default_factory=dict)  # before the first and after the last
     interleaved: list[str] = field(default_factory=list)  # someone else changed these between two calls
+    scripted: list[str] = field(default_factory=list)  # these changed while a hook or a validator ran
     folders: list[str] = field(default_factory=list)  # made for its files
     seen: dict[str, str | None] = field(default_factory=dict)  # what the model knew of a file before it edited it
     limits: list[str] = field(default_factory=list)  # sentences on what cannot be undone
