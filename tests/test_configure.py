@@ -195,6 +195,16 @@ def test_a_mistyped_model_does_not_replace_the_working_one(run, folder, model, r
     assert said in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("name", ["sonnet", "claude-sonnet-4"])
+def test_a_part_of_a_listed_name_is_not_taken_as_listed(run, folder, model, name):
+    before = contents(folder)
+    model.script(Raw({"data": [{"id": "claude-sonnet-4-5"}]}), Raw({"error": "no such model"}, 404))
+
+    done = run("configure", "-p", "local", "--url", model.base, "-m", name)
+
+    assert (done.returncode, contents(folder)) == (1, before)
+
+
 @pytest.mark.parametrize(
     ("provider", "flags", "script"),
     [

@@ -24,8 +24,8 @@ class Finding:
 
     def omission(self, model: str) -> str:
         """Says that the list lacks the model, or is empty. That proves no fault: providers serve unlisted aliases."""
-        named = re.compile(rf"(?<![^\W_]){re.escape(model)}(?![^\W_])")  # a list may add a prefix, a tag or a date
-        if not self.models or any(map(named.search, self.models)):
+        named = re.compile(rf"(.*/)?{re.escape(model)}(:.+|-\d{{4}}-?\d\d-?\d\d)?")  # with a prefix, a tag or a date
+        if not self.models or any(map(named.fullmatch, self.models)):
             return ""
         return f"{model} is not in the provider's list, which has {', '.join(self.models[:5])}."
 
