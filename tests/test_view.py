@@ -195,6 +195,13 @@ async def test_a_folder_that_ignores_itself_is_open_to_whoever_names_it(searcher
     assert (await searcher.view("env")).text.split() == ["env/lib/", "env/lib/m.py"]
 
 
+async def test_a_repository_that_ignores_everything_stays_closed(searcher, project):
+    lay_out(project, {".gitignore": "*\n", "private/diary.txt": "needle\n"})
+    subprocess.run(["git", "init", "-q", project], check=True)
+
+    assert (await searcher.view(content="needle")).text.startswith("No matches")
+
+
 async def test_search_syntax(searcher, project):
     lay_out(project, TREE | {"-odd [1].txt": "--help (a|b)\n"})
 

@@ -45,7 +45,8 @@ class Tree:
         above = _rules_above(root, repository or workspace.root_of(root) or root)
         own = _with_rules_of(self._prefix, ())
         # Whoever names an ignored folder wants to see into it: one under node_modules, or a venv with its lone `*`.
-        self.ignores_itself = own == (_rule(self._prefix, "*"),)
+        is_top = root in (repository, workspace.root_of(root))  # where a lone `*` keeps all but a few files private
+        self.ignores_itself = own == (_rule(self._prefix, "*"),) and not is_top
         self.follows_repository = repository is not None and above is not None and not self.ignores_itself
         self._rules: dict[str, _Rules | None] = {"": () if self.ignores_itself else (*own, *(above or ()))}
 
