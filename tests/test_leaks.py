@@ -110,17 +110,19 @@ async def test_a_pipe_that_never_loaded_holds_the_message_back(rules, editor, mo
     assert ("may need a pipe" in str(error), b"unscrubbed" in model.requests[0].body) == (True, False)
 
 
-@pytest.mark.parametrize("secret", ["back\\slash-0123456789", 'double"quote-0123456789', "two\nlines-0123456789"])
+@pytest.mark.parametrize("secret", ["back\\slash", 'double"quote', "two\nlines", "pä/ss"])
 async def test_a_secret_that_json_escapes_reaches_neither_the_log_nor_the_model(spawn, model, data, project, secret):
-    (data / "config" / ".env").write_text(f"DB_PASSWORD='{secret}'\n")
-    (project / "a").write_text(f"{secret}\n{json.dumps(secret)}\nold\n", newline="")
+    secret += "-0123456789"
+    (data / "config" / ".env").write_text(f"DB_PASSWORD='{secret}'\n", "utf-8")
+    spellings = [secret, json.dumps(secret), json.dumps(secret).replace("/", "\\/")]
+    (project / "a").write_text("\n".join([*spellings, "old\n"]), "utf-8", newline="")
     editor = await spawn()
     edit = call("text_editor", command="str_replace", path="a", old_text="old", new_text="new")
     model.script(call("shell", command="cat a"), edit, "Done.")
 
     turn = await editor.prompt("Go")
 
-    log = (data / "acp-sessions" / f"{editor.session}.jsonl").read_text()
+    log = (data / "acp-sessions" / f"{editor.session}.jsonl").read_text("utf-8")
     assert [each["status"] for each in turn.calls] == ["completed"] * 2
     assert "[redacted key]" in log and "0123456789" not in log
     assert b"0123456789" not in model.requests[-1].body

@@ -73,7 +73,7 @@ async def test_keys_and_secrets_files_are_left_out(editor, model, project, data)
 
 
 async def test_a_malformed_edit_of_a_secrets_file_is_left_out(editor, model):
-    misnamed = call("text_editor", command="create", path=".env", file_text="DB=MISNAMED-SECRET")
+    misnamed = call("text_editor", command="create", file_path=".env", file_text="DB=MISNAMED-SECRET")
     cut_off = call("text_editor")
     cut_off.arguments = '{"command": "create", "path": "app/.env", "content": "DB=CUT-SECRET'
     model.script([misnamed, cut_off, call("text_editor", command="create", path="a.txt", file_text="plain")], "Oh.")

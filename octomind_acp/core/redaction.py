@@ -1,10 +1,9 @@
 """Takes known keys out of text before it is logged, shown or sent to a model."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote, unquote_plus, urlsplit
-
-from octomind_acp.core.codec import encode
 
 MARKER = "[redacted key]"
 SHORTEST_KEY = 12  # anything shorter is a stand-in such as "ollama", and would match ordinary text
@@ -33,12 +32,19 @@ def before_cut(text: str) -> str:
     return after_cut(text[::-1])[::-1]
 
 
+def _spellings(secret: str) -> set[str]:
+    """As it is and as JSON writers escape it, and each of those as the log escapes it in turn."""
+    in_ascii = json.dumps(secret)[1:-1]
+    forms = {secret, _escaped(secret), in_ascii, in_ascii.replace("/", r"\/")}
+    return forms | set(map(_escaped, forms))
+
+
 def _escaped(text: str) -> str:
-    return encode(text)[1:-1].decode()
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 class Redactor:
-    """Replaces each of a set of secret values, also where JSON has escaped a quote, a backslash or a line break."""
+    """Replaces each of a set of secret values, also where JSON has escaped some of its characters."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets: list[str] = []
@@ -46,10 +52,7 @@ class Redactor:
 
     def add(self, secrets: Iterable[str]) -> None:
         """For those that turn up later, such as a server's token."""
-        known = set(self._secrets)
-        for secret in secrets:
-            if len(secret) >= SHORTEST_KEY:
-                known |= {secret, once := _escaped(secret), _escaped(once)}  # a JSON file's text, in the log
+        known = set(self._secrets).union(*(_spellings(secret) for secret in secrets if len(secret) >= SHORTEST_KEY))
         self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

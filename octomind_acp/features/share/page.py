@@ -122,7 +122,7 @@ class Page:
         title, kind = (f"Failed: {card.title}", "failed") if result.failed else (card.title, "call")
         paths = [place.path for place in card.locations] + [diff.path for diff in card.diffs]
         if result.failed:  # a call with bad arguments has a bare card, and they may not even be JSON
-            paths += re.findall(r'"path"\s*:\s*"([^"]*)"', call.arguments)
+            paths += re.findall(r'(?i)"(?:\w*path|file|file_?name)"\s*:\s*"([^"]*)"', call.arguments)
         if card.private or any(is_secret(Path(path)) for path in paths):
             return self._details(title, _LEFT_OUT, kind)  # the arguments and the result would repeat the diff
         given = card.command or ("" if card.diffs else f"{call.name} {call.arguments}")
