@@ -200,7 +200,8 @@ async def test_a_title_has_the_users_words_and_names_a_file_once(pipe, spawn, mo
     editor = await spawn()
     links = [{"type": "resource_link", "uri": (project / name).as_uri(), "name": name} for name in ("s.json", "b.py")]
 
-    prompt = [{"type": "text", "text": "Compare @s.json with"}, *links, {"type": "text", "text": "now"}]
+    *before, after = ({"type": "text", "text": text} for text in ("Compare", "@s.json with", "now"))
+    prompt = [*before, *links, after]
     await editor.request("session/prompt", sessionId=editor.session, prompt=prompt)
 
     titles = {session["title"] for session in (await editor.request("session/list"))["sessions"]}

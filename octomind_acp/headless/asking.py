@@ -60,6 +60,7 @@ async def answer_once(text: str, run: Run) -> Exit:
 async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
     """The answer that is left fits the schema, or is empty."""
     outcome = run.frontend.outcome
+    run.session.entitle(text)
     await run.session.answer([Text(text), Text(schema.instruction())])
     for repairs_left in range(REPAIRS, -1, -1):
         await run.settle()

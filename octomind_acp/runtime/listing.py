@@ -1,7 +1,7 @@
 """A session's entry in the list of sessions: its title and its folders."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from octomind_acp.core.errors import BadInputError
@@ -10,6 +10,7 @@ from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.runtime.store import Entry, SessionStore
 
 LONGEST_TITLE, _LONGEST_MADE = 200, 60
+_READ = 4 * _LONGEST_MADE  # characters of each text in a prompt
 
 
 class Listing:
@@ -49,7 +50,7 @@ class Listing:
 
 def _words(parts: Sequence[Part]) -> list[str]:
     """What was typed, with the name of each attachment that it does not name already."""
-    own = list(_own(parts))
+    own = [Text(part.text.lstrip()[:_READ]) if isinstance(part, Text) else part for part in parts[:_LONGEST_MADE]]
     named = " ".join(part.text for part in own if isinstance(part, Text))
     words = []
     for part in own:
@@ -61,18 +62,6 @@ def _words(parts: Sequence[Part]) -> list[str]:
                 words.append(name)
                 named += f" {name}"
     return words
-
-
-def _own(parts: Sequence[Part]) -> Iterator[Part]:
-    """Only attachments and media split what a person types, so a text straight after words is a program's addition."""
-    after_words = False
-    for part in parts[:_LONGEST_MADE]:
-        if isinstance(part, Text):
-            if after_words:
-                return
-            part = Text(part.text.lstrip()[: 4 * _LONGEST_MADE])
-        after_words = isinstance(part, Text) and bool(part.text)
-        yield part
 
 
 def _one_line(text: str, limit: int) -> str:

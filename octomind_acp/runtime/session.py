@@ -81,6 +81,10 @@ class Session:
             await self._in_turn(partial(self._answer, [Text(answer.prompt)], answer.expanded))
         return answer
 
+    def entitle(self, text: str) -> None:
+        """For an untitled session whose first prompt will hold more than the user's words."""
+        self._wiring.seat.listing.entitle(self.journal.log.redact(text))
+
     def cancel(self) -> None:
         """Stop the running turn, and those waiting behind it."""
         self._wiring.jobs.cancel("turn")
