@@ -215,6 +215,16 @@ async def test_an_unfinished_summary_folds_nothing(editor, model, text, finish):
     assert b"The port is 8443." in model.requests[-1].body
 
 
+@pytest.mark.parametrize("thinking", ["", "<think>MUSING</think>", "MUSING\n</think>\n"])
+async def test_a_summary_loses_its_thinking_and_may_speak_of_the_tags(editor, model, thinking):
+    await say(editor, model, answer=prose(500))
+
+    await compact(editor, model, f"{thinking}We parse `</think>` and <think> tags. The end.")
+
+    await say(editor, model)
+    assert "We parse `</think>` and <think> tags. The end." in sent(model) and "MUSING" not in sent(model)
+
+
 async def test_overflows_are_retried_a_bounded_number_of_times_and_the_summary_stays(editor, model):
     for _ in range(5):
         await say(editor, model, RULE, prose(2000))

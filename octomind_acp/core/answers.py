@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from octomind_acp.core.codec import Json
 
 _MOST_TRIES = 50
-_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL | re.IGNORECASE)
+_THINKING = re.compile(r"\A(\s*<think>.*?(</think>|\Z)|((?!<think>).)*?(?<![`'\"])</think>)", re.DOTALL | re.IGNORECASE)
 
 
 def without_thinking(answer: str) -> str:
-    """Thinking that is never closed runs to the end."""
+    """It comes first. If never closed it runs to the end, and some servers put its opening tag in the prompt."""
     return _THINKING.sub("", answer)
 
 

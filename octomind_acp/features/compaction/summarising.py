@@ -5,6 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 from octomind_acp.config.prompt_files import prompt
+from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.errors import ContextOverflowError, ProviderError
 from octomind_acp.core.executor import shorten
@@ -14,7 +15,6 @@ from octomind_acp.features.compaction.ranges import Range
 
 # All sizes are in characters.
 LARGEST_PIECE, _SMALLEST_PIECE, _LONGEST_MESSAGE, _LONGEST_FOCUS = 200_000, 2000, 12_000, 2000
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _NOMINATION = re.compile(r"<keep>((?:(?!<keep>).){1,4000}?)</keep>", re.DOTALL)
 _MOST_NOMINATIONS = 50  # from one reply
 
@@ -33,7 +33,7 @@ async def summarise(consult: Consult, span: Range, focus: str, piece: int, longe
         messages = _next_piece(waiting, piece)
         try:
             question = "\n\n".join([sealed("summary", text or "Nothing yet."), *messages, *ending])
-            reply = _THINKING.sub("", await consult("compression", prompt("compaction"), question))
+            reply = without_thinking(await consult("compression", prompt("compaction"), question))
         except ContextOverflowError:
             if (piece := min(piece, sum(map(len, messages))) // 2) < _SMALLEST_PIECE:
                 raise

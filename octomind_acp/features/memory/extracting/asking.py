@@ -35,8 +35,7 @@ class Asker(NamedTuple):
 
 
 def _object_in(answer: str) -> Json | None:
-    # Some servers put the opening tag in the prompt, so that only the closing one is in the answer.
-    objects = list(objects_in(without_thinking(answer.rpartition("</think>")[2])))
+    objects = list(objects_in(without_thinking(answer)))
     if not objects:
         return None
     try:
