@@ -57,7 +57,7 @@ async def test_a_command_beside_a_turn_does_not_take_its_features_away(editor, m
     edited.set()
     await turn
 
-    assert "PING" in model.requests[1].last_text
+    assert "is due" in model.requests[1].last_text
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a FIFO")
