@@ -62,6 +62,10 @@ class UserMessage:
     expanded: bool = False  # from a saved prompt or a guardrail pipe, so it sets a task and states no lasting rule
     type: Literal["user"] = "user"
 
+    def written(self) -> str:
+        """Its text, without what is attached."""
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
     def content(self) -> list[Text | Media]:
         """The parts as a model takes them."""
         return [part.as_text() if isinstance(part, Attachment) else part for part in self.parts]

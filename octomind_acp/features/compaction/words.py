@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from octomind_acp.core.events import Quote
-from octomind_acp.core.messages import Message, Text, UserMessage
+from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.sizing import is_long
 from octomind_acp.features.compaction.ranges import Range
 from octomind_acp.semantic.constraints import PROSE, best, cost, fitting, plain, quotes_in
@@ -26,7 +26,7 @@ def typed(message: Message) -> str:
     """Nothing of a tool's result, an attachment or a note of ours counts as the user's word."""
     if not (isinstance(message, UserMessage) and message.source == "user"):
         return ""
-    text = "\n".join(part.text for part in message.parts if isinstance(part, Text))
+    text = message.written()
     return text if is_long(message) else text.strip()  # which would copy it, and only its ends are kept
 
 

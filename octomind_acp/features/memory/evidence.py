@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import after_cut, before_cut
 from octomind_acp.semantic.intent import prose_lines
@@ -84,7 +84,7 @@ def transcribe(
             said[number] = [redact(each) for each in typed_sentences(message)]
             entry: Json = {"from": "user", "text": _clipped(" ".join(said[number]), _USER)}
             if message.expanded:
-                entry = {"from": "saved prompt", "text": _clipped(redact(_text(message)), _REPLY)}
+                entry = {"from": "saved prompt", "text": _clipped(redact(message.written()), _REPLY)}
         else:
             entry = _entry(message, redact)
         entries.append({"n": number} | entry | ({"gate": verdicts[number]} if number in verdicts else {}))
@@ -130,7 +130,7 @@ def typed_sentences(message: UserMessage) -> list[str]:
         return []
     lines: list[str] = []
     lead = ""
-    for gap, line in _own_lines(_text(message)):
+    for gap, line in _own_lines(message.written()):
         item, words = _ITEM.match(line), " ".join(line.split())
         if item:
             lead += gap if lead.endswith(":") else ""
@@ -157,10 +157,6 @@ def likeness(one: str, other: str) -> float:
     """The share of their terms that two texts have in common."""
     first, second = set(terms(one)), set(terms(other))
     return len(first & second) / (len(first | second) or 1)
-
-
-def _text(message: UserMessage) -> str:
-    return "\n".join(part.text for part in message.parts if isinstance(part, Text))
 
 
 def _own_lines(text: str) -> Iterator[tuple[str, str]]:

@@ -44,7 +44,7 @@ class Packer:
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "user":
-            self._prompt = "\n".join(part.text for part in message.parts if isinstance(part, Text))
+            self._prompt = message.written()
         elif not self._has_lost_one():
             return
         around, earlier = self._around, None if self._dropped else self._pack

@@ -64,7 +64,7 @@ class Scripts:
     async def pipe(self, message: UserMessage) -> UserMessage | None:
         """What the model sees in place of the message. Raises PromptRejectedError."""
         around, count = self._around, (self._around.state.get("messages") or 0) + 1
-        text = "\n".join(part.text for part in message.parts if isinstance(part, Text))
+        text = message.written()
         due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
         due = [pipe for pipe in due if pipe.applies(around.role(), text)]
         if due and self._pinned and around.mode() == "plan":
