@@ -169,7 +169,8 @@ class Server:
         request = params.RunCommand.model_validate(raw)
         line = " ".join([f"/{request.command.strip().removeprefix('/')}", *(request.args or ())])
         try:
-            return {"success": True, "output": await self._sessions[request.session_id].command(line), "error": None}
+            answer = await self._sessions[request.session_id].command(line)
+            return {"success": True, "output": answer.text, "error": None}
         except UserError as error:
             return {"success": False, "output": None, "error": self._services.diagnostics.redact(str(error))}
 

@@ -43,7 +43,7 @@ def run(options: Namespace) -> int:
 
 async def _work(line: str, run: Run) -> Exit:
     outcome = run.frontend.outcome
-    outcome.answer = await run.session.command(line)
+    outcome.answer = (await run.session.command(line)).text
     return outcome.code
 
 

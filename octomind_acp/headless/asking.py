@@ -30,7 +30,7 @@ def is_command(session: Session, text: str) -> bool:
 async def ask(session: Session, text: str) -> Answer | None:
     """What a command comes to. None when the text led to a turn, whose answer comes as events. Raises UserError."""
     if is_command(session, text):
-        said = await session.command_answer(text)
+        said = await session.command(text)
         return None if said.prompt else said
     await session.answer([Text(text)])
     return None

@@ -64,12 +64,8 @@ class Session:
         """Like `submit`, for words that are not the user's own and so are never a command."""
         return await self._in_turn(partial(self._answer, parts)) or "cancelled"
 
-    async def command(self, line: str) -> str:
-        """Run a slash command outside the transcript, and return what it says. Raises UserError."""
-        return (await self.command_answer(line)).text
-
-    async def command_answer(self, line: str) -> Answer:
-        """Like `command`, with all that it came to."""
+    async def command(self, line: str) -> Answer:
+        """Run a slash command outside the transcript. Raises UserError."""
         if not (found := self.outfit.current().registry().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
         self._learn_secrets(*found)
