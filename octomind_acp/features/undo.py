@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -76,9 +76,15 @@ class Undo:
             wrap=lambda tool: WrappedTool(tool, self.plan),
         )
 
-    def following(self) -> AbstractAsyncContextManager[None]:
-        """Around a script, such as a formatter, whose work on the turn's files would otherwise pass for the user's."""
-        return self.recorder.following(self.turn) if "recorder" in vars(self) else nullcontext()
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """Around a script, such as a formatter, which changes files behind the back of /undo and of the editor."""
+        started = time.time()
+        try:
+            async with self.recorder.following(self.turn) if "recorder" in vars(self) else nullcontext():
+                yield
+        finally:
+            self.workspace.note_command_ran(started)
 
     @cached_property
     def recorder(self) -> "Recorder":

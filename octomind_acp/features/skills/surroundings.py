@@ -27,4 +27,4 @@ class Surroundings(NamedTuple):
     session_name: Callable[[], str]
     messages: Callable[[], Sequence[Message]]
     redact: Callable[[str], str]
-    following: Callable[[], AbstractAsyncContextManager[None]]  # lets /undo take back what a formatter does
+    following: Callable[[], AbstractAsyncContextManager[None]]  # stands around a script, which may change files

@@ -1,6 +1,5 @@
 """Runs the `validate` scripts of active skills on a reply, and words what they report."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 
@@ -48,18 +47,15 @@ async def validate(
 async def _run(skill: Skill, reply: str, around: Surroundings) -> str:
     """Empty for a pass."""
     script, cwd, stdout = skill.folder / VALIDATE, around.workspace.cwd, bytearray()
-    timeout, started = around.config.settings.skills.validation_timeout, time.time()
+    timeout = around.config.settings.skills.validation_timeout
 
     async def collect(data: bytes) -> None:
         stdout.extend(data[: _MOST_OUTPUT - len(stdout)])
 
     confined(script, skill.origin, around.workspace)
     argv, env = around.sandbox.confine([*script_argv(script, around.env), "assistant"], {**around.env, "PWD": str(cwd)})
-    try:
-        async with around.following():
-            outcome = await process.run(argv, cwd, env, collect, timeout, stdin=printable(reply).encode())
-    finally:
-        around.workspace.note_command_ran(started)
+    async with around.following():
+        outcome = await process.run(argv, cwd, env, collect, timeout, stdin=printable(reply).encode())
     if outcome.exit_code is None:
         raise ToolError(f"it was killed after {timeout:g} s.")
     if not outcome.exit_code:

@@ -1,6 +1,5 @@
 """Runs the pipes, hooks and validators of one turn, and words what they report."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -38,7 +37,7 @@ class Surroundings:
     role: Callable[[], str]
     state: State
     redact: Callable[[str], str]
-    following: Callable[[], AbstractAsyncContextManager[None]]  # lets /undo take back what a formatter does
+    following: Callable[[], AbstractAsyncContextManager[None]]  # stands around a script, which may change files
 
 
 class Scripts:
@@ -174,12 +173,8 @@ class Scripts:
         cwd = around.workspace.cwd
         env = {**around.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}
         env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": around.role()}
-        started = time.time()
-        try:
-            async with around.following():
-                ending = await pinned.run(stdin, cwd, env, around.sandbox)
-        finally:
-            around.workspace.note_command_ran(started)  # a hook may be a formatter
+        async with around.following():
+            ending = await pinned.run(stdin, cwd, env, around.sandbox)
         return replace(ending, stdout=around.redact(ending.stdout), stderr=around.redact(ending.stderr))
 
 
