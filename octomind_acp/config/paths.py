@@ -8,6 +8,8 @@ from pathlib import Path
 
 from octomind_acp.core.errors import ConfigError
 
+GUARDRAILS = ".agents/guardrails.toml"  # in a project
+
 
 def data_dir(environ: Mapping[str, str]) -> Path:
     """The absolute folder for settings, sessions and logs. It need not exist."""

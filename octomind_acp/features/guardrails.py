@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from octomind_acp.config.evolved import GUARDS
+from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.events import Derived, Saved, TurnStarted
 from octomind_acp.core.feature import Feature, Upkeep
@@ -77,7 +78,7 @@ class _Guardrails:
     ) -> None:
         self._taps, self._evolved = taps, evolved
         self._workspace, self._upkeep, self._state, self._scripts_for = workspace, upkeep, state, scripts_for
-        self._path = workspace.cwd / ".agents" / "guardrails.toml"
+        self._path = workspace.cwd / GUARDRAILS
         self._stamp: tuple[int, ...] | None = None
         self._unreviewed: Rules | None = None
         self._guards: Guards | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 
+from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.tool import Access
 from octomind_acp.host.stamps import stamp
 from octomind_acp.runtime.children.writes import Writes
@@ -22,7 +23,7 @@ class Tree:
         self.told: set[str] = set()  # the notices shown, which every child would otherwise repeat
         self.writes = Writes()
         self.asking = anyio.Lock(fast_acquire=True)  # held while a child asks about a capability
-        self._rules = str(cwd / ".agents" / "guardrails.toml")
+        self._rules = str(cwd / GUARDRAILS)
         self.begin_request()
 
     def begin_request(self) -> None:

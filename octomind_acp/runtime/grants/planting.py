@@ -12,12 +12,12 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.host.files import write_private
 from octomind_acp.host.stamps import Stamp, stamp
 
-_RULES = ".agents/guardrails.toml"
-_SHIPPED = (".env", _RULES, ".agents/tools/*", ".agents/skills/*/validate")
+_SHIPPED = (".env", GUARDRAILS, ".agents/tools/*", ".agents/skills/*/validate")
 _UNKNOWN = "a file that can no longer be told"
 
 
@@ -102,7 +102,7 @@ class Notes:
 
 def guardrail_scripts(project: Path) -> list[str]:
     """By the paths that the project's rules give."""
-    if not os.path.exists(rules := project / _RULES):
+    if not os.path.exists(rules := project / GUARDRAILS):
         return []
     from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
 

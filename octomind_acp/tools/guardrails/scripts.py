@@ -50,11 +50,12 @@ class Scripts:
         trusted = names and around.upkeep.trusted()
         self._pinned = {name: PinnedScript.of(around.workspace.cwd / name) for name in names} if trusted else {}
         self._retries = 0
-        digests, known = {name: script.digest for name, script in self._pinned.items()}, around.state.get("scripts")
+        digests = {name: script.digest for name, script in self._pinned.items()}
+        known = around.state.get("scripts") or {}
         if not afresh:
-            for name in (name for name in digests if digests[name] != (known or {}).get(name)):
+            for name, _ in digests.items() - known.items():
                 self._pinned[name] = replace(self._pinned[name], fault="it has changed since your last message")
-        elif digests != (known or {}):
+        elif digests != known:
             around.state.put("scripts", digests)
 
     def begin_turn(self) -> None:
