@@ -45,6 +45,12 @@ def token_key(server):
     return f"{user[:32]}/tokens/{entry}"
 
 
+def stamp(path):
+    """The text by which the word index tells that a file has not changed."""
+    status = path.stat()
+    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}:{status.st_ino}:{status.st_mode}"
+
+
 def _sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
