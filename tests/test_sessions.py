@@ -157,7 +157,7 @@ async def test_the_log_is_versioned_private_and_only_grows(editor, model, data):
     await editor.prompt("Second")
 
     assert log_of(data, editor).read_bytes().startswith(before)
-    assert json.loads(before.splitlines()[0])["version"] == 1
+    assert json.loads(before.splitlines()[0])["version"] == 2
     assert not (data / "sessions").exists()
     if sys.platform != "win32":
         assert [path.stat().st_mode & 0o777 for path in (data / "acp-sessions", log_of(data, editor))] == [0o700, 0o600]
@@ -184,7 +184,7 @@ async def test_a_load_during_a_turn_cancels_it_and_the_next_prompt_waits(editor,
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [(b'"version":1', b'"version":9', "format version 9"), (b'"turn_started"', b"7", "line 2, is damaged")],
+    [(b'"version":2', b'"version":9', "format version 9"), (b'"turn_started"', b"7", "line 2, is damaged")],
 )
 async def test_a_log_that_cannot_be_read_is_named_and_left_alone(spawn, editor, model, data, old, new, cause):
     model.script("One.")

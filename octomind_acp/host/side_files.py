@@ -1,16 +1,19 @@
 """Keeps the whole of a result that the model sees only in part, where `view` can read it."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from octomind_acp.host.files import write_private
 from octomind_acp.host.text import digest
 
 _ROW = 2000  # characters; `view` cuts a longer line
+_MOST_BYTES = 16 * 2**20  # for one session
 
 
 class SideFiles:
-    """One session's, shared with its children and deleted with it."""
+    """Holds a session's latest long results. It is shared with its specialists, and deleted with it."""
 
     def __init__(self, side_folder: Path) -> None:
         self.folder = side_folder / "results"
@@ -24,7 +27,16 @@ class SideFiles:
         for folder in (self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, exist_ok=True)
         write_private(path, text.encode(), sync=False)
+        self._drop_oldest(keep=path)
         return path
+
+    def _drop_oldest(self, keep: Path) -> None:
+        with suppress(OSError), os.scandir(self.folder) as entries:  # another thread may be doing the same
+            room = _MOST_BYTES
+            for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime_ns, reverse=True):
+                room -= entry.stat().st_size
+                if room < 0 and entry.name != keep.name:
+                    os.unlink(entry)
 
     def holds(self, real: Path) -> bool:
         return real.parent.name == self.folder.name and real.parent == self.folder.resolve()

@@ -1,6 +1,7 @@
 """A session's file: a versioned header, then one event a line, appended and never rewritten."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import anyio
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from octomind_acp.core.codec import Json, decode, encode, explain
 from octomind_acp.core.errors import UserError
@@ -22,8 +23,10 @@ from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import is_long
 from octomind_acp.host.pacing import paced
+from octomind_acp.runtime.log_diffs import EXCERPTS, from_excerpts, is_large, to_excerpts
 
-FORMAT, VERSION = "octomind-acp-session", 1
+FORMAT, VERSION = "octomind-acp-session", 2
+_VERSION_1 = re.compile(rb'"version"\s*:\s*(1)\b')
 SYNC_DELAY = 0.005  # seconds, so that the turn's reply leaves first
 _FOLD_START, _FOLD_END = b'{"summary":', b'"type":"folded"}'
 _APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
@@ -41,6 +44,7 @@ class SessionLog:
         self.redact = Redactor(())
         self._live_path = path.with_suffix(".live")
         self._live: int | None = None
+        self._upgraded = create
         self._unsaved = bytearray()
         self._unwritten: Iterator[bytes] = iter(())  # the rest of a long line, which follows what is unsaved
         self._fd = os.open(path, _APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
@@ -154,7 +158,7 @@ class SessionLog:
         events = []
         with suppress(OSError, ValidationError):  # there is no side file, or its last line is torn
             for line in self._live_path.read_bytes().splitlines():
-                events.append(_reader(Live).validate_json(line))
+                events.append(_reader_for(Live, line).validate_json(line))
         return events
 
     def last_written(self) -> float:
@@ -178,9 +182,24 @@ class SessionLog:
             raise
 
     def _line(self, event: Saved | Live) -> bytes:
-        if isinstance(event, ToolStarted | ToolFinished) and event.card.private:
-            event = replace(event, card=replace(event.card, diffs=()))
-        return self.redact.in_bytes(encode(event)) + b"\n"
+        saved: object = event
+        if isinstance(event, ToolStarted | ToolFinished):
+            if event.card.private:
+                saved = replace(event, card=replace(event.card, diffs=()))
+            elif any(map(is_large, event.card.diffs)):
+                self._upgrade()
+                diffs = [to_excerpts(diff, self.redact) if is_large(diff) else diff for diff in event.card.diffs]
+                saved = vars(event) | {"card": vars(event.card) | {"diffs": diffs}}
+        return self.redact.in_bytes(encode(saved)) + b"\n"
+
+    def _upgrade(self) -> None:
+        """Raise a version 1 log to version 2, which only adds diffs as excerpts, by changing that one byte."""
+        if not self._upgraded:
+            with suppress(OSError), self.path.open("r+b") as file:
+                if found := _VERSION_1.search(file.readline()):
+                    file.seek(found.start(1))
+                    file.write(b"2")
+                self._upgraded = True
 
     def _header(self, line: bytes) -> Json:
         try:
@@ -189,9 +208,9 @@ class SessionLog:
             header = None
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise UserError(f"{self.path}, line 1: this is not the header of a session log in UTF-8.")
-        if header.get("version") != VERSION:
+        if header.get("version") not in (1, VERSION):
             found = header.get("version")
-            raise UserError(f"{self.path} has format version {found}, and this program reads {VERSION}. Upgrade it.")
+            raise UserError(f"{self.path} has format version {found}, and this program reads 1 and 2. Upgrade it.")
         return header
 
     def _event(self, line: bytes, number: int) -> Saved:
@@ -224,16 +243,21 @@ def read_messages(path: Path) -> dict[int, Message]:
 
 def _saved(line: bytes) -> Saved:
     """Raises ValidationError."""
-    reader: TypeAdapter[Saved] = _reader(Saved)
+    reader: TypeAdapter[Saved] = _reader_for(Saved, line)
     if len(line) > SLICE:
         with suppress(ValueError):  # the other way words the fault
             return reader.validate_python(Incoming(line).value())
     return reader.validate_json(line)
 
 
+def _reader_for(union: Any, line: bytes) -> TypeAdapter[Any]:
+    return _reader(union, f'"{EXCERPTS}"'.encode() in line)
+
+
 @cache
-def _reader(union: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(Annotated[union, Field(discriminator="type")])
+def _reader(union: Any, has_excerpts: bool) -> TypeAdapter[Any]:
+    event = Annotated[union, Field(discriminator="type")]
+    return TypeAdapter(Annotated[event, BeforeValidator(from_excerpts)] if has_excerpts else event)
 
 
 def _is_json(line: bytes) -> bool:
