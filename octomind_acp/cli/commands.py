@@ -104,6 +104,10 @@ def _dispatch(options: argparse.Namespace) -> int:
             from octomind_acp.cli import send
 
             return send.run(options)
+        case "sessions":
+            from octomind_acp.cli import sessions
+
+            return sessions.run(options)
         case "demo":
             from octomind_acp.cli import demo
 

@@ -38,6 +38,7 @@ def _make_parser(only_acp: bool) -> tuple[argparse.ArgumentParser, Collection[st
     _add_run(commands)
     _add_workflow(commands)
     _add_server(commands)
+    _add_sessions(commands)
     _add_setup(commands)
     _add_taps(commands)
 
@@ -108,6 +109,24 @@ def _add_server(commands: _Commands) -> None:
     server.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help="let its pages connect")
     server.add_argument("--cert", type=Path, metavar="FILE", help="serve TLS with this PEM certificate chain")
     server.add_argument("--key", type=Path, metavar="FILE", help="its private key, unless that file holds it")
+
+
+def _add_sessions(commands: _Commands) -> None:
+    sessions = commands.add_parser("sessions", help="list or delete saved sessions, and free space")
+    actions = sessions.add_subparsers(dest="action", metavar="ACTION")
+    listing = actions.add_parser("list", help="list them, the latest first (the default)")
+    for parser, default in ((sessions, False), (listing, argparse.SUPPRESS)):
+        parser.add_argument("--json", action="store_true", default=default, help="print the list as JSON")
+    actions.add_parser("delete", help="delete these sessions").add_argument("ids", nargs="+", metavar="ID")
+    prune = actions.add_parser("prune", help="free the space that holds no conversation")
+    prune.add_argument("--older-than", type=_days, metavar="DAYS", help="also delete conversations unused this long")
+    prune.add_argument("-y", "--yes", action="store_true", help="delete those without asking")
+
+
+def _days(text: str) -> int:
+    if not (number := text.removesuffix("d")).isdecimal():
+        raise argparse.ArgumentTypeError(f"{text[:60]!r} is not a number of days, such as 30.")
+    return int(number)
 
 
 def _add_taps(commands: _Commands) -> None:

@@ -10,6 +10,8 @@ from octomind_acp.core.errors import ConfigError
 
 GUARDRAILS = ".agents/guardrails.toml"  # in a project
 
+SESSIONS = "acp-sessions"  # in the data folder
+
 
 def data_dir(environ: Mapping[str, str]) -> Path:
     """The absolute folder for settings, sessions and logs. It need not exist."""

@@ -3,12 +3,15 @@
 import errno
 import os
 import re
+import sys
 import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from octomind_acp.config.paths import SESSIONS
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.record import record
@@ -16,7 +19,6 @@ from octomind_acp.host.files import write_private
 from octomind_acp.runtime.log import SessionLog
 
 ENTRY_VERSION = 1
-_FOLDER = "acp-sessions"
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 Position = tuple[int, str]  # in a list: the time of the last event in nanoseconds, and the id
@@ -39,11 +41,20 @@ class Entry:
     roots: tuple[str, ...] = ()
 
 
+class SavedSession(NamedTuple):
+    """A session as it lies on disk."""
+
+    entry: Entry
+    changed: float  # the Unix time of its last event
+    size: int  # in bytes, with its side folder
+    unused: bool  # it was opened, and nothing was ever said in it
+
+
 class SessionStore:
     """A folder of its own, apart from the `sessions` folder in which upstream Octomind keeps another format."""
 
     def __init__(self, data_dir: Path) -> None:
-        self._folder = data_dir / _FOLDER
+        self._folder = data_dir / SESSIONS
         self._entries = self._folder / "list"
 
     def create(self, cwd: Path, name: str | None = None) -> SessionLog:
@@ -83,14 +94,41 @@ class SessionStore:
         """For what is too large for the log. Whoever first needs it makes it."""
         return self._path(session_id).with_suffix(".files")
 
-    def delete(self, session_id: str) -> None:
+    def delete(self, session_id: str, unchanged_since: float | None = None) -> None:
+        """Delete a session with its files. Refused while another process has it open."""
         import shutil  # 3 ms off the start
 
-        log = self.open(session_id)  # refused while another process has it
-        log.close()
-        shutil.rmtree(self.side_folder(session_id), ignore_errors=True)
-        for path in (*self._entry_paths(session_id), log.path.with_suffix(".live"), log.path):
-            path.unlink(missing_ok=True)
+        try:
+            with closing(self.open(session_id)) as log:
+                if unchanged_since is not None and log.path.stat().st_mtime > unchanged_since:
+                    raise UserError(f"Session {session_id} has been used meanwhile, and is kept.")
+                shutil.rmtree(self.side_folder(session_id), ignore_errors=True)
+                for path in (*self._entry_paths(session_id), log.path.with_suffix(".live")):
+                    path.unlink(missing_ok=True)
+                if sys.platform != "win32":  # under the lock, so that nobody opens it meanwhile
+                    log.path.unlink()
+            if sys.platform == "win32":  # which deletes no file that anyone has open
+                log.path.unlink()
+        except OSError as error:
+            raise UserError(f"Cannot delete {error.filename}: {error.strerror}.") from None
+
+    def saved(self) -> list[SavedSession]:
+        """Every session that has a log, the latest first, also one whose entry is lost or whose log is damaged."""
+        entries = {name[9:]: entry for name in self._entry_names() if (entry := self._read(name))}
+        sessions = []
+        for log in self._folder.glob("*.jsonl"):
+            if _NAME.fullmatch(log.stem):
+                size = sum(disk_size(log.with_suffix(suffix)) for suffix in (".jsonl", ".live", ".files"))
+                entry, unused = (entries[log.stem], False) if log.stem in entries else _without_entry(log)
+                with suppress(FileNotFoundError):  # it has just been deleted
+                    sessions.append(SavedSession(entry, log.stat().st_mtime, size, unused))
+        return sorted(sessions, key=lambda session: session.changed, reverse=True)
+
+    def orphans(self) -> list[Path]:
+        """The side folders, side files and entries whose log is gone."""
+        owners = {path: path.stem for pattern in ("*.files", "*.live") for path in self._folder.glob(pattern)}
+        owners |= {self._entries / name: name[9:] for name in self._entry_names()}
+        return [path for path, owner in owners.items() if not os.path.lexists(self._folder / f"{owner}.jsonl")]
 
     def entry(self, session_id: str) -> Entry | None:
         """A session has none until it has a title."""
@@ -151,6 +189,26 @@ class SessionStore:
         if not _NAME.fullmatch(session_id):
             raise UnknownSessionError(session_id)
         return self._folder / f"{session_id}.jsonl"
+
+
+def disk_size(path: Path) -> int:
+    """The bytes in a file, or in the files below a folder. Links are not followed."""
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    files = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names) if is_folder else [str(path)]
+    size = 0
+    for file in files:
+        with suppress(OSError):
+            size += os.lstat(file).st_size
+    return size
+
+
+def _without_entry(log: Path) -> tuple[Entry, bool]:
+    """An entry made from the log's header, and whether the log holds only settings. A damaged one may hold more."""
+    entry = Entry(log.stem, "")
+    with suppress(OSError, ValueError, LookupError, TypeError), log.open("rb") as file:
+        entry = Entry(log.stem, str(decode(file.readline())["cwd"]))
+        return entry, all(decode(line)["type"] in ("setting_changed", "feature_state", "notice") for line in file)
+    return entry, False
 
 
 def _folder_key(cwd: str) -> str:
