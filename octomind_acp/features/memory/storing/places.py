@@ -7,15 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from octomind_acp.config.paths import SESSIONS
 from octomind_acp.config.reading import read_text
+from octomind_acp.core.codec import decode
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.host.git import find_root
+from octomind_acp.features.memory.storing.repository import Repository, read_repository
 
 GLOBAL = "_"
 _OURS = re.compile(r".*@[0-9a-f]{12}")
 _OWNER = ".for-"  # with a project's own folder, names an empty file in a plain folder
-_ORIGIN = re.compile(r'^\s*\[remote "origin"\][^[]*?^\s*url\s*=\s*(.+)', re.MULTILINE)
-_ADDRESS = re.compile(r"(?:\w[\w+]*://)?(?:[^/]*@)?([\w.-]{2,})(?::\d+/|[:/])/*(.+?)(?:\.git)?/*")
+_LINKS = ".links/v1"  # holds a folder for each clone, address and path, with an empty file for each of its links
+_PROVENANCE = re.compile(r'^(project|source): "([^"/\\]*)"', re.MULTILINE)
 _LARGEST = 2**20
 
 
@@ -30,15 +32,77 @@ class Place(NamedTuple):
 
 
 def locate(root: Path, cwd: Path, tag: str) -> Place:
-    """A repository is known by its origin, so clones share. What it learned before it had one still loads."""
+    """A repository is known by its origin, so clones share. It keeps what it learned under another, or none."""
     real, role = Path(os.path.realpath(cwd)), _safe(tag.partition(":")[0])
-    top, origin = _repository(real)
-    folders = [_folder(identity) for identity in (origin, top.as_posix()) if identity]
+    repository = read_repository(real)
+    top, folders = repository.top, _project_folders(root, repository)
     # Plain names are what Octomind itself and people use.
     names = [name for name in (cwd.name, top.name) if name not in ("", "..", GLOBAL) and not _OURS.fullmatch(name)]
     ours = {name: _claim(root / name, folders) for name in names}
     homes = [f"{folder}/{role}" for folder in (*folders, *filter(ours.get, ours))]
     return Place(root, top.name, role, (*homes, GLOBAL), tuple(f"{name}/{role}" for name in ours if not ours[name]))
+
+
+def _project_folders(root: Path, repository: Repository) -> list[str]:
+    """The folders of a repository's present and past origins, and of its path. New memories go to the first.
+
+    A remote that has never been the origin does not count, since it may be another project, such as a vendored one.
+    """
+    by_path, links = _folder(repository.top.as_posix()), root / _LINKS
+    remotes = {name: _folder(address) for name, address in repository.remotes.items() if address}
+    origin = [remotes["origin"]] if "origin" in remotes else []
+    if not repository.clone_id:
+        return [*origin, by_path]
+    own_links = links / repository.clone_id
+    known = _linked(own_links) if os.path.isdir(own_links) else _earlier_folders(root, repository) - {by_path}
+    for folder in origin:
+        if folder not in known:  # under the same name the repository has moved, and clones of the new address follow
+            _link(links / folder, {each for each in known if each.partition("@")[0] == folder.partition("@")[0]})
+        known |= {folder, *_linked(links / folder)}
+    _link(own_links, known)
+    current = origin or [each for each in remotes.values() if each in known][:1]
+    owners, own_names = _linked(links / by_path), {repository.clone_id, *known}
+    if current and owners and owners.isdisjoint(own_names):  # this clone has taken the place of another project
+        return list(dict.fromkeys([*current, *sorted(known)]))
+    _link(links / by_path, own_names)
+    return list(dict.fromkeys([*current, by_path, *sorted(known)]))
+
+
+def _earlier_folders(root: Path, repository: Repository) -> set[str]:
+    """For a clone that has no links yet, the folder of the address it came from, and those that its sessions wrote."""
+    found = {_folder(repository.cloned_from)} if repository.cloned_from else set()
+    for home in root.glob("*@*/*"):
+        with suppress(OSError):
+            recent = home.stat().st_mtime >= repository.created  # so that a new clone reads no memory
+            if recent and any(_learned_in(repository, path, root.parent / SESSIONS) for path in home.rglob("*.md")):
+                found.add(home.parent.name)
+    return set(filter(_OURS.fullmatch, found))
+
+
+def _learned_in(repository: Repository, memory: Path, sessions: Path) -> bool:
+    """Whether a memory comes from a session that ran in this clone."""
+    with suppress(ConfigError, OSError, ValueError):
+        keys = dict(_PROVENANCE.findall(read_text(memory, _LARGEST)))
+        if keys.get("project") == repository.top.name and (source := keys.get("source")):
+            with (sessions / f"{source}.jsonl").open("rb") as log:
+                match decode(log.readline()):
+                    case {"cwd": str(cwd), "created": float(created)} if created >= repository.created:
+                        return read_repository(Path(os.path.realpath(cwd))).clone_id == repository.clone_id
+    return False
+
+
+def _linked(folder: Path) -> set[str]:
+    with suppress(OSError):
+        return {name for name in os.listdir(folder) if not name.startswith(".")}
+    return set()
+
+
+def _link(folder: Path, names: set[str]) -> None:
+    with suppress(OSError):
+        for each in (*reversed(folder.parents[:3]), folder):
+            each.mkdir(0o700, exist_ok=True)
+        for name in names - _linked(folder):
+            (folder / name).touch(0o600)
 
 
 def _claim(plain: Path, folders: list[str]) -> bool:
@@ -50,22 +114,6 @@ def _claim(plain: Path, folders: list[str]) -> bool:
         for folder in set(folders) - owners:  # so that it follows a new origin, and a move
             (plain / f"{_OWNER}{folder}").touch(0o600)
     return True
-
-
-def _repository(cwd: Path) -> tuple[Path, str]:
-    """The main work tree, and its origin with no login or scheme. Read from the files, since git takes 10 ms."""
-    if not (top := find_root(cwd)):
-        return cwd, ""
-    git = top / ".git"
-    with suppress(ConfigError):
-        git = top / read_text(git, _LARGEST).removeprefix("gitdir:").strip()
-        git = Path(os.path.realpath(git / read_text(git / "commondir", _LARGEST).strip()))
-        top = git.parent if git.name == ".git" else git
-    with suppress(ConfigError):
-        url = _ORIGIN.search(read_text(git / "config", _LARGEST))
-        if url and not url[1].startswith(".") and (address := _ADDRESS.fullmatch(url[1].strip()[:1000])):
-            return top, f"{address[1]}/{address[2]}".lower()
-    return top, ""
 
 
 def _folder(identity: str) -> str:
