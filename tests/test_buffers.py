@@ -195,6 +195,7 @@ async def test_the_editor_is_bypassed_where_it_cannot_help(files, project, sourc
     files.editor.buffers[latin] = "café 1\n"
     await files.replace("latin", "1", "9")
     files.editor.handlers[READ] = refuses
+    assert (await files.view("a.py")).asked
     await files.replace("a.py", "1", "9")
 
     assert (latin.read_bytes(), source.read_text()) == (b"caf\xe9 9\n", "a = 9\nb = 2\n")
@@ -296,3 +297,49 @@ async def test_a_client_that_only_reads_is_sent_no_write(spawn, model, source):
 
     assert files.editor.heard(READ) and not files.editor.heard(WRITE)
     assert source.read_text() == "a = 9\nb = 2\n"
+
+
+async def test_the_disk_is_not_read_unasked_after_the_editor_refuses(files, project, source):
+    (project / "large").write_text("b = 2\n" * 800_000)
+    (project / "open.py").write_text("b = 3\n")
+    files.editor.answer = "reject_once"
+    files.editor.handlers[READ] = lambda ask: {"content": "b = 3\n"} if "open.py" in ask["path"] else refuses(ask)
+
+    reads = [await files.view("a.py"), await files.view("a.py", content="b"), await files.view("large")]
+    edit, search = await files.replace("a.py", "b = 7", "b = 8"), await files.view(content="b = ")
+    files.model.script("Done.")
+    await files.editor.prompt({"type": "resource_link", "uri": source.as_uri(), "name": "a.py"})
+
+    assert all(read.asked and read.failed for read in reads)
+    assert edit.failed and "View the file first" in edit.text
+    assert search.text == "open.py\n1|b = 3\n\n[Files that the editor refuses to read are left out.]"
+    assert "b = 2" not in str([request.body for request in files.model.requests]) + str(files.editor.updates)
+
+    files.editor.answer = "allow_once"
+    assert "b = 2" in (await files.view("a.py")).text
+    assert not (await files.view("a.py")).asked
+
+
+async def test_a_file_that_the_editor_calls_private_is_not_read(files, project):
+    def hides(_):
+        raise RequestError(-32603, "Access denied: the file is private")
+
+    (project / "a.txt").write_bytes("otter".encode("utf-16"))
+    files.editor.handlers[READ] = hides
+
+    outcome = await files.view("a.txt")
+
+    assert outcome.failed and "private" in outcome.text and not outcome.asked
+
+
+async def test_what_editors_cannot_read_adds_no_question(files, project, tmp_path):
+    (project / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))
+    (outside := tmp_path / "outside").write_text("otter\n")
+    files.editor.handlers[READ] = refuses
+
+    assert "image/png" in (await files.view("a.png")).text
+    assert "does not exist" in (await files.view("missing")).text
+    assert files.editor.heard("session/request_permission") == []
+    assert "otter" in (await files.view(str(outside))).text
+    assert not (await files.create("new", "x\n")).failed
+    assert len(files.editor.heard("session/request_permission")) == 2

@@ -111,7 +111,7 @@ async def test_a_bad_match_points_to_the_text(files, source):
 
 
 async def test_calls_that_would_do_harm_say_why(files, project, source):
-    lay_out(project, {"locked": "x", "latin": b"caf\xe9\n", "a.bin": b"\0", "folder/file": ""})
+    lay_out(project, {"locked": "x", "latin": b"\xc3\xa0 caf\xe9\n", "a.bin": b"\0", "folder/file": ""})
     (project / "locked").chmod(0o444)
 
     for outcome, reason in [
@@ -200,12 +200,25 @@ async def test_two_sessions_cannot_lose_an_update(editor, model, source):
     assert source.read_text().count("9") == 1
 
 
-async def test_the_redaction_mark_is_refused_only_where_it_hides_a_key(spawn, model, project, source):
+async def test_a_mask_is_never_written(spawn, model, project, source):
     files = Files(await spawn(env={"OPENAI_API_KEY": (key := "sk-test-0123456789")}), model)
     (project / "keyed").write_text(key)
 
     assert "stands for a key" in (await files.create("keyed", "[redacted key]\n")).text
-    assert not (await files.replace("a.py", "1", "[redacted key]")).failed
+    assert (await files.replace("a.py", "1", "[redacted key]")).failed
+    assert (await files.create("copy", "[redacted key]\n")).failed and not (project / "copy").exists()
+
+    (notes := project / "notes").write_text(f"It shows [redacted key].\nkey = {key}\n")
+    assert (await files.create("notes", "It is hidden.\nkey = [redacted key]\n")).failed
+    await files.replace("notes", "It shows [redacted key].", "You see [redacted key] there.")
+    assert notes.read_text() == f"You see [redacted key] there.\nkey = {key}\n"
+
+
+async def test_a_path_that_names_a_directory_makes_no_file(files, project):
+    for path in "newdir/", "newdir/.", "a/b/":
+        assert "names a directory" in (await files.create(path, "")).text
+
+    assert list(project.iterdir()) == []
 
 
 @pytest.mark.parametrize("part", ["link", "embedded", "cut"])

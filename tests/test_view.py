@@ -51,12 +51,13 @@ async def test_reads_numbered_lines(files, project):
     read = await files.view("src/a.py")
     part = await files.view("src/a.py", start="2", end=2, pattern=None, content="")
 
-    assert read.text == "1|one\n2|tw\ufffd\x0co\n3|three"
+    note = read.text[read.text.index("\n[The file is not UTF-8") :]
+    assert read.text == "1|one\n2|tw\ufffd\x0co\n3|three" + note
     assert (read.card["title"], read.card["kind"], read.asked) == ("Read src/a.py", "read", False)
-    assert part.text == "2|tw\ufffd\x0co\n[Lines 2-2 of 3.]"
+    assert part.text == "2|tw\ufffd\x0co\n[Lines 2-2 of 3.]" + note
     assert part.card["locations"] == [{"path": str(project / "src/a.py"), "line": 2}]
-    assert (await files.view("src/a.py", start=-1)).text == "3|three"
-    assert (await files.view("src/a.py", end=-3)).text == "1|one\n[Lines 1-1 of 3.]"
+    assert (await files.view("src/a.py", start=-1)).text == "3|three" + note
+    assert (await files.view("src/a.py", end=-3)).text == "1|one\n[Lines 1-1 of 3.]" + note
     assert "the file has 3" in (await files.view("src/a.py", start=9)).text
     assert (await files.view("empty")).text == "[The file is empty.]"
 
@@ -261,3 +262,17 @@ async def test_dot_dot_after_a_link_leads_where_the_system_goes(editor, model, p
     (project / "link").symlink_to("pkg/sub")
 
     assert (await Files(editor, model).view("link/../f")).text == "1|inner"
+
+
+async def test_a_wildcard_does_not_match_the_files_below_a_folder(files, project):
+    lay_out(project, dict.fromkeys(["chart.js/LICENSE", "chart.js/a.js", "src/b.js", "src/deep/c.txt"], ""))
+
+    for pattern, expected in {
+        "*.js": "chart.js/a.js src/b.js",
+        "!*.js": "chart.js/LICENSE src/deep/c.txt",
+        "src/*": "src/b.js",
+        "src/**": "src/b.js src/deep/c.txt",
+        "d*/": "src/deep/c.txt",
+        "!src": "chart.js/LICENSE chart.js/a.js",
+    }.items():
+        assert (await files.view(pattern=pattern)).text.split() == expected.split()

@@ -1,14 +1,18 @@
 """Files as the editor holds them, through `fs/read_text_file` and `fs/write_text_file`."""
 
+import re
+
 import anyio
 
 from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
+from octomind_acp.host.buffers import EditorReadError
 
 PATIENCE = 30  # seconds; Zed can take several on a slow machine
-# No error code means "forbidden", so this is acpx's wording. Every other known error means that the editor cannot.
-_FORBIDDEN = "Permission denied for fs/read_text_file"
+# No error code means "forbidden", so only the wording tells a refusal from a failure.
+_DENIED = re.compile(r"\b(denied|forbid|refus|reject|blocked|private|excluded|not (allowed|permitted))", re.IGNORECASE)
+_ALL_DENIED = "Permission denied for fs/read_text_file"  # acpx, when its user denies the read itself
 
 
 @record
@@ -19,14 +23,20 @@ class Buffers:
     session_id: str
     writable: bool
 
-    async def read(self, path: str) -> str | None:
+    async def read(self, path: str, limit: int | None = None) -> str | None:
+        params = {"sessionId": self.session_id, "path": path} | ({"line": 1, "limit": limit} if limit else {})
         try:
             with anyio.fail_after(PATIENCE):
-                reply = await self.connection.request("fs/read_text_file", {"sessionId": self.session_id, "path": path})
-        except (RpcError, TimeoutError) as error:
-            if _FORBIDDEN in str(error):
+                reply = await self.connection.request("fs/read_text_file", params)
+        except TimeoutError:
+            raise EditorReadError(f"The editor did not answer a read of {path} within {PATIENCE} s.") from None
+        except RpcError as error:
+            if self.connection.ended.is_set():
+                return None
+            if _ALL_DENIED in str(error):
                 raise ToolError(f"The editor does not allow reading {path}: {error}") from None
-            return None
+            denied = bool(_DENIED.search(re.sub(r"\S*[/\\]\S*", "", str(error))))  # a path may have such a word
+            raise EditorReadError(f"The editor refused to read {path} ({error}).", denied) from None
         text = reply.get("content") if isinstance(reply, dict) else None
         return text if isinstance(text, str) else None
 

@@ -41,8 +41,8 @@ class _WhileConnected:
     def writable(self) -> bool:
         return self._buffers.writable and not self._buffers.connection.ended.is_set()
 
-    async def read(self, path: str) -> str | None:
-        return await self._buffers.read(path)
+    async def read(self, path: str, limit: int | None = None) -> str | None:
+        return await self._buffers.read(path, limit)
 
     async def write(self, path: str, text: str) -> None:
         await self._buffers.write(path, text)

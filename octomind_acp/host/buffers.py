@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from octomind_acp.core.errors import ToolError
 from octomind_acp.core.text import plain
 from octomind_acp.host.text import digest
 
@@ -15,6 +16,14 @@ Verdict = Literal["saved", "unsaved", "conflict"]  # the disk is current; the bu
 _MOST_FILES, _MOST_VERSIONS, _MOST_COMMANDS = 1024, 32, 1024
 _TEXT_BUDGET = 4 * 2**20  # characters of base text; a change from a base that was dropped is a conflict
 _CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
+
+
+class EditorReadError(ToolError):
+    """The editor did not hand over a file. `denied` is set when it said that the file may not be read."""
+
+    def __init__(self, message: str, denied: bool = False) -> None:
+        super().__init__(message)
+        self.denied = denied
 
 
 def same_but_for_saving(one: str, other: str) -> bool:

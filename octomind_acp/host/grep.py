@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
@@ -16,6 +17,11 @@ _MOST_BYTES = 16 * 2**20
 _LONGEST_LINE = 2**20
 # Both programs print the name and a NUL, the number and one separator, then the line; git puts "--" between groups.
 _LINE = re.compile(rb"(?:--\n)?(?:\./)?([^\0]+)\0(\d+).")
+# Byte sequences that UTF-8 never has and that any text in another encoding soon does, as a regex for both programs.
+_NOT_UTF8 = (
+    r"(?:^|[\x00-\x7f])[\x80-\xbf]|[\xc0\xc1\xf5-\xff]|[\xc2-\xf4](?:[^\x80-\xbf]|$)"
+    r"|[\xc2-\xdf][\x80-\xbf]{2}|[\xe0-\xf4][\x80-\xbf](?:[^\x80-\xbf]|$)"
+)
 
 
 @record
@@ -35,17 +41,31 @@ class Grep:
     query: str
     regex: bool
     env: Mapping[str, str]
+    in_bytes: bool = False  # the regex is for bytes, not characters
 
     async def files(self, tree: Tree) -> list[str]:
         """The text files with a match. The program prunes what it can, and `tree` has the last word."""
         rg = ["--files-with-matches", "--no-ignore-dot", "--no-ignore-global", "--glob=!.git"]
         rg += ["--hidden"] * tree.hidden + ["--no-ignore"] * tree.ignores_itself
         rg += [] if tree.follows_repository else ["--no-require-git", "--no-ignore-parent"]
-        git = ["--files-with-matches", "-I", "--no-exclude-standard" if tree.ignores_itself else "--exclude-standard"]
+        git = ["--files-with-matches", "--no-exclude-standard" if tree.ignores_itself else "--exclude-standard"]
+        git += [] if self.in_bytes else ["-I"]  # git takes UTF-16 for binary
         output = await self._run(rg, git, ["."], tree.root, tree.follows_repository)
         if len(output) > _MOST_BYTES:
             raise ToolError("Too many files match. Search a smaller folder.")
-        return [os.fsdecode(name).replace(os.sep, "/").removeprefix("./") for name in output.split(b"\0")[:-1]]
+        return _names(output)
+
+    async def files_in(self, folder: Path) -> list[str]:
+        """Return the files with a match in a folder of our own, where no ignore rule applies."""
+        rg, git = ["--files-with-matches", "--hidden", "--no-ignore"], ["--files-with-matches", "--no-exclude-standard"]
+        return _names(await self._run(rg, git, ["."], folder, False))
+
+    async def misread_files(self, tree: Tree) -> list[str]:
+        """Return the files in which the program may miss a match because they are not UTF-8. Some may be binary."""
+        if self.regex or not self.query.isascii() or not find_program("rg", self.env):  # ripgrep reads UTF-16 itself
+            with suppress(ToolError):  # a git built without Perl syntax
+                return await Grep(_NOT_UTF8, True, self.env, in_bytes=True).files(tree)
+        return []
 
     async def lines(self, folder: Path, files: Sequence[str], context: int, most: int) -> tuple[list[Line], bool]:
         """Up to `most` lines from the given files, in their sorted order, and whether their size ended the search."""
@@ -68,13 +88,14 @@ class Grep:
     ) -> bytes:
         if program := find_program("rg", self.env):
             syntax = "--engine=auto" if self.regex else "--fixed-strings"
-            argv = [program, "--no-config", "--no-messages", "--null", "--crlf", syntax, *rg, "-e", self.query]
+            argv = [program, "--no-config", "--no-messages", "--null", "--crlf", syntax, *rg]
+            argv += ["--no-unicode"] * self.in_bytes + ["-e", self.query]
             output, outcome = await _collect([*argv, "--", *paths], cwd, self.env, most_lines)
         else:
             # (*ANYCRLF) lets $ match before a CR, as --crlf does.
             query = ["-P", "-e", f"(*ANYCRLF){self.query}"] if self.regex else ["-F", "-e", self.query]
             output, outcome = await self._git([*git, *query, "--", *paths], cwd, in_repository, most_lines)
-            if b"USE_LIBPCRE" in outcome.stderr:  # a git built without Perl syntax
+            if b"USE_LIBPCRE" in outcome.stderr and not self.in_bytes:  # a git built without Perl syntax
                 plain = [*git, "-E", "-e", self.query, "--", *paths]
                 output, outcome = await self._git(plain, cwd, in_repository, most_lines)
         if outcome.timed_out:
@@ -92,8 +113,13 @@ class Grep:
             raise ToolError("Searching needs ripgrep (rg) or git on PATH, and neither is there.")
         (program, *argv), env = command
         # Without a UTF-8 locale, a regex would take a character for several.
-        env |= {"GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C.UTF-8"} | ({} if in_repository else {"GIT_DIR": os.devnull})
+        env |= {"GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C" if self.in_bytes else "C.UTF-8"}
+        env |= {} if in_repository else {"GIT_DIR": os.devnull}
         return await _collect([program, "-c", f"core.excludesFile={os.devnull}", *argv], cwd, env, most_lines)
+
+
+def _names(output: bytes) -> list[str]:
+    return [os.fsdecode(name).replace(os.sep, "/").removeprefix("./") for name in output.split(b"\0")[:-1]]
 
 
 async def _collect(argv: list[str], cwd: Path, env: Mapping[str, str], most_lines: int) -> tuple[bytes, Outcome]:

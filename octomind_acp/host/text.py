@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from octomind_acp.core.codec import printable
@@ -11,6 +12,7 @@ from octomind_acp.core.text import BOM
 from octomind_acp.host.pacing import paced
 from octomind_acp.host.strides import STRIDE, find, joined, strides
 
+UTF_8 = "utf-8"
 Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
 
 
@@ -29,6 +31,7 @@ class Document:
 
     body: str
     bom: bool = False
+    encoding: str = UTF_8
 
     @classmethod
     def of(cls, content: str) -> "Document":
@@ -36,11 +39,14 @@ class Document:
 
     @classmethod
     def decode(cls, data: bytes) -> "Document":
+        """Read bytes as UTF-8. `encodings.read_document` also knows other encodings."""
         bom = data.startswith(codecs.BOM_UTF8)
         pieces = (data[at : at + STRIDE] for at in range(len(codecs.BOM_UTF8) * bom, len(data), STRIDE))
         return cls(joined(codecs.iterdecode(pieces, "utf-8", "surrogateescape")), bom)
 
     def encode(self) -> bytes:
+        if self.encoding != UTF_8:
+            return (BOM * self.bom + self.body).encode(self.encoding)
         pieces = (piece.encode("utf-8", "surrogateescape") for piece in strides(self.body))
         return b"".join([codecs.BOM_UTF8 * self.bom, *pieces])  # which lets other threads run
 
@@ -54,6 +60,10 @@ class Document:
         clean = self.text.isascii() or all(printable(piece) == piece for piece in strides(self.text))
         return self.text if clean else joined(map(printable, strides(self.text)))
 
+    @property
+    def has_invalid_bytes(self) -> bool:
+        return self.shown != self.text
+
     def shed(self) -> None:
         """Free `text` and `shown` now. To free all copies of a large file at once takes 20 ms."""
         for name in ("text", "shown"):
@@ -61,11 +71,11 @@ class Document:
 
     def rewritten(self, text: str) -> "Document":
         """New LF text in this document's style."""
-        return Document(_restyle(self.body, text, _ending_near(self.body, 0)), self.bom)
+        return replace(self, body=_restyle(self.body, text, _ending_near(self.body, 0)))
 
     def spliced(self, splices: Iterable[Splice]) -> "Document":
         """Apply splices, given in order and by offsets in `text`. Everything around them stays as it is."""
-        return Document(joined(self._pieces(splices)), self.bom)
+        return replace(self, body=joined(self._pieces(splices)))
 
     def _pieces(self, splices: Iterable[Splice]) -> Iterator[str]:
         in_text, in_body = 0, 0

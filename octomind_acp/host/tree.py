@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio.from_thread
-from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from octomind_acp.core.errors import ToolError
@@ -39,7 +38,7 @@ class Tree:
         self.hidden = hidden or bool(re.search(r"(^|[/{,])\.[^/]", pattern or ""))  # a glob may ask for a dotfile
         self._workspace = workspace
         self._depth = depth
-        self._glob = _compile_glob(pattern, root) if pattern else None
+        self._glob = _Glob(pattern, root) if pattern else None
         self._prefix = _with_slash(root)
         repository = find_root(root)
         above = _rules_above(root, repository or workspace.root_of(root) or root)
@@ -60,7 +59,7 @@ class Tree:
                 if not self._shows(name, folder):
                     continue
                 is_folder = name.endswith("/")
-                if self._glob is None or (not is_folder and self._glob.match_file(name)):
+                if self._glob is None or (not is_folder and self._glob.matches(name)):
                     yield name
                 if is_folder and self._rules_in(name) is not None:
                     folders.append(name)
@@ -70,7 +69,7 @@ class Tree:
         kept = []
         for name in names:
             anyio.from_thread.check_cancelled()
-            if (self._glob is None or self._glob.match_file(name)) and self._shows(name, _parent(name)):
+            if (self._glob is None or self._glob.matches(name)) and self._shows(name, _parent(name)):
                 path = self.root / name
                 # Windows junctions are followed by programs that skip links.
                 if not self._workspace.holds_secrets(path) and os.path.realpath(path) == str(path):
@@ -159,9 +158,36 @@ def _ignored(path: str, rules: _Rules) -> bool:
     return False
 
 
-def _compile_glob(pattern: str, root: Path) -> GitIgnoreSpec:
-    """A glob in .gitignore's syntax, with {a,b} added. A leading "!" picks everything else."""
-    globs, pending = [], [re.sub(rf"^(\./|{re.escape(_with_slash(root))})", "/", pattern)]
+class _Glob:
+    """A glob in .gitignore's syntax, with {a,b} added. A leading "!" picks everything else.
+
+    It covers the files below a folder only if it ends in "/" or a plain name, so `*.js` leaves out `chart.js/LICENSE`.
+    """
+
+    def __init__(self, pattern: str, root: Path) -> None:
+        self._negated = pattern.startswith("!")
+        anchored = re.sub(rf"^(\./|{re.escape(_with_slash(root))})", "/", pattern.removeprefix("!"))
+        self._for_files: list[re.Pattern[str]] = []
+        self._for_folders: list[re.Pattern[str]] = []
+        for glob in filter(None, _alternatives(anchored)):
+            if (rule := _rule("", re.sub("^#", r"\\#", glob))) is None:
+                raise ToolError(f"`pattern` is not a valid glob: {glob}")
+            if not rule.folders_only:
+                self._for_files.append(rule.regex)
+            if not re.search(r"[*?\[][^/]*$", glob):
+                self._for_folders.append(rule.regex)
+
+    def matches(self, name: str) -> bool:
+        folders = (name[:end] for end, character in enumerate(name) if character == "/")
+        found = any(regex.fullmatch(name) for regex in self._for_files) or (
+            bool(self._for_folders) and any(regex.fullmatch(each) for each in folders for regex in self._for_folders)
+        )
+        return found != self._negated
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """Expand each {a,b} in a glob."""
+    globs, pending = [], [pattern]
     while pending:
         glob = pending.pop()
         if braces := _BRACES.search(glob):
@@ -170,7 +196,4 @@ def _compile_glob(pattern: str, root: Path) -> GitIgnoreSpec:
             globs.append(glob)
         if len(globs) > _MOST_GLOBS:
             raise ToolError(f"`pattern` has more than {_MOST_GLOBS} alternatives.")
-    try:
-        return GitIgnoreSpec.from_lines(["*", *globs] if pattern.startswith("!") else globs, backend="simple")
-    except (ValueError, re.error) as error:
-        raise ToolError(f"`pattern` is not a valid glob: {error}") from None
+    return globs

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
@@ -16,12 +16,13 @@ from octomind_acp.core.seams import EditorFiles, State
 from octomind_acp.core.tasks import with_grace
 from octomind_acp.core.text import plain
 from octomind_acp.core.tool import Zone
-from octomind_acp.host import files, saving
-from octomind_acp.host.buffers import Referee, Verdict, same_but_for_saving
+from octomind_acp.host import files, locks, saving
+from octomind_acp.host.buffers import EditorReadError, Referee, Verdict, same_but_for_saving
+from octomind_acp.host.encodings import can_hold, is_utf8, read_document
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.side_files import SideFiles
-from octomind_acp.host.text import Document, digest
+from octomind_acp.host.text import UTF_8, Document, digest
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
 _LATE_SAVE = 0.5  # seconds, for an editor that answers before it has saved
@@ -32,7 +33,6 @@ _ELSEWHERE = (
 )
 
 # Shared by all sessions of the process, since the files and the editor are.
-_LOCKS: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
 _REFEREE = Referee()
 
 
@@ -64,7 +64,7 @@ class Snapshot:
             return self.document
         if self.data is None:
             raise ToolError(f"{place.path} does not exist.")
-        raise ToolError(f"{place.path} is binary or UTF-16 ({len(self.data):,} bytes), not UTF-8 text.")
+        raise ToolError(f"{place.path} is binary ({len(self.data):,} bytes), or UTF-16 that is damaged or has no BOM.")
 
 
 class Workspace:
@@ -86,6 +86,9 @@ class Workspace:
         # Lower case, since a file system may ignore case without the platform saying so.
         self._private = tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in private)
         self._real_roots: dict[Path, Path] = {}
+        self.read_from_disk: set[Path] = set()  # real paths that the user lets us read although the editor does not
+        self.has_hidden_files = False  # a search has met a file that the editor does not hand over
+        self._readable: set[Path] = set()  # real paths that the editor had no objection to when last asked
 
     @property
     def editor(self) -> EditorFiles | None:
@@ -155,18 +158,51 @@ class Workspace:
         """
         status = files.regular_status(place.real)
         size = status.st_size if status else 0
-        editor = self.editor if size <= _LARGEST_BUFFER and (status or place.zone == "workspace") else None
+        if not self.editor or not (status or place.zone == "workspace"):
+            return await files.sized_work(size, lambda: _from_disk(place.real, earlier))
+        if size > _LARGEST_BUFFER:
+            await self.require_readable(place)
+            return await files.sized_work(size, lambda: _from_disk(place.real, earlier))
         # The disk is read last, so that a save during the round trip does not look like an unsaved change.
-        buffer = await editor.read(str(place.path)) if editor else None
+        buffer = await self._read_buffer(place)
         saved = await files.sized_work(size, lambda: _from_disk(place.real, earlier))
         disk = saved.document
-        if editor is None or (saved.exists and not await files.sized_work(size, lambda: _is_utf8(disk))):
-            return saved
-        if buffer is not None:
+        if buffer is not None and (
+            not saved.exists or await files.sized_work(size, lambda: _decoded_alike(disk, buffer))
+        ):
             return await self._weigh(place.real, saved, buffer)
         if disk is not None:
             _REFEREE.saw_disk(place.real, disk.text)
         return saved
+
+    async def require_readable(self, place: Place) -> None:
+        """Raise ToolError if the editor refuses a file that is about to be read from the disk. It is asked once."""
+        if place.real not in self._readable:
+            await self._read_buffer(place, limit=1)
+
+    async def _read_buffer(self, place: Place, limit: int | None = None) -> str | None:
+        """Return the editor's text, or None when the disk may stand in for it."""
+        self._readable.discard(place.real)
+        try:
+            buffer = await self.editor.read(str(place.path), limit) if self.editor else None
+        except EditorReadError as error:
+            if (named := self.named(place.real)) != place.path and place.zone == "workspace" and not error.denied:
+                return await self._read_buffer(replace(place, path=named), limit)  # it may not know a link's name
+            if not await self._is_harmless(error, place):
+                raise
+            buffer = None
+        self._readable.add(place.real)
+        return buffer
+
+    async def _is_harmless(self, error: EditorReadError, place: Place) -> bool:
+        """Whether the user has already been asked about the file, or it is one that editors commonly cannot read."""
+        if place.zone != "workspace" or not place.real.exists():
+            return True
+        if error.denied:
+            return False
+        if place.real in self.read_from_disk or self.doubts_editor or not place.path.is_relative_to(self.cwd):
+            return True
+        return not await anyio.to_thread.run_sync(lambda: is_utf8(_from_disk(place.real, None).document))
 
     async def _weigh(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
         judged = await files.sized_work(len(buffer), lambda: plain(buffer))  # or the referee would, on the loop
@@ -174,6 +210,10 @@ class Workspace:
         if disk is None:
             verdict = _REFEREE.judge_missing(real, judged, read_from_disk)
         else:
+            if judged != disk.text and (replaced := locks.replaced_texts(real, saved.digest)):
+                # The buffer may lag behind what another agent process has just written.
+                stale = {digest(judged), digest(judged + "\n")}.intersection(replaced)
+                read_from_disk = next(iter(stale), read_from_disk)
             verdict = _REFEREE.judge(real, disk.text, judged, read_from_disk)
         if verdict != "unsaved":
             return replace(saved, verdict=verdict, in_editor=True)
@@ -181,18 +221,22 @@ class Workspace:
         self.seen.note_unsaved(real, unsaved.digest)
         return unsaved
 
-    def lock(self, place: Place) -> anyio.Lock:
-        """To hold from the last look at a file until it is written."""
+    def lock(self, place: Place) -> AbstractAsyncContextManager[None]:
+        """Return the lock to hold from the last look at a file until it is written. Other processes respect it."""
         if self.is_side_file(place.real):
             raise ToolError(f"{place.path} is the record of a tool's result, and can only be read.")
-        return _LOCKS.setdefault(place.real, anyio.Lock())
+        return locks.write_lock(place.real)
 
     async def write(self, place: Place, before: Snapshot, document: Document) -> bool:
         """Save over `before`, taken under the lock. False when the editor saved other text, as a formatter does."""
         await self._hand_over_unsaved(place, before)
         editor, exact = self.editor, True
         wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
-        if editor is None or not editor.writable or not wanted_in_editor:
+        if before.digest and before.verdict == "saved" and len(document.body) <= _LARGEST_BUFFER:
+            written = await files.sized_work(len(document.body), lambda: digest(document.text))
+            locks.note_write(place.real, before.digest, written)
+        # The protocol has no way to name an encoding, so an editor might save any other as UTF-8.
+        if editor is None or not editor.writable or not wanted_in_editor or document.encoding != UTF_8:
             await anyio.to_thread.run_sync(lambda: files.write_atomic(place.real, document.encode()))
             return True
 
@@ -255,7 +299,9 @@ async def _write_through(
     written = await on_disk()
     if written != data:
         # An editor that left the disk alone may have the text in its buffer, where no command would find it.
-        kept = await editor.read(str(place.path)) if written == before.data else None
+        kept = None
+        with suppress(EditorReadError):
+            kept = await editor.read(str(place.path)) if written == before.data else None
         if kept is not None and not same_but_for_saving(kept, await text_of(written or b"")):
             await on_unsaved(place, before)
         if kept is None and written not in (None, before.data):
@@ -294,9 +340,8 @@ def _from_disk(real: Path, earlier: Snapshot | None) -> Snapshot:
     data = files.read_bytes(real)
     if earlier and earlier.digest and earlier.verdict != "unsaved" and earlier.data == data:
         return Snapshot(earlier.data, earlier.document, earlier.digest)
-    if data is None or files.is_binary(data):
+    if data is None or (document := read_document(data)) is None:
         return Snapshot(data)
-    document = Document.decode(data)
     return Snapshot(data, document, digest(document.text))
 
 
@@ -308,5 +353,9 @@ def _from_buffer(saved: Snapshot, buffer: str) -> Snapshot:
     return Snapshot(saved.data, document, digest(text), "unsaved", in_editor=True)
 
 
-def _is_utf8(document: Document | None) -> bool:
-    return document is not None and document.shown == document.text
+def _decoded_alike(disk: Document | None, buffer: str) -> bool:
+    """Whether the editor read the file in the encoding that we did. If not, its text is garbled and of no use."""
+    if disk is None or disk.encoding == UTF_8:
+        return is_utf8(disk)
+    lost = set(disk.text) - set(buffer)
+    return all(map(str.isascii, lost)) and "\0" not in buffer and can_hold(disk.encoding, plain(buffer))

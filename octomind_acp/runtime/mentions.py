@@ -11,6 +11,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER
+from octomind_acp.host.encodings import encoding_note
 from octomind_acp.host.files import sized_work
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.text import Document, digest
@@ -27,6 +28,7 @@ class _Mention:
     real: Path
     text: str
     selection: range | None
+    note: str  # about its encoding
 
     @property
     def excerpt(self) -> str:
@@ -81,6 +83,7 @@ async def _attach(part: Attachment, kit: Kit, room: int, warn: Callable[[str], N
         text = f"{text[:room]}\n[The other {len(text) - room:,} characters were cut.]"
     if mention:
         mention.note_sent(kit.workspace.seen, held, whole_lines)
+        text += mention.note if part.text is None else ""
     return replace(part, text=text)
 
 
@@ -93,5 +96,6 @@ async def _mention_in(part: Attachment, workspace: Workspace) -> _Mention | None
     with suppress(ToolError, OSError):
         place = workspace.locate(part.name[: selection.start()] if selection else part.name)
         if place.zone == "workspace":
-            return _Mention(place.real, (await workspace.snapshot(place)).require_text(place).text, lines)
+            document = (await workspace.snapshot(place)).require_text(place)
+            return _Mention(place.real, document.text, lines, encoding_note(document))
     return None

@@ -7,11 +7,14 @@ from dataclasses import replace
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
-from octomind_acp.core.redaction import MARKER, Redactor
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
+from octomind_acp.host.buffers import EditorReadError
+from octomind_acp.host.encodings import require_encodable
 from octomind_acp.host.files import require_writable, sized_work
+from octomind_acp.host.masks import refuse_new_mask
 from octomind_acp.host.strides import count
-from octomind_acp.host.text import Document, common_ends, digest, hunks
+from octomind_acp.host.text import UTF_8, Document, common_ends, digest, hunks
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
 from octomind_acp.tools.excerpts import LARGEST_WHOLE, around_changes, opening
 
@@ -31,7 +34,11 @@ class _Change:
 
     async def _snapshot(self, earlier: Snapshot | None = None) -> Snapshot:
         require_writable(self._place.real)
-        snapshot = await self._workspace.snapshot(self._place, earlier)
+        try:
+            snapshot = await self._workspace.snapshot(self._place, earlier)
+        except EditorReadError as error:
+            advice = "" if error.denied else " View the file first, which asks the user whether to read it from disk."
+            raise ToolError(f"{error} Nothing was done.{advice}") from None
         if snapshot.verdict == "conflict":
             raise ToolError(
                 f"{self._label} changed on disk while the editor holds other text for it, which may be unsaved work. "
@@ -96,6 +103,11 @@ class Edit(_Change):
         if before.data is None and (root := self._workspace.root_of(self._place.real)) and not root.is_dir():
             raise ToolError(f"The workspace folder {root} no longer exists. It may have been moved: ask the user.")
         old = Document("") if self._whole and not before.exists else before.require_text(self._place)
+        if before.verdict == "unsaved" and old.encoding != UTF_8:
+            raise ToolError(
+                f"{self._label} has unsaved text in the editor, and its encoding ({old.encoding}) can only be kept by "
+                "writing to the disk. Nothing was done. Ask the user to save the file, then retry."
+            )
         drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._place.real)
         if drifted and (self._whole or last_read is None):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
@@ -103,7 +115,8 @@ class Edit(_Change):
 
     def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
         new = self._rewrite(old)
-        _refuse_stand_ins(old, new, self._redact)
+        refuse_new_mask(old.text, new.text, self._redact)
+        require_encodable(old, new)
         known = None if outdated is None else self._own_lines(outdated, old.text, new.text)
         path, (head, tail) = str(self._place.path), common_ends(old.text, new.text)
         if self._whole or len(old.text) <= LARGEST_WHOLE:
@@ -159,15 +172,3 @@ class Deletion(_Change):
         if self._place.real.is_symlink():
             return Snapshot(b"", Document(f"[link to {os.readlink(self._place.real)}]"))
         return await self._snapshot(earlier)
-
-
-def _refuse_stand_ins(old: Document, new: Document, redact: Redactor) -> None:
-    """The model is shown marks in place of keys and invalid bytes; written back, they would destroy those."""
-
-    def gains(mark: str) -> bool:
-        return (found := count(new.text, mark)) > 0 and found > count(old.text, mark)
-
-    if gains(MARKER) and redact(old.text) != old.text:
-        raise ToolError(f"{MARKER} stands for a key that you cannot see. Use str_replace on the text around it.")
-    if old.shown != old.text and gains("\ufffd"):
-        raise ToolError("\ufffd stands for a byte that is not UTF-8. Use str_replace on the text around it.")

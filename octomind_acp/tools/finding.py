@@ -3,14 +3,20 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import anyio
+import anyio.from_thread
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
+from octomind_acp.host.encodings import encoding_note, read_document
+from octomind_acp.host.files import read_bytes
 from octomind_acp.host.grep import Grep, Line
+from octomind_acp.host.text import UTF_8
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.paging import numbered
@@ -19,11 +25,15 @@ _LISTING_DEPTH = 2
 _MOST_ENTRIES = 500
 _MOST_FILES = 100
 _MOST_LINES = 500
+_MOST_CONVERTED = 2000  # files that are not UTF-8
+_LARGEST_CONVERTED = 4 * 2**20
 _MOST_CHARACTERS = 30_000
 _MOST_CONTEXT = 50
 _LINE_CHARACTERS = 400
 # Said whether or not such a file matches, since that alone would give its text away.
 _GUARDED = "\n\n[Files that a guardrail blocks from being read are left out.]"
+_HIDDEN = "\n\n[Files that the editor refuses to read are left out.]"
+_UNCONVERTED = f"\n\n[Over {_MOST_CONVERTED} files are not UTF-8, so matches may be missing. Narrow path or pattern.]"
 
 
 @record
@@ -69,35 +79,93 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
     grep, context = Grep(query, regex, env), min(context, _MOST_CONTEXT)
     advice = " `content` is literal unless regex is true." if not regex and set(query) & set("|\\*^$") else ""
     if not os.path.isdir(scope.place.real):
-        lines, cut = await _search_file(scope, grep, context)
-        return _render(scope, lines, cut, 1, context) if lines else f"No matches.{advice}"
+        return await _search_file(scope, grep, context, advice)
     tree = await anyio.to_thread.run_sync(scope.tree)
-    files = await anyio.to_thread.run_sync(tree.searchable, await grep.files(tree))
-    note = ""
-    if blocked := scope.workspace.unreadable():
-        found, note = files, _GUARDED
-        files = await anyio.to_thread.run_sync(
-            lambda: [name for name in found if not blocked(scope.label(name), tree.root / name)]
-        )
-    if not files:
-        return f"No matches (secrets, {scope.skipped()} are skipped).{advice}{note}"
-    lines, cut = await grep.lines(tree.root, files[:_MOST_FILES], context, _MOST_LINES + 1)
-    return _render(scope, lines, cut, len(files), context) + note
+    files = await _searchable(scope, tree, await grep.files(tree))
+    misread = await _searchable(scope, tree, await grep.misread_files(tree))
+    with tempfile.TemporaryDirectory() as folder:
+        copies, candidates = Path(folder), {*files[:_MOST_FILES], *misread}
+        converted = await anyio.to_thread.run_sync(_copy_as_utf8, tree.root, sorted(candidates), copies)
+        if converted:
+            files = sorted(set(files) - converted | set(await grep.files_in(copies)))
+        shown = await _allowed_by_editor(scope, files[:_MOST_FILES])
+        lines, cut = await _lines(grep, context, {copies: shown & converted, tree.root: shown - converted})
+    notes = _GUARDED * bool(scope.workspace.unreadable()) + _HIDDEN * scope.workspace.has_hidden_files
+    notes += _UNCONVERTED * (len(converted) == _MOST_CONVERTED)
+    if not (total := len(shown) + len(files[_MOST_FILES:])):
+        return f"No matches (secrets, {scope.skipped()} are skipped).{advice}{notes}"
+    return _render(scope, lines, cut, total, context) + notes
 
 
-async def _search_file(scope: Scope, grep: Grep, context: int) -> tuple[list[Line], bool]:
+async def _searchable(scope: Scope, tree: Tree, names: list[str]) -> list[str]:
+    """Leave out the files that the tree's filter or a guardrail keeps from a search."""
+    blocked = scope.workspace.unreadable() or (lambda name, real: False)
+    return await anyio.to_thread.run_sync(
+        lambda: [name for name in tree.searchable(names) if not blocked(scope.label(name), tree.root / name)]
+    )
+
+
+def _copy_as_utf8(root: Path, names: Sequence[str], copies: Path) -> set[str]:
+    """Copy the files that have another encoding, since the search programs expect UTF-8, and return their names."""
+    converted: set[str] = set()
+    for name in names:
+        anyio.from_thread.check_cancelled()
+        document = None
+        with suppress(OSError, ToolError):
+            if (root / name).stat().st_size <= _LARGEST_CONVERTED:
+                document = read_document(read_bytes(root / name) or b"")
+        if document and document.encoding != UTF_8:
+            (copies / name).parent.mkdir(parents=True, exist_ok=True)
+            (copies / name).write_bytes(document.body.encode())
+            converted.add(name)
+            if len(converted) == _MOST_CONVERTED:
+                break
+    return converted
+
+
+async def _allowed_by_editor(scope: Scope, names: Sequence[str]) -> set[str]:
+    """Leave out the files that the editor refuses to read."""
+    allowed, workspace = set(names), scope.workspace
+
+    async def check(name: str) -> None:
+        try:
+            await workspace.require_readable(Place(scope.place.path / name, scope.place.real / name, scope.place.zone))
+        except (ToolError, OSError):
+            allowed.remove(name)
+            workspace.has_hidden_files = True
+
+    async with anyio.create_task_group() as tasks:
+        for name in names if workspace.editor and scope.place.zone == "workspace" else ():
+            tasks.start_soon(check, name)
+    return allowed
+
+
+async def _lines(grep: Grep, context: int, by_folder: Mapping[Path, set[str]]) -> tuple[list[Line], bool]:
+    """Return the matching lines of files in several folders, sorted by file, and whether some were cut."""
+    found = [
+        await grep.lines(folder, sorted(names), context, _MOST_LINES + 1)
+        for folder, names in by_folder.items()
+        if names
+    ]
+    return sorted((line for lines, _ in found for line in lines), key=lambda line: line.file), any(
+        cut for _, cut in found
+    )
+
+
+async def _search_file(scope: Scope, grep: Grep, context: int, advice: str) -> str:
     place = scope.place
     if place.zone == "secret":
         raise ToolError(f"{place.path} may hold secrets, so it is never searched. View it without `content`.")
     snapshot = await scope.workspace.snapshot(place)
     document = snapshot.require_text(place)
-    if snapshot.verdict != "unsaved":
+    if snapshot.verdict != "unsaved" and document.encoding == UTF_8:
         lines, cut = await grep.lines(place.real.parent, [place.real.name], context, _MOST_LINES + 1)
     else:
         with tempfile.TemporaryDirectory() as folder:  # git grep reads only files
-            Path(folder, "buffer").write_bytes(document.encode())
+            Path(folder, "buffer").write_bytes(document.body.encode(errors="replace"))
             lines, cut = await grep.lines(Path(folder), ["buffer"], context, _MOST_LINES + 1)
-    return [Line("", line.number, line.text, line.length) for line in lines], cut
+    lines = [Line("", line.number, line.text, line.length) for line in lines]
+    return (_render(scope, lines, cut, 1, context) if lines else f"No matches.{advice}") + encoding_note(document)
 
 
 def _render(scope: Scope, lines: Sequence[Line], cut: bool, files: int, context: int) -> str:

@@ -1,5 +1,6 @@
 """The `text_editor` tool: turns a call's arguments into a write, a replacement or a deletion."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -8,7 +9,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Action, ToolSpec
-from octomind_acp.host.text import Document
+from octomind_acp.host.text import UTF_8, Document
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.replacing import replace
@@ -93,6 +94,8 @@ class TextEditor:
         given = EditorArguments.model_validate(arguments)
         if given.check:
             raise ToolError("`check` is not supported, and nothing was changed. Edit without it, then use the shell.")
+        if os.path.basename(given.path) in ("", "."):
+            raise ToolError(f"{given.path!r} names a directory, not a file. To make one, create a file in it.")
         place = self._workspace.locate(given.path, follow=given.command != "delete")
         if given.command == "str_replace":
             return Edit(self._workspace, place, partial(_replace_each, given.replacements()), self._redact, whole=False)
@@ -120,4 +123,4 @@ def _overwrite(content: str, document: Document) -> Document:
     given = Document.of(content)
     # A model that spells out CRLF wants it.
     body = given.body if "\r\n" in content else document.rewritten(given.body).body
-    return Document(body, document.bom or given.bom)
+    return Document(body, document.bom or (given.bom and document.encoding == UTF_8), document.encoding)

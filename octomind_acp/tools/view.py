@@ -11,6 +11,8 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
+from octomind_acp.host.buffers import EditorReadError
+from octomind_acp.host.encodings import encoding_note
 from octomind_acp.host.files import read_bytes, sized_work
 from octomind_acp.host.pacing import load
 from octomind_acp.host.side_files import in_rows
@@ -110,6 +112,17 @@ class _Look:
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
+        try:
+            return await self._look()
+        except EditorReadError as error:
+            if error.denied:
+                raise
+            card = replace(self.card, detail=f"{error} Read it from the disk instead?")
+        await progress.extend(card, replace(self.access, zone="secret"))
+        self.workspace.read_from_disk.add(self.place.real)
+        return await self._look()
+
+    async def _look(self) -> ToolResult:
         self.workspace.require_unmoved(self.place)
         given = self.given
         # The path is looked at again, since an earlier call of the same reply may have made it a folder.
@@ -135,7 +148,8 @@ class _Look:
         snapshot = await self.workspace.snapshot(self.place)
         if snapshot.document is None and snapshot.data and (image := image_in(snapshot.data)):
             return ToolResult(f"[{image.mime}, {len(snapshot.data):,} bytes]", media=(image,))
-        text = snapshot.require_text(self.place).text
+        document = snapshot.require_text(self.place)
+        text = document.text
         lines, shown = await sized_work(len(text), lambda: page(text, self.given.start, self.given.end))
         self.workspace.seen.note(self.place.real, text, snapshot.digest, [shown])
-        return ToolResult(lines + _NOTES[snapshot.verdict])
+        return ToolResult(lines + encoding_note(document) + _NOTES[snapshot.verdict])
