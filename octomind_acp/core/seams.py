@@ -22,8 +22,8 @@ class EditorFiles(Protocol):
     def writable(self) -> bool:
         """Some editors only lend their text."""
 
-    async def read(self, path: str) -> str | None:
-        """The editor's text, or None when it has none to give in time. Raises ToolError if it forbids the read."""
+    async def read(self, path: str, limit: int | None = None) -> str | None:
+        """Return the editor's text, up to `limit` lines, or None if it has none. Raises ToolError if it refuses."""
 
     async def write(self, path: str, text: str) -> None:
         """Have the editor apply and save `text`. Raises ToolError with the editor's reason."""
