@@ -1,37 +1,31 @@
 """Keeps keys out of the environment that child processes see."""
 
 import os
-import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from octomind_acp.core.redaction import SHORTEST_KEY, url_secrets
+from octomind_acp.host.credentials import is_placeholder, judge
 
 MARKER_PREFIX = "OCTOMIND_RUN_"  # variables by which a command's descendants are recognised
 
-_SECRET_WORDS = frozenset({"KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "APIKEY", "AUTHTOKEN", "PGPASSWORD"})
-_SECRET_ENDS = ("_KEYS", "_SECRETS", "_PASSWORDS")
-
 
 def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
-    """The provider keys, credentials in endpoint URLs, and what the config's `.env` names like a secret."""
+    """Lists the provider keys, the credentials in endpoint URLs, and the values of `file_env` that are secrets."""
     values = {source.get(name, "").strip() for name in _secret_names(file_env, key_names) for source in (env, file_env)}
     values.update(*_in_urls(env).values(), *_in_urls(file_env).values())
-    return {value for value in values if value and not _is_path(value)}
-
-
-def url_passwords(env: Mapping[str, str]) -> set[str]:
-    """Those in values such as a database's URL."""
-    return {match[1] for value in env.values() if (match := re.match(r"[\w+.-]+://[^/:@]*:([^/]+)@", value))}
+    return {value for value in values if value and not is_placeholder(value)}
 
 
 def child_environment(
-    env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str], pass_env: Iterable[str]
+    env: Mapping[str, str], file_env: Mapping[str, str], key_names: Collection[str], pass_env: Iterable[str]
 ) -> dict[str, str]:
     """`env` without the secrets or any variable that holds a copy of one, except those named in `pass_env`."""
     names = _secret_names(file_env, key_names)
-    secrets = [value for value in secret_values(env, file_env, names) if len(value) >= SHORTEST_KEY]
+    # A weak secret may be a word, which other variables hold by chance.
+    strong = {name: value for name, value in file_env.items() if judge(name, value.strip()) == "strong"}
+    secrets = [value for value in secret_values(env, strong, key_names) if len(value) >= SHORTEST_KEY]
     names.update(_in_urls(env))
     passed = set(pass_env)
     return {
@@ -61,16 +55,7 @@ def hide_environment() -> None:
 
 
 def _secret_names(file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
-    return {*key_names, *(name for name, value in file_env.items() if _sounds_secret(name) and not _is_path(value))}
-
-
-def _sounds_secret(name: str) -> bool:
-    return not _SECRET_WORDS.isdisjoint(name.upper().split("_")) or name.upper().endswith(_SECRET_ENDS)
-
-
-def _is_path(value: str) -> bool:
-    """Where a key is kept is no secret, and hiding a folder's name would break every path under it."""
-    return value.isprintable() and os.path.isabs(path := os.path.expanduser(value)) and os.path.exists(path)
+    return {*key_names, *(name for name, value in file_env.items() if judge(name, value.strip()) != "ordinary")}
 
 
 def _in_urls(env: Mapping[str, str]) -> dict[str, set[str]]:

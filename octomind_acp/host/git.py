@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 TIMEOUT = 10.0
+_BRIEF = 2.0  # seconds, for a call that blocks
 OUTPUT_LIMIT = 32 * 1024 * 1024
 
 _SETTINGS = (
@@ -24,6 +25,8 @@ _VARIABLES = {
 }
 # Inherited from a hook or an alias, these would point git at another repository or config.
 _REDIRECTS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG"}
+# Enough for git to start and to find the user's own ignore file, and no key among them.
+_NEEDED_VARIABLES = {"PATH", "PATHEXT", "SYSTEMROOT", "HOME", "USERPROFILE", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"}
 _PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--ignore-submodules=all")
 _OPTIONS = {"status": ("--ignore-submodules=all",), "diff": _PLAIN_DIFF, "log": _PLAIN_DIFF, "show": _PLAIN_DIFF}
 _USE_NO_DRIVERS = {"check-attr", "check-ignore", "config", "grep", "rev-parse", "symbolic-ref"}
@@ -70,14 +73,39 @@ async def git(
 
 async def hardened(args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]] | None:
     """The argv and environment for `git *args`, whose first is the subcommand. None when git cannot be run safely."""
+    drivers = [] if args[0] in _USE_NO_DRIVERS else await _disabled_drivers(cwd, env)
+    return None if drivers is None else _command(args, env, drivers)
+
+
+def is_ignored(path: Path) -> bool | None:
+    """Says whether git ignores an absolute path, which it never does with a tracked one. None when git cannot say.
+
+    It blocks for a few milliseconds, so ask only about rare names.
+    """
+    import subprocess  # saves its import for callers of find_root
+
+    folder = Path(os.path.realpath(path.parent))
+    env = {name: value for name, value in os.environ.items() if name.upper() in _NEEDED_VARIABLES}
+    if not (root := find_root(folder)):
+        return None
+    name = f"./{(folder / path.name).relative_to(root).as_posix()}"  # a leading colon would be pathspec magic
+    if not (command := _command(["check-ignore", "--quiet", "--", name], env, [])):
+        return None
+    try:
+        ran = subprocess.run(command[0], cwd=root, env=command[1], input=b"", capture_output=True, timeout=_BRIEF)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+    return {0: True, 1: False}.get(ran.returncode)
+
+
+def _command(
+    args: Sequence[str], env: Mapping[str, str], drivers: Sequence[str]
+) -> tuple[list[str], dict[str, str]] | None:
     from octomind_acp.host.process import find_program  # saves asyncio and anyio for callers of find_root
 
     if not (program := find_program("git", env)):
         return None
     subcommand, *rest = args
-    drivers = [] if subcommand in _USE_NO_DRIVERS else await _disabled_drivers(cwd, env)
-    if drivers is None:
-        return None
     settings = [word for setting in (*_SETTINGS, *drivers) for word in ("-c", setting)]
     argv = [program, "--no-pager", *settings, subcommand, *_OPTIONS.get(subcommand, ()), *rest]
     return argv, {name: value for name, value in env.items() if name not in _REDIRECTS} | _VARIABLES

@@ -1,9 +1,11 @@
-"""Tells from its name whether a file is likely to hold credentials, or to take effect by itself when written."""
+"""Tells whether a file is likely to hold credentials, or to take effect by itself when written."""
 
 import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from octomind_acp.host.git import is_ignored
 
 _FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store"})
 _NAMES = frozenset(
@@ -41,6 +43,20 @@ _GIT_CONFIGS = ("config", "config.worktree")  # the URL of a remote, or an extra
 _STARTS = (".env.", ".env-", ".env_", ".envrc.", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
 _ENDS = (".env", ".envrc", ".pem", ".key", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx", ".tfstate")
 _PUBLIC_ENDS = (".example", ".sample", ".template", ".dist", ".pub")
+_SOURCE_ENDS = (".py", ".js", ".ts", ".php", ".h", ".sh", ".exs")
+# Projects also keep ordinary files under these names, such as translations in auth.json, but do not ignore those.
+_SECRET_IF_IGNORED = re.compile(
+    r".*\.(?:tfvars|tfvars\.json|pkrvars\.hcl|publishsettings|pubxml\.user|ovpn|keytab|kubeconfig)"
+    r"|(?:.*[._-])?(?:auth|oauth2?|tokens?|secrets?|credentials?|creds|passwords?|(?:api|private)?[_-]?keys?|vault"
+    r"|service[_-]?account(?:[_-]?key)?|adminsdk|sa)(?:[._-].*)?"
+    r"\.(?:json|ya?ml|toml|ini|cfg|conf|txt|csv|xml|properties|pickle|plist|xcconfig)"
+    r"|\.?(?:credentials|secrets?|token|password|api[_-]?key|vault[_-]pass(?:word)?)"
+    r"|(?:local[._]settings|settings[._]local|config\.local|secrets?|credentials|.*\.secrets?)"
+    r"\.(?:json|ya?ml|toml|py|js|ts|php|h|sh|exs)"
+    r"|appsettings\..+\.json|application-.+\.(?:properties|ya?ml)|(?:local|gradle|keystore|signing)\.properties"
+    r"|(?:.*\.)?env\.(?:json|ya?ml|php)|database\.yml|wp-config\.php|google-services\.json|googleservice-info\.plist"
+    r"|(?:docker-)?compose\.override\.ya?ml|\.yarnrc\.yml|\.sentryclirc|\.terraformrc|rclone\.conf|nuget\.config"
+)
 
 _OFTEN_LINKED = (".git", ".git/hooks", ".agents", ".env")
 _GUARDED = frozenset(
@@ -75,7 +91,10 @@ _GIT_HOOK = (
 
 
 def is_secret(path: Path) -> bool:
-    """Whether the path, in any letter case, names a secrets file or lies in a folder of them."""
+    """Whether the path, in any letter case, names a secrets file or lies in a folder of them.
+
+    Some names count unless git says that it does not ignore the file.
+    """
     parts = [part.lower() for part in path.parts] or [""]
     if not _FOLDERS.isdisjoint(parts) or tuple(parts[-2:]) in _NAMES_IN_FOLDER:
         return True
@@ -83,7 +102,22 @@ def is_secret(path: Path) -> bool:
     name = parts[-1].removesuffix("::$data").rstrip("~. ").removesuffix(".bak").removesuffix(".backup")
     if name in _GIT_CONFIGS and any(part.endswith(".git") for part in parts):
         return True
-    return not name.endswith(_PUBLIC_ENDS) and (name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS))
+    if name.endswith(_PUBLIC_ENDS):
+        return False
+    if name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS):
+        return True
+    if not _SECRET_IF_IGNORED.fullmatch(name):
+        return False
+    ignored = is_ignored(path) if path.is_absolute() else None
+    # Where there is no repository to ask, a module such as secrets.py is taken for the code that it usually is.
+    return ignored if ignored is not None else not name.endswith(_SOURCE_ENDS)
+
+
+def is_env_file(name: str) -> bool:
+    """Says whether a file's name is that of a `.env` file with real values, and not of an example."""
+    name = name.lower()
+    is_env = name.startswith((".env.", ".env-", ".env_", ".envrc", ".dev.vars")) or name.endswith((".env", ".flaskenv"))
+    return is_env and not name.endswith(_PUBLIC_ENDS)
 
 
 def is_guarded(paths: Iterable[Path], roots: Iterable[Path], own: Sequence[Path]) -> bool:

@@ -55,7 +55,7 @@ from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.log import read_events
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.planning import Planner
-from octomind_acp.runtime.secrets import secrets_of
+from octomind_acp.runtime.secrets import ProjectSecrets, secrets_of
 from octomind_acp.runtime.site import Site
 from octomind_acp.runtime.vigil import Vigil
 from octomind_acp.semantic.embedder import Source
@@ -120,6 +120,7 @@ class Assembly:
         source = Source(settings.matcher.model, config.data_dir, own_env)
         embedder = self.services.embedders.get(source, self.upkeep.tell)
         redact, rules = self.journal.log.redact, self._state("guardrails")
+        redact.source = redact.source or ProjectSecrets(cwd)
         redact.add(secrets_of(config))  # what was secret under an earlier config, or was typed, stays so
         undo = Undo(workspace, own_env, redact, self.side_folder, self._state("undo"))
         return Site(

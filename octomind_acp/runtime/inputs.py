@@ -9,10 +9,12 @@ from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
-from octomind_acp.host.environment import secret_values, url_passwords
+from octomind_acp.host.credentials import secrets_in
+from octomind_acp.host.environment import secret_values
 from octomind_acp.providers.table import KEY_NAMES
 
 _UNSET = "(not set: ask the user)"
+_SAMPLE_SECRET = "q7Zk2Vx9Lp4m"  # leaves the verdict to the name
 
 
 def input_values(
@@ -27,7 +29,7 @@ def input_values(
         value = (inputs if kind == "INPUT" else config.env).get(name)
         if value is None:
             # A prompt about manifests may spell a placeholder, and a secret would not be filled in anyway.
-            if kind == "INPUT" and not _is_secret(name, "x"):
+            if kind == "INPUT" and not _is_secret(name, _SAMPLE_SECRET):
                 values[reference] = _UNSET
                 warnings.append(f"""This agent wants a value: add {code(f'{name} = "..."')} to {code(str(path))}.""")
         elif _is_secret(name, str(value)) or (kind == "ENV" and name not in child_env):
@@ -47,4 +49,4 @@ def _inputs(path: Path) -> tuple[Json, list[str]]:
 
 def _is_secret(name: str, value: str) -> bool:
     alone = {name: value}
-    return bool(secret_values(alone, alone, KEY_NAMES) or url_passwords(alone))
+    return bool(secret_values(alone, alone, KEY_NAMES) or secrets_in(name, value))

@@ -1,0 +1,136 @@
+"""Decides from a variable's name and the shape of its value which parts of it are secret."""
+
+import re
+from typing import Literal
+from urllib.parse import unquote
+
+from octomind_acp.core.redaction import SHORTEST_KEY, Secret
+
+# A "weak" secret could also be ordinary text, so it is masked only after its name. A "strong" one is masked anywhere.
+Verdict = Literal["ordinary", "weak", "strong"]
+
+_SHORTEST_WEAK, _SHORTEST_STRONG, _LONGEST_WEAK, _LONGEST = 4, 8, 512, 4096
+_LONGEST_NAME = 128  # or placeholder
+
+# These three are matched against a name's words, in upper case and joined by "_".
+_SECRET_NAME = re.compile(
+    r"(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(?:^|_)(?:PASS|PHRASE|MNEMONIC)|_PWD?"
+    r"|(?:API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|MASTER|LICENSE|ACCOUNT|AUTH)_?KEY)S?"
+    r"(?:_?\d++|_(?:BASE|PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|OLD|NEW|VALUE))*$"
+)
+_POSSIBLY_SECRET_NAME = re.compile(
+    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(?:^|_)(?:PASS|AUTH|AUTHORIZATION|PAT|SALT|JWT|SIG))S?(?:_|$)"
+)
+_PUBLIC_NAME = re.compile(
+    r"(?:_(?:FILE|PATH|DIR|NAME|ARN|SOCK|HOST|DOMAIN|VERSION|FINGERPRINT|ADDRESS)|(?<!SECRET)(?<!ACCESS_KEY)_ID"
+    r"|(?:PUBLIC|PUBLISHABLE|SITE|GPG)_KEY)$"
+)
+_PLACEHOLDER = re.compile(
+    r"(?:[a-z]{2,4}[-_])?(?:your|change[-_ ]?(?:me|this|it)|replace|insert|enter[-_ ]|placeholder|example|dummy|todo"
+    r"|not[-_ ](?:needed|set|used|required|a[-_ ]))[a-z_ -]*"
+    r"|[a-z_ -]*(?:[-_ ]here|placeholder|change[-_ ]?me)|change[-_]?me\d*!?"
+    r"|(?:[a-z]+[-_])*(?:[x*.][-_]?){3,}|<.*>|\{\{.*\}\}|\[[a-z_ -]*\]|\$\{.*\}|\$\(.*\)|(?-i:\$[A-Z_]+)|%\w+%"
+    r"|true|false|yes|no|on|off|none|null|include|omit|same-origin|required|optional|enabled|disabled|default|local"
+    r"|(?:my|test)?[-_]?(?:password|pass|secret|token|key|api[-_]?key|secret[-_]?key)"
+    r"|postgres(?:ql)?|mysql|mariadb|mongo|redis|root|admin|guest|user|minioadmin|test(?:ing)?|dev(?:elopment)?|\d{1,5}",
+    re.IGNORECASE,
+)
+_PATH = re.compile(
+    r"(?:~|\.\.?|[A-Za-z]:|\$\w+|\$\{\w+\})[/\\].*|/(?:[a-z_.-]{2,}|Users|Volumes|Library)(?:/[^+=]*)?"
+    r"|[\w./\\ -]+\.(?:pem|key|crt|pub|p8|p12|pfx|jks|json|ya?ml|toml|txt|gpg)"
+)
+_URL = re.compile(r"[A-Za-z][\w+.:-]{0,40}://")
+_LOGIN = re.compile(r"://([^\s/:@]*)(?::([^\s/]+))?@")
+_FIELD = re.compile(r"(?:^|[?&;,\s])([\w-]{1,60})=([^&;\s]+)")
+_ISSUED_TOKEN = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[a-z]-|whsec_|hf_|npm_)[\w-]{20,}")
+_ASSIGNING = ("=", '="', "='", ": ", ': "', "': '", '": "')  # as shells, YAML, Python and JSON print a variable
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_CODE = re.compile(r"[\w.]{3,}[(\[].*[)\]];?|.*\n.*|.*(?:; | \| | && |\$\().*", re.DOTALL)
+_JSON_SYNTAX = re.compile(r'"[,:}\]]|[,:{\[]"|^"|["\\]$')
+# Sentences and statements have these words, and generated passphrases do not.
+_COMMON_WORD = re.compile(
+    r"\b(?:a|an|the|and|or|not|no|never|always|all|do|is|are|be|to|of|in|on|for|from|with|this|that|it|you|if|as"
+    r"|import|return|def|class|const|function|public|private|static|async|await|new|rm|git|sudo|error)\b",
+    re.IGNORECASE,
+)
+
+
+def judge(name: str, value: str, own: bool = True) -> Verdict:
+    """Says whether a variable's whole value is a secret.
+
+    `own` is true of the user's variables. Anyone may have written a project's, so they get less benefit of the doubt.
+    """
+    words = re.sub(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])", "_", name[-_LONGEST_NAME:]).upper().strip("_")
+    if not value or is_placeholder(value) or _URL.match(value) or _PATH.fullmatch(value):
+        return "ordinary"
+    if _ISSUED_TOKEN.fullmatch(value) and _looks_random(value):
+        return "strong"
+    named = _SECRET_NAME.search(words)
+    if _PUBLIC_NAME.search(words) or not (named or _POSSIBLY_SECRET_NAME.search(words)):
+        return "ordinary"
+    if _looks_random(value):
+        return "strong" if own or not re.search(r"\s|^[a-z_.]{4,}\(.*\)", value) else "weak"
+    if not named or (not own and _CODE.fullmatch(value)):
+        return "ordinary"
+    return "strong" if _looks_like_password(value, own) else "weak"
+
+
+def is_placeholder(value: str) -> bool:
+    """Says whether a value only stands for a secret, or is a default that everybody knows."""
+    return len(value) <= _LONGEST_NAME and bool(_PLACEHOLDER.fullmatch(value))
+
+
+def secrets_in(name: str, value: str, own: bool = True, written_after: str = "") -> set[Secret]:
+    """Lists what to mask for a variable: its value, or the secret parts of a URL or a connection string.
+
+    `written_after` is the text before the value in its file, such as `NAME = "`.
+    """
+    value = value.strip() if own else value.strip()[:_LONGEST]
+    verdict = judge(name, value, own)
+    found = _masked(verdict, value, {written_after or f"{name}=", *(name + sign for sign in _ASSIGNING)})
+    if verdict != "ordinary" or ("WEBHOOK" in name.upper() and _URL.match(value)):
+        # A key of several lines, or one in a list, is often shown apart from the rest.
+        parts = re.findall(r"[\w+=-]{20,}" if _URL.match(value) else r"[\w+/=-]{20,}", value.replace("\\n", "\n"))
+        found |= {Secret(part) for part in parts if _looks_random(part)}
+    for user, password in _LOGIN.findall(value):
+        for form in {password or user, unquote(password or user)}:
+            login = judge("PASSWORD" if password else "KEY", form, own) if password != user else "ordinary"
+            found |= _masked(login, form, {f"://{user}:"})
+    for field, text in _FIELD.findall(value):
+        found |= _masked(judge(field, text, own), text, {f"{field}="})
+    return found if own else {each for each in found if not _JSON_SYNTAX.search(each.label + each.value)}
+
+
+def _masked(verdict: Verdict, value: str, labels: set[str]) -> set[Secret]:
+    if verdict == "strong":
+        return {Secret(value)}
+    if verdict == "weak" and _SHORTEST_WEAK <= len(value) <= _LONGEST_WEAK:
+        return {Secret(value, label) for label in (each[-_LONGEST_NAME:] for each in labels)}
+    return set()
+
+
+def _looks_random(value: str) -> bool:
+    """Says whether a part of the value was made by a generator, and not from words."""
+    if len(value) < _SHORTEST_STRONG or not re.search("[A-Za-z]", value):
+        return False
+    if re.search(r"\d{9}", value) or re.fullmatch(r"(?i)[\da-f-]{16,}", value):
+        return True
+    for run in re.findall(r"[A-Za-z\d]{8,}", value):
+        pieces = len(_PIECE.findall(run))
+        if (pieces >= 4 and len(run) <= 3 * pieces) or re.search(r"[b-df-hj-np-tv-xz]{7}|[B-DF-HJ-NP-TV-XZ]{9}", run):
+            return True
+        if len(run) >= 20 and re.search(r"\d.*\d.*\d", run):
+            return True
+    return False
+
+
+def _looks_like_password(value: str, own: bool) -> bool:
+    """Says whether a value that a person chose is unlikely to turn up as a word, a name or a sentence."""
+    if not _SHORTEST_STRONG <= len(value) <= _LONGEST_WEAK or not re.search(r"[^\W\d]", value):
+        return False
+    if own:
+        is_identifier = re.fullmatch(r"[a-z]+(?:_[a-z]+){1,2}", value)
+        return not is_identifier and (len(value) >= SHORTEST_KEY or not value.isalpha())
+    if re.fullmatch(r"[^\W_]+(?:(?:-[^\W_]+){2,}|(?: [^\W_]+){3,})|[a-z]{16,}", value):
+        return len(value) >= 16 and not _COMMON_WORD.search(value)
+    return " " not in value and bool(re.search(r"\d{4}|[!@#$%^&*].*\d|\d.*[!@#$%^&*]|^[A-Za-z\d-]{8,}[\d!]$", value))
