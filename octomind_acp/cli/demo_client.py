@@ -1,6 +1,5 @@
 """The demo's stand-in for an editor: prints a session's updates and answers its permission requests."""
 
-import difflib
 import os
 import re
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from acp import schema
 
 from octomind_acp.cli.screen import Screen, Style
+from octomind_acp.core.diffs import unified_diff
 
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 _OUTPUT_LINES = 20
@@ -85,8 +85,8 @@ class TerminalClient:
 
     def _diff(self, change: schema.FileEditToolCallContent) -> tuple[str, ...]:
         name = change.path.removeprefix(f"{self._project}{os.sep}")
-        old, new = (change.old_text or "").splitlines(), change.new_text.splitlines()
-        return tuple(difflib.unified_diff(old, new, name, name, lineterm=""))
+        hunks = unified_diff(change.old_text or "", change.new_text)
+        return (f"--- {name}", f"+++ {name}", *(line for hunk in hunks for line in (hunk.header, *hunk.lines)))
 
     def _turn_to(self, speaker: str) -> bool:
         """Leave a gap when something else was printed last, and say whether it was."""
