@@ -307,7 +307,7 @@ def test_native_layouts_follow_the_text():
 
 
 def test_verdicts_are_read_tolerantly_and_doubt_is_no_pass():
-    passes = [PASS, f"Fine.\n```json\n{PASS.upper()}\n```", "\ufeff**Pass.**\r\n", "Verdict: PASS\nGaps: none"]
+    passes = [PASS, f"```json\n{PASS.upper()}\n```", "\ufeff**Pass.**\r\n", "Verdict: PASS\nGaps: none"]
     fails = [gap("x"), "- Gap 1: x", "FAIL\r\n\r\n1. x", f"{PASS}\nGAP: x", '{"gaps": [{"what": "x"}]}', "FAIL: x"]
     doubts = ["", "It does not pass", "FAIL", gap("x")[:-3], "<think>\nPASS\n", '{"verdict": "fail"}\nPASS', "{" * 9999]
 
@@ -367,7 +367,7 @@ async def test_a_cancelled_check_is_made_at_the_next_claim(editor, model):
     await running
 
     assert "Verified." in (await editor.prompt("Go on")).text
-    assert evidence(model)[1]["request"] == "Make it"
+    assert (evidence(model)[1]["request"], evidence(model)[1]["request_cancelled"]) == ("Make it", True)
 
 
 @pytest.mark.parametrize("folded", [False, True])

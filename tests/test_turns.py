@@ -145,7 +145,8 @@ async def test_cancel_drops_the_stream_and_keeps_what_was_said(editor, model):
     assert (await pending).stop == "cancelled"
     assert await asyncio.to_thread(model.requests[0].dropped.wait, 30)
     assert (await editor.prompt("Go on")).text == "Again."
-    assert [message["content"] for message in model.requests[1].messages[1:]] == ["Talk", "Half a", "Go on"]
+    *before, note, last = [message["content"] for message in model.requests[1].messages[1:]]
+    assert (before, "cancelled" in note, last) == (["Talk", "Half a"], True, "Go on")
 
 
 async def test_cancel_while_asking_closes_the_calls(editor, model, project):

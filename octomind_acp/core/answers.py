@@ -8,6 +8,32 @@ from octomind_acp.core.codec import Json
 
 _MOST_TRIES = 50
 _THINKING = re.compile(r"\A(\s*<think>.*?(</think>|\Z)|((?!<think>).)*?(?<![`'\"])</think>)", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.DOTALL | re.IGNORECASE)
+_BARE_PASS = re.compile(r"(?:verdict: ?)?pass(?:ed)?\.?(?: gaps: none\.?)?", re.IGNORECASE)
+
+
+def verdict_schema(reasons: str) -> Json:
+    """The JSON schema of a verdict whose reasons for failing are listed under this key."""
+    properties = {
+        "verdict": {"type": "string", "enum": ["pass", "fail"]},
+        reasons: {"type": "array", "items": {"type": "string"}},
+    }
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def is_pass(answer: str, reasons: str) -> bool:
+    """Whether the whole answer is a passing verdict. One that stands among other words may be a quotation."""
+    text = without_thinking(answer.lstrip("\ufeff")).strip()
+    if _BARE_PASS.fullmatch(" ".join(text.replace("*", "").split())):
+        return True
+    try:  # as pairs, so that a repeated key cannot hide a "fail"
+        pairs = json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text, object_pairs_hook=tuple)
+    except (ValueError, RecursionError):
+        return False
+    fields = [(key.lower(), value) for key, value in pairs] if isinstance(pairs, tuple) else []
+    verdicts = [str(value).lower() for key, value in fields if key == "verdict"]
+    objects = any(value and (key == reasons or not isinstance(value, str)) for key, value in fields)
+    return verdicts == ["pass"] and not objects
 
 
 def without_thinking(answer: str) -> str:

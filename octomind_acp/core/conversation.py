@@ -1,14 +1,19 @@
 """The messages that the model sees, each under the number that it has in the whole session."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from octomind_acp.core.events import Folded
-from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from octomind_acp.core.events import Folded, StopReason
+from octomind_acp.core.messages import CANCELLED_SOURCE, AssistantMessage, Message, Text, ToolMessage, UserMessage
 from octomind_acp.core.sizing import tokens_of
 
 Numbered = tuple[int, Message]
+
+_NOT_A_REQUEST = "Do not carry that out or resume it, unless a later message asks you to.]"
+# It shares the number of the message before it, since saved folds and memories refer to messages by their numbers.
+CANCELLATION = UserMessage((Text(f"[The turn above was cancelled before it ended. {_NOT_A_REQUEST}"),), "cancellation")
 
 
 class Conversation:
@@ -21,10 +26,17 @@ class Conversation:
         self.tokens = 0  # a rough size of `messages`
         self.fold: Folded | None = None  # the latest, which covers all before it
         self.folds = 0
+        self.cancelled: set[int] = set()  # the numbers of the prompts whose turns were cancelled
+        self.refused: set[int] = set()  # the numbers of the messages that a refusal took out
+        self._before_turn = sys.maxsize  # `latest` when the turn began; between turns, no number is above it
+        self._unfolded: tuple[list[Numbered], Folded | None] | None = None  # before a fold took part of this turn
 
     def numbered(self, after: int = 0) -> list[Numbered]:
-        """The messages in view whose number is above `after`."""
-        start = bisect_right(self.numbers, after)
+        """The messages in view that have a number of their own above `after`."""
+        return [each for each in self.entries(bisect_right(self.numbers, after)) if each[1] is not CANCELLATION]
+
+    def entries(self, start: int = 0) -> list[Numbered]:
+        """Everything in view from this place on."""
         return list(zip(self.numbers[start:], self.messages[start:], strict=True))
 
     @property
@@ -68,16 +80,65 @@ class Conversation:
             rewritten = self.numbers[place], replace(earlier, parts=message.parts, expanded=True)
             self.splice(place, place + 1, [rewritten] if message.parts else [])
 
+    def begin_turn(self) -> None:
+        self._before_turn, self._unfolded = self.latest, None
+
+    def end_turn(self, stop: StopReason) -> None:
+        """Mark the turn if it was cancelled, and take it out if the model refused it."""
+        if stop == "cancelled":
+            self._mark_cancelled()
+        elif stop == "refusal":
+            self._remove_refused()
+        self._before_turn, self._unfolded = sys.maxsize, None
+
     def apply(self, fold: Folded) -> bool:
-        """False for a range that cannot be, which only a damaged log holds. It changes nothing."""
+        """False, with nothing changed, for a range that cannot be or for a fold that quotes a refused prompt."""
         stop = bisect_right(self.numbers, fold.last)
         earlier = self.fold.last if self.fold else 0
         if not (fold.notes and max(earlier, 1) <= fold.last <= self.latest and self.can_part_at(stop)):
             return False
-        kept = [(n, m) for n, m in self.numbered() if n == fold.kept <= fold.last and isinstance(m, UserMessage)]
-        self.splice(0, stop, [*((0, note) for note in fold.notes), *kept])
+        if (quoted := {quote.number for quote in (*fold.said, *fold.rules)}) & self.refused:
+            return False
+        if fold.last > self._before_turn and not self._unfolded:
+            self._unfolded = self.entries(), self.fold
+        notes = list(fold.notes)
+        if cancelled := ", ".join(map(str, sorted(quoted & self.cancelled))):
+            notes.append(
+                UserMessage(
+                    (Text(f"[The user cancelled what is quoted with n={cancelled}. {_NOT_A_REQUEST}"),), "summary"
+                )
+            )
+        kept: list[Numbered] = [
+            (n, m) for n, m in self.numbered() if n == fold.kept <= fold.last and isinstance(m, UserMessage)
+        ]
+        if kept and fold.kept in self.cancelled:
+            kept.append((fold.kept, CANCELLATION))
+        self.splice(0, stop, [*((0, note) for note in notes), *kept])
         self.fold, self.folds = fold, self.folds + 1
         return True
+
+    def _prompts_of_turn(self) -> list[tuple[int, UserMessage]]:
+        turn = self.numbered(self._before_turn)
+        return [(n, m) for n, m in turn if isinstance(m, UserMessage) and m.source == "user"]
+
+    def _mark_cancelled(self) -> None:
+        """A message's source is not sent, so what a provider has cached stays as it is."""
+        for number, prompt in self._prompts_of_turn():
+            place = self.numbers.index(number)
+            self.splice(place, place + 1, [(number, replace(prompt, source=CANCELLED_SOURCE))])
+            self.cancelled.add(number)
+        # With nothing of the turn in view, the note would seem to be about the turn before.
+        if self._unfolded or self.numbered(self._before_turn):
+            self.splice(len(self.messages), len(self.messages), [(self.latest, CANCELLATION)])
+
+    def _remove_refused(self) -> None:
+        """The prompt goes with all that follows it, and so does any summary of those."""
+        first = min((number for number, _ in self._prompts_of_turn()), default=self._before_turn + 1)
+        if self._unfolded:
+            entries, self.fold = self._unfolded
+            self.splice(0, len(self.messages), entries)
+        self.splice(bisect_right(self.numbers, first - 1), len(self.messages), [])
+        self.refused.update(range(first, self.latest + 1))
 
 
 def size_of(messages: Iterable[Message]) -> int:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, assert_never
 
-from octomind_acp.core.conversation import Conversation, Numbered
+from octomind_acp.core.conversation import CANCELLATION, Conversation, Numbered
 from octomind_acp.core.events import (
     CommandRan,
     Condensed,
@@ -90,6 +91,7 @@ class History:
         match event:
             case TurnStarted():
                 self.in_turn = True
+                self.conversation.begin_turn()
                 self.ledger.begin_turn(event.at)
                 self.delegated = {key: run for key, run in self.delegated.items() if not run.stop}
             case MessageAdded():
@@ -112,6 +114,7 @@ class History:
                 self.state[event.owner][event.key] = event.value
             case TurnEnded():
                 self._withdraw(event.withdrawn)
+                self.conversation.end_turn(event.stop)
                 self.ledger.end_turn(event.at)
                 self.in_turn = False
             case SettingChanged():
@@ -153,10 +156,13 @@ class History:
         if what == "nothing":
             return
         conversation, start = self.conversation, self.conversation.answered
-        tail = list(zip(conversation.numbers[start:], self.messages[start:], strict=True))
+        tail = conversation.entries(start)
         kept: list[Numbered]
         if what == "all":
             kept = [(n, ToolMessage(m.call, _LEFT_OUT, m.failed)) for n, m in tail if isinstance(m, ToolMessage)]
+            # A cancelled prompt that had a reply stays in view, so its note must too.
+            before_prompts = takewhile(lambda each: each[0] not in conversation.cancelled, tail)
+            kept += [each for each in before_prompts if each[1] is CANCELLATION][:1]
             self._put_back()
         else:
             kept = [
@@ -233,6 +239,21 @@ def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, a
         result = cut_short(CUT_SHORT, "".join(pieces[call.id, "output"]))
         ends.append(ToolFinished(call.id, cards.get(call.id, Card(call.name, "other")), result))
     return [*ends, TurnEnded(at, "cancelled")] if history.in_turn else ends
+
+
+def all_messages(events: Iterable[Saved], ended: bool = False) -> dict[int, Message]:
+    """Every message by its number, folded or not, but for refused ones. With `ended`, an open turn is a killed one."""
+    history = History()
+    conversation = history.conversation
+    found: dict[int, Message] = {}
+    for event in events:
+        if isinstance(event, Folded):
+            found.update(conversation.numbered())
+        history.apply(event)
+    if ended and history.in_turn:
+        conversation.end_turn("cancelled")
+    found.update(conversation.numbered())
+    return {number: message for number, message in found.items() if number not in conversation.refused}
 
 
 def in_display_order(events: Sequence[Saved]) -> Iterator[Saved]:

@@ -35,6 +35,8 @@ class Turn:
             await self.take_inbox()
             tools = self.tools()
             reply = await self._ask_model(tools)
+            if reply.stop == "refusal":  # to go on would send the refused prompt again
+                return reply.stop
             if reply.message.calls:
                 await self._run_tools(reply.message.calls, tools)
             elif objection := await self._objection(reply):
@@ -72,6 +74,8 @@ class Turn:
         except BaseException:
             stream.keep_partial()
             raise
+        if reply.stop == "refusal":
+            reply = replace(reply, message=replace(reply.message, calls=()))
         stream.finish(reply.message)
         return reply
 

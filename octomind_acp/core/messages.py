@@ -9,6 +9,9 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.quoting import tagged
 from octomind_acp.core.record import record
 
+CANCELLED_SOURCE = "cancelled"  # replaces the source "user" once the turn of that prompt has been cancelled
+CANCELLED_MARK = "[This prompt was cancelled, so it is no longer a request.]"
+
 
 def new_id() -> str:
     """Nine alphanumerics: the one shape that every provider accepts as a call id."""
@@ -65,6 +68,10 @@ class UserMessage:
     def written(self) -> str:
         """Its text, without what is attached."""
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def cancelled(self) -> bool:
+        return self.source == CANCELLED_SOURCE
 
     def content(self) -> list[Text | Media]:
         """The parts as a model takes them."""

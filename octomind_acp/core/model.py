@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
+from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import AssistantMessage, Message
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import ToolSpec
@@ -37,6 +38,7 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     cache_key: str = ""  # steady for a session
+    schema: Json | None = None  # the JSON schema that the reply is held to, where the provider can do that
 
 
 @record
@@ -82,7 +84,7 @@ class StreamSink(Protocol):
 class Consult(Protocol):
     """Puts a question to a model outside the conversation. It is metered like any request, and nobody sees it."""
 
-    async def __call__(self, purpose: Purpose, system: str, question: str) -> str:
+    async def __call__(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:
         """Raises UserError."""
 
 

@@ -6,7 +6,16 @@ from typing import assert_never
 from octomind_acp.core.codec import encode
 from octomind_acp.core.events import Spent
 from octomind_acp.core.long_json import SLICE
-from octomind_acp.core.messages import AssistantMessage, Media, Message, Text, ToolMessage, UserMessage, media_of
+from octomind_acp.core.messages import (
+    CANCELLED_MARK,
+    AssistantMessage,
+    Media,
+    Message,
+    Text,
+    ToolMessage,
+    UserMessage,
+    media_of,
+)
 from octomind_acp.core.model import Profile
 from octomind_acp.core.tool import ToolSpec
 
@@ -19,7 +28,8 @@ def words_of(message: Message) -> str:
     """What a model reads of a message, without its media."""
     match message:
         case UserMessage():
-            return "\n".join(part.text for part in message.content() if isinstance(part, Text))
+            texts = [part.text for part in message.content() if isinstance(part, Text)]
+            return "\n".join([*texts, CANCELLED_MARK] if message.cancelled else texts)
         case AssistantMessage():
             return " ".join([message.text, *(f"{call.name}({call.arguments})" for call in message.calls)]).strip()
         case ToolMessage():

@@ -75,6 +75,7 @@ class Adapter(ABC):
         self._transcripts: dict[int, Transcript] = {}
         self._tools: tuple[tuple[ToolSpec, ...], bytes] = ((), b"")
         self._disowned: dict[int, AssistantMessage] = {}
+        self._takes_schema = True
 
     @abstractmethod
     def reader(self, sink: StreamSink) -> Reader:
@@ -119,6 +120,9 @@ class Adapter(ABC):
 
     def amend(self, failure: Failure, request: Request) -> bool:
         """Learn from a refusal that a different request would avoid. True if the next body will differ."""
+        if self.schema(request) and _may_be_about_schema(failure):
+            self._takes_schema = False
+            return True
         if not failure.says(_STALE_REASONING):
             return False
         # Signed reasoning can go bad for good, say after a change of account; the conversation works without it.
@@ -128,6 +132,10 @@ class Adapter(ABC):
         self._disowned |= signed
         self.forget_history()
         return bool(signed)
+
+    def schema(self, request: Request) -> Json | None:
+        """The schema to ask for, unless this server has refused one."""
+        return request.schema if self._takes_schema else None
 
     def forget_history(self) -> None:
         self._transcripts = {}
@@ -183,6 +191,13 @@ class Adapter(ABC):
         if (current := tuple(tools)) != self._tools[0]:  # tuples compare by identity first
             self._tools = current, b',"tools":' + encode([self.write_tool(tool) for tool in tools]) if tools else b""
         return self._tools[1]
+
+
+def _may_be_about_schema(failure: Failure) -> bool:
+    """Servers word this in too many ways to list, and a wrong guess costs only one request."""
+    if failure.overflow or failure.bad_key or failure.out_of_quota:
+        return False
+    return failure.status in (400, 422, 500, 501) or failure.says("format|schema|grammar|structured|parameter")
 
 
 def user_parts(message: UserMessage) -> list[Text | Media]:

@@ -47,8 +47,10 @@ class MessagesAdapter(Adapter):
         effort = self.family.effort(profile.reasoning_effort)
         if self.family.control == "budget" and cap <= _SMALLEST_BUDGET:
             effort = "none"
-        fields = {"max_tokens": cap} | self._thinking(effort, cap)
+        fields: Json = {"max_tokens": cap} | self._thinking(effort, cap)
         fields |= self.family.sampling_fields(profile, effort, top_k=True)
+        if schema := self.schema(request):
+            fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
         # The mark on the system text is shared between sessions; the top-level one follows the history's end.
         if request.system.strip():
             fields["system"] = [{"type": "text", "text": request.system, **_CACHE}]

@@ -49,6 +49,9 @@ class ChatAdapter(Adapter):
             fields["stream_options"] = {"include_usage": True}
         if host.cache_key and request.cache_key:
             fields["prompt_cache_key"] = request.cache_key
+        if schema := self.schema(request):
+            strict = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
+            fields["response_format"] = strict if host.json_schema else {"type": "json_object"}
         return fields | _CACHE if self._marks_cache else fields
 
     def _effort(self, request: Request) -> str | None:

@@ -108,14 +108,15 @@ class ChatHost:
     alternates: bool = False  # a user message may follow only an assistant's
     cache_key: bool = False
     marks_claude_cache: bool = False
+    json_schema: bool = True  # false where a reply can be held to JSON, but not to a schema
 
 
 CHAT_HOSTS = {
     "openai": ChatHost(cap_field="max_completion_tokens", effort="openai", cache_key=True),
     "openrouter": ChatHost(top_k=True, effort="nested", marks_claude_cache=True),
-    "deepseek": ChatHost(effort="thinking", thought="required"),
+    "deepseek": ChatHost(effort="thinking", thought="required", json_schema=False),
     "moonshot": ChatHost(effort="thinking", thought="required"),
-    "zai": ChatHost(effort="thinking", thought="required", keep_thinking=True),
+    "zai": ChatHost(effort="thinking", thought="required", keep_thinking=True, json_schema=False),
     "google-studio": ChatHost(signs_calls=True),
     "mistral": ChatHost(asks_usage=False, thought="parts", alternates=True),
     "fireworks": ChatHost(top_k=True),

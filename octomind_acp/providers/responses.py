@@ -42,6 +42,8 @@ class ResponsesAdapter(Adapter):
             fields["max_output_tokens"] = max(_SMALLEST_CAP, self.family.cap(profile.max_tokens))
         if request.cache_key:
             fields["prompt_cache_key"] = request.cache_key
+        if schema := self.schema(request):
+            fields["text"] = {"format": {"type": "json_schema", "name": "answer", "strict": True, "schema": schema}}
         return fields
 
     def amend(self, failure: Failure, request: Request) -> bool:

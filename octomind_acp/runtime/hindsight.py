@@ -6,14 +6,16 @@ from pathlib import Path
 
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.settings import Settings
+from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Event, Spent
+from octomind_acp.core.history import all_messages
 from octomind_acp.core.messages import Message
 from octomind_acp.core.model import Provider
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.runtime.consulting import put_question
 from octomind_acp.runtime.journal import Journal
-from octomind_acp.runtime.log import SessionLog, read_messages
+from octomind_acp.runtime.log import SessionLog, read_events
 from octomind_acp.runtime.meter import Meter, Purse
 from octomind_acp.runtime.services import Services
 
@@ -48,12 +50,12 @@ class SessionHindsight:
         self.turn, self.open_here = services.learning, services.open_sessions
         self._meter = Meter(gateway, "supervisor", settings, payer, Purse(payer, payer).note, services)
 
-    async def ask(self, model: str, system: str, question: str) -> str:
+    async def ask(self, model: str, system: str, question: str, schema: Json | None = None) -> str:
         profile = replace(resolve_profile(self._settings, "supervisor"), name=model)
-        return await put_question(self._meter, profile, self._redact, "supervisor", system, question)
+        return await put_question(self._meter, profile, self._redact, "supervisor", system, question, schema)
 
     def messages(self, log: Path) -> dict[int, Message]:
-        return read_messages(log)
+        return all_messages(read_events(log), ended=True)  # no running turn is learnt from
 
     def is_open(self, log: Path) -> bool:
         try:

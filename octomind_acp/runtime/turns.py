@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+import anyio
+
 from octomind_acp.core.errors import PromptRejectedError, ProviderError, RequestRejectedError, TurnLimitError
 from octomind_acp.core.events import MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
 from octomind_acp.core.history import History
@@ -39,9 +41,13 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
     try:
         await turn.take_inbox()
         if message:
-            await turn.take(message)
+            await _take_prompt(turn, message)
         wiring.notices.show()
         stop = await turn.run()
+        if stop == "refusal":
+            journal.emit(
+                Notice("The model refused, so this prompt and what followed it will not be sent again.", "warning")
+            )
     except TurnLimitError as limit:
         journal.emit(Notice(str(limit), "warning"))
         stop = "limit"
@@ -50,8 +56,6 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
         stop, error = "error", f"{failure}{consequence}"
         raise ProviderError(error) from None
     except Exception as failure:
-        if isinstance(failure, PromptRejectedError):
-            journal.emit(MessageAdded(new_id(), UserMessage((), "hook", instead=True)))
         stop, error = "error", str(failure)
         raise
     finally:
@@ -61,6 +65,15 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
         services.diagnostics.debug("turn ended", session=wiring.seat.listing.entry.id, stop=stop, error=error)
         services.tasks.start_soon(journal.log.sync)
     return stop
+
+
+async def _take_prompt(turn: Turn, message: UserMessage) -> None:
+    """A prompt that a guardrail rejected, or had not finished checking at a cancel, must never reach a model."""
+    try:
+        await turn.take(message)
+    except (PromptRejectedError, anyio.get_cancelled_exc_class()):
+        turn.sink.emit(MessageAdded(new_id(), UserMessage((), "hook", instead=True)))
+        raise
 
 
 def _to_withdraw(failure: ProviderError, history: History) -> tuple[Withdrawn, str]:

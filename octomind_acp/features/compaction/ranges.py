@@ -48,7 +48,7 @@ def before_tail(conversation: Conversation, tail: int, least: int, spare_unread:
     while stop and not conversation.can_part_at(stop):
         stop -= 1
     kept = conversation.numbers[request] if request is not None and request < stop else 0
-    taken = [(n, message) for n, message in zip(conversation.numbers, messages[:stop], strict=False) if n]
+    taken = [(n, message) for n, message in conversation.entries()[:stop] if n]
     if size_of(message for number, message in taken if number != kept) < least:
         return None
     unread = list(zip(conversation.numbers[answered:stop], messages[answered:stop], strict=True))

@@ -24,7 +24,7 @@ class Words(NamedTuple):
 
 def typed(message: Message) -> str:
     """Nothing of a tool's result, an attachment or a note of ours counts as the user's word."""
-    if not (isinstance(message, UserMessage) and message.source == "user"):
+    if not (isinstance(message, UserMessage) and (message.source == "user" or message.cancelled)):
         return ""
     text = message.written()
     return text if is_long(message) else text.strip()  # which would copy it, and only its ends are kept
@@ -43,11 +43,14 @@ def keep_words(span: Range, nominated: Sequence[str], room: int) -> Words:
     base = Words(span.base.said, span.base.rules, span.base.dropped) if span.base else Words()
     new = [Quote(number, text) for number, message in span.taken if (text := typed(message))]
     rules = {plain(rule.text): rule for rule in base.rules}
+    cancelled = {number for number, message in span.taken if isinstance(message, UserMessage) and message.cancelled}
     for message in new:
         for quote in quotes_in(message.number, _ends(message.text), nominated):
             if quote.rank != PROSE or cost(message) > room:  # a shorter message is kept whole instead
                 # A constraint that is said again keeps its place in the queue, and takes the later number.
                 key = plain(quote.text)
+                if key in rules and message.number in cancelled:  # it still holds from the earlier message
+                    continue
                 rules[key] = replace(quote, rank=min(quote.rank, rules.get(key, quote).rank))
     constraints = [rule for rule in rules.values() if rule.rank < PROSE]
     kept = best(constraints, RULES_ROOM)

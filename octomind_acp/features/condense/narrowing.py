@@ -7,6 +7,7 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.config.prompt_files import prompt
+from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Condensed
 from octomind_acp.core.executor import arguments_of, shorten
@@ -66,7 +67,8 @@ async def _narrowed(condenser: Condenser, result: ToolMessage) -> str:
     call = shorten(f"{result.call.name} {result.call.arguments}", _QUOTED)
     parts = {"Task": _task(condenser.history.messages), "Call": call, "Result": numbered}
     question = "\n\n".join(f"{label}:\n{fenced(text)}" for label, text in parts.items())
-    if not (keep := chosen(await condenser.consult("supervisor", prompt("condensing"), question), len(lines))):
+    answer = await condenser.consult("supervisor", prompt("condensing"), question)
+    if not (keep := chosen(without_thinking(answer), len(lines))):
         return result.text
     # An exit code stands at one end, and the mark of a cap says where the rest is.
     folder = str(condenser.side_files.folder)

@@ -79,11 +79,13 @@ def transcribe(
             last = number - 1
             break
         if isinstance(message := messages[number], UserMessage):
-            if message.source != "user":
+            if message.source != "user" and not message.cancelled:
                 continue
             said[number] = [redact(each) for each in typed_sentences(message)]
             entry: Json = {"from": "user", "text": _clipped(" ".join(said[number]), _USER)}
-            if message.expanded:
+            if message.cancelled:
+                entry = {"from": "user", "text": _clipped(redact(message.written()), _REPLY), "cancelled": True}
+            elif message.expanded:
                 entry = {"from": "saved prompt", "text": _clipped(redact(message.written()), _REPLY)}
         else:
             entry = _entry(message, redact)

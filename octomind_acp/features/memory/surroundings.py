@@ -11,6 +11,7 @@ import anyio.to_thread
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import Learning
+from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.history import History
@@ -39,7 +40,7 @@ class Hindsight(Protocol):
     turn: anyio.Lock  # of the whole process
     open_here: set[str]  # the sessions that this process has open
 
-    async def ask(self, model: str, system: str, question: str) -> str:
+    async def ask(self, model: str, system: str, question: str, schema: Json | None = None) -> str:
         """Metered, and charged to this session. Raises UserError."""
 
     def messages(self, log: Path) -> dict[int, Message]:

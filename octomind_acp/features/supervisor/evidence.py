@@ -1,12 +1,14 @@
 """Turns a trail into the bounded data that the verifier reads."""
 
-import difflib
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.events import Delegated, Quote
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.messages import AssistantMessage, Message, Text, UserMessage
+from octomind_acp.core.messages import CANCELLED_MARK, AssistantMessage, Message, Text, UserMessage
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Diff
 from octomind_acp.features.supervisor.trail import Step, Trail
@@ -14,44 +16,67 @@ from octomind_acp.semantic.constraints import best, quotes_in
 
 Redact = Callable[[str], str]  # always comes before cutting, since it would not know a part of a key
 
-# In characters. Together they come to about 28,000 tokens at the very most.
+# In characters. Together they come to about 40,000 tokens at the very most.
 _REQUEST, _EARLIER, _REPLY, _DIFFS, _OUTPUTS, _REPORTS, _TITLE = 10_000, 8000, 6000, 30_000, 12_000, 6000, 200
-_LATER, _RULES = 4000, 8000
+_LATER, _RULES, _INSTRUCTIONS, _REPLIES, _FOUND = 4000, 8000, 24_000, 8000, 8000
 _EARLIER_MESSAGES, _SPECIALISTS, _LISTED = 12, 6, 10
-_COMPARED = 2000  # lines; difflib's time grows faster than their square
+_INSTRUCTION_FILE = re.compile(r'^<instructions path="([^"]*)">\n(.*?)\n</instructions>', re.DOTALL | re.MULTILINE)
 
 
 def gather(trail: Trail, reply: str, redact: Redact) -> Json:
-    request, earlier = _asked(trail)
+    conversation, later = trail.up_to_date(trail.conversation), trail.up_to_date(trail.later)
+    request, earlier = _asked(trail.cause, conversation)
+    replies = list(trail.replies)[: -1 if reply.strip() else None]
+    found = _fitted([redact(search.output) for search in trail.searches], _FOUND, shorten)
     outputs = _fitted([redact(step.output) for step in trail.steps], _OUTPUTS, _tail)
     runs = trail.delegated[-_SPECIALISTS:]
     reports = _fitted([redact(run.report) for run in runs], _REPORTS, shorten)
-    before, since = _talk(earlier, _EARLIER, redact), _talk(trail.later, _LATER, redact)
-    asked = shorten(redact(words_of(request)), _REQUEST) if request else ""
+    before, since = _talk(earlier, _EARLIER, redact), _talk(later, _LATER, redact)
+    asked = shorten(redact(words_of(replace(request, source="user"))), _REQUEST) if request else ""
     shown = "\n".join([asked, *(each["text"] for each in (*before, *since) if each["from"] != "agent")])
     diffs = _fitted([_unified(diff, redact) for diff in trail.files.values()], _DIFFS, shorten)
     evidence = {
+        "project_instructions": _instructions(trail.system, redact),
         "earlier": before,
         "request": asked,
+        "request_cancelled": bool(request and request.cancelled),
         "later": since,
-        "user_also_said": _left_out(trail, shown, redact),
+        "user_also_said": _left_out(trail, [*conversation, *later], shown, redact),
         "looked_at": [_title(title, redact) for title in dict.fromkeys(trail.reads)],
+        "searches": [_step(search, text, redact) for search, text in zip(trail.searches, found, strict=True)],
         "files": [{"path": path, "diff": diff} for path, diff in zip(trail.files, diffs, strict=True)],
         "more_files_changed": trail.more_files,
         "earlier_steps_left_out": trail.step_count - len(trail.steps),
         "steps": [_step(step, output, redact) for step, output in zip(trail.steps, outputs, strict=True)],
         "specialists": [_specialist(run, report, redact) for run, report in zip(runs, reports, strict=True)],
+        "replies": _fitted([redact(each) for each in replies], _REPLIES, shorten),
         "final_reply": shorten(redact(reply), _REPLY),
     }
     return {key: value for key, value in evidence.items() if value}
 
 
-def _asked(trail: Trail) -> tuple[Message | None, list[Message]]:
+def _instructions(system: str, redact: Redact) -> list[dict[str, str]]:
+    """The project's instruction files as the agent was given them. A cut spares the constraints that it would hide."""
+
+    def cut(text: str, room: int) -> str:
+        if len(text) <= room:
+            return text
+        ends = shorten(text, room // 2)
+        hidden = [quote for quote in quotes_in(0, text) if quote.text not in ends]
+        return "\n".join([ends, "[From the part that was cut:]", *(quote.text for quote in best(hidden, room // 2))])
+
+    files = _INSTRUCTION_FILE.findall(redact(system))
+    texts = _fitted([text for _, text in files], _INSTRUCTIONS, cut)
+    return [{"path": path, "text": text} for (path, _), text in zip(files, texts, strict=True)]
+
+
+def _asked(cause: UserMessage | None, conversation: Sequence[Message]) -> tuple[UserMessage | None, list[Message]]:
     """The request as the model got it; and the user's earlier words, with the reply that the request may answer."""
-    users = [each for each in trail.conversation if isinstance(each, UserMessage) and each.source == "user"]
-    request = users.pop() if users and trail.cause and trail.cause.source == "user" else trail.cause
-    replies = [each for each in trail.conversation if isinstance(each, AssistantMessage) and not each.calls]
-    folded = [each for each in trail.conversation if isinstance(each, UserMessage) and each.source == "summary"]
+    inputs = [each for each in conversation if isinstance(each, UserMessage)]
+    users = [each for each in inputs if each.source == "user" or each.cancelled]
+    request = users.pop() if users and cause and cause.source == "user" else cause
+    replies = [each for each in conversation if isinstance(each, AssistantMessage) and not each.calls]
+    folded = [each for each in inputs if each.source == "summary"]
     return request, [*folded, *users[:-_EARLIER_MESSAGES][:1], *users[-_EARLIER_MESSAGES:], *replies[-1:]]
 
 
@@ -63,20 +88,23 @@ def _talk(messages: Sequence[Message], room: int, redact: Redact) -> list[dict[s
     ]
 
 
-def _left_out(trail: Trail, shown: str, redact: Redact) -> list[str]:
+def _left_out(trail: Trail, messages: Sequence[Message], shown: str, redact: Redact) -> list[str]:
     """The user's own words that the cuts hide, with constraints first in line for the room."""
     fold = trail.fold
     quotes = [Quote(rule.number, redact(rule.text), rule.rank) for rule in fold.rules] if fold else []
-    texts = [each.text for each in fold.said] if fold else []
-    for message in (*trail.conversation, *trail.later):
+    said = list(fold.said) if fold else []
+    for message in messages:
         if isinstance(message, UserMessage) and message.source == "user":
-            texts += [part.text for part in message.parts if isinstance(part, Text)]
-    quotes += [quote for text in map(redact, texts) if text not in shown for quote in quotes_in(0, text)]
+            said += [Quote(0, part.text) for part in message.parts if isinstance(part, Text)]
+    for each in said:
+        if (text := redact(each.text)) not in shown:
+            quotes += quotes_in(each.number, text)
     hidden: dict[str, Quote] = {}
     for quote in quotes:
         if quote.text not in shown:
             hidden.setdefault(quote.text, quote)
-    return [quote.text for quote in best(list(hidden.values()), _RULES)]
+    chosen = best(list(hidden.values()), _RULES)
+    return [f"{quote.text} {CANCELLED_MARK}" if quote.number in trail.cancelled else quote.text for quote in chosen]
 
 
 def _step(step: Step, output: str, redact: Redact) -> Json:
@@ -116,19 +144,6 @@ def _fitted(texts: Sequence[str], room: int, cut: Callable[[str, int], str]) -> 
 def _unified(diff: Diff | None, redact: Redact) -> str:
     if diff is None:
         return "[changed; the text is not shown]"
-    old, new = redact(diff.old or "").splitlines(), redact(diff.new).splitlines()
-    start = max(0, _shared(old, new) - 3)
-    old, new = old[start:], new[start:]
-    end = max(0, _shared(old[::-1], new[::-1]) - 3)
-    old, new = old[: len(old) - end], new[: len(new) - end]
-    if max(len(old), len(new)) > _COMPARED:
-        before, after = set(old), set(new)
-        lines = [f"-{line}" for line in old if line not in after] + [f"+{line}" for line in new if line not in before]
-        return "\n".join(["[a long file: only the lines that are gone or new]", *lines])
-    hunks = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    heading = ["[new file]"] if diff.old is None else [] if hunks else ["[the same lines as before]"]
-    return "\n".join(heading + ["@@" if line.startswith("@@") else line for line in hunks])
-
-
-def _shared(old: Sequence[str], new: Sequence[str]) -> int:
-    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    lines = [line for hunk in unified_diff(redact(diff.old or ""), redact(diff.new)) for line in ("@@", *hunk.lines)]
+    heading = ["[new file]"] if diff.old is None else [] if lines else ["[the same lines as before]"]
+    return "\n".join(heading + lines)

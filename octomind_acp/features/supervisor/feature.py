@@ -10,6 +10,7 @@ from octomind_acp.core.events import (
     Concluded,
     Derived,
     Judged,
+    MessageAdded,
     Notice,
     Saved,
     SelfReported,
@@ -22,7 +23,7 @@ from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
-from octomind_acp.core.model import Consult, Provider, Reply
+from octomind_acp.core.model import Consult, Provider, Reply, Request
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
@@ -65,7 +66,12 @@ def supervisor_feature(around: Surroundings) -> Feature:
     whole = settings.enabled and not around.child
     gated = supervisor.gated
     return Feature(
-        hooks=Hooks(supervisor.on_input, None, supervisor.after_tools, supervisor.before_stop if gated else None),
+        hooks=Hooks(
+            supervisor.on_input,
+            supervisor.before_request if gated else None,
+            supervisor.after_tools,
+            supervisor.before_stop if gated else None,
+        ),
         wrap=supervisor.trail.watch if gated else None,
         relay=supervisor.relay if whole else None,
         hears=supervisor.hear,
@@ -88,7 +94,9 @@ class _Supervisor:
             self.trail.begin_turn()
             self._open_gaps, self._report = (), None
         elif isinstance(event, TurnEnded) and self.gated:
-            self.trail.end_turn()
+            self.trail.end_turn(event.stop)
+        elif isinstance(event, MessageAdded) and self.gated:
+            self.trail.note_message(event)
         elif isinstance(event, Concluded):
             self.trail.clear()
 
@@ -97,6 +105,10 @@ class _Supervisor:
         self.trail.note_input(message)
         if message.source == "user":
             self._sent_back = 0
+
+    async def before_request(self, request: Request) -> Request:
+        self.trail.system = request.system
+        return request
 
     async def after_tools(self, results: Sequence[ToolMessage]) -> UserMessage | None:
         rut, limit = self._rounds.add(results), self._around.settings.max_identical_rounds

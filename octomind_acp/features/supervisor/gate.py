@@ -7,6 +7,7 @@ import anyio
 import anyio.to_thread
 
 from octomind_acp.config.prompt_files import prompt
+from octomind_acp.core.answers import verdict_schema
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import Consult
@@ -41,7 +42,7 @@ async def judge(trail: Trail, reply: str, consult: Consult, redact: Redact) -> F
 async def _ask(consult: Consult, task: str, data: Json) -> list[str]:
     system = "\n\n".join(map(prompt, ("evidence", task)))
     with anyio.fail_after(_PATIENCE):
-        answer = await consult("supervisor", system, encode(data).decode())
+        answer = await consult("supervisor", system, encode(data).decode(), verdict_schema("gaps"))
     if (gaps := gaps_in(answer)) is None:
-        raise UserError("The verifier's answer held no verdict.")
+        raise UserError("The verifier's answer held no clear verdict.")
     return gaps

@@ -2,11 +2,14 @@
 
 import re
 from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
-from octomind_acp.core.events import Delegated, Folded
+from octomind_acp.core.conversation import Numbered
+from octomind_acp.core.events import Delegated, Folded, MessageAdded, StopReason
 from octomind_acp.core.history import History
-from octomind_acp.core.messages import AssistantMessage, Message, UserMessage
+from octomind_acp.core.messages import CANCELLED_SOURCE, AssistantMessage, Message, UserMessage
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import (
     Access,
@@ -20,7 +23,8 @@ from octomind_acp.core.tool import (
     WrappedTool,
 )
 
-_STEPS, _FILES, _LATER = 40, 100, 12
+_STEPS, _FILES, _LATER, _REPLIES, _CHECKPOINTS = 40, 100, 12, 100, 20
+_UNDONE = re.compile(r"The user ran /undo[,. ]")  # the start of the note that a completed /undo leaves
 _ENDED_BADLY = re.compile(r"\[\w+ \S+ (?:failed|stopped):")  # the heading of a job's post
 _OUTPUT = 16_000  # far more than is sent, so that a key which this cuts in two is out of sight
 
@@ -35,20 +39,33 @@ class Step(NamedTuple):
     background: bool = False  # it only started something
 
 
+class _Checkpoint(NamedTuple):
+    """The work that had no verdict when a prompt came."""
+
+    files: dict[str, Diff | None]
+    more_files: bool
+    steps: tuple[Step, ...]
+    step_count: int
+    runs: dict[str, Delegated]
+
+
 class Trail:
     """Calls that were refused never ran, and leave no trace here."""
 
     def __init__(self, history: History) -> None:
         self._history = history
+        self.system = ""  # the agent's system prompt, which holds the project's instructions
         self.clear()
 
     def clear(self) -> None:
         self.cause: UserMessage | None = None
-        self.conversation: list[Message] = []  # as it stood at the request, since a fold may take that away
+        self.conversation: list[Numbered] = []  # as it stood at the request, since a fold may take that away
         self.fold: Folded | None = None  # likewise
-        self.later: deque[Message] = deque(maxlen=_LATER)  # what was said since, while changes had no verdict
+        self.later: deque[Numbered] = deque(maxlen=_LATER)  # what was said since, while changes had no verdict
         self.steps: deque[Step] = deque(maxlen=_STEPS)  # edits, commands and other programs' tools
         self.reads: deque[str] = deque(maxlen=_STEPS)
+        self.searches: deque[Step] = deque(maxlen=_STEPS)
+        self.replies: deque[str] = deque(maxlen=_REPLIES)  # of this turn
         self.step_count = 0
         self.files: dict[str, Diff | None] = {}  # from first to last state; None where the text is not to be had
         self.more_files = False
@@ -58,13 +75,18 @@ class Trail:
         self._noted = 0  # the number of the last message in `conversation` or `later`
         self._runs: dict[str, Delegated] = {}  # of earlier turns
         self._settled: set[str] = set()
+        self._checkpoints: deque[_Checkpoint] = deque(maxlen=_CHECKPOINTS)
 
     def begin_turn(self) -> None:
         if not self.carried:
             self.clear()
         self._changed = self._begun = self.woken = False
+        self.replies.clear()
 
-    def end_turn(self) -> None:
+    def end_turn(self, stop: StopReason) -> None:
+        if stop == "refusal" and not self.carried:  # its request may not be sent again
+            self.clear()
+            return
         self.carried = self.carried or self.has_changes()
         self._runs = {run.id: run for run in self.delegated[-_STEPS:]}
 
@@ -72,18 +94,53 @@ class Trail:
     def delegated(self) -> list[Delegated]:
         return [run for run in (self._runs | self._history.delegated).values() if run.stop]
 
+    @property
+    def cancelled(self) -> set[int]:
+        """The numbers of the session's cancelled prompts."""
+        return self._history.conversation.cancelled
+
+    def up_to_date(self, messages: Iterable[Numbered]) -> list[Message]:
+        """The messages without those that were refused since they were noted, and with the cancelled ones marked."""
+        return [
+            replace(each, source=CANCELLED_SOURCE) if isinstance(each, UserMessage) and n in self.cancelled else each
+            for n, each in messages
+            if n not in self._history.conversation.refused
+        ]
+
+    def note_message(self, event: MessageAdded) -> None:
+        """Keep each reply, and forget the work that an /undo took back."""
+        if isinstance(message := event.message, AssistantMessage):
+            if message.text.strip() and not event.void:
+                self.replies.append(message.text)
+        elif message.source == "command" and _UNDONE.match(message.written()):
+            self._undo()
+
+    def _undo(self) -> None:
+        """Go back to before the last prompt that changed a file."""
+        while self._checkpoints:
+            before = self._checkpoints.pop()
+            if before.files != self.files or any(run.changed for run in self.delegated if run.id not in before.runs):
+                self.files, self.more_files, steps, self.step_count, self._runs = before
+                self.steps = deque(steps, maxlen=_STEPS)
+                return
+        self.clear()
+
     def note_input(self, message: UserMessage) -> None:
         conversation, by_user = self._history.conversation, message.source == "user"
         self.woken = not by_user and (self.woken or (not self._begun and message.source in ("job", "agent")))
         self._begun = True
+        if by_user and self.carried:
+            self._checkpoints.append(
+                _Checkpoint(dict(self.files), self.more_files, tuple(self.steps), self.step_count, self._runs)
+            )
         if message.source in ("job", "monitor"):
             heading, _, output = words_of(message).partition("\n")
             self._note_step(Step(heading, bool(_ENDED_BADLY.match(heading)), None, output[-_OUTPUT:]))
         elif self.carried:
-            self.later.extend(each for _, each in conversation.numbered(self._noted) if _is_talk(each))
+            self.later.extend(each for each in conversation.numbered(self._noted) if _is_talk(each[1]))
             self._noted = conversation.latest
         if not self.cause or (by_user and not self.carried):
-            self.cause, self.conversation, self.fold = message, list(conversation.messages), conversation.fold
+            self.cause, self.conversation, self.fold = message, conversation.entries(), conversation.fold
             self._noted = conversation.latest
 
     def has_changes(self) -> bool:
@@ -100,10 +157,13 @@ class Trail:
 
     def add(self, access: Access, previewed: Card, result: ToolResult) -> None:
         card = result.card or previewed
-        if access.mode not in ("write", "run", "query"):
-            self.reads.append(card.title)
-            return
         private, writes = card.private or access.zone == "secret", access.mode == "write"
+        if access.mode not in ("write", "run", "query"):
+            if card.kind == "search" and access.zone == "workspace" and not private:
+                self.searches.append(Step(card.title, result.failed, None, result.text))
+            else:
+                self.reads.append(card.title)
+            return
         output = "" if private or (writes and not result.failed) else result.text[-_OUTPUT:]
         started = access.background and not result.failed
         self._note_step(Step(card.command or card.title, result.failed, result.exit_code, output, started))
@@ -131,7 +191,7 @@ class Trail:
 
 def _is_talk(message: Message) -> bool:
     if isinstance(message, UserMessage):
-        return message.source in ("user", "command", "schedule")
+        return message.source in ("user", CANCELLED_SOURCE, "command", "schedule")
     return isinstance(message, AssistantMessage) and not message.calls
 
 
