@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.seams import State
-from octomind_acp.host.text import digest, hunks
+from octomind_acp.host.text import digest
 
 _BUDGET = 2 * 2**20  # characters of text a session keeps; beyond it, a file is known by its digest alone
 _UNSEEN = "\0"  # stands for a changed line that was not shown; no text file has such a line
@@ -71,7 +72,7 @@ class Seen:
 
 def _merge(earlier: str, text: str, shown: Sequence[range]) -> str:
     old, lines = earlier.split("\n"), text.split("\n")
-    for removed, added in reversed(hunks(old, lines)):
+    for removed, added in reversed(changed_ranges(old, lines)):
         if added:
             for index in added:
                 if not any(index in span for span in shown):

@@ -2,18 +2,18 @@
 
 import codecs
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from octomind_acp.core.codec import printable
+from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.record import record
 from octomind_acp.core.text import BOM
 from octomind_acp.host.pacing import paced
 from octomind_acp.host.strides import STRIDE, find, joined, strides
 
 UTF_8 = "utf-8"
-Hunk = tuple[range, range]  # indexes of lines in the old text, and of those that stand for them in the new
 
 
 @record
@@ -132,21 +132,6 @@ def _shared(most: int, agree: Callable[[int, int], bool]) -> int:
     return low
 
 
-def hunks(old: Sequence[str], new: Sequence[str]) -> list[Hunk]:
-    """Where two lists of lines differ."""
-    from rapidfuzz.distance import Indel, Levenshtein  # 20 ms, and most edits never compare lines
-
-    # Indel keeps the most lines in common, but its memory grows with the product of the lengths.
-    small = len(old) * len(new) <= 10**8
-    steps = Indel.editops(old, new) if small else Levenshtein.editops(old, new, score_hint=64)
-    found, in_old, in_new = [], 0, 0
-    for block in steps.as_matching_blocks():
-        if block.a > in_old or block.b > in_new:
-            found.append((range(in_old, block.a), range(in_new, block.b)))
-        in_old, in_new = block.a + block.size, block.b + block.size
-    return found
-
-
 def _ending_near(body: str, offset: int) -> str:
     """The ending of the line at `offset`, or of the one before when that line has none."""
     newline = body.find("\n", offset)
@@ -164,7 +149,7 @@ def _restyle(body: str, text: str, fallback: str) -> str:
     *lines, last = text.split("\n")
     endings: list[str] = []
     done = 0
-    for removed, added in hunks(with_lf(body).split("\n")[:-1], lines):
+    for removed, added in changed_ranges(with_lf(body).split("\n")[:-1], lines):
         endings += old_endings[done : removed.start]
         replaced = old_endings[removed.start : removed.stop] or [old_endings[max(removed.start - 1, 0)]]
         endings += [replaced[min(index, len(replaced) - 1)] for index in range(len(added))]

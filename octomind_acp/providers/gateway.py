@@ -66,7 +66,7 @@ class Gateway:
             try:
                 return await self._attempt(adapter, request, sink)
             except Failure as failure:
-                if failure.status and adapter.amend(failure, request):
+                if (failure.status or request.schema) and adapter.amend(failure, request):
                     continue
                 wait = wait_before_retry(failure, retries, profile, adapter.endpoint)
                 retries += 1

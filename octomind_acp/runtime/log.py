@@ -16,8 +16,8 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from octomind_acp.core.codec import Json, decode, encode, explain
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Folded, Live, MessageAdded, Notice, Saved, ToolFinished, ToolStarted
-from octomind_acp.core.history import History
+from octomind_acp.core.events import Live, MessageAdded, Notice, Saved, ToolFinished, ToolStarted
+from octomind_acp.core.history import all_messages
 from octomind_acp.core.long_json import SLICE, Incoming, encode_in_pieces
 from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.redaction import Redactor
@@ -232,13 +232,7 @@ def read_events(path: Path) -> Iterator[Saved]:
 
 def read_messages(path: Path) -> dict[int, Message]:
     """Every message of a session by its number, folded or not, read like `read_events`."""
-    history = History()
-    found: dict[int, Message] = {}
-    for event in read_events(path):
-        if isinstance(event, Folded):
-            found.update(history.conversation.numbered())
-        history.apply(event)
-    return found | dict(history.conversation.numbered())
+    return all_messages(read_events(path))
 
 
 def _saved(line: bytes) -> Saved:

@@ -8,9 +8,10 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field, TypeAdapter
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Diff
-from octomind_acp.host.text import common_ends, hunks
+from octomind_acp.host.text import common_ends
 
 EXCERPTS = "excerpts"
 _OMITTED = "⋯"
@@ -97,7 +98,7 @@ def _between_changes(old: Sequence[str], new: Sequence[str], start: int) -> Iter
     """The runs before, between and after the changes of two lists of lines that begin at this offset."""
     old_offsets, new_offsets = ([*accumulate(map(len, lines), initial=start)] for lines in (old, new))
     in_old = in_new = start
-    for removed, added in hunks(old, new):
+    for removed, added in changed_ranges(old, new):
         yield _Run(in_old, in_new, old_offsets[removed.start] - in_old)
         in_old, in_new = old_offsets[removed.stop], new_offsets[added.stop]
     yield _Run(in_old, in_new, old_offsets[-1] - in_old)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from octomind_acp.core.codec import printable
+from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
@@ -14,7 +15,7 @@ from octomind_acp.host.encodings import require_encodable
 from octomind_acp.host.files import require_writable, sized_work
 from octomind_acp.host.masks import refuse_new_mask
 from octomind_acp.host.strides import count
-from octomind_acp.host.text import UTF_8, Document, common_ends, digest, hunks
+from octomind_acp.host.text import UTF_8, Document, common_ends, digest
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
 from octomind_acp.tools.excerpts import LARGEST_WHOLE, around_changes, opening
 
@@ -131,8 +132,8 @@ class Edit(_Change):
     def _own_lines(self, last_read: str, old: str, new: str) -> list[range]:
         """The lines that this edit writes. Refuses one that touches a line which changed since it was read."""
         lines = old.split("\n")
-        own = hunks(lines, new.split("\n"))
-        for _, foreign in hunks(last_read.split("\n"), lines):
+        own = changed_ranges(lines, new.split("\n"))
+        for _, foreign in changed_ranges(last_read.split("\n"), lines):
             if any(touched.start < foreign.stop and foreign.start < touched.stop for touched, _ in own):
                 raise ToolError(_CHANGED_SINCE_READ.format(f"The text at line {foreign.start + 1} of {self._label}"))
         return [written for _, written in own]

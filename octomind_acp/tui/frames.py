@@ -1,12 +1,12 @@
 """Draws calls as blocks on a rail. They have no right edge, so a resize cannot break them."""
 
-import difflib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from octomind_acp.core.concerns import CONCERNS
+from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.executor import CANCELLED
 from octomind_acp.core.seams import DECLINED
 from octomind_acp.core.tool import Access, Card, Diff, ToolResult
@@ -14,8 +14,7 @@ from octomind_acp.runtime.permissions import READONLY, REFUSED
 from octomind_acp.tui.paint import chopped, clipped, paint
 
 _OUTPUT, _GLIMPSE, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about
-_COMPARED = 2000  # lines; difflib's time grows faster than their square
-_SIGNS = {"+": "green", "-": "red", " ": ""}
+_SIGNS = {"+": "green", "-": "red", " ": "", "\\": "dim"}
 _DENIALS = {DECLINED: "declined", REFUSED: "refused in plan mode", READONLY: "refused: the task is read-only"}
 
 
@@ -93,34 +92,11 @@ def excerpt(text: str, width: int, most: int) -> list[str]:
 
 def _diff(diff: Diff, cwd: Path, width: int) -> Iterator[str]:
     name, new = diff.path.removeprefix(f"{cwd}{os.sep}"), " (new)" if diff.old is None else ""
-    changes = _changes(_lines(diff.old or ""), _lines(diff.new))
+    changes = (
+        line for hunk in unified_diff(diff.old or "", diff.new) for line in (f"@{hunk.new.start + 1}", *hunk.lines)
+    )
     for line in chain([next(changes, "@1")], changes):  # an empty file is named too
         if line[0] == "@":
             yield from (paint(row, "dim") for row in chopped(f"{name}:{line[1:]}{new}", width))
         else:
             yield from (paint(f"{line[0]} {row}", _SIGNS[line[0]]) for row in chopped(line[1:], width - 2))
-
-
-def _lines(text: str) -> list[str]:
-    *lines, last = text.split("\n")
-    return [*lines, last] if last else lines
-
-
-def _changes(old: list[str], new: list[str]) -> Iterator[str]:
-    """Lines that begin with their sign. Only the part between the common start and the common end is compared."""
-    start = max(_common(old, new) - 3, 0)
-    end = max(_common(old[start:][::-1], new[start:][::-1]) - 3, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    hunks: Iterable[Sequence[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
-    if max(len(old), len(new)) <= _COMPARED:
-        hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes()
-    for hunk in hunks:
-        yield f"@{start + hunk[0][3] + 1}"
-        for what, old_start, old_end, new_start, new_end in hunk:
-            yield from ((" " if what == "equal" else "-") + line for line in old[old_start:old_end])
-            yield from ("+" + line for line in new[new_start:new_end] if what != "equal")
-
-
-def _common(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))

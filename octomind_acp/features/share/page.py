@@ -1,16 +1,15 @@
 """A session's events as one HTML page that runs nothing and loads nothing."""
 
-import difflib
 import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import assert_never
 
 from markdown_it import MarkdownIt
 
 from octomind_acp.core import events as saved
+from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.history import in_display_order
 from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import AssistantMessage, Attachment, Media, Part, Text, ToolCall, UserMessage
@@ -130,9 +129,9 @@ class Page:
         return self._details(title, "".join([*pieces, *map(self._part, result.media)]), kind, bool(card.diffs))
 
     def _diff(self, diff: Diff) -> str:
-        old, new = (self._redact(text or "").splitlines() for text in (diff.old, diff.new))
+        hunks = unified_diff(self._redact(diff.old or ""), self._redact(diff.new))
         lines = []
-        for line in islice(difflib.unified_diff(old, new, lineterm=""), 2, None):
+        for line in (line for hunk in hunks for line in (hunk.header, *hunk.lines)):
             tag = {"+": "ins", "-": "del"}.get(line[0])
             lines.append(f"<{tag}>{self._text(line)}</{tag}>" if tag else f"{self._text(line)}\n")
         return f"<pre><b>{self._text(diff.path)}</b>\n{''.join(lines)}</pre>"
