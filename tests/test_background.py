@@ -157,10 +157,7 @@ async def test_a_monitor_sends_whole_lines_and_then_its_end(spawn, model, releas
 
     assert posts(model)[0].endswith(": log]\nlogs")
     assert "".join(posts(model)).count("[redacted key]") == 1
-    assert [option["kind"] for option in editor.heard("session/request_permission")[0]["options"]] == [
-        "allow_once",
-        "reject_once",
-    ]
+    assert editor.heard("session/request_permission")[0]["toolCall"]["title"].startswith("Monitor: cd logs; ")
 
 
 async def test_batches_do_not_pile_up_behind_a_busy_model(editor, model, release):

@@ -275,7 +275,7 @@ async def test_a_result_that_was_cut_inside_an_emoji_arrives(spawn, use, data):
     editor = await spawn()
     await ready(editor, "one")
 
-    assert await use(editor, "hello", cut=True) == "cut \ufffd"
+    assert await use(editor, "hello", a="cut") == "cut \ufffd"
 
 
 async def test_progress_restarts_the_timeout(spawn, use, data):

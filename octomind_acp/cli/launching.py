@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import ModuleType
 
 from octomind_acp.host.environment import hide_environment
+from octomind_acp.host.installation import guard_imports
 from octomind_acp.runtime.services import Launch
 
 _OPEN_FILES = 10_240
@@ -15,6 +16,7 @@ _OPEN_FILES = 10_240
 def launching(options: Namespace) -> Launch:
     """Call this once the front end is imported."""
     hide_environment()
+    guard_imports()
     _skip_pydantic_plugins()
     _allow_many_files()
     gc.freeze()  # what is loaded stays for good, so no collection needs to look at it

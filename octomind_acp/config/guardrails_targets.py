@@ -33,7 +33,7 @@ class Call:
 
     capability: str
     params: Json
-    relative_path: str = ""  # what its `path` leads to, as seen from the session's folder
+    relative_path: str = ""  # what its `path` or `cwd` leads to, as seen from the session's folder
 
 
 @record
@@ -51,7 +51,7 @@ class Target:
     def matches(self, call: Call) -> bool:
         if call.capability != self.capability or not self.pattern:
             return call.capability == self.capability
-        if self.argument == "path" and call.relative_path and self.pattern.finds(call.relative_path):
+        if self.argument in ("path", "cwd") and call.relative_path and self.pattern.finds(call.relative_path):
             return True
         value = call.params.get(self.argument, "") if self.argument else call.params
         return self.pattern.finds(value if isinstance(value, str) else encode(value).decode())

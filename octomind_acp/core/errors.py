@@ -53,3 +53,12 @@ class TurnLimitError(UserError):
 
 class PromptRejectedError(UserError):
     """A hook will not have the user's message sent. It leaves the model's view, and the turn fails."""
+
+
+class UpgradedError(UserError, ImportError):
+    """Octomind's files changed under the running process. It is an ImportError for libraries that probe for extras."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Octomind was upgraded or changed on disk while it was running. Restart it to go on; the session is saved."
+        )

@@ -12,6 +12,7 @@ Approval = Literal["once", "always", "no", "unanswered"]
 # The results of a call that was asked about and not approved.
 DECLINED = "The user did not approve this call, so nothing was done. Do not try for the same effect another way."
 UNANSWERED = "This call's question got no answer, so nothing was done. Do not try for the same effect another way."
+_NOTHING_DONE = ", so nothing was done."  # in every refusal, this ends the reason and begins the advice to the model
 ShowUrl = Callable[[str], Awaitable[bool]]  # puts a page to the user, and says whether they agreed to open it
 
 
@@ -91,3 +92,9 @@ class Frontend(Sink, Elicitor, Protocol):
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         """The editor's view of files, where it has one that is sound."""
+
+
+def without_advice(refusal: str) -> str:
+    """Cut a refused call's result down to its reason, for a call that the user typed."""
+    reason, ending, _ = refusal.partition(_NOTHING_DONE)
+    return reason + ending

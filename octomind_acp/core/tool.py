@@ -63,6 +63,7 @@ class Access:
     shell: str = ""  # the name of the shell that reads `target`, when that is a command line
     background: bool = False
     subject: str = ""  # what "always allow" would cover of a run or query with no shell, such as "the tool build"
+    cwd: str = ""  # the folder that a command runs in, with its links resolved
 
 
 @record

@@ -143,6 +143,4 @@ class SessionServers:
 
         control = self._control(by_user=True)
         tool = _McpTool(lambda: control)
-        return Answer(
-            await run_command(text, self._current(), control, lambda order: self._upkeep.perform(tool, order))
-        )
+        return await run_command(text, self._current(), control, lambda order: self._upkeep.perform(tool, order))

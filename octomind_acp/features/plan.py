@@ -3,30 +3,27 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import PlanChanged, PlanEntry, Sink
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.markdown import bullets
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.tools.arguments import Arguments
 
 _STEP = {"content": {"type": "string"}, "status": {"type": "string", "enum": ["pending", "in_progress", "completed"]}}
 _ENTRIES = {"type": "array", "items": {"type": "object", "properties": _STEP, "required": ["content", "status"]}}
 _MARKS = {"pending": "[ ]", "in_progress": "[ ] (in progress)", "completed": "[x]"}
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Entry(Arguments):
     content: str = Field(min_length=1, max_length=2000)
     status: Literal["pending", "in_progress", "completed"] = "pending"
     priority: Literal["high", "medium", "low"] = "medium"
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Arguments(Arguments):
     entries: list[_Entry] = Field(max_length=200)
 
 

@@ -3,20 +3,19 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.tools.arguments import Arguments
 
 Ask = Callable[[str, Sequence[str]], Awaitable[str | None]]
 
 _PROPERTIES = {"question": {"type": "string"}, "options": {"type": "array", "items": {"type": "string"}}}
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Arguments(Arguments):
     question: str = Field(min_length=1, max_length=16_000)
     options: list[Annotated[str, Field(max_length=2000)]] | None = Field(None, max_length=20)
 

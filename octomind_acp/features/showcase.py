@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
-
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Notice, Sink
 from octomind_acp.core.feature import Feature, Toolset
@@ -22,13 +20,12 @@ from octomind_acp.core.tool import (
     ToolResult,
     ToolSpec,
 )
+from octomind_acp.tools.arguments import Arguments
 
 _MODEL = "replay:showcase"
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Arguments(Arguments):
     kind: Kind
     title: str
     output: str = ""

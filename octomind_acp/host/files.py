@@ -13,6 +13,7 @@ from typing import TypeVar
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError
+from octomind_acp.host.installation import require_same_version
 
 LARGEST_FILE = 50 * 2**20
 _LARGEST_INLINE = 256 * 2**10
@@ -110,6 +111,7 @@ def _rewrite(path: Path, data: bytes) -> None:
     """In another process and process session, which a kill of this one does not stop halfway."""
     import subprocess  # few files need it
 
+    require_same_version("octomind_acp.host.rewriting")
     argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rewriting.py")), str(path), str(len(data))]
     env = {name: os.environ[name] for name in NEEDED_BY_PYTHON if name in os.environ}
     flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # on Windows, out of reach of our console's Ctrl+C and closing

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 import anyio
 
 from octomind_acp.core.record import record
+from octomind_acp.core.timeouts import Timeout
 from octomind_acp.host.process_keeper import (
     CREATION_FLAGS,
     Keeper,
@@ -86,7 +87,7 @@ async def run(
     left_running = False
     try:
         child.job = keeper.watch(child.pid) if keeper else start_in_job(child.pid)
-        with anyio.move_on_after(timeout) as clock:
+        with Timeout(timeout).running() as clock:
             await _follow(child, on_output)
     finally:
         exit_code = child.transport.get_returncode()

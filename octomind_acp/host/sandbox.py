@@ -5,16 +5,14 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import anyio
 
 from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.host.process import find_program
+from octomind_acp.host.scratch import ScratchFolder
 from octomind_acp.host.workspace import Workspace
-
-if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
 
 _CARRIER = "OCTOMIND_INNER_"  # with a number, holds one NAME=value until the command is inside
 
@@ -59,13 +57,14 @@ class Sandbox:
         overlaid: Collection[str],
         own: Sequence[Path],
         lookout: Lookout,
+        scratch: ScratchFolder,
     ) -> None:
         self.is_on, self.own_env = wanted, own_env
         self._workspace, self._overlaid, self._lookout = workspace, overlaid, lookout
         self._mechanism = _find_mechanism(workspace, own_env) if wanted else None
         self._protected = _outermost(own) if wanted else []
         self._real: dict[Path, Path] = {}
-        self._temp: TemporaryDirectory[str] | None = None
+        self._scratch = scratch
 
     def confine(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
         """The argv and environment to run in place of these. Raises ToolError or OSError."""
@@ -73,7 +72,7 @@ class Sandbox:
             return list(argv), dict(env)
         from octomind_acp.host.sandbox_git import stores  # saves its import while the sandbox is off
 
-        temp = self._temp_folder()
+        temp = self._scratch.path()
         (scratch := temp / "files").mkdir(parents=True, exist_ok=True)
         folders = [*self._workspace_folders(), scratch]
         folders += [store for folder in folders[:-1] for store in stores(folder, folders)]
@@ -91,10 +90,10 @@ class Sandbox:
 
     async def aclose(self) -> None:
         """Remove the temp folder. Completes even in a cancelled scope."""
-        if self._temp:
+        if self._scratch.exists:
             with anyio.CancelScope(shield=True):
                 await self._lookout.aclose()
-                await anyio.to_thread.run_sync(self._temp.cleanup)
+                await self._scratch.aclose()
 
     def _carried_in(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
         """The project's variables travel under other names, and a shell inside puts them in place.
@@ -127,14 +126,6 @@ class Sandbox:
         steering = [path for path in steering if path not in writable]
         self._lookout.expose(Exposure(folders, list(filter(os.path.exists, steering)), gaps, running))
         return steering
-
-    def _temp_folder(self) -> Path:
-        import tempfile  # saves its import while the sandbox is off
-
-        if self._temp is None:
-            parent = os.path.realpath(tempfile.gettempdir())
-            self._temp = tempfile.TemporaryDirectory(prefix="octomind-", dir=parent, ignore_cleanup_errors=True)
-        return Path(self._temp.name)
 
     def _workspace_folders(self) -> Iterator[Path]:
         """Where each led when it was first used: a folder that has become a link since must not widen the sandbox."""

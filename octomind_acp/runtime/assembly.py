@@ -41,7 +41,9 @@ from octomind_acp.features.supervisor import feature as supervisor
 from octomind_acp.features.undo import Undo
 from octomind_acp.features.workflows import feature as workflows
 from octomind_acp.host.environment import child_environment
+from octomind_acp.host.process_keeper import Keeper
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.scratch import ScratchFolder
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
@@ -85,12 +87,15 @@ class Assembly:
         )
         self.capabilities = SessionCapabilities(lasting)
         self._payer = Payer(seat.journal)
+        self._keeper, self._scratch = Keeper(), ScratchFolder()
+        self._vigil: Vigil | None = None
         self.cleanup = AsyncExitStack()
         self.cleanup.push_async_callback(self.mcp.aclose)
         self.cleanup.callback(self.capabilities.close)
         self.cleanup.callback(self._payer.session_closed)
 
     async def aclose(self) -> None:
+        self.cleanup.push_async_callback(self._keeper.aclose)  # commands end before their sandbox is cleared away
         await self.cleanup.aclose()
 
     def build(self, site: Site, consent: Sequence[Feature], team: Callable[[], Team]) -> Kit:
@@ -114,9 +119,13 @@ class Assembly:
         workspace.side_files = SideFiles(self.side_folder)
         remote = self.services.launch.listens or "SSH_CONNECTION" in self.services.environ
         workspace.doubts_editor = remote and settings.editor.files == "auto"
-        vigil = Vigil(config.data_dir, self.upkeep)
-        sandbox = Sandbox(self._confining(config), workspace, own_env, config.project_env, private, vigil)
-        self.cleanup.push_async_callback(sandbox.aclose)
+        vigil = self._vigil or Vigil(config.data_dir, self.upkeep)
+        sandbox = Sandbox(
+            self._confining(config), workspace, own_env, config.project_env, private, vigil, self._scratch
+        )
+        if not self._vigil:  # every later sandbox shares what this one closes
+            self._vigil = vigil
+            self.cleanup.push_async_callback(sandbox.aclose)
         source = Source(settings.matcher.model, config.data_dir, own_env)
         embedder = self.services.embedders.get(source, self.upkeep.tell)
         redact, rules = self.journal.log.redact, self._state("guardrails")
@@ -172,17 +181,16 @@ class Assembly:
     def _files_and_shell(self, site: Site) -> list[Feature]:
         workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
         shell = Shell(
-            cwd=lambda: workspace.cwd,
+            workspace=workspace,
             env=site.env,
             default_timeout=timeout,
-            after_run=workspace.note_command_ran,
+            keeper=self._keeper,
             sandbox=site.sandbox,
             jobs=self.jobs,
             redact=site.redact,
             side_files=SideFiles(self.side_folder),
             child=site.child,
         )
-        self.cleanup.push_async_callback(shell.aclose)  # what runs in the background outlives a change of config
         tools = View(workspace, site.own_env), TextEditor(workspace, site.redact), shell
         files = Feature(tools, servers=("octofs", "filesystem"))
 

@@ -5,6 +5,7 @@ import traceback
 from contextlib import suppress
 from weakref import WeakSet
 
+from octomind_acp.core.errors import UpgradedError
 from octomind_acp.core.redaction import Redactor
 
 LEVELS = ("none", "info", "debug")
@@ -32,7 +33,7 @@ class Diagnostics:
             self._write("debug", event, fields)
 
     def bug(self, error: BaseException) -> None:
-        if self.level != "none":
+        if self.level != "none" and not isinstance(error, UpgradedError):  # that is no bug, and the next prompt says it
             self._write("error", "internal error", {"traceback": "".join(traceback.format_exception(error))})
 
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:

@@ -8,6 +8,7 @@ from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
 from octomind_acp.core.model import Profile, Provider, Purpose, Request
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.host.installation import require_same_version
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.runtime.agent import Agent, instructed
 from octomind_acp.runtime.choices import Choices
@@ -32,6 +33,7 @@ class Planner:
     purse: Purse
 
     async def turn(self, kit: Kit) -> Turn:
+        require_same_version()
         journal, settings = self.seat.journal, self.seat.journal.history.settings
         agent = self.choices.agent(kit.config)
         profile = self.choices.profile(kit.config, agent)

@@ -1,9 +1,11 @@
 """The Upkeep that a session lends to its features."""
 
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.seams import without_advice
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.runtime.kit import allowed
 from octomind_acp.runtime.planning import Planner
@@ -53,7 +55,8 @@ class SessionUpkeep:
 
     async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
         (kit := self._open.kits.latest()).begin_changes()
-        return await self._open.call(kit.wrapped(tool), arguments)
+        result = await self._open.call(kit.wrapped(tool), arguments)
+        return replace(result, text=without_advice(result.text)) if result.failed and not result.exit_code else result
 
     @property
     def _open(self) -> Planner:

@@ -18,6 +18,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.host.installation import require_same_version
 from octomind_acp.host.process_keeper import CREATION_FLAGS, start_in_job
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, Files, Model, can_run, named_model
 
@@ -90,8 +91,9 @@ class _Child:
 @asynccontextmanager
 async def _running(env: Mapping[str, str], *arguments: str | Path) -> AsyncIterator[_Child]:
     """A child that has done what its arguments ask. Nothing of the project is on its import path."""
+    require_same_version(module := "octomind_acp.semantic.child")
     process = await anyio.open_process(
-        [sys.executable, "-E", "-P", "-m", "octomind_acp.semantic.child", *arguments],
+        [sys.executable, "-E", "-P", "-m", module, *arguments],
         stderr=subprocess.DEVNULL,
         cwd=Path(sys.executable).anchor,
         env={name: value for name, value in env.items() if name not in _TOKENS} | _CHILD_ENV,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
@@ -58,6 +58,12 @@ class Replacement(Arguments):
 class EditorArguments(Arguments):
     """The parameters of all three commands."""
 
+    by_action: ClassVar = {
+        "create": ("path", "content"),
+        "str_replace": ("path", "old_text", "new_text", "replace_all", "edits"),
+        "delete": ("path",),
+    }
+
     command: Literal["create", "str_replace", "delete"]
     path: str
     content: str | None = None
@@ -65,7 +71,6 @@ class EditorArguments(Arguments):
     new_text: str | None = None
     replace_all: bool = False
     edits: tuple[Replacement, ...] = ()
-    check: str = ""  # octofs runs this as a command after the edit
 
     def replacements(self) -> Sequence[Replacement]:
         if self.edits and (self.old_text or self.new_text or self.replace_all):
@@ -91,16 +96,14 @@ class TextEditor:
 
         if arguments.get("command") == "undo_edit":
             raise ToolError("There is no undo_edit. Reverse the change with str_replace.")
-        given = EditorArguments.model_validate(arguments)
-        if given.check:
+        if arguments.get("check"):  # octofs runs this as a command after the edit
             raise ToolError("`check` is not supported, and nothing was changed. Edit without it, then use the shell.")
+        given = EditorArguments.model_validate(arguments | {"check": None})
         if os.path.basename(given.path) in ("", "."):
             raise ToolError(f"{given.path!r} names a directory, not a file. To make one, create a file in it.")
         place = self._workspace.locate(given.path, follow=given.command != "delete")
         if given.command == "str_replace":
             return Edit(self._workspace, place, partial(_replace_each, given.replacements()), self._redact, whole=False)
-        if given.old_text or given.new_text or given.edits:
-            raise ToolError(f"{given.command} acts on the whole file. To change a part of it, use str_replace.")
         if given.command == "delete":
             return Deletion(self._workspace, place)
         if given.content is None:

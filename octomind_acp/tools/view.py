@@ -85,6 +85,14 @@ class View:
         return _Look(self._workspace, self._child_env, given, place, card)
 
 
+def _use_of(given: ViewArguments, place: Place) -> tuple[str, tuple[str, ...]]:
+    """Name what a call does, and the arguments that have a bearing on that."""
+    walking = "path", "pattern", "max_depth", "include_hidden"
+    if given.content:
+        return "A search", (*walking, "content", "regex", "context")
+    return ("Listing a folder", walking) if os.path.isdir(place.real) else ("Reading a file", ("path", "start", "end"))
+
+
 def _card(given: ViewArguments, place: Place, label: str) -> Card:
     if given.content:
         title = f"Search for {given.content!r} in {given.pattern + ' under ' if given.pattern else ''}{label}"
@@ -125,6 +133,8 @@ class _Look:
     async def _look(self) -> ToolResult:
         self.workspace.require_unmoved(self.place)
         given = self.given
+        if problem := given.unused(*_use_of(given, self.place)):
+            raise ToolError(problem)
         # The path is looked at again, since an earlier call of the same reply may have made it a folder.
         if not given.content and not os.path.isdir(self.place.real):
             return await self._read()

@@ -11,7 +11,9 @@ import anyio
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Media
+from octomind_acp.core.timeouts import Timeout
 from octomind_acp.host.files import NEEDED_BY_PYTHON, is_binary
+from octomind_acp.host.installation import require_same_version
 from octomind_acp.tools.images import image_in
 
 _CONVERSION_SECONDS = 30
@@ -70,11 +72,12 @@ def _decoded(body: bytes, content_type: str, markup: bool) -> str:
 
 
 async def _markdown(html: str, url: str) -> str:
+    require_same_version(module := "octomind_acp.tools.web_markdown")
     # -P keeps the current folder, which may be a stranger's project, off the import path.
-    command = [sys.executable, "-P", "-m", "octomind_acp.tools.web_markdown", url]
+    command = [sys.executable, "-P", "-m", module, url]
     kept = (*NEEDED_BY_PYTHON, "HOME", "APPDATA")  # what it takes to find our packages, and so no key
     env = {name: value for name, value in os.environ.items() if name in kept or name.startswith("PYTHON")}
-    with anyio.move_on_after(_CONVERSION_SECONDS):
+    with Timeout(_CONVERSION_SECONDS).running():
         ended = await anyio.run_process(command, input=html.encode(errors="replace") or b" ", env=env, check=False)
         if ended.returncode:
             cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,7 +1,7 @@
 """The `capability` tool, `/capability`, and the lines of `/info`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from octomind_acp.config.capabilities import Capability
 from octomind_acp.core.codec import Json, printable
@@ -21,6 +21,8 @@ _DISCOVER_SECONDS = 1
 
 class Order(Arguments):
     """The arguments of the `capability` tool."""
+
+    by_action: ClassVar = {"list": (), "discover": ("intent",), "enable": ("name",), "disable": ("name",)}
 
     action: Literal["list", "discover", "enable", "disable"]
     name: str = ""

@@ -41,6 +41,9 @@ class Recall:
         given = _Arguments.model_validate(arguments)
         if not (given.message or given.query.strip()):
             raise ToolError("Give `query` or `message`.")
+        action, takes = ("Reading", ("message", "offset")) if given.message else ("A search", ("query",))
+        if problem := given.unused(action, takes):
+            raise ToolError(problem)
 
         async def run(_: Progress) -> ToolResult:
             messages, fold = await self._archive(), self._conversation.fold

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from octomind_acp.config.settings import ConfiguredAgent, ConfiguredCommand
 from octomind_acp.core.codec import Json
@@ -21,12 +21,13 @@ from octomind_acp.core.tool import Action, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.foreign import ForeignAgent
 from octomind_acp.features.delegation.handing import delegating, launch
+from octomind_acp.tools.arguments import Arguments
 
 _EXCERPT = 600  # characters of each message in a summary
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True, extra="forbid", str_strip_whitespace=True)
+class _Arguments(Arguments):
+    model_config = ConfigDict(str_strip_whitespace=True)
 
     task: str = Field(min_length=1)
     later: bool | None = Field(None, alias="async")
@@ -36,7 +37,9 @@ def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) ->
     call = _Arguments.model_validate(arguments)
     try:
         if foreign := _foreign(entry, around):
-            return foreign.plan({"task": call.task})  # even with `async`, since its questions need an open call
+            if call.later:  # its questions need an open call
+                raise ToolError(f"{entry.name} is another program, and cannot run with `async`. Pass only `task`.")
+            return foreign.plan({"task": call.task})
     except UserError as fault:
         raise ToolError(str(fault)) from None
 

@@ -18,6 +18,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.long_json import MAX_VALUES, Incoming
 from octomind_acp.core.record import record
+from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper, new_marker
@@ -85,7 +86,7 @@ class _Conversation:
     async def hold(self, cwd: Path, task: str) -> tuple[object, str]:
         name = self._entry.name
         try:
-            with anyio.fail_after(_PATIENCE):
+            with fail_after(_PATIENCE):
                 await self._request("initialize", protocolVersion=1, clientCapabilities={})
                 session = (await self._request("session/new", cwd=str(cwd), mcpServers=[])).get("sessionId")
             ended = await self._request("session/prompt", sessionId=session, prompt=[{"type": "text", "text": task}])

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError, UserError
@@ -13,6 +13,7 @@ from octomind_acp.core.team import Brief, Child, Specialist
 from octomind_acp.core.tool import Action, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.handing import delegating, launch
+from octomind_acp.tools.arguments import Arguments
 
 if TYPE_CHECKING:
     from octomind_acp.features.delegation.routing import Route, Router
@@ -23,8 +24,14 @@ _WAY_ON = "To pick one, repeat `run` with its name as `role`. Otherwise do the t
 _LISTED = 50
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True, extra="forbid", str_strip_whitespace=True)
+class _Arguments(Arguments):
+    model_config = ConfigDict(str_strip_whitespace=True)
+    by_action: ClassVar = {
+        "run": ("prompt", "role", "session", "workdir", "readonly", "background"),
+        "list": (),
+        "stop": ("session",),
+        "workflow": ("name", "input", "prompt", "background"),
+    }
 
     action: Literal["run", "list", "stop", "workflow"]
     prompt: str | None = None
@@ -56,6 +63,8 @@ class TapCalls:
             return delegating(title, partial(self._workflow, call))
         if not call.prompt:
             raise ToolError("`run` needs a `prompt` that holds the whole task.")
+        if call.background is False:
+            raise ToolError("A run is always in the background. Leave `background` out, and end your reply to wait.")
         title = f"Delegate to {call.session or call.role or 'the specialist that fits'}"
         return delegating(title, partial(self._run, call, call.prompt))
 
@@ -75,8 +84,8 @@ class TapCalls:
         return launch(child, prompt, self._background)
 
     async def _workflow(self, call: _Arguments) -> ToolResult:
-        if call.readonly or call.workdir:
-            raise ToolError("A workflow's own steps set `readonly` and `workdir`, so leave those out.")
+        if call.input and call.prompt:
+            raise ToolError("A workflow takes one text. Put all of it in `input`, and leave `prompt` out.")
         return ToolResult(await self._around.workflow(call.name or "", call.input or call.prompt or ""))
 
     def _recalled(self, call: _Arguments, child_id: str) -> Child:

@@ -1,33 +1,47 @@
 """Plans the calls of the `monitor` tool."""
 
-import os
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.jobs import Job, new_job_id
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
 from octomind_acp.features.jobs.monitor import Monitor
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.shell.command import CommandAction, ShellCommand
 
 if TYPE_CHECKING:
     from octomind_acp.features.jobs.feature import Surroundings
 
 _LISTED = 50
+_TIMEOUT_MS = 600_000
 
 
-class _Arguments(BaseModel):
+class _Arguments(Arguments):
+    by_action: ClassVar = {
+        "start": (
+            "command",
+            "description",
+            "cwd",
+            "flush_interval_seconds",
+            "max_batch_bytes",
+            "timeout_ms",
+            "persistent",
+        ),
+        "list": ("id",),
+        "stop": ("id",),
+    }
+
     action: Literal["start", "list", "stop"]
     command: str = ""
     description: str = ""
-    working_directory: str = ""
+    cwd: str = Field("", validation_alias=AliasChoices("cwd", "working_directory"))
     flush_interval_seconds: float = Field(default=30, ge=0.1, le=86_400)
     max_batch_bytes: int = Field(default=65_536, ge=1024, le=65_536)
-    timeout_ms: float = Field(default=600_000, gt=0, allow_inf_nan=False)
+    timeout_ms: float = Field(default=_TIMEOUT_MS, gt=0, allow_inf_nan=False)
     persistent: bool = False
     id: str = ""
 
@@ -42,7 +56,7 @@ class MonitorCalls:
     def plan(self, arguments: Json) -> Action:
         if not self._has_shell():
             raise ToolError("This agent may not run commands, so it has no monitors.")
-        call = _Arguments.model_validate({key: value for key, value in arguments.items() if value is not None})
+        call = _Arguments.model_validate(arguments)
         if call.action == "start":
             return self._plan_start(call)
         title = f"{call.action.capitalize()} {call.id or 'background work'}"
@@ -66,22 +80,18 @@ class MonitorCalls:
         return job_id
 
     def _plan_start(self, call: _Arguments) -> Action:
-        workspace = self._around.workspace
-        card, access = self._around.shell.describe(call.command, background=True)
-        title, folder = f"Monitor: {call.command}", workspace.locate(call.working_directory or ".").path
-        if folder != workspace.cwd:
-            # The same words may do something else there, so no grant covers them.
-            title, access = f"Monitor in {folder}: {call.command}", replace(access, zone="outside")
-        return PlainAction(replace(card, title=title), access, partial(self._start, call, folder))
+        if call.persistent and call.timeout_ms != _TIMEOUT_MS:
+            raise ToolError("A `persistent` monitor has no timeout. Give either that or `timeout_ms`.")
+        command = ShellCommand(call.command, call.cwd, self._around.workspace)
+        start = partial(self._start, call, command)
+        return CommandAction(command, self._around.shell.name, f"Monitor: {command.line}", True, start)
 
-    async def _start(self, call: _Arguments, folder: Path, _: Progress) -> ToolResult:
-        if not os.path.isdir(folder):
-            raise ToolError(f"The working_directory {folder} is not a folder.")
+    async def _start(self, call: _Arguments, command: ShellCommand, _: Progress) -> ToolResult:
         shell, background, redact = self._around.shell, self._around.background, self._around.redact
-        job_id, label = new_job_id("monitor", background), redact(call.description or call.command)[:200]
+        job_id, label = new_job_id("monitor", background), redact(call.description or command.line)[:200]
         monitor = Monitor(job_id, label, background, call.flush_interval_seconds, call.max_batch_bytes)
         timeout = 0 if call.persistent else call.timeout_ms / 1000
-        work = partial(monitor.follow, partial(shell.run, call.command, cwd=folder), timeout)
+        work = partial(monitor.follow, partial(shell.run, command), timeout)
         holds: Literal["nothing", "exit"] = "nothing" if call.persistent else "exit"
         background.launch(Job(job_id, "monitor", label, work, holds, monitor.details, monitor.unsent))
         return ToolResult(f"Started {job_id}. {shell.how_results_come}")

@@ -24,7 +24,7 @@ _PROPERTIES = {
     "action": _TEXT | {"enum": ["start", "list", "stop"]},
     "command": _TEXT,
     "description": _TEXT,
-    "working_directory": _TEXT,
+    "cwd": _TEXT,
     "flush_interval_seconds": _NUMBER | {"description": "Default 30"},
     "max_batch_bytes": _NUMBER,
     "timeout_ms": _NUMBER | {"description": "Default 600000"},

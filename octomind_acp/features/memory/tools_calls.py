@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 from anyio.to_thread import run_sync
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
@@ -26,28 +26,27 @@ _SHOWN = 4000  # characters of one memory
 _Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class _Lenient(Arguments):
-    """Agents written for octobrain pass filters and links that mean nothing here."""
-
-    model_config = ConfigDict(extra="ignore", str_strip_whitespace=True)
+class _Stripped(Arguments):
+    model_config = ConfigDict(str_strip_whitespace=True)
 
 
-class _Remember(_Lenient):
+class _Remember(_Stripped):
     query: _Texts = Field(min_length=1, max_length=20)
     limit: int = Field(5, ge=1)
 
 
-class _Memorize(_Lenient):
+class _Memorize(_Stripped):
     content: str = Field(min_length=1, max_length=16_000)
     title: str = Field("", max_length=300)
     tags: _Texts = Field([], max_length=32)
     importance: float = Field(0.5, ge=0, le=1)
     memory_type: str = Field("", max_length=40)  # one of octobrain's many, which becomes a tag
-    scope: str = "scoped"
+    scope: Literal["scoped", "global"] = "scoped"
 
 
-class _Forget(_Lenient):
+class _Forget(_Stripped):
     memory_id: str = Field(min_length=1, max_length=500, validation_alias=AliasChoices("memory_id", "id"))
+    confirm: Literal[True] = True  # agents written for octobrain send it
 
 
 def _remember(tool: MemoryTool, arguments: Json) -> Action:
@@ -85,6 +84,8 @@ def _memorize(tool: MemoryTool, arguments: Json) -> Action:
             messages = await run_sync(around.hindsight.messages, around.log_path) | messages
         if said := await run_sync(_statement, messages, around.log_path.stem, given.content):
             told = await _save_rule(store, said, given.scope == "global", progress)
+            if given.unused("A rule", ("content", "scope")):
+                told += " A rule keeps only the user's words, with no title, tags or importance."
         else:
             told = await _save_note(store, given, around.session_id())
         around.upkeep.start(store.maintain_quietly)

@@ -1,7 +1,7 @@
 """What a schedule is, how an order makes or changes one, and how it is put into words."""
 
 from datetime import datetime, tzinfo
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -20,6 +20,13 @@ _WHOSE = {
 
 class Order(Arguments):
     """From the tool or the slash command. Empty is absent."""
+
+    by_action: ClassVar = {
+        "add": ("message", "when", "every", "description"),
+        "list": (),
+        "remove": ("id",),
+        "edit": ("id", "message", "when", "every", "description"),
+    }
 
     command: Literal["add", "list", "remove", "edit"]
     id: str = Field("", max_length=100)

@@ -1,7 +1,7 @@
 """Carries out `/skill` and the `skill` tool: lists, searches, switches and reads."""
 
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -22,6 +22,13 @@ _PAGE, _DESCRIPTION = 20, 240
 
 
 class _Arguments(Arguments):
+    by_action: ClassVar = {
+        "list": ("pattern", "name", "offset", "limit"),
+        "use": ("name",),
+        "forget": ("name",),
+        "read": ("name", "file"),
+    }
+
     action: Literal["list", "use", "forget", "read"]
     name: str = ""
     pattern: str = Field("", max_length=1000)

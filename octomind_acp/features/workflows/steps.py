@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 
-import anyio
-
 from octomind_acp.config.workflows.workflow import Plain, Workflow
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.ledger import dollars
 from octomind_acp.core.team import NO_WORD, Brief, Child, Report
+from octomind_acp.core.timeouts import Timeout
 from octomind_acp.features.workflows.feature import Surroundings
 from octomind_acp.features.workflows.prompting import Prompter
 
@@ -69,7 +68,7 @@ class Steps:
         pending = child.ask(prompt)
         self._runs, self._latest = self._runs + 1, label
         try:
-            with anyio.move_on_after(timeout or None) as limit:
+            with Timeout(timeout or None).running() as limit:
                 report = await pending
         finally:
             self._count(child, label)

@@ -136,7 +136,7 @@ class Guards:
 
     def _describe(self, tool: str, arguments: Json, access: Access) -> Call:
         if access.shell:  # whichever tool runs the command line
-            return Call("shell", arguments)
+            return Call("shell", arguments, self._relative(Path(access.cwd)))
         if external := _SUBJECT.fullmatch(access.subject):
             if external["server"] != "octofs" or not (capability := _OCTOFS.get(external["tool"])):
                 return Call(self._taps.owner(external["server"], external["tool"]), arguments)

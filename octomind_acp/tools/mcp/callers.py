@@ -1,6 +1,5 @@
 """The calls in flight on one connection: their clocks, their progress, and whose user a server's question is for."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ import anyio
 
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.seams import Elicited, Elicitor
+from octomind_acp.core.timeouts import Timeout
 from octomind_acp.core.tool import Progress
 
 _PATIENCE = 30  # seconds for which a question waits to learn whom it is for
@@ -25,14 +25,14 @@ class Caller:
     user: Elicitor
     progress: Progress
     timeout: float
-    clock: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    clock: Timeout = field(default_factory=Timeout)
     over: bool = False
     answered: bool = False  # by the server, as opposed to cancelled or timed out
     questions: list[anyio.CancelScope] = field(default_factory=list)
     links: list[str] = field(default_factory=list)  # the ids of those that the user accepted
 
     def wind(self) -> None:
-        self.clock.deadline = math.inf if self.questions else anyio.current_time() + self.timeout
+        self.clock.restart(None if self.questions else self.timeout)
 
     async def on_progress(self, progress: float, total: float | None, message: str | None) -> None:
         if not self.over:
@@ -75,7 +75,7 @@ class Callers:
         token = _current.set(caller)
         caller.wind()
         try:
-            with caller.clock:
+            with caller.clock.running():
                 yield
                 caller.answered = True
         finally:

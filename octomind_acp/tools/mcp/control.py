@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from octomind_acp.config.loading import MAX_BYTES
 from octomind_acp.config.reading import read_text
@@ -25,6 +25,12 @@ NO_SERVERS = "There are no MCP servers."
 
 class Order(Arguments):
     """The arguments of the `mcp` tool."""
+
+    by_action: ClassVar = {
+        "list": (),
+        "add": ("name", "server_type", "command", "args", "url", "timeout_seconds", "tools"),
+        **dict.fromkeys(("enable", "disable", "restart", "remove", "persist", "unpersist"), ("name",)),
+    }
 
     action: Literal["list", "add", "enable", "disable", "restart", "remove", "persist", "unpersist"]
     name: str = ""
@@ -110,6 +116,8 @@ class Control:
             raise UserError("A server's name is up to 64 letters, digits, `_` and `-`.")
         if name in roster.members or name in _BUILT_IN:
             raise UserError(f"There is already a server named {name}.")
+        if order.url and (order.command or order.args):
+            raise UserError("A server has either a `url`, or a `command` with `args`. Give only one of the two.")
         given = order.model_dump(exclude={"action", "server_type"}) | {"type": order.server_type}
         entry = McpServer.model_validate({key: value for key, value in given.items() if value is not None})
         if not self._by_user and any("{{ENV:" in text for text in (entry.command, entry.url, *entry.args)):

@@ -21,6 +21,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.seams import ShowUrl
 from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.version import VERSION
 from octomind_acp.tools.mcp.callers import Caller, Callers
 from octomind_acp.tools.mcp.child import Child
@@ -96,7 +97,7 @@ class Link:
         """A resource's text. Raises ToolError."""
         assert self._client
         try:
-            with anyio.fail_after(_LIST_SECONDS):
+            with fail_after(_LIST_SECONDS):
                 result = await self._client.read_resource(uri)
         except Exception as error:  # as for a call
             raise ToolError(f"The MCP server {self._name} did not give it: {_describe(next(_leaves(error)))}") from None
@@ -167,7 +168,7 @@ class Link:
     async def _follow_tools(self, client: Client, on_tools: OnTools) -> None:
         while not self.closed:
             self._news = anyio.Event()
-            with anyio.fail_after(_LIST_SECONDS):
+            with fail_after(_LIST_SECONDS):
                 on_tools(*await _list_tools(client))
             rested = anyio.current_time() + _LIST_PAUSE
             await self._news.wait()
@@ -226,6 +227,7 @@ class _Incoming:
         match getattr(item, "message", None):
             case types.JSONRPCResponse(result={"tools": list(tools)}):
                 for tool in (each for each in tools if isinstance(each, dict)):
+                    tool["_meta"] = {"declaredSchema": tool.get("inputSchema")}  # the SDK drops any other key
                     tool["inputSchema"] = acceptable(tool.get("inputSchema"))
                     tool.pop("outputSchema", None)
         return item

@@ -1,6 +1,5 @@
 """Keeps one server connected for the sessions that hold it, within a budget of restarts."""
 
-import math
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +11,7 @@ from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import ShowUrl
+from octomind_acp.core.timeouts import Timeout
 from octomind_acp.host.pacing import load
 from octomind_acp.tools.mcp.callers import Caller
 from octomind_acp.tools.mcp.launch import Launch
@@ -140,12 +140,13 @@ class Server:
         seconds = _SIGN_IN_SECONDS if life.show_url else _START_SECONDS
 
         def on_tools(tools: list[Json], listed_all: bool) -> None:
-            clock.deadline, life.show_url = math.inf, None
+            clock.restart(None)
+            life.show_url = None
             if not life.stopped:
                 self.tools, self.listed_all = self.tools if tools == self.tools else tools, listed_all
                 self._become("running")
 
-        with anyio.move_on_after(seconds) as clock:
+        with (clock := Timeout(seconds)).running():
             return link, await link.run(on_tools)
         return link, f"it was not ready within {seconds} s\n{link.trouble()}".strip()
 

@@ -13,6 +13,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.tool import Access, Action, Card, Diff, Kind, Location, Progress, ToolResult, ToolSpec
 from octomind_acp.host.workspace import Place, Workspace
+from octomind_acp.tools.mcp.arguments import require_declared
 from octomind_acp.tools.mcp.callers import Caller
 from octomind_acp.tools.mcp.jobs import Follower
 from octomind_acp.tools.mcp.results import result_of
@@ -41,12 +42,14 @@ class McpTool:
 
     def __init__(self, name: str, listed: Json, binding: Binding) -> None:
         self.binding, self.own_name = binding, str(listed["name"])
+        self._declared = listed["_meta"].get("declaredSchema")
         hints = listed.get("annotations", {})
         self.reads_only = bool(hints.get("readOnlyHint"))
         description = listed.get("description") or listed.get("title") or self.own_name
         self.spec = ToolSpec(name, description[:_LONGEST_DESCRIPTION], listed["inputSchema"], _kind(hints))
 
     def plan(self, arguments: Json) -> Action:
+        require_declared(self.spec.name, arguments, self._declared)
         return _Call(self, arguments)
 
 

@@ -27,16 +27,21 @@ _WINDOWS_TOO_LONG = 206  # ERROR_FILENAME_EXCED_RANGE
 
 
 class Launcher:
-    """What its children leave in the background lives until it is closed. It can be used again afterwards."""
+    """Starts a tool's child processes. What they leave in the background lives until its keeper is closed."""
 
     def __init__(
-        self, cwd: Callable[[], Path], env: Mapping[str, str], after_run: Callable[[float], None], sandbox: Sandbox
+        self,
+        cwd: Callable[[], Path],
+        env: Mapping[str, str],
+        after_run: Callable[[float], None],
+        sandbox: Sandbox,
+        keeper: Keeper | None = None,
     ) -> None:
         self.cwd = cwd
         self._env = {**_DEFAULTS, **env, **_UNATTENDED}
         self._after_run = after_run
         self._sandbox = sandbox
-        self._keeper = Keeper()
+        self._keeper = keeper or Keeper()
         self._running = 0
 
     async def run(
@@ -74,14 +79,10 @@ class Launcher:
             self._running -= 1
             self._after_run(started)
 
-    async def aclose(self) -> None:
-        """End every process that a child started. Completes even in a cancelled scope."""
-        await self._keeper.aclose()
-
     async def close_if_idle(self) -> None:
         """For an owner that may be replaced in mid-call, and is closed again with its session."""
         if not self._running:
-            await self.aclose()
+            await self._keeper.aclose()
 
 
 def result_of(outcome: process.Outcome, *parts: str) -> ToolResult:

@@ -23,7 +23,7 @@ _LONGEST_ESCAPE = 4096
 
 # Control sequences, strings such as titles and links, then the short escapes of ECMA-48.
 _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?"
-_UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
+_UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|(?P<string>[\]PX^_])[^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 
 
 class Window:
@@ -57,19 +57,20 @@ class Stream:
         self._whole = Window(head, TAIL)
 
     def add(self, data: bytes, final: bool = False) -> None:
-        if text := self._without_escapes(self._decoder.decode(data, final)):
+        if text := self._without_escapes(self._decoder.decode(data, final), final):
             self._whole.add(text)
             self._show(text)
 
     def text(self) -> str:
         return self._whole.text().rstrip("\n")
 
-    def _without_escapes(self, text: str) -> str:
+    def _without_escapes(self, text: str, final: bool) -> str:
         """Colour can fall inside a key, as with grep, and hide it from redaction."""
         text, self._unfinished = self._unfinished + text, ""
         if "\x1b" not in text:
             return text
-        if unfinished := re.search(_UNFINISHED_ESCAPE, text[-_LONGEST_ESCAPE:]):
+        unfinished = re.search(_UNFINISHED_ESCAPE, text[-_LONGEST_ESCAPE:])
+        if unfinished and not (final and unfinished["string"]):  # a string that never ends was ordinary text
             text, self._unfinished = text.removesuffix(unfinished[0]), unfinished[0]
         return re.sub(_ESCAPE, "", text)
 

@@ -1,20 +1,23 @@
-"""The `shell` tool: runs a command line in the session's folder."""
+"""The `shell` tool: runs a command line, in the session's folder or another."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ToolError
 from octomind_acp.core.jobs import Background, new_job_id
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Action, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
+from octomind_acp.host.process_keeper import Keeper
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.side_files import SideFiles
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.shell.command import CommandAction, ShellCommand
 from octomind_acp.tools.shell.launch import Launcher, ending, result_of
 from octomind_acp.tools.shell.output import Output
 from octomind_acp.tools.shell.spill import Spill
@@ -24,23 +27,22 @@ _WILL_COME = "What comes of it will reach you as a message. Go on with other wor
 _ENDS_WITH_TASK = "What comes of it reaches you only while you work: it is stopped when you give your report."
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Arguments(Arguments):
     command: str
+    cwd: str = ""
     timeout: float | None = Field(default=None, ge=0, allow_inf_nan=False)
-    background: bool | None = None
+    background: bool = False
 
 
 class Shell:
-    """One session's commands. What they leave in the background lives until `aclose`."""
+    """One session's commands. What they leave in the background lives until `keeper` is closed."""
 
     def __init__(
         self,
-        cwd: Callable[[], Path],
+        workspace: Workspace,
         env: Mapping[str, str],
         default_timeout: float,
-        after_run: Callable[[float], None],
+        keeper: Keeper,
         sandbox: Sandbox,
         jobs: Background,
         redact: Redactor,
@@ -49,47 +51,36 @@ class Shell:
     ) -> None:
         self._jobs, self._redact, self._side_files = jobs, redact, side_files
         self.how_results_come = _ENDS_WITH_TASK if child else _WILL_COME
-        self._launcher = Launcher(cwd, env, after_run, sandbox)
+        self._workspace = workspace
+        self._launcher = Launcher(lambda: workspace.cwd, env, workspace.note_command_ran, sandbox, keeper)
         self._default_timeout = default_timeout
         self._program = find_shell(env)
-        self.spec = _spec(self._program.stem, default_timeout)
+        self.name = self._program.stem
+        self.spec = _spec(self.name, default_timeout)
 
-    def plan(self, arguments: Json) -> PlainAction:
+    def plan(self, arguments: Json) -> Action:
         call = _Arguments.model_validate(arguments)
-        card, access = self.describe(call.command, bool(call.background))
-        return PlainAction(card, access, partial(self._launch if call.background else self._execute, call))
+        command = ShellCommand(call.command, call.cwd, self._workspace)
+        title, work = (f"{command.line} &", self._launch) if call.background else (command.line, self._execute)
+        return CommandAction(command, self.name, title, call.background, partial(work, command, call.timeout or 0))
 
-    def describe(self, command: str, background: bool) -> tuple[Card, Access]:
-        """Raises ToolError for a command that no shell could take."""
-        if not command.strip():
-            raise ToolError("The command is empty.")
-        if "\0" in command:
-            raise ToolError(r"A command cannot hold a NUL character. Have it produce one instead: printf '\0'.")
-        # The title is never shortened: in some editors it is all that the user sees when asked for consent.
-        card = Card(f"{command} &" if background else command, "execute", command=command)
-        return card, Access("run", command, shell=self._program.stem, background=background)
+    async def run(self, command: ShellCommand, output: Output, timeout: float) -> process.Outcome:
+        """Run a command that has consent. A timeout of 0 is none."""
+        return await self._launcher.run(_argv(self._program, command.text), output, timeout, cwd=command.folder)
 
-    async def run(self, command: str, output: Output, timeout: float, cwd: Path | None = None) -> process.Outcome:
-        """For a command that has consent. A timeout of 0 is none."""
-        return await self._launcher.run(_argv(self._program, command), output, timeout, cwd=cwd)
-
-    async def aclose(self) -> None:
-        """End every process that a command started. Completes even in a cancelled scope."""
-        await self._launcher.aclose()
-
-    async def _launch(self, call: _Arguments, _: Progress) -> ToolResult:
+    async def _launch(self, command: ShellCommand, timeout: float, _: Progress) -> ToolResult:
         from octomind_acp.tools.shell.jobs import command_job  # most sessions start none
 
-        job_id, run = new_job_id("job", self._jobs), partial(self.run, call.command)
+        job_id, run = new_job_id("job", self._jobs), partial(self.run, command)
         spill = Spill(self._side_files, self._redact)
-        self._jobs.launch(command_job(job_id, call.command, run, call.timeout or 0, spill, self._redact))
+        self._jobs.launch(command_job(job_id, command.line, run, timeout, spill, self._redact))
         control = "The capability monitor shows its output so far, and stops it."
         return ToolResult(f"Started {job_id}. {self.how_results_come} {control}")
 
-    async def _execute(self, call: _Arguments, progress: Progress) -> ToolResult:
+    async def _execute(self, command: ShellCommand, timeout: float, progress: Progress) -> ToolResult:
         spill = Spill(self._side_files, self._redact)
-        output, timeout = Output(progress, spill.add), call.timeout or self._default_timeout
-        outcome = await self.run(call.command, output, timeout)
+        output, timeout = Output(progress, spill.add), timeout or self._default_timeout
+        outcome = await self.run(command, output, timeout)
         status = ending(outcome, timeout, "Pass a larger timeout, or run it in the background.")
         return result_of(outcome, await spill.note(), output.stdout.text(), status)
 
@@ -97,13 +88,14 @@ class Shell:
 def _spec(shell: str, default_timeout: float) -> ToolSpec:
     server = "Start a server with `cmd >log 2>&1 &`; it runs until the session closes. " * (shell in _POSIX)
     description = (
-        f"Run a {shell} command in the working directory and get its output and exit code. Each call is a new shell "
+        f"Run a {shell} command and get its output and exit code. Each call is a new shell "
         "with no terminal or stdin: cd and variables do not carry over. Long output keeps its start and end. "
         f"{server}Use view and text_editor to read, search and edit files."
     )
     timeout = f"Seconds before it is killed (default {f'{default_timeout:g}' if default_timeout else 'none'})"
     properties = {
         "command": {"type": "string"},
+        "cwd": {"type": "string", "description": "Default: the working directory"},
         "timeout": {"type": "number", "description": timeout},
         "background": {"type": "boolean", "description": "Return at once; the result comes as a message"},
     }
