@@ -189,7 +189,6 @@ async def test_an_edit_during_another_specialists_hook_can_be_undone(config, spa
     await editor.prompt("Go")
     assert (project / "a").read_text() == "two\n"
 
-    if "Nothing was undone yet" in (await editor.prompt("/undo")).text:  # the hook saw the edit before its call ended
-        await editor.prompt("/undo")
+    await editor.prompt("/undo")
 
     assert not (project / "a").exists()

@@ -183,8 +183,9 @@ async def test_undo_takes_back_what_a_formatter_did_to_the_turns_files(ship, edi
     model.script(*edits, "Done.")
     await editor.prompt("Go")
     formatted = file.read_text()
-    asked = await editor.prompt("/undo")
-    assert "Repeat /undo to take those changes back too" in asked.text and file.read_text() == formatted
+    editor.answer = "reject_once"
+    assert (await editor.prompt("/undo")).permissions and file.read_text() == formatted
+    editor.answer = "allow_once"
     file.write_text(f"{formatted}mine\n")
     assert "were edited after" in (await editor.prompt("/undo")).text
     file.write_text(formatted)

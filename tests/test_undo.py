@@ -1,9 +1,12 @@
 """Diffs for what commands change, and `/undo`."""
 
+import base64
 import contextlib
+import json
 import os
 import random
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -13,7 +16,10 @@ from pathlib import Path
 import pytest
 
 from harness import call
-from harness.editor import ZED
+from harness.editor import OCTOMIND, ZED
+from octomind_acp.host.undo import copies
+from octomind_acp.host.undo.cleanup import drop_unused_copies
+from octomind_acp.host.undo.versions import digest_of
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands need links and modes")
 GIT = "git -c user.name=t -c user.email=t@example.com"
@@ -104,7 +110,7 @@ async def test_a_worktree_is_followed_from_a_folder_below_its_root(editor, repo,
     sh(repo, "git worktree add -q ../tree other")
     await editor.new_session(repo.parent / "tree" / "src")
 
-    assert diffs(await work(editor, shell("echo x > ../a; sleep 60", timeout=0.5))) == {"a": ("other\n", "x\n")}
+    assert diffs(await work(editor, shell("echo x | tee b ../a; sleep 60", timeout=0.5))) == {"b": ("b\n", "x\n")}
 
 
 async def test_a_repository_made_by_the_command(editor, project, work):
@@ -118,7 +124,7 @@ async def test_a_repository_made_by_the_command(editor, project, work):
     assert tree(project) == before
 
 
-async def test_converted_files_get_their_true_bytes_or_stay(editor, repo, work):
+async def test_converted_files_get_their_true_bytes(editor, repo, work):
     sh(
         repo,
         f"""printf '*.txt text\\n*.rot filter=rot\\n' > .gitattributes; git config filter.rot.clean 'tr a-m n-z'
@@ -126,12 +132,11 @@ async def test_converted_files_get_their_true_bytes_or_stay(editor, repo, work):
         touch -t 202001010000 *.txt x.rot; git add . 2>/dev/null; {GIT} commit -qm x
         git config filter.rot.clean 'touch ran; cat'""",
     )
+    before = tree(repo)
     await work(editor, shell("echo > crlf.txt; echo > mixed.txt; mv x.rot y.rot"))
 
-    assert "no exact copy:\n\n- `mixed.txt`\n- `x.rot`" in await undo(editor)
-    assert (repo / "crlf.txt").read_bytes() == b"1\r\n2\r\n"
-    assert (repo / "y.rot").exists()
-    assert not (repo / "ran").exists()
+    await undo(editor)
+    assert tree(repo) == before
 
 
 async def test_a_file_moved_out_of_an_ignored_place_is_not_deleted(editor, repo, work):
@@ -297,9 +302,9 @@ async def test_old_turns_are_dropped_and_a_newer_format_is_refused(editor, proje
     assert (project / "a").read_text() == "4\n"
 
     with contextlib.closing(sqlite3.connect(next(data.rglob("undo.db")))) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     assert (await work(editor, create("b", ""))).calls[0]["status"] == "completed"
-    assert "format version 2" in await undo(editor)
+    assert "format version 3" in await undo(editor)
 
 
 async def test_a_file_moved_in_from_outside_is_not_destroyed(repo, editor, work, tmp_path):
@@ -375,7 +380,7 @@ async def test_going_back_past_later_commands_is_said(editor, repo, work):
     said = await undo(editor)
 
     assert "an earlier turn, going back past 2 later turns" in said
-    assert "ignored files stays" in said
+    assert "What those changed stays" in said
     assert not (repo / "feature").exists()
     assert "earlier turn" not in await undo(editor)
 
@@ -398,3 +403,243 @@ async def test_a_project_tool_run_by_its_command_is_undone_alone(repo, editor, w
     await undo(editor)
 
     assert ((repo / "a").read_text(), (repo / "kept").exists()) == ("a\n", True)
+
+
+def asked(turn):
+    """The text of each permission request."""
+    return [json.dumps(params["toolCall"]) for params in turn.permissions]
+
+
+def stored_bytes(data):
+    return b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file())
+
+
+async def restarted(spawn, editor, **options):
+    await editor.close()
+    again = await spawn(session=False, **options)
+    await again.load(editor.session)
+    return again
+
+
+@pytest.mark.parametrize("ignored", ["", "*"])
+async def test_nothing_outside_the_workspace_is_recorded(editor, project, work, data, ignored):
+    sh(
+        project.parent,
+        f"""git init -q; echo old > diary; echo old > tracked; echo a > project/a; git add tracked project/a
+        {GIT} commit -qm x; echo '{ignored}' > .git/info/exclude""",
+    )
+    command = f"cd ..; echo new | tee diary tracked project/a; {GIT} commit -qm y tracked"
+
+    assert diffs(await work(editor, shell(command))) == {"a": ("a\n", "new\n")}
+
+    await undo(editor)
+    texts = [(project.parent / name).read_text() for name in ("diary", "tracked", "project/a")]
+    assert texts == ["new\n", "new\n", "a\n"]
+    assert str(project.parent / "diary").encode() not in stored_bytes(data)
+
+
+async def test_in_the_home_folder_only_tracked_files_are_recorded(spawn, repo, work):
+    editor = await spawn(env={"HOME": str(repo)})
+
+    turn = await work(editor, shell(f"echo x | tee a untracked; git add untracked; {GIT} commit -qm x"))
+
+    assert diffs(turn).keys() == {"a"}
+    await undo(editor)
+    assert [(repo / name).read_text() for name in ("a", "untracked")] == ["a\n", "x\n"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [(["allow"], ["a\n", "mine\n"]), (["reject", "allow"], ["a\n", "x\n"]), (["reject", "reject"], ["b\n", "x\n"])],
+)
+async def test_what_changed_during_a_command_is_asked_about(editor, repo, work, model, answers, expected):
+    await work(editor, replace("a", "a", "b"), shell("echo x > dirty"))
+    left = iter(answers)
+    editor.answer = lambda _: f"{next(left)}_once"
+
+    turn = await editor.prompt("/undo")
+
+    assert len(asked(turn)) == len(answers) and "another program's:\\ndirty" in asked(turn)[0]
+    assert [(repo / name).read_text() for name in ("a", "dirty")] == expected
+    await work(editor)
+    assert ("The user ran /undo" in str(model.requests[-1].messages)) == ("allow" in answers)
+
+
+async def test_the_agents_own_edits_need_no_question(editor, repo, work):
+    await work(editor, replace("a", "a", "b"), shell("true"))
+
+    assert not asked(await editor.prompt("/undo"))
+    assert (repo / "a").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("command", ["echo x > old.log", "echo x > dirty"])
+async def test_an_earlier_turn_is_undone_only_after_asking(editor, repo, work, command):
+    await work(editor, replace("a", "a", "good"))
+    await work(editor, shell(command))
+    editor.answer, before = "reject_once", tree(repo)
+
+    assert "Nothing was undone" in await undo(editor)
+    assert tree(repo) == before
+
+    editor.answer = lambda params: "allow_once" if "earlier turn" in params["toolCall"]["title"] else "reject_once"
+    await undo(editor)
+    assert tree(repo) == before | {repo / "a": (b"a\n", before[repo / "a"][1])}
+
+
+async def test_with_nobody_to_ask_only_auto_mode_undoes_a_command(editor, repo, work, env):
+    await work(editor, shell("echo x > a"))
+    await editor.close()
+
+    for mode, expected in (("edit", "x\n"), ("auto", "a\n")):
+        argv = [OCTOMIND, "--resume", editor.session, "--mode", mode]
+        done = subprocess.run(argv, input="/undo", cwd=repo, env=env, text=True, capture_output=True)
+        assert (repo / "a").read_text() == expected, done
+
+
+async def test_submodules_and_nested_repositories_are_undone(editor, repo, work):
+    sh(
+        repo,
+        f"""git init -q ../lib; (cd ../lib; echo s > s; echo t > t; git add .; {GIT} commit -qm s)
+        git -c protocol.file.allow=always submodule add -q ../lib lib; git clone -q ../lib own; echo work > lib/s""",
+    )
+    before = tree(repo)
+
+    turn = await work(editor, shell("echo x > lib/s; rm lib/t own/t; echo n > lib/n"))
+
+    assert diffs(turn) == {"s": ("work\n", "x\n"), "t": ("t\n", ""), "n": (None, "n\n")}
+    await undo(editor)
+    assert tree(repo) == before
+    await work(editor, shell("rm -rf own; git clone -q ../lib new"))
+    said = await undo(editor)
+    assert "own was removed" in said and "new stays" in said
+
+
+@pytest.mark.parametrize("options", ["", "--sparse-index"])
+async def test_a_sparse_checkout_is_no_deletion(editor, repo, work, options):
+    sh(
+        repo,
+        f"""mkdir far; echo 1 > far/f; git add far; {GIT} commit -qm far; git checkout -qb next; echo 22 > far/f
+        {GIT} commit -qm next far; git checkout -q main; git sparse-checkout set {options} src""",
+    )
+
+    assert diffs(await work(editor, shell("git merge -q next"))) == {}
+    assert diffs(await work(editor, shell("mkdir far; echo 333 > far/f"))) == {"f": (None, "333\n")}
+    await undo(editor)
+    assert not (repo / "far").exists()
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+async def test_an_lfs_file_comes_back_without_running_its_filter(editor, repo, work):
+    sh(
+        repo,
+        f"""git lfs install --local --skip-repo; git lfs track '*.bin'; seq 1000 > one.bin; seq 2000 > two.bin
+        echo 3 > three.bin; touch -t 202001010000 *.bin; git add .; {GIT} commit -qm lfs
+        for key in clean smudge process; do git config filter.lfs.$key 'touch ran'; done""",
+    )
+    before = tree(repo)
+
+    turn = await work(editor, shell("echo x > one.bin; rm two.bin; touch three.bin"))
+
+    assert diffs(turn).keys() == {"one.bin", "two.bin"}
+    await undo(editor)
+    assert tree(repo) == before
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="only root can give a file away")
+async def test_owners_and_the_modes_of_folders_come_back(editor, repo, work):
+    sh(repo, "chown -R 1234:567 src untracked a; chmod 700 src")
+
+    def owners():
+        return {path: (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode) for path in tree(repo)}
+
+    before = owners()
+    await work(editor, shell("rm -r src untracked a; echo x > a"))
+
+    await undo(editor)
+    assert owners() == before
+
+
+async def test_a_failure_half_way_leaves_the_files_as_they_were(spawn, repo, work, data):
+    editor = await spawn(hello=ZED)
+    (repo / "zz").write_bytes(os.urandom(3000))
+    await work(editor, shell("echo x > a; mkdir n; echo n > n/n; rm -r src zz; rm dirty; mkdir dirty; ln -s a dirty/l"))
+    with contextlib.closing(sqlite3.connect(data / "undo" / "copies.db")) as db, db:
+        db.execute("UPDATE chunks SET data = zeroblob(3000) WHERE length(data) > 3000")
+    before = tree(repo)
+
+    said = await undo(editor)
+
+    assert "Nothing was undone" in said and "zz is gone or damaged" in said
+    assert tree(repo) == before
+
+
+@pytest.mark.parametrize("step", [create(".env", "PORT=1\n"), shell("echo PORT=1 > .env")], ids=["edit", "command"])
+async def test_an_ignored_env_file_with_a_key_comes_back_after_a_restart(spawn, repo, work, data, step):
+    sh(repo, f"echo .env >> .gitignore; echo OPENAI_API_KEY={KEY} > .env")
+    editor, before = await spawn(env={"OPENAI_API_KEY": KEY}), tree(repo)
+    await work(editor, step)
+    assert tree(repo) != before
+
+    await undo(await restarted(spawn, editor))
+
+    assert tree(repo) == before
+    assert KEY.encode() not in stored_bytes(data)
+
+
+async def test_a_projects_own_secret_is_rescued_as_it_is(editor, repo, work):
+    sh(repo, f"echo PAYMENTS_SECRET_KEY={KEY} > secret.log")
+    await work(editor, shell("cat secret.log > .env; rm secret.log"))
+    await work(editor)
+
+    folder = rescue_folder(await undo(editor))
+
+    assert (folder / ".env").read_text() == f"PAYMENTS_SECRET_KEY={KEY}\n"
+    assert not (repo / ".env").exists()
+
+
+async def test_small_edits_of_a_large_file_stay_small(editor, project, work, data):
+    text = "v0\n" + base64.encodebytes(random.Random(1).randbytes(680_000)).decode()
+    (project / "big").write_text(text)
+    for number in range(10):
+        await work(editor, replace("big", f"v{number}\n" if number else text[:20], f"+\nv{number + 1}\n"))
+
+    assert (data / "undo" / "copies.db").stat().st_size < 1.5 * len(text)
+    for _ in range(10):
+        await undo(editor)
+    assert (project / "big").read_text() == text
+
+
+async def test_sessions_share_copies_until_the_last_is_deleted(spawn, repo, work, data):
+    content, shared, editors = os.urandom(2**21), data / "undo" / "copies.db", [await spawn(), await spawn()]
+    (repo / "untouched").write_bytes(os.urandom(2**21))
+    for editor in editors:
+        (repo / "big").write_bytes(content)
+        await work(editor, shell("rm big"))
+    assert shared.stat().st_size < 2.2 * 2**21
+    for editor in editors:
+        await editor.close()
+    assert shared.stat().st_size < 1.2 * 2**21
+
+    shutil.rmtree(next(data.rglob(f"{editor.session}.files")))
+    assert drop_unused_copies(data) < 2**16
+    await undo(await restarted(spawn, editors[0]))
+    assert (repo / "big").read_bytes() == content
+
+
+def test_copies_go_with_their_session_and_idle_ones_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "MOST_BYTES", 2.5 * 2**20)
+    contents = {tmp_path / name: os.urandom(2**20) for name in ("oldest", "older", "new")}
+    for age, (folder, content) in enumerate(contents.items()):
+        sh(tmp_path, f"mkdir {folder}; touch {folder}/undo.db; touch -t 20200101000{age} {folder}/alive")
+        with copies.open_copies(tmp_path, folder) as store:
+            store.keep(digest_of(content), content)
+            store.keep_within_limit()
+
+    def kept(folder):
+        with copies.open_copies(tmp_path, folder) as store:
+            return store.content(digest_of(contents[folder])) == contents[folder]
+
+    assert list(map(kept, contents)) == [False, True, True]
+    shutil.rmtree(tmp_path / "older")
+    assert drop_unused_copies(tmp_path) >= 2**20
+    assert list(map(kept, contents)) == [False, False, True]

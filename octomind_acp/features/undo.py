@@ -1,8 +1,8 @@
 """Diffs for the files that a command changed, and `/undo`."""
 
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,9 +22,13 @@ from octomind_acp.core.seams import State
 from octomind_acp.core.tool import (
     Access,
     Action,
+    Card,
+    Location,
+    PlainAction,
     Progress,
     Tool,
     ToolResult,
+    ToolSpec,
     WrappedAction,
     WrappedTool,
 )
@@ -33,8 +37,10 @@ from octomind_acp.host.workspace import Workspace
 if TYPE_CHECKING:
     from octomind_acp.host.undo.recorder import Recorder
     from octomind_acp.host.undo.restoring import Restoration
+    from octomind_acp.host.undo.store import TurnRecord
 
 _MOST_NAMED = 30
+_MOST_ASKED = 500  # files that a question names one by one
 _MOST_FAULTS = 20
 
 
@@ -58,13 +64,17 @@ class _Traffic:
 
 @dataclass
 class Undo:
-    """A turn is known by the time at which it began."""
+    """Records what each turn changes, and takes it back. A turn is known by the time at which it began."""
 
     workspace: Workspace
     env: Mapping[str, str]
     redact: Redactor
+    keys: Collection[str] = field(repr=False)  # the user's own, as opposed to a project's secrets
+    key_names: Collection[str]
+    data_dir: Path
     folder: Path
     state: State
+    call: Callable[[Tool, Json], Awaitable[ToolResult]]  # makes a call that is shown and approved like any other
     turn: int = 0
     traffic: _Traffic = field(default_factory=_Traffic)
 
@@ -74,7 +84,13 @@ class Undo:
             hooks=Hooks(on_input=self.on_input),
             performing=self.begin,
             wrap=lambda tool: WrappedTool(tool, self.plan),
+            aclose=self.aclose,
         )
+
+    async def aclose(self) -> None:
+        if "recorder" in vars(self):
+            with suppress(OSError, UserError):  # the session's next turn makes room too
+                await self.recorder.store.tidy()
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
@@ -89,8 +105,11 @@ class Undo:
     @cached_property
     def recorder(self) -> "Recorder":
         from octomind_acp.host.undo.recorder import Recorder  # a session that only reads never loads SQLite
+        from octomind_acp.host.undo.rescue import ProviderKeys
+        from octomind_acp.host.undo.store import UndoStore
 
-        return Recorder(self.workspace, self.env, self.redact, self.folder, self._note_fault)
+        store = UndoStore(self.data_dir, self.folder, ProviderKeys(self.keys, self.key_names, self.redact))
+        return Recorder(self.workspace, self.env, self.redact, store, self._note_fault)
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "user" or not self.turn:
@@ -107,7 +126,7 @@ class Undo:
         try:
             return await self._undo()
         except (OSError, ValueError) as error:
-            raise UserError(printable(f"The undo did not finish: {error}. Repeat /undo once that is fixed.")) from None
+            raise UserError(printable(f"Nothing was undone: {error}. Repeat /undo once that is fixed.")) from None
 
     @property
     def _faults(self) -> dict[int, str]:
@@ -119,54 +138,112 @@ class Undo:
             self.state.put("faults", [*self._faults.items(), (turn, printable(reason))][-_MOST_FAULTS:])
 
     async def _undo(self) -> Answer:
-        from octomind_acp.host.undo.restoring import Restoration, restore  # as for the recorder
+        from octomind_acp.host.undo.store import TurnRecord  # as for the recorder
 
-        store = self.recorder.store
         await self.recorder.recover()
-        turns, faults = await store.use(lambda records: records.turns()), self._faults
+        turns = await self.recorder.store.use(lambda records: records.turns())
         # A turn whose record is incomplete may have changed anything, so it is never passed over.
-        chosen = max([turn.id for turn in turns if turn.changed] + list(faults), default=0)
-        limits = list(dict.fromkeys(limit for turn in turns if turn.id >= chosen for limit in turn.limits))
-        if not chosen:
-            return Answer(printable("\n\n".join(["There is nothing to undo.", *limits])))
-        record = next((turn for turn in turns if turn.id == chosen), None)
-        if record and record.scripted and self.state.get("warned") != chosen:
-            self.state.put("warned", chosen)
-            names = self._list("Nothing was undone yet. These changed while a hook or validator ran:", record.scripted)
-            raise UserError(f"{names}\n\nThat may be your own work. Repeat /undo to take those changes back too.")
-        done = await restore(record, store, self.workspace) if record else Restoration()
-        if done.edited:
-            names = self._list(
-                "Nothing was undone, because these files were edited after the agent changed them:", done.edited
-            )
-            raise UserError(f"{names}\n\nTake those edits back, unsaved ones too, and repeat /undo.")
-        await store.use(lambda records: records.drop_from(chosen))
-        if chosen in faults:
-            limits.insert(0, f"Changes of that turn could not be recorded, and stay: {faults.pop(chosen)}.")
-            self.state.put("faults", list(faults.items()))
-        passed = sum(turn.ran_commands for turn in turns if turn.id > chosen)
-        text = printable("\n\n".join([*_how_far_back(passed), *self._report(done), *limits]))
+        undoable = {turn: TurnRecord(turn) for turn in self._faults}
+        undoable |= {turn.id: turn for turn in turns if turn.changed}
+        if not undoable:
+            return Answer(printable("\n\n".join(["There is nothing to undo.", *_limits(turns)])))
+        for chosen in sorted(undoable, reverse=True)[:2]:
+            if answer := await self._undo_turn(undoable[chosen], [turn for turn in turns if turn.id >= chosen]):
+                return answer
+            # When all that a turn changed is the user's own work, the turn before it must still be within reach.
+            if undoable[chosen].changed.keys() - set(undoable[chosen].unattributed):
+                break
+        raise UserError("Nothing was undone, because it was not approved.")
+
+    async def _undo_turn(self, turn: "TurnRecord", since: Sequence["TurnRecord"]) -> Answer | None:
+        """Undo a turn, or return None if that is not approved. `since` are the records from that turn on."""
+        from octomind_acp.host.undo.restoring import preview, restore  # as for the recorder
+
+        store, faults, limits = self.recorder.store, self._faults, _limits(since)
+        active = {*faults, *(each.id for each in since if each.ran_commands or each.changed)}
+        passed = sum(later > turn.id for later in active)
+        plan = self._unless_edited(await preview(turn, store, self.workspace))
+        if (approved := await self._approved(turn, plan, passed)) is None:
+            return None
+        done = self._unless_edited(await restore(turn, approved, store, self.workspace))
+        if turn.id in faults:
+            limits.insert(0, f"Changes of that turn could not be recorded, and stay: {faults[turn.id]}.")
+        if max(faults, default=0) >= turn.id:
+            self.state.put("faults", [fault for fault in faults.items() if fault[0] < turn.id])
+        report = self._report(done, [path for path in plan.targets if path not in approved])
+        text = printable("\n\n".join([*_how_far_back(passed), *report, *limits]))
         note = f"The user ran /undo, which takes back the file changes of an earlier turn.\n\n{text}"
         return Answer(text, self.redact(note) if done.targets else "")
 
-    def _report(self, done: "Restoration") -> list[str]:
+    def _unless_edited(self, plan: "Restoration") -> "Restoration":
+        if plan.edited:
+            names = self._list(
+                "Nothing was undone, because these files were edited after the agent changed them:", plan.edited
+            )
+            raise UserError(f"{names}\n\nTake those edits back, unsaved ones too, and repeat /undo.")
+        return plan
+
+    async def _approved(self, turn: "TurnRecord", plan: "Restoration", passed: int) -> set[str] | None:
+        """Return the files that may be touched, asking where that is not certain. None is a refusal."""
+        doubtful = sorted(plan.targets.keys() & turn.unattributed)
+        own = sorted(plan.targets.keys() - set(doubtful))
+        if not (passed or doubtful or (own and plan.lost)):
+            return set(own)
+        always = {"The agent edited these:": own, "These have no exact copy, and stay as they are:": plan.lost}
+        doubt = "These changed while a command or script ran, so the change may be yours or another program's:"
+        title = "Undo an earlier turn?" if passed else "Undo the last turn's changes?"
+        if await self._ask(title, passed, {doubt: doubtful, **always}, plan):
+            return set(plan.targets)
+        if own and doubtful and await self._ask("Undo only the agent's own edits?", passed, always, plan):
+            return set(own)
+        return None
+
+    async def _ask(self, title: str, passed: int, groups: Mapping[str, Sequence[str]], plan: "Restoration") -> bool:
+        def line(path: str) -> str:
+            removed = path in plan.targets and plan.targets[path].kind == "missing"
+            return self._label(path) + (" (to be removed)" if removed else "")
+
+        lists = {heading: _shortened(paths, _MOST_ASKED, line) for heading, paths in groups.items() if paths}
+        detail = "\n\n".join([*_how_far_back(passed), *("\n".join([key, *lines]) for key, lines in lists.items())])
+        paths = [path for each in groups.values() for path in each][:_MOST_NAMED]
+        places = tuple(Location(printable(str(self.workspace.named(Path(path))))) for path in paths)
+        return not (await self.call(_Question(Card(title, "other", places, detail=detail)), {})).failed
+
+    def _report(self, done: "Restoration", declined: Sequence[str]) -> list[str]:
         groups = {
             "Restored:": [path for path, target in done.targets.items() if target.kind != "missing"],
             "Removed:": [path for path, target in done.targets.items() if target.kind == "missing"],
+            "Restored, but the earlier owner or group could not be set:": done.disowned,
+            "Left as they are, as you chose:": declined,
             "Not restored, since there is no exact copy:": done.lost,
             "Not removed, since each may have been moved here and be the only copy:": done.spared,
             "Not restored, since /undo never writes inside `.git`:": done.in_git,
             "Left as they are, since each may hold the only copy of a provider key:": done.with_keys,
         }
         lists = [self._list(title, paths) for title, paths in groups.items() if paths]
-        if done.rescued:
-            lists.append(f"The files as they were before this undo are kept in {code(str(done.rescued))}.")
+        if done.outside:
+            lists.append(f"Files outside the workspace that stay as they are: {len(done.outside):,}.")
+        if folder := done.rescue.folder:
+            lists.append(f"The files as they were before this undo are kept in {code(str(folder))}.")
+        if done.rescue.masked:
+            lists.append(
+                self._list("These copies leave out a key, which the restored file has:", [*done.rescue.masked])
+            )
         return lists if done.targets else ["No file was restored.", *lists]
 
     def _list(self, title: str, paths: Sequence[str]) -> str:
-        names = [code(self.workspace.label(self.workspace.named(Path(path)))) for path in paths[:_MOST_NAMED]]
-        more = [f"and {len(paths) - _MOST_NAMED:,} more"] if len(paths) > _MOST_NAMED else []
-        return f"{title}\n\n{bullets(names + more)}"
+        return f"{title}\n\n{bullets(_shortened(paths, _MOST_NAMED, lambda path: code(self._label(path))))}"
+
+    def _label(self, path: str) -> str:
+        return self.workspace.label(self.workspace.named(Path(path)))
+
+
+def _limits(turns: Sequence["TurnRecord"]) -> list[str]:
+    return list(dict.fromkeys(limit for turn in turns for limit in turn.limits))
+
+
+def _shortened(paths: Sequence[str], most: int, line: Callable[[str], str]) -> list[str]:
+    return [*map(line, paths[:most]), *([f"and {len(paths) - most:,} more"] if len(paths) > most else [])]
 
 
 def _how_far_back(passed: int) -> list[str]:
@@ -174,10 +251,23 @@ def _how_far_back(passed: int) -> list[str]:
     if not passed:
         return []
     turns = "1 later turn" if passed == 1 else f"{passed:,} later turns"
-    return [
-        f"This undoes an earlier turn, going back past {turns} whose commands changed no recorded file."
-        " What those commands did to ignored files stays."
-    ]
+    return [f"This undoes an earlier turn, going back past {turns} that ran commands. What those changed stays."]
+
+
+class _Question:
+    """Puts a question about an undo as a call, since that is what an editor can ask about."""
+
+    spec = ToolSpec("undo", "", {}, "other")
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+
+    def plan(self, arguments: Json) -> Action:
+        async def agreed(_: Progress) -> ToolResult:
+            return ToolResult("Approved.")
+
+        # A query is asked about in every mode but auto, and without a subject it cannot be allowed for good.
+        return PlainAction(self._card, Access("query"), agreed)
 
 
 class _RecordedAction(WrappedAction):

@@ -40,7 +40,7 @@ from octomind_acp.features.status import status_feature
 from octomind_acp.features.supervisor import feature as supervisor
 from octomind_acp.features.undo import Undo
 from octomind_acp.features.workflows import feature as workflows
-from octomind_acp.host.environment import child_environment
+from octomind_acp.host.environment import child_environment, secret_values
 from octomind_acp.host.process_keeper import Keeper
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.scratch import ScratchFolder
@@ -86,6 +86,7 @@ class Assembly:
             in_call=lambda: bool(history.open_calls),
         )
         self.capabilities = SessionCapabilities(lasting)
+        self._call = planner.call
         self._payer = Payer(seat.journal)
         self._keeper, self._scratch = Keeper(), ScratchFolder()
         self._vigil: Vigil | None = None
@@ -131,7 +132,8 @@ class Assembly:
         redact, rules = self.journal.log.redact, self._state("guardrails")
         redact.source = redact.source or ProjectSecrets(cwd)
         redact.add(secrets_of(config))  # what was secret under an earlier config, or was typed, stays so
-        undo = Undo(workspace, own_env, redact, self.side_folder, self._state("undo"))
+        keys, state = secret_values(config.env, config.file_env, KEY_NAMES), self._state("undo")
+        undo = Undo(workspace, own_env, redact, keys, KEY_NAMES, config.data_dir, self.side_folder, state, self._call)
         return Site(
             config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo.feature(), undo.following, rules
         )

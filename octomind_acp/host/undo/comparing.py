@@ -10,14 +10,23 @@ from pathlib import Path
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.git import find_root
-from octomind_acp.host.undo.blobs import clean_versions
+from octomind_acp.host.undo.blobs import clean_versions, left_out
 from octomind_acp.host.undo.store import Records, UndoStore
 from octomind_acp.host.undo.survey import Repository, Survey
-from octomind_acp.host.undo.versions import MISSING, Change, Reader, Version, birth_time
+from octomind_acp.host.undo.versions import (
+    MISSING,
+    Change,
+    Permissions,
+    Reader,
+    Version,
+    birth_time,
+    folder_permissions,
+)
 from octomind_acp.host.workspace import Workspace
 
 _MOST_BEFORE_INIT = 2000  # files copied from a folder that a command may turn into a repository
 _MOST_IGNORED = 2000
+_MOST_REPOSITORIES = 50
 _CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
 _COMMITS = "Commits and branch switches stay, so git may show the restored files as changed."
 _MOVED = "Files that were moved out of an ignored place stay where they are now."
@@ -33,6 +42,8 @@ class Look:
     ignored: list[str] = field(default_factory=list)  # identities, by which a move of an ignored file is recognised
     faults: list[str] = field(default_factory=list)
     at: float = 0
+    folders: dict[str, Permissions] = field(default_factory=dict)  # those of `files`
+    unwatched: list[str] = field(default_factory=list)  # nested repositories that git cannot read, or that are too many
 
 
 @dataclass
@@ -43,6 +54,7 @@ class Findings:
     changes: list[Change] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
+    removed_folders: dict[str, Permissions] = field(default_factory=dict)
 
 
 class Watcher:
@@ -59,7 +71,7 @@ class Watcher:
         return look
 
     async def look_around(self, paths: Iterable[str], expect_init: bool = False) -> Look:
-        """At every repository of the workspace, and at `paths` wherever they are."""
+        """Look at all that git sees in the workspace, and at `paths`."""
         look, found = await self._survey(expect_init)
         await self._read(look, [*paths, *found])
         self.latest = look
@@ -77,7 +89,7 @@ class Watcher:
         olds: dict[str, tuple[Version, bytes | None]] = {}
         for root in then.surveys.keys() & now.surveys.keys():
             try:
-                olds |= await self._unlisted(then, then.surveys[root], now.surveys[root].head, found)
+                olds |= await self._unlisted(then, then.surveys[root], now.surveys[root], found)
             except UserError as error:
                 now.faults.append(str(error))
         await self._read(now, [*then.files, *olds, *found])
@@ -85,10 +97,7 @@ class Watcher:
         return await self._compare(then, now, olds)
 
     def drop_old_indexes(self) -> None:
-        in_use = {survey.index for survey in self.latest.surveys.values()}
-        for path in self._store.folder.glob("index-*"):
-            if str(path) not in in_use:
-                path.unlink()
+        self._store.drop_indexes({survey.index for survey in self.latest.surveys.values()})
         for root in self._repositories.keys() - self.latest.surveys.keys():
             del self._repositories[root]
 
@@ -102,20 +111,50 @@ class Watcher:
             paths = _few_files(folder) if expect_init else None
             look.outside_git[folder] = paths is not None
             found |= dict.fromkeys(paths or (), folder)
-        for root in {str(root) for root in roots.values() if root}:
-            repository = self._repositories.setdefault(root, Repository(root, self._env, self._store.folder))
-            try:
-                look.surveys[root], paths = await repository.survey()
-            except (UserError, OSError) as error:
-                look.faults.append(str(error))
-            else:
-                found |= dict.fromkeys(paths, root)
+        scopes: dict[str, list[str]] = {}
+        for folder, root in sorted(roots.items()):
+            if root:
+                scopes.setdefault(str(root), []).append(folder)
+        found |= await self._survey_repositories(look, scopes)
         return look, {path: root for path, root in found.items() if not self._workspace.is_private(path)}
+
+    async def _survey_repositories(self, look: Look, scopes: dict[str, list[str]]) -> dict[str, str]:
+        """Survey the folders in `scopes`, which is by root, and the repositories nested in them."""
+        found: dict[str, str] = {}
+        own = set(scopes)
+        while scopes:
+            top = min(scopes)  # a repository comes before those inside it, which it may widen to their roots
+            try:
+                look.surveys[top], paths = await self._repository(top, scopes.pop(top)).survey()
+            except (UserError, OSError) as error:
+                if top in own:
+                    look.faults.append(str(error))
+                else:
+                    look.unwatched.append(top)
+                continue
+            found |= dict.fromkeys(paths, top)
+            nested = [path for path in look.surveys[top].nested if self._is_watched(path)]
+            room = max(_MOST_REPOSITORIES - len(look.surveys) - len(scopes), 0)
+            scopes |= {path: [path] for path in nested[:room]}
+            look.unwatched += nested[room:]
+        return found
+
+    def _repository(self, root: str, scopes: list[str]) -> Repository:
+        if root not in self._repositories or self._repositories[root].scopes != scopes:
+            self._repositories[root] = Repository(root, scopes, self._env, self._store.folder)
+        return self._repositories[root]
+
+    def _is_watched(self, folder: str) -> bool:
+        inside = os.path.realpath(folder) == folder and self._workspace.root_of(Path(folder))
+        return bool(inside) and not self._workspace.is_private(folder)
 
     async def _read(self, look: Look, paths: Sequence[str]) -> None:
         def read(records: Records) -> None:
-            reader, known = Reader(records.keep), self.latest.files
+            # The shared store may have dropped a copy since, to stay within its limit.
+            known = {path: old for path, old in self.latest.files.items() if not old.was_read or records.has(old)}
+            reader = Reader(records.copies.keep)
             look.files = {path: reader.read(path, known.get(path)) for path in dict.fromkeys(paths)}
+            look.folders = folder_permissions(look.files)
             opaque = (path for survey in look.surveys.values() for path in survey.opaque)
             look.ignored = list(filter(None, map(_identity, islice(opaque, _MOST_IGNORED))))
 
@@ -124,15 +163,19 @@ class Watcher:
         look.at = time.time()
 
     async def _unlisted(
-        self, then: Look, survey: Survey, head: str, found: Mapping[str, str]
+        self, then: Look, survey: Survey, later: Survey, found: Mapping[str, str]
     ) -> dict[str, tuple[Version, bytes | None]]:
         """The earlier versions of the paths that may have changed and that `then` did not read."""
         repository = self._repositories[survey.root]
         paths = [path for path, root in found.items() if root == survey.root]
-        committed = await repository.committed_between(survey.head, head)
+        committed = await repository.committed_between(survey.head, later.head)
         paths += [path for path in committed if not self._workspace.is_private(path)]
         attributes_changed = any(path.endswith(".gitattributes") for path in paths)
         paths = [path for path in dict.fromkeys(paths) if path not in then.files]
+        # A file that a sparse checkout leaves out, before or after, was neither deleted nor made.
+        unchanged = [path for path in paths if path not in found]
+        sparse = await left_out(repository, survey, unchanged) | await left_out(repository, later, unchanged)
+        paths = [path for path in paths if path not in sparse]
         clean, opaque = await clean_versions(repository, survey, paths, attributes_changed), set(survey.opaque)
         # What git said nothing of may well have existed, so it never counts as created.
         return {path: (MISSING, None) for path in paths if opaque.isdisjoint(_up_from(path))} | clean
@@ -141,7 +184,7 @@ class Watcher:
         def compare(records: Records) -> Findings:
             for version, data in olds.values():
                 if data is not None:
-                    records.keep(version.digest, data)
+                    records.copies.keep(version.digest, data)
             findings, ignored = Findings(now), set(then.ignored)
             for path, before in (then.files | {path: version for path, (version, _) in olds.items()}).items():
                 if before is (after := now.files[path]) or before.same(after):
@@ -152,13 +195,34 @@ class Watcher:
                     findings.changes.append(Change(path, before, after))
             findings.changes.sort()
             findings.folders = _new_folders(findings.changes, then.at)
+            findings.removed_folders = _removed_folders(findings.changes, then)
             return findings
 
         findings = await self._store.use(compare) if then.files or olds else Findings(now)
         if any(root in now.surveys and now.surveys[root].head != old.head for root, old in then.surveys.items()):
             findings.limits.append(_COMMITS)
         findings.limits += [f"What commands changed in {root} stays: it is outside git." for root in then.outside_git]
+        findings.limits += _unfollowed_repositories(then, now)
         return findings
+
+
+def _unfollowed_repositories(then: Look, now: Look) -> list[str]:
+    """Return a sentence for each repository whose files could not be compared."""
+    unwatched = {*then.unwatched, *now.unwatched}
+    gone = [root for root in then.surveys.keys() - now.surveys.keys() if not os.path.exists(os.path.join(root, ".git"))]
+    made = [] if then.faults else now.surveys.keys() - then.surveys.keys() - then.outside_git.keys() - unwatched
+    return [
+        *(f"What commands changed in the repository {root} was not recorded, and stays." for root in sorted(unwatched)),
+        *(f"The repository {root} was removed, and its committed files do not come back." for root in sorted(gone)),
+        *(f"The new repository {root} stays, with the files that were made in it." for root in sorted(made)),
+    ]
+
+
+def _removed_folders(changes: Sequence[Change], then: Look) -> dict[str, Permissions]:
+    folders = {folder for change in changes if change.after == MISSING for folder in _up_from(change.path)[1:]}
+    gone = [folder for folder in folders if os.path.islink(folder) or not os.path.isdir(folder)]
+    known = (*(survey.folders for survey in then.surveys.values()), then.folders)
+    return {folder: each[folder] for each in known for folder in gone if folder in each}
 
 
 def _up_from(path: str) -> list[str]:

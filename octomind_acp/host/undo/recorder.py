@@ -27,7 +27,7 @@ _COMMANDS = ""  # the name of the one watch that commands share; an edit's is it
 _SCRIPTS = "scripts"  # that of the one which hooks and validators share
 _BEAT = 0.1  # seconds
 _MAY_INIT = re.compile(r"\b(init|clone|new|create)\b")
-_UNWATCHED = "Whatever commands did to ignored files, to git's index and stash, or outside the repository stays."
+_UNWATCHED = "Whatever commands did to ignored files, to git's index and stash, or outside the workspace stays."
 
 T = TypeVar("T")
 
@@ -51,10 +51,10 @@ class Recorder:
         workspace: Workspace,
         env: Mapping[str, str],
         redact: Redactor,
-        folder: Path,
+        store: UndoStore,
         on_fault: Callable[[int, str], None],
     ) -> None:
-        self.store = UndoStore(folder, redact)
+        self.store = store
         self._workspace, self._redact, self._on_fault = workspace, redact, on_fault
         self._watcher = Watcher(workspace, env, self.store)
         self._watches: dict[str, _Watch] = {}
@@ -158,7 +158,9 @@ class Recorder:
         self._watches[name] = watch
 
     async def _touched(self, turn: int) -> list[str]:
-        return list((await self.store.use(lambda records: records.turn(turn))).files)
+        """Return the files in the workspace that the turn has changed."""
+        files = (await self.store.use(lambda records: records.turn(turn))).files
+        return [path for path in files if self._workspace.root_of(Path(path))]
 
     async def _close(self, name: str) -> Shown | None:
         self._running -= name == _COMMANDS
@@ -191,16 +193,17 @@ class Recorder:
         if not (watch := self._watches.get(str(real))):
             return
         on_disk = watch.look.files[watch.name]
-        watch.unsaved = unsaved = Version("file", digest_of(data), on_disk.mode or 0o644, len(data))
+        watch.unsaved = unsaved = Version("file", digest_of(data), on_disk.mode or 0o644, len(data), "", on_disk.owner)
 
         def keep(records: Records) -> None:
-            records.keep(unsaved.digest, data)
+            records.copies.keep(unsaved.digest, data)
             records.open_watch(watch.name, watch)
 
         await self._attempt(watch.turn, lambda: self.store.use(keep))
 
 
 def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
+    unattributed = set(turn.unattributed)
     for path, on_disk, after in findings.changes:
         before = watch.unsaved or on_disk
         if path not in turn.files and watch.name != _COMMANDS:
@@ -208,9 +211,11 @@ def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
         first, last = turn.files.get(path, (before, before))
         if not (last.same(before) or last.same(after)):  # a script's watch also sees the calls that run beside it
             turn.interleaved.append(path)
-        if watch.name == _SCRIPTS and not last.same(after) and path not in turn.scripted:
-            turn.scripted.append(path)
+        if watch.name in (_COMMANDS, _SCRIPTS) and not last.same(after):
+            unattributed.add(path)
         turn.files[path] = first, after
+    turn.unattributed = sorted(unattributed)
+    turn.removed_folders = findings.removed_folders | turn.removed_folders
     turn.ran_commands |= watch.name == _COMMANDS
     turn.folders = sorted({*turn.folders, *findings.folders})
     turn.note(findings.limits)

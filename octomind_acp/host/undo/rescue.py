@@ -7,51 +7,90 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.redaction import MARKER, SHORTEST_KEY, Redactor
 from octomind_acp.host.undo.versions import Reader, stamp_of
 
 _CHUNK, _OVERLAP = 2**20, 64 * 2**10  # the overlap finds a key that lies across two chunks
-_WORD = re.compile(rb"[\w-]+")
+_ASSIGNED = rb"""["']?[ \t]*[=:][ \t]*["']?([^\s"',;]{%d,})""" % SHORTEST_KEY
+
+
+@dataclass
+class Rescue:
+    """The files as they were just before an undo, by real path."""
+
+    folder: Path | None = None  # None when no file existed
+    statuses: dict[str, os.stat_result] = field(default_factory=dict)
+    copies: dict[str, Path] = field(default_factory=dict)
+    masked: dict[str, bytes] = field(default_factory=dict)  # the true bytes of the files whose copy leaves out a key
+
+    def content(self, path: str) -> bytes:
+        return self.masked.get(path) or self.copies[path].read_bytes()
+
+    def discard(self) -> None:
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class ProviderKeys:
+    """Finds the keys that no rescue copy may hold. A project's other secrets are copied as they are.
+
+    These are the user's own `values`, and any secret that a file assigns to one of the providers' variable `names`.
+    """
+
+    def __init__(self, values: Iterable[str], names: Iterable[str], redact: Redactor) -> None:
+        self._values = [os.fsencode(value) for value in values if len(value) >= SHORTEST_KEY]
+        self._names, self._redact = list(map(os.fsencode, names)), redact
+
+    def find(self, file: BinaryIO) -> list[bytes]:
+        """Return the keys in a file, the longest first."""
+        found: set[bytes] = set()
+        window = b""
+        while chunk := file.read(_CHUNK):
+            window = window[-_OVERLAP:] + chunk
+            found.update(value for value in self._values if value in window)
+            for name in self._names:
+                assigned = re.finditer(re.escape(name) + _ASSIGNED, window)
+                found.update(match[1] for match in assigned if self._redact.in_bytes(match[0]) != match[0])
+        return sorted(found, key=len, reverse=True)
 
 
 class Rescues:
-    """One folder for each undo, named after its time on the clock that turns use."""
+    """Makes one folder for each undo, named after its time on the clock that turns use."""
 
-    def __init__(self, folder: Path, redact: Redactor) -> None:
-        self._folder, self._redact = folder, redact
+    def __init__(self, folder: Path, keys: ProviderKeys) -> None:
+        self._folder, self._keys = folder, keys
 
     def would_lose_key(self, path: str, coming_back: Callable[[], bytes | None]) -> bool:
-        """Whether the file holds a provider key that its earlier bytes lack. A copy never has the key."""
+        """Whether the file holds a key that its earlier bytes lack."""
         try:
             with _opened(path) as file:
-                if not holds_key(file, self._redact):
-                    return False
-                file.seek(0)
-                data = file.read(_CHUNK + 1)
+                keys = self._keys.find(file)
         except OSError:
             return False  # `keep` will say why
-        hidden = set(_WORD.findall(data)) - set(_WORD.findall(self._redact.in_bytes(data)))
-        earlier = coming_back() or b""
-        return len(data) > _CHUNK or not hidden or not all(word in earlier for word in hidden)
+        earlier = (coming_back() or b"") if keys else b""
+        return not all(key in earlier for key in keys)
 
-    def keep(self, paths: Iterable[str], cwd: Path) -> Path | None:
-        """Copy those of `paths` that exist, if any, and say where. Raises OSError, and then leaves no folder."""
-        reader, folder = Reader(lambda digest, data: False), self._folder / str(time.time_ns() // 1000)
+    def keep(self, paths: Iterable[str], cwd: Path) -> Rescue:
+        """Copy those of `paths` that exist. Raises OSError, and then leaves no folder."""
+        reader, folder = Reader(), self._folder / str(time.time_ns() // 1000)
         statuses = {path: reader.status(path) for path in paths}
         present = {path: status for path, status in statuses.items() if status and _has_content(status)}
+        copies = {path: folder / name for path, name in _relative(present, cwd).items()}
+        rescue = Rescue(folder if present else None, present, copies)
         try:
-            for path, name in _relative(present, cwd).items():
-                self._copy(path, folder / name)
+            for path in present:
+                self._copy(path, rescue)
             for path, status in present.items():
                 if stamp_of(os.lstat(path)) != stamp_of(status):
                     raise OSError(f"{path} changed while it was copied")
         except OSError:
-            shutil.rmtree(folder, ignore_errors=True)
+            rescue.discard()
             raise
-        return folder if present else None
+        return rescue
 
     def prune(self, turns: Iterable[int], most: int) -> None:
         """An undo counts as a turn, so that undoing again and again also makes room."""
@@ -59,17 +98,21 @@ class Rescues:
         for moment in folders.keys() & sorted([*turns, *folders])[:-most]:
             shutil.rmtree(folders[moment], ignore_errors=True)
 
-    def _copy(self, path: str, copy: Path) -> None:
+    def _copy(self, path: str, rescue: Rescue) -> None:
+        copy = rescue.copies[path]
         for parent in reversed(copy.relative_to(self._folder).parents):
             (self._folder / parent).mkdir(0o700, exist_ok=True)
         copy.touch(0o600, exist_ok=False)
         with _opened(path) as file, copy.open("wb") as out:
-            has_key = holds_key(file, self._redact)
+            keys = self._keys.find(file)
             file.seek(0)
-            if has_key:
-                out.write(self._redact.in_bytes(file.read()))
-            else:
+            if not keys:
                 shutil.copyfileobj(file, out)
+                return
+            data = rescue.masked[path] = file.read()
+            for key in keys:
+                data = data.replace(key, MARKER.encode())
+            out.write(data)
 
 
 def _opened(path: str) -> BinaryIO:
@@ -77,15 +120,6 @@ def _opened(path: str) -> BinaryIO:
     if os.path.islink(path):
         return io.BytesIO(os.fsencode(os.readlink(path)))
     return open(path, "rb") if os.path.isfile(path) else io.BytesIO()
-
-
-def holds_key(file: BinaryIO, redact: Redactor) -> bool:
-    window = b""
-    while chunk := file.read(_CHUNK):
-        window = window[-_OVERLAP:] + chunk
-        if redact.in_bytes(window) != window:
-            return True
-    return False
 
 
 def _has_content(status: os.stat_result) -> bool:

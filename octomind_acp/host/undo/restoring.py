@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,12 +14,13 @@ import anyio.to_thread
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.host.buffers import same_but_for_saving
-from octomind_acp.host.files import is_binary, write_atomic
+from octomind_acp.host.files import is_binary
 from octomind_acp.host.git import find_root
 from octomind_acp.host.text import Document
-from octomind_acp.host.undo.rescue import Rescues
+from octomind_acp.host.undo.rescue import Rescue, Rescues
 from octomind_acp.host.undo.store import Records, TurnRecord, UndoStore
 from octomind_acp.host.undo.versions import MISSING, Reader, Version
+from octomind_acp.host.undo.writing import Writer, remove_empty
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
 
 _CLOCK_SLACK = 0.05  # seconds by which file times may lag
@@ -36,13 +37,71 @@ class Restoration:
     spared: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
     in_git: list[str] = field(default_factory=list)  # git's own files, which are never written
     with_keys: list[str] = field(default_factory=list)  # left alone, as perhaps the only copy of a provider key
-    rescued: Path | None = None  # the folder of copies
+    outside: list[str] = field(default_factory=list)  # changed by a command in what is not the workspace now
+    disowned: list[str] = field(default_factory=list)  # restored, but not to their earlier owner
+    rescue: Rescue = field(default_factory=Rescue)
 
 
-async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> Restoration:
-    """Raises OSError when it stops part of the way. Another call then does the rest."""
-    turn, in_git = _outside_git(turn, workspace)
-    planning = partial(_plan, turn, store.rescues)
+async def preview(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> Restoration:
+    """Work out what undoing the turn would do, and change nothing."""
+    return (await _prepare(turn, store, workspace))[0]
+
+
+async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> Restoration:
+    """Restore those of `paths` that can be, and forget this turn and the later ones.
+
+    Raises UserError when that fails, with the files as they were.
+    """
+    plan, texts = await _prepare(turn, store, workspace, paths)
+    if plan.edited:
+        return plan
+    try:
+        plan.rescue = await anyio.to_thread.run_sync(store.rescues.keep, plan.targets, workspace.cwd)
+    except OSError as error:
+        reason = f"Nothing was undone, because the present files could not be copied first: {error}."
+        raise UserError(printable(f"{reason} Repeat /undo once that is fixed.")) from None
+    writer, started = Writer(plan.targets, turn.removed_folders, plan.rescue), time.time()
+
+    def write(records: Records) -> list[str]:
+        records.drop_from(turn.id)
+        return writer.write(records.content)
+
+    try:
+        await _through_editor(plan.targets, texts, writer, store, workspace)
+        plan.disowned = await store.use(write)
+    except BaseException as error:
+        with anyio.CancelScope(shield=True):
+            failed = await anyio.to_thread.run_sync(writer.roll_back)
+        if not failed:
+            plan.rescue.discard()
+        if isinstance(error, OSError | ToolError | UserError):
+            raise UserError(printable(_failure(error, failed, plan.rescue))) from None
+        raise
+    finally:
+        workspace.note_command_ran(started)
+    remove_empty(folder for folder in turn.folders if not _is_gits(folder, ()))
+    for path in turn.seen.keys() & plan.targets.keys():
+        workspace.seen.rewind(Path(path), turn.seen[path])
+    return plan
+
+
+def _failure(error: Exception, failed: Collection[str], rescue: Rescue) -> str:
+    if not failed:
+        return f"Nothing was undone, because a file could not be written: {error}. Repeat /undo once that is fixed."
+    kept = f" The files as they were before it are in {rescue.folder}." if rescue.folder else ""
+    return f"The undo failed: {error}. These files could not be put back as they were: {', '.join(failed)}.{kept}"
+
+
+async def _prepare(
+    turn: TurnRecord, store: UndoStore, workspace: Workspace, only: Collection[str] | None = None
+) -> tuple[Restoration, dict[str, Snapshot]]:
+    """Return the plan, and the present text of the files to write through the editor."""
+    roots = filter(None, map(find_root, (workspace.cwd, *workspace.roots)))
+    linked = tuple(os.path.realpath(root / ".git") + os.sep for root in roots)
+    in_git = {path for path in turn.changed if _is_gits(path, linked)}
+    outside = {path for path in turn.changed if path not in turn.seen and not workspace.root_of(Path(path))}
+    files = {path: turn.files[path] for path in turn.files.keys() - in_git - outside}
+    planning = partial(_plan, replace(turn, files=files), only, store.rescues)
     plan = await store.use(planning)
     texts: dict[str, Snapshot] = {}
     for path, target in plan.targets.items() if workspace.editor else ():
@@ -54,55 +113,15 @@ async def restore(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> R
             texts[path] = snapshot
     if workspace.editor and not plan.edited:
         plan = await store.use(planning)  # the user may have saved while we asked
-    if plan.edited:
-        return plan
-    try:
-        rescued = await anyio.to_thread.run_sync(store.rescues.keep, plan.targets, workspace.cwd)
-    except OSError as error:
-        reason = f"Nothing was undone, because the present files could not be copied first: {error}."
-        raise UserError(printable(f"{reason} Repeat /undo once that is fixed.")) from None
-    try:
-        await _apply(plan.targets, texts, turn, store, workspace)
-    except OSError as error:
-        if not rescued:
-            raise
-        raise OSError(f"{error}. The files as they were before it are in {rescued}") from error
-    return replace(plan, in_git=in_git, rescued=rescued)
+    return replace(plan, in_git=sorted(in_git), outside=sorted(outside)), texts
 
 
-async def _apply(
-    targets: Mapping[str, Version],
-    texts: Mapping[str, Snapshot],
-    turn: TurnRecord,
-    store: UndoStore,
-    workspace: Workspace,
-) -> None:
-    started = time.time()
-    try:
-        await _through_editor(targets, texts, store, workspace)
-    finally:
-        with anyio.CancelScope(shield=True):
-            await store.use(lambda records: _put_back(targets, turn, records))
-        workspace.note_command_ran(started)
-        for path in turn.seen.keys() & targets.keys():
-            workspace.seen.rewind(Path(path), turn.seen[path])
+def _is_gits(path: str, git_folders: tuple[str, ...]) -> bool:
+    return ".git" in path.lower().split(os.sep) or path.startswith(git_folders)
 
 
-def _outside_git(turn: TurnRecord, workspace: Workspace) -> tuple[TurnRecord, list[str]]:
-    """The turn without what it did inside `.git`, and the files that this leaves out."""
-    roots = filter(None, map(find_root, (workspace.cwd, *workspace.roots)))
-    linked = tuple(os.path.realpath(root / ".git") + os.sep for root in roots)
-
-    def is_gits(path: str) -> bool:
-        return ".git" in path.lower().split(os.sep) or path.startswith(linked)
-
-    files = {path: pair for path, pair in turn.files.items() if not is_gits(path)}
-    folders = [folder for folder in turn.folders if not is_gits(folder)]
-    return replace(turn, files=files, folders=folders), sorted(turn.changed.keys() - files.keys())
-
-
-def _plan(turn: TurnRecord, rescues: Rescues, records: Records) -> Restoration:
-    plan, reader, changed = Restoration(), _reader(), turn.changed
+def _plan(turn: TurnRecord, only: Collection[str] | None, rescues: Rescues, records: Records) -> Restoration:
+    plan, reader, changed = Restoration(), Reader(), turn.changed
     plan.lost = [path for path, (before, _) in changed.items() if not records.has(before)]
     lost_sizes = {changed[path][0].size for path in plan.lost}
     coming_back = {before.digest for before, _ in changed.values() if records.has(before)}
@@ -120,16 +139,12 @@ def _plan(turn: TurnRecord, rescues: Rescues, records: Records) -> Restoration:
             plan.spared.append(path)
         elif after != MISSING and rescues.would_lose_key(path, partial(records.content, before)):
             plan.with_keys.append(path)
-        else:
+        elif only is None or path in only:
             plan.targets[path] = before
     doomed = {path for path, target in plan.targets.items() if target == MISSING}
     in_the_way = {other for path in plan.targets.keys() - doomed for other in _in_the_way(path)}
     plan.edited += sorted(in_the_way - doomed - set(plan.edited))
     return plan
-
-
-def _reader() -> Reader:
-    return Reader(lambda digest, data: False)
 
 
 def _in_the_way(path: str) -> list[str]:
@@ -168,41 +183,14 @@ async def _buffer_holds(workspace: Workspace, path: str, document: Document | No
 
 
 async def _through_editor(
-    targets: Mapping[str, Version], texts: Mapping[str, Snapshot], store: UndoStore, workspace: Workspace
+    targets: Mapping[str, Version],
+    texts: Mapping[str, Snapshot],
+    writer: Writer,
+    store: UndoStore,
+    workspace: Workspace,
 ) -> None:
     for path in texts.keys() & targets.keys():
         if document := await _document(store, targets[path]):
+            writer.begin(path)
             with suppress(ToolError, OSError):  # the disk is written next, whatever the editor made of it
                 await workspace.write(_place(workspace, path), texts[path], document)
-
-
-def _put_back(targets: Mapping[str, Version], turn: TurnRecord, records: Records) -> None:
-    """Removals come first, since a file may have taken a folder's place."""
-    for path, target in targets.items():
-        if target == MISSING:
-            os.unlink(path)
-    for path, target in targets.items():
-        if target != MISSING and not _reader().holds(path, target):
-            if (data := records.content(target)) is None:
-                raise OSError(f"the copy of {path} is gone")
-            _write(Path(path), target, data)
-    for folder in sorted(turn.folders, reverse=True):
-        with suppress(OSError):  # it holds something else
-            if os.path.realpath(folder) == folder:
-                os.rmdir(folder)
-
-
-def _write(path: Path, version: Version, data: bytes) -> None:
-    if path.is_dir() and not path.is_symlink():
-        for folder, _, _ in os.walk(path, topdown=False):
-            os.rmdir(folder)
-    elif path.is_symlink() or not path.is_file() or version.kind == "link":
-        path.unlink(missing_ok=True)
-    if version.kind == "link":
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(os.fsdecode(data))
-        return
-    if path.exists() and path.stat().st_nlink > 1 and not os.access(path, os.W_OK):
-        path.unlink()
-    write_atomic(path, data)
-    path.chmod(version.mode)

@@ -1,10 +1,9 @@
-"""Saves what each turn changed, and the bytes to take it back with, in the session's side folder."""
+"""Saves what each turn changed in the session's side folder. The earlier bytes go to the shared copies."""
 
-import io
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,26 +15,21 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.redaction import Redactor
-from octomind_acp.host.undo.rescue import Rescues, holds_key
-from octomind_acp.host.undo.versions import Version
+from octomind_acp.host.undo.copies import Copies, open_copies
+from octomind_acp.host.undo.rescue import ProviderKeys, Rescues
+from octomind_acp.host.undo.versions import Permissions, Version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_TURNS = 20
 _MOST_BYTES = 512 * 2**20  # beyond this, all but the newest turn may be dropped
-_MEMORY_BUDGET = 16 * 2**20
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN;
-CREATE TABLE copies (digest TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE turns (id INTEGER PRIMARY KEY, record TEXT);
 CREATE TABLE watches (name TEXT PRIMARY KEY, record TEXT);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-
-# Copies that hold a provider key, oldest first. They belong to the process, since a new config makes a new store.
-_IN_MEMORY: dict[str, bytes] = {}
 
 T = TypeVar("T")
 
@@ -47,8 +41,9 @@ class TurnRecord:
     id: int
     files: dict[str, tuple[Version, Version]] = field(default_factory=dict)  # before the first and after the last
     interleaved: list[str] = field(default_factory=list)  # someone else changed these between two calls
-    scripted: list[str] = field(default_factory=list)  # these changed while a hook or a validator ran
+    unattributed: list[str] = field(default_factory=list)  # changed while a command or script ran, so by anyone
     folders: list[str] = field(default_factory=list)  # made for its files
+    removed_folders: dict[str, Permissions] = field(default_factory=dict)
     seen: dict[str, str | None] = field(default_factory=dict)  # what the model knew of a file before it edited it
     limits: list[str] = field(default_factory=list)  # sentences on what cannot be undone
     ran_commands: bool = False
@@ -72,31 +67,14 @@ def dump(record: object) -> str:
 class Records:
     """The store during one transaction."""
 
-    def __init__(self, db: sqlite3.Connection, redact: Redactor) -> None:
-        self._db, self._redact = db, redact
-
-    def keep(self, digest: str, data: bytes) -> bool:
-        if not holds_key(io.BytesIO(data), self._redact):
-            added = self._db.execute("INSERT OR IGNORE INTO copies VALUES (?, zeroblob(?))", (digest, len(data)))
-            if added.rowcount:
-                # Other threads run while a blob is copied, but not while a parameter or a column is.
-                with self._db.blobopen("copies", "data", added.lastrowid or 0) as blob:
-                    blob.write(data)
-            return True
-        _IN_MEMORY[digest] = _IN_MEMORY.pop(digest, data)
-        while sum(map(len, list(_IN_MEMORY.values()))) > _MEMORY_BUDGET:
-            _IN_MEMORY.pop(next(iter(_IN_MEMORY)), None)
-        return False
+    def __init__(self, db: sqlite3.Connection, copies: Copies) -> None:
+        self._db, self.copies = db, copies
 
     def has(self, version: Version) -> bool:
-        row = self._db.execute("SELECT 1 FROM copies WHERE digest = ?", (version.digest,)).fetchone()
-        return bool(row) or version.kind == "missing" or version.digest in _IN_MEMORY
+        return version.kind == "missing" or self.copies.has(version.digest)
 
     def content(self, version: Version) -> bytes | None:
-        if not (row := self._db.execute("SELECT rowid FROM copies WHERE digest = ?", (version.digest,)).fetchone()):
-            return _IN_MEMORY.get(version.digest)
-        with self._db.blobopen("copies", "data", row[0], readonly=True) as blob:
-            return blob.read()
+        return self.copies.content(version.digest)
 
     def turns(self, only: int | None = None) -> list[TurnRecord]:
         """The newest first."""
@@ -121,8 +99,8 @@ class Records:
     def close_watch(self, name: str) -> None:
         self._db.execute("DELETE FROM watches WHERE name = ?", (dump(name),))
 
-    def prune(self, in_use: Iterable[Version]) -> list[int]:
-        """Make room for one more turn, and drop each copy that neither a remaining turn nor `in_use` needs.
+    def prune(self, in_use: Iterable[Version], most: int) -> list[int]:
+        """Keep at most `most` turns, and give up each copy that neither one of them nor `in_use` needs.
 
         Returns the turns that can still be undone.
         """
@@ -131,33 +109,61 @@ class Records:
         for turn in self.turns():
             olds = [before for before, _ in turn.changed.values()]
             size += sum(old.size for old in olds if old.was_read)
-            if len(kept) + 1 >= MOST_TURNS or (kept and size > _MOST_BYTES):
+            if len(kept) >= most or (kept and size > _MOST_BYTES):
                 self._db.execute("DELETE FROM turns WHERE id <= ?", (turn.id,))
                 break
             kept += [turn.id] if olds else []
             needed.update(old.digest for old in olds)
-        unused = [row for row in self._db.execute("SELECT digest FROM copies") if row[0] not in needed]
-        self._db.executemany("DELETE FROM copies WHERE digest = ?", unused)
+        self.copies.hold_only(needed)
+        self.copies.keep_within_limit()
         return kept
+
+    def migrate_from_version_1(self) -> None:
+        """Move the session's own copies to the shared ones. Version 1 did not note which files commands changed."""
+        for digest, data in self._db.execute("SELECT digest, data FROM copies"):
+            self.copies.keep(digest, data)
+        self.copies.commit()
+        self._db.execute("BEGIN")
+        for (text,) in self._db.execute("SELECT record FROM turns").fetchall():
+            record = json.loads(text)
+            record["unattributed"] = list(record["files"]) if record.get("ran_commands") else record.get("scripted", [])
+            self.save(_turn_reader().validate_python(record))
+        self._db.execute("DROP TABLE copies")
+        self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._db.commit()
 
 
 class UndoStore:
-    """One SQLite file, so that a kill leaves no half record and thousands of small copies cost one write."""
+    """A session's undo records, in one SQLite file so that a kill leaves no half record."""
 
-    def __init__(self, side_folder: Path, redact: Redactor) -> None:
-        self.folder = side_folder / "undo"
-        self.rescues = Rescues(self.folder / "rescued", redact)
-        self._redact = redact
+    def __init__(self, data_dir: Path, side_folder: Path, keys: ProviderKeys) -> None:
+        self._data_dir, self.folder = data_dir, side_folder / "undo"
+        self.rescues = Rescues(self.folder / "rescued", keys)
 
     async def use(self, work: Callable[[Records], T]) -> T:
         """Run `work` in a thread, as one transaction. Raises OSError or UserError."""
         return await anyio.to_thread.run_sync(self._transact, work)
 
     async def prune(self, in_use: Iterable[Version]) -> None:
-        def prune(records: Records) -> None:
-            self.rescues.prune(records.prune(in_use), MOST_TURNS)
+        """Make room for one more turn."""
+        await self.use(lambda records: self.rescues.prune(records.prune(in_use, MOST_TURNS - 1), MOST_TURNS))
 
-        await self.use(prune)
+    async def tidy(self) -> None:
+        """Drop what was copied only in case a command changed it, unless a call is still being watched."""
+
+        def tidy(records: Records) -> None:
+            if not records.watches():
+                records.prune((), MOST_TURNS)
+                records.copies.drop_deleted_sessions()
+                self.drop_indexes(())
+
+        if (self.folder / "undo.db").exists():
+            await self.use(tidy)
+
+    def drop_indexes(self, in_use: Container[str]) -> None:
+        for path in self.folder.glob("index-*"):
+            if str(path) not in in_use:
+                path.unlink()
 
     def beat(self) -> None:
         """Leave the time on disk, so that after a kill it is known when the process last lived."""
@@ -175,14 +181,17 @@ class UndoStore:
             path.touch(0o600)
         try:
             # Never left open, since Windows could not delete the session.
-            with closing(sqlite3.connect(path)) as db, db:
+            with closing(sqlite3.connect(path)) as db, db, open_copies(self._data_dir, self.folder) as copies:
                 db.execute("PRAGMA synchronous = OFF")
+                records = Records(db, copies)
                 found = db.execute("PRAGMA user_version").fetchone()[0]
                 if not found:
                     db.executescript(_SCHEMA)
+                elif found == 1:
+                    records.migrate_from_version_1()
                 elif found != FORMAT_VERSION:
                     raise UserError(f"{path} has format version {found}, and this program reads {FORMAT_VERSION}")
-                return work(Records(db, self._redact))
+                return work(records)
         except (sqlite3.Error, ValueError) as error:
             raise UserError(f"{path} cannot be used: {str(error).splitlines()[0]}") from error
 

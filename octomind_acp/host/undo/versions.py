@@ -5,7 +5,8 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,6 +18,15 @@ _READ_BUDGET = 256 * 2**20  # bytes that one look at a workspace may copy
 _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # nanoseconds
 _UNREAD = "unread:"
 
+Owner = tuple[int, int] | None  # the user and the group, where they are known
+
+
+class Permissions(NamedTuple):
+    """The mode and the owner of a file or folder."""
+
+    mode: int
+    owner: Owner
+
 
 class Version(NamedTuple):
     """A folder, pipe or device counts as missing. A tuple, since thousands are saved for each command."""
@@ -26,6 +36,7 @@ class Version(NamedTuple):
     mode: int = 0
     size: int = 0
     stamp: str = ""  # while the file's status gives this stamp, it need not be read again
+    owner: Owner = None
 
     def same(self, other: "Version") -> bool:
         return self[:3] == other[:3]
@@ -44,7 +55,7 @@ class Change(NamedTuple):
 
 
 MISSING = Version("missing")
-Keep = Callable[[str, bytes], bool]  # takes a digest and its bytes, and says whether they will outlive the process
+Keep = Callable[[str, bytes], None]  # takes a digest and its bytes
 
 
 def digest_of(data: bytes) -> str:
@@ -55,6 +66,22 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}:{status.st_ino}:{status.st_mode}"
 
 
+def permissions_of(status: os.stat_result) -> Permissions:
+    return Permissions(stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+
+
+def folder_permissions(paths: Iterable[str]) -> dict[str, Permissions]:
+    """Return those of each folder above the paths."""
+    found: dict[str, Permissions] = {}
+    for folder in {path.rpartition(os.sep)[0] for path in paths}:
+        while os.sep in folder and folder not in found:
+            with suppress(OSError):
+                if stat.S_ISDIR((status := os.lstat(folder)).st_mode):
+                    found[folder] = permissions_of(status)
+            folder = folder.rpartition(os.sep)[0]
+    return found
+
+
 def unread(size: int, mode: int, mark: object = "") -> Version:
     """A file of whose bytes there is no copy."""
     return Version("file", f"{_UNREAD}{size}:{mark}", mode, size)
@@ -63,7 +90,7 @@ def unread(size: int, mode: int, mark: object = "") -> Version:
 class Reader:
     """One look at the disk."""
 
-    def __init__(self, keep: Keep) -> None:
+    def __init__(self, keep: Keep = lambda digest, data: None) -> None:
         self._keep = keep
         self._budget = _READ_BUDGET
         self._is_direct = cache(lambda folder: os.path.join(os.path.realpath(folder), "") == folder)
@@ -85,7 +112,7 @@ class Reader:
         if stat.S_ISLNK(status.st_mode):
             target = os.fsencode(os.readlink(path))
             self._keep(digest := digest_of(target), target)
-            return Version("link", digest, 0, len(target))
+            return Version("link", digest, 0, len(target), owner=permissions_of(status).owner)
         return self._read_file(path, status, known) if stat.S_ISREG(status.st_mode) else MISSING
 
     def holds(self, path: str, version: Version) -> bool:
@@ -93,7 +120,7 @@ class Reader:
         return self.read(path, version._replace(stamp="")).same(version)
 
     def _read_file(self, path: str, status: os.stat_result, known: Version | None) -> Version:
-        mode, size = stat.S_IMODE(status.st_mode), status.st_size
+        (mode, owner), size = permissions_of(status), status.st_size
         by_status = unread(size, mode, status.st_mtime_ns)
         if size > min(LARGEST_FILE, self._budget) or (known and known.digest == by_status.digest):
             return by_status
@@ -104,11 +131,11 @@ class Reader:
         if data is None:
             return MISSING
         self._budget -= size
-        lasting = self._keep(digest := digest_of(data), data)
+        self._keep(digest := digest_of(data), data)
         # A second write within the same tick of the file system's clock would leave the status as it is.
         tick = _FINE_TICK if status.st_mtime_ns % 10**9 else _COARSE_TICK
         settled = max(status.st_mtime_ns, status.st_ctime_ns) < self._now - tick
-        return Version("file", digest, mode, len(data), stamp_of(status) if lasting and settled else "")
+        return Version("file", digest, mode, len(data), stamp_of(status) if settled else "", owner)
 
 
 def birth_time(path: str) -> float | None:
