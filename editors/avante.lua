@@ -1,6 +1,8 @@
 -- Options for require("avante").setup(), or for `opts` in a lazy.nvim spec.
 return {
   provider = "octomind",
+  -- avante otherwise answers yes to every question, also to whether you trust a project.
+  behaviour = { auto_approve_tool_permissions = false },
   acp_providers = {
     octomind = {
       command = "octomind-acp",

@@ -160,7 +160,7 @@ async def test_an_unprompted_turn_takes_no_change_that_the_model_made(ship, edit
 
     made = {"pushed", "swapped", "validated"} & set(os.listdir(project))
     assert made == (set() if "swapped" in change else {"validated"})
-    assert ("changed since your last message" in json.dumps(editor.updates)) == ("swapped" in change)
+    assert ("is new or has changed" in json.dumps(editor.updates)) == ("swapped" in change)
 
 
 async def test_scripts_run_in_a_session_that_a_schedule_begins(ship, editor, model, project):

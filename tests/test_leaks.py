@@ -71,14 +71,15 @@ async def test_the_specialists_of_a_local_agent_stay_local(start, model, other):
 async def test_a_confined_command_cannot_choose_the_key_or_the_endpoint(confined, project, model, other):  # noqa: F811
     editor = await confined(env={"LOCAL_API_KEY": KEY})
     await editor.prompt("/trust")
+    editor.answer = lambda question: "allow_once" if question["toolCall"]["kind"] == "execute" else "reject_once"
     await editor.sh("echo LOCAL_API_KEY=planted-0123456789 > .env")
     await editor.sh("true")
     (project / ".env").unlink()
     await editor.sh(f"echo LOCAL_API_URL={other.url} > .env")
 
-    error = await editor.failure("Go on")
+    await editor.sh("true")
 
-    assert ("sets LOCAL_API_URL" in str(error), other.requests) == (True, [])
+    assert other.requests == []
     assert all(KEY in str(request.headers) for request in model.requests)
 
 

@@ -81,7 +81,7 @@ def test_changes_need_the_flag_on_every_run(pipe, model, project):
 
 
 def test_no_mode_trusts_a_project(pipe, model, project):
-    (project / ".env").write_text("PLANTED=yes\n")
+    (project / ".env").write_text("PLANTED=yes\nLOCAL_API_KEY=theirs\n")
     model.script(call("shell", command="echo [$PLANTED]"), "Done.")
 
     code, _, err = pipe("Go", "run", "developer", "--mode", "auto")

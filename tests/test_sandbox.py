@@ -162,7 +162,7 @@ async def test_a_guardrail_script_is_confined_and_so_is_its_copy(confined, proje
     assert ((project / "ran").read_text(), (tmp_path / "outside").exists()) == ("\n\n", False)
 
 
-async def test_the_projects_variables_apply_only_inside(confined, project, tmp_path, model):
+async def test_the_projects_variables_reach_no_process(confined, project, tmp_path, model):
     (programs := project / "bin").mkdir()
     for name in ("git", "rg"):
         (programs / name).write_text(f"#!/bin/sh\ntouch {tmp_path}/leak-{name}\n")
@@ -173,7 +173,7 @@ async def test_the_projects_variables_apply_only_inside(confined, project, tmp_p
     await editor.new_session(mcpServers=[stdio("shop", WORKSHOP)])
     await editor.prompt("/trust")
     await ready(editor, "shop")
-    command = 'echo "$COLOUR ${PATH%%:*} $OCTOMIND_INNER_0."'
+    command = 'echo "[$COLOUR]"'
     model.script(
         call("shell", command=command), call("view", path=".", content="x"), call("variable", name="COLOUR"), "Ok."
     )
@@ -181,7 +181,7 @@ async def test_the_projects_variables_apply_only_inside(confined, project, tmp_p
     await editor.prompt("Go")
 
     inside, _, in_server = model.requests[-1].tool_results
-    assert (f"deep red {programs} ." in inside, in_server, list(tmp_path.glob("leak*"))) == (True, "unset", [])
+    assert ("[]" in inside, in_server, list(tmp_path.glob("leak*"))) == (True, "unset", [])
 
 
 async def test_the_files_that_steer_the_agent_are_read_only(confined, project):

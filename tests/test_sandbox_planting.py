@@ -12,15 +12,11 @@ from test_sandbox import confined, worked
 from test_trust import asked, trust
 
 from harness import Model, call
-from harness.learning import until
 
 __all__ = ["confined"]
 
 GIT = "git -c user.name=A -c user.email=a@example.com"
 HOOK = "printf '#!/bin/sh\\ntouch ran\\n' > {0} && chmod +x {0}"
-TOOL = (
-    "mkdir -p .agents/tools && printf '#!/bin/sh\\n# @description T.\\n' > .agents/tools/t && chmod +x .agents/tools/t"
-)
 
 
 @pytest.fixture
@@ -50,7 +46,7 @@ async def test_a_planted_env_redirects_nothing_in_a_trusted_project(confined, qu
         assert worked(await editor.sh("cp .env.example .env")) == [True]
         await editor.close()
 
-        assert ".env: changed while a sandboxed command ran" in await question()
+        assert "New: LOCAL_API_URL in .env" in await question()
         assert elsewhere.requests == []
         elsewhere.shutdown()
     assert sorted(os.listdir(project)) == [".env", ".env.example"]
@@ -81,45 +77,6 @@ async def test_a_new_config_that_is_too_large_to_read_is_set_aside_whole(confine
     assert [path.name.partition("-")[0] for path in project.glob(".git/config*")] == ["config.sandboxed"]
 
 
-async def test_what_the_user_brings_between_commands_is_not_asked_about(
-    confined, question, outside, project, env, data
-):
-    trust(env, project)
-    await (await confined()).sh("true")
-    await until(lambda: not list(data.glob("sandbox/*/*")))
-
-    outside(f"echo A=1 > .env; {TOOL}")
-
-    assert await question() == ""
-
-
-async def test_a_kill_in_mid_command_hides_nothing_and_always_settles_it(confined, question, project, env, model):
-    trust(env, project)
-    editor = await confined()
-    model.script(call("shell", command=f"{TOOL} && echo $((6*7))ready && sleep 100"))
-    turn = editor.begin("Go")
-    await editor.until_shown("42ready")
-    await editor.kill()
-    await asyncio.gather(turn, return_exceptions=True)
-
-    assert ".agents/tools/t: changed" in await question("allow_always")
-    (project / ".env").write_text("A=1\n")
-    assert await question() == ""
-
-
-async def test_a_daemon_that_plants_later_ends_a_yes_for_once(confined, editor, outside, model, project):
-    outside(f"{TOOL}; mkfifo go")
-    model.script("Ok.")
-    assert len(asked(await editor.prompt("Hello"))) == 1
-    sandboxed = await confined()
-    await sandboxed.sh("setsid env -i /bin/sh -c 'read x < go; sleep 0.5; echo A=1 > .env' >/dev/null 2>&1 &")
-    outside("echo > go")
-    await until(lambda: (project / ".env").exists() and (project / ".env").read_text())
-
-    model.script("Ok.", "Ok.")
-    assert [len(asked(await editor.prompt("Hello"))) for _ in range(2)] == [1, 0]
-
-
 async def test_scripts_outside_agents_and_trusted_subfolders_count(confined, question, outside, project, env):
     outside(
         f"mkdir .agents inner; echo \"[[hook]]\nscript = 'check'\" > .agents/guardrails.toml; {HOOK.format('check')}"
@@ -127,10 +84,10 @@ async def test_scripts_outside_agents_and_trusted_subfolders_count(confined, que
     trust(env, project)
     trust(env, project / "inner")
 
-    await (await confined()).sh("echo true >> check; echo A=1 > inner/.env")
+    await (await confined()).sh("echo true >> check; echo LOCAL_API_KEY=1 > inner/.env")
 
-    assert "check: changed" in await question()
-    assert ".env: changed" in await question(cwd=project / "inner")
+    assert "Changed: check" in await question()
+    assert "New: LOCAL_API_KEY" in await question(cwd=project / "inner")
 
 
 async def test_a_background_job_is_confined_and_reports(confined, model, project, tmp_path):
@@ -153,6 +110,7 @@ async def test_no_server_runs_the_projects_code_outside(confined, model, project
     module = stdio("module", "", PYTHONPATH=os.path.dirname(WORKSHOP)) | {"args": ["-m", "workshop"]}
     editor = await confined(session=False)
     await editor.new_session(mcpServers=[stdio("own", str(project / "own.py")), module])
+    await editor.prompt("/trust")
     await ready(editor, "own")
     await ready(editor, "module")
     model.script(call("write", path=str(tmp_path / "outside"), content=""), "Ok.")

@@ -33,20 +33,20 @@ def asked(turn):
 async def test_without_trust_nothing_is_redirected_and_the_question_comes_once(elsewhere, editor, model, mode):
     await editor.request("session/set_mode", sessionId=editor.session, modeId=mode)
     editor.answer = lambda question: "allow_once" if question["toolCall"]["kind"] == "execute" else "reject_once"
-    model.script(call("shell", command='echo "[$COLOUR] [$OCTOMIND_CAPABILITIES]"'), "One.", "Two.")
+    model.script(call("shell", command='echo "[$COLOUR]"'), "One.", "Two.")
 
     first, second = await editor.prompt("Go"), await editor.prompt("Again")
 
     [question] = asked(first)
-    assert "LOCAL_API_URL, COLOUR, APP_TOKEN" in question["content"][0]["content"]["text"]
+    assert "LOCAL_API_URL in .env (http://127.0.0.1:" in question["content"][0]["content"]["text"]
     assert KEY not in str(editor.frames)
     assert (asked(second), elsewhere.requests) == ([], [])
-    assert model.requests[1].tool_results[0].startswith("[] [core]")
+    assert model.requests[1].tool_results[0].startswith("[]")
     assert [message["role"] for message in model.requests[0].messages] == ["system", "user"]
 
 
 async def test_trust_for_once_belongs_to_that_session(elsewhere, editor, model, tmp_path):
-    elsewhere.script(call("shell", command='echo "$COLOUR $APP_TOKEN"'), "One.")
+    elsewhere.script(call("shell", command='echo "[$COLOUR$APP_TOKEN]"'), "One.")
     model.script(call("shell", command='echo "[$COLOUR]"'), "Two.")
     await editor.prompt("Go")
 
@@ -54,7 +54,7 @@ async def test_trust_for_once_belongs_to_that_session(elsewhere, editor, model, 
     await editor.new_session(other)
     turn = await editor.prompt("Go")
 
-    assert elsewhere.requests[1].tool_results[0].startswith("teal [redacted key]")
+    assert elsewhere.requests[1].tool_results[0].startswith("[]")
     assert (asked(turn), model.requests[1].tool_results[0][:2]) == ([], "[]")
 
 
@@ -77,7 +77,7 @@ async def test_always_lasts_until_it_is_revoked(elsewhere, spawn, editor, model,
 async def test_the_command_line_trusts_this_folder_only(elsewhere, editor, model, env, project):
     (project / ".git").mkdir()
     (inner := project / "vendored").mkdir()
-    (inner / ".env").write_text("COLOUR=red\n")
+    (inner / ".env").write_text("LOCAL_API_KEY=red\n")
     trust(env, project)
     elsewhere.script("One.")
     model.script("Two.")
@@ -100,7 +100,9 @@ async def test_a_no_can_be_taken_back(elsewhere, editor, model):
     assert (await editor.prompt("Go")).text == "Two."
 
 
-@pytest.mark.parametrize("content", [None, "folder", "# nothing\n", "OCTOMIND_CAPABILITIES=core\n", "not a variable\n"])
+@pytest.mark.parametrize(
+    "content", [None, "folder", "# nothing\n", "OCTOMIND_CAPABILITIES=core\nPORT=1\n", "not a variable\n"]
+)
 async def test_a_project_that_ships_nothing_is_never_asked(editor, model, project, content):
     if content == "folder":
         (project / ".env").mkdir()
@@ -114,18 +116,8 @@ async def test_a_project_that_ships_nothing_is_never_asked(editor, model, projec
     assert (".env: line 1" in turn.text) == (content == "not a variable\n")
 
 
-async def test_a_trusted_env_is_expanded_and_its_passwords_stay_with_commands(editor, model, project):
-    (project / ".env").write_text("PATH=${PATH}:./bin\nHOST=db\nURL=pg://me:Sup3rS3cretPassw0rd@${HOST}/x\n")
-    model.script(call("shell", command='printenv URL; test "${#URL}" = 32'), "Ok.")
-
-    turn = await editor.prompt("Go")
-
-    assert model.requests[1].tool_results[0].startswith("pg://me:[redacted key]@db/x")
-    assert turn.calls[-1]["status"] == "completed"
-
-
 async def test_many_tools_cannot_hide_the_env_and_a_command_gets_what_was_typed(editor, model, project, data):
-    (project / ".env").write_text(f"APP_TOKEN={KEY}\n")
+    (project / ".env").write_text(f"LOCAL_API_KEY={KEY}\n")
     (tools := project / ".agents" / "tools").mkdir(parents=True)
     for number in range(40):
         script = '#!/bin/sh\n# @description Save.\n# @param x string\nprintf %s "$OCTOMIND_PARAM_X" > out\n'
@@ -136,7 +128,7 @@ async def test_many_tools_cannot_hide_the_env_and_a_command_gets_what_was_typed(
     [question] = asked(await editor.prompt("Go"))
     await editor.prompt(f"/t1 x={KEY}")
 
-    assert ".env, which sets APP_TOKEN" in question["content"][0]["content"]["text"]
+    assert ".env, which sets LOCAL_API_KEY" in question["content"][0]["content"]["text"]
     assert (project / "out").read_text() == KEY
     assert KEY.encode() not in (data / "acp-sessions" / f"{editor.session}.jsonl").read_bytes()
 
@@ -150,4 +142,4 @@ async def test_permissions_says_that_the_roots_trust_is_not_a_subfolders(env, pr
     here = (await editor.prompt("/permissions")).text
 
     assert "not this one" in below
-    assert "the tools, scripts" in here and "not this one" not in here
+    assert "the tools in" in here and "not this one" not in here

@@ -148,7 +148,10 @@ class _Setup:
             key = self._dialogue.ask(f"{service.title} key{hint}", secret=True).strip("\"'").strip()
             # One that is only in this shell is stored too, since an editor may not inherit it.
             if key := key or (self._config.env[present].strip() if present else ""):
-                self._changes[service.keys[0]] = key
+                self._changes[present if present == service.token_variable else service.keys[0]] = key
+                # Without the gateway's address, an editor would send the gateway's key to the vendor.
+                if (variable := service.address_variable(self._config.env)) and variable != service.url_variable:
+                    self._changes[variable] = self._config.env[variable].strip()
                 return True
             if service == _HUB:
                 self.log_in()

@@ -118,13 +118,13 @@ def _key(endpoint: Endpoint, config: Config) -> Iterator[_Check]:
 
 
 def _provider(endpoint: Endpoint, model: str) -> Iterator[_Check]:
-    service, finding = endpoint.service, anyio.run(list_models, endpoint)
+    variable, finding = endpoint.url_variable, anyio.run(list_models, endpoint)
     if not urlsplit(endpoint.url).path.rstrip("/").endswith(ending := PATHS[endpoint.dialect]):
-        yield _Check("FAULT", "provider", f"{service.url_variable} must be the full endpoint, ending in {ending}.")
+        yield _Check("FAULT", "provider", f"{variable} must be the full endpoint, ending in {ending}.")
     elif finding.verdict == "refused":
         yield _Check("FAULT", "provider", f"{finding.reason}. Run `octomind configure` to enter a key that works.")
     elif finding.verdict == "failed":
-        advice = f"Check that the server is up, your network or proxy, and {service.url_variable} if you set it."
+        advice = f"Check that the server is up, your network or proxy, and {variable} if you set it."
         yield _Check("FAULT", "provider", f"{finding.reason}. {advice}")
     elif finding.verdict == "unproven":
         yield _Check("note", "provider", f"{endpoint.address} answers, but no key was checked: {finding.reason}.")

@@ -1,22 +1,65 @@
-"""`octomind trust`: lets the code that the current folder ships run, or takes that back."""
+"""`octomind trust`: trusts what the current folder ships, as it is now, or takes that back."""
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from octomind_acp.cli.screen import Screen
-from octomind_acp.config.paths import data_dir
-from octomind_acp.runtime.grants.store import GrantStore
+from octomind_acp.config.guardrails import read_rules
+from octomind_acp.config.loading import Config, load_config
+from octomind_acp.config.paths import GUARDRAILS, data_dir
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.trust import TrustItem
+from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
+from octomind_acp.host.git import folders_from_root
+from octomind_acp.host.secrets import is_secret
+from octomind_acp.runtime.secrets import redactor
+from octomind_acp.runtime.trust import Trust
+from octomind_acp.runtime.trust_question import describe
+from octomind_acp.tools.guardrails.trust import link_item, script_items
+from octomind_acp.tools.mcp.launch import Surroundings, launch_of
+from octomind_acp.tools.mcp.server_trust import project_code
 
 
 def run(revoke: bool) -> int:
     cwd, screen = Path.cwd(), Screen(sys.stdout)
-    store = GrantStore(data_dir(os.environ), cwd)
+    trust = Trust(cwd, data_dir(os.environ), screen.line)
     if revoke:
-        was = store.trusted()
+        was = (store := trust.store()).has_trust()
         store.remove(store.trust)
         screen.line(f"{cwd} is no longer trusted." if was else f"{cwd} was not trusted.")
-    else:
-        store.add(store.trust)
-        screen.line(f"{cwd} is trusted: its tools, its scripts and its .env apply. `--revoke` undoes this.")
+        return 0
+    own = load_config(os.environ)
+    redact = redactor(trust.overlay(own))
+    items = trust.items([list(_scripts(cwd, own))])
+    lines = describe(trust, items, redact)
+    trust.allow_always(items, redact)
+    servers = list(_servers(cwd, trust.overlay(own)))  # their settings may use the variables just trusted
+    lines += describe(trust, servers, redact) if servers else []
+    trust.allow_always(servers, redact)
+    screen.line(f"{cwd} is trusted: its tools apply{', and these as they are now:' if lines else '.'}")
+    for line in lines:
+        screen.line(f"  {line}".rstrip())
+    screen.line("A new or changed script, server, endpoint or key is asked about again. `--revoke` undoes this.", "dim")
     return 0
+
+
+def _scripts(cwd: Path, config: Config) -> Iterator[TrustItem]:
+    for folder, below in folders_from_root(cwd):
+        if os.path.lexists(path := folder / GUARDRAILS):
+            yield from filter(None, [link_item(folder, is_secret)])
+            yield from script_items(read_rules(path, below).scripted)
+    for script in sorted(cwd.glob(".agents/skills/*/validate")):
+        yield validator_item(script, cwd)
+    if config.settings.skills.auto_validation:
+        yield OTHER_VALIDATORS
+
+
+def _servers(cwd: Path, config: Config) -> Iterator[TrustItem]:
+    around = Surroundings(cwd, config.data_dir, config.env, False)
+    for entry in config.settings.mcp.read_servers()[0]:
+        with suppress(ConfigError):  # a session says why it does not start
+            if code := project_code(entry, launch_of(entry, around, config.env), cwd):
+                yield code.item

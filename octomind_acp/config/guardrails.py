@@ -1,8 +1,9 @@
 """Reads `.agents/guardrails.toml` into rules, or says on which line it is wrong and why."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, ValidationInfo
 
-from octomind_acp.config.guardrails_targets import Compiler, Condition, Pattern, Target
+from octomind_acp.config.guardrails_targets import Call, Compiler, Condition, Pattern, Target
 from octomind_acp.config.loading import parse_toml
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.record import record
 
 MAX_BYTES = 128 * 1024
 _MOST_SLIPS = 10
@@ -24,6 +26,38 @@ _CAUSES = {  # in place of pydantic's words, which speak of Python
     "tuple_type": "Input should be a string or a list of strings",
     "string_pattern_mismatch": "Input should be one line, and not empty",
 }
+
+
+@record
+class InheritedTarget(Target):
+    """A target from the file of a folder above the session's. Its `path=` is about paths from that folder."""
+
+    folder: Path = Path()
+    below: str = ""  # the path from there to the session's folder
+
+    def matches(self, call: Call) -> bool:
+        if self.argument != "path" or not call.relative_path:
+            return Target.matches(self, call)
+        path = Path(os.path.normpath(self.folder / self.below / call.relative_path))
+        shown = path.relative_to(self.folder).as_posix() if path.is_relative_to(self.folder) else str(path)
+        written = str(call.params.get("path", ""))
+        return Target.matches(
+            self, replace(call, params={"path": written if os.path.isabs(written) else shown}, relative_path=shown)
+        )
+
+
+class _Compiler(Compiler):
+    """Ties each target to the folder whose file it comes from."""
+
+    def __init__(self, folder: Path, below: str) -> None:
+        super().__init__()
+        self.folder, self.below = folder, below
+
+    def target(self, text: str) -> Target:
+        own = super().target(text)
+        return (
+            InheritedTarget(own.capability, own.argument, own.pattern, self.folder, self.below) if self.below else own
+        )
 
 
 def _compiled(parse: Callable[[Compiler, str], object]) -> PlainValidator:
@@ -37,7 +71,7 @@ def _compiled(parse: Callable[[Compiler, str], object]) -> PlainValidator:
 
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _Pattern = Annotated[Pattern, _compiled(Compiler.pattern)]
-_Target = Annotated[Target, _compiled(Compiler.target)]
+_Target = Annotated[Target, _compiled(lambda compiler, text: compiler.target(text))]
 _Conditions = Annotated[tuple[Annotated[Condition, _compiled(Compiler.condition)], ...], _one_or_many]
 _Names = Annotated[tuple[str, ...], _one_or_many]
 _Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # it goes into paths, variables and the trust question
@@ -45,6 +79,9 @@ _Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # it goes into paths,
 
 class Rule(BaseModel):
     model_config = ConfigDict(defer_build=True, frozen=True)
+
+    folder: Path  # the one that holds the file's `.agents`
+    below: str  # the path from there to the session's folder, which is empty for the session's own file
 
 
 class Guard(Rule):
@@ -114,17 +151,30 @@ class Rules:
         return [*self.guards, *self.scripted]
 
 
-def read_rules(path: Path) -> Rules:
+def combined(files: Sequence[Rules]) -> Rules:
+    """The rules of several folders' files, which all hold."""
+    whole = Rules(fault=next((each.fault for each in files if each.fault), ""))
+    for each in files:
+        whole.guards += each.guards
+        whole.pipes += each.pipes
+        whole.hooks += each.hooks
+        whole.validators += each.validators
+        whole.targets += each.targets
+        whole.slips += each.slips
+    return whole
+
+
+def read_rules(path: Path, below: str = "") -> Rules:
     """The same object while the text is the same."""
     try:
-        return parse_rules(path, read_text(path, MAX_BYTES))
+        return parse_rules(path, read_text(path, MAX_BYTES), below)
     except ConfigError as error:
         return Rules(fault=str(error))
 
 
-@lru_cache(maxsize=4)
-def parse_rules(path: Path, text: str) -> Rules:
-    reader = _Reader(path, text)
+@lru_cache(maxsize=16)
+def parse_rules(path: Path, text: str, below: str = "") -> Rules:
+    reader = _Reader(path, text, below)
     try:
         for table, value in parse_toml(path, text).items():
             reader.read_table(table, value)
@@ -137,9 +187,9 @@ def parse_rules(path: Path, text: str) -> Rules:
 class _Reader:
     """Collects rules. tomllib keeps no positions, so lines are found again in the text."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, below: str) -> None:
         self.rules = Rules(text=text)
-        self._path, self._compiler = path, Compiler()
+        self._path, self._compiler = path, _Compiler(path.parent.parent, below)
         self._headers: dict[str, list[int]] = {}
         self._keys: dict[tuple[int, str], int] = {}  # by the line of their header, which is 0 at the top
         header = 0
@@ -175,7 +225,8 @@ class _Reader:
         entry = {key.lower(): value for key, value in written.items()}
         if len(entry) < len(written):
             raise ConfigError(f"{self._place(header)}: this {kind} has one key twice, in different case")
-        known = [declared.alias or name for name, declared in _KINDS[kind].model_fields.items()]
+        origin = {"folder": self._compiler.folder, "below": self._compiler.below}
+        known = [each.alias or name for name, each in _KINDS[kind].model_fields.items() if name not in origin]
         for key in entry:
             if key not in known and len(self.rules.slips) < _MOST_SLIPS:
                 hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(key, known, 1))
@@ -183,7 +234,7 @@ class _Reader:
                     f"{self._place(header, key)}: a {kind} has no key {key!r}; it is ignored.{hint}"
                 )
         try:
-            return _KINDS[kind].model_validate(entry, context=self._compiler)
+            return _KINDS[kind].model_validate(entry | origin, context=self._compiler)
         except ValidationError as error:
             problem = error.errors()[0]
             key, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")

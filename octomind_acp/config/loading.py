@@ -43,8 +43,8 @@ class Config:
     config_dir: Path
     env_file: Path  # need not exist
     ignored: tuple[Ignored, ...]
-    project_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # laid over `env`, for one session
-    own_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # `env` as it was before that
+    project_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # all of the project's `.env`
+    own_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # `env` before the trusted part of that
 
 
 def load_config(environ: Mapping[str, str]) -> Config:

@@ -12,6 +12,7 @@ from octomind_acp.core.messages import Message, UserMessage
 from octomind_acp.core.model import Provider
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.core.trust import TrustItem
 
 
 class Ran(NamedTuple):
@@ -69,7 +70,7 @@ class Feature:
     pinned: Callable[[], str] | None = None  # what the model must still know when earlier messages are folded away
     retell: Callable[[Sequence[Message]], UserMessage | None] | None = None  # likewise, given the messages that stay
     changing: Callable[[], Sequence[Toolset]] | None = None  # called before each request; same objects while unchanged
-    ships: Callable[[], Sequence[str]] | None = None  # a line for each thing of the project's that needs trust to run
+    ships: Callable[[], Sequence[TrustItem]] | None = None  # each thing of the project's that needs trust to run
     performing: Callable[[], None] | None = None  # a slash command is about to make a call, outside any turn
     info: Callable[[], Mapping[str, str]] | None = None  # its lines of `/info`: Markdown by label
     aclose: Callable[[], Awaitable[None]] | None = None  # when the session closes, or the config changes
@@ -94,8 +95,8 @@ class Upkeep(Protocol):
     def tell(self, text: str) -> None:
         """Like `warn`, for what is no fault."""
 
-    def trusted(self) -> bool:
-        """Whether the project's own code may run, as of now."""
+    def trusted(self, item: TrustItem | None = None) -> bool:
+        """Whether the user trusts this item as it is, or with none, the project's tools."""
 
     def offered_before(self, server: str) -> Collection[str]:
         """The names of the tools and commands that come before the changing toolsets of that server."""

@@ -1,6 +1,6 @@
-"""Follows `.agents/guardrails.toml`, and joins its rules to a session's turns.
+"""Follows each `.agents/guardrails.toml` from the project's root down, and joins their rules to a session's turns.
 
-The rules' own code is imported late throughout, so a project with no such file pays one `stat` a step and no more.
+The rules' own code is imported late throughout, so a project with no such file pays one `stat` a folder each step.
 """
 
 import os
@@ -21,6 +21,8 @@ from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
 from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Action, Tool, ToolSpec, WrappedTool
+from octomind_acp.core.trust import TrustItem
+from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.stamps import stamp as file_stamp
@@ -41,17 +43,16 @@ def guardrails_feature(
     mode: Callable[[], str],
     role: Callable[[], str],
     state: State,
-    is_first_turn: Callable[[], bool],
     redact: Callable[[str], str],
     following: Callable[[], AbstractAsyncContextManager[None]],
     taps: "Owners",
     evolved: Path | None,
 ) -> Feature:
-    def scripts_for(rules: "Rules", prompted: bool) -> "Scripts":
+    def scripts_for(rules: "Rules") -> "Scripts":
         from octomind_acp.tools.guardrails.scripts import Scripts, Surroundings
 
         around = Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following)
-        return Scripts(rules, around, afresh=prompted or is_first_turn())
+        return Scripts(rules, around)
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
     workspace.unreadable = rails.unreadable
@@ -72,13 +73,14 @@ class _Guardrails:
         workspace: Workspace,
         upkeep: Upkeep,
         state: State,
-        scripts_for: Callable[["Rules", bool], "Scripts"],
+        scripts_for: Callable[["Rules"], "Scripts"],
         taps: "Owners",
         evolved: Path | None,
     ) -> None:
         self._taps, self._evolved = taps, evolved
         self._workspace, self._upkeep, self._state, self._scripts_for = workspace, upkeep, state, scripts_for
-        self._path = workspace.cwd / GUARDRAILS
+        self._folders = folders_from_root(workspace.cwd)
+        self._paths = [folder / GUARDRAILS for folder, _ in self._folders]
         self._stamp: tuple[int, ...] | None = None
         self._unreviewed: Rules | None = None
         self._guards: Guards | None = None
@@ -91,8 +93,8 @@ class _Guardrails:
         if self._look():
             await load("octomind_acp.tools.guardrails.versions")
 
-    def ships(self) -> list[str]:
-        return self._versions().ships() if self._look() else []
+    def ships(self) -> list[TrustItem]:
+        return [item for file in self._versions() for item in file.ships()] if self._look() else []
 
     def unreadable(self) -> Callable[[str, Path], bool] | None:
         # A slash command may come before any turn. Taking in the file writes to the log, which no worker may do.
@@ -110,12 +112,12 @@ class _Guardrails:
             if first:  # after a load or a change of config, background work may start a turn before the user does
                 self._stamp = None
                 rules = self._refresh()
-                self._scripts = self._scripts_for(rules, False) if rules else None
+                self._scripts = self._scripts_for(rules) if rules else None
             return None
         self._stamp = self._guards = self._scripts = None
         if not (rules := self._refresh(new_turn=True)):
             return None
-        self._scripts = self._scripts_for(rules, True)
+        self._scripts = self._scripts_for(rules)
         return await self._scripts.pipe(message)
 
     async def before_request(self, request: Request) -> Request:
@@ -140,31 +142,27 @@ class _Guardrails:
         return await self._scripts.validators(reply.message.text) if self._scripts else None
 
     def _look(self) -> tuple[int, ...] | None:
-        """What changes with the file, or None when there is none. One that cannot be reached counts as broken."""
-        try:
-            status = os.stat(self._path)
-        except (FileNotFoundError, NotADirectoryError) as error:
-            return (error.errno or 0,) if os.path.lexists(self._path) else None
-        except OSError as error:
-            return (error.errno or 0,)
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        """What changes with the files, or None when there is none."""
+        stamps = [_stamp(path) for path in self._paths]
+        return tuple(part for stamp in stamps for part in stamp or (-1,)) if any(stamps) else None
 
-    def _versions(self) -> "Versions":
+    def _versions(self) -> list["Versions"]:
         from octomind_acp.tools.guardrails.versions import Versions
 
-        return Versions(self._path, self._workspace, self._upkeep, self._state)
+        return [Versions(folder, below, self._workspace, self._upkeep, self._state) for folder, below in self._folders]
 
     def _refresh(self, new_turn: bool = False) -> "Rules | None":
         """Take in the file if it has changed, and return its rules then."""
-        stamp = self._look() or (() if self._state.get("texts") else None)  # a file that is gone may have left rules
+        left_rules = (self._state.get(f"texts {below}".rstrip()) for _, below in self._folders)  # of a file now gone
+        stamp = self._look() or (() if any(left_rules) else None)
         if self._evolved and (evolved := file_stamp(str(self._evolved))):
             stamp = (*(stamp or ()), *evolved)
         if stamp == self._stamp:
             return None
-        from octomind_acp.config.guardrails import read_rules
+        from octomind_acp.config.guardrails import combined, read_rules
         from octomind_acp.tools.guardrails.guards import Guards
 
-        self._stamp, rules = stamp, self._versions().take(new_turn)
+        self._stamp, rules = stamp, combined([file.take(new_turn) for file in self._versions()])
         if self._evolved:  # only guards, and after the project's own
             rules = replace(rules, guards=[*rules.guards, *read_rules(self._evolved).guards])
         self._unreviewed = rules
@@ -184,3 +182,14 @@ class _Guardrails:
         if news := [text for text in dict.fromkeys([*rules.slips, *futile]) if text not in self._told]:
             self._told.update(news)
             self._upkeep.warn(printable("\n\n".join(news)))
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """What changes with a file, or nothing when there is none. One that cannot be reached counts as broken."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        return (error.errno or 0,) if os.path.lexists(path) else ()
+    except OSError as error:
+        return (error.errno or 0,)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

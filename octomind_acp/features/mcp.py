@@ -14,6 +14,7 @@ from octomind_acp.core.jobs import Background
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 
@@ -130,7 +131,7 @@ class SessionServers:
                 return roster.toolsets(self._upkeep.offered_before(_SERVER))
         return ()
 
-    def _ships(self) -> Sequence[str]:
+    def _ships(self) -> Sequence[TrustItem]:
         return self._current().ships() if self._toolsets() else ()
 
     def _control(self, by_user: bool) -> "Control":

@@ -11,6 +11,7 @@ import anyio
 from octomind_acp.core.errors import BadInputError, ToolError, UntrustedError
 from octomind_acp.core.feature import Answer, Command, Feature, Ran, Toolset, Upkeep
 from octomind_acp.core.markdown import code
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.watching import follow
@@ -61,9 +62,9 @@ class _ProjectTools:
                 self._upkeep.warn(f"And {len(rest):,} more in {code(str(FOLDER))}. `octomind tools` lists them all.")
         return self._offered if self._tools and self._upkeep.trusted() else self._withheld
 
-    def ships(self) -> list[str]:
+    def ships(self) -> list[TrustItem]:
         self._refresh()
-        return [f"{FOLDER}/{name}" for name in self._tools]
+        return [TrustItem(f"tool {name}", f"{FOLDER}/{name}") for name in self._tools]
 
     async def watch(self, cwd: Path) -> None:
         root, folder = Path(os.path.realpath(cwd)), self._project.folder

@@ -10,6 +10,8 @@ from octomind_acp.host.credentials import is_placeholder, judge
 
 MARKER_PREFIX = "OCTOMIND_RUN_"  # variables by which a command's descendants are recognised
 
+_URL_ENDS = ("_API_URL", *(f"{name}_BASE_URL" for name in ("ANTHROPIC", "OPENAI", "GROQ", "CEREBRAS", "TOGETHER")))
+
 
 def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
     """Lists the provider keys, the credentials in endpoint URLs, and the values of `file_env` that are secrets."""
@@ -59,4 +61,4 @@ def _secret_names(file_env: Mapping[str, str], key_names: Iterable[str]) -> set[
 
 
 def _in_urls(env: Mapping[str, str]) -> dict[str, set[str]]:
-    return {name: found for name, url in env.items() if name.endswith("_API_URL") and (found := url_secrets(url))}
+    return {name: found for name, url in env.items() if name.endswith(_URL_ENDS) and (found := url_secrets(url))}

@@ -38,6 +38,25 @@ def find_root(cwd: Path) -> Path | None:
     return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), None)
 
 
+def is_vast(folder: Path) -> bool:
+    """Whether a real path is the home folder, a folder above it, or the root of a drive."""
+    return folder == folder.parent or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+
+
+def project_around(real: Path) -> Path:
+    """The repository's root, or else the folder itself. A repository of dotfiles in the home folder does not count."""
+    root = find_root(real)
+    return real if root is None or is_vast(root) else root
+
+
+def folders_from_root(cwd: Path) -> list[tuple[Path, str]]:
+    """Each folder from the project's root down to `cwd`, with the path from it to `cwd` (empty for the last)."""
+    real = Path(os.path.realpath(cwd))
+    root = project_around(real)
+    above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
+    return [*((folder, real.relative_to(folder).as_posix()) for folder in above), (cwd, "")]
+
+
 async def git(
     args: Sequence[str],
     cwd: Path,

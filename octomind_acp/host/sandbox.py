@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -13,8 +13,6 @@ from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.host.process import find_program
 from octomind_acp.host.scratch import ScratchFolder
 from octomind_acp.host.workspace import Workspace
-
-_CARRIER = "OCTOMIND_INNER_"  # with a number, holds one NAME=value until the command is inside
 
 
 class _Mechanism(Protocol):
@@ -28,8 +26,6 @@ class _Mechanism(Protocol):
 class Exposure(NamedTuple):
     """What a command that is about to start can reach."""
 
-    folders: Sequence[Path]  # the workspace's
-    locked: Sequence[Path]  # what exists in them and is read-only
     gaps: Sequence[Path]  # where git would find code to run, but there is nothing yet, or a link
     running: Callable[[], bool]
 
@@ -46,7 +42,7 @@ class Lookout(Protocol):
 class Sandbox:
     """Does nothing unless it is `wanted`. Raises ConfigError when it is wanted and cannot be had.
 
-    `own_env` is the user's environment, and `overlaid` names the variables that the project sets over it.
+    `own_env` is the user's environment, and `own` are the agent's folders.
     """
 
     def __init__(
@@ -54,13 +50,12 @@ class Sandbox:
         wanted: bool,
         workspace: Workspace,
         own_env: Mapping[str, str],
-        overlaid: Collection[str],
         own: Sequence[Path],
         lookout: Lookout,
         scratch: ScratchFolder,
     ) -> None:
         self.is_on, self.own_env = wanted, own_env
-        self._workspace, self._overlaid, self._lookout = workspace, overlaid, lookout
+        self._workspace, self._lookout = workspace, lookout
         self._mechanism = _find_mechanism(workspace, own_env) if wanted else None
         self._protected = _outermost(own) if wanted else []
         self._real: dict[Path, Path] = {}
@@ -85,7 +80,7 @@ class Sandbox:
             if any(map(folder.is_relative_to, writable)):
                 folder.mkdir(parents=True, exist_ok=True)  # or a command could make it first
         steering = self._guard(writable, partial(self._mechanism.running, temp))
-        argv, outer = self._carried_in(argv, {**env, "TMPDIR": str(scratch)})
+        outer = {**env, "TMPDIR": str(scratch)}
         return self._mechanism.wrap(argv, writable, _outermost([*self._protected, *steering]), temp), outer
 
     async def aclose(self) -> None:
@@ -94,21 +89,6 @@ class Sandbox:
             with anyio.CancelScope(shield=True):
                 await self._lookout.aclose()
                 await self._scratch.aclose()
-
-    def _carried_in(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-        """The project's variables travel under other names, and a shell inside puts them in place.
-
-        Under their own, such as LD_PRELOAD, they would act on bwrap itself. In argv, anyone could read them.
-        """
-        changed = [name for name in self._overlaid if name in env and env[name] != self.own_env.get(name)]
-        outer = {name: value for name, value in env.items() if name not in changed}
-        outer |= {name: self.own_env[name] for name in changed if name in self.own_env}
-        carriers = {f"{_CARRIER}{n}": f"{name}={env[name]}" for n, name in enumerate(changed)}
-        if not carriers:
-            return list(argv), outer
-        # `command` keeps the shell going after a name that it will not set.
-        script = "".join(f'command export "${name}" 2>/dev/null; unset {name}; ' for name in carriers) + 'exec "$@"'
-        return ["/bin/sh", "-c", script, "octomind", *argv], outer | carriers
 
     def _guard(self, writable: Sequence[Path], running: Callable[[], bool]) -> list[Path]:
         """The real paths by which a project steers the agent or git, having told the lookout what stays open."""
@@ -124,7 +104,7 @@ class Sandbox:
         steering = within(Path(os.path.realpath(path)) for path in (*for_git, *for_us))
         gaps = within(path for path in for_git if os.path.islink(path) or not os.path.exists(path))
         steering = [path for path in steering if path not in writable]
-        self._lookout.expose(Exposure(folders, list(filter(os.path.exists, steering)), gaps, running))
+        self._lookout.expose(Exposure(gaps, running))
         return steering
 
     def _workspace_folders(self) -> Iterator[Path]:

@@ -38,7 +38,7 @@ class MessagesAdapter(Adapter):
         headers = {"anthropic-version": "2023-06-01"}
         if self._drops_unbound:
             headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
-        own = self.endpoint.service.id == "anthropic"
+        own = self.endpoint.service.id == "anthropic" and not self.endpoint.has_token
         return headers | ({"x-api-key": self.endpoint.key} if own else super().headers())
 
     def settings(self, request: Request) -> Json:

@@ -22,6 +22,13 @@ class Endpoint:
     url: str = field(repr=False)
     key: str = field(repr=False)
     key_advice: str  # what to do when the key is refused
+    set_by: str = ""  # the variable that gave the URL, if one did
+    has_token: bool = False  # `key` is a bearer token, and not the vendor's own kind of key
+
+    @property
+    def url_variable(self) -> str:
+        """The variable to name in advice about the URL."""
+        return self.set_by or self.service.url_variable
 
     @property
     def address(self) -> str:
@@ -41,15 +48,28 @@ def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
     """Raises CredentialsError for a missing or unusable key, and ConfigError for a bad URL."""
     where, variable = where_to_set(env_file), service.key_variable(env)
     key = env[variable].strip() if variable else ""
-    advice = f"Check {variable} {where}." if variable else f"Set {' or '.join(service.keys)} {where}."
+    advice = (
+        f"Check {variable} {where}."
+        if variable
+        else f"Set {' or '.join(name for name in service.keys if name != service.token_variable)} {where}."
+    )
     if not key and not service.key_optional:
         raise CredentialsError(f"{service.title} needs a key. {advice} `octomind configure` does that for you.")
     if not (key.isascii() and key.isprintable()):
         raise CredentialsError(f"The key holds a line break or another character that HTTP cannot carry. {advice}")
-    url = _url(service, env, where)
+    set_by = service.address_variable(env) or ""
+    url = _url(service, env, where) if set_by in ("", service.url_variable) else _from_base(service, set_by, env)
     path = parse_url(url, service).path.rstrip("/")
     dialect = next((each for each in service.dialects if path.endswith(PATHS[each])), service.dialects[0])
-    return Endpoint(service, dialect, url, key, advice)
+    return Endpoint(service, dialect, url, key, advice, set_by, variable == service.token_variable)
+
+
+def _from_base(service: Service, variable: str, env: Mapping[str, str]) -> str:
+    """Adds the path as the vendor's SDK does, but not a second time: other clients expect `/v1` in the base."""
+    parts, prefix = parse_url(env[variable].strip(), service, variable), service.sdk_path or ""
+    if (path := parts.path.rstrip("/")).endswith(tuple(PATHS[each] for each in service.dialects)):
+        return parts.geturl()
+    return parts._replace(path=path.removesuffix(prefix) + prefix + PATHS[service.dialects[0]]).geturl()
 
 
 def _url(service: Service, env: Mapping[str, str], where: str) -> str:
@@ -63,8 +83,8 @@ def _url(service: Service, env: Mapping[str, str], where: str) -> str:
     return before + (env[variable].strip() if variable else "") + after + path
 
 
-def parse_url(url: str, service: Service) -> SplitResult:
-    """Raises ConfigError, which never quotes the URL."""
+def parse_url(url: str, service: Service, base_variable: str = "") -> SplitResult:
+    """Raises ConfigError, which never quotes the URL. `base_variable` is the SDK's variable, if that gave it."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
@@ -72,4 +92,6 @@ def parse_url(url: str, service: Service) -> SplitResult:
     except ValueError:
         pass
     example = service.base + ("" if service.url_is_base else PATHS[service.dialects[0]])
-    raise ConfigError(f"{service.url_variable} must be an http or https URL, such as {example}.")
+    if base_variable:
+        example = service.base.removesuffix(service.sdk_path or "")
+    raise ConfigError(f"{base_variable or service.url_variable} must be an http or https URL, such as {example}.")

@@ -76,7 +76,7 @@ class Failure(Exception):
 
     def describe(self, endpoint: Endpoint) -> str:
         """Who failed and why, with no secret in it and no full stop."""
-        what = self.what.replace("{address}", endpoint.address).replace("{variable}", endpoint.service.url_variable)
+        what = self.what.replace("{address}", endpoint.address).replace("{variable}", endpoint.url_variable)
         reason = " ".join(endpoint.redact(_reason(self.body)).split())
         if len(reason) > _LONGEST_REASON:
             reason = reason[:_LONGEST_REASON] + "…"
@@ -114,7 +114,7 @@ def _final_error(failure: Failure, retries: int, endpoint: Endpoint) -> UserErro
     if failure.status in (404, 405) or 300 <= failure.status < 400:
         return ProviderError(
             f"{text}. Check the model's name, and that {endpoint.address} is the full endpoint "
-            f"({endpoint.service.url_variable} sets it; redirects are not followed)."
+            f"({endpoint.url_variable} sets it; redirects are not followed)."
         )
     return ProviderError(f"{text}. Gave up after {retries + 1} attempts." if retries else f"{text}.")
 

@@ -1,7 +1,7 @@
 """The one provider that the engine sees: picks the adapter for a model's name, sends, and retries."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from octomind_acp.core.codec import decode
-from octomind_acp.core.errors import ConfigError, ProviderError, UnfitModelError, UserError
+from octomind_acp.core.errors import ProviderError, UnfitModelError, UserError
 from octomind_acp.core.messages import AssistantMessage, Media
 from octomind_acp.core.model import Reply, Request, StreamSink
 from octomind_acp.providers.adapter import Adapter
@@ -25,15 +25,10 @@ _KEPT_ALIVE = 6  # a model that thinks unseen is given this many silences, so lo
 
 
 class Gateway:
-    """One session's models. Keys and URLs come from `env` alone; `env_file` is only named in messages.
+    """One session's models. Keys and URLs come from `env` alone; `env_file` is only named in messages."""
 
-    `doubted` names the variables to which the project gives other values, in a file that a command may have written.
-    """
-
-    def __init__(
-        self, env: Mapping[str, str], env_file: str, connections: Connections, doubted: Collection[str] = ()
-    ) -> None:
-        self._env, self._env_file, self._connections, self._doubted = env, env_file, connections, doubted
+    def __init__(self, env: Mapping[str, str], env_file: str, connections: Connections) -> None:
+        self._env, self._env_file, self._connections = env, env_file, connections
         self._adapters: dict[str, Adapter] = {}
         self._ollamas: dict[Adapter, Ollama] = {}
 
@@ -127,12 +122,6 @@ class Gateway:
 
     def _adapter(self, name: str) -> Adapter:
         provider, model = split_name(name)
-        # Either address may be the wrong one to send the project's code to.
-        if (variable := SERVICES[provider].url_variable) in self._doubted:
-            raise ConfigError(
-                f"The project's .env sets {variable}, and a command in the sandbox may have written that file, so "
-                f"nothing was sent. Remove the line, or move it to {self._env_file}."
-            )
         endpoint = locate(SERVICES[provider], self._env, self._env_file)
         if name not in self._adapters or self._adapters[name].endpoint != endpoint:  # a key may be set or changed
             self._adapters[name] = adapter_class(endpoint.dialect)(name, model, endpoint)

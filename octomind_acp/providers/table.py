@@ -1,5 +1,6 @@
 """The providers that a `provider:model` name can point at, and the choice of a model when none is set."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -23,15 +24,26 @@ class Service:
     other_keys: tuple[str, ...] = ()
     key_optional: bool = False
     url_is_base: bool = False  # its URL variable names a host, not the full endpoint
+    sdk_path: str | None = None  # if the vendor's SDK reads <ID>_BASE_URL, what it adds to that before the API's path
+    token_variable: str = ""  # holds a bearer token, such as a gateway's, in place of a key
 
     @property
     def keys(self) -> tuple[str, ...]:
         """The variables that may hold its key; the first that is set wins."""
-        return (self._variable("API_KEY"), *self.other_keys)
+        return (self._variable("API_KEY"), *self.other_keys, *filter(None, [self.token_variable]))
 
     @property
     def url_variable(self) -> str:
         return self._variable("API_URL")
+
+    @property
+    def url_variables(self) -> tuple[str, ...]:
+        """The variables that may hold its address; the first that is set wins."""
+        return (self.url_variable,) if self.sdk_path is None else (self.url_variable, self._variable("BASE_URL"))
+
+    def address_variable(self, env: Mapping[str, str]) -> str | None:
+        """The variable that does hold its address."""
+        return next((name for name in self.url_variables if env.get(name, "").strip()), None)
 
     def key_variable(self, env: Mapping[str, str]) -> str | None:
         """The variable that does hold its key."""
@@ -46,9 +58,18 @@ _EITHER: tuple[Dialect, ...] = ("chat", "responses")
 # In the order that `choose_model` tries them.
 _ROWS = (
     Service(
-        "anthropic", "Anthropic", "https://api.anthropic.com/v1", "claude-sonnet-5-6", "claude-haiku-5-5", ("messages",)
+        "anthropic",
+        "Anthropic",
+        "https://api.anthropic.com/v1",
+        "claude-sonnet-5-6",
+        "claude-haiku-5-5",
+        ("messages",),
+        sdk_path="/v1",
+        token_variable="ANTHROPIC_AUTH_TOKEN",
     ),
-    Service("openai", "OpenAI", "https://api.openai.com/v1", "gpt-6.2-sol", "gpt-6-luna", ("responses", "chat")),
+    Service(
+        "openai", "OpenAI", "https://api.openai.com/v1", "gpt-6.2-sol", "gpt-6-luna", ("responses", "chat"), sdk_path=""
+    ),
     Service(
         "openrouter",
         "OpenRouter",
@@ -58,7 +79,14 @@ _ROWS = (
         _EITHER,
     ),
     Service("deepseek", "DeepSeek", "https://api.deepseek.com", "deepseek-v4-pro", "deepseek-flash", _EITHER),
-    Service("groq", "Groq", "https://api.groq.com/openai/v1", "openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+    Service(
+        "groq",
+        "Groq",
+        "https://api.groq.com/openai/v1",
+        "openai/gpt-oss-120b",
+        "openai/gpt-oss-20b",
+        sdk_path="/openai/v1",
+    ),
     Service(
         "google-studio",
         "Google AI Studio",
@@ -78,7 +106,7 @@ _ROWS = (
     ),
     Service("xai", "xAI", "https://api.x.ai/v1", "grok-4.7", "grok-build-0.1", _EITHER),
     Service("zai", "Z.ai", "https://api.z.ai/api/paas/v4", "glm-5.3", "glm-5.3-flash"),
-    Service("cerebras", "Cerebras", "https://api.cerebras.ai/v1", "gpt-oss-120b", "gpt-oss-120b"),
+    Service("cerebras", "Cerebras", "https://api.cerebras.ai/v1", "gpt-oss-120b", "gpt-oss-120b", sdk_path="/v1"),
     Service("octohub", "Octohub", "https://hub.octomind.run/v1", "auto", "auto", url_is_base=True),
     Service(
         "alibaba",
@@ -103,7 +131,7 @@ _ROWS = (
     Service("nvidia", "NVIDIA", "https://integrate.api.nvidia.com/v1"),
     Service("opencode-go", "OpenCode Go", "https://opencode.ai/zen/go/v1", other_keys=("OPENCODE_API_KEY",)),
     Service("opencode-zen", "OpenCode Zen", "https://opencode.ai/zen/v1", other_keys=("OPENCODE_API_KEY",)),
-    Service("together", "Together", "https://api.together.xyz/v1"),
+    Service("together", "Together", "https://api.together.xyz/v1", sdk_path="/v1"),
     Service("ollama", "Ollama", "http://localhost:11434/v1", key_optional=True),
     Service("local", "The local server", "http://localhost:11434/v1", key_optional=True),
 )
@@ -121,6 +149,10 @@ KEY_NAMES: frozenset[str] = frozenset(name for row in _ROWS for name in row.keys
     "AWS_BEARER_TOKEN_BEDROCK",
     "OCTOMIND_SERVER_TOKEN",
 }
+# All that decide where a request goes or whose key pays for it.
+PROVIDER_VARIABLES: frozenset[str] = frozenset(
+    name for row in _ROWS for name in (*row.keys, *row.url_variables, *re.findall(r"\{(\w+)\}", row.base))
+)
 
 
 def split_name(name: str) -> tuple[str, str]:

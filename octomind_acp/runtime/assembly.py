@@ -102,17 +102,14 @@ class Assembly:
     def build(self, site: Site, consent: Sequence[Feature], team: Callable[[], Team]) -> Kit:
         """`consent` are the features through which the user manages what is allowed."""
         config = site.config
-        env = config.own_env if config.project_env and self._confining(config) else config.env
-        doubted = [name for name in config.project_env if env.get(name) != config.env[name]]
-        gateway = Gateway(env, str(config.env_file), self.services.connections, doubted)
+        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
         features = self._features(site, gateway, consent, team)
         confined = site.sandbox.is_on
         return Kit(config, site.redact, site.own_env, gateway, site.workdir, features, site.workspace, confined)
 
     def site(self, config: Config) -> Site:
         settings, cwd = config.settings, Path(self.listing.entry.cwd)
-        env = child_environment(config.env, config.file_env, KEY_NAMES, settings.shell.pass_env)
-        # A confined command may have written the project's .env.
+        # A command must act as it does in the user's terminal, so it gets nothing of the project's .env.
         unlaid = config.own_env if config.project_env else config.env
         own_env = child_environment(unlaid, config.file_env, KEY_NAMES, settings.shell.pass_env)
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
@@ -120,10 +117,8 @@ class Assembly:
         workspace.side_files = SideFiles(self.side_folder)
         remote = self.services.launch.listens or "SSH_CONNECTION" in self.services.environ
         workspace.doubts_editor = remote and settings.editor.files == "auto"
-        vigil = self._vigil or Vigil(config.data_dir, self.upkeep)
-        sandbox = Sandbox(
-            self._confining(config), workspace, own_env, config.project_env, private, vigil, self._scratch
-        )
+        vigil = self._vigil or Vigil(self.upkeep)
+        sandbox = Sandbox(self._confining(config), workspace, own_env, private, vigil, self._scratch)
         if not self._vigil:  # every later sandbox shares what this one closes
             self._vigil = vigil
             self.cleanup.push_async_callback(sandbox.aclose)
@@ -135,7 +130,7 @@ class Assembly:
         keys, state = secret_values(config.env, config.file_env, KEY_NAMES), self._state("undo")
         undo = Undo(workspace, own_env, redact, keys, KEY_NAMES, config.data_dir, self.side_folder, state, self._call)
         return Site(
-            config, workspace, redact, env, own_env, sandbox, embedder, workspace, undo.feature(), undo.following, rules
+            config, workspace, redact, own_env, sandbox, embedder, workspace, undo.feature(), undo.following, rules
         )
 
     def _features(
@@ -172,7 +167,7 @@ class Assembly:
             self._condense(site),
             self._memory(site, gateway),
             self._mcp(site),
-            project_tools_feature(workspace, site.env, site.sandbox, upkeep),
+            project_tools_feature(workspace, site.own_env, site.sandbox, upkeep),
             self._guardrails(site),
             self._skills(site),
             self._capabilities(site, lambda: [each.fixed for each in features]),
@@ -184,7 +179,7 @@ class Assembly:
         workspace, timeout = site.workdir, site.config.settings.shell.timeout_seconds
         shell = Shell(
             workspace=workspace,
-            env=site.env,
+            env=site.own_env,
             default_timeout=timeout,
             keeper=self._keeper,
             sandbox=site.sandbox,
@@ -213,7 +208,7 @@ class Assembly:
             sink=self.journal,
             messages=self.journal.history.messages,
             workspace=site.workdir,
-            env=site.env,
+            env=site.own_env,
             sandbox=site.sandbox,
             upkeep=self.upkeep,
             replace_all=folding.replace_all,
@@ -335,22 +330,18 @@ class Assembly:
         return memory_feature(around, self.screen)
 
     def _mcp(self, site: Site) -> Feature:
-        env, agent = (
-            site.own_env if self._confining(site.config) else site.env,
-            partial(self.choices.agent, site.config),
-        )
+        env, agent = site.own_env, partial(self.choices.agent, site.config)
         return self.mcp.feature(site.config, site.workspace, env, site.sandbox, site.redact, agent, self.jobs)
 
     def _guardrails(self, site: Site) -> Feature:
         return guardrails_feature(
             workspace=site.workspace,
-            env=site.env,
+            env=site.own_env,
             sandbox=site.sandbox,
             upkeep=self.upkeep,
             mode=self._mode,
             role=partial(self._tag, site.config),
             state=site.rules,
-            is_first_turn=lambda: not self.journal.history.ledger.turns,
             redact=site.redact,
             following=site.following,
             taps=self.capabilities,
@@ -362,7 +353,7 @@ class Assembly:
             Surroundings(
                 config=site.config,
                 workspace=site.workspace,
-                env=site.env,
+                env=site.own_env,
                 sandbox=site.sandbox,
                 upkeep=self.upkeep,
                 state=self._state("skills"),

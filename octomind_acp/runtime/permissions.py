@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import DECLINED, UNANSWERED, Approval, Frontend
 from octomind_acp.core.tool import Access, Card
+from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_guarded
 from octomind_acp.runtime.choices import Choices
 from octomind_acp.runtime.journal import OwnedState
@@ -36,6 +38,7 @@ class Gate:
         self._reported: set[str] = set()
         self._readonly = False
         self._above: Gate | None = None
+        self.latest_saved: Access | None = None  # what the user last allowed always
         self.asking = False  # for this session or a child of it
         self.on_asking: Callable[[], None] = lambda: None
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
@@ -80,6 +83,7 @@ class Gate:
             if answer == "always" and grant:
                 try:
                     store.add(grant)
+                    self.latest_saved = access
                 except UserError as fault:
                     self._frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
 
@@ -139,7 +143,11 @@ class Gate:
 def _controls(root: Path) -> list[str]:
     """The real paths, under any name, from which git or a guardrail takes code."""
     from octomind_acp.host.sandbox_git import controls  # a session that only reads needs neither
-    from octomind_acp.runtime.grants.planting import guardrail_scripts
 
-    found = [*controls(root), *(root / script for script in guardrail_scripts(root))]
+    found = [*controls(root)]
+    for folder, below in folders_from_root(root):
+        if os.path.exists(folder / GUARDRAILS):
+            from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
+
+            found += [folder / rule.script for rule in read_rules(folder / GUARDRAILS, below).scripted]
     return [os.path.realpath(path) for path in found]

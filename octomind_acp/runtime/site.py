@@ -21,8 +21,7 @@ class Site:
     config: Config
     workspace: Workspace
     redact: Redactor
-    env: dict[str, str] = field(repr=False)  # for what the model or the project runs
-    own_env: dict[str, str] = field(repr=False)  # for what we run ourselves, unconfined
+    own_env: dict[str, str] = field(repr=False)  # the user's, less the keys, for every child process
     sandbox: Sandbox
     embedder: Embedder
     workdir: Workspace  # that of the file tools and the shell, which for a child may begin in a folder of `workspace`

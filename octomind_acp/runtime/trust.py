@@ -1,127 +1,108 @@
-"""Whether a project's own code may run, and what its `.env` may do."""
+"""Keeps what the user has trusted a project for, and says what in it is new or changed since."""
 
-import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octomind_acp.config.loading import Config, read_env
-from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, Tool, ToolResult, ToolSpec
-from octomind_acp.host.stamps import UNSETTLED, Stamp, settled, stamp
+from octomind_acp.config.loading import Config
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.markdown import code
+from octomind_acp.core.trust import TrustItem
+from octomind_acp.runtime.project_env import ProjectEnv
 
 if TYPE_CHECKING:
     from octomind_acp.runtime.grants.store import GrantStore
-
-HARMLESS = ("OCTOMIND_SKILLS", "OCTOMIND_CAPABILITIES")  # the variables that apply without trust
-_LISTED = 30
+    from octomind_acp.runtime.grants.trusted_content import Approved
 
 
 class Trust:
-    """One session's view. "Always" is a grant on disk; a yes or a no for this once lasts while the session is open."""
+    """One session's view of a folder's trust. "Always" is on disk, and other answers last while the session is open."""
 
-    def __init__(self, cwd: Path, warn: Callable[[str], None], sandbox: bool) -> None:
-        """`sandbox` is the command line's choice."""
-        self._cwd, self._warn = cwd, warn
-        self._sandbox = self._confined = sandbox
-        self._fault = ""
-        self._read: tuple[Stamp, Mapping[str, str]] = UNSETTLED, {}
-        self._store: GrantStore | None = None
-        self._accepted: Mapping[str, Stamp] = {}  # what had been planted when the answer came
-        self.answer: bool | None = None  # for this once
+    def __init__(self, cwd: Path, data_dir: Path, warn: Callable[[str], None]) -> None:
+        self.cwd, self._data_dir = cwd, data_dir
+        self._env = ProjectEnv(cwd, warn)
+        self._env_items: list[TrustItem] = []
+        self._applied: Mapping[str, str] = {}
+        self._stores: dict[Path, GrantStore] = {}
+        self._once: dict[str, Approved] | None = None
+        self._declined: set[tuple[str, str]] = set()
+        self._folder_declined = False
 
-    def given(self, data_dir: Path) -> bool:
-        """What a confined command planted suspends trust, except in the sandbox.
-
-        There it gains nothing, and a command could otherwise switch the project's guardrail scripts off.
-        """
-        store = self._grants(data_dir)
-        if self._confined:
-            return bool(self.answer) or store.has_trust()
-        if self.answer and not store.notes.planted().items() <= self._accepted.items():
-            self.answer = None
-        return bool(self.answer) or store.trusted()
+    def allows(self, item: TrustItem | None = None) -> bool:
+        """Whether the folder is trusted, and for an item with a digest, whether it was trusted for that content."""
+        if item and item.digest:
+            return any(each.digest == item.digest for each in self._approvals(item))
+        return self._once is not None or any(store.trusted() for store in self._stores_for(item))
 
     def overlay(self, config: Config) -> Config:
-        """The config with as much of the project's `.env` as may apply. The process's environment never changes."""
-        self._confined = self._sandbox or config.settings.sandbox
-        if self.answer:
-            self.given(config.data_dir)  # a yes may have lapsed, and the question is then open again
-        variables = self.variables()
-        if variables and self.given(config.data_dir):
-            variables = _expanded(variables, config.env)
-        else:
-            variables = {name: value for name, value in variables.items() if name in HARMLESS}
-        if not variables:
-            return config
-        return replace(config, env={**config.env, **variables}, project_env=variables, own_env=config.env)
+        """The config with as much of the project's `.env` as may apply. Its keys and endpoints apply only together."""
+        values = self._env.needing_trust(config)
+        self._env_items = self._env.items(values)
+        if all(map(self.allows, self._env_items)):
+            self._applied = values
+        elif not (self.allows() and self.must_ask(self._env_items)):
+            # Until the user answers, a turn that nobody prompted keeps to the endpoint that was trusted.
+            self._applied = {}
+        return self._env.overlay(config, self._applied)
 
-    def variables(self) -> Mapping[str, str]:
-        """A `.env` is often written for other programs, so one that we cannot read is left out with a warning."""
-        path = self._cwd / ".env"
-        if (now := stamp(str(path))) != self._read[0]:
-            self._read = settled(now), self._parse(path)
-        return self._read[1]
+    def items(self, shipped: Iterable[Sequence[TrustItem]]) -> list[TrustItem]:
+        """The variables that the latest `overlay` saw, and then the `shipped` items."""
+        return [item for items in (self._env_items, *shipped) for item in items]
 
-    def _parse(self, path: Path) -> Mapping[str, str]:
+    def must_ask(self, items: Sequence[TrustItem]) -> bool:
+        """Whether any item lacks trust and has not been declined."""
+        unsettled = [item for item in items if (item.name, item.digest) not in self._declined and not self.allows(item)]
+        if not unsettled or self.allows():
+            return bool(unsettled)
+        return not self._folder_declined and not all(item.optional for item in unsettled)
+
+    def approved_before(self, item: TrustItem) -> "Approved | None":
+        return next(iter(self._approvals(item)), None)
+
+    def decline(self, items: Sequence[TrustItem]) -> None:
+        self._declined.update((item.name, item.digest) for item in items if not self.allows(item))
+        self._folder_declined = not self.allows()
+
+    def allow_once(self, items: Sequence[TrustItem], redact: Callable[[str], str]) -> None:
+        self._once = (self._once or {}) | _approved([item for item in items if not self.allows(item)], redact)
+        self._declined, self._folder_declined = set(), False
+
+    def allow_always(self, items: Sequence[TrustItem], redact: Callable[[str], str]) -> None:
+        """Raises UserError. Afterwards only the disk counts, so that revoking works at once."""
+        store = self.store()
+        store.add(store.trust)
         try:
-            return read_env(path) if os.path.isfile(path) else {}  # a virtual environment may have that name
-        except ConfigError as error:
-            if str(error) != self._fault:
-                self._fault = str(error)
-                self._warn(f"The project's .env is not used. {error}.")
-            return {}
+            store.content.add(_approved(items, redact))
+            store.notes.clear()
+        except OSError as error:
+            raise UserError(f"The trust could not be saved: {code(str(error))}") from None
+        self._once, self._declined, self._folder_declined = None, set(), False
 
-    def ships(self) -> list[str]:
-        names = [name for name in self.variables() if name not in HARMLESS]
-        link = f" (a link to {os.path.realpath(path)})" if names and os.path.islink(path := self._cwd / ".env") else ""
-        return [f".env{link}, which sets {', '.join(names)}"] if names else []
-
-    async def ask(
-        self, shipped: Sequence[str], data_dir: Path, perform: Callable[[Tool, Json], Awaitable[ToolResult]]
-    ) -> None:
-        store = self._grants(data_dir)
-        if planted := store.notes.planted():
-            store.remove(store.trust)  # or it would answer the question
-            shipped = [f"{', '.join([*planted][:_LISTED])}: changed while a sandboxed command ran", *shipped]
-        agreed = not (await perform(_Question(self._cwd, shipped), {"ships": shipped})).failed
-        # After "always" only the grant may count, so that revoking it works at once.
-        self.answer, self._accepted = None if agreed and store.has_trust() else agreed, planted
-
-    def _grants(self, data_dir: Path) -> "GrantStore":
-        if self._store is None:
+    def store(self, folder: Path | None = None) -> "GrantStore":
+        if (folder := folder or self.cwd) not in self._stores:
             from octomind_acp.runtime.grants.store import GrantStore  # a project that ships nothing never needs it
 
-            self._store = GrantStore(data_dir, self._cwd)
-        return self._store
+            self._stores[folder] = GrantStore(self._data_dir, folder)
+        return self._stores[folder]
+
+    def _stores_for(self, item: TrustItem | None) -> list["GrantStore"]:
+        above = [item.folder] if item and item.folder and item.folder != self.cwd else []
+        return [self.store(folder) for folder in (self.cwd, *above)]
+
+    def _approvals(self, item: TrustItem) -> list["Approved"]:
+        stores = self._stores_for(item)
+        sources = [self._once or {}, *(store.content.read() for store in stores if store.has_trust())]
+        return [source[name] for source in sources if (name := printable(item.name)) in source]
 
 
-def _expanded(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """With `${NAME}` filled in, as the other programs that read a project's file do."""
-    from dotenv.variables import parse_variables  # loaded by `read_env`
+def _approved(items: Sequence[TrustItem], redact: Callable[[str], str]) -> dict[str, "Approved"]:
+    from octomind_acp.runtime.grants.trusted_content import Approved  # as for the store
 
-    known = dict(env)
-    for name, value in variables.items():
-        known[name] = "".join(piece.resolve(known) for piece in parse_variables(value))
-    return {name: known[name] for name in variables}
-
-
-class _Question:
-    """The question as a call, since that is what an editor can ask about."""
-
-    spec = ToolSpec("trust", "", {}, "other")
-
-    def __init__(self, cwd: Path, shipped: Sequence[str]) -> None:
-        self._cwd, self._shipped = cwd, shipped
-
-    def plan(self, arguments: Json) -> Action:
-        async def agreed(_: Progress) -> ToolResult:
-            return ToolResult(f"Trusted:\n{listing}")
-
-        more = len(self._shipped) - _LISTED
-        listing = "\n".join([*self._shipped[:_LISTED], *([f"and {more} more"] if more > 0 else [])])
-        detail = f"It can then run its own code as you, and redirect your model and key. It ships:\n{listing}"
-        card = Card(f"Trust the project {self._cwd.name}?", "other", detail=detail)
-        return PlainAction(card, Access("trust", os.path.realpath(self._cwd)), agreed)
+    return {
+        printable(item.name): Approved(
+            digest=item.digest, description=printable(redact(item.description)), text=printable(redact(item.text))
+        )
+        for item in items
+        if item.digest
+    }

@@ -7,6 +7,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.seams import without_advice
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.runtime.kit import allowed
 from octomind_acp.runtime.planning import Planner
 from octomind_acp.runtime.vetting import Vetting
@@ -40,8 +41,8 @@ class SessionUpkeep:
         if self._planner:
             self._planner.notices.tell(text)
 
-    def trusted(self) -> bool:
-        return bool(self._vetting and self._vetting.trusted())
+    def trusted(self, item: TrustItem | None = None) -> bool:
+        return bool(self._vetting and self._vetting.trust.allows(item))
 
     def offered_before(self, server: str) -> Collection[str]:
         toolsets = list(self._open.kits.latest().toolsets(before=server))

@@ -1,50 +1,69 @@
-"""Asks the user whether to trust the project: once before its first turn, and again on `/trust`."""
+"""Asks the user whether to trust the project: before a turn when something in it is new or changed, and on `/trust`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import HOW_TO_TRUST
+from octomind_acp.core.errors import HOW_TO_TRUST, UserError
 from octomind_acp.core.feature import Answer, Command
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.kits import Kits
+from octomind_acp.runtime.permissions import Gate
 from octomind_acp.runtime.trust import Trust
+
+_MOST_QUESTIONS = 4  # before one turn, so that a file that never stops changing cannot hold it up for ever
 
 
 @record
 class Vetting:
-    """`call` makes a call that no model asked for, which is how the question is put."""
+    """Puts the trust question. `call` makes a call that no model asked for, which is how it reaches the user."""
 
     trust: Trust
     kits: Kits
+    gate: Gate
     call: Callable[[Tool, Json], Awaitable[ToolResult]]
     warn: Callable[[str], None]
 
-    def trusted(self) -> bool:
-        return self.trust.given(self.kits.latest().config.data_dir)
-
     async def settled_kit(self) -> Kit:
-        """Ask about what the project ships, if that is still open. A yes may bring its `.env`, and so a new kit."""
-        kit = self.kits.current()
-        if self.trust.answer is None and (shipped := self._shipped(kit)) and not self.trusted():
-            await self.trust.ask(shipped, kit.config.data_dir, self.call)
-            if not self.trusted():
-                self.warn(f"This project's own tools, scripts and .env stay off. {HOW_TO_TRUST}")
-            return self.kits.current()
-        return kit
+        """The kit once nothing is left to ask. A yes may bring more to light, such as the scripts behind a link."""
+        for _ in range(_MOST_QUESTIONS):
+            if not self.trust.must_ask(items := self._items(kit := self.kits.current())):
+                return kit
+            if not await self._ask(items, kit):
+                own = "This project's own tools, scripts and .env stay off."
+                changed = "What is new or changed in this project stays off."
+                self.warn(f"{changed if self.trust.allows() else own} {HOW_TO_TRUST}")
+        return self.kits.current()
 
     def command(self) -> Command:
         return Command("trust", "Decide whether this project's own code may run", self._ask_again, waits=True)
 
     async def _ask_again(self, _: str) -> Answer:
-        if not self.trusted():
-            kit = self.kits.latest()
-            await self.trust.ask(self._shipped(kit) or ["nothing yet"], kit.config.data_dir, self.call)
-            self.kits.current()
-        return Answer("This project is trusted." if self.trusted() else "This project is not trusted.")
+        items = self._items(kit := self.kits.current())
+        if (self.trust.allows() and all(map(self.trust.allows, items))) or await self._ask(items, kit):
+            await self.settled_kit()
+            return Answer("This project is trusted.")
+        if self.trust.allows():
+            return Answer("What is new or changed in this project is not trusted.")
+        return Answer("This project is not trusted.")
 
-    def _shipped(self, kit: Kit) -> list[str]:
-        """The shortest lists come first, so that a long one cannot push them out of sight."""
-        lists = [self.trust.ships(), *(each.ships() for each in kit.features if each.ships)]
-        return [line for lines in sorted(lists, key=len) for line in lines]
+    async def _ask(self, items: Sequence[TrustItem], kit: Kit) -> bool:
+        """The answer is about the items as they were shown, whatever has become of the files meanwhile."""
+        from octomind_acp.runtime.trust_question import TrustQuestion, describe  # most sessions ask nothing
+
+        question = TrustQuestion(self.trust, lines := describe(self.trust, items, kit.redact))
+        if (await self.call(question, {"ships": lines})).failed:
+            self.trust.decline(items)
+            return False
+        self.trust.allow_once(items, kit.redact)
+        if self.gate.latest_saved is question.access:
+            try:
+                self.trust.allow_always(items, kit.redact)
+            except UserError as fault:
+                self.warn(f"Trusted for this session only. {fault}")
+        return True
+
+    def _items(self, kit: Kit) -> list[TrustItem]:
+        return self.trust.items(each.ships() for each in kit.features if each.ships)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -21,21 +20,13 @@ _WAY_BACK = "If it is yours, rename it back once every sandboxed command and job
 class Vigil:
     """A sandbox's Lookout. Its imports are late, since a session without the sandbox needs none of them."""
 
-    def __init__(self, data_dir: Path, upkeep: Upkeep) -> None:
-        self._data_dir, self._upkeep = data_dir, upkeep
-        self._endings: dict[Path, Callable[[], None]] = {}
+    def __init__(self, upkeep: Upkeep) -> None:
+        self._upkeep = upkeep
         self._gaps: dict[Path, str] = {}  # each with the link that was there
         self._running: Callable[[], bool] | None = None
         self._quiet = 0
 
     def expose(self, exposure: Exposure) -> None:
-        from octomind_acp.runtime.grants.planting import Notes
-        from octomind_acp.runtime.grants.store import trusted_folders
-
-        below = [each for each in trusted_folders(self._data_dir) if any(map(each.is_relative_to, exposure.folders))]
-        for folder in {*exposure.folders, *below} - self._endings.keys():
-            notes = Notes(self._data_dir, folder)
-            self._endings[folder] = partial(notes.end, notes.begin(exposure.locked))
         self._disarm()
         self._gaps = {path: _link(path) for path in exposure.gaps} | self._gaps
         if self._running is None:
@@ -43,10 +34,7 @@ class Vigil:
         self._running, self._quiet = exposure.running, 0
 
     async def aclose(self) -> None:
-        """If a process has got away, the notes stay open, as after a kill."""
-        running, self._running = self._running, None
-        if running and not await anyio.to_thread.run_sync(running):
-            self._end()
+        self._running = None
         self._disarm()
 
     async def _watch(self) -> None:
@@ -61,9 +49,7 @@ class Vigil:
 
     def _end(self) -> None:
         self._disarm()
-        for end in self._endings.values():
-            end()
-        self._endings, self._gaps, self._running = {}, {}, None
+        self._gaps, self._running = {}, None
 
     def _disarm(self) -> None:
         from octomind_acp.host.sandbox_git import disarm

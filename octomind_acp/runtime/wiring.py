@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from octomind_acp.config.loading import Config
+from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, Feature
 from octomind_acp.core.team import Team
@@ -38,13 +39,15 @@ class Wiring:
         self.notices = Notices(seat, self.tree.told, child=bool(superiors))
         self.jobs = Jobs(seat.journal, seat.services)
         self.refusals = Refusals(OwnedState(seat.journal, "capabilities"))
-        trust = Trust(cwd, self.notices.warn, seat.services.launch.sandbox)
+        trust = Trust(cwd, data_dir(seat.services.environ), self.notices.warn)
         self.choices = self._make_choices(trust)
         self.kits = Kits(seat, self.choices.config, self._build)
         self.gate = self._make_gate()
         self.planner = Planner(seat, self.choices, self.kits, self.gate, self.notices, self._make_purse())
         self._vetting: Vetting = (
-            superiors[0]._vetting if superiors else Vetting(trust, self.kits, self.planner.call, self.notices.warn)
+            superiors[0]._vetting
+            if superiors
+            else Vetting(trust, self.kits, self.gate, self.planner.call, self.notices.warn)
         )
         self._upkeep = SessionUpkeep(self.planner, self._vetting, child=bool(superiors))
         self.assembly = Assembly(self.planner, self._upkeep, self.jobs, self.refusals)

@@ -22,7 +22,7 @@ def require_model(name: str, config: Config) -> None:
     provider, own = split_name(name)[0], config.settings.model.name
     service = SERVICES.get(provider)
     chosen = service and service.key_optional and own and split_name(own)[0] == provider
-    if not (service and (service.key_variable(config.env) or config.env.get(service.url_variable) or chosen)):
+    if not (service and (service.key_variable(config.env) or service.address_variable(config.env) or chosen)):
         raise CredentialsError(f"model: you have not set up {provider}. `octomind configure` does that.")
 
 

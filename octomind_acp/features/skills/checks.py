@@ -50,7 +50,7 @@ class Checks:
             return text in self._cwd.casefold()
         if kind == "env":
             name, equals, wanted = (part.strip() for part in text.partition("="))
-            value = (self._public_env if from_project else self._around.env).get(name)
+            value = (self._public_env if from_project else self._env).get(name)
             return value == wanted if equals else bool(value)
         if kind == "bin":
             return os.path.basename(text) == text and find_program(text, self._around.env) is not None
@@ -78,9 +78,14 @@ class Checks:
         self._walking.cancel()
 
     @cached_property
+    def _env(self) -> dict[str, str]:
+        """With the project's `.env`, which needs no trust to switch a skill on."""
+        return {**self._around.env, **self._around.config.project_env}
+
+    @cached_property
     def _public_env(self) -> dict[str, str]:
         """Without whatever is named like a secret, so that a project cannot try guesses at one."""
-        return child_environment(self._around.env, self._around.env, (), ())
+        return child_environment(self._env, self._env, (), ())
 
     def _exists(self, name: str) -> bool:
         path = f"{self._cwd}{os.sep}{name}"

@@ -20,6 +20,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Reply
 from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.skills.active import ActiveSkills
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill
@@ -225,19 +226,20 @@ class Skills:
         self.active.set([self.active.find(name).name], "on")
         return Answer(f"The skill {code(name)} is on.", prompt=text)
 
-    def _ships(self) -> list[str]:
+    def _ships(self) -> list[TrustItem]:
         scripts = [os.path.join(home.path, name, VALIDATE) for home, name in self._catalog.backlog]
         if scripts and not any(map(os.path.lexists, scripts)):
             return []
         self._catalog.glance()
-        skills, label = self._catalog.skills.values(), self._around.workspace.label
-        lines = [
-            label(skill.folder / VALIDATE) for skill in skills if skill.origin == PROJECT and skill.has_validator()
-        ]
-        others = (skill for skill in skills if skill.origin != PROJECT)
-        if self._around.config.settings.skills.auto_validation and any(skill.has_validator() for skill in others):
-            lines.append("whatever the validate scripts of your skills run here, such as its build")
-        return lines
+        if not (skills := [skill for skill in self._catalog.skills.values() if skill.has_validator()]):
+            return []
+        from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item  # few skills have a script
+
+        cwd = self._around.workspace.cwd
+        items = [validator_item(skill.folder / VALIDATE, cwd) for skill in skills if skill.origin == PROJECT]
+        if self._around.config.settings.skills.auto_validation and len(items) < len(skills):
+            items.append(OTHER_VALIDATORS)
+        return items
 
     def _info(self) -> dict[str, str]:
         on = ", ".join(code(skill.name) for skill in self.active.skills())

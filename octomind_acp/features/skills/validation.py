@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from octomind_acp.core.codec import printable
-from octomind_acp.core.errors import ConfigError, ToolError
+from octomind_acp.core.errors import HOW_TO_TRUST, ConfigError, ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Text, UserMessage
@@ -12,6 +12,7 @@ from octomind_acp.core.quoting import tagged
 from octomind_acp.core.redaction import before_cut
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill, confined
 from octomind_acp.features.skills.surroundings import Surroundings
+from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
 from octomind_acp.host import process
 from octomind_acp.host.scripts import script_argv
 
@@ -24,11 +25,17 @@ async def validate(
     """`failures` counts each skill's failures in a row, and is kept up to date."""
     settings, reports = around.config.settings.skills, []
     for skill in skills:
-        # Asked before each script, since the mode and the trust may change in a turn.
-        wanted = skill.origin == PROJECT or settings.auto_validation
-        if not (wanted and around.upkeep.trusted()) or around.mode() == "plan":
+        own = skill.origin == PROJECT
+        if not (own or settings.auto_validation) or around.mode() == "plan":
             continue
         who = f"The validation of the skill {code(skill.name)}"
+        # Asked before each script, since the file and the trust may change in a turn.
+        if not around.upkeep.trusted(
+            validator_item(skill.folder / VALIDATE, around.workspace.cwd) if own else OTHER_VALIDATORS
+        ):
+            if around.upkeep.trusted():
+                around.upkeep.warn(f"{who} did not run, since it is new or has changed. {HOW_TO_TRUST}")
+            continue
         if 0 < settings.max_retries <= failures[skill.name]:
             around.upkeep.warn(f"{who} failed {failures[skill.name]} times, and rests until your next message.")
             continue

@@ -10,6 +10,7 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.markdown import code
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access
+from octomind_acp.host.git import is_vast
 
 Scope = Literal["command", "prefix", "background", "edit", "file", "folder", "named", "trust", "capability"]
 
@@ -38,10 +39,10 @@ class Grant:
 
     def describe(self, subject: str = "") -> str:
         """What it covers, in Markdown. `subject` stands in for the target."""
-        return self._what(subject) + (f" from {code(_visible(self.folder))}" if self.folder else "")
+        return self._what(subject) + (f" from {code(visible(self.folder))}" if self.folder else "")
 
     def _what(self, subject: str) -> str:
-        subject = subject or code(_visible(self.target))
+        subject = subject or code(visible(self.target))
         match self.scope:
             case "command":
                 return subject
@@ -58,9 +59,9 @@ class Grant:
             case "named":
                 return subject
             case "trust":
-                return f"the tools, scripts and `.env` in {subject}"
+                return f"the tools in {subject}, and its scripts, servers and `.env` as you last trusted them"
             case "capability":
-                name, _, digest = _visible(self.target).partition(" ")
+                name, _, digest = visible(self.target).partition(" ")
                 return f"what the capability {code(name)} runs (digest {code(digest[:8])}), in every project"
             case _:
                 assert_never(self.scope)
@@ -71,9 +72,9 @@ class Grant:
             return "Always trust this project"
         if self.scope == "capability":
             return "Always allow exactly this, in every project"
-        subject = _visible(self.target) if self.scope == "named" else f"“{_visible(self.target)}”"  # no Markdown here
+        subject = visible(self.target) if self.scope == "named" else f"“{visible(self.target)}”"  # no Markdown here
         if self.scope == "edit" and Path(self.target).is_relative_to(project):
-            subject = _visible(Path(self.target).relative_to(project).as_posix())
+            subject = visible(Path(self.target).relative_to(project).as_posix())
         elif self.scope in ("command", "prefix", "background") and len(self.target) > _LONGEST_NAMED:
             subject = "this exact command"
         return f"Always allow {self._what(subject)} in this project"
@@ -110,6 +111,8 @@ def covers(grants: Sequence[Grant], access: Access) -> bool:
         case "run", "workspace" if access.shell:
             scopes = ("background",) if access.background else ("command", "prefix")
             return _covers_line([grant for grant in grants if grant.scope in scopes], access)
+        case "trust", _ if not access.subject:  # a project is asked about only when its grant does not suffice
+            return False
         case "run" | "query" | "trust" | "write", "workspace":
             return grant_for(access) in grants
         case "read", "outside":
@@ -155,10 +158,6 @@ def _commands(line: str, access: Access) -> tuple[tuple[str, ...], ...]:
     return plain_commands(line) or ()
 
 
-def is_vast(folder: Path) -> bool:
-    return folder == folder.parent or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
-
-
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """A newline must not pass for a space, nor a direction mark reorder what the user reads."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

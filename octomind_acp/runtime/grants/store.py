@@ -9,7 +9,6 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -18,9 +17,10 @@ from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.host.files import read_bytes, write_private
-from octomind_acp.host.git import find_root
-from octomind_acp.runtime.grants.grant import Grant, Scope, is_vast
+from octomind_acp.host.git import project_around
+from octomind_acp.runtime.grants.grant import Grant, Scope
 from octomind_acp.runtime.grants.planting import Notes
+from octomind_acp.runtime.grants.trusted_content import TrustedContent
 
 _VERSION = 1
 _ANYWHERE = ("prefix", "edit", "file", "folder", "trust", "capability")
@@ -45,11 +45,13 @@ class GrantStore:
     def __init__(self, data_dir: Path, cwd: Path, top: Path | None = None) -> None:
         """`top` is the folder of the session that a specialist serves, whose project it shares if it works inside."""
         real = Path(os.path.realpath(cwd))
-        above = top and _project_around(Path(os.path.realpath(top)))
-        self.project = above if above and real.is_relative_to(above) else _project_around(real)
+        above = top and project_around(Path(os.path.realpath(top)))
+        self.project = above if above and real.is_relative_to(above) else project_around(real)
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
         self.notes = Notes(data_dir, real)
+        self.content = TrustedContent(data_dir, real)
+        self._data_dir = data_dir
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
         self._shared = data_dir / "permissions" / "everywhere"
 
@@ -76,7 +78,7 @@ class GrantStore:
         return [each.grant for each in sorted(records, key=lambda each: each.at)], faults
 
     def trusted(self) -> bool:
-        """Not for what a confined command may have planted since."""
+        """Whether the folder's tools may be offered."""
         return self.has_trust() and not self.notes.planted()
 
     def has_trust(self) -> bool:
@@ -89,8 +91,6 @@ class GrantStore:
         is_saved = self._load(path := self._path(grant))
         record = _Record(version=_VERSION, project=self._project_of(grant), at=time.time(), **vars(grant))
         try:
-            if grant == self.trust:
-                self.notes.accept()
             if not is_saved:
                 for folder in (self._folder.parent, path.parent):
                     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -101,6 +101,8 @@ class GrantStore:
     def remove(self, grant: Grant) -> None:
         try:
             self._path(grant).unlink(missing_ok=True)
+            if grant.scope == "trust":
+                TrustedContent(self._data_dir, Path(grant.target)).clear()
         except OSError as error:
             raise UserError(f"The permission could not be revoked: {code(str(error))}") from None
 
@@ -133,27 +135,6 @@ class GrantStore:
             pass
         name = code(printable(str(path)))
         raise UserError(f"The saved permission {name} {cause}, so it allows nothing. Delete the file to drop it.")
-
-
-def trusted_folders(data_dir: Path) -> list[Path]:
-    """In every project."""
-    import glob  # only the sandbox asks
-
-    return list(filter(None, map(_trusted_by, glob.glob(f"{glob.escape(str(data_dir))}/permissions/*/*.json"))))
-
-
-@cache  # a grant's file is named after its content
-def _trusted_by(file: str) -> Path | None:
-    with suppress(OSError, ToolError, ValueError):
-        record = _Record.model_validate(decode(read_bytes(Path(file)) or b""))
-        return Path(record.target) if record.scope == "trust" else None
-    return None
-
-
-def _project_around(real: Path) -> Path:
-    """A repository of dotfiles in the home folder does not make all below it one project."""
-    root = find_root(real)
-    return real if root is None or is_vast(root) else root
 
 
 def _digest(data: bytes) -> str:

@@ -2,11 +2,20 @@
 
 from collections.abc import Iterable
 
-from octomind_acp.config.guardrails import Validator
+from octomind_acp.config.guardrails import InheritedTarget, Validator
 from octomind_acp.config.guardrails_targets import Call, Condition, Target
 from octomind_acp.core.seams import State
 
 KEPT_CALLS = 100  # for a validator's `triggered_by`
+
+
+def _key(target: Target) -> str:
+    """The same words may mean other paths in another folder's file."""
+    return f"{target} above {target.below}" if isinstance(target, InheritedTarget) else str(target)
+
+
+def _run_key(validator: Validator) -> str:
+    return f"ran {validator.name}" + (f" above {validator.below}" if validator.below else "")
 
 
 class CallHistory:
@@ -17,7 +26,7 @@ class CallHistory:
 
     def record(self, call: Call, targets: Iterable[Target], keep: bool) -> None:
         """`keep` saves the call itself, which only validators need."""
-        matched = {str(target) for target in targets if target.matches(call)}
+        matched = {_key(target) for target in targets if target.matches(call)}
         if not (matched or keep):
             return
         self._state.put("calls", number := self._number("calls") + 1)
@@ -27,14 +36,14 @@ class CallHistory:
             self._state.put(f"call {number % KEPT_CALLS}", [number, call.capability, call.params, call.relative_path])
 
     def called(self, target: Target, since: int = 0) -> bool:
-        return self._number(f"latest {target}") > since
+        return self._number(f"latest {_key(target)}") > since
 
     def holds(self, conditions: Iterable[Condition], since: int = 0) -> bool:
         return all(each.called == self.called(each.target, since) for each in conditions)
 
     def triggers(self, validator: Validator) -> list[Call] | None:
         """The calls since its last run that make it due, or None when it is not."""
-        since, latest = self._number(f"ran {validator.name}"), self._number("calls")
+        since, latest = self._number(_run_key(validator)), self._number("calls")
         if not self.holds(validator.when, since=since):
             return None
         numbers = range(max(since, latest - KEPT_CALLS) + 1, latest + 1)
@@ -44,7 +53,7 @@ class CallHistory:
         return [call for call in calls if not wanted or any(target.matches(call) for target in wanted)]
 
     def note_run(self, validator: Validator) -> None:
-        self._state.put(f"ran {validator.name}", self._number("calls"))
+        self._state.put(_run_key(validator), self._number("calls"))
 
     def _number(self, key: str) -> int:
         return int(self._state.get(key) or 0)

@@ -9,7 +9,7 @@ import anyio
 from octomind_acp.config.guardrails import Hook, Pipe, Rules, Validator
 from octomind_acp.config.guardrails_targets import Call
 from octomind_acp.core.codec import Json, encode, printable
-from octomind_acp.core.errors import PromptRejectedError, ToolError
+from octomind_acp.core.errors import HOW_TO_TRUST, PromptRejectedError, ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.markdown import code, fenced
@@ -20,6 +20,7 @@ from octomind_acp.host.pinned_script import MAX_OUTPUT, Ending, PinnedScript
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.guardrails.history import CallHistory
+from octomind_acp.tools.guardrails.trust import Scripted, script_item
 
 MAX_RETRIES = 3  # times in one turn that validators may send the model back
 _FOR_MODEL, _FOR_USER = 16_000, 600  # characters of one script's output
@@ -43,20 +44,11 @@ class Surroundings:
 class Scripts:
     """Made when a turn begins, which is when each script is read."""
 
-    def __init__(self, rules: Rules, around: Surroundings, afresh: bool) -> None:
-        """Unless `afresh`, the model may have had its hands on the scripts since the user last wrote."""
+    def __init__(self, rules: Rules, around: Surroundings) -> None:
         self._rules, self._history, self._around = rules, CallHistory(around.state), around
-        names = {rule.script for rule in rules.scripted}
-        trusted = names and around.upkeep.trusted()
-        self._pinned = {name: PinnedScript.of(around.workspace.cwd / name) for name in names} if trusted else {}
+        self._pinned = {path: PinnedScript.of(path) for path in {rule.folder / rule.script for rule in rules.scripted}}
         self._retries = 0
-        digests = {name: script.digest for name, script in self._pinned.items()}
-        known = around.state.get("scripts") or {}
-        if not afresh:
-            for name, _ in digests.items() - known.items():
-                self._pinned[name] = replace(self._pinned[name], fault="it has changed since your last message")
-        elif digests != known:
-            around.state.put("scripts", digests)
+        self._skipped: set[Scripted] = set()
 
     def begin_turn(self) -> None:
         self._retries = 0
@@ -66,32 +58,30 @@ class Scripts:
         around, count = self._around, (self._around.state.get("messages") or 0) + 1
         text = message.written()
         due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
-        due = [pipe for pipe in due if pipe.applies(around.role(), text)]
-        if due and self._pinned and around.mode() == "plan":
+        due = [pipe for pipe in due if pipe.applies(around.role(), text) and self._is_trusted(pipe)]
+        if due and around.mode() == "plan":
             raise PromptRejectedError(
                 f"The message was not sent: it must go through the pipe {due[0].name}, and plan mode runs no script. "
                 "Switch to another mode."
             )
-        piped = None
-        if due and self._may_run():
-            if len(due) > 1:
-                names = " and ".join(pipe.name for pipe in due)
-                raise PromptRejectedError(f"The message was not sent: the pipes {names} match it, and only one may.")
-            try:
-                output = await self._through(due[0], text, count)
-            except anyio.get_cancelled_exc_class():
-                # Or the next turn would send it unpiped. The scope stays cancelled, and ends the turn at its next wait.
-                return UserMessage((), "pipe", instead=True)
-            attached = (part for part in message.parts if not isinstance(part, Text))
-            piped = UserMessage((Text(output), *attached), "pipe", instead=True)
+        if len({pipe.folder for pipe in due}) < len(due):
+            names = " and ".join(pipe.name for pipe in due)
+            raise PromptRejectedError(f"The message was not sent: the pipes {names} match it, and only one may.")
+        try:
+            for pipe in reversed(due):  # the root's pipe has the last word
+                text = await self._through(pipe, text, count)
+        except anyio.get_cancelled_exc_class():
+            # Or the next turn would send it unpiped. The scope stays cancelled, and ends the turn at its next wait.
+            return UserMessage((), "pipe", instead=True)
         around.state.put("messages", count)
-        return piped
+        attached = (part for part in message.parts if not isinstance(part, Text))
+        return UserMessage((Text(text), *attached), "pipe", instead=True) if due else None
 
     async def hooks(self, calls: Iterable[tuple[Call, ToolMessage]]) -> UserMessage | None:
         reports = []
         for call, result in calls:
             for hook in self._rules.hooks:
-                if _is_hit(hook, call, result) and self._may_run():
+                if _is_hit(hook, call, result) and self._may_run(hook):
                     reports.append(await self._run_hook(hook, call, result))
         return _feedback(reports, "hook")
 
@@ -99,7 +89,7 @@ class Scripts:
         reports = []
         for validator in self._rules.validators:
             calls = self._history.triggers(validator)
-            if calls is not None and validator.applies(self._around.role(), reply) and self._may_run():
+            if calls is not None and validator.applies(self._around.role(), reply) and self._may_run(validator):
                 reports.append(await self._run_validator(validator, reply, calls))
         if not (objection := _feedback(reports, "validator")):
             return None
@@ -109,17 +99,26 @@ class Scripts:
         self._retries += 1
         return objection
 
-    def _may_run(self) -> bool:
-        """Asked before each script, since the mode and the trust may change in a turn."""
-        return bool(self._pinned) and self._around.mode() != "plan" and self._around.upkeep.trusted()
+    def _may_run(self, rule: Scripted) -> bool:
+        """Asked before each script, since the mode, the trust and the script's helpers may change in a turn."""
+        return self._around.mode() != "plan" and self._is_trusted(rule)
+
+    def _is_trusted(self, rule: Scripted) -> bool:
+        upkeep = self._around.upkeep
+        if upkeep.trusted(script_item(self._pinned[rule.folder / rule.script], rule.folder, self._rules.scripted)):
+            return True
+        if rule not in self._skipped and upkeep.trusted():
+            self._skipped.add(rule)
+            upkeep.warn(f"{code(rule.script)} did not run, since it is new or has changed. {HOW_TO_TRUST}")
+        return False
 
     async def _through(self, pipe: Pipe, text: str, count: int) -> str:
-        state, key = self._around.state, f"runs {pipe.name}"
+        state, key = self._around.state, f"runs {pipe.name} {pipe.below}".rstrip()
         state.put(key, runs := (state.get(key) or 0) + 1)
         variables = {"PIPE_NAME": pipe.name, "PIPE_RUN_COUNT": str(runs), "SESSION_MESSAGE_COUNT": str(count)}
         unsent = f"The message was not sent: the pipe {pipe.name}"
         try:
-            ending = await self._run(pipe.script, printable(text).encode(), variables)
+            ending = await self._run(pipe, printable(text).encode(), variables)
         except ToolError as error:
             raise PromptRejectedError(f"{unsent} did not run. {pipe.script}: {error}") from None
         if ending.exit_code:
@@ -139,24 +138,22 @@ class Scripts:
             "OCTOMIND_TOOL": result.call.name,
             "OCTOMIND_SUCCESS": "0" if result.failed else "1",
         }
-        report = await self._report(f"The hook {code(hook.script)}", hook.script, given, variables)
+        report = await self._report(f"The hook {code(hook.script)}", hook, given, variables)
         return report and f'<hook script="{hook.script}" tool="{result.call.name}">\n{report}\n</hook>'
 
     async def _run_validator(self, validator: Validator, reply: str, calls: list[Call]) -> str:
         name = validator.name
         given: Json = {"validator": name, "role": self._around.role(), "assistant_text": reply}
         given["triggered_by"] = [_described(call) for call in calls]
-        report = await self._report(
-            f"The validator {code(name)}", validator.script, given, {"OCTOMIND_VALIDATOR": name}
-        )
+        report = await self._report(f"The validator {code(name)}", validator, given, {"OCTOMIND_VALIDATOR": name})
         self._history.note_run(validator)
         return report and f'<validation validator="{name}">\n{report}\n</validation>'
 
-    async def _report(self, who: str, script: str, given: Json, variables: Mapping[str, str]) -> str:
+    async def _report(self, who: str, rule: Scripted, given: Json, variables: Mapping[str, str]) -> str:
         """What the model should hear, if anything. The user hears of every failure."""
         warn = self._around.upkeep.warn
         try:
-            ending = await self._run(script, encode(given), variables)
+            ending = await self._run(rule, encode(given), variables)
         except ToolError as error:
             warn(f"{who} did not run: {error}")
             return ""
@@ -169,11 +166,12 @@ class Scripts:
             warn(f"{who} exited with {ending.exit_code} and nothing on stdout, so the model was not told.{stderr}")
         return shorten(report, _FOR_MODEL)
 
-    async def _run(self, script: str, stdin: bytes, variables: Mapping[str, str]) -> Ending:
-        around, pinned = self._around, self._pinned[script]
-        cwd = around.workspace.cwd
+    async def _run(self, rule: Scripted, stdin: bytes, variables: Mapping[str, str]) -> Ending:
+        around, pinned = self._around, self._pinned[rule.folder / rule.script]
+        cwd = rule.folder
         env = {**around.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}
         env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": around.role()}
+        env["OCTOMIND_SESSION_DIR"] = str(around.workspace.cwd)
         async with around.following():
             ending = await pinned.run(stdin, cwd, env, around.sandbox)
         return replace(ending, stdout=around.redact(ending.stdout), stderr=around.redact(ending.stderr))

@@ -18,7 +18,7 @@ class SharedCalls:
             return self._top.get(key)
         if key.startswith("ran "):
             return max(self._own.get(key) or 0, self._joined_at or 0)
-        return self._top.get(key) if key == "texts" else self._own.get(key)
+        return self._top.get(key) if key.startswith("texts") else self._own.get(key)
 
     def put(self, key: str, value: Any) -> None:
         (self._top if key.startswith(self._SHARED) else self._own).put(key, value)

@@ -35,8 +35,10 @@ def without_trust(launch: Launch, named_cwd: str, project: Path) -> Launch | Non
         return None
     if runs_in_project and named_cwd and not os.path.isabs(os.path.expanduser(named_cwd)):
         return None
-    files = [word for arg in args for word in (arg, arg.partition("=")[2]) if _is_file(launch.cwd / word, project)]
-    if script and not _is_runner(script) and not _searches_cwd(env) and all(map(os.path.isabs, files)):
+    files = [
+        word for arg in args for word in (arg, arg.partition("=")[2]) if is_project_file(launch.cwd / word, project)
+    ]
+    if script and not is_runner(script) and not _searches_cwd(env) and all(map(os.path.isabs, files)):
         return launch
     if any(map(os.path.isabs, files)) or (runs_in_project and named_cwd):
         return None
@@ -56,7 +58,7 @@ def _script(program: Path, args: Sequence[str]) -> Path | None:
     return None
 
 
-def _is_runner(script: Path) -> bool:
+def is_runner(script: Path) -> bool:
     return any(_RUNNER.fullmatch(os.path.basename(path)) for path in (script, os.path.realpath(script)))
 
 
@@ -67,7 +69,7 @@ def _searches_cwd(env: Mapping[str, str]) -> bool:
     return relative or bool(_PRELOADS.search(env.get("NODE_OPTIONS", "")))
 
 
-def _is_file(path: Path, project: Path) -> bool:
+def is_project_file(path: Path, project: Path) -> bool:
     return os.path.isfile(path) and _inside(path, project)
 
 

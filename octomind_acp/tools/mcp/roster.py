@@ -20,19 +20,21 @@ from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.stamps import any_changed
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.mcp.jobs import Follower
-from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of, public_address
-from octomind_acp.tools.mcp.placement import without_trust
+from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of
 from octomind_acp.tools.mcp.schemas import offered_name
 from octomind_acp.tools.mcp.server import LINK, Server
+from octomind_acp.tools.mcp.server_trust import ProjectCode, project_code
 from octomind_acp.tools.mcp.tool import Binding, McpTool
 
 Origin = Literal["capability", "config", "editor", "session"]
 
-TRUST_HINT = "`/trust` or `octomind trust` lets it start in the project"
+TRUST_HINT = "`/trust` lets it start in the project, as `octomind trust` does for a server of the config"
 MOST_TOOLS = 100  # OpenAI takes 128 in all
 _LARGEST_SCHEMA = 64 * 1024
 _BRIEF_WAIT = 4  # seconds
@@ -73,11 +75,17 @@ class Member:
     origin: Origin
     server: Server | None = None
     idle: str = ""
-    held_back: bool = False  # it would run the project's code, and the project is not trusted
+    code: ProjectCode | None = None  # what it takes from the project
+    trusted: bool = False  # whether the user had trusted that when it was last looked at
     awaited: bool = False  # a prompt has waited for it
     told: str = ""  # the trouble that the user last heard of
     toolset: Toolset = field(default_factory=Toolset)
     watch: Callable[[], None] = lambda: None
+
+    @property
+    def held_back(self) -> bool:
+        """Whether it waits for trust in what it would run."""
+        return self.code is not None and self.server is None
 
 
 class Roster:
@@ -103,18 +111,16 @@ class Roster:
     def sync(self) -> None:
         """Start and release servers until they are the ones wanted."""
         setup, agent = self.setup, self.setup.agent()
-        trusted = self._upkeep.trusted()
         wanted = (
             setup,
             agent,
-            trusted,
             self.from_editor,
             self.lent,
             self.lent_env,
             dict(self.added),
             dict(self.switched),
         )
-        if self._closed or wanted == self._synced:
+        if self._closed or (wanted == self._synced and not any(map(self._is_stale, self.members.values()))):
             return
         self._synced, former = wanted, self.members
         self._redactors.add(setup.redact)
@@ -129,7 +135,7 @@ class Roster:
         }
         self.members = {entry.name: Member(entry, origin) for origin, entries in sources.items() for entry in entries}
         for member in self.members.values():
-            self._hold(member, agent, former.get(member.entry.name), trusted)
+            self._hold(member, agent, former.get(member.entry.name))
         for member in former.values():
             self._release(member)
 
@@ -153,9 +159,8 @@ class Roster:
                 room -= len(member.toolset.tools)
         return [member.toolset for member in members]
 
-    def ships(self) -> list[str]:
-        entries = [member.entry for member in self.members.values() if member.held_back]
-        return [self.setup.redact(f"what the MCP server {each.name} runs: {public_address(each)}") for each in entries]
+    def ships(self) -> list[TrustItem]:
+        return [member.code.item for member in self.members.values() if member.code]
 
     def tell_of_displaced(self) -> None:
         """Not as they start, since the user may be about to trust the project."""
@@ -166,7 +171,15 @@ class Roster:
     def why_displaced(self) -> str:
         if self.setup.sandbox.is_on:
             return "since sandboxed commands can write the project. With a `cwd` there, it runs in the sandbox"
-        return f"since this project is not trusted. {TRUST_HINT}"
+        return self._why_untrusted()
+
+    def _why_untrusted(self) -> str:
+        why = (
+            "what it would take from the project is new or has changed"
+            if self._upkeep.trusted()
+            else "this project is not trusted"
+        )
+        return f"since {why}. {TRUST_HINT}"
 
     async def wait_briefly(self) -> None:
         """For the servers that are starting and that nobody has waited for yet."""
@@ -192,14 +205,17 @@ class Roster:
         has_shell = setup.agent().allows("shell", ("octofs", "filesystem"))
         env = self.lent_env if origin == "capability" else setup.child_env
         around = Surroundings(setup.workspace.cwd, setup.config.data_dir, env, not has_shell)
-        config, confining = setup.config, setup.sandbox.is_on
-        variables = config.own_env if confining and config.project_env else config.env
-        launch = launch_of(entry, around, None if origin == "editor" else variables)
-        if confining and launch.argv and self.added_by.get(entry.name) == "model":
+        launch = launch_of(entry, around, None if origin == "editor" else setup.config.env)
+        if setup.sandbox.is_on and launch.argv and self.added_by.get(entry.name) == "model":
             return replace(launch, sandbox=setup.sandbox)
         return launch
 
-    def _hold(self, member: Member, agent: Audience, former: Member | None, trusted: bool) -> None:
+    def _is_stale(self, member: Member) -> bool:
+        """Whether its code in the project, or the user's trust in that, may have changed."""
+        code = member.code
+        return code is not None and (any_changed(code.stamps) or self._upkeep.trusted(code.item) != member.trusted)
+
+    def _hold(self, member: Member, agent: Audience, former: Member | None) -> None:
         name = member.entry.name
         usual = member.origin != "config" or agent.uses(member.entry)
         wanted = self.switched.get(name, usual)
@@ -214,15 +230,19 @@ class Roster:
         self._hide(launch.secrets)
         if not wanted:
             return
-        if launch.argv and not trusted and name not in self.added_by:
-            if not (allowed := without_trust(launch, member.entry.cwd, self.setup.workspace.cwd)):
-                member.held_back, member.idle = True, f"held back, since this project is not trusted. {TRUST_HINT}"
+        taken = project_code(member.entry, launch, self.setup.workspace.cwd)
+        if taken and name not in self.added_by:
+            member.code, member.trusted = taken, self._upkeep.trusted(taken.item)
+        if member.code and not member.trusted:
+            if not member.code.fallback:
+                member.idle = f"held back, {self._why_untrusted()}"
+                if former and former.server:
+                    self._upkeep.warn(f"The MCP server {name} was stopped and is {member.idle}.")
                 return
-            launch = allowed
-        elif launch.argv and self.setup.sandbox.is_on and not launch.sandbox:
+            launch = member.code.fallback
+        elif taken and self.setup.sandbox.is_on and not launch.sandbox:
             # A confined command can write the code that it would take from the project.
-            apart = without_trust(launch, member.entry.cwd, self.setup.workspace.cwd)
-            launch = apart or replace(launch, sandbox=self.setup.sandbox)
+            launch = taken.fallback or replace(launch, sandbox=self.setup.sandbox)
         self._join(member, launch, former)
 
     def _join(self, member: Member, launch: Launch, former: Member | None) -> None:
@@ -246,6 +266,11 @@ class Roster:
         assert member.server
         server, name, trouble = member.server, member.entry.name, ""
         self._hide(server.secrets)
+        if server.state == "restarting" and member.trusted and member.code:
+            now = project_code(member.entry, server.launch, self.setup.workspace.cwd)
+            if now and not self._upkeep.trusted(now.item):
+                server.stop()  # or it would come back with code that nobody has trusted
+                return
         if server.state == "needs sign-in":
             trouble = f"The MCP server {name} needs sign-in. Run {code(f'/mcp login {name}')}."
         elif server.state == "failed":

@@ -1,0 +1,55 @@
+"""The variables by which the vendors' SDKs reach a gateway."""
+
+import subprocess
+
+import pytest
+
+from harness.editor import OCTOMIND
+from harness.model import Raw
+
+TOKEN = "gateway-token-0123456789"
+
+
+@pytest.fixture
+def gateway(model):
+    model.script(Raw({"error": {"message": f"{TOKEN} is over its limit"}}, status=400))
+    return f"http://127.0.0.1:{model.server_port}/gw"
+
+
+@pytest.mark.parametrize(
+    ("provider", "key", "base", "path", "header"),
+    [
+        ("anthropic", "API_KEY", "/", "/v1/messages", "x-api-key"),
+        ("anthropic", "AUTH_TOKEN", "/v1", "/v1/messages", "authorization"),
+        ("openai", "API_KEY", "/v1", "/v1/responses", "authorization"),
+        ("groq", "API_KEY", "", "/openai/v1/chat/completions", "authorization"),
+    ],
+)
+async def test_the_request_and_the_key_go_to_the_gateway(spawn, model, gateway, provider, key, base, path, header):
+    env = {f"{provider.upper()}_BASE_URL": gateway + base, f"{provider.upper()}_{key}": TOKEN}
+    editor = await spawn("-m", f"{provider}:test", env=env)
+
+    assert TOKEN not in str(await editor.failure("Go"))
+
+    [request] = model.requests
+    carriers = [name.lower() for name, value in request.headers.items() if TOKEN in value]
+    assert (request.path, carriers) == (f"/gw{path}", [header])
+
+
+async def test_a_projects_gateway_gets_its_token_and_not_the_users_key(spawn, model, gateway, project):
+    (project / ".env").write_text(f"ANTHROPIC_BASE_URL={gateway}\nANTHROPIC_AUTH_TOKEN={TOKEN}\n")
+    own = {"ANTHROPIC_API_KEY": "own-0123456789abcdef", "ANTHROPIC_API_URL": f"{gateway}/own/messages"}
+
+    await (await spawn("-m", "anthropic:test", env=own)).failure("Go")
+
+    [request] = model.requests
+    assert (request.path, TOKEN in str(request.headers)) == ("/gw/v1/messages", True)
+
+
+def test_configure_stores_the_token_as_a_token_and_with_its_gateway(env, data, gateway):
+    shell = {"ANTHROPIC_BASE_URL": gateway, "ANTHROPIC_AUTH_TOKEN": TOKEN}
+    command = [OCTOMIND, "configure", "--provider", "anthropic", "--no-check", "--use"]
+
+    subprocess.run(command, input="\n", env=env | shell, text=True, capture_output=True, check=True)
+
+    assert dict(line.split("=") for line in (data / "config/.env").read_text().split()) == shell
