@@ -10,6 +10,7 @@ from pathlib import Path
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import digest
+from octomind_acp.host.undo.cleanup import drop_unused_copies
 from octomind_acp.runtime.store import SessionStore, disk_size
 
 _STALE_SECONDS = 30 * 86_400
@@ -22,6 +23,7 @@ def prune(data_dir: Path) -> dict[str, int]:
         "Files of sessions that are gone": _remove(store.orphans()),
         "Unused sessions and old command output": _prune_stale_sessions(store),
         "Search indexes of folders that are gone or unused": _remove(_stale_indexes(store, data_dir)),
+        "Undo copies": drop_unused_copies(data_dir),
     }
 
 

@@ -16,6 +16,7 @@ from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.record import record
 from octomind_acp.host.files import write_private
+from octomind_acp.host.undo.cleanup import drop_unused_copies
 from octomind_acp.runtime.log import SessionLog
 
 ENTRY_VERSION = 1
@@ -109,6 +110,7 @@ class SessionStore:
                     log.path.unlink()
             if sys.platform == "win32":  # which deletes no file that anyone has open
                 log.path.unlink()
+            drop_unused_copies(self._folder.parent)
         except OSError as error:
             raise UserError(f"Cannot delete {error.filename}: {error.strerror}.") from None
 
