@@ -106,6 +106,27 @@ async def test_a_server_that_looks_in_its_folder_starts_elsewhere_until_trusted(
     assert (json.loads(await use(editor, "folder"))[0], (project / "ran").exists()) == (str(project), True)
 
 
+@pytest.mark.parametrize("where", ["project", "home"])
+async def test_what_a_server_saves_in_its_folder_is_kept(spawn, use, project, data, where):
+    server = stdio("shop", "", PYTHONPATH=str(FIXTURES)) | {"args": ["-m", "workshop"]}
+
+    async def visit(folder):
+        editor = await spawn(session=False)
+        await editor.new_session(folder, mcpServers=[server])
+        described = await ready(editor, "shop")
+        cwd, _, names, _ = json.loads(await use(editor, "folder"))
+        Path(cwd, "notes.db").write_text("A day's notes")
+        await editor.close()
+        return names, described
+
+    _, described = await visit(project if where == "project" else data.parent)
+
+    [kept] = (data / "mcp-folders").rglob("notes.db")
+    [folder] = (data / "mcp-folders").iterdir()
+    assert kept.read_text() == "A day's notes" and str(folder) in described
+    assert (await visit(project))[0] == (["notes.db"] if where == "project" else [])
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs shebangs")
 @pytest.mark.parametrize(("name", "in_project"), [("shop-server", True), ("npx", False)])
 async def test_a_shebang_lets_a_server_into_the_project_but_not_a_launcher(

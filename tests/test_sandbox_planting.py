@@ -117,7 +117,7 @@ async def test_no_server_runs_the_projects_code_outside(confined, model, project
 
     turn = await editor.prompt("Go")
 
-    assert "module runs in an empty folder, since sandboxed commands" in turn.text
+    assert "module runs outside the project, since sandboxed commands" in turn.text
     assert "Runs in the sandbox" in (await editor.prompt("/mcp")).text
     assert [(tmp_path / name).exists() for name in ("outside", "shadowed")] == [False, False]
 

@@ -1,9 +1,10 @@
 """The stdio transport. The SDK's own can neither keep a server's last words nor end it after we are killed."""
 
+import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 import anyio
 from anyio.abc import Process
@@ -128,13 +129,26 @@ def _message(line: str) -> JSONRPCMessage:
 
 @contextmanager
 def _folder(launch: Launch) -> Iterator[Path]:
-    """Where it starts. Not under /tmp if that can be helped: npx looks for code in the parents, and all write there."""
+    """The folder in which the server starts. Whatever a displaced server writes there is kept.
+
+    npx also looks for code in the parent folders. So /tmp, where all can write, serves only when the data folder lies
+    in the project.
+    """
     if not launch.displaced:
         yield launch.cwd
         return
-    parent = None
+    kept = launch.own_folder
+    for folder in (launch.data_dir, kept.parent, kept):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not launch.data_dir.resolve().is_relative_to(launch.cwd.resolve()):
-        launch.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (parent := launch.data_dir / "mcp-folders").mkdir(mode=0o700, exist_ok=True)
-    with TemporaryDirectory(prefix="octomind-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+        yield kept
+        return
+    temporary = Path(mkdtemp(prefix="octomind-"))
+    try:
+        yield temporary
+    finally:
+        with suppress(OSError):  # the files then stay where they are
+            if any(temporary.iterdir()):
+                shutil.move(temporary, kept)
+            else:
+                temporary.rmdir()

@@ -87,7 +87,7 @@ class Control:
         if member.toolset.tools:
             lines.append("Tools: " + ", ".join(code(tool.spec.name) for tool in member.toolset.tools))
         if server and server.launch.displaced:
-            lines.append(f"Runs in an empty folder, {self._roster.why_displaced()}")
+            lines.append(f"Runs {self._roster.where_displaced(server.launch)}")
         if server and server.launch.sandbox:
             lines.append("Runs in the sandbox")
         if server and server.state == "needs sign-in":

@@ -18,6 +18,7 @@ from octomind_acp.core.redaction import url_secrets
 from octomind_acp.host.environment import secret_values
 from octomind_acp.host.process import find_program
 from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.text import digest
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -43,8 +44,13 @@ class Launch:
     headers: Pairs = field(repr=False)
     secrets: frozenset[str] = field(repr=False)
     shell_withheld: bool
-    displaced: bool = False  # it starts in an empty folder, and is only told of `cwd`
+    displaced: bool = False  # it starts away from the project, and is only told of `cwd`
     sandbox: Sandbox | None = None  # what confines it
+
+    @property
+    def own_folder(self) -> Path:
+        """The folder that keeps what this server writes while it is displaced from this project."""
+        return self.data_dir / "mcp-folders" / digest(f"{os.path.realpath(self.cwd)}\0{self.name}")
 
     @property
     def may_sign_in(self) -> bool:

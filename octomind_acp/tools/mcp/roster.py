@@ -166,9 +166,13 @@ class Roster:
         """Not as they start, since the user may be about to trust the project."""
         for name, member in self.members.items():
             if member.server and member.server.launch.displaced:
-                self._warn_once(f"The MCP server {name} runs in an empty folder, {self.why_displaced()}.")
+                self._warn_once(f"The MCP server {name} runs {self.where_displaced(member.server.launch)}.")
 
-    def why_displaced(self) -> str:
+    def where_displaced(self, launch: Launch) -> str:
+        """Say where a displaced server runs and why, in words that follow "runs"."""
+        return f"outside the project, {self._why_displaced()}. Its files are kept in {code(str(launch.own_folder))}"
+
+    def _why_displaced(self) -> str:
         if self.setup.sandbox.is_on:
             return "since sandboxed commands can write the project. With a `cwd` there, it runs in the sandbox"
         return self._why_untrusted()
