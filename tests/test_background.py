@@ -285,6 +285,19 @@ async def test_a_link_to_unfinished_work_is_followed_and_a_plain_link_is_not(spa
     assert editor.stderr == ""
 
 
+async def test_a_linked_build_that_fails_is_a_failed_job(editor, model):
+    server = {"name": "ci", "command": sys.executable, "args": [BUILDER, "subscribe", "processing", "FAILED"]}
+    await editor.new_session(mcpServers=[server | {"env": []}])
+    await editor.prompt("/mcp enable ci")
+
+    job_id = await start(editor, model, call("build"))
+    model.script(call("finish"), *["Seen."] * 2)
+    await editor.prompt("Finish it")
+    await editor.close()
+
+    assert posts(model) == [f"[Job {job_id} failed: ci: ci://builds/1]\nstatus: FAILED\nsubscribed"]
+
+
 async def test_a_monitor_goes_on_after_a_refused_request(editor, model, release):
     await start(editor, model, monitor(f"{WAITS}; echo one; {WAITS}; echo two; {WAITS}", persistent=True))
     model.script(Raw({"error": {"message": "bad request"}}, 400), "Both seen.")

@@ -23,7 +23,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # between reads, unless the server ann
 _MOST_FAILURES = 3
 _DOCUMENTS = ("file:", "http:", "https:", "data:")
 _STATUS = r"(?im)^(?:status|state): *(.*)"
-_UNFINISHED = r"(?i)(running|working|queued|pending|in[ _-]progress)\b"
+_UNFINISHED = (
+    r"(?i)(running|working|queued|pending|in[ _-]?progress|processing|building|deploying|starting|started|waiting"
+    r"|scheduled|submitted|input[ _-]required)\b"
+)
+_FAILED = r"(?i)(failed|failure|error|errored|cancell?ed|aborted|timed[ _-]?out|timeout)\b"
 
 
 @record
@@ -53,6 +57,11 @@ class Follower:
         return f"[{uri} is watched as {job_id}. Its result will come as a message, so do not poll.]"
 
     async def _result(self, uri: str) -> str:
+        if re.match(_FAILED, _status(text := await self._final_text(uri))):
+            raise ToolError(text)
+        return text
+
+    async def _final_text(self, uri: str) -> str:
         failures = 0
         with anyio.move_on_after(HOURS * 3600):
             while True:
