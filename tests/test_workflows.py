@@ -192,6 +192,29 @@ def test_a_loop_that_runs_out_warns_and_a_conditional_picks_a_side(flow, model):
     assert "ran 2 times" in done.stderr
 
 
+@pytest.mark.parametrize(("result", "rounds", "code"), [("SOUND", 1, 0), ("UNFINISHED", 3, 4)])
+def test_mend_succeeds_only_when_the_review_does(save, octomind, model, result, rounds, code):
+    model.script(*["Tried.", f"RESULT: {result}"] * rounds)
+
+    done = octomind("workflow", "mend", code=code)
+    model.script(*["Tried.", f"RESULT: {result}"] * rounds)
+    octomind(given="/workflow mend tea", code=code)
+
+    assert done.stdout == f"RESULT: {result}\n"
+
+
+async def test_an_agent_hears_that_a_workflow_which_ends_on_a_spent_loop_failed(save, spawn, model):
+    save(block("tries", "loop", "max_iterations = 1\nexit_when = { contains = 'yes' }"), child("try", "Try"))
+    model.lane("Go", call("tap", action="workflow", name="job", input="x"), "Waiting.", "Seen.")
+    model.lane("Try", "No luck.")
+    editor = await spawn("worker")
+
+    await editor.prompt("Go")
+
+    report = model.asked("Go")[-1].user_texts[-1]
+    assert " failed: Workflow job" in report and "No luck." in report
+
+
 @pytest.mark.parametrize(("most", "code", "output"), [(4, 0, "good\n"), (3, 4, "")])
 def test_a_graph_follows_its_edges_for_a_bounded_time(flow, model, most, code, output):
     model.script("v1", "bad", "v2", "good")

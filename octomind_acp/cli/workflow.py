@@ -16,6 +16,7 @@ from octomind_acp.config.workflows.files import describe_workflows, find_workflo
 from octomind_acp.config.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.escapes import harmless
+from octomind_acp.headless.asking import conclude
 from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.reading import read_piped
@@ -43,7 +44,7 @@ def run(options: Namespace) -> int:
 
 async def _work(line: str, run: Run) -> Exit:
     outcome = run.frontend.outcome
-    outcome.answer = (await run.session.command(line)).text
+    conclude(run, outcome, await run.session.command(line))
     return outcome.code
 
 

@@ -32,6 +32,7 @@ class Answer(NamedTuple):
     expanded: bool = False  # whether that comes from a saved prompt
     result: bool = False  # whether `text` is the result of work, as a reply is
     ran: Ran | None = None
+    unfinished: str = ""  # why the work stopped at a limit, short of its goal
 
 
 class Command(NamedTuple):

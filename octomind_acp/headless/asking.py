@@ -38,6 +38,8 @@ async def ask(session: Session, text: str) -> Answer | None:
 
 def conclude(run: Run, outcome: Outcome, said: Answer) -> None:
     """A script's streams become ours, and its failure the run's."""
+    if said.unfinished and not outcome.denied:  # a denial is the likely cause, and has a code of its own
+        outcome.stop, outcome.error = "limit", said.unfinished
     if not (ran := said.ran):
         outcome.answer = outcome.answer or said.text
         return

@@ -44,6 +44,7 @@ class Flow:
         # In a loop or a graph, a step may name one that has not had its turn yet.
         self._outputs = {step.name: "" for step in (*workflow.steps, *workflow.plain_steps())} | {INPUT: given}
         self._latest = given
+        self.unfinished = ""  # why, when the last step taken was a loop that ran out
 
     async def run(self) -> str:
         """The last output. Raises UserError."""
@@ -66,6 +67,7 @@ class Flow:
         raise TurnLimitError(f"Stopped before step {name}: max_transitions is {workflow.max_transitions}.")
 
     async def _take(self, step: Step) -> None:
+        self.unfinished = ""
         match step:
             case Plain():
                 output = await self._steps.run(step, self._outputs, {INPUT}, self._latest)
@@ -92,6 +94,7 @@ class Flow:
             if self._holds(block.exit_when):
                 return self._latest
         self._warn(f"The loop {block.name} ran {block.max_iterations} times, and its exit_when never held.")
+        self.unfinished = f"The workflow {self._workflow.name} did not finish: its loop {block.name} ran out of passes."
         return self._latest
 
     async def _choose(self, block: Conditional) -> bool:

@@ -35,12 +35,13 @@ async def run_command(text: str, around: Surroundings) -> Answer:
     workflow = _ready(path, given, around, None)
     around.team().allow(MOST_RUNS)
     steps = Steps(workflow, around, around.sink.emit)
+    flow = Flow(workflow, given, steps)
     try:
-        output = await Flow(workflow, given, steps).run()
+        output = await flow.run()
     finally:
         around.sink.emit(Notice(f"Workflow {workflow.name}: {steps.summary()}"))
     note = f"The user ran the workflow {workflow.name}. Its output:\n{shorten(output, _NOTED)}"
-    return Answer(output, note, result=True)
+    return Answer(output, f"{note}\n\n{flow.unfinished}".rstrip(), result=True, unfinished=flow.unfinished)
 
 
 def launch(name: str, given: str, around: Surroundings) -> str:
@@ -54,7 +55,14 @@ def launch(name: str, given: str, around: Surroundings) -> str:
     def traces() -> str:
         return "\n".join([*(each.text for each in notices if each.severity == "warning"), steps.traces()])
 
-    job_id, work = new_job_id("agent", around.background), Flow(workflow, given, steps).run
+    async def work() -> str:
+        flow = Flow(workflow, given, steps)
+        output = await flow.run()
+        if flow.unfinished:
+            raise UserError(f"{flow.unfinished} Its last output:\n{output}")
+        return output
+
+    job_id = new_job_id("agent", around.background)
     label = f"Workflow {workflow.name}: {given[:200]}"
     around.background.launch(Job(job_id, "agent", label, work, "turn", steps.details, traces))
     return encode({"id": job_id, "workflow": workflow.name, "message": _STARTED}).decode()
