@@ -110,3 +110,21 @@ async def test_another_project_at_the_same_path_gets_nothing(learn, known, proje
     project.rename(tmp_path / "away")
 
     assert "Acme" not in await known(repository(project, second))
+
+
+async def test_a_repository_with_no_origin_keeps_its_memories_when_it_moves(learn, known, project, tmp_path):
+    await learn(repository(project))
+    await learn(moved := project.rename(tmp_path / "renamed"), "Zenith")
+
+    listing = await known(moved.rename(project))
+
+    assert "Acme" in listing and "Zenith" in listing
+    assert "Acme" in await known(project.rename(tmp_path / "again"))
+
+
+async def test_a_moved_clone_gets_nothing_from_the_next_project_at_its_old_path(learn, known, project, tmp_path):
+    await learn(repository(project, URL))
+    moved = project.rename(tmp_path / "moved")
+    await learn(repository(project), "Zenith")
+
+    assert "Zenith" not in await known(moved)

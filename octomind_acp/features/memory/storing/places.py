@@ -44,7 +44,7 @@ def locate(root: Path, cwd: Path, tag: str) -> Place:
 
 
 def _project_folders(root: Path, repository: Repository) -> list[str]:
-    """The folders of a repository's present and past origins, and of its path. New memories go to the first.
+    """The folders of a repository's present and past origins and paths. New memories go to the first.
 
     A remote that has never been the origin does not count, since it may be another project, such as a vendored one.
     """
@@ -65,7 +65,10 @@ def _project_folders(root: Path, repository: Repository) -> list[str]:
     if current and owners and owners.isdisjoint(own_names):  # this clone has taken the place of another project
         return list(dict.fromkeys([*current, *sorted(known)]))
     _link(links / by_path, own_names)
-    return list(dict.fromkeys([*current, by_path, *sorted(known)]))
+    own_paths = links / f"{repository.clone_id}.paths"  # apart from `known`, which other clones may inherit
+    if not current or os.path.isdir(root / by_path):
+        _link(own_paths, {by_path})
+    return list(dict.fromkeys([*current, by_path, *sorted(known), *sorted(_linked(own_paths))]))
 
 
 def _earlier_folders(root: Path, repository: Repository) -> set[str]:
