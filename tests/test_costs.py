@@ -1,5 +1,6 @@
 """Usage, prices, spending limits, and media that a model cannot take."""
 
+import asyncio
 import json
 
 import pytest
@@ -62,6 +63,29 @@ async def test_cache_writes_have_their_own_price(spawn, model):
 
     # $3 a million in, $0.30 read from the cache, $3.75 written to it, $15 out.
     assert update["cost"]["amount"] == pytest.approx(0.003 + 0.003 + 0.0075 + 0.0015)
+
+
+@pytest.mark.parametrize("end", ["stall", "cut"])
+async def test_a_cancelled_or_cut_reply_counts_as_far_as_it_got(spawn, model, data, end):
+    (data / "config" / "more.toml").write_text("[model]\nmax_retries = 0")
+    env = {"ANTHROPIC_API_KEY": "k", "ANTHROPIC_API_URL": f"{model.base}/messages"}
+    editor = await spawn("-m", "anthropic:claude-sonnet-4-5", env=env)
+    events = [
+        {"type": "message_start", "message": {"usage": {"input_tokens": 100_000, "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Word " * 800}},
+    ]
+    model.script(Raw([f"data: {json.dumps(event)}\n\n".encode() for event in events], end=end))
+
+    if end == "cut":
+        await editor.failure("Go")
+    else:
+        turn = asyncio.create_task(editor.prompt("Go"))
+        await editor.until_shown("Word")
+        await editor.cancel()
+        assert (await turn).stop == "cancelled"
+
+    assert "$0.3150" in (await editor.prompt("/info")).text  # 100,000 tokens in at $3, and 1,000 out at $15
 
 
 async def test_an_unknown_price_is_unknown_and_the_limit_says_so(editor, model, data):

@@ -1,6 +1,6 @@
 """The seam between the engine and a model provider."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
 from octomind_acp.core.codec import Json
@@ -39,6 +39,7 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     cache_key: str = ""  # steady for a session
     schema: Json | None = None  # the JSON schema that the reply is held to, where the provider can do that
+    on_unfinished: "Callable[[Usage], None] | None" = None  # hears what a cancelled or failed attempt had used
 
 
 @record

@@ -16,6 +16,7 @@ from octomind_acp.providers.adapter import Adapter
 from octomind_acp.providers.endpoint import locate
 from octomind_acp.providers.failures import Failure, wait_before_retry
 from octomind_acp.providers.http import Connections
+from octomind_acp.providers.reader import Reader
 from octomind_acp.providers.table import REPLAY, SERVICES, Dialect, split_name
 
 if TYPE_CHECKING:
@@ -89,7 +90,16 @@ class Gateway:
             raise ProviderError("The answer to a cache refresh had no usage.") from None
 
     async def _attempt(self, adapter: Adapter, request: Request, sink: StreamSink) -> Reply:
-        reader, profile = adapter.reader(sink), request.profile
+        reader = adapter.reader(sink)
+        try:
+            return await self._read(adapter, request, reader, sink)
+        except BaseException:  # a cancel too, since the provider bills what it has done by then
+            if request.on_unfinished and reader.usage.context and not reader.from_ollama:
+                request.on_unfinished(reader.usage_so_far())
+            raise
+
+    async def _read(self, adapter: Adapter, request: Request, reader: Reader, sink: StreamSink) -> Reply:
+        profile = request.profile
         url, body = adapter.endpoint.url, await adapter.body(request)
         silence = profile.request_timeout_seconds
         patience = silence * _KEPT_ALIVE or math.inf

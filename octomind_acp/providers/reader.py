@@ -1,11 +1,13 @@
 """Builds a reply from a stream of events: the part that the three dialects share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.messages import AssistantMessage, ToolCall, new_id
 from octomind_acp.core.model import Reply, StreamSink, Usage
+from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.providers.failures import Failure, stream_error
 from octomind_acp.providers.sse import EventSplitter
 
@@ -75,6 +77,10 @@ class Reader(ABC):
         return Reply(
             AssistantMessage(text, thought, tuple(self._calls), self._model, native), self.usage, self.stop, self.cost
         )
+
+    def usage_so_far(self) -> Usage:
+        """The usage of a reply that broke off. Output is estimated, since providers count it only at the end."""
+        return replace(self.usage, output=max(self.usage.output, self._length // CHARACTERS_PER_TOKEN))
 
     def say(self, piece: object) -> int:
         """Stream more of the answer, and return its length."""

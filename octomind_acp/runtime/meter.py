@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import anyio
 
@@ -9,7 +10,8 @@ from octomind_acp.config.settings import Settings
 from octomind_acp.core.errors import TurnLimitError
 from octomind_acp.core.events import Metered, Notice, Spent
 from octomind_acp.core.ledger import dollars
-from octomind_acp.core.model import Provider, Reply, Request, StreamSink
+from octomind_acp.core.messages import AssistantMessage
+from octomind_acp.core.model import Provider, Reply, Request, StreamSink, Usage
 from octomind_acp.core.record import record
 from octomind_acp.core.sizing import tokens_in, tokens_of
 from octomind_acp.runtime.journal import Journal
@@ -53,9 +55,18 @@ class Meter:
         prices, model = self.services.prices, request.profile.name
         if prices.must_load_for(model):
             self.services.later(0.05, prices.load)  # once the request has left
-        began = time.perf_counter()
-        reply = await self.provider.stream(request, sink)
-        seconds = time.perf_counter() - began
+        began, unfinished = time.perf_counter(), list[Usage]()
+        try:
+            reply = await self.provider.stream(replace(request, on_unfinished=unfinished.append), sink)
+        finally:
+            seconds = time.perf_counter() - began
+            for usage in unfinished:
+                await self._record(request, Reply(AssistantMessage(), usage), 0)
+        await self._record(request, reply, seconds)
+        return reply
+
+    async def _record(self, request: Request, reply: Reply, seconds: float) -> None:
+        prices, model = self.services.prices, request.profile.name
         with anyio.CancelScope(shield=True):  # the money is spent either way
             quote = await prices.quote(model, reply.usage)
         cost = quote.cost if reply.cost is None else reply.cost
@@ -66,7 +77,6 @@ class Meter:
         )
         window = min(filter(None, (request.profile.context_window, reply.window)), default=quote.window or 0)
         self.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
-        return reply
 
     def _limits(self) -> dict[str, float]:
         settings = self.settings
