@@ -125,3 +125,44 @@ async def test_a_terminal_is_asked(editor, model, sessions):
         assert ids(sessions) == left
     os.close(keyboard)
     os.close(terminal)
+
+
+async def replace_large_file(editor, model, project):
+    (project / "big").write_bytes(os.urandom(2**20))
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    return await talk(editor, model, "Go", call("shell", command="echo x > big"))
+
+
+async def test_deleting_a_session_frees_its_undo_copies(editor, model, project, data, sessions):
+    session, copies = await replace_large_file(editor, model, project), data / "undo" / "copies.db"
+    await editor.close()
+    assert copies.stat().st_size > 2**20
+
+    sessions("delete", session)
+
+    assert copies.stat().st_size < 2**17
+
+
+async def test_damaged_undo_copies_do_not_fail_a_deletion(editor, model, project, data, sessions):
+    session = await replace_large_file(editor, model, project)
+    await editor.close()
+    (data / "undo" / "copies.db").write_text("This is no database.")
+
+    done = sessions("delete", session)
+
+    assert (done.returncode, done.stdout, ids(sessions)) == (0, f"Deleted {session}.\n", set())
+    assert "copies.db cannot be used" in sessions("prune").stderr
+
+
+async def test_prune_frees_what_a_killed_session_copied_in_vain(spawn, editor, model, project, data, sessions):
+    (project / "untouched").write_bytes(os.urandom(2**21))
+    session, copies = await replace_large_file(editor, model, project), data / "undo" / "copies.db"
+    sessions("prune")
+    assert copies.stat().st_size > 3 * 2**20
+    await editor.kill()
+
+    assert "Undo copies: 2." in sessions("prune").stdout
+
+    await (again := await spawn(session=False)).load(session)
+    await again.prompt("/undo")
+    assert (project / "big").stat().st_size == 2**20

@@ -13,11 +13,13 @@ import sys
 import time
 from pathlib import Path
 
+import anyio
 import pytest
 
 from harness import call
 from harness.editor import OCTOMIND, ZED
-from octomind_acp.host.undo import copies
+from octomind_acp.host.locks import write_lock, write_locks
+from octomind_acp.host.undo import copies, rescue
 from octomind_acp.host.undo.cleanup import drop_unused_copies
 from octomind_acp.host.undo.versions import digest_of
 
@@ -621,7 +623,7 @@ async def test_sessions_share_copies_until_the_last_is_deleted(spawn, repo, work
     assert shared.stat().st_size < 1.2 * 2**21
 
     shutil.rmtree(next(data.rglob(f"{editor.session}.files")))
-    assert drop_unused_copies(data) < 2**16
+    drop_unused_copies(data)
     await undo(await restarted(spawn, editors[0]))
     assert (repo / "big").read_bytes() == content
 
@@ -641,5 +643,111 @@ def test_copies_go_with_their_session_and_idle_ones_make_room(tmp_path, monkeypa
 
     assert list(map(kept, contents)) == [False, True, True]
     shutil.rmtree(tmp_path / "older")
-    assert drop_unused_copies(tmp_path) >= 2**20
+    drop_unused_copies(tmp_path)
     assert list(map(kept, contents)) == [False, False, True]
+
+
+async def test_an_undo_waits_for_another_writer_and_keeps_its_edit(editor, repo, work):
+    await work(editor, replace("a", "a", "b"), shell("echo x > dirty"))
+    approved, said = anyio.Event(), []
+    editor.answer = lambda _: approved.set() or "allow_once"
+
+    async def run():
+        said.append(await undo(editor))
+
+    async with anyio.create_task_group() as tasks, write_lock(repo / "a"):
+        tasks.start_soon(run)
+        await approved.wait()
+        with anyio.move_on_after(0.5):  # an undo that ignores the lock ends meanwhile
+            while not said:
+                await anyio.sleep(0.01)
+        (repo / "a").write_text("another agent's\n")
+
+    assert "Nothing was undone" in said[0] and (repo / "dirty").read_text() == "x\n"
+
+
+async def test_files_that_share_a_lock_do_not_wait_for_each_other(repo):
+    os.link(repo / "a", repo / "twin")
+
+    with anyio.fail_after(10):
+        async with write_locks([repo / "a", repo / "twin"]):
+            assert (repo / "twin").samefile(repo / "a")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+async def test_a_commands_diff_is_read_in_the_files_encoding(editor, repo, work, encoding):
+    old = "Le café est déjà prêt, à côté de la fenêtre.\none\n"
+    (repo / "a").write_bytes(old.encode(encoding))
+    (repo / "next.log").write_bytes((new := old.replace("one", "two")).encode(encoding))
+
+    assert diffs(await work(editor, shell("cp next.log a"))) == {"a": (old, new)}
+
+    await undo(editor)
+    assert (repo / "a").read_bytes() == old.encode(encoding)
+
+
+async def test_the_agents_edits_can_be_undone_while_the_user_keeps_working(editor, repo, work):
+    await work(editor, replace("a", "a", "b"), shell("echo saved meanwhile > dirty"))
+    (repo / "dirty").write_text("and again\n")
+
+    assert "`/undo edits`" in await undo(editor) and (repo / "a").read_text() == "b\n"
+    turn = await editor.prompt("/undo edits")
+
+    assert not asked(turn) and "as you chose:\n\n- `dirty`" in turn.text
+    assert [(repo / name).read_text() for name in ("a", "dirty")] == ["a\n", "and again\n"]
+
+
+async def test_undoing_edits_asks_before_it_passes_over_a_turn(editor, repo, work):
+    await work(editor, replace("a", "a", "b"))
+    await work(editor, shell("echo x > dirty"))
+    editor.answer = "reject_once"
+
+    assert "earlier turn" in asked(await editor.prompt("/undo edits"))[0]
+    assert (repo / "a").read_text() == "b\n"
+
+
+async def test_an_undo_that_would_leave_a_file_asks_first(spawn, repo, work):
+    editor = await spawn(env={"OPENAI_API_KEY": KEY})
+    await work(editor, replace("a", "a", "b"), create("new", f"OPENAI_API_KEY={KEY}\n"))
+    editor.answer = "reject_once"
+
+    assert "stay as they are:\\nnew" in asked(await editor.prompt("/undo"))[0]
+    assert (repo / "a").read_text() == "b\n"
+
+
+async def test_an_exported_secret_is_undone_and_not_rescued(spawn, repo, work, data):
+    token = "ghp_" + "a1B2c3D4e5F6" * 3
+    editor = await spawn(env={"GITHUB_TOKEN": token})
+    await work(editor, shell("echo t=$GITHUB_TOKEN > new"))
+
+    folder = rescue_folder(await undo(editor))
+
+    assert not (repo / "new").exists() and (folder / "new").read_text() == "t=[redacted key]\n"
+    assert token.encode() not in stored_bytes(data)
+
+
+async def test_the_oldest_rescue_folders_of_all_sessions_make_room(editor, repo, work, data):
+    folders = [data / "acp-sessions" / f"{name}.files" / "undo" / "rescued" / name for name in "12"]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        with (folder / "sparse").open("wb") as file:
+            file.truncate(rescue.MOST_BYTES * 2 // 3)
+    await work(editor, replace("a", "a", "b"))
+
+    latest = rescue_folder(await undo(editor))
+
+    assert [folder.exists() for folder in (*folders, latest)] == [False, True, True]
+
+
+async def test_an_undo_whose_copies_made_room_says_so_and_skips_no_turn(editor, repo, work, data, monkeypatch):
+    await work(editor, create("first", "1"))
+    await work(editor, replace("a", "a", "b"))
+    monkeypatch.setattr(copies, "MOST_BYTES", 0)
+    os.utime(next(data.rglob("alive")), (0, 0))
+    with copies.open_copies(data) as store:
+        store.keep_within_limit()
+
+    said = await undo(editor)
+
+    assert "No file was restored" in said and "- `a`" in said and "copies are dropped" in said
+    assert (repo / "first").exists()

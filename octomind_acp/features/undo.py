@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from octomind_acp.core.codec import Json, printable
-from octomind_acp.core.errors import UserError
+from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.executor import clash
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
@@ -79,8 +79,9 @@ class Undo:
     traffic: _Traffic = field(default_factory=_Traffic)
 
     def feature(self) -> Feature:
+        description = "Restore the files that the last turn changed"
         return Feature(
-            commands=[Command("undo", "Restore the files that the last turn changed", self.command, waits=True)],
+            commands=[Command("undo", description, self.command, "[edits]", waits=True)],
             hooks=Hooks(on_input=self.on_input),
             performing=self.begin,
             wrap=lambda tool: WrappedTool(tool, self.plan),
@@ -108,7 +109,8 @@ class Undo:
         from octomind_acp.host.undo.rescue import ProviderKeys
         from octomind_acp.host.undo.store import UndoStore
 
-        store = UndoStore(self.data_dir, self.folder, ProviderKeys(self.keys, self.key_names, self.redact))
+        keys = ProviderKeys(self.keys, self.key_names, self.env, self.redact)
+        store = UndoStore(self.data_dir, self.folder, keys)
         return Recorder(self.workspace, self.env, self.redact, store, self._note_fault)
 
     async def on_input(self, message: UserMessage) -> None:
@@ -122,9 +124,11 @@ class Undo:
         action = tool.plan(arguments)
         return _RecordedAction(action, self) if action.access.mode in ("write", "run") else action
 
-    async def command(self, _: str) -> Answer:
+    async def command(self, text: str) -> Answer:
         try:
-            return await self._undo()
+            return await self._undo(edits_only=text.strip().lower() == "edits")
+        except ToolError as error:
+            raise UserError(printable(str(error))) from None
         except (OSError, ValueError) as error:
             raise UserError(printable(f"Nothing was undone: {error}. Repeat /undo once that is fixed.")) from None
 
@@ -137,14 +141,14 @@ class Undo:
         if turn not in self._faults:
             self.state.put("faults", [*self._faults.items(), (turn, printable(reason))][-_MOST_FAULTS:])
 
-    async def _undo(self) -> Answer:
+    async def _undo(self, edits_only: bool) -> Answer:
         from octomind_acp.host.undo.store import TurnRecord  # as for the recorder
 
         await self.recorder.recover()
         turns = await self.recorder.store.use(lambda records: records.turns())
         # A turn whose record is incomplete may have changed anything, so it is never passed over.
         undoable = {turn: TurnRecord(turn) for turn in self._faults}
-        undoable |= {turn.id: turn for turn in turns if turn.changed}
+        undoable |= {turn.id: turn for turn in (map(_own_edits, turns) if edits_only else turns) if turn.changed}
         if not undoable:
             return Answer(printable("\n\n".join(["There is nothing to undo.", *_limits(turns)])))
         for chosen in sorted(undoable, reverse=True)[:2]:
@@ -162,49 +166,62 @@ class Undo:
         store, faults, limits = self.recorder.store, self._faults, _limits(since)
         active = {*faults, *(each.id for each in since if each.ran_commands or each.changed)}
         passed = sum(later > turn.id for later in active)
-        plan = self._unless_edited(await preview(turn, store, self.workspace))
+        plan = self._unless_edited(turn, await preview(turn, store, self.workspace))
         if (approved := await self._approved(turn, plan, passed)) is None:
             return None
-        done = self._unless_edited(await restore(turn, approved, store, self.workspace))
+        done = self._unless_edited(turn, await restore(turn, approved, store, self.workspace))
         if turn.id in faults:
             limits.insert(0, f"Changes of that turn could not be recorded, and stay: {faults[turn.id]}.")
         if max(faults, default=0) >= turn.id:
             self.state.put("faults", [fault for fault in faults.items() if fault[0] < turn.id])
-        report = self._report(done, [path for path in plan.targets if path not in approved])
+        left_out = {path for each in since if each.id == turn.id for path in each.changed} - turn.changed.keys()
+        report = self._report(done, sorted(left_out | (plan.targets.keys() - approved)))
         text = printable("\n\n".join([*_how_far_back(passed), *report, *limits]))
         note = f"The user ran /undo, which takes back the file changes of an earlier turn.\n\n{text}"
         return Answer(text, self.redact(note) if done.targets else "")
 
-    def _unless_edited(self, plan: "Restoration") -> "Restoration":
-        if plan.edited:
-            names = self._list(
-                "Nothing was undone, because these files were edited after the agent changed them:", plan.edited
-            )
-            raise UserError(f"{names}\n\nTake those edits back, unsaved ones too, and repeat /undo.")
-        return plan
+    def _unless_edited(self, turn: "TurnRecord", plan: "Restoration") -> "Restoration":
+        if not plan.edited:
+            return plan
+        who, advice = "the agent", "Take those edits back, unsaved ones too, and repeat /undo."
+        if set(plan.edited) <= set(turn.unattributed):
+            who = "a command, or someone else while it ran,"
+            advice += " Or use `/undo edits`, which takes back only the agent's own edits."
+        names = self._list(
+            f"Nothing was undone, because these files were edited after {who} changed them:", plan.edited
+        )
+        raise UserError(f"{names}\n\n{advice}")
 
     async def _approved(self, turn: "TurnRecord", plan: "Restoration", passed: int) -> set[str] | None:
         """Return the files that may be touched, asking where that is not certain. None is a refusal."""
         doubtful = sorted(plan.targets.keys() & turn.unattributed)
         own = sorted(plan.targets.keys() - set(doubtful))
-        if not (passed or doubtful or (own and plan.lost)):
+        kept = [*plan.spared, *plan.with_keys]
+        if not (passed or doubtful or (own and (plan.lost or kept))):
             return set(own)
-        always = {"The agent edited these:": own, "These have no exact copy, and stay as they are:": plan.lost}
+        always = {
+            "The agent edited these:": own,
+            "These have no exact copy, and stay as they are:": plan.lost,
+            "These may be the only copy of a file or of a key, and stay as they are:": kept,
+        }
         doubt = "These changed while a command or script ran, so the change may be yours or another program's:"
         title = "Undo an earlier turn?" if passed else "Undo the last turn's changes?"
-        if await self._ask(title, passed, {doubt: doubtful, **always}, plan):
+        notes = [*_how_far_back(passed), *turn.limits]
+        if await self._ask(title, notes, {doubt: doubtful, **always}, plan):
             return set(plan.targets)
-        if own and doubtful and await self._ask("Undo only the agent's own edits?", passed, always, plan):
+        if own and doubtful and await self._ask("Undo only the agent's own edits?", notes, always, plan):
             return set(own)
         return None
 
-    async def _ask(self, title: str, passed: int, groups: Mapping[str, Sequence[str]], plan: "Restoration") -> bool:
+    async def _ask(
+        self, title: str, notes: Sequence[str], groups: Mapping[str, Sequence[str]], plan: "Restoration"
+    ) -> bool:
         def line(path: str) -> str:
             removed = path in plan.targets and plan.targets[path].kind == "missing"
             return self._label(path) + (" (to be removed)" if removed else "")
 
         lists = {heading: _shortened(paths, _MOST_ASKED, line) for heading, paths in groups.items() if paths}
-        detail = "\n\n".join([*_how_far_back(passed), *("\n".join([key, *lines]) for key, lines in lists.items())])
+        detail = "\n\n".join([*("\n".join([key, *lines]) for key, lines in lists.items()), *map(printable, notes)])
         paths = [path for each in groups.values() for path in each][:_MOST_NAMED]
         places = tuple(Location(printable(str(self.workspace.named(Path(path))))) for path in paths)
         return not (await self.call(_Question(Card(title, "other", places, detail=detail)), {})).failed
@@ -221,13 +238,18 @@ class Undo:
             "Left as they are, since each may hold the only copy of a provider key:": done.with_keys,
         }
         lists = [self._list(title, paths) for title, paths in groups.items() if paths]
+        if done.dropped:
+            lists.append("An idle session's copies are dropped when those of all sessions pass 1 GiB.")
         if done.outside:
             lists.append(f"Files outside the workspace that stay as they are: {len(done.outside):,}.")
         if folder := done.rescue.folder:
             lists.append(f"The files as they were before this undo are kept in {code(str(folder))}.")
         if done.rescue.masked:
             lists.append(
-                self._list("These copies leave out a key, which the restored file has:", [*done.rescue.masked])
+                self._list(
+                    "These copies leave out a key, which the restored file or your environment has:",
+                    [*done.rescue.masked],
+                )
             )
         return lists if done.targets else ["No file was restored.", *lists]
 
@@ -236,6 +258,11 @@ class Undo:
 
     def _label(self, path: str) -> str:
         return self.workspace.label(self.workspace.named(Path(path)))
+
+
+def _own_edits(turn: "TurnRecord") -> "TurnRecord":
+    """Return the turn without the files that changed while a command or script ran."""
+    return replace(turn, files={path: turn.files[path] for path in turn.files.keys() - set(turn.unattributed)})
 
 
 def _limits(turns: Sequence["TurnRecord"]) -> list[str]:

@@ -6,8 +6,8 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -40,6 +40,15 @@ async def write_lock(real: Path) -> AsyncIterator[None]:
         yield
     finally:
         lock.release()
+
+
+@asynccontextmanager
+async def write_locks(reals: Iterable[Path]) -> AsyncIterator[None]:
+    """Hold the locks of several files. Each is taken once and in a fixed order, so that no holders deadlock."""
+    async with AsyncExitStack() as stack:
+        for _, real in sorted({_state_path(real, ".lock"): real for real in reals}.items()):
+            await stack.enter_async_context(write_lock(real))
+        yield
 
 
 def note_write(real: Path, old_digest: str, new_digest: str) -> None:

@@ -11,6 +11,8 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import digest
 from octomind_acp.host.undo.cleanup import drop_unused_copies
+from octomind_acp.host.undo.copies import database_in
+from octomind_acp.host.undo.store import tidy
 from octomind_acp.runtime.store import SessionStore, disk_size
 
 _STALE_SECONDS = 30 * 86_400
@@ -23,8 +25,20 @@ def prune(data_dir: Path) -> dict[str, int]:
         "Files of sessions that are gone": _remove(store.orphans()),
         "Unused sessions and old command output": _prune_stale_sessions(store),
         "Search indexes of folders that are gone or unused": _remove(_stale_indexes(store, data_dir)),
-        "Undo copies": drop_unused_copies(data_dir),
+        "Undo copies": _prune_undo_copies(store, data_dir),
     }
+
+
+def _prune_undo_copies(store: SessionStore, data_dir: Path) -> int:
+    """Free the copies that no undo needs. A killed session leaves them, and so does one with version 1 records."""
+    folders = {each.entry.id: store.side_folder(each.entry.id) / "undo" for each in store.saved()}
+    places = [database_in(data_dir), *folders.values()]
+    before = sum(map(disk_size, places))
+    drop_unused_copies(data_dir)
+    for session_id, folder in reversed(folders.items()):  # the oldest first, since the limit may drop some
+        with suppress(OSError, UserError), closing(store.open(session_id)):  # fails while another process has it open
+            tidy(data_dir, folder)
+    return max(before - sum(map(disk_size, places)), 0)
 
 
 def _prune_stale_sessions(store: SessionStore) -> int:

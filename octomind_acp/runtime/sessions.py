@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+import anyio.to_thread
 
 from octomind_acp.config.paths import data_dir
 from octomind_acp.config.settings import McpServer
@@ -167,7 +168,7 @@ class Sessions:
             await self.close(session_id)
         await self.closed(session_id)
         with suppress(UnknownSessionError):
-            self._store().delete(session_id)
+            await anyio.to_thread.run_sync(self._store().delete, session_id)  # it may wait for the shared copies
 
     async def hang_up(self) -> None:
         for session_id in list(self._loading):  # prompts may be waiting behind it

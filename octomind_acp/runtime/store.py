@@ -110,9 +110,10 @@ class SessionStore:
                     log.path.unlink()
             if sys.platform == "win32":  # which deletes no file that anyone has open
                 log.path.unlink()
-            drop_unused_copies(self._folder.parent)
         except OSError as error:
             raise UserError(f"Cannot delete {error.filename}: {error.strerror}.") from None
+        with suppress(OSError, UserError):  # the session is gone, and `prune` frees its copies or says why not
+            drop_unused_copies(self._folder.parent)
 
     def saved(self) -> list[SavedSession]:
         """Every session that has a log, the latest first, also one whose entry is lost or whose log is damaged."""

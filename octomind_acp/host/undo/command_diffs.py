@@ -8,8 +8,8 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Diff, Location
-from octomind_acp.host.files import is_binary
-from octomind_acp.host.text import Document, common_ends
+from octomind_acp.host.encodings import read_document
+from octomind_acp.host.text import common_ends
 from octomind_acp.host.undo.store import Records
 from octomind_acp.host.undo.versions import Change, Version
 from octomind_acp.host.workspace import Workspace
@@ -49,7 +49,7 @@ def show_changes(changes: Sequence[Change], records: Records, workspace: Workspa
             room -= len(old) + len(new)
             line = new.count("\n", 0, common_ends(old, new)[0]) + 1
             if old == new and before.kind == after.kind:
-                left_out["with the same text and another mode or line ending"] += 1
+                left_out["with the same text and another mode, encoding or line ending"] += 1
             else:
                 diffs.append(Diff(path, None if before.kind == "missing" else old, new))
         locations.append(Location(path, line))
@@ -65,7 +65,7 @@ def _text(version: Version, records: Records, room: int) -> str:
         raise _NoDiffError("too large")
     if (data := records.content(version)) is None:
         raise _NoDiffError("whose text is not known")
-    if is_binary(data):
+    if (document := read_document(data)) is None:
         raise _NoDiffError("binary")
-    text = printable(Document.decode(data).text)
+    text = document.shown
     return f"[link to {text}]" if version.kind == "link" else text

@@ -6,14 +6,18 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from octomind_acp.core.redaction import MARKER, SHORTEST_KEY, Redactor
+from octomind_acp.host.credentials import secrets_in
 from octomind_acp.host.undo.versions import Reader, stamp_of
 
+MOST_BYTES = 2**30  # in the rescue folders of all sessions
+_RECENT = 3600  # seconds for which a rescue folder is safe from that limit
 _CHUNK, _OVERLAP = 2**20, 64 * 2**10  # the overlap finds a key that lies across two chunks
 _ASSIGNED = rb"""["']?[ \t]*[=:][ \t]*["']?([^\s"',;]{%d,})""" % SHORTEST_KEY
 
@@ -39,10 +43,14 @@ class ProviderKeys:
     """Finds the keys that no rescue copy may hold. A project's other secrets are copied as they are.
 
     These are the user's own `values`, and any secret that a file assigns to one of the providers' variable `names`.
+    The secrets in `env` count too, but no file is their only copy.
     """
 
-    def __init__(self, values: Iterable[str], names: Iterable[str], redact: Redactor) -> None:
-        self._values = [os.fsencode(value) for value in values if len(value) >= SHORTEST_KEY]
+    def __init__(self, values: Iterable[str], names: Iterable[str], env: Mapping[str, str], redact: Redactor) -> None:
+        own = {os.fsencode(value) for value in values if len(value) >= SHORTEST_KEY}
+        secrets = (secret for name, value in env.items() for secret in secrets_in(name, value))
+        self.exported = {os.fsencode(secret.value) for secret in secrets if not secret.label} - own
+        self._values = own | self.exported
         self._names, self._redact = list(map(os.fsencode, names)), redact
 
     def find(self, file: BinaryIO) -> list[bytes]:
@@ -68,7 +76,7 @@ class Rescues:
         """Whether the file holds a key that its earlier bytes lack."""
         try:
             with _opened(path) as file:
-                keys = self._keys.find(file)
+                keys = set(self._keys.find(file)) - self._keys.exported
         except OSError:
             return False  # `keep` will say why
         earlier = (coming_back() or b"") if keys else b""
@@ -97,6 +105,16 @@ class Rescues:
         folders = {int(path.name): path for path in self._folder.glob("*") if path.name.isdecimal()}
         for moment in folders.keys() & sorted([*turns, *folders])[:-most]:
             shutil.rmtree(folders[moment], ignore_errors=True)
+
+    def keep_within_limit(self) -> None:
+        """Delete the oldest rescue folders of all sessions while they are over the limit together."""
+        sessions, size = self._folder.parents[2], 0
+        folders = [path for path in sessions.glob("*/undo/rescued/*") if path.name.isdecimal()]
+        for folder in sorted(folders, key=lambda path: int(path.name), reverse=True):
+            with suppress(OSError):  # another process is deleting it
+                size += sum(path.lstat().st_size for path in folder.rglob("*"))
+            if size > MOST_BYTES and int(folder.name) / 1e6 < time.time() - _RECENT:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _copy(self, path: str, rescue: Rescue) -> None:
         copy = rescue.copies[path]

@@ -14,8 +14,9 @@ import anyio.to_thread
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.host.buffers import same_but_for_saving
-from octomind_acp.host.files import is_binary
+from octomind_acp.host.encodings import read_document
 from octomind_acp.host.git import find_root
+from octomind_acp.host.locks import write_locks
 from octomind_acp.host.text import Document
 from octomind_acp.host.undo.rescue import Rescue, Rescues
 from octomind_acp.host.undo.store import Records, TurnRecord, UndoStore
@@ -25,6 +26,7 @@ from octomind_acp.host.workspace import Place, Snapshot, Workspace
 
 _CLOCK_SLACK = 0.05  # seconds by which file times may lag
 _MOST_THROUGH_EDITOR = 100  # editors reload the others from the disk
+_MOST_LOCKED = 100  # each lock is an open file, and macOS allows a process 256
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Restoration:
     targets: dict[str, Version] = field(default_factory=dict)
     edited: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)  # there is no copy to restore
+    dropped: bool = False  # some of those were read, so their copies may have made room for other sessions
     spared: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
     in_git: list[str] = field(default_factory=list)  # git's own files, which are never written
     with_keys: list[str] = field(default_factory=list)  # left alone, as perhaps the only copy of a provider key
@@ -52,6 +55,12 @@ async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, wo
 
     Raises UserError when that fails, with the files as they were.
     """
+    edits_first = sorted(paths, key=lambda path: path not in turn.seen)
+    async with write_locks(map(Path, edits_first[:_MOST_LOCKED])):
+        return await _restore(turn, paths, store, workspace)
+
+
+async def _restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> Restoration:
     plan, texts = await _prepare(turn, store, workspace, paths)
     if plan.edited:
         return plan
@@ -82,6 +91,7 @@ async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, wo
     remove_empty(folder for folder in turn.folders if not _is_gits(folder, ()))
     for path in turn.seen.keys() & plan.targets.keys():
         workspace.seen.rewind(Path(path), turn.seen[path])
+    await anyio.to_thread.run_sync(store.rescues.keep_within_limit)
     return plan
 
 
@@ -123,6 +133,7 @@ def _is_gits(path: str, git_folders: tuple[str, ...]) -> bool:
 def _plan(turn: TurnRecord, only: Collection[str] | None, rescues: Rescues, records: Records) -> Restoration:
     plan, reader, changed = Restoration(), Reader(), turn.changed
     plan.lost = [path for path, (before, _) in changed.items() if not records.has(before)]
+    plan.dropped = any(changed[path][0].was_read for path in plan.lost)
     lost_sizes = {changed[path][0].size for path in plan.lost}
     coming_back = {before.digest for before, _ in changed.values() if records.has(before)}
 
@@ -171,9 +182,8 @@ async def _snapshot(workspace: Workspace, path: str) -> Snapshot | None:
 
 async def _document(store: UndoStore, version: Version) -> Document | None:
     data = await store.use(lambda records: records.content(version)) if version.kind == "file" else None
-    if data is None or is_binary(data) or data.decode(errors="replace").encode() != data:
-        return None
-    return Document.decode(data)
+    document = None if data is None else await anyio.to_thread.run_sync(read_document, data)
+    return None if document is None or document.has_invalid_bytes else document
 
 
 async def _buffer_holds(workspace: Workspace, path: str, document: Document | None) -> bool:

@@ -142,28 +142,17 @@ class UndoStore:
 
     async def use(self, work: Callable[[Records], T]) -> T:
         """Run `work` in a thread, as one transaction. Raises OSError or UserError."""
-        return await anyio.to_thread.run_sync(self._transact, work)
+        return await anyio.to_thread.run_sync(_transact, self._data_dir, self.folder, work)
 
     async def prune(self, in_use: Iterable[Version]) -> None:
         """Make room for one more turn."""
         await self.use(lambda records: self.rescues.prune(records.prune(in_use, MOST_TURNS - 1), MOST_TURNS))
 
     async def tidy(self) -> None:
-        """Drop what was copied only in case a command changed it, unless a call is still being watched."""
-
-        def tidy(records: Records) -> None:
-            if not records.watches():
-                records.prune((), MOST_TURNS)
-                records.copies.drop_deleted_sessions()
-                self.drop_indexes(())
-
-        if (self.folder / "undo.db").exists():
-            await self.use(tidy)
+        await anyio.to_thread.run_sync(tidy, self._data_dir, self.folder)
 
     def drop_indexes(self, in_use: Container[str]) -> None:
-        for path in self.folder.glob("index-*"):
-            if str(path) not in in_use:
-                path.unlink()
+        _drop_indexes(self.folder, in_use)
 
     def beat(self) -> None:
         """Leave the time on disk, so that after a kill it is known when the process last lived."""
@@ -173,27 +162,46 @@ class UndoStore:
     def last_beat(self) -> float:
         return os.stat(self.folder / "alive").st_mtime
 
-    def _transact(self, work: Callable[[Records], T]) -> T:
-        path = self.folder / "undo.db"
-        if not path.exists():
-            self.folder.parent.mkdir(0o700, exist_ok=True)
-            self.folder.mkdir(0o700, exist_ok=True)
-            path.touch(0o600)
-        try:
-            # Never left open, since Windows could not delete the session.
-            with closing(sqlite3.connect(path)) as db, db, open_copies(self._data_dir, self.folder) as copies:
-                db.execute("PRAGMA synchronous = OFF")
-                records = Records(db, copies)
-                found = db.execute("PRAGMA user_version").fetchone()[0]
-                if not found:
-                    db.executescript(_SCHEMA)
-                elif found == 1:
-                    records.migrate_from_version_1()
-                elif found != FORMAT_VERSION:
-                    raise UserError(f"{path} has format version {found}, and this program reads {FORMAT_VERSION}")
-                return work(records)
-        except (sqlite3.Error, ValueError) as error:
-            raise UserError(f"{path} cannot be used: {str(error).splitlines()[0]}") from error
+
+def tidy(data_dir: Path, folder: Path) -> None:
+    """Drop what a closed session copied only in case a command changed it, unless a kill cut that command short."""
+
+    def work(records: Records) -> None:
+        if not records.watches():
+            records.prune((), MOST_TURNS)
+            _drop_indexes(folder, ())
+
+    if (folder / "undo.db").exists():
+        _transact(data_dir, folder, work)
+
+
+def _drop_indexes(folder: Path, in_use: Container[str]) -> None:
+    for path in folder.glob("index-*"):
+        if str(path) not in in_use:
+            path.unlink()
+
+
+def _transact(data_dir: Path, folder: Path, work: Callable[[Records], T]) -> T:
+    path = folder / "undo.db"
+    if not path.exists():
+        folder.parent.mkdir(0o700, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        path.touch(0o600)
+    try:
+        # Never left open, since Windows could not delete the session.
+        with closing(sqlite3.connect(path)) as db, db, open_copies(data_dir, folder) as copies:
+            db.execute("PRAGMA synchronous = OFF")
+            records = Records(db, copies)
+            found = db.execute("PRAGMA user_version").fetchone()[0]
+            if not found:
+                db.executescript(_SCHEMA)
+            elif found == 1:
+                records.migrate_from_version_1()
+            elif found != FORMAT_VERSION:
+                raise UserError(f"{path} has format version {found}, and this program reads {FORMAT_VERSION}")
+            return work(records)
+    except (sqlite3.Error, ValueError) as error:
+        raise UserError(f"{path} cannot be used: {str(error).splitlines()[0]}") from error
 
 
 @cache
