@@ -751,3 +751,27 @@ async def test_an_undo_whose_copies_made_room_says_so_and_skips_no_turn(editor, 
 
     assert "No file was restored" in said and "- `a`" in said and "copies are dropped" in said
     assert (repo / "first").exists()
+
+
+@pytest.mark.parametrize("command", ["rm -rf lib", "git rm -qf lib", "git submodule deinit -qf lib"])
+async def test_a_removed_submodule_comes_back(spawn, editor, repo, work, command):
+    sh(
+        repo,
+        f"""git init -q ../lib; (cd ../lib; mkdir d; echo s > s; echo t > d/t; git add .; {GIT} commit -qm s)
+        git -c protocol.file.allow=always submodule add -q ../lib lib; {GIT} commit -qm lib; echo work > lib/s""",
+    )
+    before, link = tree(repo), (repo / "lib/.git").read_text()
+    await work(editor, shell(command))
+
+    said = await undo(await restarted(spawn, editor))
+
+    assert tree(repo) == before and (repo / "lib/.git").read_text() == link
+    assert "do not come back" not in said
+
+
+async def test_a_removed_worktree_gets_no_dangling_git_file(editor, repo, work):
+    sh(repo, "git worktree add -q tree other; echo work > tree/a")
+    await work(editor, shell("git worktree remove --force tree"))
+
+    assert "tree was removed" in await undo(editor)
+    assert [path.name for path in (repo / "tree").iterdir()] == ["a"]

@@ -67,10 +67,12 @@ async def git(
     limit: int = OUTPUT_LIMIT,
     ok: Container[int] = (0,),
     index: str | None = None,
+    git_dir: str = "",
 ) -> bytes | None:
     """Git's output, or None when it is missing, exits with a code not in `ok`, or exceeds `timeout` or `limit`.
 
-    `index` names a copy of the index to read in place of the repository's.
+    `index` names a copy of the index to read in place of the repository's. `git_dir` names a repository whose work tree
+    is gone, and is only for commands that run no filter.
     """
     from octomind_acp.host.process import run  # saves asyncio and anyio for callers of find_root
 
@@ -83,6 +85,7 @@ async def git(
     if not (command := await hardened(args, cwd, env)):
         return None
     variables = command[1] | ({"GIT_INDEX_FILE": index} if index else {})
+    variables |= {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(cwd)} if git_dir else {}
     try:
         outcome = await run(command[0], cwd, variables, collect, timeout, stdin=stdin)
     except (OSError, ValueError):

@@ -87,9 +87,14 @@ class Watcher:
         then.outside_git = {root: False for root in then.outside_git if root not in then.surveys}
         now.faults += [f"{root} is no longer a repository" for root in then.surveys if root in now.outside_git]
         olds: dict[str, tuple[Version, bytes | None]] = {}
-        for root in then.surveys.keys() & now.surveys.keys():
+        for root, survey in then.surveys.items():
             try:
-                olds |= await self._unlisted(then, then.surveys[root], now.surveys[root], found)
+                if root in now.surveys:
+                    olds |= await self._unlisted(then, survey, now.surveys[root], found)
+                elif _is_removed_submodule(survey):
+                    olds |= await self._of_removed_submodule(then, survey)
+                else:
+                    then.files.pop(os.path.join(root, ".git"), None)  # restored, it would point to nothing
             except UserError as error:
                 now.faults.append(str(error))
         await self._read(now, [*then.files, *olds, *found])
@@ -180,6 +185,13 @@ class Watcher:
         # What git said nothing of may well have existed, so it never counts as created.
         return {path: (MISSING, None) for path in paths if opaque.isdisjoint(_up_from(path))} | clean
 
+    async def _of_removed_submodule(self, then: Look, survey: Survey) -> dict[str, tuple[Version, bytes | None]]:
+        """The earlier versions of a removed submodule's clean files."""
+        repository = Repository(survey.root, [survey.root], self._env, self._store.folder, survey.git_dir)
+        paths = [path for path in await repository.tracked(survey.index) if path not in then.files]
+        paths = [path for path in paths if not self._workspace.is_private(path)]
+        return await clean_versions(repository, survey, paths, attributes_changed=True)
+
     async def _compare(self, then: Look, now: Look, olds: Mapping[str, tuple[Version, bytes | None]]) -> Findings:
         def compare(records: Records) -> Findings:
             for version, data in olds.values():
@@ -206,10 +218,16 @@ class Watcher:
         return findings
 
 
+def _is_removed_submodule(survey: Survey) -> bool:
+    """Whether a work tree is gone while the objects of its files are still there."""
+    return bool(survey.index) and os.path.isdir(survey.git_dir) and not os.path.lexists(Path(survey.root, ".git"))
+
+
 def _unfollowed_repositories(then: Look, now: Look) -> list[str]:
     """Return a sentence for each repository whose files could not be compared."""
     unwatched = {*then.unwatched, *now.unwatched}
     gone = [root for root in then.surveys.keys() - now.surveys.keys() if not os.path.exists(os.path.join(root, ".git"))]
+    gone = [root for root in gone if not _is_removed_submodule(then.surveys[root])]
     made = [] if then.faults else now.surveys.keys() - then.surveys.keys() - then.outside_git.keys() - unwatched
     return [
         *(f"What commands changed in the repository {root} was not recorded, and stays." for root in sorted(unwatched)),

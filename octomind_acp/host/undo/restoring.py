@@ -108,7 +108,10 @@ async def _prepare(
     """Return the plan, and the present text of the files to write through the editor."""
     roots = filter(None, map(find_root, (workspace.cwd, *workspace.roots)))
     linked = tuple(os.path.realpath(root / ".git") + os.sep for root in roots)
-    in_git = {path for path in turn.changed if _is_gits(path, linked)}
+    # The `.git` file of a removed submodule comes back with its work tree.
+    folders = {path: os.path.dirname(path) for path, (_, after) in turn.changed.items() if after == MISSING}
+    links = {path: folder for path, folder in folders.items() if os.path.basename(path) == ".git"}
+    in_git = {path for path in turn.changed if _is_gits(links.get(path, path), linked)}
     outside = {path for path in turn.changed if path not in turn.seen and not workspace.root_of(Path(path))}
     files = {path: turn.files[path] for path in turn.files.keys() - in_git - outside}
     planning = partial(_plan, replace(turn, files=files), only, store.rescues)

@@ -39,6 +39,7 @@ class Survey:
     owner: Owner = None  # of the same files
     folders: dict[str, Permissions] = field(default_factory=dict)  # those of the tracked files
     nested: list[str] = field(default_factory=list)  # the submodules that are checked out, and other repositories
+    git_dir: str = ""  # a submodule's, which outlasts its work tree
 
 
 @dataclass
@@ -66,12 +67,14 @@ class _Tracked:
 class Repository:
     """The part of a repository that lies in `scopes`, which are workspace folders or its root.
 
-    Methods raise UserError when git fails. Copies of the index go in `folder`.
+    Methods raise UserError when git fails. Copies of the index go in `folder`. With `git_dir`, the work tree is gone.
     """
 
-    def __init__(self, root: str, scopes: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
+    def __init__(
+        self, root: str, scopes: Sequence[str], env: Mapping[str, str], folder: Path, git_dir: str = ""
+    ) -> None:
         self.root, self.scopes = root, scopes
-        self._env, self._folder = env, folder
+        self._env, self._folder, self._git_dir = env, folder, git_dir
         self._prefix = os.path.join(root, "")
         self._pathspecs = [] if root in scopes else [f":(literal){self.relative(scope)}" for scope in scopes]
         # The untracked files of a home folder are all that the user has, and no project's.
@@ -82,7 +85,8 @@ class Repository:
     async def ask(self, *args: str, stdin: bytes | None = None, index: str | None = None) -> bytes:
         # Without this setting, git would read the skip-worktree marks of an earlier index by what is on disk now.
         env = _with_setting(self._env, "sparse.expectFilesOutsideOfPatterns") if index else self._env
-        output = await git(args, Path(self.root), env, stdin=stdin, index=index, limit=_LARGEST_OUTPUT)
+        cwd = self._folder if self._git_dir else Path(self.root)
+        output = await git(args, cwd, env, stdin=stdin, index=index, limit=_LARGEST_OUTPUT, git_dir=self._git_dir)
         if output is None:
             raise UserError(f"git {args[0]} failed in {self.root}")
         return output
@@ -105,6 +109,10 @@ class Repository:
                 return await anyio.to_thread.run_sync(self._parse, status, self._tracked)
             self._tracked = _Tracked()
         raise UserError(f"the index of {self.root} kept changing")
+
+    async def tracked(self, index: str) -> list[str]:
+        output = await self.ask("ls-files", "-z", index=index)
+        return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
 
     async def committed_between(self, old: str, new: str) -> list[str]:
         if old == new:
@@ -174,6 +182,9 @@ class Repository:
         survey.nested = [path for path in tracked.submodules if os.path.exists(os.path.join(path, ".git"))]
         survey.opaque += self.scopes if self._tracked_only else []
         differing = _existing(tracked.marked) + tracked.converted
+        if self.root in self.scopes and os.path.isfile(link := self.absolute(".git")):
+            survey.git_dir = os.path.realpath(self._index_names()[0].parent)
+            differing.append(link)
         for line in os.fsdecode(status).split("\0"):
             if skipped := _FIELDS_BEFORE_PATH.get(line[:1]):
                 path, is_folder = self.absolute(line.split(" ", skipped)[-1]), line[-1] == "/"
