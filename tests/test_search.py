@@ -3,14 +3,18 @@
 import json
 import os
 import re
+import sqlite3
 import sys
+from contextlib import closing
 
 import anyio
 import pytest
+from acp import RequestError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import call
+from harness.editor import ZED
 from harness.meaning import until_matcher
 from octomind_acp.features.search.chunks import spans
 
@@ -179,3 +183,29 @@ async def test_words_are_found_in_scripts_without_spaces(write, editor, search):
     found = [files(await search(editor, query)) for query in ("登录", "token", "パスワード")]
 
     assert found == [["zh.py"], ["zh.py"], ["ja.py"]]
+
+
+async def test_a_file_that_the_editor_refuses_gives_way_to_the_next(write, spawn, search):
+    def read(ask):
+        if ask["path"].endswith("retry.py"):
+            raise RequestError(-32603, "Access denied")
+        return {"content": ""}
+
+    write({"retry.py": RETRY, "open.py": "# May retry, among many other things.\n"})
+    editor = await spawn(hello=ZED)
+    editor.handlers["fs/read_text_file"] = read
+
+    result = await search(editor, "retry backoff", max_results=1)
+
+    assert "open.py:1-1" in result and "Backoff" not in result and "the editor refuses" in result
+
+
+async def test_other_encodings_are_decoded_even_if_an_older_index_misread_them(write, spawn, search, data):
+    write({"a.c": "// Загрузка настроек\n".encode("cp1251"), "b.c": "// Grüße\n".encode("utf-16")})
+    first = await spawn()
+    assert "1|// Grüße" in await search(first, "Grüße")
+    await first.close()
+    with closing(sqlite3.connect(next(data.glob("cache/search/*")))) as database:
+        database.executescript("INSERT INTO words (words) VALUES ('delete-all'); PRAGMA user_version = 0")
+
+    assert "1|// Загрузка настроек" in await search(await spawn(), "настроек")

@@ -1,7 +1,7 @@
 """One session's files: where a path leads, and its current text, on disk or in the editor."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import UTF_8, Document, digest
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
+HIDDEN_FILES_NOTE = "[Files that the editor refuses to read are left out.]"
 _LATE_SAVE = 0.5  # seconds, for an editor that answers before it has saved
 _ELSEWHERE = (
     "The editor took the edit to {}, but the file on this machine did not change. The editor may be on another "
@@ -179,6 +180,23 @@ class Workspace:
         """Raise ToolError if the editor refuses a file that is about to be read from the disk. It is asked once."""
         if place.real not in self._readable:
             await self._read_buffer(place, limit=1)
+
+    async def refused_by_editor(self, places: Mapping[str, Place]) -> set[str]:
+        """Return the names of the files that a search must leave out, because the editor refuses to read them."""
+        refused: set[str] = set()
+
+        async def check(name: str) -> None:
+            try:
+                await self.require_readable(places[name])
+            except (ToolError, OSError):
+                refused.add(name)
+                self.has_hidden_files = True
+
+        async with anyio.create_task_group() as tasks:
+            for name, place in places.items():
+                if self.editor and place.zone == "workspace":
+                    tasks.start_soon(check, name)
+        return refused
 
     async def _read_buffer(self, place: Place, limit: int | None = None) -> str | None:
         """Return the editor's text, or None when the disk may stand in for it."""

@@ -18,7 +18,7 @@ from octomind_acp.host.files import read_bytes
 from octomind_acp.host.grep import Grep, Line
 from octomind_acp.host.text import UTF_8
 from octomind_acp.host.tree import Tree
-from octomind_acp.host.workspace import Place, Workspace
+from octomind_acp.host.workspace import HIDDEN_FILES_NOTE, Place, Workspace
 from octomind_acp.tools.paging import numbered
 
 _LISTING_DEPTH = 2
@@ -32,7 +32,6 @@ _MOST_CONTEXT = 50
 _LINE_CHARACTERS = 400
 # Said whether or not such a file matches, since that alone would give its text away.
 _GUARDED = "\n\n[Files that a guardrail blocks from being read are left out.]"
-_HIDDEN = "\n\n[Files that the editor refuses to read are left out.]"
 _UNCONVERTED = f"\n\n[Over {_MOST_CONVERTED} files are not UTF-8, so matches may be missing. Narrow path or pattern.]"
 
 
@@ -90,7 +89,8 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
             files = sorted(set(files) - converted | set(await grep.files_in(copies)))
         shown = await _allowed_by_editor(scope, files[:_MOST_FILES])
         lines, cut = await _lines(grep, context, {copies: shown & converted, tree.root: shown - converted})
-    notes = _GUARDED * bool(scope.workspace.unreadable()) + _HIDDEN * scope.workspace.has_hidden_files
+    notes = _GUARDED * bool(scope.workspace.unreadable())
+    notes += f"\n\n{HIDDEN_FILES_NOTE}" * scope.workspace.has_hidden_files
     notes += _UNCONVERTED * (len(converted) == _MOST_CONVERTED)
     if not (total := len(shown) + len(files[_MOST_FILES:])):
         return f"No matches (secrets, {scope.skipped()} are skipped).{advice}{notes}"
@@ -125,19 +125,9 @@ def _copy_as_utf8(root: Path, names: Sequence[str], copies: Path) -> set[str]:
 
 async def _allowed_by_editor(scope: Scope, names: Sequence[str]) -> set[str]:
     """Leave out the files that the editor refuses to read."""
-    allowed, workspace = set(names), scope.workspace
-
-    async def check(name: str) -> None:
-        try:
-            await workspace.require_readable(Place(scope.place.path / name, scope.place.real / name, scope.place.zone))
-        except (ToolError, OSError):
-            allowed.remove(name)
-            workspace.has_hidden_files = True
-
-    async with anyio.create_task_group() as tasks:
-        for name in names if workspace.editor and scope.place.zone == "workspace" else ():
-            tasks.start_soon(check, name)
-    return allowed
+    folder = scope.place
+    places = {name: Place(folder.path / name, folder.real / name, folder.zone) for name in names}
+    return set(names) - await scope.workspace.refused_by_editor(places)
 
 
 async def _lines(grep: Grep, context: int, by_folder: Mapping[Path, set[str]]) -> tuple[list[Line], bool]:

@@ -17,7 +17,7 @@ from octomind_acp.features.search.chunks import Chunk
 from octomind_acp.features.search.index import Index, Supplies
 from octomind_acp.features.search.scan import MOST_FILES, Scanner
 from octomind_acp.host.tree import Tree
-from octomind_acp.host.workspace import Place
+from octomind_acp.host.workspace import HIDDEN_FILES_NOTE, Place
 from octomind_acp.semantic.words import terms
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.paging import numbered
@@ -72,9 +72,13 @@ class Searches:
             real = root / name
             return real.is_relative_to(place.real) and not (blocked and blocked(workspace.label(path(name)), real))
 
+        async def refused(names: Collection[str]) -> set[str]:
+            places = {name: Place(path(name), root / name, place.zone) for name in names}
+            return await workspace.refused_by_editor(places)
+
         async with self._lock:
             index = await self._index(root)
-            chunks = await index.search(queries, start, shows, most)
+            chunks = await index.search(queries, start, shows, most, refused)
         stems = set(terms(" ".join(queries)))
         parts = [f"{workspace.label(path(c.file))}:{c.first}-{c.last}\n{_snippet(c, stems)}" for c in chunks]
         parts = parts or ["No matches (secrets, ignored files and dotfiles are skipped)."]
@@ -84,6 +88,8 @@ class Searches:
             parts.append(f"[Only the {MOST_FILES:,} files nearest the top are indexed. Search the rest with view.]")
         if blocked:
             parts.append("[Files that a guardrail blocks from being read are left out.]")
+        if workspace.has_hidden_files:
+            parts.append(HIDDEN_FILES_NOTE)
         locations = tuple(Location(str(path(chunk.file)), chunk.first) for chunk in chunks)
         return ToolResult("\n\n".join(parts), card=replace(card, locations=locations or card.locations))
 

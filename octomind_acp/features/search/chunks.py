@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.host.files import is_binary, read_bytes
+from octomind_acp.host.encodings import read_document
+from octomind_acp.host.files import read_bytes
 from octomind_acp.host.text import with_lf
 from octomind_acp.host.undo.versions import stamp_of
 
@@ -41,11 +42,11 @@ def read_chunks(root: Path, name: str, stamp: str, redact: Redactor) -> list[Chu
     path = root / name
     try:
         data = read_bytes(path)
-        if not data or is_binary(data) or not _has_stamp(path, stamp):
+        if not data or not _has_stamp(path, stamp) or not (document := read_document(data)):
             return []
     except (OSError, ToolError):
         return []
-    lines = with_lf(data.decode("utf-8-sig", "replace")).rstrip().split("\n")
+    lines = with_lf(document.shown).rstrip().split("\n")
     if len(data) > _MINIFIED * len(lines) and not name.lower().endswith(_PROSE):
         return []
     scopes = list(_scopes(lines))

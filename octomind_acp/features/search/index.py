@@ -1,7 +1,7 @@
 """Searches one folder by words and by meaning, and keeps its index up with the disk."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -54,8 +54,18 @@ class Index:
         self._background = anyio.CancelScope()
         self._closed = False
 
-    async def search(self, queries: Sequence[str], start: str, shows: Callable[[str], bool], most: int) -> list[Chunk]:
-        """The best chunks, as they are on disk now, of the files whose names have that start and that it `shows`."""
+    async def search(
+        self,
+        queries: Sequence[str],
+        start: str,
+        shows: Callable[[str], bool],
+        most: int,
+        refused: Callable[[Collection[str]], Awaitable[set[str]]] | None = None,
+    ) -> list[Chunk]:
+        """The best chunks, as they are on disk now, of the files whose names have that start and that it `shows`.
+
+        `refused` picks out more files to leave out. It is slow, so it is given only those that would be returned.
+        """
         self._background.cancel()
         deadline = time.monotonic() + _ANSWER_SECONDS
         async with self._lock:
@@ -67,7 +77,12 @@ class Index:
         self._background.cancel()  # that of a search which ran beside this one
         self._background = scope = anyio.CancelScope()
         self._supplies.start(lambda: self._go_on(scope, start))
-        return await anyio.to_thread.run_sync(self.chunks, orders, shows, most)
+        hidden: set[str] = set()
+        while True:
+            chunks = await anyio.to_thread.run_sync(self.chunks, orders, lambda n: n not in hidden and shows(n), most)
+            if not refused or not (more := await refused({chunk.file for chunk in chunks})):
+                return chunks
+            hidden.update(more)
 
     async def by_meaning(self, query: str, start: str) -> list[Spot]:
         return await self._meanings.best(query, start, _CANDIDATES)

@@ -8,10 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from octomind_acp.core.errors import ToolError
+from octomind_acp.host.files import read_bytes
 from octomind_acp.host.pacing import paced
 from octomind_acp.host.text import digest
 
 _VERSION = 2  # also stands for how files are cut into chunks, and chunks into terms
+_REVISION = 1  # SQLite's user_version. In revision 0, every file was read as UTF-8.
 _BITS = 16  # a row of `words` has the id of its file, then this many bits for the number of its chunk
 _KEPT_SECONDS = 30 * 86_400
 _SPARE_ROWS = 5000
@@ -52,6 +55,7 @@ class Store:
 
     def __init__(self, folder: Path, root: Path) -> None:
         self._path: Path | None = folder / f"{digest(str(root))}-v{_VERSION}.sqlite"
+        self._root = root
         self._db: sqlite3.Connection | None = None
         self.losses = 0  # how often it had to start afresh
 
@@ -119,8 +123,26 @@ class Store:
                         other.unlink()
         self._db = db = sqlite3.connect(self._path or ":memory:", timeout=2, check_same_thread=False)
         db.executescript(_SCHEMA)
+        self._migrate(db)
         # Without their text, rows cannot be deleted one by one. Those of old versions stay until they are the most.
         surplus = "SELECT (SELECT count(*) FROM words_docsize) - 2 * total(chunks) FROM files"
         if db.execute(surplus).fetchall()[0][0] > _SPARE_ROWS:
             db.executescript("BEGIN; DELETE FROM files; INSERT INTO words (words) VALUES ('delete-all'); COMMIT;")
         return db
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        """Have the files that revision 0 misread indexed again, and keep the rest."""
+        if db.execute("PRAGMA user_version").fetchall()[0][0] < _REVISION:
+            names = db.execute("SELECT name FROM files").fetchall()
+            misread = [row for row in names if not _is_utf8(self._root / row[0])]
+            db.executemany("DELETE FROM files WHERE name = ?", misread)
+            db.execute(f"PRAGMA user_version = {_REVISION}")
+            db.commit()
+
+
+def _is_utf8(path: Path) -> bool:
+    try:
+        (read_bytes(path) or b"").decode()
+    except (OSError, ToolError, UnicodeDecodeError):
+        return False
+    return True
