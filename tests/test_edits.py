@@ -137,7 +137,7 @@ async def test_the_diff_of_a_very_large_file_is_the_changed_region(files, source
 
     outcome = await files.replace("a.py", "row 150000\n", "changed\n")
 
-    old = "".join(f"row {n}\n" for n in range(149_997, 150_004))
+    old = "[... unchanged up to line 149996 ...]\n" + "".join(f"row {n}\n" for n in range(149_997, 150_004))
     assert outcome.diff == (old, old.replace("row 150000", "changed"))
     assert outcome.card["locations"][0]["line"] == 150_000
 
@@ -215,7 +215,7 @@ async def test_a_mask_is_never_written(spawn, model, project, source):
 
 
 async def test_a_path_that_names_a_directory_makes_no_file(files, project):
-    for path in "newdir/", "newdir/.", "a/b/":
+    for path in "newdir/", "newdir/.", "a/b/", "a/b/..":
         assert "names a directory" in (await files.create(path, "")).text
 
     assert list(project.iterdir()) == []

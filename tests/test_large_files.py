@@ -3,6 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from octomind_acp.core.diffs import unified_diff
 from octomind_acp.host.strides import STRIDE, count, find
 from octomind_acp.host.text import Document, common_ends
 from octomind_acp.tools.excerpts import around_changes, opening
@@ -39,7 +40,7 @@ def test_changes_far_apart_are_all_shown_without_the_text_between():
 
     assert old - new == {*LINES[30_000:30_500], LINES[59_000]}
     assert new - old == {"added\n", "other\n"}
-    assert "[... unchanged ...]\n" in new
+    assert "[... unchanged up to line 7 ...]\n" in new
     assert len(new) < 500
 
 
@@ -54,6 +55,13 @@ def test_every_line_that_comes_or_goes_is_in_the_diff(changes):
     kept = set(after.splitlines(keepends=True))
     assert set(before) - kept <= old - new
     assert kept - set(before) <= new - old
+
+
+def test_the_hunks_of_a_shortened_diff_are_those_of_the_whole_file():
+    old = "".join(LINES)
+    new = "".join([*LINES[:10], "added\n", *LINES[10:30_000], *LINES[30_500:59_000], "other\n", *LINES[59_001:]])
+
+    assert list(unified_diff(*diff_of(old, new))) == list(unified_diff(old, new))
 
 
 def test_a_change_in_one_long_line_is_shown_with_whole_words_around_it():

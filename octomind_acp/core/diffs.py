@@ -1,5 +1,6 @@
 """Compares two texts line by line. Every diff that a user or a model is shown is made here."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ _CONTEXT = 3  # lines
 _MOST_PAIRS = 4 * 10**8  # of lines; an exact comparison takes a bit of memory for each
 _ANCHOR = 8  # lines in a row that are taken to belong together when a comparison has to be split
 _NO_NEWLINE = "\\ No newline at end of file"
+_OMISSION = re.compile(r"\[\.\.\. unchanged up to line (\d{1,12}) \.\.\.\]")
 
 
 class Hunk(NamedTuple):
@@ -23,12 +25,21 @@ class Hunk(NamedTuple):
         return f"@@ -{_span(self.old)} +{_span(self.new)} @@"
 
 
+def omission(last: int) -> str:
+    """Return the line that stands on both sides of a diff for unchanged text, which ends at line `last` of the old."""
+    return f"[... unchanged up to line {last} ...]\n"
+
+
 def unified_diff(old: str, new: str) -> Iterator[Hunk]:
-    """The hunks that turn `old` into `new`."""
+    """The hunks that turn `old` into `new`. Their line numbers count the lines that an `omission` stands for."""
     # The last newline is worth a remark only where it is part of the change.
     remark = bool(old and new) and old.endswith("\n") != new.endswith("\n")
     before, after = _lines(old, remark), _lines(new, remark)
+    omitted = searched = 0
     for group in _grouped(changed_ranges(before, after)):
+        for place in range(searched, searched := group[0][0].start):
+            if found := _OMISSION.fullmatch(before[place]):
+                omitted = int(found[1]) - place - 1
         lead, tail = min(_CONTEXT, group[0][0].start), min(_CONTEXT, len(before) - group[-1][0].stop)
         old_lines = range(group[0][0].start - lead, group[-1][0].stop + tail)
         new_lines = range(group[0][1].start - lead, group[-1][1].stop + tail)
@@ -38,6 +49,7 @@ def unified_diff(old: str, new: str) -> Iterator[Hunk]:
             lines += [f"-{before[place]}" for place in removed] + [f"+{after[place]}" for place in added]
             done = removed.stop
         lines += [f" {line}" for line in before[done : old_lines.stop]]
+        old_lines, new_lines = (range(each.start + omitted, each.stop + omitted) for each in (old_lines, new_lines))
         yield Hunk(old_lines, new_lines, [row for line in lines for row in line.split("\n")])
 
 

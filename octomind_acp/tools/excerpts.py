@@ -1,7 +1,8 @@
 """Shortens the two sides of a large file's diff. Of a replacement, the text that stays as it is goes first."""
 
+from octomind_acp.core.diffs import omission
 from octomind_acp.core.redaction import after_cut, before_cut
-from octomind_acp.host.strides import joined, strides
+from octomind_acp.host.strides import count, joined, strides
 from octomind_acp.host.text import common_run
 
 LARGEST_WHOLE = 2**20  # characters
@@ -9,7 +10,6 @@ _OPENING = 2**16  # characters shown of a larger text that goes as a whole
 _CONTEXT_LINES, _CONTEXT = 3, 500
 _ANCHOR = 128  # characters that must agree for a change to count as over
 _DRIFT = 2**18  # characters by which one change may shift what follows it
-_SKIPPED = "\n[... unchanged ...]\n"
 
 
 def opening(text: str) -> str:
@@ -22,14 +22,19 @@ def opening(text: str) -> str:
 
 def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
     """`head` and `tail` are the characters that the two share at their ends."""
-    lead = _before(old, head)
+    lines_before = count(old, "\n", head)
+    lead = _resumed(old, head, lines_before)
     olds, news = [lead], [lead]
     in_old, in_new, old_end, new_end = head, head, len(old) - tail, len(new) - tail
     while found := _agreement(old, range(in_old, old_end), new, range(in_new, new_end)):
         at_old, at_new = found
         size = common_run(old, at_old, new, at_new, min(old_end - at_old, new_end - at_new))
         end = at_old + size
-        between = old[at_old:end] if size < 3 * _CONTEXT else _after(old, at_old) + _SKIPPED + _before(old, end)
+        lines_before += old.count("\n", in_old, end)
+        if size < 3 * _CONTEXT:
+            between = old[at_old:end]
+        else:
+            between = _after(old, at_old).removesuffix("\n") + "\n" + _resumed(old, end, lines_before)
         olds += *strides(old, in_old, at_old), between
         news += *strides(new, in_new, at_new), between
         in_old, in_new = end, at_new + size
@@ -48,6 +53,13 @@ def _agreement(old: str, in_old: range, new: str, in_new: range) -> tuple[int, i
             return at, found
         reach *= 2
     return None
+
+
+def _resumed(text: str, end: int, lines_before: int) -> str:
+    """The context that leads up to `end`, after a line that says where it starts. `lines_before` end before `end`."""
+    context = _before(text, end)
+    omitted = lines_before - context.count("\n")
+    return omission(omitted) + context if omitted else context
 
 
 def _before(text: str, end: int) -> str:

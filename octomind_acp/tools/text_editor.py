@@ -99,7 +99,7 @@ class TextEditor:
         if arguments.get("check"):  # octofs runs this as a command after the edit
             raise ToolError("`check` is not supported, and nothing was changed. Edit without it, then use the shell.")
         given = EditorArguments.model_validate(arguments | {"check": None})
-        if os.path.basename(given.path) in ("", "."):
+        if os.path.basename(given.path) in ("", ".", ".."):
             raise ToolError(f"{given.path!r} names a directory, not a file. To make one, create a file in it.")
         place = self._workspace.locate(given.path, follow=given.command != "delete")
         if given.command == "str_replace":
