@@ -89,10 +89,7 @@ async def test_nested_and_unused_arguments_are_refused(equipped, model, project)
         ("owner", call("plan", entries=[{"content": "A", "status": "pending", "owner": "me"}])),
         ("line", call("text_editor", command="str_replace", path="a.txt", edits=[{"old_text": "o", "line": 1}])),
         ("content", call("text_editor", command="delete", path="a.txt", content="two")),
-        ("pattern", call("view", path="a.txt", pattern="one")),
-        ("end", call("view", path=".", content="one", end=3)),
         ("command", call("monitor", action="stop", id="job-1", command="true")),
-        ("timeout_ms", call("monitor", action="start", command="true", persistent=True, timeout_ms=5)),
         ("prompt", call("tap", action="stop", session="a", prompt="Then report")),
         ("role", call("tap", action="workflow", name="mend", role="developer")),
         ("when", call("schedule", command="remove", id="1", when="in 5m")),
@@ -106,6 +103,22 @@ async def test_nested_and_unused_arguments_are_refused(equipped, model, project)
 
     assert [text for (name, _), text in zip(cases, told, strict=True) if f"`{name}`" not in text] == []
     assert ({each["status"] for each in turn.calls}, turn.permissions) == ({"failed"}, [])
+
+
+async def test_a_harmless_argument_that_cannot_be_applied_is_named_in_the_result(equipped, model, project):
+    (project / "a.txt").write_text("one\n")
+    cases = [
+        ("pattern", call("view", path="a.txt", pattern="one")),
+        ("end", call("view", path=".", content="one", end=3)),
+        ("timeout_ms", call("monitor", action="start", command="sleep 60", persistent=True, timeout_ms=5)),
+        ("source", call("memorize", content="Uses Kafka.", source="user_confirmed", related_to=["a"], type="fact")),
+        ("memory_types", call("remember", query="Kafka", memory_types=["decision"])),
+    ]
+
+    turn, told = await results(equipped, model, [each for _, each in cases])
+
+    assert [text for (name, _), text in zip(cases, told, strict=True) if f"without `{name}`" not in text] == []
+    assert "failed" not in {each["status"] for each in turn.calls}
 
 
 async def test_blank_arguments_and_free_form_objects_pass(equipped, model):
@@ -133,4 +146,7 @@ def test_a_denied_mcp_command_in_a_pipe_is_told_in_words_for_a_person(project, e
 async def test_a_declined_mcp_command_gives_no_advice_for_a_model(editor):
     editor.answer = "reject_once"
 
-    assert (await editor.prompt("/mcp add x true")).text.strip().endswith("so nothing was done.")
+    turn = await editor.prompt("/mcp add x true")
+
+    assert turn.text.strip().endswith("so nothing was done.")
+    assert "Do not try" not in str(editor.updates)

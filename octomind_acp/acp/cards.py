@@ -11,7 +11,9 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import arguments_of, shorten
 from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.seams import DECLINED, UNANSWERED, without_advice
 from octomind_acp.core.tool import Access, Card, ToolResult
+from octomind_acp.runtime.permissions import REFUSED
 
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
 
@@ -35,6 +37,8 @@ class ShownCall:
         return self._head() | {"content": [_text(fenced(self._output))]}
 
     def finished(self, card: Card, result: ToolResult) -> list[Json]:
+        if result.text in (DECLINED, UNANSWERED, REFUSED):
+            result = replace(result, text=without_advice(result.text))
         before = [self.started(card, running=True)] if self._card is None and self._wants_terminal(card) else []
         update = self._update(card, "failed" if result.failed else "completed")
         if self._terminal:

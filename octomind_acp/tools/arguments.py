@@ -38,20 +38,28 @@ class Arguments(BaseModel):
         if self.by_action:
             selector = next(iter(type(self).model_fields))
             action = getattr(self, selector)
-            if problem := self.unused(action, self.by_action[action], selector):
+            if problem := self.refusal(action, self.by_action[action], selector):
                 raise _error(problem)
         return self
 
-    def unused(self, action: str, takes: Collection[str], selector: str = "") -> str:
-        """Say which arguments `action` would ignore, or return "" if there are none.
+    def refusal(self, action: str, takes: Collection[str], selector: str = "") -> str:
+        """Say which arguments `action` would ignore, or return "" if there are none."""
+        if unused := self.unused((selector, *takes)):
+            return f"{action} does not use {_listed(unused)}, so nothing was done. It takes {_listed(takes)}."
+        return ""
+
+    def unused(self, takes: Collection[str]) -> list[str]:
+        """Return the arguments that were given besides those in `takes`.
 
         Empty and default values do not count, since some models must fill in every parameter.
         """
         fields = type(self).model_fields
-        given = (name for name, value in self if value and value != fields[name].default)
-        if unused := [name for name in given if name != selector and name not in takes]:
-            return f"{action} does not use {_listed(unused)}, so nothing was done. It takes {_listed(takes)}."
-        return ""
+        return [name for name, value in self if value and value != fields[name].default and name not in takes]
+
+
+def not_applied(names: Collection[str]) -> str:
+    """Return the line that follows the result of a call which did no harm by going ahead without these arguments."""
+    return f"\n[Done without {_listed(names)}, which cannot be applied here.]" if names else ""
 
 
 def unknown_arguments(unknown: Iterable[str], known: Iterable[str]) -> str:

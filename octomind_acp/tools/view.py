@@ -17,7 +17,7 @@ from octomind_acp.host.files import read_bytes, sized_work
 from octomind_acp.host.pacing import load
 from octomind_acp.host.side_files import in_rows
 from octomind_acp.host.workspace import Place, Workspace
-from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.images import image_in
 from octomind_acp.tools.paging import page
 
@@ -85,12 +85,12 @@ class View:
         return _Look(self._workspace, self._child_env, given, place, card)
 
 
-def _use_of(given: ViewArguments, place: Place) -> tuple[str, tuple[str, ...]]:
-    """Name what a call does, and the arguments that have a bearing on that."""
+def _applicable(given: ViewArguments, place: Place) -> tuple[str, ...]:
+    """Name the arguments that have a bearing on a search, a listing or a read, whichever the call is."""
     walking = "path", "pattern", "max_depth", "include_hidden"
     if given.content:
-        return "A search", (*walking, "content", "regex", "context")
-    return ("Listing a folder", walking) if os.path.isdir(place.real) else ("Reading a file", ("path", "start", "end"))
+        return *walking, "content", "regex", "context"
+    return walking if os.path.isdir(place.real) else ("path", "start", "end")
 
 
 def _card(given: ViewArguments, place: Place, label: str) -> Card:
@@ -120,6 +120,10 @@ class _Look:
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
+        result = await self._look_or_ask(progress)
+        return replace(result, text=result.text + not_applied(self.given.unused(_applicable(self.given, self.place))))
+
+    async def _look_or_ask(self, progress: Progress) -> ToolResult:
         try:
             return await self._look()
         except EditorReadError as error:
@@ -133,8 +137,6 @@ class _Look:
     async def _look(self) -> ToolResult:
         self.workspace.require_unmoved(self.place)
         given = self.given
-        if problem := given.unused(*_use_of(given, self.place)):
-            raise ToolError(problem)
         # The path is looked at again, since an earlier call of the same reply may have made it a folder.
         if not given.content and not os.path.isdir(self.place.real):
             return await self._read()

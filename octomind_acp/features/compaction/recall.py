@@ -42,7 +42,7 @@ class Recall:
         if not (given.message or given.query.strip()):
             raise ToolError("Give `query` or `message`.")
         action, takes = ("Reading", ("message", "offset")) if given.message else ("A search", ("query",))
-        if problem := given.unused(action, takes):
+        if problem := given.refusal(action, takes):
             raise ToolError(problem)
 
         async def run(_: Progress) -> ToolResult:

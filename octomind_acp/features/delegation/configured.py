@@ -37,9 +37,7 @@ def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) ->
     call = _Arguments.model_validate(arguments)
     try:
         if foreign := _foreign(entry, around):
-            if call.later:  # its questions need an open call
-                raise ToolError(f"{entry.name} is another program, and cannot run with `async`. Pass only `task`.")
-            return foreign.plan({"task": call.task})
+            return foreign.plan({"task": call.task})  # even with `async`, since its questions need an open call
     except UserError as fault:
         raise ToolError(str(fault)) from None
 

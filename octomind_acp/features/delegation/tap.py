@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _NOBODY = "No specialist matches this task. You can reach none, so do it with your own tools or say that you cannot."
 _NO_MATCH = "No specialist was matched to this task."
 _WAY_ON = "To pick one, repeat `run` with its name as `role`. Otherwise do the task yourself, or say that you cannot."
+_NEVER_INLINE = "\n[A run is always in the background, whatever `background` says. End your reply to wait for it.]"
 _LISTED = 50
 
 
@@ -63,8 +64,6 @@ class TapCalls:
             return delegating(title, partial(self._workflow, call))
         if not call.prompt:
             raise ToolError("`run` needs a `prompt` that holds the whole task.")
-        if call.background is False:
-            raise ToolError("A run is always in the background. Leave `background` out, and end your reply to wait.")
         title = f"Delegate to {call.session or call.role or 'the specialist that fits'}"
         return delegating(title, partial(self._run, call, call.prompt))
 
@@ -81,7 +80,8 @@ class TapCalls:
         else:
             tag = await (self._named(call.role, prompt, candidates) if call.role else self._matched(prompt, candidates))
             child = self._team.hire(Brief(tag, call.workdir or "", bool(call.readonly)))
-        return launch(child, prompt, self._background)
+        started = launch(child, prompt, self._background)
+        return ToolResult(started.text + _NEVER_INLINE * (call.background is False))
 
     async def _workflow(self, call: _Arguments) -> ToolResult:
         if call.input and call.prompt:

@@ -10,7 +10,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.jobs import Job, new_job_id
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
 from octomind_acp.features.jobs.monitor import Monitor
-from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.shell.command import CommandAction, ShellCommand
 
 if TYPE_CHECKING:
@@ -80,8 +80,6 @@ class MonitorCalls:
         return job_id
 
     def _plan_start(self, call: _Arguments) -> Action:
-        if call.persistent and call.timeout_ms != _TIMEOUT_MS:
-            raise ToolError("A `persistent` monitor has no timeout. Give either that or `timeout_ms`.")
         command = ShellCommand(call.command, call.cwd, self._around.workspace)
         start = partial(self._start, call, command)
         return CommandAction(command, self._around.shell.name, f"Monitor: {command.line}", True, start)
@@ -94,4 +92,5 @@ class MonitorCalls:
         work = partial(monitor.follow, partial(shell.run, command), timeout)
         holds: Literal["nothing", "exit"] = "nothing" if call.persistent else "exit"
         background.launch(Job(job_id, "monitor", label, work, holds, monitor.details, monitor.unsent))
-        return ToolResult(f"Started {job_id}. {shell.how_results_come}")
+        unused = ["timeout_ms"] if call.persistent and call.timeout_ms != _TIMEOUT_MS else []
+        return ToolResult(f"Started {job_id}. {shell.how_results_come}{not_applied(unused)}")

@@ -18,10 +18,13 @@ from octomind_acp.features.memory.retrieval import search
 from octomind_acp.features.memory.rules import Statement, keep_rule, standing, twins_of
 from octomind_acp.features.memory.storing.store import Store
 from octomind_acp.features.memory.tools import MemoryTool
-from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.arguments import Arguments, not_applied
 
 MATCHER_WAIT = 3.0  # seconds, after which words alone serve
 _SHOWN = 4000  # characters of one memory
+# Agents written for octobrain pass these filters and links, which memories here do not have.
+_OCTOBRAIN_FILTERS = ("memory_types", "tags", "related_files", "project", "role", "min_relevance")
+_OCTOBRAIN_DETAILS = ("source", "related_to", "related_files", "project", "role")
 
 _Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
@@ -40,7 +43,8 @@ class _Memorize(_Stripped):
     title: str = Field("", max_length=300)
     tags: _Texts = Field([], max_length=32)
     importance: float = Field(0.5, ge=0, le=1)
-    memory_type: str = Field("", max_length=40)  # one of octobrain's many, which becomes a tag
+    # One of octobrain's many, which becomes a tag.
+    memory_type: str = Field("", max_length=40, validation_alias=AliasChoices("memory_type", "type"))
     scope: Literal["scoped", "global"] = "scoped"
 
 
@@ -50,7 +54,7 @@ class _Forget(_Stripped):
 
 
 def _remember(tool: MemoryTool, arguments: Json) -> Action:
-    given = _Remember.model_validate(arguments)
+    given = _Remember.model_validate(arguments | dict.fromkeys(_OCTOBRAIN_FILTERS))
 
     async def run(_: Progress) -> str:
         await (store := tool.around.store()).refresh()
@@ -58,7 +62,8 @@ def _remember(tool: MemoryTool, arguments: Json) -> Action:
         for query in given.query:
             hits = await search(store, tool.around.embedder, query, min(given.limit, 20), MATCHER_WAIT)
             found |= {memory.key: memory for memory in hits}
-        return "\n\n".join(map(_told, found.values())) or "No memory matches."
+        told = "\n\n".join(map(_told, found.values())) or "No memory matches."
+        return told + not_applied([name for name in _OCTOBRAIN_FILTERS if arguments.get(name)])
 
     return _action(tool, f"Remember {', '.join(given.query)}", run)
 
@@ -72,7 +77,7 @@ def _told(memory: Memory) -> str:
 
 
 def _memorize(tool: MemoryTool, arguments: Json) -> Action:
-    given, around = _Memorize.model_validate(arguments), tool.around
+    given, around = _Memorize.model_validate(arguments | dict.fromkeys(_OCTOBRAIN_DETAILS)), tool.around
     tool.screen(Access("write"))
 
     async def run(progress: Progress) -> str:
@@ -84,12 +89,12 @@ def _memorize(tool: MemoryTool, arguments: Json) -> Action:
             messages = await run_sync(around.hindsight.messages, around.log_path) | messages
         if said := await run_sync(_statement, messages, around.log_path.stem, given.content):
             told = await _save_rule(store, said, given.scope == "global", progress)
-            if given.unused("A rule", ("content", "scope")):
+            if given.unused(("content", "scope")):
                 told += " A rule keeps only the user's words, with no title, tags or importance."
         else:
             told = await _save_note(store, given, around.session_id())
         around.upkeep.start(store.maintain_quietly)
-        return told
+        return told + not_applied([name for name in _OCTOBRAIN_DETAILS if arguments.get(name)])
 
     return _action(tool, f"Memorize {given.title or given.content}", run)
 
