@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import signal
+import subprocess
 import sys
 
 import pytest
 
+from harness.editor import OCTOMIND
 from harness.learning import PASS, RULE, answer, lesson, questions, stored, until, work
 from harness.model import Raw, Reply, call
 from octomind_acp.core.events import Folded, MessageAdded, Quote, TurnEnded, TurnStarted
@@ -117,20 +120,64 @@ async def test_no_rule_is_learnt_from_a_cancelled_prompt(supervised, spawn, mode
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script")
-async def test_a_prompt_cancelled_inside_a_guardrail_pipe_is_never_sent(editor, model, project):
+@pytest.mark.parametrize("killed", [False, True])
+async def test_a_prompt_stopped_inside_a_guardrail_pipe_is_never_sent(editor, spawn, model, project, killed):
     (project / ".agents").mkdir()
     (project / ".agents" / "guardrails.toml").write_text("[[pipe]]\nname = 'p'\ncommand = 'check'\n")
     (project / "check").write_text("#!/bin/sh\n[ -e began ] || { touch began; sleep 60; }\ncat\n")
     (project / "check").chmod(0o755)
+    editor.answer = "allow_always"
     running = editor.begin("Unchecked")
     await until((project / "began").exists)
-    await editor.cancel()
-    await running
+    await (editor.kill() if killed else editor.cancel())
+    await asyncio.gather(running, return_exceptions=True)
+    if killed:
+        session, editor = editor.session, await spawn(session=False)
+        await editor.load(session)
     model.script("One.")
 
     await editor.prompt("Which version?")
 
     assert [text.strip() for text in model.requests[-1].user_texts] == ["Which version?"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+async def test_a_prompt_stopped_with_ctrl_c_is_marked(spawn, model, project, env):
+    model.script(Reply(stall=True), "One.")
+    argv = [OCTOMIND, "run", "developer", "-n", "job"]
+    agent = await asyncio.create_subprocess_exec(*argv, stdin=subprocess.PIPE, cwd=project, env=env)
+    agent.stdin.write(b"Delete the docs")
+    agent.stdin.close()
+    await until(lambda: model.requests)
+    agent.send_signal(signal.SIGINT)
+    await agent.wait()
+
+    await (await spawn("--resume", "job")).prompt("Which version?")
+
+    assert is_marked(" ".join(model.requests[-1].user_texts), "Delete the docs")
+
+
+async def test_a_cancelled_specialist_that_is_resumed_sees_the_mark(spawn, model, data):
+    roles = '[[roles]]\nname = "worker"\nsystem = "You work."\n[[roles]]\nname = "lead"\nsystem = "You lead."\n'
+    (data / "config" / "zz.toml").write_text(roles)
+    editor = await spawn("lead")
+
+    def resume(request):
+        run, _ = json.JSONDecoder().raw_decode(request.tool_results[0])
+        return call("tap", action="run", session=run["id"], prompt="Which version?")
+
+    model.lane("Delete the docs", Reply(stall=True), "One.")
+    start = call("tap", action="run", role="worker", prompt="Delete the docs", background=False)
+    model.lane("Go", start, "Waiting.", resume, *["Fine."] * 5)
+    running = editor.begin("Go")
+    await until(lambda: model.asked("Delete the docs") and "Waiting." in str(editor.updates))
+    await editor.cancel()
+    await running
+
+    await editor.prompt("Ask it")
+
+    assert "always in the background" in model.asked("Go")[-1].tool_results[0]
+    assert is_marked(" ".join(model.asked("Delete the docs")[-1].user_texts), "Delete the docs")
 
 
 async def test_a_refused_turn_runs_no_call_and_is_not_sent_again(editor, spawn, model, project):

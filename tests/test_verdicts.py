@@ -1,6 +1,8 @@
 """What counts as a pass, how a verdict is asked for, and what the verifier is given."""
 
 import json
+import subprocess
+from functools import partial
 
 import pytest
 
@@ -90,3 +92,39 @@ async def test_the_verifier_gets_no_undone_diff(editor, model, project, undos, l
     [seen] = questions(model)
     assert [each["path"] for each in seen["files"]] == [str(project / name) for name in left]
     assert "second" not in json.dumps(seen["steps"])
+
+
+async def test_after_a_partial_undo_the_verifier_gets_what_stayed(editor, model, project):
+    subprocess.run(["git", "init", "-q", project], check=True)
+    model.script(work("undone")[0], call("shell", command="echo kept > stays"), "More?<sup>need_input</sup>")
+    await editor.prompt("Make two files")
+    answers = iter(["reject_once", "allow_once"])
+    editor.answer = lambda _: next(answers, "allow_once")
+    await editor.prompt("/undo")
+    model.script(*work("third"), supervisor=[PASS])
+
+    await editor.prompt("Make another")
+
+    [seen] = questions(model)
+    assert [each["path"] for each in seen["files"]] == [str(project / name) for name in ("stays", "third")]
+
+
+async def test_the_verifier_gets_the_true_diff_of_two_edits_of_a_large_file(editor, model, project):
+    (project / "big").write_text("".join(f"line {number} of a long file\n" for number in range(60_000)))
+    edit = partial(call, "text_editor", command="str_replace", path="big", new_text="row ")
+    model.script(edit(old_text="line 100 "), edit(old_text="line 50000 "), work("a")[1], supervisor=[PASS])
+
+    await editor.prompt("Edit it")
+
+    [file] = questions(model)[0]["files"]
+    changed = [line.removesuffix(" of a long file") for line in file["diff"].split("\n") if line[0] in "+-"]
+    assert changed == ["-line 100", "+row", "-line 50000", "+row"]
+
+
+@pytest.mark.parametrize("answer", ["PASS - the file exists", "```\nPASS\n```"])
+async def test_an_unclear_pass_is_neither_verified_nor_sent_back(editor, model, answer):
+    model.script(*work("a"), supervisor=[answer])
+
+    text = (await editor.prompt("Make it")).text
+
+    assert "Not verified" in text and "no clear verdict" in text and len(model.requests) == 2

@@ -284,6 +284,11 @@ class Folding(NamedTuple):
     error: str = ""
 
 
+# Keys of a FeatureState that code outside the owning feature acts on.
+CHECKING_PROMPT = "checking prompt"  # true while the user's latest prompt may not be sent yet
+RESTORED_FILES = "restored files"  # the undone turn, and the real paths that /undo took back
+
+
 class Concluded(NamedTuple):
     """The user says that the task which ends at this message is done. It comes before that task is folded."""
 

@@ -8,6 +8,7 @@ from typing import Any, assert_never
 
 from octomind_acp.core.conversation import CANCELLATION, Conversation, Numbered
 from octomind_acp.core.events import (
+    CHECKING_PROMPT,
     CommandRan,
     Condensed,
     Delegated,
@@ -25,6 +26,7 @@ from octomind_acp.core.events import (
     Saved,
     SettingChanged,
     Spent,
+    StopReason,
     ToolFinished,
     ToolProgress,
     ToolStarted,
@@ -114,7 +116,7 @@ class History:
                 self.state[event.owner][event.key] = event.value
             case TurnEnded():
                 self._withdraw(event.withdrawn)
-                self.conversation.end_turn(event.stop)
+                self.end_turn(event.stop)
                 self.ledger.end_turn(event.at)
                 self.in_turn = False
             case SettingChanged():
@@ -129,6 +131,13 @@ class History:
                 pass
             case _:
                 assert_never(event)
+
+    def end_turn(self, stop: StopReason) -> None:
+        """End the turn in the model's view. A prompt that was still being checked at a kill is taken out."""
+        for state in self.state.values():
+            if state.pop(CHECKING_PROMPT, False):
+                self.conversation.rewrite(UserMessage(()))
+        self.conversation.end_turn(stop)
 
     def _fold(self, event: Folded) -> None:
         if self.conversation.apply(event):
@@ -251,7 +260,7 @@ def all_messages(events: Iterable[Saved], ended: bool = False) -> dict[int, Mess
             found.update(conversation.numbered())
         history.apply(event)
     if ended and history.in_turn:
-        conversation.end_turn("cancelled")
+        history.end_turn("cancelled")
     found.update(conversation.numbered())
     return {number: message for number, message in found.items() if number not in conversation.refused}
 

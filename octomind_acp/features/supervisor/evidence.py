@@ -34,7 +34,7 @@ def gather(trail: Trail, reply: str, redact: Redact) -> Json:
     before, since = _talk(earlier, _EARLIER, redact), _talk(later, _LATER, redact)
     asked = shorten(redact(words_of(replace(request, source="user"))), _REQUEST) if request else ""
     shown = "\n".join([asked, *(each["text"] for each in (*before, *since) if each["from"] != "agent")])
-    diffs = _fitted([_unified(diff, redact) for diff in trail.files.values()], _DIFFS, shorten)
+    diffs = _fitted([_changes(each, redact) for each in trail.files.values()], _DIFFS, shorten)
     evidence = {
         "project_instructions": _instructions(trail.system, redact),
         "earlier": before,
@@ -141,9 +141,11 @@ def _fitted(texts: Sequence[str], room: int, cut: Callable[[str, int], str]) -> 
     return list(texts)
 
 
-def _unified(diff: Diff | None, redact: Redact) -> str:
-    if diff is None:
-        return "[changed; the text is not shown]"
+def _changes(diffs: Sequence[Diff], redact: Redact) -> str:
+    return "\n[then]\n".join(_unified(diff, redact) for diff in diffs) or "[changed; the text is not shown]"
+
+
+def _unified(diff: Diff, redact: Redact) -> str:
     lines = [line for hunk in unified_diff(redact(diff.old or ""), redact(diff.new)) for line in ("@@", *hunk.lines)]
     heading = ["[new file]"] if diff.old is None else [] if lines else ["[the same lines as before]"]
     return "\n".join(heading + lines)

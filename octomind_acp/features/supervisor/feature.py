@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.errors import TurnLimitError
 from octomind_acp.core.events import (
+    RESTORED_FILES,
     Concluded,
     Derived,
+    FeatureState,
     Judged,
     MessageAdded,
     Notice,
@@ -96,7 +98,9 @@ class _Supervisor:
         elif isinstance(event, TurnEnded) and self.gated:
             self.trail.end_turn(event.stop)
         elif isinstance(event, MessageAdded) and self.gated:
-            self.trail.note_message(event)
+            self.trail.note_reply(event)
+        elif isinstance(event, FeatureState) and event.key == RESTORED_FILES:
+            self.trail.note_undo(set(event.value[1]))
         elif isinstance(event, Concluded):
             self.trail.clear()
 

@@ -1,8 +1,9 @@
 """Keeps a bounded record of what was asked and what was done, until a verdict on any changes."""
 
+import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from octomind_acp.core.tool import (
 )
 
 _STEPS, _FILES, _LATER, _REPLIES, _CHECKPOINTS = 40, 100, 12, 100, 20
-_UNDONE = re.compile(r"The user ran /undo[,. ]")  # the start of the note that a completed /undo leaves
+_DIFFS = 10  # of one file
 _ENDED_BADLY = re.compile(r"\[\w+ \S+ (?:failed|stopped):")  # the heading of a job's post
 _OUTPUT = 16_000  # far more than is sent, so that a key which this cuts in two is out of sight
 
@@ -42,7 +43,7 @@ class Step(NamedTuple):
 class _Checkpoint(NamedTuple):
     """The work that had no verdict when a prompt came."""
 
-    files: dict[str, Diff | None]
+    files: dict[str, tuple[Diff, ...]]
     more_files: bool
     steps: tuple[Step, ...]
     step_count: int
@@ -67,7 +68,7 @@ class Trail:
         self.searches: deque[Step] = deque(maxlen=_STEPS)
         self.replies: deque[str] = deque(maxlen=_REPLIES)  # of this turn
         self.step_count = 0
-        self.files: dict[str, Diff | None] = {}  # from first to last state; None where the text is not to be had
+        self.files: dict[str, tuple[Diff, ...]] = {}  # no diffs where the text is not to be had
         self.more_files = False
         self.carried = False  # an earlier turn left changes that have no verdict
         self.woken = False  # the end of a job began this turn, and the user has said nothing in it
@@ -107,23 +108,34 @@ class Trail:
             if n not in self._history.conversation.refused
         ]
 
-    def note_message(self, event: MessageAdded) -> None:
-        """Keep each reply, and forget the work that an /undo took back."""
-        if isinstance(message := event.message, AssistantMessage):
-            if message.text.strip() and not event.void:
-                self.replies.append(message.text)
-        elif message.source == "command" and _UNDONE.match(message.written()):
-            self._undo()
+    def note_reply(self, event: MessageAdded) -> None:
+        if isinstance(message := event.message, AssistantMessage) and message.text.strip() and not event.void:
+            self.replies.append(message.text)
 
-    def _undo(self) -> None:
-        """Go back to before the last prompt that changed a file."""
+    def note_undo(self, restored: Collection[str]) -> None:
+        """Forget the last turn's changes to these real paths, and its steps too if it changed nothing else."""
+        before = self._before_last_change()
+        staying = {
+            path: diffs
+            for path, diffs in self.files.items()
+            if diffs is not (before.files.get(path) if before else None)
+            and not (path in restored or os.path.realpath(path) in restored)
+        }
+        if staying:
+            self.files = (before.files if before else {}) | staying
+        elif before:
+            self.files, self.more_files, steps, self.step_count, self._runs = before
+            self.steps = deque(steps, maxlen=_STEPS)
+        else:
+            self.clear()
+
+    def _before_last_change(self) -> _Checkpoint | None:
+        """Take off the checkpoints back to that of the last prompt that changed a file, and return that one."""
         while self._checkpoints:
             before = self._checkpoints.pop()
             if before.files != self.files or any(run.changed for run in self.delegated if run.id not in before.runs):
-                self.files, self.more_files, steps, self.step_count, self._runs = before
-                self.steps = deque(steps, maxlen=_STEPS)
-                return
-        self.clear()
+                return before
+        return None
 
     def note_input(self, message: UserMessage) -> None:
         conversation, by_user = self._history.conversation, message.source == "user"
@@ -182,11 +194,14 @@ class Trail:
         self.step_count += 1
 
     def _note_file(self, path: str, diff: Diff | None) -> None:
-        if path in self.files or len(self.files) < _FILES:
-            first = self.files.get(path)
-            self.files[path] = Diff(path, first.old, diff.new) if first and diff else diff
-        else:
+        """Join a diff to the one before only if it starts where that ended, which a large file's excerpts do not."""
+        earlier = self.files.get(path, ())
+        if path not in self.files and len(self.files) == _FILES:
             self.more_files = True
+        elif diff and earlier and earlier[-1].new == (diff.old or ""):
+            self.files[path] = *earlier[:-1], Diff(path, earlier[-1].old, diff.new)
+        else:
+            self.files[path] = (*earlier, diff)[-_DIFFS:] if diff else ()
 
 
 def _is_talk(message: Message) -> bool:
