@@ -12,6 +12,7 @@ import anyio
 
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.events import RESTORED_FILES
 from octomind_acp.core.executor import clash
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
@@ -174,6 +175,8 @@ class Undo:
             limits.insert(0, f"Changes of that turn could not be recorded, and stay: {faults[turn.id]}.")
         if max(faults, default=0) >= turn.id:
             self.state.put("faults", [fault for fault in faults.items() if fault[0] < turn.id])
+        if done.targets:
+            self.state.put(RESTORED_FILES, [turn.id, sorted(map(printable, done.targets))])
         left_out = {path for each in since if each.id == turn.id for path in each.changed} - turn.changed.keys()
         report = self._report(done, sorted(left_out | (plan.targets.keys() - approved)))
         text = printable("\n\n".join([*_how_far_back(passed), *report, *limits]))

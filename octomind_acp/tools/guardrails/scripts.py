@@ -10,6 +10,7 @@ from octomind_acp.config.guardrails import Hook, Pipe, Rules, Validator
 from octomind_acp.config.guardrails_targets import Call
 from octomind_acp.core.codec import Json, encode, printable
 from octomind_acp.core.errors import HOW_TO_TRUST, PromptRejectedError, ToolError
+from octomind_acp.core.events import CHECKING_PROMPT
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.markdown import code, fenced
@@ -69,10 +70,14 @@ class Scripts:
             raise PromptRejectedError(f"The message was not sent: the pipes {names} match it, and only one may.")
         try:
             for pipe in reversed(due):  # the root's pipe has the last word
+                around.state.put(CHECKING_PROMPT, True)
                 text = await self._through(pipe, text, count)
         except anyio.get_cancelled_exc_class():
             # Or the next turn would send it unpiped. The scope stays cancelled, and ends the turn at its next wait.
             return UserMessage((), "pipe", instead=True)
+        finally:
+            if due:
+                around.state.put(CHECKING_PROMPT, False)
         around.state.put("messages", count)
         attached = (part for part in message.parts if not isinstance(part, Text))
         return UserMessage((Text(text), *attached), "pipe", instead=True) if due else None
