@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 from harness import Raw, Reply, call
 from harness.editor import ZED
+from octomind_acp.core.conversation import CANCELLATION
 from octomind_acp.core.events import MessageAdded, ToolFinished, TurnEnded, TurnStarted
 from octomind_acp.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.tool import Card, ToolResult
@@ -245,6 +247,8 @@ def test_a_log_cut_anywhere_restores_to_a_conversation_that_can_go_on(turns, sha
 
     said = [message for message in views[0] if not isinstance(message, ToolMessage)]
     assert views[0] == views[1]
+    if said[-1:] == [CANCELLATION]:  # the cut left a turn open, and its prompt is marked
+        said = [replace(each, source="user") if isinstance(each, UserMessage) else each for each in said[:-1]]
     assert (
         said == [message for message in journal.history.messages if not isinstance(message, ToolMessage)][: len(said)]
     )
