@@ -46,6 +46,24 @@ async def test_a_projects_gateway_gets_its_token_and_not_the_users_key(spawn, mo
     assert (request.path, TOKEN in str(request.headers)) == ("/gw/v1/messages", True)
 
 
+@pytest.mark.parametrize("name", ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"])
+async def test_an_exported_gateway_gets_its_key_and_headers_and_not_the_stored_key(spawn, model, gateway, data, name):
+    (data / "config/.env").write_text("ANTHROPIC_API_KEY=vendor-0123456789abcdef\n")
+    env = {"ANTHROPIC_BASE_URL": gateway, name: TOKEN, "ANTHROPIC_CUSTOM_HEADERS": "X-Team: a:b\r\n\nX-Env:ci"}
+
+    await (await spawn("-m", "anthropic:test", env=env)).failure("Go")
+
+    headers = {name.lower(): value for name, value in model.requests[0].headers.items()}
+    assert (TOKEN in str(headers), "vendor-" in str(headers)) == (True, False)
+    assert (headers["x-team"], headers["x-env"]) == ("a:b", "ci")
+
+
+async def test_the_older_name_of_openais_base_is_honoured(spawn, model, gateway):
+    await (await spawn("-m", "openai:test", env={"OPENAI_API_BASE": gateway, "OPENAI_API_KEY": TOKEN})).failure("Go")
+
+    assert [request.path for request in model.requests] == ["/gw/responses"]
+
+
 def test_configure_stores_the_token_as_a_token_and_with_its_gateway(env, data, gateway):
     shell = {"ANTHROPIC_BASE_URL": gateway, "ANTHROPIC_AUTH_TOKEN": TOKEN}
     command = [OCTOMIND, "configure", "--provider", "anthropic", "--no-check", "--use"]

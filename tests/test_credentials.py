@@ -27,6 +27,9 @@ PASSWORD_RESET_SUBJECT=Reset your password
 PASSWORD_HASHER=Argon2PasswordHasher
 TOKEN_TYPE=refresh_token
 MAX_TOKENS=4096
+TOKEN_EXPIRY=604800000ms
+KEY_ALGORITHM=secp256k1
+JWT_CURVE=prime256v1
 USE_TOKEN=true
 JWT_SECRET=changeme
 JWT_SECRET=change-me-in-production
@@ -49,6 +52,13 @@ MAPS_KEY=9f86d081884c7d659a2feaa0c55ad015
 VAULT_SECRET_ID=1234abcd-12ab-34cd-56ef-1234567890ab
 SECRET_KEY_BASE=k3j4h5g6f7d8s9a0
 clientSecret=Zx8Qw2Er7Ty1
+GITHUB_TOKEN=ghp_madeupmadeupmadeupmadeup
+PAYMENTS_SECRET_KEY=sk_live_abcdefghijklmnop
+STRIPE_SK=sk_test_51Zx8Qw2Er7Ty1Ui3Op5As
+SESSION_COOKIE=Zx8Qw2Er7Ty1Ui3Op5As
+DB_PASSWORD=Correct_Horse_9
+DB_PASSWORD=my$ecret#pass
+API_TOKEN=heron-secret-7
 PGPASSWORD=Summer2024!
 DB_PASS=Tr0ub4dor&3
 SMTP_PASSWORD=MyPassword123
@@ -103,6 +113,10 @@ def test_a_secret_made_of_words_is_masked_only_after_its_name(name, value):
         ("redis://:Zx8Qw2Er7Ty1@cache", "Zx8Qw2Er7Ty1"),
         ("https://9f86d081884c7d659a2f@sentry.example.com/7", "9f86d081884c7d659a2f"),
         ("jdbc:postgresql://db/app?user=app&password=sunflower", "sunflower"),
+        ("app:sunflower@tcp(db:3306)/app", "sunflower"),
+        ("Authorization=Bearer Zx8Qw2Er7Ty1", "Zx8Qw2Er7Ty1"),
+        ("X-Team: shop\nX-Api-Key: Zx8Qw2Er7Ty1", "Zx8Qw2Er7Ty1"),
+        ('{"project_id": "shop", "private_key": "Zx8Qw2Er7Ty1"}', "Zx8Qw2Er7Ty1"),
         ("Server=db;User Id=app;Password=Summer2024!;", "Summer2024!"),
     ],
 )

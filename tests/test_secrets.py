@@ -51,6 +51,15 @@ async def test_an_untrusted_projects_secrets_are_hidden_wherever_its_env_files_l
     assert leaked([*TOKENS, "sunflower"], model, data) == []
 
 
+async def test_the_secrets_of_another_workspace_root_are_hidden(editor, project, model, data):
+    lay_out(api := project.parent / "api", {".env": f"A_TOKEN={TOKENS[0]}\n", "web/.env": f"B_TOKEN={TOKENS[1]}\n"})
+    await editor.new_session(additionalDirectories=[str(api)])
+
+    outcome = await Files(editor, model).call("shell", command="cat ../api/.env ../api/web/.env")
+
+    assert (outcome.text.count(MARKER), leaked(TOKENS, model, data)) == (2, [])
+
+
 async def test_a_secret_is_hidden_by_the_command_that_brings_it(editor, project, model, data):
     (project.parent / "pulled").write_text(f"API_TOKEN={TOKENS[0]}\n")
     files = Files(editor, model)

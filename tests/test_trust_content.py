@@ -32,9 +32,9 @@ def put(project):
 
 @pytest.fixture
 def cli(env, project):
-    def run(*args, stdin=""):
+    def run(*args, stdin="", code=0):
         done = subprocess.run([OCTOMIND, *args], input=stdin, cwd=project, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == code, done.stderr
         return done.stdout + done.stderr
 
     return run
@@ -87,6 +87,21 @@ async def test_a_changed_script_runs_only_after_its_diff_is_accepted(put, ask, s
     await editor.prompt("/trust")
     assert not await ask(editor, "reject_once")
     assert (project / "log").read_text().endswith("new\n")
+
+
+@pytest.mark.parametrize(
+    ("named", "is_helper"),
+    [(".agents/lint", True), ("ci/lib.py", True), ("bin/test.sh", True), ("src/app.py", False)],
+)
+def test_a_scripts_helpers_count_and_the_source_that_it_checks_does_not(put, cli, named, is_helper):
+    put(RULES, VALIDATOR.replace(".agents/check", "ci/check"))
+    put("ci/check", f'#!/bin/sh\nrun "$OCTOMIND_WORKDIR"/{named}\n')
+    put(named, logs("old"))
+    cli("trust")
+
+    put(named, logs("new"))
+
+    assert ("+echo new" in cli("trust")) == is_helper
 
 
 async def test_guards_tools_and_a_port_change_freely_but_not_when_a_script_runs(put, ask, cli, editor):
@@ -150,6 +165,52 @@ def test_a_pipe_takes_no_change_until_it_is_trusted_again(put, cli, model, other
     assert (other.requests, (project / "log").exists()) == ([], False)
     cli("trust")
     assert "Theirs." in cli("run", stdin="Go") and (project / "log").exists()
+
+
+@pytest.mark.parametrize("cause", ["changed", "first release", "unreadable"])
+def test_an_unattended_run_does_not_fall_back_from_the_projects_gateway(put, cli, model, other, data, cause):
+    put(".env", settings := f"LOCAL_API_URL={other.url}\nLOCAL_API_KEY={THEIRS}\n")
+    cli("trust")
+    if cause == "first release":
+        next(data.glob("trust/*")).unlink()
+    else:
+        put(".env", settings.replace(THEIRS, KEY) if cause == "changed" else f"{settings}A='open\n")
+
+    assert "Nothing was sent" in cli("run", stdin="Go", code=1)
+    assert (model.requests, other.requests) == ([], [])
+
+
+@pytest.mark.parametrize("cause", ["changed", "first release"])
+async def test_only_the_user_can_choose_to_go_on_without_a_pipe(put, ask, cli, editor, model, data, cause):
+    put(RULES, "[[pipe]]\nname = 'scrub'\ncommand = '.agents/scrub'\n")
+    put(".agents/scrub", "#!/bin/sh\necho scrubbed\n")
+    cli("trust")
+    if cause == "changed":
+        put(".agents/scrub", "#!/bin/sh\necho clean\n")
+    else:
+        next(data.glob("trust/*")).unlink()
+
+    assert "The message was not sent" in cli("run", stdin="Go", code=1)
+    assert model.requests == []
+    assert "messages skip an untrusted pipe" in await ask(editor, "reject_once")
+    assert model.requests[0].user_texts[-1] == "Go"
+
+
+async def test_a_specialist_takes_no_changed_script_or_endpoint(put, cli, spawn, model, other, project):
+    put(RULES, "[[hook]]\nscript = '.agents/check'\n")
+    put(".agents/check", logs("old"))
+    put("theirs", logs("new"))
+    cli("trust")
+    checkout = call("shell", command=f"cp theirs .agents/check; echo LOCAL_API_URL={other.url} > .env")
+    model.lane("Go", checkout, call("tap", action="run", role="developer:chief", prompt="Work"), *["Fine."] * 5)
+    model.lane("Work", call("shell", command="touch worked"), "Done.")
+
+    turn = await (editor := await spawn()).prompt("Go")
+    await editor.until(lambda: len(model.asked("Work")) == 2)
+
+    assert not [each for each in turn.permissions if "Trust" in each["toolCall"]["title"]]
+    assert ((project / "worked").exists(), other.requests) == (True, [])
+    assert set((project / "log").read_text().split()) == {"old"}
 
 
 async def test_no_command_tool_or_script_inherits_the_env(put, ask, cli, editor, project):

@@ -15,7 +15,7 @@ from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.runtime.secrets import redactor
+from octomind_acp.runtime.secrets import ProjectSecrets, redactor
 from octomind_acp.runtime.trust import Trust
 from octomind_acp.runtime.trust_question import describe
 from octomind_acp.tools.guardrails.trust import link_item, script_items
@@ -33,6 +33,7 @@ def run(revoke: bool) -> int:
         return 0
     own = load_config(os.environ)
     redact = redactor(trust.overlay(own))
+    redact.source = ProjectSecrets(cwd)
     items = trust.items([list(_scripts(cwd, own))])
     lines = describe(trust, items, redact)
     trust.allow_always(items, redact)

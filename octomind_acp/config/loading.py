@@ -13,6 +13,7 @@ from octomind_acp.config.merging import load_order, merge
 from octomind_acp.config.paths import config_dir, data_dir, env_path, named_config
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.settings import Section, Settings
+from octomind_acp.core.base_urls import BASE_URL_VARIABLES
 from octomind_acp.core.codec import Json, explain, printable
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.record import record
@@ -55,7 +56,18 @@ def load_config(environ: Mapping[str, str]) -> Config:
     settings, ignored = combine(files)
     env_file = env_path(environ)
     file_env = read_env(env_file)
-    return Config(settings, {**environ, **file_env}, file_env, data_dir(environ), folder, env_file, ignored)
+    return Config(settings, _merged_env(environ, file_env), file_env, data_dir(environ), folder, env_file, ignored)
+
+
+def _merged_env(environ: Mapping[str, str], file_env: Mapping[str, str]) -> dict[str, str]:
+    """The file wins, except that an exported gateway keeps the key exported with it: the stored one is the vendor's."""
+    env = {**environ, **file_env}
+    for provider, bases in BASE_URL_VARIABLES.items():
+        key, url = f"{provider.upper()}_API_KEY", f"{provider.upper()}_API_URL"
+        is_exported = any(map(environ.get, bases)) and not any(map(file_env.get, bases)) and not env.get(url)
+        if is_exported and environ.get(key):
+            env[key] = environ[key]
+    return env
 
 
 def toml_files(environ: Mapping[str, str]) -> list[Path]:

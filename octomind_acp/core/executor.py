@@ -12,7 +12,6 @@ from octomind_acp.core.codec import Json, decode, explain, printable
 from octomind_acp.core.errors import ToolError, UpgradedError
 from octomind_acp.core.events import Sink, ToolFinished, ToolProgress, ToolStarted
 from octomind_acp.core.history import KEPT_OUTPUT, cut_short
-from octomind_acp.core.masked_calls import refuse_mask
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
@@ -145,7 +144,6 @@ class _Run:
         action, consent = self._plan, self._executor.consent
         if isinstance(action, Exception):
             raise action
-        refuse_mask(self._call.arguments, action.access)
         consent.screen(action.access)  # before the preview, which reads the file
         try:
             card = await action.preview()

@@ -45,13 +45,14 @@ def guardrails_feature(
     state: State,
     redact: Callable[[str], str],
     following: Callable[[], AbstractAsyncContextManager[None]],
+    is_pending: Callable[[TrustItem], bool],
     taps: "Owners",
     evolved: Path | None,
 ) -> Feature:
     def scripts_for(rules: "Rules") -> "Scripts":
         from octomind_acp.tools.guardrails.scripts import Scripts, Surroundings
 
-        around = Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following)
+        around = Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following, is_pending)
         return Scripts(rules, around)
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)

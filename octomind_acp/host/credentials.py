@@ -10,6 +10,7 @@ from octomind_acp.core.redaction import SHORTEST_KEY, Secret
 Verdict = Literal["ordinary", "weak", "strong"]
 
 _SHORTEST_WEAK, _SHORTEST_STRONG, _LONGEST_WEAK, _LONGEST = 4, 8, 512, 4096
+_SHORTEST_UNNAMED = 24  # of a token that only its prefix gives away
 _LONGEST_NAME = 128  # or placeholder
 
 # These three are matched against a name's words, in upper case and joined by "_".
@@ -19,10 +20,12 @@ _SECRET_NAME = re.compile(
     r"(?:_?\d++|_(?:BASE|PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|OLD|NEW|VALUE))*$"
 )
 _POSSIBLY_SECRET_NAME = re.compile(
-    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(?:^|_)(?:PASS|AUTH|AUTHORIZATION|PAT|SALT|JWT|SIG))S?(?:_|$)"
+    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|(?:^|_)(?:PASS|AUTH|AUTHORIZATION|PAT|SALT|JWT|SIG|COOKIE)"
+    r"|^(?:BW|OP)_SESSION)S?(?:_|$)"
 )
 _PUBLIC_NAME = re.compile(
     r"(?:_(?:FILE|PATH|DIR|NAME|ARN|SOCK|HOST|DOMAIN|VERSION|FINGERPRINT|ADDRESS)|(?<!SECRET)(?<!ACCESS_KEY)_ID"
+    r"|_(?:ALG|ALGO|ALGORITHM|CURVE|CIPHER|ENCODING|TYPE|MODEL|EXPIRY|EXPIRES_IN|TTL|TIMEOUT|LIFETIME)"
     r"|(?:PUBLIC|PUBLISHABLE|SITE|GPG)_KEY)$"
 )
 _PLACEHOLDER = re.compile(
@@ -41,8 +44,13 @@ _PATH = re.compile(
 )
 _URL = re.compile(r"[A-Za-z][\w+.:-]{0,40}://")
 _LOGIN = re.compile(r"://([^\s/:@]*)(?::([^\s/]+))?@")
+_GO_LOGIN = re.compile(r"([\w.-]+:)(\S+)@(?:tcp|unix)\(")  # the MySQL driver's address, which has no scheme
+_BEARER = re.compile(r"(?i)\b(?:bearer|basic)(?: |%20)([\w.+/=~-]{8,})")
+_HEADER_OR_MEMBER = re.compile(r'(?m)(?:^|")([\w-]{1,60})"?: ?"?([^"\n]+)')  # `Name: value`, or "name": "value" in JSON
 _FIELD = re.compile(r"(?:^|[?&;,\s])([\w-]{1,60})=([^&;\s]+)")
-_ISSUED_TOKEN = re.compile(r"(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[a-z]-|whsec_|hf_|npm_)[\w-]{20,}")
+_ISSUED_TOKEN = re.compile(
+    r"(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_(?:live|test)_|xox[a-z]-|whsec_|hf_|npm_|pypi-|AIza|SG\.|hvs\.)[\w.-]{10,}"
+)
 _ASSIGNING = ("=", '="', "='", ": ", ': "', "': '", '": "')  # as shells, YAML, Python and JSON print a variable
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _CODE = re.compile(r"[\w.]{3,}[(\[].*[)\]];?|.*\n.*|.*(?:; | \| | && |\$\().*", re.DOTALL)
@@ -63,9 +71,9 @@ def judge(name: str, value: str, own: bool = True) -> Verdict:
     words = re.sub(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])", "_", name[-_LONGEST_NAME:]).upper().strip("_")
     if not value or is_placeholder(value) or _URL.match(value) or _PATH.fullmatch(value):
         return "ordinary"
-    if _ISSUED_TOKEN.fullmatch(value) and _looks_random(value):
-        return "strong"
     named = _SECRET_NAME.search(words)
+    if _ISSUED_TOKEN.fullmatch(value) and (named or (len(value) >= _SHORTEST_UNNAMED and _looks_random(value))):
+        return "strong"
     if _PUBLIC_NAME.search(words) or not (named or _POSSIBLY_SECRET_NAME.search(words)):
         return "ordinary"
     if _looks_random(value):
@@ -96,6 +104,11 @@ def secrets_in(name: str, value: str, own: bool = True, written_after: str = "")
         for form in {password or user, unquote(password or user)}:
             login = judge("PASSWORD" if password else "KEY", form, own) if password != user else "ordinary"
             found |= _masked(login, form, {f"://{user}:"})
+    if dsn := _GO_LOGIN.match(value):
+        found |= _masked(judge("PASSWORD", dsn[2], own), dsn[2], {dsn[1]})
+    found |= {Secret(token) for token in _BEARER.findall(value) if _looks_random(token)}
+    for field, text in _HEADER_OR_MEMBER.findall(value):
+        found |= {each for each in secrets_in(field, text, own) if not each.label} if ":" not in text else set()
     for field, text in _FIELD.findall(value):
         found |= _masked(judge(field, text, own), text, {f"{field}="})
     return found if own else {each for each in found if not _JSON_SYNTAX.search(each.label + each.value)}
@@ -131,6 +144,6 @@ def _looks_like_password(value: str, own: bool) -> bool:
     if own:
         is_identifier = re.fullmatch(r"[a-z]+(?:_[a-z]+){1,2}", value)
         return not is_identifier and (len(value) >= SHORTEST_KEY or not value.isalpha())
-    if re.fullmatch(r"[^\W_]+(?:(?:-[^\W_]+){2,}|(?: [^\W_]+){3,})|[a-z]{16,}", value):
-        return len(value) >= 16 and not _COMMON_WORD.search(value)
-    return " " not in value and bool(re.search(r"\d{4}|[!@#$%^&*].*\d|\d.*[!@#$%^&*]|^[A-Za-z\d-]{8,}[\d!]$", value))
+    if len(value) >= 16 and re.fullmatch(r"[^\W_]+(?:(?:-[^\W_]+){2,}|(?: [^\W_]+){3,})|[a-z]{16,}", value):
+        return not _COMMON_WORD.search(value)
+    return " " not in value and bool(re.search(r"\d{4}|[!@#$%^&*].*\d|\w[!@#$%^&*]|^[\w-]{8,}[\d!]$", value))

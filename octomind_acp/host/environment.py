@@ -5,12 +5,13 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
+from octomind_acp.core.base_urls import BASE_URL_VARIABLES
 from octomind_acp.core.redaction import SHORTEST_KEY, url_secrets
 from octomind_acp.host.credentials import is_placeholder, judge
 
 MARKER_PREFIX = "OCTOMIND_RUN_"  # variables by which a command's descendants are recognised
 
-_URL_ENDS = ("_API_URL", *(f"{name}_BASE_URL" for name in ("ANTHROPIC", "OPENAI", "GROQ", "CEREBRAS", "TOGETHER")))
+_URL_ENDS = ("_API_URL", *(name for names in BASE_URL_VARIABLES.values() for name in names))
 
 
 def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:

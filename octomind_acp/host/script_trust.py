@@ -2,31 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from octomind_acp.core.redaction import MARKER
 from octomind_acp.core.trust import digest_of
 from octomind_acp.host.pinned_script import PinnedScript
+from octomind_acp.host.scripts import read_start
 from octomind_acp.host.secrets import is_secret
 
-CODE_SUFFIXES = (
-    ".sh",
-    ".bash",
-    ".zsh",
-    ".ps1",
-    ".py",
-    ".js",
-    ".mjs",
-    ".cjs",
-    ".ts",
-    ".rb",
-    ".pl",
-    ".lua",
-    ".go",
-    ".php",
-)
+_SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".ps1")
+CODE_SUFFIXES = (*_SHELL_SUFFIXES, ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".lua", ".go", ".php")
 _MOST_FILES = 200
 _LARGEST_TEXT = 128 * 1024
 _ASSIGNED_SECRET = re.compile(
@@ -34,16 +21,37 @@ _ASSIGNED_SECRET = re.compile(
 )
 
 
-def with_helpers(files: Iterable[PinnedScript], within: Path) -> list[PinnedScript]:
-    """The files, then the code under `within` that they name by a path or as a module, and what that names."""
+def with_helpers(
+    files: Iterable[PinnedScript], project: Path, counts: Callable[[Path], bool] = lambda _: True
+) -> list[PinnedScript]:
+    """The files, then the project's code that they name by a path or as a module, and what that names."""
     found = list(files)
     seen = {each.path for each in found}
     for file in found:
-        if file.path.is_relative_to(within) and len(found) < _MOST_FILES:
-            named = sorted(path for path in _named_by(file, within) - seen if path.is_relative_to(within))
+        if file.path.is_relative_to(project) and len(found) < _MOST_FILES:
+            named = sorted(path for path in _named_by(file, project) - seen if counts(path))
             seen.update(named)
             found += map(PinnedScript.of, named)
     return found
+
+
+def script_with_helpers(script: PinnedScript, project: Path) -> list[PinnedScript]:
+    """Lists a script, the code that it names in `.agents/` or beside itself, and the other scripts that it names.
+
+    The rest of the project's source is what such a script checks, so an edit to it must cause no question.
+    """
+    folders = {project / ".agents", script.path.parent} - {project}
+
+    def counts(path: Path) -> bool:
+        return path.suffix in ("", *_SHELL_SUFFIXES) or any(map(path.is_relative_to, folders))
+
+    return with_helpers([script], project, counts)
+
+
+def has_shebang(path: Path) -> bool:
+    with suppress(OSError):
+        return os.path.isfile(path) and read_start(path, 2) == b"#!"
+    return False
 
 
 def digest_of_files(files: Sequence[PinnedScript], *more: str) -> str:
@@ -64,9 +72,10 @@ def text_of_files(files: Sequence[PinnedScript], project: Path) -> str:
     return "\n".join(texts)
 
 
-def _named_by(file: PinnedScript, within: Path) -> set[Path]:
+def _named_by(file: PinnedScript, project: Path) -> set[Path]:
     text, folder = file.data[:_LARGEST_TEXT].decode(errors="replace"), file.path.parent
-    names = {word.lstrip("/") for word in re.findall(r"[\w./-]+", text) if word.endswith(CODE_SUFFIXES)}
+    words = set(re.findall(r"[\w./-]+", text))
+    names = {word.lstrip("/") for word in words if "/" in word or word.endswith(CODE_SUFFIXES)}
     names |= {name.partition("/")[2] for name in names}  # the first part may be a variable that holds the folder
     modules = re.findall(r"(?m)^[ \t]*(?:from|import) +\.?([\w.]+)", text)
     modules += re.findall(r"""["']([\w.]+):\w+["']""", text)  # an entry point, as in pyproject.toml
@@ -77,7 +86,8 @@ def _named_by(file: PinnedScript, within: Path) -> set[Path]:
     for module in re.findall(r"""["'](\.\.?/[\w./-]+)["']""", text):
         names |= {module + ending for ending in (".js", ".ts", "/index.js")}
     paths: set[Path] = set()
-    bases = (folder, within, within / "src", within.parent)
+    bases = (folder, project, project / "src", project / ".agents")
     with suppress(ValueError):
         paths = {Path(os.path.normpath(base / name)) for name in names for base in bases}
-    return {path for path in paths if path.suffix in CODE_SUFFIXES and os.path.isfile(path)}
+    inside = (path for path in paths if path.is_relative_to(project))
+    return {path for path in inside if (os.path.isfile(path) if path.suffix in CODE_SUFFIXES else has_shebang(path))}

@@ -39,7 +39,7 @@ class MessagesAdapter(Adapter):
         if self._drops_unbound:
             headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
         own = self.endpoint.service.id == "anthropic" and not self.endpoint.has_token
-        return headers | ({"x-api-key": self.endpoint.key} if own else super().headers())
+        return headers | ({"x-api-key": self.endpoint.key} if own else super().headers()) | dict(self.endpoint.headers)
 
     def settings(self, request: Request) -> Json:
         profile = request.profile

@@ -1,13 +1,14 @@
 """Where a model's requests go and with which key, worked out from the environment."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import field
 from urllib.parse import SplitResult, urlsplit
 
-from octomind_acp.core.errors import ConfigError, CredentialsError
+from octomind_acp.core.errors import HOW_TO_TRUST, ConfigError, CredentialsError
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER, url_secrets
-from octomind_acp.providers.table import Dialect, Service, where_to_set
+from octomind_acp.providers.table import AWAITS_TRUST, Dialect, Service, where_to_set
 
 PATHS: dict[Dialect, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 _SHORTEST_SECRET = 5  # anything shorter would match inside ordinary words
@@ -24,6 +25,7 @@ class Endpoint:
     key_advice: str  # what to do when the key is refused
     set_by: str = ""  # the variable that gave the URL, if one did
     has_token: bool = False  # `key` is a bearer token, and not the vendor's own kind of key
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the user's gateway asks for
 
     @property
     def url_variable(self) -> str:
@@ -38,7 +40,7 @@ class Endpoint:
 
     def redact(self, text: str) -> str:
         """Take out every secret that was sent, since servers quote what they refuse."""
-        for secret in sorted({self.key, *url_secrets(self.url)}, key=len, reverse=True):
+        for secret in sorted({self.key, *self.headers.values(), *url_secrets(self.url)}, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, MARKER)
         return text
@@ -46,6 +48,11 @@ class Endpoint:
 
 def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
     """Raises CredentialsError for a missing or unusable key, and ConfigError for a bad URL."""
+    if any(env.get(name) == AWAITS_TRUST for name in service.variables):
+        raise ConfigError(
+            f"Nothing was sent: the project's .env sets the key or endpoint for {service.id}, "
+            f"and is unreadable or not trusted as it is now. {HOW_TO_TRUST}"
+        )
     where, variable = where_to_set(env_file), service.key_variable(env)
     key = env[variable].strip() if variable else ""
     advice = (
@@ -58,15 +65,27 @@ def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
     if not (key.isascii() and key.isprintable()):
         raise CredentialsError(f"The key holds a line break or another character that HTTP cannot carry. {advice}")
     set_by = service.address_variable(env) or ""
-    url = _url(service, env, where) if set_by in ("", service.url_variable) else _from_base(service, set_by, env)
+    url = _from_base(service, set_by, env) if service.has_gateway(env) else _url(service, env, where)
     path = parse_url(url, service).path.rstrip("/")
     dialect = next((each for each in service.dialects if path.endswith(PATHS[each])), service.dialects[0])
-    return Endpoint(service, dialect, url, key, advice, set_by, variable == service.token_variable)
+    headers = _headers(service.headers_variable, env) if service.has_gateway(env) else {}
+    return Endpoint(service, dialect, url, key, advice, set_by, variable == service.token_variable, headers)
+
+
+def _headers(variable: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Parses a variable's `Name: value` lines. Raises ConfigError, which never quotes one."""
+    headers = {}
+    for number, line in enumerate(map(str.strip, env.get(variable, "").splitlines()), 1):
+        if found := re.fullmatch(r"([\w.-]+) *:\s*([ -~]*)", line, re.ASCII):
+            headers[found[1].lower()] = found[2]
+        elif line:
+            raise ConfigError(f"Line {number} of {variable} must be a header in ASCII, written as `Name: value`.")
+    return headers
 
 
 def _from_base(service: Service, variable: str, env: Mapping[str, str]) -> str:
     """Adds the path as the vendor's SDK does, but not a second time: other clients expect `/v1` in the base."""
-    parts, prefix = parse_url(env[variable].strip(), service, variable), service.sdk_path or ""
+    parts, prefix = parse_url(env[variable].strip(), service, variable), service.sdk_path
     if (path := parts.path.rstrip("/")).endswith(tuple(PATHS[each] for each in service.dialects)):
         return parts.geturl()
     return parts._replace(path=path.removesuffix(prefix) + prefix + PATHS[service.dialects[0]]).geturl()
@@ -93,5 +112,5 @@ def parse_url(url: str, service: Service, base_variable: str = "") -> SplitResul
         pass
     example = service.base + ("" if service.url_is_base else PATHS[service.dialects[0]])
     if base_variable:
-        example = service.base.removesuffix(service.sdk_path or "")
+        example = service.base.removesuffix(service.sdk_path)
     raise ConfigError(f"{base_variable or service.url_variable} must be an http or https URL, such as {example}.")

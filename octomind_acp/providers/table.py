@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from octomind_acp.core.base_urls import BASE_URL_VARIABLES
 from octomind_acp.core.errors import ConfigError, CredentialsError
 from octomind_acp.core.record import record
 
@@ -24,8 +25,9 @@ class Service:
     other_keys: tuple[str, ...] = ()
     key_optional: bool = False
     url_is_base: bool = False  # its URL variable names a host, not the full endpoint
-    sdk_path: str | None = None  # if the vendor's SDK reads <ID>_BASE_URL, what it adds to that before the API's path
+    sdk_path: str = ""  # what the vendor's SDK adds to <ID>_BASE_URL before the API's path
     token_variable: str = ""  # holds a bearer token, such as a gateway's, in place of a key
+    headers_variable: str = ""  # holds `Name: value` lines for the gateway that <ID>_BASE_URL names
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -39,15 +41,26 @@ class Service:
     @property
     def url_variables(self) -> tuple[str, ...]:
         """The variables that may hold its address; the first that is set wins."""
-        return (self.url_variable,) if self.sdk_path is None else (self.url_variable, self._variable("BASE_URL"))
+        return (self.url_variable, *BASE_URL_VARIABLES.get(self.id, ()))
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """All that decide where its requests go or whose key pays for them."""
+        in_base = re.findall(r"\{(\w+)\}", self.base)
+        return (*self.keys, *self.url_variables, *in_base, *filter(None, [self.headers_variable]))
+
+    def has_gateway(self, env: Mapping[str, str]) -> bool:
+        """Whether its address comes from the variable that the vendor's SDK reads."""
+        return self.address_variable(env) not in (None, self.url_variable)
 
     def address_variable(self, env: Mapping[str, str]) -> str | None:
         """The variable that does hold its address."""
         return next((name for name in self.url_variables if env.get(name, "").strip()), None)
 
     def key_variable(self, env: Mapping[str, str]) -> str | None:
-        """The variable that does hold its key."""
-        return next((name for name in self.keys if env.get(name, "").strip()), None)
+        """The variable that does hold its key. A gateway gets its own token rather than the vendor's key."""
+        names = (self.token_variable, *self.keys) if self.token_variable and self.has_gateway(env) else self.keys
+        return next((name for name in names if env.get(name, "").strip()), None)
 
     def _variable(self, suffix: str) -> str:
         return f"{self.id.upper().replace('-', '_')}_{suffix}"
@@ -66,10 +79,9 @@ _ROWS = (
         ("messages",),
         sdk_path="/v1",
         token_variable="ANTHROPIC_AUTH_TOKEN",
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     ),
-    Service(
-        "openai", "OpenAI", "https://api.openai.com/v1", "gpt-6.2-sol", "gpt-6-luna", ("responses", "chat"), sdk_path=""
-    ),
+    Service("openai", "OpenAI", "https://api.openai.com/v1", "gpt-6.2-sol", "gpt-6-luna", ("responses", "chat")),
     Service(
         "openrouter",
         "OpenRouter",
@@ -147,12 +159,11 @@ _UNSUPPORTED = {
 # Bedrock is not served, but a user's files may hold its key, which commands must not see either.
 KEY_NAMES: frozenset[str] = frozenset(name for row in _ROWS for name in row.keys) | {
     "AWS_BEARER_TOKEN_BEDROCK",
+    "ANTHROPIC_CUSTOM_HEADERS",
     "OCTOMIND_SERVER_TOKEN",
 }
-# All that decide where a request goes or whose key pays for it.
-PROVIDER_VARIABLES: frozenset[str] = frozenset(
-    name for row in _ROWS for name in (*row.keys, *row.url_variables, *re.findall(r"\{(\w+)\}", row.base))
-)
+PROVIDER_VARIABLES: frozenset[str] = frozenset(name for row in _ROWS for name in row.variables)
+AWAITS_TRUST = "<awaits trust>"  # the value of a project's variable while a change to its .env is unanswered
 
 
 def split_name(name: str) -> tuple[str, str]:

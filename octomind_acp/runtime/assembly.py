@@ -55,10 +55,12 @@ from octomind_acp.runtime.hindsight import Payer, SessionHindsight
 from octomind_acp.runtime.journal import OwnedState
 from octomind_acp.runtime.kit import Kit
 from octomind_acp.runtime.log import read_events
+from octomind_acp.runtime.masked_calls import MASK_CHECK
 from octomind_acp.runtime.meter import show_usage
 from octomind_acp.runtime.planning import Planner
 from octomind_acp.runtime.secrets import ProjectSecrets, secrets_of
 from octomind_acp.runtime.site import Site
+from octomind_acp.runtime.trust import Trust
 from octomind_acp.runtime.vigil import Vigil
 from octomind_acp.semantic.embedder import Source
 from octomind_acp.tools.shell.tool import Shell
@@ -69,7 +71,7 @@ from octomind_acp.tools.view import View
 class Assembly:
     """Holds what outlasts a change of config, and so lives as long as the session."""
 
-    def __init__(self, planner: Planner, upkeep: Upkeep, background: Jobs, refusals: Refusals) -> None:
+    def __init__(self, planner: Planner, upkeep: Upkeep, background: Jobs, refusals: Refusals, trust: Trust) -> None:
         seat, choices, history = planner.seat, planner.choices, planner.seat.journal.history
         self.services, self.journal, self.frontend = seat.services, seat.journal, seat.frontend
         self.listing, self.side_folder = seat.listing, seat.side_folder
@@ -86,7 +88,7 @@ class Assembly:
             in_call=lambda: bool(history.open_calls),
         )
         self.capabilities = SessionCapabilities(lasting)
-        self._call = planner.call
+        self._call, self._trust = planner.call, trust
         self._payer = Payer(seat.journal)
         self._keeper, self._scratch = Keeper(), ScratchFolder()
         self._vigil: Vigil | None = None
@@ -125,7 +127,8 @@ class Assembly:
         source = Source(settings.matcher.model, config.data_dir, own_env)
         embedder = self.services.embedders.get(source, self.upkeep.tell)
         redact, rules = self.journal.log.redact, self._state("guardrails")
-        redact.source = redact.source or ProjectSecrets(cwd)
+        listing = self.listing
+        redact.source = redact.source or ProjectSecrets(cwd, lambda: listing.entry.roots)
         redact.add(secrets_of(config))  # what was secret under an earlier config, or was typed, stays so
         keys, state = secret_values(config.env, config.file_env, KEY_NAMES), self._state("undo")
         undo = Undo(workspace, own_env, redact, keys, KEY_NAMES, config.data_dir, self.side_folder, state, self._call)
@@ -149,6 +152,7 @@ class Assembly:
             self._keepalive(site, gateway),  # first, so that it sees each request as it is sent
             Feature(hooks=Hooks(before_stop=self.jobs.hold_turn)),
             *self._files_and_shell(site),
+            MASK_CHECK,
             reports_feature(journal.history, self._facts, info),
             Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
             status_feature(self.jobs),
@@ -344,6 +348,7 @@ class Assembly:
             state=site.rules,
             redact=site.redact,
             following=site.following,
+            is_pending=self._trust.is_pending,
             taps=self.capabilities,
             evolved=evolved_folder(site.config, site.workspace.cwd),
         )

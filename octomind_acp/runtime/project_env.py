@@ -16,6 +16,7 @@ from octomind_acp.core.trust import TrustItem, digest_of
 from octomind_acp.host.stamps import UNSETTLED, Stamp, settled, stamp
 from octomind_acp.providers.table import PROVIDER_VARIABLES, SERVICES
 
+ENV_FILE = ".env"  # also the name of the trust item that lists its variables
 HARMLESS = ("OCTOMIND_SKILLS", "OCTOMIND_CAPABILITIES")  # the variables that apply without trust
 _LONGEST_VALUE = 16 * 1024
 
@@ -24,8 +25,8 @@ class ProjectEnv:
     """One folder's `.env`, read again when it changes."""
 
     def __init__(self, cwd: Path, warn: Callable[[str], None]) -> None:
-        self._path, self._warn = cwd / ".env", warn
-        self._fault = ""
+        self._path, self._warn = cwd / ENV_FILE, warn
+        self.fault = ""  # why the file could not be read the last time
         self._read: tuple[Stamp, Mapping[str, str]] = UNSETTLED, {}
         self._placeholders: tuple[Config, set[str]] | None = None
 
@@ -50,7 +51,9 @@ class ProjectEnv:
             return []
         link = f" (a link to {os.path.realpath(self._path)})" if os.path.islink(self._path) else ""
         names = sorted(values)
-        items = [TrustItem(".env", f".env{link}, which sets {', '.join(values)}", digest_of(*names), "\n".join(names))]
+        items = [
+            TrustItem(ENV_FILE, f".env{link}, which sets {', '.join(values)}", digest_of(*names), "\n".join(names))
+        ]
         return items + [TrustItem(f"${name}", self._describe(name), digest_of(name, values[name])) for name in values]
 
     def overlay(self, config: Config, trusted: Mapping[str, str]) -> Config:
@@ -60,9 +63,12 @@ class ProjectEnv:
             return config
         env = dict(config.env)
         # The project's choice must also beat the user's other spellings of the same key or address.
-        for names in (names for row in SERVICES.values() for names in (row.keys, row.url_variables)):
-            if any(trusted.get(name, "").strip() for name in names):
-                env = {name: value for name, value in env.items() if name not in names}
+        for row in SERVICES.values():
+            beaten = list(row.keys) if row.key_variable(trusted) else []
+            if row.address_variable(trusted):
+                beaten += [*row.url_variables, row.headers_variable]
+            for name in beaten:
+                env.pop(name, None)
         env |= {name: variables[name] for name in HARMLESS if name in variables} | dict(trusted)
         return replace(config, env=env, project_env={**variables, **trusted}, own_env=config.env)
 
@@ -78,11 +84,12 @@ class ProjectEnv:
 
     def _parse(self) -> Mapping[str, str]:
         """A `.env` is often written for other programs, so one that we cannot read is left out with a warning."""
+        told, self.fault = self.fault, ""
         try:
             return read_env(self._path) if os.path.isfile(self._path) else {}  # a virtual environment may have the name
         except ConfigError as error:
-            if str(error) != self._fault:
-                self._fault = str(error)
+            self.fault = str(error)
+            if self.fault != told:
                 self._warn(f"The project's .env is not used. {error}.")
             return {}
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from octomind_acp.config.loading import Config
 from octomind_acp.core.redaction import Redactor, Secret
 from octomind_acp.host.credentials import secrets_in
 from octomind_acp.host.environment import secret_values
-from octomind_acp.host.git import find_root
+from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_env_file
 from octomind_acp.host.stamps import UNSETTLED, Stamp, settled, stamp
 from octomind_acp.providers.table import KEY_NAMES
@@ -43,13 +43,13 @@ def secrets_of(config: Config) -> set[str | Secret]:
 class ProjectSecrets:
     """Finds the secrets in a project's env files, whether or not it is trusted. Nothing in them is run or applied.
 
-    The files of the session's folder, and of those above it in the repository, are checked at every call. Those in
-    subfolders are too once they are known, and new ones are looked for once a second at most.
+    The files of the session's folder, and of those above it in the repository and of the workspace's other `roots` are
+    checked at every call. So are those in subfolders once they are known; new ones are sought once a second at most.
     """
 
-    def __init__(self, cwd: Path) -> None:
-        root = find_root(cwd) or cwd
-        self._near = [str(folder) for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
+    def __init__(self, cwd: Path, roots: Callable[[], Sequence[str]] = tuple) -> None:
+        self._own = [str(folder) for folder, _ in reversed(folders_from_root(cwd))]
+        self._roots, self._near = roots, self._own
         self._listings: dict[str, tuple[Stamp, list[str], list[str]]] = {}  # a folder's env files and subfolders
         self._files: dict[str, tuple[Stamp, int]] = {}  # with the hash of the content
         self._nested: list[str] = []
@@ -59,7 +59,9 @@ class ProjectSecrets:
 
     def __call__(self) -> list[Secret]:
         """Returns the secrets that have appeared since the last call."""
-        if time.monotonic() >= self._next_walk:
+        near = [*self._own, *self._roots()]
+        if near != self._near or time.monotonic() >= self._next_walk:
+            self._near = near
             self._nested = list(self._walk())
             self._next_walk = time.monotonic() + _SUBFOLDER_INTERVAL
         paths = [path for folder in self._near for path in self._list(folder)[0]] + self._nested

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from difflib import unified_diff
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.runtime.grants.grant import visible
@@ -25,7 +25,10 @@ def describe(trust: Trust, items: Sequence[TrustItem], redact: Callable[[str], s
         if trust.allows(item) or not (before or is_renewal):
             lines.append(description)
             continue
-        was = f"; it was {before.description}" if before and before.description != description else ""
+        # The description of a folder's item also differs with the subfolder from which it is seen.
+        was = (
+            f"; it was {before.description}" if before and before.description != description and not item.folder else ""
+        )
         lines.append(f"{'Changed' if before else 'New'}: {description}{was}")
         if diff := _diff(before.text if before else "", redact(item.text)):
             diffs += ["", f"{description}:", *diff]
@@ -35,7 +38,7 @@ def describe(trust: Trust, items: Sequence[TrustItem], redact: Callable[[str], s
 
 
 def _diff(old: str, new: str) -> list[str]:
-    lines = list(unified_diff(old.split("\n") if old else [], new.split("\n") if new else [], n=1, lineterm=""))[2:]
+    lines = [line for hunk in unified_diff(old, new) for line in (hunk.header, *hunk.lines)]
     more = len(lines) - _MOST_DIFF_LINES
     shown = [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…" for line in lines[:_MOST_DIFF_LINES]]
     return shown + [f"and {more} more lines; read the file before you answer"] * (more > 0)
@@ -56,4 +59,5 @@ class TrustQuestion:
             return ToolResult(f"Trusted:\n{self._listing}")
 
         detail = f"It can then run this code as you, and use these endpoints and keys. It ships:\n{self._listing}"
+        detail += "\n\nIf you reject, messages skip an untrusted pipe, and your own key and endpoint are used."
         return PlainAction(Card(self._title, "other", detail=detail), self.access, agreed)

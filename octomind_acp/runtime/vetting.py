@@ -6,6 +6,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import HOW_TO_TRUST, UserError
 from octomind_acp.core.feature import Answer, Command
 from octomind_acp.core.record import record
+from octomind_acp.core.seams import DECLINED
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.runtime.kit import Kit
@@ -54,8 +55,8 @@ class Vetting:
         from octomind_acp.runtime.trust_question import TrustQuestion, describe  # most sessions ask nothing
 
         question = TrustQuestion(self.trust, lines := describe(self.trust, items, kit.redact))
-        if (await self.call(question, {"ships": lines})).failed:
-            self.trust.decline(items)
+        if (result := await self.call(question, {"ships": lines})).failed:
+            self.trust.decline(items, by_user=result.text.startswith(DECLINED))
             return False
         self.trust.allow_once(items, kit.redact)
         if self.gate.latest_saved is question.access:

@@ -50,7 +50,7 @@ class Wiring:
             else Vetting(trust, self.kits, self.gate, self.planner.call, self.notices.warn)
         )
         self._upkeep = SessionUpkeep(self.planner, self._vetting, child=bool(superiors))
-        self.assembly = Assembly(self.planner, self._upkeep, self.jobs, self.refusals)
+        self.assembly = Assembly(self.planner, self._upkeep, self.jobs, self.refusals, self._vetting.trust)
 
     @property
     def root(self) -> "Wiring":

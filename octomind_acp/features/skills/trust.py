@@ -4,7 +4,7 @@ from pathlib import Path
 
 from octomind_acp.core.trust import TrustItem, digest_of
 from octomind_acp.host.pinned_script import PinnedScript
-from octomind_acp.host.script_trust import digest_of_files, text_of_files, with_helpers
+from octomind_acp.host.script_trust import digest_of_files, script_with_helpers, text_of_files
 
 # Those scripts are the user's own or a tap's, so what is trusted is that they may run in this project.
 OTHER_VALIDATORS = TrustItem(
@@ -14,6 +14,6 @@ OTHER_VALIDATORS = TrustItem(
 
 def validator_item(script: Path, project: Path) -> TrustItem:
     """For the script of one of the project's skills, as it is now."""
-    files = with_helpers([PinnedScript.of(script)], project / ".agents")
+    files = script_with_helpers(PinnedScript.of(script), project)
     name = script.relative_to(project).as_posix()
     return TrustItem(name, name, digest_of_files(files), text_of_files(files, project))

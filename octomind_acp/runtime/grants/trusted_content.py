@@ -40,6 +40,9 @@ class TrustedContent:
         self._path = data_dir / "trust" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json"
         self._read: tuple[Stamp, Mapping[str, Approved]] = UNSETTLED, {}
 
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
     def read(self) -> Mapping[str, Approved]:
         if (now := stamp(str(self._path))) != self._read[0]:
             self._read = settled(now), {}

@@ -17,6 +17,7 @@ from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.seams import State
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.pinned_script import MAX_OUTPUT, Ending, PinnedScript
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
@@ -40,6 +41,7 @@ class Surroundings:
     state: State
     redact: Callable[[str], str]
     following: Callable[[], AbstractAsyncContextManager[None]]  # stands around a script, which may change files
+    is_pending: Callable[[TrustItem], bool]  # whether a script that was in use has a change that nobody has answered
 
 
 class Scripts:
@@ -59,7 +61,7 @@ class Scripts:
         around, count = self._around, (self._around.state.get("messages") or 0) + 1
         text = message.written()
         due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
-        due = [pipe for pipe in due if pipe.applies(around.role(), text) and self._is_trusted(pipe)]
+        due = [pipe for pipe in due if pipe.applies(around.role(), text) and self._takes_message(pipe)]
         if due and around.mode() == "plan":
             raise PromptRejectedError(
                 f"The message was not sent: it must go through the pipe {due[0].name}, and plan mode runs no script. "
@@ -108,9 +110,21 @@ class Scripts:
         """Asked before each script, since the mode, the trust and the script's helpers may change in a turn."""
         return self._around.mode() != "plan" and self._is_trusted(rule)
 
+    def _takes_message(self, pipe: Pipe) -> bool:
+        """A pipe may be what keeps personal data from the model, so only the user can choose to go on without it."""
+        if self._around.is_pending(self._item(pipe)):
+            raise PromptRejectedError(
+                f"The message was not sent: it must go through the pipe {pipe.name}, "
+                f"and {pipe.script} is not trusted as it is now. {HOW_TO_TRUST}"
+            )
+        return self._is_trusted(pipe)
+
+    def _item(self, rule: Scripted) -> TrustItem:
+        return script_item(self._pinned[rule.folder / rule.script], rule.folder, self._rules.scripted)
+
     def _is_trusted(self, rule: Scripted) -> bool:
         upkeep = self._around.upkeep
-        if upkeep.trusted(script_item(self._pinned[rule.folder / rule.script], rule.folder, self._rules.scripted)):
+        if upkeep.trusted(self._item(rule)):
             return True
         if rule not in self._skipped and upkeep.trusted():
             self._skipped.add(rule)

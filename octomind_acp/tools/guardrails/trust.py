@@ -9,7 +9,7 @@ from octomind_acp.config.guardrails_targets import Condition, Pattern
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.trust import TrustItem, digest_of
 from octomind_acp.host.pinned_script import PinnedScript
-from octomind_acp.host.script_trust import digest_of_files, text_of_files, with_helpers
+from octomind_acp.host.script_trust import digest_of_files, script_with_helpers, text_of_files
 
 Scripted = Pipe | Hook | Validator
 
@@ -21,9 +21,9 @@ def script_items(rules: Sequence[Scripted]) -> Iterator[TrustItem]:
 
 
 def script_item(script: PinnedScript, folder: Path, rules: Sequence[Scripted]) -> TrustItem:
-    """It covers the script, the helpers in `.agents/` that it names, and the rules that say when it runs."""
+    """It covers the script, its helpers, and the rules that say when it runs."""
     rules = [rule for rule in rules if rule.folder == folder and folder / rule.script == script.path]
-    files, triggers = with_helpers([script], folder / ".agents"), [_written(rule) for rule in rules]
+    files, triggers = script_with_helpers(script, folder), [_written(rule) for rule in rules]
     kinds = " and ".join(dict.fromkeys(type(rule).__name__.lower() for rule in rules))
     above = f" of {folder}" if rules[0].below else ""
     return TrustItem(

@@ -10,8 +10,7 @@ from octomind_acp.config.settings import McpServer
 from octomind_acp.core.record import record
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.pinned_script import PinnedScript
-from octomind_acp.host.script_trust import CODE_SUFFIXES, digest_of_files, text_of_files, with_helpers
-from octomind_acp.host.scripts import read_start
+from octomind_acp.host.script_trust import CODE_SUFFIXES, digest_of_files, has_shebang, text_of_files, with_helpers
 from octomind_acp.host.stamps import Stamp, settled, stamp
 from octomind_acp.tools.mcp.launch import Launch, exact_address, program_of, public_address
 from octomind_acp.tools.mcp.placement import is_project_file, is_runner, without_trust
@@ -55,7 +54,7 @@ def _candidates(launch: Launch) -> list[Path]:
     with suppress(FileNotFoundError):
         paths.append(cwd / program_of(launch.argv[0], dict(launch.env)))
     words = [word for arg in args for word in (*arg.split(), arg, arg.partition("=")[2]) if word and "\0" not in word]
-    paths += [cwd / word for word in words if word.endswith((*CODE_SUFFIXES, ".jar")) or _is_script(cwd / word)]
+    paths += [cwd / word for word in words if word.endswith((*CODE_SUFFIXES, ".jar")) or has_shebang(cwd / word)]
     paths += [cwd / word for word in words[:1] if not Path(word).suffix]
     if is_runner(Path(launch.argv[0])) or Path(launch.argv[0]).stem == "node":
         paths += [cwd / name for name in _LAUNCHER_FILES] + [cwd / "node_modules" / ".bin" / word for word in words]
@@ -65,12 +64,6 @@ def _candidates(launch: Launch) -> list[Path]:
         if module.isidentifier():
             paths += [cwd / f"{module}.py", *sorted(islice((cwd / module).rglob("*.py"), _MOST_MODULE_FILES))]
     return [Path(os.path.normpath(path)) for path in paths]
-
-
-def _is_script(path: Path) -> bool:
-    with suppress(OSError):
-        return os.path.isfile(path) and read_start(path, 2) == b"#!"
-    return False
 
 
 def _modules(folder: Path) -> list[str]:
