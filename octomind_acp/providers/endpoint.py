@@ -25,7 +25,7 @@ class Endpoint:
     key_advice: str  # what to do when the key is refused
     set_by: str = ""  # the variable that gave the URL, if one did
     has_token: bool = False  # `key` is a bearer token, and not the vendor's own kind of key
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the user's gateway asks for
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # that the user's gateway asks for
 
     @property
     def url_variable(self) -> str:
@@ -40,7 +40,7 @@ class Endpoint:
 
     def redact(self, text: str) -> str:
         """Take out every secret that was sent, since servers quote what they refuse."""
-        for secret in sorted({self.key, *self.headers.values(), *url_secrets(self.url)}, key=len, reverse=True):
+        for secret in sorted({self.key, *dict(self.headers).values(), *url_secrets(self.url)}, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, MARKER)
         return text
@@ -68,7 +68,7 @@ def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
     url = _from_base(service, set_by, env) if service.has_gateway(env) else _url(service, env, where)
     path = parse_url(url, service).path.rstrip("/")
     dialect = next((each for each in service.dialects if path.endswith(PATHS[each])), service.dialects[0])
-    headers = _headers(service.headers_variable, env) if service.has_gateway(env) else {}
+    headers = tuple(_headers(service.headers_variable, env).items()) if service.has_gateway(env) else ()
     return Endpoint(service, dialect, url, key, advice, set_by, variable == service.token_variable, headers)
 
 
