@@ -1,5 +1,6 @@
 """Times each feature at a usual size and at ten times that, and the longest that it stalls another session.
 
+Ordinary work should cause no stall that a user would notice; a 20 MB input may cause one of a second.
 The embedding model is off. Needs POSIX.
 """
 

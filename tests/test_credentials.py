@@ -124,16 +124,30 @@ def test_only_the_secret_part_of_an_address_is_masked(value, secret):
     assert Redactor(secrets_in("ADDRESS", value, own=False))(value) == value.replace(secret, MARKER)
 
 
+def streamed(redact, pieces):
+    """Redact a text that comes in pieces, as a command's output does."""
+    shown = held = ""
+    for piece in pieces:
+        ready, held = redact.split(held + piece)
+        shown += ready
+    return shown + held
+
+
+@given(st.lists(st.sampled_from(["sk-", "0123456789", "sk-0123456789", "s", " "])))
+def test_a_key_that_lies_across_pieces_is_redacted(pieces):
+    assert streamed(Redactor(["sk-0123456789"]), pieces) == "".join(pieces).replace("sk-0123456789", MARKER)
+
+
 @given(st.text('n"\\u01b\n\x1bQ', max_size=12), st.integers(0, 40), st.integers(0, 40))
 def test_json_stays_readable_whatever_a_project_names_and_however_it_is_cut(before, start, cut):
     line = json.dumps({"text": f"{before}Zx8Qw2Er7Ty1", "next": 1})
     redact = Redactor(secrets_in("A_TOKEN", line[start % line.index("Zx8") : line.index("Ty1") + 3], own=False))
 
     assert json.loads(redact(line))["next"] == 1
-    assert "".join(redact.in_pieces([line[:cut], line[cut:]])) == redact(line)
+    assert streamed(redact, [line[:cut], line[cut:]]) == redact(line)
 
 
 def test_a_labelled_secret_is_masked_across_pieces():
     redact = Redactor([Secret("sunflower", "PASS=")])
 
-    assert "".join(redact.in_pieces("é PASS=sunflower é")) == f"é PASS={MARKER} é"
+    assert streamed(redact, "é PASS=sunflower é") == f"é PASS={MARKER} é"

@@ -1,4 +1,4 @@
-"""What is over leaves memory with no help from the collector, whose full runs stall every session."""
+"""Nothing keeps a closed session in memory once the garbage collector has run."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from harness import Reply, call
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the census needs SIGUSR1")]
 
-_LOOKS = 50  # work that a session began may take a second to notice that it is closed
+_LOOKS = 50  # work that a session began may take two seconds to notice that it is closed
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ async def close(editor):
     await only(editor, 0)
 
 
-async def test_a_session_that_has_worked_is_freed_as_it_closes(editor, model):
+async def test_a_session_that_has_worked_is_freed_once_closed(editor, model):
     model.script(write("a.txt", "a\n"), call("view", path="a.txt"), call("shell", command="echo hi"), "Done.")
     await editor.prompt("Go")
     await editor.prompt("/info")
@@ -68,7 +68,7 @@ async def test_so_is_one_whose_turns_failed_or_were_cancelled(editor, model):
     await close(editor)
 
 
-async def test_a_specialist_is_freed_as_it_reports(editor, model):
+async def test_a_specialist_is_freed_once_it_has_reported(editor, model):
     lead(model, run("Write it"))
     model.lane("Write it", write("a.txt", "a\n"), call("shell", command="echo hi"), "Written.")
     await editor.prompt("Go")

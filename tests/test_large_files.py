@@ -1,10 +1,9 @@
-"""Large files: work done in strides equals work done at once, and their diffs hold every change but little else."""
+"""Large files: their bytes survive reading and writing, and their diffs hold every change but little else."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octomind_acp.core.diffs import unified_diff
-from octomind_acp.host.strides import STRIDE, count, find
 from octomind_acp.host.text import Document, common_ends
 from octomind_acp.tools.excerpts import around_changes, opening
 from octomind_acp.tools.paging import page
@@ -19,9 +18,9 @@ def diff_of(old: str, new: str) -> tuple[str, str]:
 
 
 @quickly
-@given(st.lists(PIECES, max_size=8), st.integers(0, 8), st.booleans())
-def test_nothing_is_lost_or_doubled_where_two_strides_meet(pieces, before, bom):
-    body = b"x" * (STRIDE - before) + b"".join(pieces)
+@given(st.lists(PIECES, max_size=8), st.booleans())
+def test_any_bytes_survive_decoding_and_encoding(pieces, bom):
+    body = b"".join(pieces)
     data, text = b"\xef\xbb\xbf" * bom + body, body.decode("utf-8", "surrogateescape")
 
     document = Document.decode(data)
@@ -29,8 +28,6 @@ def test_nothing_is_lost_or_doubled_where_two_strides_meet(pieces, before, bom):
     assert document == Document(text, bom)
     assert document.encode() == data
     assert document.text == text.replace("\r\n", "\n")
-    for part in ("\n", "ab", "b\r\n"):
-        assert (find(text, part), count(text, part)) == (text.find(part), text.count(part))
 
 
 def test_changes_far_apart_are_all_shown_without_the_text_between():

@@ -1,6 +1,5 @@
 """What a turn recalls, where the pack stands in a request, and which memories earn credit."""
 
-import gc
 import json
 
 import anyio
@@ -8,7 +7,6 @@ import pytest
 
 from harness import Raw, Reply, call
 from harness.meaning import until_matcher
-from octomind_acp.features.memory.storing.scan import BULK, Shelf, rescan
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("supervised")]
 
@@ -166,19 +164,6 @@ async def test_once_a_prompt_is_related_the_pack_is_filled_generously(spawn, mod
         keep(f"n{number}", f"Zeppelin hangar {number} has mooring masts.", author="agent")
 
     assert (await recalled(await spawn("developer"), model, "zeppelin mooring masts")).count("Zeppelin") == 12
-
-
-async def test_a_bulk_load_is_kept_from_the_collector(tmp_path):
-    for number in range(BULK):
-        (tmp_path / f"{number}.md").write_text("A fact.")
-
-    try:
-        shelf = rescan(tmp_path, Shelf("home", str(tmp_path)))
-        walked = set(map(id, gc.get_objects()))
-    finally:
-        gc.unfreeze()
-
-    assert (len(shelf.found), walked.intersection(map(id, shelf.found))) == (BULK, set())
 
 
 async def test_only_used_memories_earn_credit_and_a_cold_one_is_promoted(spawn, model, keep):

@@ -1,7 +1,6 @@
 """The ACP methods that open, list and end sessions."""
 
 import os
-import weakref
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -94,7 +93,7 @@ class SessionMethods:
         self.panels[session.id].rest()
         self._services.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
-            self._services.later(delay, self._announce_again, weakref.ref(session))  # it may be closed by then
+            self._services.later(delay, self._announce_again, session)
         pickers = session.choices.pickers()
         return {"modes": mode_state(pickers), "configOptions": config_options(pickers)}
 
@@ -105,8 +104,8 @@ class SessionMethods:
                 self.panels[session.id].emit(PlanChanged(plan))
             session.outfit.warm()
 
-    async def _announce_again(self, reference: weakref.ref[Session]) -> None:
-        if (session := reference()) and self._sessions.holds(session) and not self.panels[session.id].prompted:
+    async def _announce_again(self, session: Session) -> None:
+        if self._sessions.holds(session) and not self.panels[session.id].prompted:
             session.outfit.announce()
 
 

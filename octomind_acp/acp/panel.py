@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -17,13 +16,11 @@ from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.acp.specialists import run_card, subagent_updates
 from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Delegated, Event, MessageAdded, Notice, Retitled, Saved
+from octomind_acp.core.events import Delegated, Event, Notice, Retitled, Saved
 from octomind_acp.core.history import in_display_order
-from octomind_acp.core.long_json import SLICE
 from octomind_acp.core.markdown import code, fenced
-from octomind_acp.core.messages import Part, Text, ToolCall, UserMessage
+from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.seams import Approval, EditorFiles, Elicited
-from octomind_acp.core.sizing import is_long
 from octomind_acp.core.tool import Access, Card
 
 Transcripts = Callable[[Delegated], Awaitable[Sequence[Saved]]]
@@ -96,7 +93,7 @@ class Panel:
     async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
         self.outbox.take()  # the replay has it too
         translator = Translator(self._client, self._cwd, replay=True)
-        for count, event in enumerate(chain(_sliced(in_display_order(events)), [Retitled(title)] if title else []), 1):
+        for count, event in enumerate(chain(in_display_order(events), [Retitled(title)] if title else []), 1):
             if not count % _AT_A_TIME:
                 await anyio.lowlevel.checkpoint()
             self._show(event, translator)
@@ -201,19 +198,3 @@ def _as_reply(update: Json) -> Json:
     """During a prompt, CodeCompanion shows no message that is not the agent's, such as a job's result."""
     is_post = update["sessionUpdate"] == "user_message_chunk"
     return aside(fenced(update["content"].get("text", ""))) if is_post else update
-
-
-def _sliced(events: Iterable[Saved]) -> Iterator[Saved]:
-    """A long prompt comes in several chunks, since one would hold up the messages of every other session."""
-    for event in events:
-        if isinstance(event, MessageAdded) and isinstance(event.message, UserMessage) and is_long(event.message):
-            for part in chain.from_iterable(map(_slices_of, event.message.parts)):
-                yield replace(event, message=replace(event.message, parts=(part,)))
-        else:
-            yield event
-
-
-def _slices_of(part: Part) -> Iterable[Part]:
-    if isinstance(part, Text):
-        return (Text(part.text[start : start + SLICE]) for start in range(0, len(part.text), SLICE))
-    return [part]

@@ -14,7 +14,6 @@ import anyio
 
 from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
 from octomind_acp.acp.stdio import Stdio
-from octomind_acp.core.long_json import Incoming
 
 READS_AHEAD = 32  # reads handed to the event loop and not yet handled
 
@@ -73,26 +72,26 @@ class Pipes:
         yield b"\n"  # a last line needs no newline
 
     def _read(self) -> None:
-        line, too_long = Incoming(), False
+        line, too_long = bytearray(), False
         for chunk in self._chunks():
             *ends, rest = chunk.split(b"\n")
-            lines: list[Incoming | None] = []
+            lines: list[bytes | None] = []
             for end in ends:
                 if not too_long:
-                    line.feed(end)
-                    lines.append(line if len(line) <= MAX_MESSAGE else None)
-                line, too_long = Incoming(), False
+                    line += end
+                    lines.append(bytes(line) if len(line) <= MAX_MESSAGE else None)
+                line, too_long = bytearray(), False
             if not too_long:
-                line.feed(rest)
+                line += rest
             if len(line) > MAX_MESSAGE:
                 lines.append(None)
-                line, too_long = Incoming(), True
+                line, too_long = bytearray(), True
             if lines:
                 self._reads.acquire()
                 self._call(self._deliver, lines)
         self._call(self._on_end)
 
-    def _deliver(self, lines: list[Incoming | None]) -> None:
+    def _deliver(self, lines: list[bytes | None]) -> None:
         self._reads.release()
         for line in lines:
             self._on_line(line)

@@ -8,8 +8,7 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 
-from octomind_acp.core.codec import Json, encode
-from octomind_acp.core.long_json import MAX_VALUES, Incoming, encode_aside
+from octomind_acp.core.codec import MAX_VALUES, Json, decode_message, encode
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
@@ -20,7 +19,7 @@ FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay ou
 _GONE = "The editor has gone."
 
 Handler = Callable[[Any], Awaitable[Json]]
-OnMessage = Callable[[Incoming | None], None]  # None stands for one over MAX_MESSAGE
+OnMessage = Callable[[bytes | None], None]  # None stands for one over MAX_MESSAGE
 
 
 class Transport(Protocol):
@@ -93,12 +92,11 @@ class Connection:
 
     async def request(self, method: str, params: Json) -> Any:
         """The editor's result. Raises RpcError for its error."""
-        request_id = next(self._ids)
-        line = await encode_aside({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
         if self.ended.is_set():
             raise RpcError(INTERNAL_ERROR, _GONE)
+        request_id = next(self._ids)
         self._awaited[request_id] = awaited = _Awaited()
-        self.transport.send(line)
+        self._send({"id": request_id, "method": method, "params": params})
         try:
             await awaited.arrived.wait()
         finally:
@@ -115,14 +113,14 @@ class Connection:
     def _refuse(self, request_id: object, code: int, why: str) -> None:
         self._send({"id": request_id, "error": RpcError(code, why).as_json()})
 
-    def _receive(self, line: Incoming | None) -> None:
-        if self.ended.is_set() or (line is not None and line.blank):
+    def _receive(self, line: bytes | None) -> None:
+        if self.ended.is_set() or (line is not None and not line.strip()):
             return
         if line is None:
             self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_MESSAGE // 2**20} MiB.")
             return
         try:
-            message = line.value(MAX_VALUES)
+            message = decode_message(line)
         except OverflowError:
             self._refuse(None, INVALID_REQUEST, f"A message is limited to {MAX_VALUES:,} JSON values.")
             return

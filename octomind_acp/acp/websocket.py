@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,8 +12,6 @@ from websockets.frames import CloseCode
 from websockets.protocol import State
 
 from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
-from octomind_acp.core.long_json import Incoming
-from octomind_acp.host.files import sized_work
 
 
 def cut_off(socket: ServerConnection) -> None:
@@ -55,8 +52,7 @@ class Frames:
         with self._outbox, suppress(ConnectionClosed):
             async for frame in self._socket:
                 if isinstance(frame, str):  # ACP has binary frames ignored
-                    data = frame.encode()
-                    on_message(await sized_work(len(data), partial(Incoming, data)))
+                    on_message(frame.encode())
                 await anyio.lowlevel.checkpoint()  # a burst must not keep other clients waiting
                 await self.drain(above=MAX_MESSAGE)  # so late that a client which is merely behind can still cancel
         on_end()

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import anyio
 
-from octomind_acp.host.pacing import load
+from octomind_acp.host.threads import import_in_thread
 from octomind_acp.tui.prompt import Prompt
 
 
@@ -16,7 +16,7 @@ def run(options: Namespace) -> int:
 async def _talk(options: Namespace) -> None:
     async with (prompt := Prompt()).shown():
         # The engine and rich take longer to load than all that came before, and the user can type meanwhile.
-        await load("octomind_acp.tui.conversation")
+        await import_in_thread("octomind_acp.tui.conversation")
         from octomind_acp.cli.launching import launching
         from octomind_acp.tui.conversation import converse
 

@@ -2,12 +2,15 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 Json = dict[str, Any]
+
+MAX_VALUES = 500_000  # in one message of a peer; three bytes of JSON can take a hundred of memory
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -37,6 +40,21 @@ def decode(data: bytes | str) -> Any:
         return from_json(encode(json.loads(data, parse_constant=decode)))  # which refuses NaN
     except RecursionError:
         raise ValueError("recursion limit exceeded") from None
+
+
+def decode_message(data: bytes) -> Any:
+    """Parse a peer's message like `decode`, but raise OverflowError first if it holds over MAX_VALUES values."""
+    if _count_values(data) > MAX_VALUES:  # an upper bound, since it counts the punctuation in strings too
+        unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+        # Each value brings at most two strings, its key and itself, so a message with more is over the limit anyway.
+        if _count_values(re.sub(rb'"[^"]*"', b"", unescaped, count=2 * MAX_VALUES)) > MAX_VALUES:
+            raise OverflowError
+    return decode(data.removeprefix(BOM_UTF8))
+
+
+def _count_values(data: bytes) -> int:
+    """Count JSON values by their punctuation. An empty list or object counts twice."""
+    return 1 + sum(map(data.count, b",[{"))
 
 
 def explain(error: ValidationError) -> str:

@@ -65,7 +65,6 @@ class Executor:
             for run in runs:
                 if not run.done.is_set():
                     run.finish(cut_short(CANCELLED, run.output))
-                run.let_go()
         return [run.result for run in runs]
 
 
@@ -192,10 +191,6 @@ class _Run:
         if text:
             self.output = (self.output + text)[-KEPT_OUTPUT:]
             self._executor.sink.emit(ToolProgress(self._call.id, text))
-
-    def let_go(self) -> None:
-        """A call is often left in a cycle, by an error's frames or by its output, and must not keep the tools."""
-        del self._tools, self._plan
 
     def finish(self, result: ToolResult) -> None:
         if not self._announced:

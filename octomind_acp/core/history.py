@@ -84,11 +84,6 @@ class History:
         """All that follows the last whole reply, and so has been in no request that a provider accepted."""
         return self.messages[self.conversation.answered :]
 
-    def forget_messages(self) -> None:
-        """For a session that has closed. Its totals and settings can still be read."""
-        self.conversation.messages.clear()
-        self.conversation.numbers.clear()
-
     def apply(self, event: Saved) -> None:
         match event:
             case TurnStarted():

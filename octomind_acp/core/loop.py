@@ -10,7 +10,6 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolCall, ToolMessage, UserMessage, new_id
 from octomind_acp.core.model import Provider, Reply, Request
 from octomind_acp.core.record import record
-from octomind_acp.core.sizing import is_long
 from octomind_acp.core.streaming import ReplyStream
 from octomind_acp.core.tool import Tool
 
@@ -52,8 +51,6 @@ class Turn:
     async def take(self, message: UserMessage, message_id: str = "") -> None:
         """Add input to the conversation, with whatever context it brings."""
         self.sink.emit(MessageAdded(message_id or new_id(), message))
-        if is_long(message):
-            await self.sink.drain()
         for hooks in self.hooks:
             if hooks.on_input:
                 self._record(await hooks.on_input(message))

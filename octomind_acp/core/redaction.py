@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus, urlsplit
 
@@ -147,14 +147,6 @@ class Redactor:
     def in_bytes(self, data: bytes) -> bytes:
         matcher = self._current()
         return matcher.mask(data) if matcher else data
-
-    def in_pieces(self, pieces: Iterable[str]) -> Iterator[str]:
-        """Redacts a text that comes in pieces, across which a secret may lie."""
-        held = ""
-        for piece in pieces:
-            ready, held = self.split(held + piece)
-            yield ready
-        yield held
 
     def split(self, text: str) -> tuple[str, str]:
         """For a stream: the redacted text that can go now, and an end to hold back since a key may begin there."""

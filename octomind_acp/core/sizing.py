@@ -5,11 +5,9 @@ from typing import assert_never
 
 from octomind_acp.core.codec import encode
 from octomind_acp.core.events import Spent
-from octomind_acp.core.long_json import SLICE
 from octomind_acp.core.messages import (
     CANCELLED_MARK,
     AssistantMessage,
-    Media,
     Message,
     Text,
     ToolMessage,
@@ -36,13 +34,6 @@ def words_of(message: Message) -> str:
             return message.text
         case _:
             assert_never(message)
-
-
-def is_long(message: Message) -> bool:
-    """Whether it is worth writing in slices. No model writes that much."""
-    if isinstance(message, UserMessage):
-        return any(len(part.data if isinstance(part, Media) else part.text or "") > SLICE for part in message.parts)
-    return len(message.text) > SLICE or any(len(media.data) > SLICE for media in media_of(message))
 
 
 def tokens_in(text: str) -> int:

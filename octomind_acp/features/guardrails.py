@@ -23,7 +23,6 @@ from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Action, Tool, ToolSpec, WrappedTool
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.git import folders_from_root
-from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.stamps import stamp as file_stamp
 from octomind_acp.host.workspace import Workspace
@@ -57,7 +56,6 @@ def guardrails_feature(
 
     rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
     workspace.unreadable = rails.unreadable
-    upkeep.start(rails.prepare)
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
         wrap=lambda tool: WrappedTool(tool, rails.check),
@@ -88,11 +86,6 @@ class _Guardrails:
         self._scripts: Scripts | None = None
         self._begun = False
         self._told: set[str] = set()
-
-    async def prepare(self) -> None:
-        """Load the parser while the user types, so that it stalls no other session."""
-        if self._look():
-            await load("octomind_acp.tools.guardrails.versions")
 
     def ships(self) -> list[TrustItem]:
         return [item for file in self._versions() for item in file.ships()] if self._look() else []

@@ -12,7 +12,6 @@ from octomind_acp.core.errors import BadInputError, ToolError, UntrustedError
 from octomind_acp.core.feature import Answer, Command, Feature, Ran, Toolset, Upkeep
 from octomind_acp.core.markdown import code
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.watching import follow
 from octomind_acp.host.workspace import Workspace
@@ -94,8 +93,6 @@ class _ProjectTools:
         for name, header in self._standing.tools.items():
             unchanged = name in former and former[name].header == header
             self._tools[name] = former[name] if unchanged else ScriptTool(name, header, self._project)
-        if self._tools and not former:  # or the first call would stall every session while it loads
-            self._upkeep.start(partial(load, "jsonschema"))
         commands = [self._command(self._tools[name]) for name in self._standing.commands]
         self._offered = [Toolset(list(self._tools.values()), (_SERVER,), commands, unfiltered=True)]
         self._withheld = [Toolset((), (_SERVER,), commands, unfiltered=True)]

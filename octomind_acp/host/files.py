@@ -6,29 +6,17 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
-
-import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.installation import require_same_version
 
 LARGEST_FILE = 50 * 2**20
-_LARGEST_INLINE = 256 * 2**10
 _NONBLOCK = getattr(os, "O_NONBLOCK", 0)
 _DESCRIPTORS = Path("/proc/self/fd")
 NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "SYSTEMROOT")
 # Windows cannot replace a file while another agent or a virus scanner is reading it.
 _PAUSES_FOR_READERS = (0.001, 0.004, 0.015, 0.08) if sys.platform == "win32" else ()
-
-T = TypeVar("T")
-
-
-async def sized_work(size: int, work: Callable[[], T]) -> T:
-    """Work on `size` bytes: in a thread when it would stall the event loop, at once when the hop costs more."""
-    return work() if size <= _LARGEST_INLINE else await anyio.to_thread.run_sync(work)
 
 
 def regular_status(path: Path) -> os.stat_result | None:

@@ -10,8 +10,6 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.record import record
 from octomind_acp.core.text import BOM
-from octomind_acp.host.pacing import paced
-from octomind_acp.host.strides import STRIDE, find, joined, strides
 
 UTF_8 = "utf-8"
 
@@ -40,15 +38,11 @@ class Document:
     @classmethod
     def decode(cls, data: bytes) -> "Document":
         """Read bytes as UTF-8. `encodings.read_document` also knows other encodings."""
-        bom = data.startswith(codecs.BOM_UTF8)
-        pieces = (data[at : at + STRIDE] for at in range(len(codecs.BOM_UTF8) * bom, len(data), STRIDE))
-        return cls(joined(codecs.iterdecode(pieces, "utf-8", "surrogateescape")), bom)
+        return cls(data.decode("utf-8-sig", "surrogateescape"), data.startswith(codecs.BOM_UTF8))
 
     def encode(self) -> bytes:
-        if self.encoding != UTF_8:
-            return (BOM * self.bom + self.body).encode(self.encoding)
-        pieces = (piece.encode("utf-8", "surrogateescape") for piece in strides(self.body))
-        return b"".join([codecs.BOM_UTF8 * self.bom, *pieces])  # which lets other threads run
+        errors = "surrogateescape" if self.encoding == UTF_8 else "strict"
+        return (BOM * self.bom + self.body).encode(self.encoding, errors)
 
     @cached_property
     def text(self) -> str:
@@ -57,17 +51,11 @@ class Document:
     @cached_property
     def shown(self) -> str:
         """`text` with one U+FFFD for each invalid byte, so that offsets in the two agree."""
-        clean = self.text.isascii() or all(printable(piece) == piece for piece in strides(self.text))
-        return self.text if clean else joined(map(printable, strides(self.text)))
+        return printable(self.text)
 
     @property
     def has_invalid_bytes(self) -> bool:
         return self.shown != self.text
-
-    def shed(self) -> None:
-        """Free `text` and `shown` now. To free all copies of a large file at once takes 20 ms."""
-        for name in ("text", "shown"):
-            vars(self).pop(name, None)
 
     def rewritten(self, text: str) -> "Document":
         """New LF text in this document's style."""
@@ -75,18 +63,18 @@ class Document:
 
     def spliced(self, splices: Iterable[Splice]) -> "Document":
         """Apply splices, given in order and by offsets in `text`. Everything around them stays as it is."""
-        return replace(self, body=joined(self._pieces(splices)))
+        return replace(self, body="".join(self._pieces(splices)))
 
     def _pieces(self, splices: Iterable[Splice]) -> Iterator[str]:
         in_text, in_body = 0, 0
         for splice in splices:
             start = self._advance(in_body, in_text, splice.start)
             end = self._advance(start, splice.start, splice.end)
-            yield from strides(self.body, in_body, start)
+            yield self.body[in_body:start]
             ending = _ending_near(self.body, start) if "\n" in splice.new else "\n"
             yield _restyle(self.body[start:end], splice.new, ending)
             in_text, in_body = splice.end, end
-        yield from strides(self.body, in_body)
+        yield self.body[in_body:]
 
     def _advance(self, in_body: int, in_text: int, goal: int) -> int:
         """The offset in `body` of `goal` in `text`, given an earlier pair of offsets that correspond."""
@@ -98,18 +86,11 @@ class Document:
 
 
 def with_lf(text: str) -> str:
-    if find(text, "\r") < 0:
-        return text
-    # A stride leaves out its last character when that is the CR of a CRLF.
-    ends = ((at, at + STRIDE - text.startswith("\r\n", at + STRIDE - 1)) for at in range(0, len(text), STRIDE))
-    return joined(text[start:end].replace("\r\n", "\n") for start, end in ends)
+    return text.replace("\r\n", "\n")
 
 
 def digest(text: str) -> str:
-    hashed = hashlib.sha256()
-    for piece in paced(strides(text)):
-        hashed.update(piece.encode("utf-8", "surrogatepass"))
-    return hashed.hexdigest()[:24]
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:24]
 
 
 def common_ends(old: str, new: str) -> tuple[int, int]:
@@ -127,7 +108,7 @@ def common_run(old: str, in_old: int, new: str, in_new: int, most: int) -> int:
 def _shared(most: int, agree: Callable[[int, int], bool]) -> int:
     low, high = 0, most
     while low < high:
-        middle = min((low + high + 1) // 2, low + STRIDE, 2 * low + 1024)
+        middle = min((low + high + 1) // 2, 2 * low + 1024)
         low, high = (middle, high) if agree(low, middle) else (low, middle - 1)
     return low
 

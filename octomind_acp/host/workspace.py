@@ -23,6 +23,7 @@ from octomind_acp.host.secrets import is_secret
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import UTF_8, Document, digest
+from octomind_acp.host.threads import offload_if_large
 
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
 HIDDEN_FILES_NOTE = "[Files that the editor refuses to read are left out.]"
@@ -160,16 +161,16 @@ class Workspace:
         status = files.regular_status(place.real)
         size = status.st_size if status else 0
         if not self.editor or not (status or place.zone == "workspace"):
-            return await files.sized_work(size, lambda: _from_disk(place.real, earlier))
+            return await offload_if_large(size, lambda: _from_disk(place.real, earlier))
         if size > _LARGEST_BUFFER:
             await self.require_readable(place)
-            return await files.sized_work(size, lambda: _from_disk(place.real, earlier))
+            return await offload_if_large(size, lambda: _from_disk(place.real, earlier))
         # The disk is read last, so that a save during the round trip does not look like an unsaved change.
         buffer = await self._read_buffer(place)
-        saved = await files.sized_work(size, lambda: _from_disk(place.real, earlier))
+        saved = await offload_if_large(size, lambda: _from_disk(place.real, earlier))
         disk = saved.document
         if buffer is not None and (
-            not saved.exists or await files.sized_work(size, lambda: _decoded_alike(disk, buffer))
+            not saved.exists or await offload_if_large(size, lambda: _decoded_alike(disk, buffer))
         ):
             return await self._weigh(place.real, saved, buffer)
         if disk is not None:
@@ -223,7 +224,7 @@ class Workspace:
         return not await anyio.to_thread.run_sync(lambda: is_utf8(_from_disk(place.real, None).document))
 
     async def _weigh(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
-        judged = await files.sized_work(len(buffer), lambda: plain(buffer))  # or the referee would, on the loop
+        judged = await offload_if_large(len(buffer), lambda: plain(buffer))
         disk, read_from_disk = saved.document, self.seen.disk_digest(real)
         if disk is None:
             verdict = _REFEREE.judge_missing(real, judged, read_from_disk)
@@ -235,7 +236,7 @@ class Workspace:
             verdict = _REFEREE.judge(real, disk.text, judged, read_from_disk)
         if verdict != "unsaved":
             return replace(saved, verdict=verdict, in_editor=True)
-        unsaved = await files.sized_work(len(buffer) + len(saved.data or b""), lambda: _from_buffer(saved, buffer))
+        unsaved = await offload_if_large(len(buffer) + len(saved.data or b""), lambda: _from_buffer(saved, buffer))
         self.seen.note_unsaved(real, unsaved.digest)
         return unsaved
 
@@ -251,7 +252,7 @@ class Workspace:
         editor, exact = self.editor, True
         wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
         if before.digest and before.verdict == "saved" and len(document.body) <= _LARGEST_BUFFER:
-            written = await files.sized_work(len(document.body), lambda: digest(document.text))
+            written = await offload_if_large(len(document.body), lambda: digest(document.text))
             locks.note_write(place.real, before.digest, written)
         # The protocol has no way to name an encoding, so an editor might save any other as UTF-8.
         if editor is None or not editor.writable or not wanted_in_editor or document.encoding != UTF_8:
@@ -295,16 +296,16 @@ async def _write_through(
     on_unsaved: Callable[[Place, Snapshot], Awaitable[None]],
 ) -> bool:
     """Have the editor save, then put back the BOM and line endings that it changed."""
-    data = await files.sized_work(len(document.body), document.encode)
+    data = await offload_if_large(len(document.body), document.encode)
 
     async def on_disk() -> bytes | None:
-        return await files.sized_work(len(data), lambda: files.read_bytes(place.real))
+        return await offload_if_large(len(data), lambda: files.read_bytes(place.real))
 
     async def agrees(text: str) -> bool:
-        return await files.sized_work(len(text), lambda: same_but_for_saving(text, document.text))
+        return await offload_if_large(len(text), lambda: same_but_for_saving(text, document.text))
 
     async def text_of(content: bytes) -> str:
-        return await files.sized_work(len(content), lambda: Document.decode(content).text)
+        return await offload_if_large(len(content), lambda: Document.decode(content).text)
 
     async def is_saved() -> bool:
         now = await on_disk()

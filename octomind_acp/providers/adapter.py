@@ -8,7 +8,6 @@ from itertools import compress, count, groupby
 from operator import is_not
 
 from octomind_acp.core.codec import Json, decode, encode
-from octomind_acp.core.long_json import encode_aside, join_aside
 from octomind_acp.core.messages import (
     AssistantMessage,
     Input,
@@ -21,7 +20,6 @@ from octomind_acp.core.messages import (
     keeping_media,
 )
 from octomind_acp.core.model import Request, StreamSink
-from octomind_acp.core.sizing import is_long
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
@@ -41,7 +39,7 @@ class Transcript:
         self._starts: list[int] = []
         self._runs: list[bytes] = []
 
-    async def update(self, messages: Sequence[Message], write: Callable[[list[Message]], list[Json]]) -> list[bytes]:
+    def update(self, messages: Sequence[Message], write: Callable[[list[Message]], list[Json]]) -> list[bytes]:
         """The runs of `messages`, writing only those that changed."""
         same = next(compress(count(), map(is_not, self._messages, messages)), min(len(self._messages), len(messages)))
         # The run of the last unchanged message is written again, since what follows may belong to it.
@@ -50,10 +48,7 @@ class Transcript:
         del self._messages[start:], self._starts[keep:], self._runs[keep:]
         for _, group in groupby(messages[start:], _is_reply):
             run = list(group)
-            if any(map(is_long, run)):
-                self._runs.append(b",".join([await encode_aside(entry) for entry in write(run)]))
-            else:
-                self._runs.append(encode(write(run))[1:-1])
+            self._runs.append(encode(write(run))[1:-1])
             self._starts.append(len(self._messages))
             self._messages += run
         return list(filter(None, self._runs))
@@ -108,15 +103,15 @@ class Adapter(ABC):
         """Seconds for which the request stays cached; 0 unless repeating it for no tokens renews that."""
         return 0
 
-    async def body(self, request: Request, **instead: object) -> bytes:
+    def body(self, request: Request, **instead: object) -> bytes:
         """The history comes last, so that each step's bytes begin with those of the step before."""
         head = encode({"model": self.model, "stream": True, **self.settings(request), **instead})[:-1]
         system = [encode(entry) for entry in self.write_system(request.system)] if request.system.strip() else []
         opening = b'%b%b,"%b":[' % (head, self._declarations(request.tools), self.history_field.encode())
-        entries = system + await self._history(request.messages)
+        entries = system + self._history(request.messages)
         history = [b","] * (2 * len(entries) - 1)
         history[::2] = entries
-        return await join_aside([opening, *history, b"]}"])
+        return b"".join([opening, *history, b"]}"])
 
     def amend(self, failure: Failure, request: Request) -> bool:
         """Learn from a refusal that a different request would avoid. True if the next body will differ."""
@@ -168,10 +163,10 @@ class Adapter(ABC):
     def takes(self, media: Media) -> bool:
         return takes(self.model, self.endpoint.dialect, media.mime)
 
-    async def _history(self, messages: Sequence[Message]) -> list[bytes]:
+    def _history(self, messages: Sequence[Message]) -> list[bytes]:
         key, transcripts = id(messages[0]) if messages else 0, self._transcripts
-        transcript = transcripts.pop(key, Transcript())  # so that no other request can meet it half written
-        runs = await transcript.update(messages, self._write_run)
+        transcript = transcripts.pop(key, Transcript())  # put back last, as the most recently used
+        runs = transcript.update(messages, self._write_run)
         transcripts[key] = transcript
         if len(transcripts) > _CONVERSATIONS:
             del transcripts[next(iter(transcripts))]
@@ -202,11 +197,7 @@ def _may_be_about_schema(failure: Failure) -> bool:
 
 def user_parts(message: UserMessage) -> list[Text | Media]:
     """Blank text is refused, and so is a message with no parts."""
-    return [part for part in message.content() if isinstance(part, Media) or _said(part)] or [Text("(empty)")]
-
-
-def _said(part: Text) -> bool:
-    return bool(part.text) and not part.text.isspace()  # `strip` would copy a long one
+    return [part for part in message.content() if isinstance(part, Media) or part.text.strip()] or [Text("(empty)")]
 
 
 def result_text(message: ToolMessage) -> str:

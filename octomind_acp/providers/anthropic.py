@@ -103,9 +103,9 @@ class MessagesAdapter(Adapter):
     def _breakpoints(self) -> Breakpoints:
         return Breakpoints()
 
-    async def _history(self, messages: Sequence[Message]) -> list[bytes]:
+    def _history(self, messages: Sequence[Message]) -> list[bytes]:
         own = self.endpoint.service.id == "anthropic"
-        return await super()._history(self._breakpoints.marked(messages) if own else messages)
+        return super()._history(self._breakpoints.marked(messages) if own else messages)
 
     def _result(self, message: ToolMessage) -> Json:
         text, failed = result_text(message), {"is_error": True} if message.failed else {}

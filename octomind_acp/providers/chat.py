@@ -149,8 +149,8 @@ class ChatAdapter(Adapter):
             written[place]["content"] = [*rest, last | _CACHE]
         return written
 
-    async def _history(self, messages: Sequence[Message]) -> list[bytes]:
-        return await super()._history(self._breakpoints.marked(messages) if self._marks_cache else messages)
+    def _history(self, messages: Sequence[Message]) -> list[bytes]:
+        return super()._history(self._breakpoints.marked(messages) if self._marks_cache else messages)
 
     def _content(self, parts: list[Text | Media]) -> str | list[Json]:
         texts = [part.text for part in parts if isinstance(part, Text)]

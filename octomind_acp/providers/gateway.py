@@ -80,7 +80,7 @@ class Gateway:
         from octomind_acp.providers.anthropic import usage_in  # the one dialect with a `cache_lifetime`
 
         adapter = self._adapter(request.profile.name)
-        body = await adapter.body(request, stream=False, max_tokens=0)
+        body = adapter.body(request, stream=False, max_tokens=0)
         try:
             answer = await self._connections.fetch(adapter.endpoint.url, adapter.headers(), body)
             return Reply(AssistantMessage(), usage_in(decode(answer)["usage"]))
@@ -100,7 +100,7 @@ class Gateway:
 
     async def _read(self, adapter: Adapter, request: Request, reader: Reader, sink: StreamSink) -> Reply:
         profile = request.profile
-        url, body = adapter.endpoint.url, await adapter.body(request)
+        url, body = adapter.endpoint.url, adapter.body(request)
         silence = profile.request_timeout_seconds
         patience = silence * _KEPT_ALIVE or math.inf
 

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 LARGEST_ERROR = 64 * 2**10
 _LARGEST_FETCH = 16 * 2**20
-_AT_ONCE = 2**20  # bytes of a request; while they are copied and encrypted, every session waits
 _FETCH_SECONDS = 20.0
 _CONNECT_SECONDS = 30.0
 _IDLE_SECONDS = 120.0  # httpx's own 5 s would put a new TLS handshake after every approval or test run
@@ -158,11 +157,9 @@ class Connections:
         import httpx  # loaded by `prepare`
 
         timeout = httpx.Timeout(silence or None, connect=min(silence or math.inf, _CONNECT_SECONDS))
-        headers, content = {**_HEADERS, **headers}, body if len(body) <= _AT_ONCE else _sliced(body)
-        if body:
-            headers["content-length"] = str(len(body))  # or slices would go in chunked encoding, which some refuse
+        headers = {**_HEADERS, **headers}
         request = httpx.Request(
-            method, target, headers=headers, content=content, extensions={"timeout": timeout.as_dict()}
+            method, target, headers=headers, content=body, extensions={"timeout": timeout.as_dict()}
         )
         async with _answer(client, request, silence) as response:
             if not response.is_success:
@@ -173,11 +170,6 @@ class Connections:
         self._routes.clear()
         while self._clients:
             await self._clients.popitem()[1].aclose()
-
-
-async def _sliced(body: bytes) -> AsyncIterator[bytes]:
-    for start in range(0, len(body), _AT_ONCE):
-        yield body[start : start + _AT_ONCE]
 
 
 def _trim_httpx() -> None:

@@ -65,7 +65,7 @@ class Ollama:
         """Has Ollama write out the prompt, which runs no model, with a mark in front that would be the first to go."""
         if self._renders:
             marked = replace(request, messages=[_MARKED, *request.messages])
-            body = await self._adapter.body(marked, stream=False, max_tokens=1, _debug_render_only=True)
+            body = self._adapter.body(marked, stream=False, max_tokens=1, _debug_render_only=True)
             try:
                 answer = await self._ask(_PATH, body)
                 self._renders = "_debug_info" in answer  # before 0.12 it runs the model instead

@@ -2,7 +2,7 @@
 
 from octomind_acp.core.model import Usage
 from octomind_acp.core.record import record
-from octomind_acp.host.pacing import load
+from octomind_acp.host.threads import import_in_thread
 from octomind_acp.providers.table import SERVICES, split_name
 
 _THEIR_NAMES = {"google-studio": "google", "moonshot": "moonshotai", "xai": "x-ai"}
@@ -26,7 +26,7 @@ class Prices:
         return not self._loaded and _is_listed(model)
 
     async def load(self) -> None:
-        await load("genai_prices.data")
+        await import_in_thread("genai_prices.data")
         self._loaded = True
 
     async def quote(self, model: str, usage: Usage) -> Quote:

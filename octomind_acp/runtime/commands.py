@@ -19,11 +19,9 @@ class Registry:
     """Of two commands with one name, the first stands."""
 
     def __init__(self, commands: Iterable[Command]) -> None:
-        others: dict[str, Command] = {}  # `/help` has these and not the registry, which would be a cycle
+        self.commands = {"help": Command("help", "List the commands", self._help)}
         for command in commands:
-            others.setdefault(command.name.lower(), command)
-        others.pop("help", None)
-        self.commands = {"help": _help(others.values()), **others}
+            self.commands.setdefault(command.name.lower(), command)
 
     def listing(self) -> tuple[tuple[str, str, str], ...]:
         return tuple((each.name, each.description, each.hint) for each in self.commands.values())
@@ -54,15 +52,9 @@ class Registry:
         aside = " To send this to the model, put a word before it." if text else ""
         raise UserError(f"There is no command /{name}. {hint}{aside}")
 
-
-def _help(others: Iterable[Command]) -> Command:
-    name, about = "help", "List the commands"
-
-    async def run(_: str) -> Answer:
-        usage = [(f"/{name}", about), *((f"/{each.name} {each.hint}".rstrip(), each.description) for each in others)]
+    async def _help(self, _: str) -> Answer:
+        usage = ((f"/{each.name} {each.hint}".rstrip(), each.description) for each in self.commands.values())
         return Answer(bullets(f"{code(line)}: {description}" for line, description in usage))
-
-    return Command(name, about, run)
 
 
 async def _takes_no_text(name: str, _: str) -> Answer:

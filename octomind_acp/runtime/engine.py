@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 import anyio
 
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.runtime.pauses import keep_pauses_short
 from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.runtime.sessions import Sessions
 
@@ -18,7 +17,6 @@ async def engine(launch: Launch) -> AsyncIterator[tuple[Services, Sessions]]:
     async with plain_task_group() as background:
         services = Services(launch, dict(os.environ), background)
         sessions = Sessions(services)
-        background.start_soon(keep_pauses_short, services.open_sessions)
         try:
             yield services, sessions
         finally:

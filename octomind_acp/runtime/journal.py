@@ -39,7 +39,7 @@ class Journal:
                 listener(event)
 
     async def drain(self) -> None:
-        await self.log.drain()
+        self.log.flush()
         if self._audience:
             await self._audience.drain()
 

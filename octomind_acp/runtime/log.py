@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -16,13 +15,10 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from octomind_acp.core.codec import Json, decode, encode, explain
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Live, MessageAdded, Notice, Saved, ToolFinished, ToolStarted
+from octomind_acp.core.events import Live, Notice, Saved, ToolFinished, ToolStarted
 from octomind_acp.core.history import all_messages
-from octomind_acp.core.long_json import SLICE, Incoming, encode_in_pieces
-from octomind_acp.core.messages import Message, UserMessage
+from octomind_acp.core.messages import Message
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.sizing import is_long
-from octomind_acp.host.pacing import paced
 from octomind_acp.runtime.log_diffs import EXCERPTS, from_excerpts, is_large, to_excerpts
 
 FORMAT, VERSION = "octomind-acp-session", 2
@@ -46,7 +42,6 @@ class SessionLog:
         self._live: int | None = None
         self._upgraded = create
         self._unsaved = bytearray()
-        self._unwritten: Iterator[bytes] = iter(())  # the rest of a long line, which follows what is unsaved
         self._fd = os.open(path, _APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
         try:
             _lock(self._fd)
@@ -59,18 +54,10 @@ class SessionLog:
         self.flush()
 
     def append(self, event: Saved) -> None:
-        """An event that a full disk refuses stays queued, and the next `flush` reports it.
-
-        A long input stays queued too, for `drain` to save between the steps of other sessions.
-        """
-        self._unsaved += b"".join(self._unwritten)
-        if isinstance(event, MessageAdded) and isinstance(event.message, UserMessage) and is_long(event.message):
-            pieces = self.redact.in_pieces(map(bytes.decode, encode_in_pieces(event)))
-            self._unwritten = chain(map(str.encode, pieces), [b"\n"])
-        else:
-            self._unsaved += self._line(event)
+        """Save an event. One that a full disk refuses stays queued, and the next `flush` reports it."""
+        self._unsaved += self._line(event)
         with suppress(UserError):
-            self._write()
+            self.flush()
 
     def append_live(self, event: Live) -> None:
         with suppress(OSError):  # the saved event that follows meets the same fault, and reports it
@@ -78,19 +65,8 @@ class SessionLog:
                 self._live = os.open(self._live_path, _APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
             os.write(self._live, self._line(event))
 
-    async def drain(self) -> None:
-        """Like `flush`, a slice at a time."""
-        while (piece := next(self._unwritten, None)) is not None:
-            self._unsaved += piece
-            self._write()
-            await anyio.lowlevel.checkpoint()
-        self._write()
-
     def flush(self) -> None:
-        self._unsaved += b"".join(self._unwritten)
-        self._write()
-
-    def _write(self) -> None:
+        """Write what is queued. Raises UserError if the disk refuses it."""
         try:
             while self._unsaved:
                 del self._unsaved[: os.write(self._fd, self._unsaved)]
@@ -133,13 +109,13 @@ class SessionLog:
     def read(self) -> list[Saved]:
         """A last line that a kill tore is dropped."""
         self.flush()
-        with self.path.open("rb", buffering=SLICE) as file:
+        with self.path.open("rb") as file:
             first, lines, size = file.readline(), list(file), file.tell()
         self._header(first)
         ended = (lines[-1] if lines else first).endswith(b"\n")
         torn = not ended and bool(lines) and not _is_json(lines[-1])
         cut = lines.pop() if torn else b""
-        events = [self._event(line, number) for number, line in enumerate(paced(lines), 2) if not line.isspace()]
+        events = [self._event(line, number) for number, line in enumerate(lines, 2) if not line.isspace()]
         if torn:
             os.ftruncate(self._fd, size - len(cut))
         elif not ended:
@@ -224,8 +200,8 @@ class SessionLog:
 
 def read_events(path: Path) -> Iterator[Saved]:
     """It blocks, takes no lock and repairs nothing, so any thread may read an open log. Raises OSError."""
-    with path.open("rb", buffering=SLICE) as file:
-        for line in paced(file):
+    with path.open("rb") as file:
+        for line in file:
             with suppress(ValidationError):  # the header, a damaged fold, or a line that is being written
                 yield _saved(line)
 
@@ -238,9 +214,6 @@ def read_messages(path: Path) -> dict[int, Message]:
 def _saved(line: bytes) -> Saved:
     """Raises ValidationError."""
     reader: TypeAdapter[Saved] = _reader_for(Saved, line)
-    if len(line) > SLICE:
-        with suppress(ValueError):  # the other way words the fault
-            return reader.validate_python(Incoming(line).value())
     return reader.validate_json(line)
 
 
@@ -267,7 +240,10 @@ def _private(name: str, _: int) -> int:
 
 
 def _lock(fd: int) -> None:
-    """One system call on the open file, where the filelock package would add 29 ms to every start."""
+    """Lock the open log against other processes, or raise OSError.
+
+    The filelock package does not fit here: on Windows it locks a file's first byte, so nothing else could read the log.
+    """
     if sys.platform == "win32":
         import msvcrt
 

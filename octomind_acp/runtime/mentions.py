@@ -12,7 +12,6 @@ from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER
 from octomind_acp.host.encodings import encoding_note
-from octomind_acp.host.files import sized_work
 from octomind_acp.host.seen import Seen
 from octomind_acp.host.text import Document, digest
 from octomind_acp.host.workspace import Workspace
@@ -55,7 +54,7 @@ async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str],
     room = kit.result_limit
     for part in parts:
         if isinstance(part, Text):
-            if (text := await _redacted(part.text, kit)) != part.text:
+            if (text := kit.redact(part.text)) != part.text:
                 warn(f"Your message held one of your keys. The model got {MARKER} in its place.")
             part = Text(text)
         elif isinstance(part, Attachment):
@@ -66,17 +65,12 @@ async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str],
     return UserMessage(tuple(ready))
 
 
-async def _redacted(text: str, kit: Kit) -> str:
-    """The search for each key takes some 3 ms in 20 MB, and a thread lets other sessions in between."""
-    return await sized_work(len(text), lambda: kit.redact(text))
-
-
 async def _attach(part: Attachment, kit: Kit, room: int, warn: Callable[[str], None]) -> Attachment:
     mention = await _mention_in(part, kit.workspace)
     held = printable(mention.excerpt) if mention and part.text is None else part.text
     if held is None:
         return part
-    text, whole_lines = await _redacted(held, kit), None
+    text, whole_lines = kit.redact(held), None
     if kit.result_limit and len(text) > room:
         warn(f"Only the first {room:,} characters of {part.name} were attached (mcp_response_tokens_threshold).")
         whole_lines = text.count("\n", 0, room)

@@ -10,7 +10,6 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.taps import Tap, find_taps, is_mirror
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.environment import child_environment
-from octomind_acp.host.pacing import load
 from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.runtime.configs import Configs
 from octomind_acp.runtime.secrets import redactor
@@ -51,8 +50,7 @@ async def _sync(tap: Tap, config: Config, warn: Callable[[str], None]) -> None:
     mirror = Mirror(tap.folder, git_environment(config))
     if not mirror.is_due():
         return
-    await load("filelock")  # 29 ms
-    import filelock
+    import filelock  # 8 ms that only a due update needs
 
     with filelock.FileLock(lock_path(config.data_dir), blocking=False):
         if mirror.is_due():  # another session may have come first

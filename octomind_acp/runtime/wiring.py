@@ -84,8 +84,6 @@ class Wiring:
             finally:
                 self._upkeep.close()
                 await self.assembly.aclose()
-        # A cancelled task leaves a cycle through its frames, which may lead here. The bulk must not wait for that.
-        self.journal.history.forget_messages()
 
     def _make_choices(self, trust: Trust) -> Choices:
         configs = self.seat.services.configs

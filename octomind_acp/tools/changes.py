@@ -12,10 +12,10 @@ from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
 from octomind_acp.host.buffers import EditorReadError
 from octomind_acp.host.encodings import require_encodable
-from octomind_acp.host.files import require_writable, sized_work
+from octomind_acp.host.files import require_writable
 from octomind_acp.host.masks import refuse_new_mask
-from octomind_acp.host.strides import count
 from octomind_acp.host.text import UTF_8, Document, common_ends, digest
+from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import Place, Snapshot, Workspace
 from octomind_acp.tools.excerpts import LARGEST_WHOLE, around_changes, opening
 
@@ -112,7 +112,7 @@ class Edit(_Change):
         drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._place.real)
         if drifted and (self._whole or last_read is None):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
-        return await sized_work(len(old.body), lambda: self._compose(before, old, last_read if drifted else None))
+        return await offload_if_large(len(old.body), lambda: self._compose(before, old, last_read if drifted else None))
 
     def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
         new = self._rewrite(old)
@@ -125,8 +125,7 @@ class Edit(_Change):
         else:
             shown = around_changes(old.shown, new.shown, head, tail)
         diff = Diff(path, shown[0] if before.exists else None, shown[1])
-        card = replace(self.card, locations=(Location(path, count(old.text, "\n", head) + 1),), diffs=(diff,))
-        old.shed()
+        card = replace(self.card, locations=(Location(path, old.text.count("\n", 0, head) + 1),), diffs=(diff,))
         return _Draft(before, new, digest(new.text), card, known)
 
     def _own_lines(self, last_read: str, old: str, new: str) -> list[range]:

@@ -2,7 +2,6 @@
 
 from octomind_acp.core.diffs import omission
 from octomind_acp.core.redaction import after_cut, before_cut
-from octomind_acp.host.strides import count, joined, strides
 from octomind_acp.host.text import common_run
 
 LARGEST_WHOLE = 2**20  # characters
@@ -22,7 +21,7 @@ def opening(text: str) -> str:
 
 def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
     """`head` and `tail` are the characters that the two share at their ends."""
-    lines_before = count(old, "\n", head)
+    lines_before = old.count("\n", 0, head)
     lead = _resumed(old, head, lines_before)
     olds, news = [lead], [lead]
     in_old, in_new, old_end, new_end = head, head, len(old) - tail, len(new) - tail
@@ -35,13 +34,13 @@ def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
             between = old[at_old:end]
         else:
             between = _after(old, at_old).removesuffix("\n") + "\n" + _resumed(old, end, lines_before)
-        olds += *strides(old, in_old, at_old), between
-        news += *strides(new, in_new, at_new), between
+        olds += old[in_old:at_old], between
+        news += new[in_new:at_new], between
         in_old, in_new = end, at_new + size
     trail = _after(old, old_end)
-    olds += *strides(old, in_old, old_end), trail
-    news += *strides(new, in_new, new_end), trail
-    return opening(joined(olds)), opening(joined(news))
+    olds += old[in_old:old_end], trail
+    news += new[in_new:new_end], trail
+    return opening("".join(olds)), opening("".join(news))
 
 
 def _agreement(old: str, in_old: range, new: str, in_new: range) -> tuple[int, int] | None:

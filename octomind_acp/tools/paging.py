@@ -6,11 +6,11 @@ from itertools import islice
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import before_cut
-from octomind_acp.host.strides import STRIDE, count, find
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
 LINE_CHARACTERS = 2000
+_SKIP_BLOCK = 2**16  # characters whose lines are counted at once, which is far quicker than finding each
 
 
 def numbered(number: int, line: str, width: int = LINE_CHARACTERS, length: int = 0) -> str:
@@ -25,7 +25,7 @@ def page(text: str, start: int | None = None, end: int | None = None) -> tuple[s
     """Lines `start` to `end`, or as many as fit with a hint how to go on, and the indexes of those shown."""
     if not text:
         return "[The file is empty.]", range(1)
-    total = count(text, "\n") + (not text.endswith("\n"))
+    total = text.count("\n") + (not text.endswith("\n"))
     first = max(1, total + 1 + start if start and start < 0 else start or 1)
     last = min(total, total + 1 + end if end and end < 0 else end or total)
     if first > last:
@@ -49,8 +49,8 @@ def page(text: str, start: int | None = None, end: int | None = None) -> tuple[s
 def lines_from(text: str, first: int) -> Iterator[tuple[str, int]]:
     """The start of each line, and its length. Splitting a large file would make a string of every line at once."""
     offset, to_skip = 0, first - 1
-    while (newlines := text.count("\n", offset, offset + STRIDE)) < to_skip:
-        offset, to_skip = offset + STRIDE, to_skip - newlines
+    while (newlines := text.count("\n", offset, offset + _SKIP_BLOCK)) < to_skip:
+        offset, to_skip = offset + _SKIP_BLOCK, to_skip - newlines
     for _ in range(to_skip):
         offset = text.index("\n", offset) + 1
     while offset < len(text):
@@ -59,6 +59,6 @@ def lines_from(text: str, first: int) -> Iterator[tuple[str, int]]:
             yield from ((line, len(line)) for line in lines)
             offset += sum(map(len, lines)) + len(lines)
         else:
-            end = newline if (newline := find(text, "\n", offset)) >= 0 else len(text)
+            end = newline if (newline := text.find("\n", offset)) >= 0 else len(text)
             yield text[offset : min(end, offset + LINE_CHARACTERS)], end - offset
             offset = end + 1

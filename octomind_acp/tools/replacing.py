@@ -7,7 +7,6 @@ from itertools import islice
 from operator import itemgetter
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.host.strides import count, find
 from octomind_acp.host.text import Document, Splice, common_ends, with_lf
 from octomind_acp.tools.paging import LINE_CHARACTERS, lines_from, page
 
@@ -29,7 +28,7 @@ def replace(document: Document, old: str, new: str, everywhere: bool) -> Documen
     if not starts:
         raise ToolError(_not_found(text, old))
     if len(starts) > 1 and not everywhere:
-        lines = ", ".join(str(count(text, "\n", start) + 1) for start in starts[:_MOST_LISTED])
+        lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:_MOST_LISTED])
         more = " and more" if len(starts) > _MOST_LISTED else ""
         raise ToolError(f"`old_text` matches at lines {lines}{more}. Add surrounding lines, or set replace_all.")
     head, tail = common_ends(old, new)  # what is only there to find the place keeps its bytes
@@ -39,10 +38,10 @@ def replace(document: Document, old: str, new: str, everywhere: bool) -> Documen
 
 def _occurrences(text: str, old: str, step: int, most: int | None) -> list[int]:
     starts: list[int] = []
-    start = find(text, old)
+    start = text.find(old)
     while start >= 0 and len(starts) != most:
         starts.append(start)
-        start = find(text, old, start + step)
+        start = text.find(old, start + step)
     return starts
 
 
@@ -67,10 +66,9 @@ def _nearest(text: str, wanted: list[str]) -> int | None:
     wanted = [line[:LINE_CHARACTERS].strip() for line in wanted]
     anchors = sorted(range(len(wanted)), key=lambda index: -len(wanted[index]))[:_MOST_ANCHORS]
     # A single line may be a fragment of a longer one.
-    scorer = fuzz.WRatio if len(wanted) == 1 and count(text, "\n") < 50_000 else fuzz.ratio
+    scorer = fuzz.WRatio if len(wanted) == 1 and text.count("\n") < 50_000 else fuzz.ratio
     starts: set[int] = set()
     for anchor in anchors:
-        # Fed line by line, it lets other threads run.
         alike = process.extract_iter(wanted[anchor], lines(0), scorer=scorer, score_cutoff=_LEAST_SCORE)
         starts.update(max(0, index - anchor) for _, _, index in nlargest(_MOST_LISTED, alike, itemgetter(1)))
     target = "\n".join(wanted)

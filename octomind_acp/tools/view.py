@@ -13,9 +13,9 @@ from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
 from octomind_acp.host.buffers import EditorReadError
 from octomind_acp.host.encodings import encoding_note
-from octomind_acp.host.files import read_bytes, sized_work
-from octomind_acp.host.pacing import load
+from octomind_acp.host.files import read_bytes
 from octomind_acp.host.side_files import in_rows
+from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.images import image_in
@@ -140,9 +140,7 @@ class _Look:
         # The path is looked at again, since an earlier call of the same reply may have made it a folder.
         if not given.content and not os.path.isdir(self.place.real):
             return await self._read()
-        # 15 ms of pathspec and process handling, which neither the start nor another session waits for.
-        await load("octomind_acp.tools.finding")
-        from octomind_acp.tools import finding
+        from octomind_acp.tools import finding  # 15 ms of pathspec and process handling that a start need not load
 
         scope = finding.Scope(self.workspace, self.place, given.pattern, given.include_hidden, given.max_depth)
         if given.content:
@@ -162,6 +160,6 @@ class _Look:
             return ToolResult(f"[{image.mime}, {len(snapshot.data):,} bytes]", media=(image,))
         document = snapshot.require_text(self.place)
         text = document.text
-        lines, shown = await sized_work(len(text), lambda: page(text, self.given.start, self.given.end))
+        lines, shown = await offload_if_large(len(text), lambda: page(text, self.given.start, self.given.end))
         self.workspace.seen.note(self.place.real, text, snapshot.digest, [shown])
         return ToolResult(lines + encoding_note(document) + _NOTES[snapshot.verdict])

@@ -75,7 +75,6 @@ _PROSE = b"Never push. Use these:\n- `a`\n```py\n<sup>done</sup>\n```\n<log>x</l
 
 SEEDS = {
     "frames": _FRAMES,
-    "long": [r'{"text of some length": ["a \\ \"quoted\" \ud83d\ude00 \ud83d\n é😀", 1, "", "and more"]}'.encode()],
     "sse": [b"\xef\xbb\xbfevent: a\r\ndata: 1\rdata: 2\n\n: b\n\n"],
     "chat": _CHAT,
     "messages": _MESSAGES,

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
 from octomind_acp.acp.handshake import answer_early
@@ -22,7 +21,6 @@ from octomind_acp.config.workflows import files as workflow_files
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.core.history import History
-from octomind_acp.core.long_json import Incoming
 from octomind_acp.core.tags import Stripper
 from octomind_acp.features.memory.storing import format as store_format
 from octomind_acp.features.schedules import times
@@ -77,21 +75,10 @@ def frames(data):
     async def hear():
         Connection(connect, SimpleNamespace(start_soon=_nothing), {}, _nothing)
         for line in data.split(b"\n"):
-            hearers[0](Incoming(line))
+            hearers[0](line)
 
     asyncio.run(hear())
     assert all(decode(reply)["error"]["code"] in (-32700, -32600) for reply in sent)
-
-
-def long_strings(data):
-    def read(size):
-        with patch("octomind_acp.core.long_json.SLICE", size):
-            try:
-                return encode(Incoming(data).value())
-            except ValueError as error:
-                return str(error)
-
-    assert read(13) == read(len(data) + 1)
 
 
 def sse(data):
@@ -204,7 +191,6 @@ def prose(data):
 
 TARGETS = {
     "frames": frames,
-    "long": long_strings,
     "sse": sse,
     "chat": partial(_stream, ChatReader),
     "messages": partial(_stream, MessagesReader),

@@ -1,4 +1,4 @@
-"""Runs in the agent as its `sitecustomize`: turns the collector off, and on SIGUSR1 says what is in memory."""
+"""Runs in the agent as its `sitecustomize`: on SIGUSR1, collects garbage and says what is in memory."""
 
 import gc
 import json
@@ -11,12 +11,11 @@ COUNTED = ("Gateway", "Kit", "Session", "AssistantMessage", "ToolMessage")
 
 
 def report(*_):
+    gc.collect()
     kinds = [type(each) for each in gc.get_objects()]
     found = Counter(kind.__name__ for kind in kinds if str(kind.__module__).startswith("octomind_acp"))
     (draft := Path(os.environ["CENSUS"] + ".draft")).write_text(json.dumps({name: found[name] for name in COUNTED}))
     draft.replace(os.environ["CENSUS"])
 
 
-gc.disable()
-gc.enable = gc.collect = lambda *_: None
 signal.signal(signal.SIGUSR1, report)

@@ -92,7 +92,6 @@ class SessionCapabilities:
     def close(self) -> None:
         self._closed = True
         self._drop_picker()
-        vars(self).pop("_board", None)  # it refers back to this
 
     @cached_property
     def _showing(self) -> "Showing":

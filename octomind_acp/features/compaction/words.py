@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from octomind_acp.core.events import Quote
 from octomind_acp.core.messages import Message, UserMessage
-from octomind_acp.core.sizing import is_long
 from octomind_acp.features.compaction.ranges import Range
 from octomind_acp.semantic.constraints import PROSE, best, cost, fitting, plain, quotes_in
 
@@ -26,8 +25,7 @@ def typed(message: Message) -> str:
     """Nothing of a tool's result, an attachment or a note of ours counts as the user's word."""
     if not (isinstance(message, UserMessage) and (message.source == "user" or message.cancelled)):
         return ""
-    text = message.written()
-    return text if is_long(message) else text.strip()  # which would copy it, and only its ends are kept
+    return message.written().strip()
 
 
 def _ends(text: str) -> str:

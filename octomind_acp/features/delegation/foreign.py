@@ -13,10 +13,9 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from octomind_acp.config.settings import ConfiguredAgent
-from octomind_acp.core.codec import Json, encode
+from octomind_acp.core.codec import MAX_VALUES, Json, decode_message, encode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.long_json import MAX_VALUES, Incoming
 from octomind_acp.core.record import record
 from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
@@ -108,7 +107,7 @@ class _Conversation:
         while True:
             message = None
             with suppress(ValueError):  # many programs print a banner
-                message = Incoming(await self._lines.receive_until(b"\n", _LARGEST)).value(MAX_VALUES)
+                message = decode_message(await self._lines.receive_until(b"\n", _LARGEST))
             match message:
                 case {"method": "session/request_permission", "id": key, "params": dict(question)}:
                     await self._send(id=key, result={"outcome": await self._outcome(question)})

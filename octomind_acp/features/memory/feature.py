@@ -13,7 +13,7 @@ from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Request
-from octomind_acp.features.memory.surroundings import PENDING, Surroundings, load_part
+from octomind_acp.features.memory.surroundings import PENDING, Surroundings
 from octomind_acp.features.memory.tools import SPECS, MemoryTool, Screen
 
 if TYPE_CHECKING:
@@ -74,10 +74,8 @@ class _Parts:
         if self._around.anything_stored():
             await anyio.sleep(_PREPARE_AFTER)
             with suppress(ConfigError):
-                await load_part("storing.store")
                 await (store := self._around.store()).load()
                 if store.records:
-                    await load_part("pack_text")
                     from octomind_acp.features.memory.retrieval import index_of
 
                     await index_of(store, self._around.embedder)

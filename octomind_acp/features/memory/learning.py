@@ -12,7 +12,7 @@ from octomind_acp.core.feature import Answer
 from octomind_acp.core.markdown import code
 from octomind_acp.features.memory.extracting.queue import Queue
 from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.surroundings import Surroundings, load_part
+from octomind_acp.features.memory.surroundings import Surroundings
 
 _AFTER_OPENING = 3  # seconds, so that the first prompt has the machine to itself
 _AFTER_CLOSING = 1  # seconds, within which an exit would come and waste the call
@@ -58,7 +58,6 @@ class Learner:
                 self._observe()
 
     async def evolution_command(self, text: str) -> Answer:
-        await load_part("evolving.evolution")
         from octomind_acp.features.memory.evolving.evolution import Evolution
 
         return Answer(await Evolution(self._around).command(text))
@@ -102,7 +101,6 @@ class Learner:
 
     async def _work(self, sessions: list[str], own_until: int) -> None:
         if any(self._queue.path(session).exists() for session in sessions):
-            await load_part("extracting.work")
             from octomind_acp.features.memory.extracting.work import Worker
 
             await Worker(self._around, self._queue, self._report, self._tell, self._warn).run(sessions, own_until)
@@ -115,7 +113,6 @@ class Learner:
         self._observed, self._verdict = conversation.latest, ""
 
         async def observe() -> None:
-            await load_part("evolving.evolution")
             from octomind_acp.features.memory.evolving.evolution import Evolution
 
             try:

@@ -1,14 +1,11 @@
 """A store's memories as passages in the shared matcher, with what corrects what."""
 
-import gc
 import re
 from collections.abc import Collection, Mapping
 
-import anyio
+import anyio.lowlevel
 
 from octomind_acp.features.memory.record import Memory, is_users
-from octomind_acp.features.memory.storing.scan import BULK
-from octomind_acp.host.pacing import in_turns
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.ranking import Cut
@@ -17,6 +14,7 @@ from octomind_acp.semantic.words import Tuning
 # Rarity is judged as in a large store, or no word of a store's only memory would count as rare.
 RECIPE = Recipe((View("best", 1),), 0.03, Cut(0.39, 0), Cut(3.6, 0), Tuning(b=0.3, short_query=4, least_entries=1000))
 
+_BATCH = 200  # memories that are indexed before other sessions get a turn; 10,000 take half a second
 _WHOLE = 300  # characters of a memory that is one passage
 _SHORTEST, _MOST_PASSAGES = 50, 200
 _BREAK = re.compile(r"(?<=[.!?])\s|[\n。]")
@@ -58,13 +56,12 @@ class Index:
 
     async def update(self, records: Mapping[str, Memory], changed: Collection[str] | None = None) -> None:
         """What is done before a cancel need not be done again."""
-        bulk = len(records) - len(self.records) >= BULK
         keys = [*records, *(self.records.keys() - records.keys())] if changed is None else changed
-        async for key in in_turns(keys):
+        for number, key in enumerate(keys, 1):
             if (memory := records.get(key)) is not self.records.get(key):
                 self._replace(key, memory)
-            if bulk and not len(self.records) % BULK:
-                gc.freeze()
+            if not number % _BATCH:
+                await anyio.lowlevel.checkpoint()
 
     def latest(self, memory: Memory) -> Memory:
         """The end of its chain of corrections. Only the user overrules the user, and in a ring the newest stands."""

@@ -20,18 +20,12 @@ from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import State
-from octomind_acp.host.pacing import load
 from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
     from octomind_acp.features.memory.storing.store import Stock, Store
 
 PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
-
-
-async def load_part(module: str) -> None:
-    """In a thread: with their libraries and pydantic models, these would stall the event loop for 40 ms or more."""
-    await load(f"{__package__}.{module}")
 
 
 class Hindsight(Protocol):

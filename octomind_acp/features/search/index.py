@@ -163,5 +163,4 @@ class Index:
 
 
 def _sorted_terms(chunk: Chunk) -> str:
-    time.sleep(0)  # hands over the GIL, for which the event loop would otherwise wait a whole switch interval
     return " ".join(sorted(terms(chunk.text)))

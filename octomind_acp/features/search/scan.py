@@ -12,7 +12,6 @@ import anyio.from_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
-from octomind_acp.host.pacing import paced
 from octomind_acp.host.stamps import any_changed, settled, stamp
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.undo.versions import stamp_of
@@ -47,7 +46,7 @@ class Scanner:
         if any_changed(self._sources):
             self._forget()
         stamps, folders, finished = dict[str, str](), deque([""]), True
-        for name in paced(self._names(folders)):
+        for name in self._names(folders):
             if len(stamps) == MOST_FILES:
                 break
             if name not in self._verdicts:
@@ -81,7 +80,7 @@ class Scanner:
         with suppress(OSError), os.scandir(self._prefix + folder) as entries:
             return [
                 folder + entry.name if is_file else f"{folder}{entry.name}/"
-                for entry in paced(entries)
+                for entry in entries
                 if (is_file := entry.is_file(follow_symlinks=False)) or entry.is_dir(follow_symlinks=False)
             ]
         return []

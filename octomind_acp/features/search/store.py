@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.files import read_bytes
-from octomind_acp.host.pacing import paced
 from octomind_acp.host.text import digest
 
 _VERSION = 2  # also stands for how files are cut into chunks, and chunks into terms
@@ -60,7 +59,7 @@ class Store:
         self.losses = 0  # how often it had to start afresh
 
     def stamps(self) -> dict[str, str]:
-        return self._run(lambda db: dict(paced(db.execute("SELECT name, stamp FROM files"))))
+        return self._run(lambda db: dict(db.execute("SELECT name, stamp FROM files")))
 
     def has(self, name: str, stamp: str) -> bool:
         query = "SELECT 1 FROM files WHERE name = ? AND stamp = ?"
@@ -74,7 +73,7 @@ class Store:
         """Each with its name, its stamp and the terms of each chunk."""
 
         def write(db: sqlite3.Connection) -> None:
-            for name, stamp, chunks in paced(files):
+            for name, stamp, chunks in files:
                 added = db.execute("REPLACE INTO files VALUES (NULL, ?, ?, ?)", (name, stamp, len(chunks)))
                 rows = enumerate(chunks, (added.lastrowid or 0) << _BITS)
                 db.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", rows)
@@ -82,7 +81,7 @@ class Store:
         self._run(write)
 
     def drop(self, names: Collection[str]) -> None:
-        self._run(lambda db: db.executemany("DELETE FROM files WHERE name = ?", ((name,) for name in paced(names))))
+        self._run(lambda db: db.executemany("DELETE FROM files WHERE name = ?", ((name,) for name in names)))
 
     def best(self, terms: Iterable[str], start: str, limit: int) -> list[Spot]:
         """By BM25, among the files whose names have that start."""

@@ -9,7 +9,6 @@ from octomind_acp.core.events import Saved
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.markdown import code
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.host.pacing import paced
 
 
 def share_feature(
@@ -26,7 +25,7 @@ def share_feature(
         from octomind_acp.features.share.page import Page
         from octomind_acp.features.share.saving import save
 
-        events = list(paced(read()))
+        events = list(read())
         return save(Page(redact).render(known, events), wanted, cwd, data_dir / "shares", known["Session"])
 
     async def share(text: str) -> Answer:

@@ -12,7 +12,6 @@ from octomind_acp.features.skills.checks import Checks
 from octomind_acp.features.skills.rules import Line, needle, parse_line, phrase_and_threshold
 from octomind_acp.features.skills.skill import PROJECT, Skill
 from octomind_acp.features.skills.surroundings import Surroundings
-from octomind_acp.host.pacing import in_turns
 
 if TYPE_CHECKING:
     from octomind_acp.features.skills.phrases import Phrases, Wanted
@@ -44,14 +43,11 @@ class Activation:
         self._phrases: Phrases | None = None
         self._faulty: set[tuple[str, str]] = set()
 
-    async def follow(self, skills: Mapping[str, Skill], domain: str) -> None:
+    def follow(self, skills: Mapping[str, Skill], domain: str) -> None:
         """Take the rules of the skills that serve a domain. Only a `semantic` check among them starts the model."""
         if self._made_from == (skills, domain):
             return
-        serving = (skill for skill in skills.values() if skill.serves(domain))
-        rules = [rule async for skill in in_turns(serving) for rule in self._parsed(skill)]
-        if self._made_from == (skills, domain):  # another call finished meanwhile, and a message may be under way
-            return
+        rules = [rule for skill in skills.values() if skill.serves(domain) for rule in self._parsed(skill)]
         self._made_from, self._undecided, self._by_meaning = (skills, domain), [], []
         # Only regexes can use up the budget, so they come last.
         self._rules = sorted(rules, key=lambda rule: any(check.kind == "match" for check in rule.checks))

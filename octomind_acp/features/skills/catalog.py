@@ -10,12 +10,11 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.taps import BUILT_IN, find_taps
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
-from octomind_acp.host.pacing import in_turns
 from octomind_acp.host.stamps import Stamp, any_changed, settled, stamp
 from octomind_acp.host.workspace import Workspace
 
 MOST_IN_FOLDER = 2000
-_FEW = 100  # skills that can be read without holding up other sessions
+_FEW = 100  # skills that can be read without delaying the reply to `session/new`
 
 
 class _Entry(NamedTuple):
@@ -24,7 +23,7 @@ class _Entry(NamedTuple):
 
 
 class Catalog:
-    """A large one is best read by `prepare`. Whatever needs it sooner has it read at once."""
+    """Lists a session's skills. A large catalog is read only once the session is open, or when first needed."""
 
     def __init__(self, config: Config, workspace: Workspace) -> None:
         self._data_dir, self._workspace = config.data_dir, workspace
@@ -52,11 +51,6 @@ class Catalog:
         """The folders of a large catalog, until its first sweep."""
         found = [(home, name) for home in self._homes() + self._evolved for name in self._names(home)]
         return found if len(found) > _FEW else []
-
-    async def prepare(self) -> None:
-        """Read the backlog in slices, so that the sweep has only to check it."""
-        async for home, name in in_turns(self.backlog):
-            self._note(home, name, self._entries)
 
     def glance(self) -> None:
         """Notice a skill that came or went, at a cost that does not grow with their number."""

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import TaskGroup
 
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import UserError
@@ -131,9 +130,8 @@ class Skills:
             self._upkeep.changed()
         return self._offered[1]
 
-    async def _refresh(self) -> None:
+    def _refresh(self) -> None:
         """Look at every file, and say once what is wrong."""
-        await self._catalog.prepare()
         self._catalog.sweep()
         self._offer()
         current = self._catalog.faults + self._commandless
@@ -146,33 +144,30 @@ class Skills:
         """A change to a tap, or a first global skill, is seen at the next message."""
         with self._watching:
             if self._catalog.backlog:
-                await self._catalog.prepare()
+                self._catalog.sweep()
                 self._offer()
             async with anyio.create_task_group() as group:
                 for home in self._catalog.own:
                     if home.origin == PROJECT or os.path.isdir(home.path):
                         root = self._around.workspace.cwd if home.origin == PROJECT else Path(home.path).parent
                         folders = partial(self._catalog.folders, home)
-                        group.start_soon(follow, root, folders, partial(self._on_change, group))
+                        group.start_soon(follow, root, folders, self._on_change)
 
-    def _on_change(self, group: TaskGroup) -> None:
+    def _on_change(self) -> None:
         """A file is often saved before it is finished, so faults wait for a message."""
         self._catalog.sweep()
         self._offer()
         if self._automatic and any("semantic(" in rule for s in self._catalog.skills.values() for rule in s.rules):
-            group.start_soon(self._follow_early)
+            with suppress(UserError):  # a prompt reports a faulty agent
+                self._follow()  # the model loads while the user types
 
-    async def _follow_early(self) -> None:
-        with suppress(UserError):  # a prompt reports a faulty agent
-            await self._follow()  # the model loads while the user types
-
-    async def _follow(self) -> None:
-        await self._activation.follow(self._catalog.skills, self._around.tag().partition(":")[0].lower())
+    def _follow(self) -> None:
+        self._activation.follow(self._catalog.skills, self._around.tag().partition(":")[0].lower())
 
     async def _on_input(self, message: UserMessage) -> UserMessage | None:
         if message.source == "user":
             self._failures.clear()
-            await self._refresh()
+            self._refresh()
             names = self._preloaded()
             if "_activation" in vars(self):
                 self._activation.move_on()
@@ -186,7 +181,7 @@ class Skills:
 
         if not (text := typed_text(message)):
             return []
-        await self._follow()
+        self._follow()
         return await self._activation.on_message(text, {*self.active.standings, *preloaded})
 
     async def _after_tools(self, _: object) -> UserMessage | None:
@@ -218,11 +213,11 @@ class Skills:
     async def _command(self, text: str) -> Answer:
         from octomind_acp.features.skills.requests import run_command  # as in `plan`
 
-        await self._refresh()
+        self._refresh()
         return run_command(text, self._catalog, self.active)
 
     async def _use(self, name: str, text: str) -> Answer:
-        await self._refresh()
+        self._refresh()
         self.active.set([self.active.find(name).name], "on")
         return Answer(f"The skill {code(name)} is on.", prompt=text)
 

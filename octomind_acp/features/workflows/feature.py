@@ -8,10 +8,7 @@ from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.team import Brief, Team
-from octomind_acp.host.pacing import load
 from octomind_acp.host.workspace import Workspace
-
-_STARTING = "octomind_acp.features.workflows.starting"  # 35 ms that most sessions never need
 
 
 class Facts(Protocol):
@@ -48,8 +45,7 @@ class Surroundings(NamedTuple):
 
 def workflows_feature(around: Surroundings) -> Feature:
     async def run(text: str) -> Answer:
-        await load(_STARTING)
-        from octomind_acp.features.workflows.starting import run_command
+        from octomind_acp.features.workflows.starting import run_command  # 35 ms that most sessions never need
 
         return await run_command(text, around)
 
@@ -59,7 +55,6 @@ def workflows_feature(around: Surroundings) -> Feature:
 
 async def launch_workflow(around: Surroundings, name: str, text: str) -> str:
     """For a model: starts it in the background, or without a name lists them. Raises UserError."""
-    await load(_STARTING)
     from octomind_acp.features.workflows.starting import launch
 
     return launch(name, text, around)

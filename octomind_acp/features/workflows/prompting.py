@@ -9,7 +9,7 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.quoting import tagged
 from octomind_acp.core.team import Brief
 from octomind_acp.features.workflows.feature import Facts
-from octomind_acp.host.files import sized_work
+from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.paging import page
 
@@ -82,6 +82,6 @@ class Prompter:
             raise ToolError("this prompt has no room for more files")
         self._files += 1
         text = (await self._workspace.snapshot(place)).require_text(place).text
-        lines, _ = await sized_work(len(text), lambda: page(text, start, end))
+        lines, _ = await offload_if_large(len(text), lambda: page(text, start, end))
         self._file_text += len(lines)
         return lines

@@ -21,9 +21,9 @@ from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import Elicitor
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.host.pacing import load
 from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.stamps import any_changed
+from octomind_acp.host.threads import import_in_thread
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.mcp.jobs import Follower
 from octomind_acp.tools.mcp.launch import Launch, Surroundings, launch_of
@@ -189,7 +189,7 @@ class Roster:
         """For the servers that are starting and that nobody has waited for yet."""
         fresh = [member for member in self.members.values() if not member.awaited]
         if any(member.server and member.server.busy for member in fresh):
-            await load(LINK, abandon=True)  # on a busy machine, that alone could use up the wait
+            await import_in_thread(LINK, abandon_on_cancel=True)  # on a busy machine, that alone could use up the wait
         with anyio.move_on_after(_BRIEF_WAIT):
             for member in fresh:
                 member.awaited = True

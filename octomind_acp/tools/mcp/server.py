@@ -12,7 +12,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.seams import ShowUrl
 from octomind_acp.core.timeouts import Timeout
-from octomind_acp.host.pacing import load
+from octomind_acp.host.threads import import_in_thread
 from octomind_acp.tools.mcp.callers import Caller
 from octomind_acp.tools.mcp.launch import Launch
 
@@ -108,7 +108,7 @@ class Server:
         try:
             await former.wait()
             with life.scope:
-                await load(LINK)
+                await import_in_thread(LINK)
                 await self._supervise(life)
         except Exception as error:
             self._become("failed", f"internal error: {error!r}")

@@ -1,8 +1,6 @@
 """Finds which memory files have changed since the last look, and reads those."""
 
-import gc
 import os
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +8,9 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.storing.files import folders_of, load
 from octomind_acp.features.memory.storing.places import Place
-from octomind_acp.host.pacing import paced
 from octomind_acp.host.stamps import Stamp, settled, stamp, stamps
 
 _FEW = 300  # files in a folder whose own stamps can be checked at each prompt
-# Records that are loaded at once and so stay for good. The collector is told to pass over them (`gc.freeze`), since
-# it holds up every thread while it walks them.
-BULK = 1000
 
 
 class Shelf(NamedTuple):
@@ -49,34 +43,27 @@ def rescan(root: Path, shelf: Shelf) -> Shelf:
     taken = settled(stamp(shelf.folder))
     try:
         with os.scandir(shelf.folder) as entries:
-            listed = (entry.name for entry in paced(entries))
+            listed = (entry.name for entry in entries)
             names = tuple(sorted(name for name in listed if name[-3:].lower() == ".md" and name[0] != "."))
     except (FileNotFoundError, NotADirectoryError):
         names = ()
     except OSError as error:
         return Shelf(*shelf[:2], taken, ("",), ((),), (f"{shelf.folder}: cannot be read: {error.strerror}",))
-    now = tuple(_stamps(shelf.folder, names))
+    now = tuple(stamps(shelf.folder, names))
     if (names, now) == (shelf.names, shelf.stamps):
         return shelf._replace(stamp=taken)
-    folder, growth = Path(shelf.folder), len(names) - len(shelf.names)
+    folder = Path(shelf.folder)
     known = dict(zip(shelf.names, zip(shelf.stamps, shelf.found, strict=True), strict=True))
     marks: list[Stamp] = []
     found: list[Memory | str] = []
-    for name, mark in paced(zip(names, now, strict=True)):
+    for name, mark in zip(names, now, strict=True):
         old_mark, item = known.get(name, (None, ""))
         if mark != old_mark:
             mark, fresh = settled(mark), _load(root, shelf.home, folder / name)
             item = item if item == fresh and _extra(item) == _extra(fresh) else fresh
         marks.append(mark)
         found.append(item)
-        if growth >= BULK and not len(found) % BULK:
-            gc.freeze()
     return Shelf(*shelf[:2], taken, names, tuple(marks), tuple(found))
-
-
-def _stamps(folder: str, names: Sequence[str]) -> Iterator[Stamp]:
-    for start in paced(range(0, len(names), _FEW)):
-        yield from stamps(folder, names[start : start + _FEW])
 
 
 def _extra(item: Memory | str) -> object:
