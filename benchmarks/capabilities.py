@@ -19,8 +19,8 @@ import anyio
 import numpy as np
 from fitting import NOBODY, Caps, Cases, Floats, Integers, cross_validate, figures, fit
 
-from octomind_acp.config.capabilities import list_capabilities
-from octomind_acp.config.taps import Tap
+from octomind_acp.agents.capabilities import list_capabilities
+from octomind_acp.agents.taps import Tap
 from octomind_acp.features.capabilities.choosing import RECIPE, Chooser, query
 from octomind_acp.features.capabilities.ordinary import ORDINARY
 from octomind_acp.semantic.embedder import Embedders, Source

@@ -24,7 +24,7 @@ from octomind_acp.features.memory.pack_text import pack_for
 from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.retrieval import Evidence, weigh
 from octomind_acp.features.memory.retrieval_index import RECIPE, Index
-from octomind_acp.features.memory.storing.format import render
+from octomind_acp.features.memory.store.format import render
 from octomind_acp.semantic.embedder import Embedders, Source
 from octomind_acp.semantic.ranking import Cut
 

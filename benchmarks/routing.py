@@ -20,10 +20,10 @@ import anyio
 import numpy as np
 from fitting import NOBODY, Caps, Cases, Floats, Integers, cross_validate, figures, fit
 
+from octomind_acp.agents.taps import BUILT_IN, Tap
 from octomind_acp.cli.taps.route import candidates
 from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.config.loading import load_config
-from octomind_acp.config.taps import BUILT_IN, Tap
 from octomind_acp.features.delegation.roster import DESCRIPTION_WEIGHT, RECIPE, Roster
 from octomind_acp.semantic.embedder import Embedders, Source
 from octomind_acp.semantic.model import DEFAULT

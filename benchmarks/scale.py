@@ -15,8 +15,8 @@ from command_overhead import git
 from scale_rig import Timing, Watched, calling, in_terminal, piped, start_model
 
 from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.storing.format import render
-from octomind_acp.features.memory.storing.places import locate
+from octomind_acp.features.memory.store.format import render
+from octomind_acp.features.memory.store.places import locate
 
 SYLLABLES = [first + second for first in "bdfgklmnprstv" for second in "aeiou"]
 WORDS = ["".join(random.Random(number).choices(SYLLABLES, k=3)) for number in range(5000)]

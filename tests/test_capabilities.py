@@ -15,8 +15,8 @@ from test_skills import turn_that_outlasts_loading
 
 from harness.meaning import until_matcher
 from harness.model import call
-from octomind_acp.config.capabilities import find_capability, list_capabilities
-from octomind_acp.config.taps import BUILT_IN, Tap
+from octomind_acp.agents.capabilities import find_capability, list_capabilities
+from octomind_acp.agents.taps import BUILT_IN, Tap
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.capabilities import catalogue
 

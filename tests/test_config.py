@@ -3,7 +3,7 @@
 import pytest
 
 from octomind_acp.config.loading import MAX_BYTES
-from octomind_acp.tools.scripts.names import BUILT_IN_TOOLS
+from octomind_acp.features.project_tools.names import BUILT_IN_TOOLS
 
 ROLE = '[[roles]]\nname = "reviewer"\nsystem = "Review."\n'
 ON_DEMAND = ["forget", "mcp", "memorize", "monitor", "recall", "remember", "schedule"]

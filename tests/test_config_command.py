@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from harness.editor import OCTOMIND
+from octomind_acp.agents.catalog import find_agent, list_agents
 from octomind_acp.config.loading import Config, combine
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.upgrading import upgrade
 from octomind_acp.core.text import plain
-from octomind_acp.runtime.agents import find_agent, list_agents
 
 KEY = "sk-test-0123456789abcdef"
 OLD = b'# mine\r\nversion = 3\r\nmodel = "xai:grok"  # fast\r\ntemperature = 0.5  # calm\r\n'

@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from harness import Model, Raw, call
-from octomind_acp.features.fetch import fetch_feature
+from octomind_acp.features.fetch.feature import fetch_feature
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.http import Connections, Download, web_address
 

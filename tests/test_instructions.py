@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from octomind_acp.runtime.instructions import MAX_BYTES
-from octomind_acp.runtime.placeholders import MAX_GIT_LINES, Name, expand, names_in
+from octomind_acp.agents.placeholders import MAX_GIT_LINES, Name, expand, names_in
+from octomind_acp.agents.system_prompt import MAX_BYTES
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, pipes or shell scripts")
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

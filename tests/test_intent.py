@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from octomind_acp.config.capabilities import Capability
+from octomind_acp.agents.capabilities import Capability
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.features.capabilities.choosing import Chooser, query
 from octomind_acp.semantic.embedder import Embedders, Source

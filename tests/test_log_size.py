@@ -12,7 +12,7 @@ from harness import call
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Diff
 from octomind_acp.host.side_files import SideFiles
-from octomind_acp.runtime.log_diffs import from_excerpts, to_excerpts
+from octomind_acp.storage.log_diffs import from_excerpts, to_excerpts
 
 pytestmark = pytest.mark.anyio
 

@@ -12,8 +12,8 @@ from octomind_acp.core.model import Profile, Request
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.http import Connections
-from octomind_acp.runtime.journal import Journal
-from octomind_acp.runtime.store import SessionStore
+from octomind_acp.storage.journal import Journal
+from octomind_acp.storage.store import SessionStore
 
 
 def note(text):

@@ -17,8 +17,8 @@ import pytest
 
 from harness import Raw, call
 from octomind_acp.core.redaction import MARKER
-from octomind_acp.tools.mcp.keystore import Keystore
-from octomind_acp.tools.mcp.oauth import oauth_for
+from octomind_acp.features.mcp.keystore import Keystore
+from octomind_acp.features.mcp.oauth import oauth_for
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "mcp" / "oauth_server.py"
 OPENS_LINKS = {"clientCapabilities": {"elicitation": {"url": {}}}}

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from harness import call
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.storing.files import rewrite
-from octomind_acp.features.memory.storing.format import edited, parse, render
-from octomind_acp.features.memory.storing.places import locate
-from octomind_acp.features.memory.storing.secrets import holds_secret
+from octomind_acp.features.memory.store.files import rewrite
+from octomind_acp.features.memory.store.format import edited, parse, render
+from octomind_acp.features.memory.store.places import locate
+from octomind_acp.features.memory.store.secrets import holds_secret
 
 UPSTREAM = r"""---
 title: "Use uv"

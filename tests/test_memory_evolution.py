@@ -7,7 +7,7 @@ import pytest
 from harness.learning import PASS, REFUSED, RULE, answer, lesson, stored, until, work
 from harness.model import call
 from octomind_acp.config.settings import Evolution
-from octomind_acp.features.memory.evolving.candidates import compile_candidate
+from octomind_acp.features.memory.evolution.candidates import compile_candidate
 from octomind_acp.features.memory.record import Memory
 
 pytestmark = pytest.mark.usefixtures("supervised")

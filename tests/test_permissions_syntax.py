@@ -9,7 +9,7 @@ import pytest
 
 from octomind_acp.core.tool import Access
 from octomind_acp.host.shell_syntax import plain_commands
-from octomind_acp.runtime.grants.grant import Grant, covers
+from octomind_acp.permissions.grants import Grant, covers
 
 BASH = shutil.which("bash")
 PLAIN = ["aa", "bb", "'aa'", 'b"b"', "-x", "1", "a=b", "H~1", "''", '"a  b"', "'$(bb)'", "'a\nb'", '";"', "%,@+:"]

@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from octomind_acp.host import process
-from octomind_acp.host.process_keeper import Keeper
+from octomind_acp.host.process_reaper import Keeper
 
 DAEMON = """
 import socket, sys
@@ -32,7 +32,7 @@ if sys.argv[2:]:
 AGENT = """
 import os, sys, anyio
 from octomind_acp.host import process
-from octomind_acp.host.process_keeper import Keeper
+from octomind_acp.host.process_reaper import Keeper
 
 async def main():
     keeper = Keeper()

@@ -10,7 +10,7 @@ import pytest
 
 from harness import call
 from harness.editor import OCTOMIND, ZED
-from octomind_acp.tools.scripts.names import BUILT_IN_COMMANDS, BUILT_IN_TOOLS
+from octomind_acp.features.project_tools.names import BUILT_IN_COMMANDS, BUILT_IN_TOOLS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="run bits, links and pipes")
 

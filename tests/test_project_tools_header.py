@@ -6,7 +6,7 @@ import random
 from jsonschema import Draft202012Validator
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.tools.scripts.header import Header, Parameter, parse_header
+from octomind_acp.features.project_tools.header import Header, Parameter, parse_header
 
 SPELLINGS = {"STR": "string", "path": "string", "int": "integer", "Float": "number", "list": "array", "obj": "object"}
 

@@ -15,7 +15,7 @@ from test_shell import Lifeline
 
 from harness import call
 from harness.editor import OCTOMIND
-from octomind_acp.host.sandbox_seatbelt import profile_arguments
+from octomind_acp.sandbox.seatbelt import profile_arguments
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
 

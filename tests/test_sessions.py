@@ -18,8 +18,8 @@ from octomind_acp.core.conversation import CANCELLATION
 from octomind_acp.core.events import MessageAdded, ToolFinished, TurnEnded, TurnStarted
 from octomind_acp.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.tool import Card, ToolResult
-from octomind_acp.runtime.journal import Journal
-from octomind_acp.runtime.store import SessionStore
+from octomind_acp.storage.journal import Journal
+from octomind_acp.storage.store import SessionStore
 
 SHOWN = ("toolCallId", "title", "kind", "status", "rawInput", "locations", "content")
 

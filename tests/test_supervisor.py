@@ -17,8 +17,8 @@ from harness.model import Raw, Reply, call
 from octomind_acp.core.messages import AssistantMessage
 from octomind_acp.core.tags import LONGEST, Stripper, Tag, without
 from octomind_acp.features.supervisor.feature import INSTRUCTION, REPORT
-from octomind_acp.features.supervisor.reading import only_reads
 from octomind_acp.features.supervisor.verdicts import gaps_in
+from octomind_acp.permissions.read_only import only_reads
 
 DONE = "<sup>done · all there</sup>"
 STOPPED = "max_turn_requests"

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from test_capabilities import configure, provider, write
 
 from harness.model import call
+from octomind_acp.agents.catalog import find_agent, list_agents, profile_for, reachable
+from octomind_acp.agents.manifest_body import load_manifest
+from octomind_acp.agents.manifests import list_manifests
+from octomind_acp.agents.taps import Tap
 from octomind_acp.config.loading import load_config
-from octomind_acp.config.manifest_body import load_manifest
-from octomind_acp.config.manifests import list_manifests
-from octomind_acp.config.taps import Tap
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.runtime.agents import find_agent, list_agents, profile_for, reachable
 
 pytestmark = pytest.mark.anyio
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs bash and links")

@@ -18,10 +18,10 @@ import pytest
 
 from harness import call
 from harness.editor import OCTOMIND, ZED
+from octomind_acp.features.undo import copies, rescue
+from octomind_acp.features.undo.cleanup import drop_unused_copies
+from octomind_acp.features.undo.versions import digest_of
 from octomind_acp.host.locks import write_lock, write_locks
-from octomind_acp.host.undo import copies, rescue
-from octomind_acp.host.undo.cleanup import drop_unused_copies
-from octomind_acp.host.undo.versions import digest_of
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands need links and modes")
 GIT = "git -c user.name=t -c user.email=t@example.com"

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_workflows import block, child, edge, step
 
-from octomind_acp.config.workflows.files import read_workflow
 from octomind_acp.core.errors import ConfigError
+from octomind_acp.features.workflows.files import read_workflow
 
 GRAPH = 'entry = "a"\nmax_transitions = 3\n'
 SOUND = (

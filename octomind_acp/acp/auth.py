@@ -11,9 +11,9 @@ from octomind_acp.acp.rpc import Connection
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.providers.endpoint import Endpoint
-from octomind_acp.runtime.accounts import Standing, endpoint_of, forget_keys, model_in_use, standing
-from octomind_acp.runtime.choices import Choices
-from octomind_acp.runtime.services import Services
+from octomind_acp.services.accounts import Standing, endpoint_of, forget_keys, model_in_use, standing
+from octomind_acp.services.engine import Services
+from octomind_acp.services.options import Choices
 
 _WATCH_SECONDS = 2.0
 

@@ -9,11 +9,11 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import arguments_of, shorten
+from octomind_acp.core.interfaces import DECLINED, UNANSWERED, without_advice
 from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import DECLINED, UNANSWERED, without_advice
 from octomind_acp.core.tool import Access, Card, ToolResult
-from octomind_acp.runtime.permissions import REFUSED
+from octomind_acp.permissions.checker import REFUSED
 
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
 

@@ -11,9 +11,9 @@ from octomind_acp.acp.specialists import state_update, subagent_id
 from octomind_acp.acp.updates import Translator
 from octomind_acp.core import events
 from octomind_acp.core.events import Delegated, Event, MessageAdded, Notice, ToolFinished, ToolProgress, ToolStarted
+from octomind_acp.core.interfaces import Approval
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
-from octomind_acp.core.seams import Approval
 from octomind_acp.core.tool import Access, Card
 
 

@@ -17,8 +17,8 @@ from octomind_acp.acp.server import Visit, on_signals
 from octomind_acp.acp.tenants import Tenant
 from octomind_acp.acp.websocket import Frames, cut_off
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.runtime.engine import engine
-from octomind_acp.runtime.services import Launch, Services
+from octomind_acp.services.engine import Launch, Services
+from octomind_acp.session.engine import engine
 
 _PING_SECONDS, _PONG_SECONDS = 20, 60  # a pong may have to queue behind a large attachment
 

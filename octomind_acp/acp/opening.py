@@ -15,11 +15,11 @@ from octomind_acp.config.settings import McpServer, server_label
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import PlanChanged, Saved
-from octomind_acp.runtime.meter import show_usage
-from octomind_acp.runtime.services import Services
-from octomind_acp.runtime.session import Session
-from octomind_acp.runtime.sessions import Opening, Sessions
-from octomind_acp.runtime.store import Entry, Position
+from octomind_acp.services.engine import Services
+from octomind_acp.services.usage import show_usage
+from octomind_acp.session.registry import Opening, Sessions
+from octomind_acp.session.session import Session
+from octomind_acp.storage.store import Entry, Position
 
 _ZED_LISTENS_AFTER = (0.4, 2.0)  # seconds; it drops what comes before its thread's view exists
 

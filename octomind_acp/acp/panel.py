@@ -18,9 +18,9 @@ from octomind_acp.acp.updates import Translator, aside
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Event, Notice, Retitled, Saved
 from octomind_acp.core.history import in_display_order
+from octomind_acp.core.interfaces import Approval, EditorFiles, Elicited
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Approval, EditorFiles, Elicited
 from octomind_acp.core.tool import Access, Card
 
 Transcripts = Callable[[Delegated], Awaitable[Sequence[Saved]]]

@@ -26,10 +26,10 @@ from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
-from octomind_acp.runtime.engine import engine
-from octomind_acp.runtime.services import Launch, Services
-from octomind_acp.runtime.sessions import Sessions
-from octomind_acp.runtime.store import UnknownSessionError
+from octomind_acp.services.engine import Launch, Services
+from octomind_acp.session.engine import engine
+from octomind_acp.session.registry import Sessions
+from octomind_acp.storage.store import UnknownSessionError
 
 if TYPE_CHECKING:
     from octomind_acp.acp.auth import AuthMethods

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.runtime.services import Services
-from octomind_acp.runtime.sessions import Sessions
+from octomind_acp.services.engine import Services
+from octomind_acp.session.registry import Sessions
 
 
 class Tenant(Sessions):

@@ -122,7 +122,7 @@ def _dispatch(options: argparse.Namespace) -> int:
             return config.upgrade() if options.upgrade else config.validate() if options.validate else config.show()
         case "doctor":
             from octomind_acp.cli import doctor
-            from octomind_acp.runtime.services import Launch
+            from octomind_acp.services.engine import Launch
 
             return doctor.download() if options.download else doctor.run(Launch(options.tag, options.model))
         case "trust":

@@ -11,6 +11,7 @@ from typing import Any
 
 import tomlkit
 
+from octomind_acp.agents.catalog import find_agent
 from octomind_acp.cli.screen import Screen
 from octomind_acp.config import upgrading
 from octomind_acp.config.loading import MAX_BYTES, Config, Ignored, load_config, toml_files
@@ -19,10 +20,9 @@ from octomind_acp.config.settings import Mcp, ModelBlock, Section, Settings, Tun
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.model import Profile
 from octomind_acp.providers.table import split_name
-from octomind_acp.runtime.accounts import accounts, model_in_use, save
-from octomind_acp.runtime.agents import find_agent
-from octomind_acp.runtime.secrets import redactor
-from octomind_acp.runtime.services import Launch
+from octomind_acp.services.accounts import accounts, model_in_use, save
+from octomind_acp.services.engine import Launch
+from octomind_acp.services.secrets import redactor
 
 # Octomind's own keys, by their last part. They are spelled right, so a near name would mislead.
 _UNBUILT = (

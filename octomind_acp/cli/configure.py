@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from octomind_acp.agents.catalog import find_agent, profile_for
 from octomind_acp.cli.dialogue import Dialogue
 from octomind_acp.config.editing import with_model
 from octomind_acp.config.loading import Config, load_config
@@ -18,9 +19,8 @@ from octomind_acp.providers.device_login import Invitation, obtain_key
 from octomind_acp.providers.endpoint import PATHS, Endpoint, locate, parse_url
 from octomind_acp.providers.probe import Finding, list_models, try_model
 from octomind_acp.providers.table import REPLAY, SERVICES, Service, split_name
-from octomind_acp.runtime.accounts import model_in_use, save, store
-from octomind_acp.runtime.agents import find_agent, profile_for
-from octomind_acp.runtime.services import Launch
+from octomind_acp.services.accounts import model_in_use, save, store
+from octomind_acp.services.engine import Launch
 
 _HUB = SERVICES["octohub"]
 

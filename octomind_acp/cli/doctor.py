@@ -25,11 +25,11 @@ from octomind_acp.host.process import find_program
 from octomind_acp.providers.endpoint import PATHS, Endpoint
 from octomind_acp.providers.probe import list_models
 from octomind_acp.providers.table import KEY_NAMES, split_name
-from octomind_acp.runtime.accounts import endpoint_of, model_in_use, source_of
-from octomind_acp.runtime.secrets import redactor
-from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.semantic.embedder import Source
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, can_run, named_model
+from octomind_acp.services.accounts import endpoint_of, model_in_use, source_of
+from octomind_acp.services.engine import Launch, Services
+from octomind_acp.services.secrets import redactor
 from octomind_acp.tools.shell.tool import find_shell
 
 Level = Literal["ok", "note", "FAULT"]

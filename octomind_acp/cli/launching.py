@@ -8,7 +8,7 @@ from types import ModuleType
 
 from octomind_acp.host.environment import hide_environment
 from octomind_acp.host.installation import guard_imports
-from octomind_acp.runtime.services import Launch
+from octomind_acp.services.engine import Launch
 
 _OPEN_FILES = 10_240
 

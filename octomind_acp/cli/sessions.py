@@ -15,8 +15,8 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
-from octomind_acp.runtime.pruning import prune
-from octomind_acp.runtime.store import SavedSession, SessionStore
+from octomind_acp.session.pruning import prune
+from octomind_acp.storage.store import SavedSession, SessionStore
 
 
 def run(options: argparse.Namespace) -> int:

@@ -12,15 +12,15 @@ from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.paths import GUARDRAILS, data_dir
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.trust import TrustItem
+from octomind_acp.features.guardrails.trust import link_item, script_items
+from octomind_acp.features.mcp.launch import Surroundings, launch_of
+from octomind_acp.features.mcp.server_trust import project_code
 from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.runtime.secrets import ProjectSecrets, redactor
-from octomind_acp.runtime.trust import Trust
-from octomind_acp.runtime.trust_question import describe
-from octomind_acp.tools.guardrails.trust import link_item, script_items
-from octomind_acp.tools.mcp.launch import Surroundings, launch_of
-from octomind_acp.tools.mcp.server_trust import project_code
+from octomind_acp.permissions.trust import Trust
+from octomind_acp.permissions.trust_question import describe
+from octomind_acp.services.secrets import ProjectSecrets, redactor
 
 
 def run(revoke: bool) -> int:

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import anyio
 
+from octomind_acp.agents.catalog import find_agent
+from octomind_acp.agents.taps import find_taps
 from octomind_acp.cli.launching import launching
 from octomind_acp.config.loading import Config, load_config
-from octomind_acp.config.taps import find_taps
-from octomind_acp.config.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
-from octomind_acp.config.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.escapes import harmless
+from octomind_acp.features.workflows.facts import PLACEHOLDERS, require_model
+from octomind_acp.features.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.features.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
 from octomind_acp.headless.asking import conclude
 from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.reading import read_piped
 from octomind_acp.headless.running import Run, run_unattended
-from octomind_acp.runtime.agents import find_agent
-from octomind_acp.runtime.workflow_facts import PLACEHOLDERS, require_model
 
 
 def run(options: Namespace) -> int:

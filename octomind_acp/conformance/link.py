@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from octomind_acp.conformance.transcript import Exchange, Frame, parse
 from octomind_acp.conformance.verdicts import Failed, Skipped, need
 from octomind_acp.core.codec import Json
-from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper
+from octomind_acp.host.process_reaper import CREATION_FLAGS, Keeper
 
 MAX_LINE = 16 * 2**20
 MAX_BYTES, MAX_FRAMES = 64 * 2**20, 50_000  # of one process's whole output

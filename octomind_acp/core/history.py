@@ -34,7 +34,6 @@ from octomind_acp.core.events import (
     TurnStarted,
     Withdrawn,
 )
-from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import (
     AssistantMessage,
     Message,
@@ -46,6 +45,7 @@ from octomind_acp.core.messages import (
 )
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Card, ToolResult
+from octomind_acp.core.usage import Ledger
 
 CUT_SHORT = "The agent was stopped before this call ended. It may have run in part, or not at all."
 LOST = "The agent was stopped while this ran. It may have been done in part."

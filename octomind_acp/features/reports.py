@@ -6,10 +6,10 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.history import History
-from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from octomind_acp.core.sizing import tokens_of, words_of
+from octomind_acp.core.usage import Ledger
 
 _ROLES: dict[type[Message], str] = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
 _FILTERS = ("all", *_ROLES.values(), "large")

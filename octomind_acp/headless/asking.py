@@ -9,7 +9,7 @@ from octomind_acp.core.messages import Text, new_id
 from octomind_acp.headless.exits import Exit
 from octomind_acp.headless.frontend import Outcome
 from octomind_acp.headless.running import Run
-from octomind_acp.runtime.session import Session
+from octomind_acp.session.session import Session
 
 if TYPE_CHECKING:
     from octomind_acp.headless.schema import Schema

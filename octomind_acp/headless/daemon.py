@@ -13,7 +13,7 @@ from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.frontend import Outcome
 from octomind_acp.headless.mailbox import mailbox, serve_mail
 from octomind_acp.headless.running import Run
-from octomind_acp.runtime.journal import OwnedState
+from octomind_acp.storage.journal import OwnedState
 
 MOST_WAITING = 100
 

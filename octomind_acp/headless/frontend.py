@@ -19,13 +19,13 @@ from octomind_acp.core.events import (
     ToolStarted,
     TurnEnded,
 )
+from octomind_acp.core.interfaces import Approval, Elicited
 from octomind_acp.core.messages import AssistantMessage, ToolCall
-from octomind_acp.core.seams import Approval, Elicited
 from octomind_acp.core.tool import Access, Card
 from octomind_acp.headless.exits import Exit, exit_for
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import record_of
-from octomind_acp.runtime.permissions import REFUSED
+from octomind_acp.permissions.checker import REFUSED
 
 _NOBODY = (
     "This run is unattended and nobody can approve the call, so nothing was done. Do not try for the same effect "

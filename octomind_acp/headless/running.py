@@ -16,10 +16,10 @@ from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.frontend import Outcome, Unattended
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import VERSION
-from octomind_acp.runtime.engine import engine
-from octomind_acp.runtime.services import Launch, Services
-from octomind_acp.runtime.session import Session
-from octomind_acp.runtime.sessions import Opening
+from octomind_acp.services.engine import Launch, Services
+from octomind_acp.session.engine import engine
+from octomind_acp.session.registry import Opening
+from octomind_acp.session.session import Session
 
 _SIGNALS = {"SIGINT": Exit.INTERRUPTED, "SIGTERM": Exit.TERMINATED, "SIGHUP": Exit.TERMINATED}
 

@@ -13,7 +13,7 @@ import anyio
 
 from octomind_acp.core.record import record
 from octomind_acp.core.timeouts import Timeout
-from octomind_acp.host.process_keeper import (
+from octomind_acp.host.process_reaper import (
     CREATION_FLAGS,
     Keeper,
     current_pids,

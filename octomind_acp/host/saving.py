@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.seams import EditorFiles
+from octomind_acp.core.interfaces import EditorFiles
 from octomind_acp.core.tasks import until_one_ends
 
 PATIENCE = 120  # seconds; the editor may be asking its user

@@ -11,16 +11,16 @@ import anyio.to_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.interfaces import EditorFiles, State
 from octomind_acp.core.record import record
-from octomind_acp.core.seams import EditorFiles, State
 from octomind_acp.core.tasks import with_grace
 from octomind_acp.core.text import plain
 from octomind_acp.core.tool import Zone
 from octomind_acp.host import files, locks, saving
 from octomind_acp.host.buffers import EditorReadError, Referee, Verdict, same_but_for_saving
 from octomind_acp.host.encodings import can_hold, is_utf8, read_document
+from octomind_acp.host.read_tracker import Seen
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.host.seen import Seen
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import UTF_8, Document, digest
 from octomind_acp.host.threads import offload_if_large

@@ -19,7 +19,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.host.installation import require_same_version
-from octomind_acp.host.process_keeper import CREATION_FLAGS, start_in_job
+from octomind_acp.host.process_reaper import CREATION_FLAGS, start_in_job
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, Files, Model, can_run, named_model
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from octomind_acp.core.feature import Answer, Command
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Media
 from octomind_acp.host.files import read_bytes
-from octomind_acp.runtime.sessions import Sessions
+from octomind_acp.session.registry import Sessions
 from octomind_acp.tools.images import image_in
 from octomind_acp.tui.prompt import Prompt
 

@@ -17,7 +17,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.escapes import harmless
 from octomind_acp.core.messages import Attachment
 from octomind_acp.host.tree import Tree
-from octomind_acp.runtime.outfit import KitView
+from octomind_acp.session.outfit import KitView
 
 _MOST_NAMES, _OFFERED, _FRESH = 50_000, 50, 10  # the last is the seconds for which a listing is used
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s#]+))(#L\d+(?:-L?\d+)?)?')

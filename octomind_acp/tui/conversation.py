@@ -13,13 +13,13 @@ from octomind_acp.core.events import CommandRan
 from octomind_acp.core.feature import Command
 from octomind_acp.core.messages import Part, Text
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.runtime.accounts import endpoint_of
-from octomind_acp.runtime.commands import Registry
-from octomind_acp.runtime.engine import engine
-from octomind_acp.runtime.meter import show_usage
-from octomind_acp.runtime.services import Launch, Services
-from octomind_acp.runtime.session import Session
-from octomind_acp.runtime.sessions import Opening, Sessions
+from octomind_acp.services.accounts import endpoint_of
+from octomind_acp.services.commands import Registry
+from octomind_acp.services.engine import Launch, Services
+from octomind_acp.services.usage import show_usage
+from octomind_acp.session.engine import engine
+from octomind_acp.session.registry import Opening, Sessions
+from octomind_acp.session.session import Session
 from octomind_acp.tui.banner import banner
 from octomind_acp.tui.commands import TerminalCommands
 from octomind_acp.tui.completion import Completions, attachments

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from octomind_acp.core.codec import Json, decode
-from octomind_acp.core.seams import Elicited
+from octomind_acp.core.interfaces import Elicited
 from octomind_acp.tui.page import Page
 from octomind_acp.tui.paint import paint, wrapped
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.executor import CANCELLED
-from octomind_acp.core.seams import DECLINED
+from octomind_acp.core.interfaces import DECLINED
 from octomind_acp.core.tool import Access, Card, Diff, ToolResult
-from octomind_acp.runtime.permissions import READONLY, REFUSED
+from octomind_acp.permissions.checker import READONLY, REFUSED
 from octomind_acp.tui.paint import chopped, clipped, paint
 
 _OUTPUT, _GLIMPSE, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about

@@ -7,8 +7,8 @@ import anyio
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Event
+from octomind_acp.core.interfaces import Approval, Elicited
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.seams import Approval, Elicited
 from octomind_acp.core.tool import Access, Card
 from octomind_acp.tui.forms import Form
 from octomind_acp.tui.page import Call, Page

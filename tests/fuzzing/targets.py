@@ -11,31 +11,32 @@ from zoneinfo import ZoneInfo
 
 from octomind_acp.acp.handshake import answer_early
 from octomind_acp.acp.rpc import Connection
-from octomind_acp.config import front_matter, guardrails, manifests
+from octomind_acp.agents import manifests
+from octomind_acp.agents.manifest_body import load_manifest
+from octomind_acp.agents.taps import Tap
+from octomind_acp.config import front_matter, guardrails
 from octomind_acp.config.envfile import parse_env
 from octomind_acp.config.guardrails_targets import Call, Compiler
 from octomind_acp.config.loading import combine
-from octomind_acp.config.manifest_body import load_manifest
-from octomind_acp.config.taps import Tap
-from octomind_acp.config.workflows import files as workflow_files
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.core.history import History
 from octomind_acp.core.tags import Stripper
-from octomind_acp.features.memory.storing import format as store_format
+from octomind_acp.features.memory.store import format as store_format
+from octomind_acp.features.project_tools import arguments as script_arguments
+from octomind_acp.features.project_tools.header import parse_header
 from octomind_acp.features.schedules import times
 from octomind_acp.features.skills import rules
 from octomind_acp.features.supervisor.feature import REPORT
+from octomind_acp.features.workflows import files as workflow_files
 from octomind_acp.providers.anthropic import MessagesReader
 from octomind_acp.providers.chat import ChatReader
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.responses import ResponsesReader
 from octomind_acp.providers.sse import EventSplitter
-from octomind_acp.runtime.log import SessionLog
 from octomind_acp.semantic.constraints import quotes_in
 from octomind_acp.semantic.intent import intent
-from octomind_acp.tools.scripts import arguments as script_arguments
-from octomind_acp.tools.scripts.header import parse_header
+from octomind_acp.storage.log import SessionLog
 
 NOW, ZONE = 1_805_000_000.0, ZoneInfo("America/New_York")  # two hours before its clocks go forward
 

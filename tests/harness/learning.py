@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from harness.model import call
-from octomind_acp.features.memory.storing.format import parse
+from octomind_acp.features.memory.store.format import parse
 
 RULE = "In this repo never push to main."
 PASS = '{"verdict": "pass"}'

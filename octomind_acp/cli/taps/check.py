@@ -9,17 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+from octomind_acp.agents.capabilities import find_capability, list_capabilities
+from octomind_acp.agents.manifest_body import load_manifest
+from octomind_acp.agents.manifests import EVERY_CHIEF, Header, find_manifest, list_manifests, used_tags
+from octomind_acp.agents.placeholders import Name
+from octomind_acp.agents.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.register import named
-from octomind_acp.config.capabilities import find_capability, list_capabilities
 from octomind_acp.config.loading import Config
-from octomind_acp.config.manifest_body import load_manifest
-from octomind_acp.config.manifests import EVERY_CHIEF, Header, find_manifest, list_manifests, used_tags
 from octomind_acp.config.tags import canonical
-from octomind_acp.config.taps import BUILT_IN, Tap, find_taps
-from octomind_acp.config.workflows.files import read_workflow, workflow_files
 from octomind_acp.core.errors import ConfigError, UserError
-from octomind_acp.runtime.placeholders import Name
+from octomind_acp.features.workflows.files import read_workflow, workflow_files
 
 _REMOVED = re.compile(r"(?<!\{\{)\{\{(?:SPECIALISTS|USES)\}\}")
 

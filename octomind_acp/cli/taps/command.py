@@ -9,15 +9,15 @@ from pathlib import Path
 
 import anyio
 
+from octomind_acp.agents.manifests import list_manifests
+from octomind_acp.agents.tap_clone import Mirror
+from octomind_acp.agents.tap_sync import git_environment, recovery
+from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, is_mirror, known_taps, tap_name
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.register import changing_taps, named, register, unregister
 from octomind_acp.config.loading import Config, load_config
-from octomind_acp.config.manifests import list_manifests
-from octomind_acp.config.taps import BUILT_IN, PUBLIC, Tap, clone_folder, is_mirror, known_taps, tap_name
 from octomind_acp.core.errors import UserError
-from octomind_acp.host.mirror import Mirror
-from octomind_acp.runtime.mirroring import git_environment, recovery
-from octomind_acp.runtime.secrets import redactor
+from octomind_acp.services.secrets import redactor
 
 
 def run(command: str, words: list[str]) -> int:

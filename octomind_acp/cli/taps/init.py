@@ -9,15 +9,15 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
+from octomind_acp.agents.manifests import find_manifest
+from octomind_acp.agents.tap_clone import must_git
+from octomind_acp.agents.tap_sync import git_environment
+from octomind_acp.agents.taps import Tap, find_taps, tap_name
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.check import faults
 from octomind_acp.cli.taps.register import changing_taps, register
 from octomind_acp.config.loading import Config
-from octomind_acp.config.manifests import find_manifest
-from octomind_acp.config.taps import Tap, find_taps, tap_name
 from octomind_acp.core.errors import UserError
-from octomind_acp.host.mirror import must_git
-from octomind_acp.runtime.mirroring import git_environment
 
 _WORD = r"[a-z0-9][a-z0-9_-]{0,63}"
 _AGENT = '''\

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from octomind_acp.agents.tap_sync import lock_path
+from octomind_acp.agents.taps import MAX_BYTES, Tap, clone_folder, known_taps, register_path
 from octomind_acp.config.editing import Node, Pen, rewrite
 from octomind_acp.config.reading import read_exact
-from octomind_acp.config.taps import MAX_BYTES, Tap, clone_folder, known_taps, register_path
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.files import write_atomic
-from octomind_acp.runtime.mirroring import lock_path
 
 _PATIENCE = 30  # seconds
 

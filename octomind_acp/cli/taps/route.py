@@ -8,14 +8,16 @@ from functools import partial
 
 import anyio
 
+from octomind_acp.agents.agent import Agent
+from octomind_acp.agents.capabilities import Capability, list_capabilities
+from octomind_acp.agents.catalog import list_agents, reachable
+from octomind_acp.agents.taps import Tap, find_taps
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.cli.taps.route_report import Result, show_table
-from octomind_acp.config.capabilities import Capability, list_capabilities
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.profiles import side_profile
 from octomind_acp.config.tags import domain_of, former_lead
-from octomind_acp.config.taps import Tap, find_taps
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import Consult
 from octomind_acp.features.capabilities.catalogue import catalogue
@@ -25,14 +27,12 @@ from octomind_acp.host.environment import child_environment
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.table import KEY_NAMES
-from octomind_acp.runtime.accounts import endpoint_of, model_in_use
-from octomind_acp.runtime.agent import Agent
-from octomind_acp.runtime.agents import list_agents, reachable
-from octomind_acp.runtime.consulting import put_question
-from octomind_acp.runtime.secrets import redactor
-from octomind_acp.runtime.services import Launch, Services
 from octomind_acp.semantic.embedder import Embedder, Source
 from octomind_acp.semantic.ranking import near_names
+from octomind_acp.services.accounts import endpoint_of, model_in_use
+from octomind_acp.services.engine import Launch, Services
+from octomind_acp.services.secrets import redactor
+from octomind_acp.services.side_query import put_question
 
 _PATIENCE = 30  # seconds for one prompt's vector
 _NEWS = 2  # seconds between lines of progress

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-from octomind_acp.config.capabilities import Capability, find_capability, list_capabilities, read_capability
+from octomind_acp.agents.capabilities import Capability, find_capability, list_capabilities, read_capability
+from octomind_acp.agents.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.config.loading import Config
-from octomind_acp.config.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.host.stamps import UNSETTLED, Stamp, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, Stamp, settled, stamp
 
 
 @cache

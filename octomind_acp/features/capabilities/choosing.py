@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from octomind_acp.config.capabilities import Capability
+from octomind_acp.agents.capabilities import Capability
 from octomind_acp.features.capabilities.ordinary import ORDINARY
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
-from octomind_acp.config.capabilities import Capability
+from octomind_acp.agents.capabilities import Capability
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import bullets, code

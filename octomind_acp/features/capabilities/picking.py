@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import anyio
 
-from octomind_acp.config.capabilities import Capability
-from octomind_acp.config.taps import BUILT_IN
+from octomind_acp.agents.capabilities import Capability
+from octomind_acp.agents.taps import BUILT_IN
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage

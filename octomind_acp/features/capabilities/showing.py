@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from octomind_acp.config.capabilities import Capability
+from octomind_acp.agents.capabilities import Capability
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.features.capabilities.catalogue import on_demand
 from octomind_acp.features.capabilities.surroundings import Audience, Setup

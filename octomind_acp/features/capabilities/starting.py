@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from octomind_acp.config.capabilities import Capability, script_path
+from octomind_acp.agents.capabilities import Capability, script_path
 from octomind_acp.config.reading import read_exact
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import encode
@@ -18,9 +18,9 @@ from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.core.redaction import SHORTEST_KEY
 from octomind_acp.core.tool import Access, Card, Progress
 from octomind_acp.features.capabilities.surroundings import Setup
+from octomind_acp.features.mcp.launch import exact_address, variables_of
 from octomind_acp.host import process
 from octomind_acp.host.environment import secret_values
-from octomind_acp.tools.mcp.launch import exact_address, variables_of
 
 SCRIPT_SECONDS = 900
 _MAX_SCRIPT_BYTES = 1024 * 1024

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from octomind_acp.config.loading import Config
 from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Toolset, Upkeep
+from octomind_acp.core.interfaces import State
 from octomind_acp.core.record import record
-from octomind_acp.core.seams import State
 from octomind_acp.core.tool import Tool, ToolResult
-from octomind_acp.features.capabilities.refusals import Refusals
+from octomind_acp.permissions.refusals import Refusals
 
 if TYPE_CHECKING:
-    from octomind_acp.config.capabilities import Capability
+    from octomind_acp.agents.capabilities import Capability
 
 PRELOAD = "OCTOMIND_CAPABILITIES"
 

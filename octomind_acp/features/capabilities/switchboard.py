@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from octomind_acp.config.capabilities import Capability
+from octomind_acp.agents.capabilities import Capability
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.interfaces import DECLINED, UNANSWERED
 from octomind_acp.core.markdown import code
-from octomind_acp.core.seams import DECLINED, UNANSWERED
 from octomind_acp.core.tool import Action, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.capabilities.catalogue import name_in, resolve
 from octomind_acp.features.capabilities.showing import Showing

@@ -8,9 +8,9 @@ from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import ToolMessage
 from octomind_acp.core.model import Consult
-from octomind_acp.core.seams import State
 from octomind_acp.core.sizing import tokens_in
 from octomind_acp.host.side_files import SideFiles
 

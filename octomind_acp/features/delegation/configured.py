@@ -16,7 +16,7 @@ from octomind_acp.core.feature import Answer
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, new_id
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.team import Brief, Child
+from octomind_acp.core.subagents import Brief, Child
 from octomind_acp.core.tool import Action, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.foreign import ForeignAgent

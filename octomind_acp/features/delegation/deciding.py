@@ -10,7 +10,7 @@ from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import Consult
-from octomind_acp.core.team import Specialist
+from octomind_acp.core.subagents import Specialist
 
 SHORTLIST = 16
 _PATIENCE = 30  # seconds

@@ -11,10 +11,10 @@ from octomind_acp.core.feature import Answer, Command, Feature, Upkeep
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.messages import Message
 from octomind_acp.core.model import Consult
-from octomind_acp.core.team import Team
+from octomind_acp.core.subagents import Team
 from octomind_acp.core.tool import Action, ToolSpec
-from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
+from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from octomind_acp.core.record import record
 from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
 from octomind_acp.features.delegation.feature import Surroundings
-from octomind_acp.host.process_keeper import CREATION_FLAGS, Keeper, new_marker
-from octomind_acp.tools.mcp.launch import program_of
+from octomind_acp.features.mcp.launch import program_of
+from octomind_acp.host.process_reaper import CREATION_FLAGS, Keeper, new_marker
 
 _LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
 _PATIENCE = 60  # seconds for it to open a session

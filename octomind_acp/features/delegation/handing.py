@@ -6,7 +6,7 @@ from functools import partial
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.jobs import Background, Job, StoppedError
-from octomind_acp.core.team import Child, Report
+from octomind_acp.core.subagents import Child, Report
 from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult
 
 _STARTED = "Started. Its report will come as a message. Go on with other work, or end your reply to wait for it."

@@ -8,7 +8,7 @@ from operator import is_
 import anyio
 from anyio.lowlevel import checkpoint
 
-from octomind_acp.core.team import Specialist
+from octomind_acp.core.subagents import Specialist
 from octomind_acp.features.delegation.gist import Gist, gist
 from octomind_acp.features.delegation.passages import clauses, cut_prompt, long_lines
 from octomind_acp.semantic.embedder import Embedder

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from octomind_acp.core.model import Consult
-from octomind_acp.core.team import Specialist
+from octomind_acp.core.subagents import Specialist
 from octomind_acp.features.delegation.deciding import SHORTLIST, decide
 from octomind_acp.features.delegation.roster import Roster
 from octomind_acp.semantic.embedder import Embedder

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.model import Consult
-from octomind_acp.core.team import Brief, Child, Specialist
+from octomind_acp.core.subagents import Brief, Child, Specialist
 from octomind_acp.core.tool import Action, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.handing import delegating, launch

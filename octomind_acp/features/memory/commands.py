@@ -8,8 +8,8 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.storing.format import render
-from octomind_acp.features.memory.storing.store import Store
+from octomind_acp.features.memory.store.format import render
+from octomind_acp.features.memory.store.store import Store
 from octomind_acp.features.memory.surroundings import Surroundings
 from octomind_acp.semantic.embedder import Embedder
 

@@ -10,7 +10,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Concluded, Derived, Folded, Judged, Saved, Spent, TurnEnded
 from octomind_acp.core.feature import Answer
 from octomind_acp.core.markdown import code
-from octomind_acp.features.memory.extracting.queue import Queue
+from octomind_acp.features.memory.extraction.queue import Queue
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.surroundings import Surroundings
 
@@ -58,7 +58,7 @@ class Learner:
                 self._observe()
 
     async def evolution_command(self, text: str) -> Answer:
-        from octomind_acp.features.memory.evolving.evolution import Evolution
+        from octomind_acp.features.memory.evolution.evolution import Evolution
 
         return Answer(await Evolution(self._around).command(text))
 
@@ -101,7 +101,7 @@ class Learner:
 
     async def _work(self, sessions: list[str], own_until: int) -> None:
         if any(self._queue.path(session).exists() for session in sessions):
-            from octomind_acp.features.memory.extracting.work import Worker
+            from octomind_acp.features.memory.extraction.work import Worker
 
             await Worker(self._around, self._queue, self._report, self._tell, self._warn).run(sessions, own_until)
 
@@ -113,7 +113,7 @@ class Learner:
         self._observed, self._verdict = conversation.latest, ""
 
         async def observe() -> None:
-            from octomind_acp.features.memory.evolving.evolution import Evolution
+            from octomind_acp.features.memory.evolution.evolution import Evolution
 
             try:
                 for news in await Evolution(self._around).observe(messages, verdict, cost):

@@ -19,7 +19,7 @@ from octomind_acp.features.memory.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from octomind_acp.features.memory.pack_text import Pack
-    from octomind_acp.features.memory.storing.store import Store
+    from octomind_acp.features.memory.store.store import Store
 
 USED = Tag("used", ("m", "none", "<"), re.compile(r"(?:m\d{1,3}\b[ ,]*)*|none", re.IGNORECASE))
 _WORTH = {"verified": 0.05, "unverified": 0.0, "rejected": -0.1}  # added to a used memory's importance

@@ -14,7 +14,7 @@ from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent, prose_lines
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.storing.store import Stock, Store
+    from octomind_acp.features.memory.store.store import Stock, Store
 
 WAIT = 0.010  # seconds that a turn waits for the embedder
 _CANDIDATES = 60  # passages from each of words and meaning

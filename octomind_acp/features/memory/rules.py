@@ -9,8 +9,8 @@ from anyio.to_thread import run_sync
 
 from octomind_acp.features.memory.evidence import handles, holds_everywhere, unasked, wording
 from octomind_acp.features.memory.record import Memory, is_users, timestamp
-from octomind_acp.features.memory.storing.dropped import dropped_since
-from octomind_acp.features.memory.storing.store import Store
+from octomind_acp.features.memory.store.dropped import dropped_since
+from octomind_acp.features.memory.store.store import Store
 
 
 class Statement(NamedTuple):

@@ -15,15 +15,15 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.history import History
+from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import Message
 from octomind_acp.core.model import Consult
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.seams import State
 from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.storing.store import Stock, Store
+    from octomind_acp.features.memory.store.store import Stock, Store
 
 PENDING = "learning-pending"  # the folder, in the data folder, of extractions that have yet to end
 
@@ -82,8 +82,8 @@ class Surroundings:
         """That of the current agent. Its `refresh` is the caller's to await."""
         if (tag := self.tag()) not in self._by_tag:
             # A session with no memories does without the parser and the watcher.
-            from octomind_acp.features.memory.storing.places import locate
-            from octomind_acp.features.memory.storing.store import Stock, Store
+            from octomind_acp.features.memory.store.places import locate
+            from octomind_acp.features.memory.store.store import Stock, Store
 
             place = locate(self.root, self.cwd, tag)
             stock = self.stocks.get(place) or self.stocks.setdefault(place, Stock(place))

@@ -16,7 +16,7 @@ from octomind_acp.features.memory.evidence import find_quote, typed_sentences, w
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval import search
 from octomind_acp.features.memory.rules import Statement, keep_rule, standing, twins_of
-from octomind_acp.features.memory.storing.store import Store
+from octomind_acp.features.memory.store.store import Store
 from octomind_acp.features.memory.tools import MemoryTool
 from octomind_acp.tools.arguments import Arguments, not_applied
 

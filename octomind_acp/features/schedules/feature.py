@@ -13,10 +13,10 @@ from octomind_acp.core.events import Derived, Saved, TurnEnded
 from octomind_acp.core.feature import Answer, Command, Feature, Upkeep
 from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.interfaces import State
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
-from octomind_acp.core.seams import State
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Action, ToolSpec
 

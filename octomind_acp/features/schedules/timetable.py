@@ -14,9 +14,9 @@ from tzlocal import get_localzone
 from octomind_acp.core.codec import explain
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Posted
+from octomind_acp.core.interfaces import State
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import bullets, code
-from octomind_acp.core.seams import State
 from octomind_acp.features.schedules.entries import Entry
 
 MOST = 50

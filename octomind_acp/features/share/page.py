@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt
 from octomind_acp.core import events as saved
 from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.history import in_display_order
-from octomind_acp.core.ledger import Ledger
 from octomind_acp.core.messages import AssistantMessage, Attachment, Media, Part, Text, ToolCall, UserMessage
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Diff
+from octomind_acp.core.usage import Ledger
 from octomind_acp.host.secrets import is_secret
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"

@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from octomind_acp.agents.taps import BUILT_IN, find_taps
 from octomind_acp.config.evolved import SKILLS, evolved_folder
 from octomind_acp.config.loading import Config
-from octomind_acp.config.taps import BUILT_IN, find_taps
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
-from octomind_acp.host.stamps import Stamp, any_changed, settled, stamp
+from octomind_acp.host.signatures import Stamp, any_changed, settled, stamp
 from octomind_acp.host.workspace import Workspace
 
 MOST_IN_FOLDER = 2000

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from octomind_acp.config.loading import Config
 from octomind_acp.core.feature import Upkeep
+from octomind_acp.core.interfaces import Capabilities, State
 from octomind_acp.core.messages import Message
-from octomind_acp.core.seams import Capabilities, State
-from octomind_acp.host.sandbox import Sandbox
 from octomind_acp.host.workspace import Workspace
+from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.semantic.embedder import Embedder
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from octomind_acp.core.trust import TrustItem, digest_of
-from octomind_acp.host.pinned_script import PinnedScript
-from octomind_acp.host.script_trust import digest_of_files, script_with_helpers, text_of_files
+from octomind_acp.permissions.pinned_script import PinnedScript
+from octomind_acp.permissions.script_trust import digest_of_files, script_with_helpers, text_of_files
 
 # Those scripts are the user's own or a tap's, so what is trusted is that they may run in this project.
 OTHER_VALIDATORS = TrustItem(

@@ -23,12 +23,12 @@ from octomind_acp.core.events import (
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
 from octomind_acp.core.model import Consult, Provider, Reply, Request
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.seams import State
 from octomind_acp.core.tags import Stripping, Tag
 from octomind_acp.features.supervisor.detectors import Rounds, steering
 from octomind_acp.features.supervisor.trail import Trail

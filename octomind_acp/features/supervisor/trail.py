@@ -211,7 +211,7 @@ def _is_talk(message: Message) -> bool:
 
 
 def _only_reads(line: str) -> bool:
-    from octomind_acp.features.supervisor.reading import only_reads  # saves the shell's parser until a command runs
+    from octomind_acp.permissions.read_only import only_reads  # saves the shell's parser until a command runs
 
     return only_reads(line)
 

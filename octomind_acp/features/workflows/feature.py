@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Answer, Command, Feature
 from octomind_acp.core.jobs import Background
-from octomind_acp.core.team import Brief, Team
+from octomind_acp.core.subagents import Brief, Team
 from octomind_acp.host.workspace import Workspace
 
 

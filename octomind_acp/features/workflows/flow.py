@@ -8,8 +8,12 @@ import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from octomind_acp.config.workflows.items import Splitter
-from octomind_acp.config.workflows.workflow import (
+from octomind_acp.core.errors import TurnLimitError, UserError
+from octomind_acp.core.events import Notice
+from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.features.workflows.items import Splitter
+from octomind_acp.features.workflows.steps import StepFailedError, Steps
+from octomind_acp.features.workflows.workflow import (
     END,
     INPUT,
     MOST_BRANCHES,
@@ -21,10 +25,6 @@ from octomind_acp.config.workflows.workflow import (
     Step,
     Workflow,
 )
-from octomind_acp.core.errors import TurnLimitError, UserError
-from octomind_acp.core.events import Notice
-from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.features.workflows.steps import StepFailedError, Steps
 
 MOST_AT_ONCE = 8  # half of a session's specialists, so that steps can still delegate
 _MOST_MATCHES = 10 * MOST_BRANCHES  # with blank ones, since each search may cost the length of the text

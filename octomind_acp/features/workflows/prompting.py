@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from octomind_acp.config.workflows.workflow import VARIABLE, Plain
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.quoting import tagged
-from octomind_acp.core.team import Brief
+from octomind_acp.core.subagents import Brief
 from octomind_acp.features.workflows.feature import Facts
+from octomind_acp.features.workflows.workflow import VARIABLE, Plain
 from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import Place, Workspace
 from octomind_acp.tools.paging import page

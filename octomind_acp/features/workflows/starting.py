@@ -5,9 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from octomind_acp.config.taps import find_taps
-from octomind_acp.config.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
-from octomind_acp.config.workflows.workflow import Workflow
+from octomind_acp.agents.taps import find_taps
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.events import Notice
@@ -16,8 +14,10 @@ from octomind_acp.core.feature import Answer
 from octomind_acp.core.jobs import Job, new_job_id
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.features.workflows.feature import Surroundings
+from octomind_acp.features.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
 from octomind_acp.features.workflows.flow import Flow
 from octomind_acp.features.workflows.steps import MOST_RUNS, Steps, brief_for
+from octomind_acp.features.workflows.workflow import Workflow
 
 _LINE = re.compile(r"""(?:"([^"]+)"|'([^']+)'|(\S+))\s*(.*)""", re.DOTALL)
 _STARTED = "Started. Its result will come as a message. Go on with other work, or end your reply to wait for it."

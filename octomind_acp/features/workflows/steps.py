@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from octomind_acp.config.workflows.workflow import Plain, Workflow
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
-from octomind_acp.core.ledger import dollars
-from octomind_acp.core.team import NO_WORD, Brief, Child, Report
+from octomind_acp.core.subagents import NO_WORD, Brief, Child, Report
 from octomind_acp.core.timeouts import Timeout
+from octomind_acp.core.usage import dollars
 from octomind_acp.features.workflows.feature import Surroundings
 from octomind_acp.features.workflows.prompting import Prompter
+from octomind_acp.features.workflows.workflow import Plain, Workflow
 
 MOST_RUNS = 1000  # of steps in one workflow, with retries
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.tool import ToolResult
 from octomind_acp.host import process
-from octomind_acp.host.process_keeper import Keeper
-from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.process_reaper import Keeper
+from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.tools.shell.output import Output
 
 # Nobody is there to page, edit a message or type a password.

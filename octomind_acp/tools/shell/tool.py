@@ -12,10 +12,10 @@ from octomind_acp.core.jobs import Background, new_job_id
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Action, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
-from octomind_acp.host.process_keeper import Keeper
-from octomind_acp.host.sandbox import Sandbox
+from octomind_acp.host.process_reaper import Keeper
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
+from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.shell.command import CommandAction, ShellCommand
 from octomind_acp.tools.shell.launch import Launcher, ending, result_of

@@ -1,0 +1,116 @@
+"""Works out the prompt and the tools that a manifest or a role comes to, with ours standing in for upstream's."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from octomind_acp.agents.agent import NO_TOOLS, Makeup
+from octomind_acp.agents.capabilities import Capability, entry_grants, find_capability
+from octomind_acp.agents.manifest_body import Manifest, load_manifest
+from octomind_acp.agents.manifests import Header
+from octomind_acp.agents.taps import BUILT_IN, Tap
+from octomind_acp.config.prompt_files import prompt
+from octomind_acp.config.settings import Role, Settings
+from octomind_acp.config.tags import canonical
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.markdown import code
+
+# An upstream tool that we lack, and ours that a grant of it gives.
+_STAND_INS = {
+    "octofs:batch_edit": "octofs:text_editor",
+    "octofs:extract_lines": "octofs:text_editor",
+    "octocode:graphrag": "octocode:semantic_search",
+    "octocode:structural_search": "octocode:semantic_search",
+    "octocode:view_signatures": "octocode:semantic_search",
+    "octobrain:knowledge": "core:fetch",
+}
+
+
+def of_role(role: Role, settings: Settings) -> Makeup:
+    allowed = settings.mcp.allowed_tools if role.mcp.allowed_tools is None else role.mcp.allowed_tools
+    refs = tuple(role.mcp.server_refs)
+    return Makeup(role.system, role.welcome, _with_bound(allowed, role.name, settings), server_refs=refs)
+
+
+def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tuple[Makeup, list[Path]]:
+    """With the other files that it was made from. Raises ConfigError."""
+    manifest = load_manifest(header, taps)
+    named, warnings = _capabilities(manifest, header, taps, settings)
+    every, users = [*named, manifest.own], _with_bound(settings.mcp.allowed_tools, header.tag, settings)
+    makeup = Makeup(
+        manifest.system,
+        manifest.welcome,
+        users,
+        capabilities=tuple(each for each in every if each.servers or each.deps),
+        reach=manifest.uses,
+        warnings=tuple(warnings),
+    )
+    if manifest.limited:
+        grants = _grants(every)
+        makeup = replace(
+            makeup,
+            allowed_tools=_with_bound(grants or NO_TOOLS, header.tag, settings),
+            ceiling=users,
+            # Upstream's `core` reaches no network, and every manifest has it.
+            withheld=() if _gives([each for each in grants if each != "core:*"], "core:fetch") else ("fetch",),
+            server_refs=tuple(name for each in every for name in _server_names(each)),
+        )
+    files = [
+        each.tap.folder / "capabilities" / each.name / f"{settings.capabilities.get(each.name, 'default')}.toml"
+        for each in named
+    ]
+    files += [tap.folder / "capabilities" for tap in taps if warnings]  # what is missing may be added
+    return replace(makeup, system="\n\n".join(filter(None, [manifest.system.strip(), _ending(header, makeup)]))), files
+
+
+def _capabilities(
+    manifest: Manifest, header: Header, taps: Sequence[Tap], settings: Settings
+) -> tuple[list[Capability], list[str]]:
+    found, warnings = [], []
+    for reference in dict.fromkeys(manifest.capabilities):
+        try:
+            found.append(find_capability(reference, taps, settings.capabilities, header.tap))
+        except ConfigError as fault:
+            warnings.append(f"The agent {code(header.tag)} goes on without a capability: {code(str(fault))}")
+    return found, warnings
+
+
+def _server_names(capability: Capability) -> Sequence[str]:
+    return capability.server_refs or [server.name for server in capability.servers]
+
+
+def _grants(capabilities: Sequence[Capability]) -> list[str]:
+    entries = [
+        entry.strip()
+        for each in capabilities
+        for entry in each.allowed_tools or [f"{name}:*" for name in _server_names(each)]
+    ]
+    return list(dict.fromkeys([*entries, *(ours for theirs, ours in _STAND_INS.items() if _gives(entries, theirs))]))
+
+
+def _gives(entries: Sequence[str], tool: str) -> bool:
+    server, _, name = tool.partition(":")
+    return any(entry_grants(entry, name, (server,)) for entry in entries)
+
+
+def _ending(header: Header, makeup: Makeup) -> str:
+    """Our agents share their rules of work. Others are told what to use for a tool that their prompt names."""
+    if header.tap == BUILT_IN:
+        return prompt("working" if canonical(header.tag).endswith(":chief") else "specialist")
+    notes = []
+    for theirs, ours in _STAND_INS.items():
+        name = theirs.partition(":")[2]
+        # "knowledge" is also a plain word.
+        if re.search(r"`knowledge\b|\bknowledge\(" if name == "knowledge" else rf"\b{name}\b", makeup.system):
+            granted = not makeup.allowed_tools or _gives(makeup.allowed_tools, ours)
+            if granted and ours.partition(":")[2] not in makeup.withheld:
+                notes.append(f"{ours.partition(':')[2]} for {name}")
+    return f"Some tools named above do not exist here. Use {', '.join(notes)}." if notes else ""
+
+
+def _with_bound(allowed: Sequence[str] | None, tag: str, settings: Settings) -> tuple[str, ...]:
+    """A filter, widened by the servers that bind themselves to this agent."""
+    if not allowed:
+        return ()
+    return (*allowed, *(f"{server.name}:*" for server in settings.mcp.read_servers()[0] if tag in server.auto_bind))

@@ -1,0 +1,121 @@
+"""Builds a session's system prompt from the agent's own and the project's instruction files."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from octomind_acp.agents.agent import Agent
+from octomind_acp.agents.placeholders import Placeholders, expand, inputs_in, names_in
+from octomind_acp.config.loading import Config
+from octomind_acp.config.reading import read_text
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.quoting import tagged
+from octomind_acp.core.record import record
+from octomind_acp.host.git import find_root
+from octomind_acp.host.secrets import is_secret
+
+MAX_BYTES = 128 * 1024
+MAX_BROUGHT_IN = 512 * 1024  # characters; repeating {{README}} would otherwise turn two small files into gigabytes
+_READMES = ("README.md", "README.rst", "README.txt", "README")
+_PREFACE = "The project's instructions follow. Where two files disagree, the later one is nearer to the work and holds."
+
+
+@record
+class SystemPrompt:
+    """The text for the model, and what the user should hear about what was left out."""
+
+    text: str
+    warnings: tuple[str, ...] = ()
+
+
+async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapping[str, str]) -> SystemPrompt:
+    """The agent's prompt, then each instruction file from the repository's root down to `cwd`."""
+    project = Project.around(cwd)
+    placeholders = Placeholders(agent.tag, cwd, child_env, project.readme)
+    own, warnings = await _own_prompt(agent, placeholders, config)
+    own = "\n\n".join(filter(None, [own, agent.editor_prompt]))
+    sections = []
+    for path in project.instruction_files(config.settings.custom_instructions_file_name):
+        text = project.read(path)
+        values = await placeholders.values_for(text)
+        if sum(len(values[name]) for name in names_in(text)) > MAX_BROUGHT_IN:
+            project.warnings.append(f"Skipped {path}: its placeholders bring in over {MAX_BROUGHT_IN:,} characters.")
+        elif text:
+            sections.append(tagged("instructions", expand(text, values), path=path))
+    parts = [own, _PREFACE, *sections] if sections else [own]
+    return SystemPrompt(printable("\n\n".join(parts)), tuple(map(printable, [*warnings, *project.warnings])))
+
+
+async def _own_prompt(agent: Agent, placeholders: Placeholders, config: Config) -> tuple[str, list[str]]:
+    """With warnings. Only a manifest gets inputs and variables: a project's files never do."""
+    values, warnings = await placeholders.values_for(agent.system), list(agent.makeup().warnings)
+    references = inputs_in(agent.system) if agent.tap else []
+    if references:
+        from octomind_acp.agents.inputs import input_values  # few prompts have any
+
+        given, faults = input_values(references, config, placeholders.env)
+        values, warnings = values | given, warnings + faults
+    if sum(len(values.get(name, "")) for name in (*names_in(agent.system), *references)) > MAX_BROUGHT_IN:
+        raise ConfigError(f"The placeholders in the prompt of {agent.tag} bring in over {MAX_BROUGHT_IN:,} characters.")
+    return expand(agent.system, values), warnings
+
+
+@dataclass
+class Project:
+    """Reads files that a stranger may have committed, and that reach the model with nobody asked."""
+
+    folders: list[Path]  # from the root down to the working directory, links resolved
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def around(cls, cwd: Path) -> "Project":
+        here = _real(cwd)
+        root = find_root(here) or here
+        return cls([folder for folder in (*reversed(here.parents), here) if folder.is_relative_to(root)])
+
+    def instruction_files(self, custom_name: str) -> list[Path]:
+        """A file that goes by two names, through a link, counts once."""
+        names = ("AGENTS.md", custom_name) if custom_name else ("AGENTS.md",)
+        by_target: dict[Path, Path] = {}
+        for path in filter(None, (_in_any_case(folder / name) for folder in self.folders for name in names)):
+            by_target.setdefault(_real(path), path)
+        return list(by_target.values())
+
+    def readme(self) -> str:
+        """The text of the README nearest to the working directory."""
+        found = (_in_any_case(folder / name) for folder in reversed(self.folders) for name in _READMES)
+        path = next(filter(None, found), None)
+        return self.read(path) if path else ""
+
+    def read(self, path: Path) -> str:
+        """The file's text, or nothing and a warning."""
+        try:
+            self._check_target(path)
+            return read_text(path, MAX_BYTES).strip()
+        except ConfigError as error:
+            self.warnings.append(f"Skipped {error}.")
+            return ""
+
+    def _check_target(self, path: Path) -> None:
+        root, target = self.folders[0], _real(path)
+        if not target.is_relative_to(root):
+            raise ConfigError(f"{path}: it leads outside {root}")
+        if is_secret(target):
+            raise ConfigError(f"{path}: it leads to a file that may hold secrets")
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `Path.resolve` raises on a loop of links
+
+
+def _in_any_case(path: Path) -> Path | None:
+    """The entry of that name, the exact spelling first."""
+    try:
+        names = os.listdir(path.parent)
+    except (OSError, ValueError):
+        return None
+    wanted = path.name.lower()
+    name = path.name if path.name in names else min((name for name in names if name.lower() == wanted), default=None)
+    return path.parent / name if name else None

@@ -1,0 +1,61 @@
+"""Brings the cloned taps up to date in the background."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from octomind_acp.agents.taps import Tap, find_taps, is_mirror
+from octomind_acp.config.loading import Config
+from octomind_acp.core.errors import UserError
+from octomind_acp.host.environment import child_environment
+from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.services.config_cache import Configs
+from octomind_acp.services.secrets import redactor
+
+_DELAY = 1  # seconds, so that a prompt that comes with the session has the processor to itself
+
+
+async def sync_mirrors(configs: Configs, warn: Callable[[str], None]) -> None:
+    """Only saved work is announced. `octomind tap` shows a failure, and the next prompt a bad config."""
+    await anyio.sleep(_DELAY)
+    with suppress(UserError):
+        config = configs.current()  # without a project's `.env`, which could redirect git
+        for tap in find_taps(config.data_dir):
+            if is_mirror(tap, config.data_dir):
+                with suppress(OSError):  # another process has the lock, or the folder is read-only
+                    await _sync(tap, config, warn)
+
+
+def git_environment(config: Config) -> dict[str, str]:
+    return child_environment(config.env, config.file_env, KEY_NAMES, ())
+
+
+def lock_path(data_dir: Path) -> Path:
+    """Held while a clone or `taps.toml` is changed."""
+    return data_dir / "taps.lock"
+
+
+def recovery(tap: Tap, ref: str) -> str:
+    return (
+        f"Changes made inside the clone of {tap.name} are saved at {ref}. To get them back, run "
+        f'`git -C "{tap.folder}" worktree add FOLDER {ref}` with the full path of a new FOLDER.'
+    )
+
+
+async def _sync(tap: Tap, config: Config, warn: Callable[[str], None]) -> None:
+    from octomind_acp.agents.tap_clone import Mirror  # most users have no clone
+
+    mirror = Mirror(tap.folder, git_environment(config))
+    if not mirror.is_due():
+        return
+    import filelock  # 8 ms that only a due update needs
+
+    with filelock.FileLock(lock_path(config.data_dir), blocking=False):
+        if mirror.is_due():  # another session may have come first
+            mirror.note_attempt("")
+            try:
+                await mirror.sync(lambda ref: warn(recovery(tap, ref)))
+            except UserError as fault:
+                mirror.note_attempt(redactor(config)(str(fault)))

@@ -1,0 +1,86 @@
+"""Turns the bytes that a web server sent into what a model can read."""
+
+import codecs
+import os
+import re
+import sys
+import zlib
+from contextlib import suppress
+
+import anyio
+
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.messages import Media
+from octomind_acp.core.timeouts import Timeout
+from octomind_acp.host.files import NEEDED_BY_PYTHON, is_binary
+from octomind_acp.host.installation import require_same_version
+from octomind_acp.tools.images import image_in
+
+_CONVERSION_SECONDS = 30
+_HTML = ("text/html", "application/xhtml+xml")
+_TEXT = r"text/.*|.*[/+](json|xml|yaml)|application/(x-)?(javascript|ndjson|jsonl|yaml|toml|sh|sql|graphql)"
+_UNSTATED = ("", "application/octet-stream")
+_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_DECLARED = rb"""(?i)(?:<meta[^>]+charset|<\?xml[^>]+encoding)\s*=\s*["']?([\w-]+)"""
+_AS_BROWSERS_READ = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030"}
+_NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")  # the first takes quadratic time
+
+
+def decompressed(body: bytes, encoding: str, largest: int) -> bytes:
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity") or not body:
+        return body
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        raise ToolError(f"The answer is compressed with {encoding[:40]!r}, which was not asked for.")
+    for window in (zlib.MAX_WBITS + 32, -zlib.MAX_WBITS):  # with either header, or with none
+        with suppress(zlib.error):
+            data = (stream := zlib.decompressobj(window)).decompress(body, largest + 1)
+            if len(data) > largest:
+                raise ToolError(f"The answer has more than {largest >> 20} MiB once it is decompressed.")
+            if stream.eof:
+                return data
+    raise ToolError("The answer's compressed data is damaged.")
+
+
+async def readable(body: bytes, content_type: str, url: str) -> str | Media:
+    mime = content_type.partition(";")[0].strip().lower()
+    if mime in _HTML:
+        return await _markdown(_decoded(body, content_type, markup=True), url)
+    if re.fullmatch(_TEXT, mime):
+        return _decoded(body, content_type, markup=mime.endswith("xml"))
+    if image := image_in(body):
+        return image
+    if mime in _UNSTATED and not is_binary(body):
+        return _decoded(body, content_type, markup=False)
+    raise ToolError(
+        f"The answer is {mime[:100] or 'binary data'} ({len(body):,} bytes). "
+        "Only HTML, text, JSON and PNG, JPEG, GIF or WebP images can be read."
+    )
+
+
+def _decoded(body: bytes, content_type: str, markup: bool) -> str:
+    """A byte order mark outranks the header, which outranks the document's own word."""
+    names = [name for mark, name in _MARKS.items() if body.startswith(mark)]
+    names += re.findall(r"""(?i)charset\s*=\s*["']?([\w-]+)""", content_type)
+    if markup:
+        names += [name.decode() for name in re.findall(_DECLARED, body[:2048])]
+    for name in names:
+        with suppress(LookupError, UnicodeError):
+            if (codec := codecs.lookup(name).name) not in _NOT_CHARSETS:
+                return body.decode(_AS_BROWSERS_READ.get(codec, codec), "replace")
+    return body.decode(errors="replace")
+
+
+async def _markdown(html: str, url: str) -> str:
+    require_same_version(module := "octomind_acp.features.fetch.html_to_markdown")
+    # -P keeps the current folder, which may be a stranger's project, off the import path.
+    command = [sys.executable, "-P", "-m", module, url]
+    kept = (*NEEDED_BY_PYTHON, "HOME", "APPDATA")  # what it takes to find our packages, and so no key
+    env = {name: value for name, value in os.environ.items() if name in kept or name.startswith("PYTHON")}
+    with Timeout(_CONVERSION_SECONDS).running():
+        ended = await anyio.run_process(command, input=html.encode(errors="replace") or b" ", env=env, check=False)
+        if ended.returncode:
+            cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ToolError(f"The page's HTML could not be read: {cause[:200]}")
+        return ended.stdout.decode()
+    raise ToolError(f"The page's HTML could not be read within {_CONVERSION_SECONDS} s.")

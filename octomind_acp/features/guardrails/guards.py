@@ -1,0 +1,213 @@
+"""Checks each call of a reply against the guards, and notes which calls took place."""
+
+import asyncio
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import anyio
+
+from octomind_acp.config.guardrails import Guard, Rules
+from octomind_acp.config.guardrails_targets import BUILT_IN, READ, WRITE, Call, Target
+from octomind_acp.core.codec import Json, decode
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.interfaces import State
+from octomind_acp.core.messages import ToolMessage
+from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.features.guardrails.history import CallHistory
+from octomind_acp.host.workspace import Workspace
+
+_OCTOFS = BUILT_IN | {"workdir": READ, "batch_edit": WRITE, "extract_lines": WRITE}
+# A server's tool may be offered under any name, but its subject gives its server and its own name.
+_SUBJECT = re.compile("the tool (?P<tool>.*) of the MCP server (?P<server>.*)", re.DOTALL)
+
+
+class Owners(Protocol):
+    """The capabilities of the taps."""
+
+    def owner(self, server: str, tool: str) -> str:
+        """The one that a server's tool belongs to. Empty when there is none."""
+
+    def owners(self) -> Collection[str]:
+        """Those that a server's tool can belong to."""
+
+
+@dataclass(eq=False)
+class _Checked:
+    """One call of a batch."""
+
+    tool: str
+    call: Call
+    guards: list[Guard]  # those that block it if their `when` holds
+    called: set[Target]  # those of their targets that were called before this batch
+    awaited: list["_Checked"]  # the earlier calls of the batch that its verdict hangs on
+    refusal: str | None = None
+    claimed: bool = False  # its own task has begun
+    took_place: bool = False
+    ended: anyio.Event = field(default_factory=anyio.Event)
+    planned_in: object = field(default_factory=asyncio.current_task)
+
+    def claim(self) -> bool:
+        """Tie it to the running task, if that is its own. A tool hears of no declined call, but sees that task end."""
+        task = asyncio.current_task()
+        if self.claimed or task is None or task is self.planned_in:
+            return False
+        self.claimed = True
+        task.add_done_callback(lambda _: self.ended.set())
+        return True
+
+    def judge(self) -> None:
+        """Only once all that it awaited has ended. The history is not asked again, since later calls must not count."""
+        made, self.awaited = [each.call for each in self.awaited if each.took_place], []
+
+        def was_called(target: Target) -> bool:
+            return target in self.called or any(map(target.matches, made))
+
+        hits = (guard for guard in self.guards if all(each.called == was_called(each.target) for each in guard.when))
+        self.refusal = next((guard.message for guard in hits), None)
+
+
+class Guards:
+    """The guards of one turn. A change to the file adds to them, and takes none away."""
+
+    def __init__(
+        self, rules: Rules, workspace: Workspace, state: State, servers: Callable[[], Collection[str]], taps: Owners
+    ) -> None:
+        self._taps = taps
+        self._workspace, self._history, self._servers = workspace, CallHistory(state), servers
+        self._guards: dict[Guard, None] = {}
+        self._watched = {each.target for validator in rules.validators for each in validator.when}
+        self._keeps_calls = bool(rules.validators)
+        self._batch: list[_Checked] = []
+        self._seen_servers = set(servers())  # of the whole turn, or the model could lift a guard by disabling one
+        self.add(rules)
+
+    def add(self, rules: Rules) -> None:
+        self._fault = rules.fault
+        self._guards |= dict.fromkeys(rules.guards)
+        self._watched |= {each.target for guard in rules.guards for each in guard.when}
+
+    def begin_batch(self) -> None:
+        self._batch = []
+        self._seen_servers.update(self._servers())
+
+    def check(self, tool: Tool, arguments: Json) -> Action:
+        """The tool's action, which shows the same card and fails if a guard blocks it."""
+        made = tool.spec.name, arguments
+        # A call that waited is planned again, in its own task. It is claimed first, since planning may fail.
+        again = next((each for each in self._batch if (each.tool, each.call.params) == made and each.claim()), None)
+        action = tool.plan(arguments)
+        checked = again or self._enter(*made, action.access)
+        if self._fault and action.access.mode in ("write", "run"):
+            checked.refusal = f"Nothing can be changed or run until the user repairs {self._fault}"
+            checked.awaited = []
+        return _Guarded(action, checked, self._record)
+
+    def unreadable(self) -> Callable[[str, Path], bool] | None:
+        """Tells whether a `view` of a file would be blocked just now. It may be called from a thread."""
+        reading = (guard for guard in self._armed() if guard.match.capability == READ)
+        targets = [guard.match for guard in reading if self._history.holds(guard.when)]
+
+        def blocked(name: str, real: Path) -> bool:
+            call = Call(READ, {"path": name}, self._relative(real))
+            return any(target.matches(call) for target in targets)
+
+        return blocked if targets else None
+
+    def that_took_place(self, results: Sequence[ToolMessage]) -> Iterator[tuple[Call, ToolMessage]]:
+        for result in results:
+            with suppress(ValueError):  # arguments that are no JSON were never planned
+                made = result.call.name, decode(result.call.arguments)
+                if checked := next((each for each in self._batch if (each.tool, each.call.params) == made), None):
+                    self._batch.remove(checked)
+                    if checked.took_place:
+                        yield checked.call, result
+
+    def _armed(self) -> Iterator[Guard]:
+        if any(not self._seen_servers.issuperset(guard.has) for guard in self._guards):
+            self._seen_servers.update(self._servers())
+        return (guard for guard in self._guards if self._seen_servers.issuperset(guard.has))
+
+    def _relative(self, real: Path) -> str:
+        return self._workspace.label(self._workspace.named(real))
+
+    def _describe(self, tool: str, arguments: Json, access: Access) -> Call:
+        if access.shell:  # whichever tool runs the command line
+            return Call("shell", arguments, self._relative(Path(access.cwd)))
+        if external := _SUBJECT.fullmatch(access.subject):
+            if external["server"] != "octofs" or not (capability := _OCTOFS.get(external["tool"])):
+                return Call(self._taps.owner(external["server"], external["tool"]), arguments)
+            path = arguments.get("append_path", arguments.get("path"))  # the former is what `extract_lines` changes
+            with suppress(ToolError, OSError, ValueError):
+                # On Windows, a mere look at a network path signs in to that host.
+                if isinstance(path, str) and not path.startswith(("//", "\\\\")):
+                    return Call(capability, arguments, self._relative(self._workspace.locate(path).real))
+            return Call(capability, arguments)
+        on_file = access.mode in ("read", "write") and tool in BUILT_IN
+        return Call(BUILT_IN.get(tool, ""), arguments, self._relative(Path(access.target)) if on_file else "")
+
+    def _enter(self, tool: str, arguments: Json, access: Access) -> _Checked:
+        call = self._describe(tool, arguments, access)
+        guards = [guard for guard in self._armed() if guard.match.matches(call)]
+        targets = {each.target for guard in guards for each in guard.when}
+        called = set(filter(self._history.called, targets))
+        pending = (each for each in self._batch if each.refusal is None)
+        awaited = [each for each in pending if any(target.matches(each.call) for target in targets - called)]
+        self._batch.append(checked := _Checked(tool, call, guards, called, awaited))
+        if not awaited:
+            checked.judge()
+        return checked
+
+    def _record(self, checked: _Checked) -> None:
+        checked.took_place = True
+        self._history.record(checked.call, self._watched, self._keeps_calls)
+
+
+def why_never(target: Target, tools: Sequence[ToolSpec], taps: Owners) -> str:
+    """Why a target cannot mean what it says, if that is so."""
+    if target.capability not in BUILT_IN.values() and target.capability not in taps.owners():
+        known = f"{', '.join(BUILT_IN.values())}, and a tap's capabilities that have a server"
+        return f"there is no capability {target.capability!r} that owns a tool, so no call matches. Rules take {known}."
+    owned = [spec for spec in tools if _OCTOFS.get(spec.name.removeprefix("octofs_")) == target.capability]
+    names = dict.fromkeys(name for spec in owned for name in spec.parameters.get("properties", ()))
+    if owned and target.argument and target.argument not in names:
+        return f"{owned[0].name} has no argument {target.argument!r}. Its arguments are {', '.join(names)}."
+    return ""
+
+
+class _Guarded:
+    """It joins the history when it runs or fails, so a call that the user declines satisfies no `when`."""
+
+    def __init__(self, action: Action, checked: _Checked, record: Callable[[_Checked], None]) -> None:
+        self._action, self._checked, self._record = action, checked, record
+        self.card = action.card
+
+    @property
+    def access(self) -> Access:
+        """A blocked call touches nothing, so no mode refuses it and no question is asked about it."""
+        self._checked.claim()  # here, since a call that the mode refuses never comes to its preview
+        return self._action.access if self._checked.refusal is None else Access("none")
+
+    async def preview(self) -> Card:
+        checked = self._checked
+        if checked.awaited:
+            # As in the executor, a call waits only for earlier ones, and before its question. So none waits in a ring.
+            for earlier in checked.awaited:
+                await earlier.ended.wait()
+            checked.judge()
+        if checked.refusal is not None:
+            return self.card
+        try:
+            return await self._action.preview()
+        except (ToolError, OSError):
+            self._record(checked)
+            raise
+
+    async def run(self, progress: Progress) -> ToolResult:
+        if self._checked.refusal is not None:
+            return ToolResult(f"[guardrail] {self._checked.refusal}", failed=True)
+        self._record(self._checked)
+        return await self._action.run(progress)

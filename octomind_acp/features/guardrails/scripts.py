@@ -1,0 +1,213 @@
+"""Runs the pipes, hooks and validators of one turn, and words what they report."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+
+import anyio
+
+from octomind_acp.config.guardrails import Hook, Pipe, Rules, Validator
+from octomind_acp.config.guardrails_targets import Call
+from octomind_acp.core.codec import Json, encode, printable
+from octomind_acp.core.errors import HOW_TO_TRUST, PromptRejectedError, ToolError
+from octomind_acp.core.events import CHECKING_PROMPT
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.feature import Upkeep
+from octomind_acp.core.interfaces import State
+from octomind_acp.core.markdown import code, fenced
+from octomind_acp.core.messages import Text, ToolMessage, UserMessage
+from octomind_acp.core.record import record
+from octomind_acp.core.trust import TrustItem
+from octomind_acp.features.guardrails.history import CallHistory
+from octomind_acp.features.guardrails.trust import Scripted, script_item
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.permissions.pinned_script import MAX_OUTPUT, Ending, PinnedScript
+from octomind_acp.sandbox.policy import Sandbox
+
+MAX_RETRIES = 3  # times in one turn that validators may send the model back
+_FOR_MODEL, _FOR_USER = 16_000, 600  # characters of one script's output
+
+
+@record
+class Surroundings:
+    """What scripts need of their session."""
+
+    workspace: Workspace
+    env: Mapping[str, str]
+    sandbox: Sandbox
+    upkeep: Upkeep
+    mode: Callable[[], str]
+    role: Callable[[], str]
+    state: State
+    redact: Callable[[str], str]
+    following: Callable[[], AbstractAsyncContextManager[None]]  # stands around a script, which may change files
+    is_pending: Callable[[TrustItem], bool]  # whether a script that was in use has a change that nobody has answered
+
+
+class Scripts:
+    """Made when a turn begins, which is when each script is read."""
+
+    def __init__(self, rules: Rules, around: Surroundings) -> None:
+        self._rules, self._history, self._around = rules, CallHistory(around.state), around
+        self._pinned = {path: PinnedScript.of(path) for path in {rule.folder / rule.script for rule in rules.scripted}}
+        self._retries = 0
+        self._skipped: set[Scripted] = set()
+
+    def begin_turn(self) -> None:
+        self._retries = 0
+
+    async def pipe(self, message: UserMessage) -> UserMessage | None:
+        """What the model sees in place of the message. Raises PromptRejectedError."""
+        around, count = self._around, (self._around.state.get("messages") or 0) + 1
+        text = message.written()
+        due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
+        due = [pipe for pipe in due if pipe.applies(around.role(), text) and self._takes_message(pipe)]
+        if due and around.mode() == "plan":
+            raise PromptRejectedError(
+                f"The message was not sent: it must go through the pipe {due[0].name}, and plan mode runs no script. "
+                "Switch to another mode."
+            )
+        if len({pipe.folder for pipe in due}) < len(due):
+            names = " and ".join(pipe.name for pipe in due)
+            raise PromptRejectedError(f"The message was not sent: the pipes {names} match it, and only one may.")
+        try:
+            for pipe in reversed(due):  # the root's pipe has the last word
+                around.state.put(CHECKING_PROMPT, True)
+                text = await self._through(pipe, text, count)
+        except anyio.get_cancelled_exc_class():
+            # Or the next turn would send it unpiped. The scope stays cancelled, and ends the turn at its next wait.
+            return UserMessage((), "pipe", instead=True)
+        finally:
+            if due:
+                around.state.put(CHECKING_PROMPT, False)
+        around.state.put("messages", count)
+        attached = (part for part in message.parts if not isinstance(part, Text))
+        return UserMessage((Text(text), *attached), "pipe", instead=True) if due else None
+
+    async def hooks(self, calls: Iterable[tuple[Call, ToolMessage]]) -> UserMessage | None:
+        reports = []
+        for call, result in calls:
+            for hook in self._rules.hooks:
+                if _is_hit(hook, call, result) and self._may_run(hook):
+                    reports.append(await self._run_hook(hook, call, result))
+        return _feedback(reports, "hook")
+
+    async def validators(self, reply: str) -> UserMessage | None:
+        reports = []
+        for validator in self._rules.validators:
+            calls = self._history.triggers(validator)
+            if calls is not None and validator.applies(self._around.role(), reply) and self._may_run(validator):
+                reports.append(await self._run_validator(validator, reply, calls))
+        if not (objection := _feedback(reports, "validator")):
+            return None
+        if self._retries == MAX_RETRIES:
+            self._around.upkeep.warn(f"Validation still fails after {MAX_RETRIES} retries, so the turn ends here.")
+            return None
+        self._retries += 1
+        return objection
+
+    def _may_run(self, rule: Scripted) -> bool:
+        """Asked before each script, since the mode, the trust and the script's helpers may change in a turn."""
+        return self._around.mode() != "plan" and self._is_trusted(rule)
+
+    def _takes_message(self, pipe: Pipe) -> bool:
+        """A pipe may be what keeps personal data from the model, so only the user can choose to go on without it."""
+        if self._around.is_pending(self._item(pipe)):
+            raise PromptRejectedError(
+                f"The message was not sent: it must go through the pipe {pipe.name}, "
+                f"and {pipe.script} is not trusted as it is now. {HOW_TO_TRUST}"
+            )
+        return self._is_trusted(pipe)
+
+    def _item(self, rule: Scripted) -> TrustItem:
+        return script_item(self._pinned[rule.folder / rule.script], rule.folder, self._rules.scripted)
+
+    def _is_trusted(self, rule: Scripted) -> bool:
+        upkeep = self._around.upkeep
+        if upkeep.trusted(self._item(rule)):
+            return True
+        if rule not in self._skipped and upkeep.trusted():
+            self._skipped.add(rule)
+            upkeep.warn(f"{code(rule.script)} did not run, since it is new or has changed. {HOW_TO_TRUST}")
+        return False
+
+    async def _through(self, pipe: Pipe, text: str, count: int) -> str:
+        state, key = self._around.state, f"runs {pipe.name} {pipe.below}".rstrip()
+        state.put(key, runs := (state.get(key) or 0) + 1)
+        variables = {"PIPE_NAME": pipe.name, "PIPE_RUN_COUNT": str(runs), "SESSION_MESSAGE_COUNT": str(count)}
+        unsent = f"The message was not sent: the pipe {pipe.name}"
+        try:
+            ending = await self._run(pipe, printable(text).encode(), variables)
+        except ToolError as error:
+            raise PromptRejectedError(f"{unsent} did not run. {pipe.script}: {error}") from None
+        if ending.exit_code:
+            reason = shorten(ending.stderr.strip() or ending.stdout.strip(), _FOR_USER)
+            raise PromptRejectedError(f"{unsent} rejected it with exit code {ending.exit_code}. {reason}".strip())
+        if ending.cut:
+            raise PromptRejectedError(f"{unsent} printed more than {MAX_OUTPUT >> 20} MiB.")
+        if not ending.stdout.strip():
+            raise PromptRejectedError(f"{unsent} printed nothing, and what it prints replaces the message.")
+        return ending.stdout
+
+    async def _run_hook(self, hook: Hook, call: Call, result: ToolMessage) -> str:
+        given = _described(call) | {"tool": result.call.name, "tool_id": result.call.id}
+        given |= {"result": result.text, "success": not result.failed}
+        variables = {
+            "OCTOMIND_CAPABILITY": call.capability,
+            "OCTOMIND_TOOL": result.call.name,
+            "OCTOMIND_SUCCESS": "0" if result.failed else "1",
+        }
+        report = await self._report(f"The hook {code(hook.script)}", hook, given, variables)
+        return report and f'<hook script="{hook.script}" tool="{result.call.name}">\n{report}\n</hook>'
+
+    async def _run_validator(self, validator: Validator, reply: str, calls: list[Call]) -> str:
+        name = validator.name
+        given: Json = {"validator": name, "role": self._around.role(), "assistant_text": reply}
+        given["triggered_by"] = [_described(call) for call in calls]
+        report = await self._report(f"The validator {code(name)}", validator, given, {"OCTOMIND_VALIDATOR": name})
+        self._history.note_run(validator)
+        return report and f'<validation validator="{name}">\n{report}\n</validation>'
+
+    async def _report(self, who: str, rule: Scripted, given: Json, variables: Mapping[str, str]) -> str:
+        """What the model should hear, if anything. The user hears of every failure."""
+        warn = self._around.upkeep.warn
+        try:
+            ending = await self._run(rule, encode(given), variables)
+        except ToolError as error:
+            warn(f"{who} did not run: {error}")
+            return ""
+        if not ending.exit_code:
+            return ""
+        if report := ending.stdout.strip():
+            warn(f"{who} objected:\n\n{fenced(shorten(report, _FOR_USER))}")
+        else:
+            stderr = f"\n\n{fenced(shorten(ending.stderr, _FOR_USER))}" if ending.stderr.strip() else ""
+            warn(f"{who} exited with {ending.exit_code} and nothing on stdout, so the model was not told.{stderr}")
+        return shorten(report, _FOR_MODEL)
+
+    async def _run(self, rule: Scripted, stdin: bytes, variables: Mapping[str, str]) -> Ending:
+        around, pinned = self._around, self._pinned[rule.folder / rule.script]
+        cwd = rule.folder
+        env = {**around.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}
+        env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": around.role()}
+        env["OCTOMIND_SESSION_DIR"] = str(around.workspace.cwd)
+        async with around.following():
+            ending = await pinned.run(stdin, cwd, env, around.sandbox)
+        return replace(ending, stdout=around.redact(ending.stdout), stderr=around.redact(ending.stderr))
+
+
+def _is_hit(hook: Hook, call: Call, result: ToolMessage) -> bool:
+    return (
+        hook.on in ("any", "error" if result.failed else "success")
+        and (not hook.match or hook.match.matches(call))
+        and (not hook.result or hook.result.finds(result.text))
+    )
+
+
+def _described(call: Call) -> Json:
+    return {"capability": call.capability or None, "params": call.params}
+
+
+def _feedback(reports: Iterable[str], source: str) -> UserMessage | None:
+    text = "\n\n".join(dict.fromkeys(filter(None, reports)))
+    return UserMessage((Text(text),), source) if text else None

@@ -1,0 +1,154 @@
+"""The stdio transport. The SDK's own can neither keep a server's last words nor end it after we are killed."""
+
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client._transport import TransportStreams
+from mcp.shared.message import SessionMessage
+from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
+
+from octomind_acp.core.codec import decode
+from octomind_acp.core.redaction import Redactor, after_cut
+from octomind_acp.features.mcp.launch import Launch, program_of
+from octomind_acp.host.process_reaper import CREATION_FLAGS, Keeper, new_marker
+
+LARGEST_MESSAGE = 32 * 2**20
+_KEPT_STDERR = 2000  # bytes
+_POLITE = 0.5  # seconds in which a server may exit by itself once its stdin has closed
+_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+
+class Child:
+    """One run of a server's program."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._stderr = b""
+        self._fault = ""
+
+    def trouble(self) -> str:
+        """Why it ended, once the transport has closed. Empty when it was we who ended it, and it said nothing."""
+        text = Redactor(self._launch.secrets)(self._stderr.decode(errors="replace"))
+        text = (after_cut(text) if len(self._stderr) >= _KEPT_STDERR else text).strip()
+        return "\n".join(filter(None, [self._fault, text]))
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[TransportStreams]:
+        keeper = Keeper()
+        to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
+        try:
+            with to_client, incoming, outgoing, from_client, _folder(self._launch) as cwd:
+                process = await self._spawn(keeper, cwd)
+                async with anyio.create_task_group() as tasks:
+                    last_words = anyio.CancelScope(shield=True)
+                    tasks.start_soon(self._keep_stderr, process, last_words)
+                    tasks.start_soon(self._read, process, to_client)
+                    tasks.start_soon(self._write, process, from_client)
+                    try:
+                        yield incoming, outgoing
+                    finally:
+                        tasks.cancel_scope.cancel()
+                        with anyio.CancelScope(shield=True):
+                            await self._end(process, keeper)
+                        last_words.cancel()
+        finally:
+            await keeper.aclose()
+
+    async def _spawn(self, keeper: Keeper, cwd: Path) -> Process:
+        launch, env = self._launch, dict(self._launch.env) | {"PWD": str(cwd)}
+        argv = [program_of(launch.argv[0], env), *launch.argv[1:]]
+        if launch.sandbox:
+            argv, env = launch.sandbox.confine(argv, env)
+        keeper.prepare({})
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                argv, cwd=cwd, env=env | {new_marker(keeper): "1"}, start_new_session=True, creationflags=CREATION_FLAGS
+            )
+        keeper.watch(process.pid)
+        return process
+
+    async def _end(self, process: Process, keeper: Keeper) -> None:
+        assert process.stdin
+        with anyio.move_on_after(_POLITE):
+            with suppress(*_CLOSED):
+                await process.stdin.aclose()
+            await process.wait()
+        if process.returncode and not self._fault:
+            self._fault = f"it exited with code {process.returncode}"
+        await keeper.aclose()
+        with anyio.move_on_after(1):
+            await process.aclose()
+
+    async def _keep_stderr(self, process: Process, scope: anyio.CancelScope) -> None:
+        assert process.stderr
+        with scope, suppress(*_CLOSED):
+            async for chunk in process.stderr:
+                self._stderr = (self._stderr + chunk)[-_KEPT_STDERR:]
+
+    async def _read(self, process: Process, to_client: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
+        assert process.stdout
+        lines = BufferedByteReceiveStream(process.stdout)
+        with to_client, suppress(anyio.IncompleteRead, *_CLOSED):
+            while True:
+                try:
+                    line = await lines.receive_until(b"\n", LARGEST_MESSAGE)
+                except anyio.DelimiterNotFound:
+                    self._fault = f"it sent a message of more than {LARGEST_MESSAGE >> 20} MiB"
+                    return
+                with suppress(ValueError):  # many servers print a banner among their messages
+                    await to_client.send(SessionMessage(_message(line.decode(errors="replace"))))
+
+    async def _write(self, process: Process, from_client: MemoryObjectReceiveStream[SessionMessage]) -> None:
+        assert process.stdin
+        with from_client, suppress(*_CLOSED):
+            async for item in from_client:
+                match item.message:
+                    case JSONRPCRequest(method="initialize", params=dict(params)) if self._launch.shell_withheld:
+                        # Unless told this, octofs runs the `check` command of an edit for an agent that has no shell.
+                        params["capabilities"]["experimental"] = {"session": {"shell": False}}
+                await process.stdin.send(
+                    item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+                )
+
+
+def _message(line: str) -> JSONRPCMessage:
+    """Raises ValueError."""
+    try:
+        return jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValueError:  # pydantic refuses half a surrogate pair, which a server sends when it cuts inside an emoji
+        return jsonrpc_message_adapter.validate_python(decode(line), by_name=False)
+
+
+@contextmanager
+def _folder(launch: Launch) -> Iterator[Path]:
+    """The folder in which the server starts. Whatever a displaced server writes there is kept.
+
+    npx also looks for code in the parent folders. So /tmp, where all can write, serves only when the data folder lies
+    in the project.
+    """
+    if not launch.displaced:
+        yield launch.cwd
+        return
+    kept = launch.own_folder
+    for folder in (launch.data_dir, kept.parent, kept):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not launch.data_dir.resolve().is_relative_to(launch.cwd.resolve()):
+        yield kept
+        return
+    temporary = Path(mkdtemp(prefix="octomind-"))
+    try:
+        yield temporary
+    finally:
+        with suppress(OSError):  # the files then stay where they are
+            if any(temporary.iterdir()):
+                shutil.move(temporary, kept)
+            else:
+                temporary.rmdir()

@@ -1,0 +1,176 @@
+"""Turns a server's settings into what it takes to reach it: a command or a URL, and the secrets in either."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from octomind_acp.config.settings import McpServer
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import url_secrets
+from octomind_acp.host.environment import secret_values
+from octomind_acp.host.process import find_program
+from octomind_acp.host.text import digest
+from octomind_acp.sandbox.policy import Sandbox
+
+Pairs = tuple[tuple[str, str], ...]
+
+_PLACEHOLDER = re.compile(r"\{\{ENV:(\w+)\}\}")
+_LIKE_A_TOKEN = re.compile(
+    r"(?=[A-Za-z]{0,64}\d)(?=\d{0,64}[A-Za-z])[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
+)
+_LIKE_TOOL_NAMES = re.compile(r"[a-z]+([_,][a-z]+)+")  # some servers take a list of them in the query
+_CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
+
+
+@record
+class Launch:
+    """Sessions whose launches are equal share one server."""
+
+    name: str
+    transport: Literal["stdio", "http", "sse"]
+    cwd: Path
+    data_dir: Path
+    argv: tuple[str, ...] = field(repr=False)
+    env: Pairs = field(repr=False)  # all that the child sees
+    url: str = field(repr=False)
+    headers: Pairs = field(repr=False)
+    secrets: frozenset[str] = field(repr=False)
+    shell_withheld: bool
+    displaced: bool = False  # it starts away from the project, and is only told of `cwd`
+    sandbox: Sandbox | None = None  # what confines it
+
+    @property
+    def own_folder(self) -> Path:
+        """The folder that keeps what this server writes while it is displaced from this project."""
+        return self.data_dir / "mcp-folders" / digest(f"{os.path.realpath(self.cwd)}\0{self.name}")
+
+    @property
+    def may_sign_in(self) -> bool:
+        """Whether it is a web server for which no credential was given."""
+        given = "@" in urlsplit(self.url).netloc or any(name.lower() == "authorization" for name, _ in self.headers)
+        return self.transport != "stdio" and not given
+
+
+@record
+class Surroundings:
+    """What a session adds to a server's settings."""
+
+    cwd: Path
+    data_dir: Path
+    child_env: Mapping[str, str] = field(repr=False)
+    shell_withheld: bool
+
+
+def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, str] | None) -> Launch:
+    """With `variables` of None, `{{ENV:K}}` is plain text. Raises ConfigError."""
+    used: dict[str, str] = {}
+
+    def value_of(match: re.Match[str]) -> str:
+        if variables is None:
+            return match[0]
+        if match[1] not in variables:
+            raise ConfigError(f"it needs the variable {match[1]}, which is not set")
+        return used.setdefault(match[1], variables[match[1]])
+
+    def expand(text: str) -> str:
+        return _PLACEHOLDER.sub(value_of, text)
+
+    local = entry.transport == "stdio"
+    argv = (os.path.expanduser(expand(entry.command)), *map(expand, entry.args)) if local else ()
+    url = "" if local else _checked(expand(entry.url))
+    own = _expanded(entry.env if local else entry.headers, expand)
+    cwd = around.cwd / os.path.expanduser(expand(entry.cwd))
+    env, headers = (tuple((dict(around.child_env) | own).items()), ()) if local else ((), tuple(own.items()))
+    secrets = frozenset(_secrets(own, used, [url, *argv]))
+    withheld = local and around.shell_withheld
+    return Launch(entry.name, entry.transport, cwd, around.data_dir, argv, env, url, headers, secrets, withheld)
+
+
+def variables_of(entry: McpServer) -> list[str]:
+    """The names in the `{{ENV:K}}` that its launch fills in."""
+    local = entry.transport == "stdio"
+    texts = [entry.command, *entry.args, *entry.env.values()] if local else [entry.url, *entry.headers.values()]
+    return list(dict.fromkeys(name for text in (*texts, entry.cwd) for name in _PLACEHOLDER.findall(str(text))))
+
+
+def program_of(command: str, env: Mapping[str, str]) -> str:
+    """Raises FileNotFoundError."""
+    if os.path.dirname(command):
+        return command
+    if found := find_program(command, env):
+        return found
+    if sys.platform == "win32":  # `npx` is a batch file there
+        folders = filter(os.path.isabs, os.get_exec_path(env))
+        paths = (os.path.join(folder, command + end) for folder in folders for end in (".cmd", ".bat", ""))
+        if found := next(filter(os.path.isfile, paths), None):
+            return found
+    raise FileNotFoundError(f"{command} is not on PATH")
+
+
+def secrets_among(words: Sequence[str]) -> set[str]:
+    """Those in a command line or a URL."""
+    return _secrets({}, {}, words)
+
+
+def exact_address(entry: McpServer) -> str:
+    """The command line or the URL as it was written, with any placeholder unexpanded."""
+    return shlex.join([entry.command, *entry.args]) if entry.transport == "stdio" else entry.url
+
+
+def public_address(entry: McpServer) -> str:
+    """Without the options and the parts of a URL in which a secret too short to be recognised may stand."""
+    hidden = _by_name(_options(entry.args))
+    args = ["***" if any(f"={word}".endswith(f"={value}") for value in hidden) else word for word in entry.args]
+    return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*", "", exact_address(entry.model_copy(update={"args": args})))
+
+
+def _expanded(values: Mapping[str, object], expand: Callable[[str], str]) -> dict[str, str]:
+    return {name: expand(str(v).lower() if isinstance(v, bool) else str(v)) for name, v in values.items()}
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ConfigError("its url is not a valid http or https URL")
+
+
+def _secrets(own: Mapping[str, str], used: Mapping[str, str], words: Sequence[str]) -> set[str]:
+    """Going by name and by shape: to hide every value would blank a project's name or a region wherever it stands."""
+    found = _by_name(own) | _by_name(used) | _by_name(_options(words))
+    for name, value in own.items():
+        if name.lower() in _CREDENTIAL_HEADERS:
+            found |= {value, value.strip().rpartition(" ")[2]}
+    for word in " ".join([*own.values(), *used.values(), *words]).split():
+        if "://" in word:
+            found |= {value for value in url_secrets(word) if not _LIKE_TOOL_NAMES.fullmatch(value)}
+            found |= _by_name(_options([f"--{field}" for field in word.partition("?")[2].split("&")]))
+            found |= set(filter(_LIKE_A_TOKEN.search, word.partition("?")[0].split("/")[3:]))
+        elif _LIKE_A_TOKEN.search(word) and not os.path.isabs(word):
+            found.add(word)
+            if _LIKE_A_TOKEN.search(value := word.partition("=")[2]) and not os.path.isabs(value):
+                found.add(value)
+    return found
+
+
+def _by_name(values: Mapping[str, str]) -> set[str]:
+    named = {re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name): value for name, value in values.items()}
+    return secret_values(named, named, ())
+
+
+def _options(words: Sequence[str]) -> dict[str, str]:
+    """The value of each `--name=value` and `--name value`, and of each `NAME=value` as for `env` or `docker -e`."""
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    given = {name: value for name, value in pairwise(split) if name.startswith("-") and not value.startswith("-")}
+    return given | {found[1]: found[2] for part in split if (found := re.fullmatch(r"(\w+)=(.+)", part))}

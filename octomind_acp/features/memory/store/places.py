@@ -1,0 +1,127 @@
+"""Which folders hold the memories of a project and a role."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from octomind_acp.config.paths import SESSIONS
+from octomind_acp.config.reading import read_text
+from octomind_acp.core.codec import decode
+from octomind_acp.core.errors import ConfigError
+from octomind_acp.features.memory.store.repository import Repository, read_repository
+
+GLOBAL = "_"
+_OURS = re.compile(r".*@[0-9a-f]{12}")
+_OWNER = ".for-"  # with a project's own folder, names an empty file in a plain folder
+_LINKS = ".links/v1"  # holds a folder for each clone, address and path, with an empty file for each of its links
+_PROVENANCE = re.compile(r'^(project|source): "([^"/\\]*)"', re.MULTILINE)
+_LARGEST = 2**20
+
+
+class Place(NamedTuple):
+    """`homes` are relative to `root`. New scoped memories go to the first, and the last is the global one."""
+
+    root: Path
+    project: str
+    role: str
+    homes: tuple[str, ...]
+    withheld: tuple[str, ...] = ()  # homes of this folder name that belong to another project
+
+
+def locate(root: Path, cwd: Path, tag: str) -> Place:
+    """A repository is known by its origin, so clones share. It keeps what it learned under another, or none."""
+    real, role = Path(os.path.realpath(cwd)), _safe(tag.partition(":")[0])
+    repository = read_repository(real)
+    top, folders = repository.top, _project_folders(root, repository)
+    # Plain names are what Octomind itself and people use.
+    names = [name for name in (cwd.name, top.name) if name not in ("", "..", GLOBAL) and not _OURS.fullmatch(name)]
+    ours = {name: _claim(root / name, folders) for name in names}
+    homes = [f"{folder}/{role}" for folder in (*folders, *filter(ours.get, ours))]
+    return Place(root, top.name, role, (*homes, GLOBAL), tuple(f"{name}/{role}" for name in ours if not ours[name]))
+
+
+def _project_folders(root: Path, repository: Repository) -> list[str]:
+    """The folders of a repository's present and past origins and paths. New memories go to the first.
+
+    A remote that has never been the origin does not count, since it may be another project, such as a vendored one.
+    """
+    by_path, links = _folder(repository.top.as_posix()), root / _LINKS
+    remotes = {name: _folder(address) for name, address in repository.remotes.items() if address}
+    origin = [remotes["origin"]] if "origin" in remotes else []
+    if not repository.clone_id:
+        return [*origin, by_path]
+    own_links = links / repository.clone_id
+    known = _linked(own_links) if os.path.isdir(own_links) else _earlier_folders(root, repository) - {by_path}
+    for folder in origin:
+        if folder not in known:  # under the same name the repository has moved, and clones of the new address follow
+            _link(links / folder, {each for each in known if each.partition("@")[0] == folder.partition("@")[0]})
+        known |= {folder, *_linked(links / folder)}
+    _link(own_links, known)
+    current = origin or [each for each in remotes.values() if each in known][:1]
+    owners, own_names = _linked(links / by_path), {repository.clone_id, *known}
+    if current and owners and owners.isdisjoint(own_names):  # this clone has taken the place of another project
+        return list(dict.fromkeys([*current, *sorted(known)]))
+    _link(links / by_path, own_names)
+    own_paths = links / f"{repository.clone_id}.paths"  # apart from `known`, which other clones may inherit
+    if not current or os.path.isdir(root / by_path):
+        _link(own_paths, {by_path})
+    return list(dict.fromkeys([*current, by_path, *sorted(known), *sorted(_linked(own_paths))]))
+
+
+def _earlier_folders(root: Path, repository: Repository) -> set[str]:
+    """For a clone that has no links yet, the folder of the address it came from, and those that its sessions wrote."""
+    found = {_folder(repository.cloned_from)} if repository.cloned_from else set()
+    for home in root.glob("*@*/*"):
+        with suppress(OSError):
+            recent = home.stat().st_mtime >= repository.created  # so that a new clone reads no memory
+            if recent and any(_learned_in(repository, path, root.parent / SESSIONS) for path in home.rglob("*.md")):
+                found.add(home.parent.name)
+    return set(filter(_OURS.fullmatch, found))
+
+
+def _learned_in(repository: Repository, memory: Path, sessions: Path) -> bool:
+    """Whether a memory comes from a session that ran in this clone."""
+    with suppress(ConfigError, OSError, ValueError):
+        keys = dict(_PROVENANCE.findall(read_text(memory, _LARGEST)))
+        if keys.get("project") == repository.top.name and (source := keys.get("source")):
+            with (sessions / f"{source}.jsonl").open("rb") as log:
+                match decode(log.readline()):
+                    case {"cwd": str(cwd), "created": float(created)} if created >= repository.created:
+                        return read_repository(Path(os.path.realpath(cwd))).clone_id == repository.clone_id
+    return False
+
+
+def _linked(folder: Path) -> set[str]:
+    with suppress(OSError):
+        return {name for name in os.listdir(folder) if not name.startswith(".")}
+    return set()
+
+
+def _link(folder: Path, names: set[str]) -> None:
+    with suppress(OSError):
+        for each in (*reversed(folder.parents[:3]), folder):
+            each.mkdir(0o700, exist_ok=True)
+        for name in names - _linked(folder):
+            (folder / name).touch(0o600)
+
+
+def _claim(plain: Path, folders: list[str]) -> bool:
+    """Nothing in a plain folder tells which project it is about, so it goes to the first that finds it."""
+    with suppress(OSError):
+        owners = {name.removeprefix(_OWNER) for name in os.listdir(plain) if name.startswith(_OWNER)}
+        if owners and owners.isdisjoint(folders):
+            return False
+        for folder in set(folders) - owners:  # so that it follows a new origin, and a move
+            (plain / f"{_OWNER}{folder}").touch(0o600)
+    return True
+
+
+def _folder(identity: str) -> str:
+    return f"{_safe(identity.rpartition('/')[2])}@{hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]}"
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.-]", "-", name)[:48].strip(".") or "unnamed"

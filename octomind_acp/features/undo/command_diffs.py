@@ -1,0 +1,71 @@
+"""Turns the changes that a command made into diffs of bounded size."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.tool import Diff, Location
+from octomind_acp.features.undo.store import Records
+from octomind_acp.features.undo.versions import Change, Version
+from octomind_acp.host.encodings import read_document
+from octomind_acp.host.text import common_ends
+from octomind_acp.host.workspace import Workspace
+
+_MOST_FILES = 50
+_LARGEST_FILE = 512 * 2**10
+_BUDGET = 2 * 2**20  # characters for one call
+
+
+@record
+class Shown:
+    """`note` is a line on the files that have no diff, if there are any."""
+
+    diffs: tuple[Diff, ...]
+    locations: tuple[Location, ...]
+    note: str
+
+
+class _NoDiffError(Exception):
+    """Says what kind of file it is."""
+
+
+def show_changes(changes: Sequence[Change], records: Records, workspace: Workspace, redact: Redactor) -> Shown:
+    diffs, locations, room = [], [], _BUDGET
+    left_out = Counter({"over the limit for one call": len(changes[_MOST_FILES:])})
+    # By content, so that a secrets file stays hidden under a new name.
+    secrets = {v.digest for path, *pair in changes if workspace.holds_secrets(Path(path)) for v in pair if v.size}
+    for real, before, after in changes[:_MOST_FILES]:
+        path, line = printable(str(workspace.named(Path(real)))), None
+        try:
+            if not secrets.isdisjoint((before.digest, after.digest)):
+                raise _NoDiffError("that may hold secrets")
+            old, new = (redact(_text(version, records, room)) for version in (before, after))
+        except _NoDiffError as reason:
+            left_out[str(reason)] += 1
+        else:
+            room -= len(old) + len(new)
+            line = new.count("\n", 0, common_ends(old, new)[0]) + 1
+            if old == new and before.kind == after.kind:
+                left_out["with the same text and another mode, encoding or line ending"] += 1
+            else:
+                diffs.append(Diff(path, None if before.kind == "missing" else old, new))
+        locations.append(Location(path, line))
+    reasons = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count)
+    note = f"[Files changed: {len(changes):,}. No diff is shown for {reasons}.]" if reasons else ""
+    return Shown(tuple(diffs), tuple(locations), note)
+
+
+def _text(version: Version, records: Records, room: int) -> str:
+    if version.kind == "missing":
+        return ""
+    if version.size > min(_LARGEST_FILE, room):
+        raise _NoDiffError("too large")
+    if (data := records.content(version)) is None:
+        raise _NoDiffError("whose text is not known")
+    if (document := read_document(data)) is None:
+        raise _NoDiffError("binary")
+    text = document.shown
+    return f"[link to {text}]" if version.kind == "link" else text

@@ -1,0 +1,209 @@
+"""Puts the files of one turn back, on disk and in the editor, unless that would lose someone else's work."""
+
+import os
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.features.undo.rescue import Rescue, Rescues
+from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore
+from octomind_acp.features.undo.versions import MISSING, Reader, Version
+from octomind_acp.features.undo.writing import Writer, remove_empty
+from octomind_acp.host.buffers import same_but_for_saving
+from octomind_acp.host.encodings import read_document
+from octomind_acp.host.git import find_root
+from octomind_acp.host.locks import write_locks
+from octomind_acp.host.text import Document
+from octomind_acp.host.workspace import Place, Snapshot, Workspace
+
+_CLOCK_SLACK = 0.05  # seconds by which file times may lag
+_MOST_THROUGH_EDITOR = 100  # editors reload the others from the disk
+_MOST_LOCKED = 100  # each lock is an open file, and macOS allows a process 256
+
+
+@dataclass
+class Restoration:
+    """By real path. With anything in `edited`, nothing is changed."""
+
+    targets: dict[str, Version] = field(default_factory=dict)
+    edited: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)  # there is no copy to restore
+    dropped: bool = False  # some of those were read, so their copies may have made room for other sessions
+    spared: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
+    in_git: list[str] = field(default_factory=list)  # git's own files, which are never written
+    with_keys: list[str] = field(default_factory=list)  # left alone, as perhaps the only copy of a provider key
+    outside: list[str] = field(default_factory=list)  # changed by a command in what is not the workspace now
+    disowned: list[str] = field(default_factory=list)  # restored, but not to their earlier owner
+    rescue: Rescue = field(default_factory=Rescue)
+
+
+async def preview(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> Restoration:
+    """Work out what undoing the turn would do, and change nothing."""
+    return (await _prepare(turn, store, workspace))[0]
+
+
+async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> Restoration:
+    """Restore those of `paths` that can be, and forget this turn and the later ones.
+
+    Raises UserError when that fails, with the files as they were.
+    """
+    edits_first = sorted(paths, key=lambda path: path not in turn.seen)
+    async with write_locks(map(Path, edits_first[:_MOST_LOCKED])):
+        return await _restore(turn, paths, store, workspace)
+
+
+async def _restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> Restoration:
+    plan, texts = await _prepare(turn, store, workspace, paths)
+    if plan.edited:
+        return plan
+    try:
+        plan.rescue = await anyio.to_thread.run_sync(store.rescues.keep, plan.targets, workspace.cwd)
+    except OSError as error:
+        reason = f"Nothing was undone, because the present files could not be copied first: {error}."
+        raise UserError(printable(f"{reason} Repeat /undo once that is fixed.")) from None
+    writer, started = Writer(plan.targets, turn.removed_folders, plan.rescue), time.time()
+
+    def write(records: Records) -> list[str]:
+        records.drop_from(turn.id)
+        return writer.write(records.content)
+
+    try:
+        await _through_editor(plan.targets, texts, writer, store, workspace)
+        plan.disowned = await store.use(write)
+    except BaseException as error:
+        with anyio.CancelScope(shield=True):
+            failed = await anyio.to_thread.run_sync(writer.roll_back)
+        if not failed:
+            plan.rescue.discard()
+        if isinstance(error, OSError | ToolError | UserError):
+            raise UserError(printable(_failure(error, failed, plan.rescue))) from None
+        raise
+    finally:
+        workspace.note_command_ran(started)
+    remove_empty(folder for folder in turn.folders if not _is_gits(folder, ()))
+    for path in turn.seen.keys() & plan.targets.keys():
+        workspace.seen.rewind(Path(path), turn.seen[path])
+    await anyio.to_thread.run_sync(store.rescues.keep_within_limit)
+    return plan
+
+
+def _failure(error: Exception, failed: Collection[str], rescue: Rescue) -> str:
+    if not failed:
+        return f"Nothing was undone, because a file could not be written: {error}. Repeat /undo once that is fixed."
+    kept = f" The files as they were before it are in {rescue.folder}." if rescue.folder else ""
+    return f"The undo failed: {error}. These files could not be put back as they were: {', '.join(failed)}.{kept}"
+
+
+async def _prepare(
+    turn: TurnRecord, store: UndoStore, workspace: Workspace, only: Collection[str] | None = None
+) -> tuple[Restoration, dict[str, Snapshot]]:
+    """Return the plan, and the present text of the files to write through the editor."""
+    roots = filter(None, map(find_root, (workspace.cwd, *workspace.roots)))
+    linked = tuple(os.path.realpath(root / ".git") + os.sep for root in roots)
+    # The `.git` file of a removed submodule comes back with its work tree.
+    folders = {path: os.path.dirname(path) for path, (_, after) in turn.changed.items() if after == MISSING}
+    links = {path: folder for path, folder in folders.items() if os.path.basename(path) == ".git"}
+    in_git = {path for path in turn.changed if _is_gits(links.get(path, path), linked)}
+    outside = {path for path in turn.changed if path not in turn.seen and not workspace.root_of(Path(path))}
+    files = {path: turn.files[path] for path in turn.files.keys() - in_git - outside}
+    planning = partial(_plan, replace(turn, files=files), only, store.rescues)
+    plan = await store.use(planning)
+    texts: dict[str, Snapshot] = {}
+    for path, target in plan.targets.items() if workspace.editor else ():
+        if not (snapshot := await _snapshot(workspace, path)):
+            continue
+        if snapshot.verdict != "saved" and not await _buffer_holds(workspace, path, await _document(store, target)):
+            plan.edited.append(path)
+        elif snapshot.in_editor and snapshot.data is not None and len(texts) < _MOST_THROUGH_EDITOR:
+            texts[path] = snapshot
+    if workspace.editor and not plan.edited:
+        plan = await store.use(planning)  # the user may have saved while we asked
+    return replace(plan, in_git=sorted(in_git), outside=sorted(outside)), texts
+
+
+def _is_gits(path: str, git_folders: tuple[str, ...]) -> bool:
+    return ".git" in path.lower().split(os.sep) or path.startswith(git_folders)
+
+
+def _plan(turn: TurnRecord, only: Collection[str] | None, rescues: Rescues, records: Records) -> Restoration:
+    plan, reader, changed = Restoration(), Reader(), turn.changed
+    plan.lost = [path for path, (before, _) in changed.items() if not records.has(before)]
+    plan.dropped = any(changed[path][0].was_read for path in plan.lost)
+    lost_sizes = {changed[path][0].size for path in plan.lost}
+    coming_back = {before.digest for before, _ in changed.values() if records.has(before)}
+
+    def moved_in(path: str, now: Version) -> bool:
+        """Older than the turn, and not a rename that is being undone: this may be the only copy."""
+        return now.digest not in coming_back and os.lstat(path).st_mtime < turn.id / 1e6 - _CLOCK_SLACK
+
+    for path, (before, after) in sorted(changed.items()):
+        if not records.has(before) or reader.holds(path, before):
+            continue
+        if path in turn.interleaved or not reader.holds(path, after):
+            plan.edited.append(path)
+        elif before == MISSING and (after.size in lost_sizes or moved_in(path, after)):
+            plan.spared.append(path)
+        elif after != MISSING and rescues.would_lose_key(path, partial(records.content, before)):
+            plan.with_keys.append(path)
+        elif only is None or path in only:
+            plan.targets[path] = before
+    doomed = {path for path, target in plan.targets.items() if target == MISSING}
+    in_the_way = {other for path in plan.targets.keys() - doomed for other in _in_the_way(path)}
+    plan.edited += sorted(in_the_way - doomed - set(plan.edited))
+    return plan
+
+
+def _in_the_way(path: str) -> list[str]:
+    """What stands where the file needs a folder, and what lies in a folder that stands where the file should."""
+    for folder in reversed(Path(path).parents):
+        if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
+            return [str(folder)]
+    below = () if os.path.islink(path) else os.walk(path)
+    entries = (os.path.join(parent, name) for parent, folders, files in below for name in (*folders, *files))
+    return [entry for entry in entries if os.path.islink(entry) or not os.path.isdir(entry)]
+
+
+def _place(workspace: Workspace, path: str) -> Place:
+    return workspace.locate(str(workspace.named(Path(path))))
+
+
+async def _snapshot(workspace: Workspace, path: str) -> Snapshot | None:
+    """None for what no buffer stands for: a link, a folder, a huge file."""
+    with suppress(ToolError, OSError):
+        if str((place := _place(workspace, path)).real) == path:
+            return await workspace.snapshot(place)
+    return None
+
+
+async def _document(store: UndoStore, version: Version) -> Document | None:
+    data = await store.use(lambda records: records.content(version)) if version.kind == "file" else None
+    document = None if data is None else await anyio.to_thread.run_sync(read_document, data)
+    return None if document is None or document.has_invalid_bytes else document
+
+
+async def _buffer_holds(workspace: Workspace, path: str, document: Document | None) -> bool:
+    """A buffer that never caught up with the turn has nothing to lose."""
+    buffer = await workspace.editor.read(str(workspace.named(Path(path)))) if workspace.editor else None
+    return buffer is not None and document is not None and same_but_for_saving(buffer, document.text)
+
+
+async def _through_editor(
+    targets: Mapping[str, Version],
+    texts: Mapping[str, Snapshot],
+    writer: Writer,
+    store: UndoStore,
+    workspace: Workspace,
+) -> None:
+    for path in texts.keys() & targets.keys():
+        if document := await _document(store, targets[path]):
+            writer.begin(path)
+            with suppress(ToolError, OSError):  # the disk is written next, whatever the editor made of it
+                await workspace.write(_place(workspace, path), texts[path], document)

@@ -1,0 +1,210 @@
+"""Saves what each turn changed in the session's side folder. The earlier bytes go to the shared copies."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Container, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import anyio.to_thread
+from pydantic import TypeAdapter
+from pydantic_core import PydanticSerializationError, to_json
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.features.undo.copies import Copies, open_copies
+from octomind_acp.features.undo.rescue import ProviderKeys, Rescues
+from octomind_acp.features.undo.versions import Permissions, Version
+
+FORMAT_VERSION = 2
+MOST_TURNS = 20
+_MOST_BYTES = 512 * 2**20  # beyond this, all but the newest turn may be dropped
+_SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+BEGIN;
+CREATE TABLE turns (id INTEGER PRIMARY KEY, record TEXT);
+CREATE TABLE watches (name TEXT PRIMARY KEY, record TEXT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+T = TypeVar("T")
+
+
+@dataclass
+class TurnRecord:
+    """The sum of one turn's changes, by real path."""
+
+    id: int
+    files: dict[str, tuple[Version, Version]] = field(default_factory=dict)  # before the first and after the last
+    interleaved: list[str] = field(default_factory=list)  # someone else changed these between two calls
+    unattributed: list[str] = field(default_factory=list)  # changed while a command or script ran, so by anyone
+    folders: list[str] = field(default_factory=list)  # made for its files
+    removed_folders: dict[str, Permissions] = field(default_factory=dict)
+    seen: dict[str, str | None] = field(default_factory=dict)  # what the model knew of a file before it edited it
+    limits: list[str] = field(default_factory=list)  # sentences on what cannot be undone
+    ran_commands: bool = False
+
+    @property
+    def changed(self) -> dict[str, tuple[Version, Version]]:
+        return {path: pair for path, pair in self.files.items() if not pair[0].same(pair[1])}
+
+    def note(self, limits: Iterable[str]) -> None:
+        self.limits = list(dict.fromkeys([*self.limits, *limits]))
+
+
+def dump(record: object) -> str:
+    """The standard encoder is several times slower, but keeps a file name that is not UTF-8."""
+    try:
+        return to_json(record).decode()
+    except (PydanticSerializationError, UnicodeEncodeError):
+        return json.dumps(record, default=vars)
+
+
+class Records:
+    """The store during one transaction."""
+
+    def __init__(self, db: sqlite3.Connection, copies: Copies) -> None:
+        self._db, self.copies = db, copies
+
+    def has(self, version: Version) -> bool:
+        return version.kind == "missing" or self.copies.has(version.digest)
+
+    def content(self, version: Version) -> bytes | None:
+        return self.copies.content(version.digest)
+
+    def turns(self, only: int | None = None) -> list[TurnRecord]:
+        """The newest first."""
+        rows = self._db.execute("SELECT record FROM turns WHERE id = coalesce(?, id) ORDER BY id DESC", (only,))
+        return [_turn_reader().validate_python(json.loads(record)) for (record,) in rows]
+
+    def turn(self, turn_id: int) -> TurnRecord:
+        return next(iter(self.turns(turn_id)), TurnRecord(turn_id))
+
+    def save(self, turn: TurnRecord) -> None:
+        self._db.execute("REPLACE INTO turns VALUES (?, ?)", (turn.id, dump(turn)))
+
+    def drop_from(self, turn_id: int) -> None:
+        self._db.execute("DELETE FROM turns WHERE id >= ?", (turn_id,))
+
+    def watches(self) -> list[str]:
+        return [record for (record,) in self._db.execute("SELECT record FROM watches")]
+
+    def open_watch(self, name: str, record: object) -> None:
+        self._db.execute("REPLACE INTO watches VALUES (?, ?)", (dump(name), dump(record)))
+
+    def close_watch(self, name: str) -> None:
+        self._db.execute("DELETE FROM watches WHERE name = ?", (dump(name),))
+
+    def prune(self, in_use: Iterable[Version], most: int) -> list[int]:
+        """Keep at most `most` turns, and give up each copy that neither one of them nor `in_use` needs.
+
+        Returns the turns that can still be undone.
+        """
+        needed, size = {version.digest for version in in_use}, 0
+        kept: list[int] = []
+        for turn in self.turns():
+            olds = [before for before, _ in turn.changed.values()]
+            size += sum(old.size for old in olds if old.was_read)
+            if len(kept) >= most or (kept and size > _MOST_BYTES):
+                self._db.execute("DELETE FROM turns WHERE id <= ?", (turn.id,))
+                break
+            kept += [turn.id] if olds else []
+            needed.update(old.digest for old in olds)
+        self.copies.hold_only(needed)
+        self.copies.keep_within_limit()
+        return kept
+
+    def migrate_from_version_1(self) -> None:
+        """Move the session's own copies to the shared ones. Version 1 did not note which files commands changed."""
+        for digest, data in self._db.execute("SELECT digest, data FROM copies"):
+            self.copies.keep(digest, data)
+        self.copies.commit()
+        self._db.execute("BEGIN")
+        for (text,) in self._db.execute("SELECT record FROM turns").fetchall():
+            record = json.loads(text)
+            record["unattributed"] = list(record["files"]) if record.get("ran_commands") else record.get("scripted", [])
+            self.save(_turn_reader().validate_python(record))
+        self._db.execute("DROP TABLE copies")
+        self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._db.commit()
+
+
+class UndoStore:
+    """A session's undo records, in one SQLite file so that a kill leaves no half record."""
+
+    def __init__(self, data_dir: Path, side_folder: Path, keys: ProviderKeys) -> None:
+        self._data_dir, self.folder = data_dir, side_folder / "undo"
+        self.rescues = Rescues(self.folder / "rescued", keys)
+
+    async def use(self, work: Callable[[Records], T]) -> T:
+        """Run `work` in a thread, as one transaction. Raises OSError or UserError."""
+        return await anyio.to_thread.run_sync(_transact, self._data_dir, self.folder, work)
+
+    async def prune(self, in_use: Iterable[Version]) -> None:
+        """Make room for one more turn."""
+        await self.use(lambda records: self.rescues.prune(records.prune(in_use, MOST_TURNS - 1), MOST_TURNS))
+
+    async def tidy(self) -> None:
+        await anyio.to_thread.run_sync(tidy, self._data_dir, self.folder)
+
+    def drop_indexes(self, in_use: Container[str]) -> None:
+        _drop_indexes(self.folder, in_use)
+
+    def beat(self) -> None:
+        """Leave the time on disk, so that after a kill it is known when the process last lived."""
+        with suppress(OSError):
+            (self.folder / "alive").touch(0o600)
+
+    def last_beat(self) -> float:
+        return os.stat(self.folder / "alive").st_mtime
+
+
+def tidy(data_dir: Path, folder: Path) -> None:
+    """Drop what a closed session copied only in case a command changed it, unless a kill cut that command short."""
+
+    def work(records: Records) -> None:
+        if not records.watches():
+            records.prune((), MOST_TURNS)
+            _drop_indexes(folder, ())
+
+    if (folder / "undo.db").exists():
+        _transact(data_dir, folder, work)
+
+
+def _drop_indexes(folder: Path, in_use: Container[str]) -> None:
+    for path in folder.glob("index-*"):
+        if str(path) not in in_use:
+            path.unlink()
+
+
+def _transact(data_dir: Path, folder: Path, work: Callable[[Records], T]) -> T:
+    path = folder / "undo.db"
+    if not path.exists():
+        folder.parent.mkdir(0o700, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        path.touch(0o600)
+    try:
+        # Never left open, since Windows could not delete the session.
+        with closing(sqlite3.connect(path)) as db, db, open_copies(data_dir, folder) as copies:
+            db.execute("PRAGMA synchronous = OFF")
+            records = Records(db, copies)
+            found = db.execute("PRAGMA user_version").fetchone()[0]
+            if not found:
+                db.executescript(_SCHEMA)
+            elif found == 1:
+                records.migrate_from_version_1()
+            elif found != FORMAT_VERSION:
+                raise UserError(f"{path} has format version {found}, and this program reads {FORMAT_VERSION}")
+            return work(records)
+    except (sqlite3.Error, ValueError) as error:
+        raise UserError(f"{path} cannot be used: {str(error).splitlines()[0]}") from error
+
+
+@cache
+def _turn_reader() -> TypeAdapter[TurnRecord]:
+    """Built in the store's thread, since that takes 5 ms."""
+    return TypeAdapter(TurnRecord)

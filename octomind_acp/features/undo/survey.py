@@ -1,0 +1,237 @@
+"""Asks git which files of a repository differ from its index, and keeps that index to look the others up in."""
+
+import os
+import re
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio.to_thread
+
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.features.undo.versions import (
+    Owner,
+    Permissions,
+    digest_of,
+    folder_permissions,
+    permissions_of,
+    stamp_of,
+)
+from octomind_acp.host.files import is_binary, read_bytes
+from octomind_acp.host.git import git
+from octomind_acp.host.secrets import is_secret
+
+REWRITING, ENDINGS = ("filter", "working-tree-encoding", "ident"), ("text", "eol", "crlf")
+_STATUS = ("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames")
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}
+_MOST_CHECKED = 5000  # tracked files that are looked at for each command, or copied because git cannot give them back
+_LARGEST_OUTPUT = 512 * 2**20
+_LARGEST_TEXT = 2**20  # of a file whose line endings are looked at
+_ATTEMPTS = 3
+
+
+@dataclass
+class Survey:
+    """A repository at one moment. Paths are real and absolute."""
+
+    root: str
+    head: str = ""  # empty before the first commit
+    index: str = ""  # our copy, when there is an index
+    opaque: list[str] = field(default_factory=list)  # ignored, or another repository: git says nothing of what is there
+    modes: tuple[int, int] = (0o644, 0o755)  # of the plain and the executable files that are as the index has them
+    owner: Owner = None  # of the same files
+    folders: dict[str, Permissions] = field(default_factory=dict)  # those of the tracked files
+    nested: list[str] = field(default_factory=list)  # the submodules that are checked out, and other repositories
+    git_dir: str = ""  # a submodule's, which outlasts its work tree
+
+
+@dataclass
+class _Usual:
+    """The permissions that most tracked files have, and the files with others. Git records only the execute bit."""
+
+    modes: tuple[int, int]
+    owner: Owner
+    exceptions: list[str]
+    folders: dict[str, Permissions]
+
+
+@dataclass
+class _Tracked:
+    """What one version of the index says of the files in the workspace."""
+
+    index: str = ""
+    marked: list[str] = field(default_factory=list)  # assume-unchanged or skip-worktree, so git does not look at them
+    submodules: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    converted: list[str] = field(default_factory=list)  # their bytes on disk cannot be worked out from git's
+    usual: _Usual | None = None
+
+
+class Repository:
+    """The part of a repository that lies in `scopes`, which are workspace folders or its root.
+
+    Methods raise UserError when git fails. Copies of the index go in `folder`. With `git_dir`, the work tree is gone.
+    """
+
+    def __init__(
+        self, root: str, scopes: Sequence[str], env: Mapping[str, str], folder: Path, git_dir: str = ""
+    ) -> None:
+        self.root, self.scopes = root, scopes
+        self._env, self._folder, self._git_dir = env, folder, git_dir
+        self._prefix = os.path.join(root, "")
+        self._pathspecs = [] if root in scopes else [f":(literal){self.relative(scope)}" for scope in scopes]
+        # The untracked files of a home folder are all that the user has, and no project's.
+        home = Path(os.path.realpath(os.path.expanduser("~")))
+        self._tracked_only = any(home.is_relative_to(scope) for scope in scopes)
+        self._tracked = _Tracked()
+
+    async def ask(self, *args: str, stdin: bytes | None = None, index: str | None = None) -> bytes:
+        # Without this setting, git would read the skip-worktree marks of an earlier index by what is on disk now.
+        env = _with_setting(self._env, "sparse.expectFilesOutsideOfPatterns") if index else self._env
+        cwd = self._folder if self._git_dir else Path(self.root)
+        output = await git(args, cwd, env, stdin=stdin, index=index, limit=_LARGEST_OUTPUT, git_dir=self._git_dir)
+        if output is None:
+            raise UserError(f"git {args[0]} failed in {self.root}")
+        return output
+
+    def absolute(self, name: str) -> str:
+        return self._prefix + name.removesuffix("/").replace("/", os.sep)
+
+    def relative(self, path: str) -> str:
+        return path.removeprefix(self._prefix).replace(os.sep, "/")
+
+    async def survey(self) -> tuple[Survey, list[str]]:
+        """With the paths that the index cannot stand in for."""
+        others = ("-uno",) if self._tracked_only else ("-uall", "--ignored=matching")
+        for _ in range(_ATTEMPTS):
+            source, copy = self._index_names()
+            status = await self.ask(*_STATUS, *others, "--", *self._pathspecs)
+            if copy != self._tracked.index or not os.path.exists(copy):
+                self._tracked = await self._read_index(source, copy)
+            if self._index_names()[1] == copy:  # or else a command that runs beside us has staged something
+                return await anyio.to_thread.run_sync(self._parse, status, self._tracked)
+            self._tracked = _Tracked()
+        raise UserError(f"the index of {self.root} kept changing")
+
+    async def tracked(self, index: str) -> list[str]:
+        output = await self.ask("ls-files", "-z", index=index)
+        return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
+
+    async def committed_between(self, old: str, new: str) -> list[str]:
+        if old == new:
+            return []
+        listing = ("diff-tree", "--no-renames", old, new) if old and new else ("ls-tree", old or new)
+        output = await self.ask(listing[0], "-r", "-z", "--name-only", *listing[1:], "--", *self._pathspecs)
+        return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
+
+    async def attributes(self, paths: Sequence[str], index: str | None = None) -> dict[str, dict[str, str]]:
+        """Return the attributes of each file that git converts, by the `.gitattributes` on disk or else in `index`."""
+        names = b"\0".join(os.fsencode(self.relative(path)) for path in paths)
+        options = ("-z", "--stdin", "--all", *(["--cached"] if index else []))
+        words = os.fsdecode(await self.ask("check-attr", *options, stdin=names, index=index)).split("\0")
+        found: dict[str, dict[str, str]] = {}
+        for name, attribute, value in zip(words[::3], words[1::3], words[2::3], strict=False):
+            if attribute in REWRITING + ENDINGS and value != "unset":
+                found.setdefault(self.absolute(name), {})[attribute] = value
+        return found
+
+    async def converts_all_endings(self) -> bool:
+        return await self.ask("config", "--default=false", "core.autocrlf") != b"false\n"
+
+    def _index_names(self) -> tuple[Path, str]:
+        """The index, and a name for its copy that changes when it does."""
+        folder = Path(self.root, ".git")
+        if folder.is_file():
+            folder = Path(self.root, os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip())
+        try:
+            with open(folder / "index", "rb") as file:
+                status = os.fstat(file.fileno())
+                file.seek(max(status.st_size - 32, 0))
+                mark = digest_of(stamp_of(status).encode() + file.read())  # it ends in its checksum
+        except FileNotFoundError:
+            return folder / "index", ""
+        return folder / "index", str(self._folder / f"index-{mark}")
+
+    async def _read_index(self, source: Path, copy: str) -> _Tracked:
+        if not copy:
+            return _Tracked()
+        await anyio.to_thread.run_sync(shutil.copyfile, source, copy)
+        output = await self.ask("ls-files", "-z", "-v", "--stage", "--", *self._pathspecs, index=copy)
+        listing = "\0" + os.fsdecode(output)
+
+        def paths(start: str) -> list[str]:
+            return [self.absolute(name) for name in re.findall(rf"\0{start}[^\t]*\t([^\0]*)", listing)]
+
+        marked, files = paths("[a-zS] "), paths("H 100")
+        if len(marked) > _MOST_CHECKED:  # a sparse checkout marks every file that it leaves out
+            marked = await anyio.to_thread.run_sync(_existing, marked)
+        return _Tracked(copy, marked, paths("H 160000"), files, await self._converted(files))
+
+    async def _converted(self, paths: Sequence[str]) -> list[str]:
+        """Find the files under a filter other than LFS, and those with mixed line endings that git evens out."""
+        attributes = await self.attributes(paths) if paths else {}
+        lfs = {path for path, found in attributes.items() if found.get("filter") == "lfs"}
+        rewritten = [path for path, found in attributes.items() if path not in lfs and found.keys() & REWRITING]
+        if not 0 < len(paths) <= _MOST_CHECKED:
+            return rewritten[:_MOST_CHECKED]
+        texts = [path for path in (paths if await self.converts_all_endings() else attributes) if path not in lfs]
+        return rewritten + await anyio.to_thread.run_sync(lambda: list(filter(_has_mixed_endings, texts)))
+
+    def _parse(self, status: bytes, tracked: _Tracked) -> tuple[Survey, list[str]]:
+        if tracked.usual is None or len(tracked.paths) <= _MOST_CHECKED:
+            tracked.usual = _usual(tracked.paths)
+        usual = tracked.usual
+        survey = Survey(self.root, "", tracked.index, list(tracked.submodules), usual.modes, usual.owner, usual.folders)
+        survey.nested = [path for path in tracked.submodules if os.path.exists(os.path.join(path, ".git"))]
+        survey.opaque += self.scopes if self._tracked_only else []
+        differing = _existing(tracked.marked) + tracked.converted
+        if self.root in self.scopes and os.path.isfile(link := self.absolute(".git")):
+            survey.git_dir = os.path.realpath(self._index_names()[0].parent)
+            differing.append(link)
+        for line in os.fsdecode(status).split("\0"):
+            if skipped := _FIELDS_BEFORE_PATH.get(line[:1]):
+                path, is_folder = self.absolute(line.split(" ", skipped)[-1]), line[-1] == "/"
+                # An ignored secrets file is followed, since nothing else has a copy of it.
+                is_opaque = is_folder or (line[0] == "!" and not is_secret(Path(path)))
+                (survey.opaque if is_opaque else differing).append(path)
+                survey.nested += [path] if is_folder and line[0] == "?" else []
+            elif line.startswith("# branch.oid ") and not line.endswith("(initial)"):
+                survey.head = line.rpartition(" ")[2]
+        return survey, differing + usual.exceptions[:_MOST_CHECKED]
+
+
+def _with_setting(env: Mapping[str, str], name: str) -> dict[str, str]:
+    """Return `env` with one more git setting switched on."""
+    count = int(text) if (text := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    added = {"GIT_CONFIG_COUNT": str(count + 1), f"GIT_CONFIG_KEY_{count}": name, f"GIT_CONFIG_VALUE_{count}": "true"}
+    return {**env, **added}
+
+
+def _existing(paths: Sequence[str]) -> list[str]:
+    return list(filter(os.path.lexists, paths))
+
+
+def _has_mixed_endings(path: str) -> bool:
+    with suppress(OSError, ToolError):
+        if os.lstat(path).st_size <= _LARGEST_TEXT and (data := read_bytes(Path(path))) and not is_binary(data):
+            return 0 < data.count(b"\r\n") < data.count(b"\n")
+    return False
+
+
+def _usual(paths: Sequence[str]) -> _Usual:
+    found = {}
+    for path in paths:
+        try:
+            found[path] = permissions_of(os.lstat(path))
+        except OSError:
+            continue
+    ranked = [permissions for permissions, _ in Counter(found.values()).most_common()]
+    plain = next((mode for mode, _ in ranked if not mode & 0o111), 0o644)
+    modes = plain, plain if sys.platform == "win32" else plain | (plain & 0o444) >> 2
+    owner = ranked[0].owner if ranked else None
+    exceptions = [path for path, each in found.items() if each.mode not in modes or each.owner != owner]
+    return _Usual(modes, owner, exceptions, folder_permissions(paths))

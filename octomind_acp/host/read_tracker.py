@@ -1,0 +1,82 @@
+"""Remembers what the model last saw of each file, so that it cannot overwrite what it has not seen."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from octomind_acp.core.diffs import changed_ranges
+from octomind_acp.core.interfaces import State
+from octomind_acp.host.text import digest
+
+_BUDGET = 2 * 2**20  # characters of text a session keeps; beyond it, a file is known by its digest alone
+_UNSEEN = "\0"  # stands for a changed line that was not shown; no text file has such a line
+
+
+class Seen:
+    """One session's knowledge of files, by real path. Digests outlive the process; texts do not."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._texts: dict[Path, str] = {}
+        self._size = 0
+
+    def text(self, path: Path) -> str | None:
+        return self._texts.get(path)
+
+    def differs(self, path: Path, text_digest: str) -> bool:
+        """Whether the model has seen the file, and saw something else."""
+        return self.last_digest(path) not in (None, text_digest)
+
+    def disk_digest(self, path: Path) -> str | None:
+        """The digest of what the model saw, unless that was text that only the editor had."""
+        text_digest = self.last_digest(path)
+        return None if text_digest == self._state.get(f"unsaved:{path}") else text_digest
+
+    def note_unsaved(self, path: Path, text_digest: str) -> None:
+        """This text is not from the disk, so a buffer that still has it after a restart is not stale."""
+        self._save(f"unsaved:{path}", text_digest)
+
+    def note(self, path: Path, text: str, text_digest: str, shown: Sequence[range] | None = None) -> None:
+        """The model was shown `text`, or only the lines with these indexes: changes elsewhere stay unseen."""
+        earlier = self._drop(path)
+        if shown is not None and earlier is not None and earlier != text and len(text) <= _BUDGET:
+            text = _merge(earlier, text, shown)
+            text_digest = digest(text)
+        if len(text) <= _BUDGET:
+            self._texts[path] = text
+            self._size += len(text)
+        while self._size > _BUDGET:
+            self._drop(next(iter(self._texts)))
+        self._save(str(path), text_digest)
+
+    def last_digest(self, path: Path) -> str | None:
+        text_digest: str | None = self._state.get(str(path))
+        return text_digest
+
+    def rewind(self, path: Path, text_digest: str | None) -> None:
+        """Go back to an earlier `last_digest`."""
+        self._drop(path)
+        self._save(str(path), text_digest)
+
+    def forget(self, path: Path) -> None:
+        self.rewind(path, None)
+
+    def _drop(self, path: Path) -> str | None:
+        text = self._texts.pop(path, None)
+        self._size -= len(text or "")
+        return text
+
+    def _save(self, key: str, text_digest: str | None) -> None:
+        if self._state.get(key) != text_digest:
+            self._state.put(key, text_digest)
+
+
+def _merge(earlier: str, text: str, shown: Sequence[range]) -> str:
+    old, lines = earlier.split("\n"), text.split("\n")
+    for removed, added in reversed(changed_ranges(old, lines)):
+        if added:
+            for index in added:
+                if not any(index in span for span in shown):
+                    lines[index] = _UNSEEN
+        elif not any(span.start <= added.start <= span.stop for span in shown):
+            lines[added.start : added.start] = old[removed.start : removed.stop]
+    return "\n".join(lines)

@@ -1,0 +1,141 @@
+"""Keeps one project's grants, and those for every project, in the data folder.
+
+Each grant is a file, named after its content. So agents that run side by side need no lock: none can lose another's
+grant or bring back a revoked one.
+"""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from octomind_acp.core.codec import decode, encode, printable
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.markdown import code
+from octomind_acp.host.files import read_bytes, write_private
+from octomind_acp.host.git import project_around
+from octomind_acp.permissions.grants import Grant, Scope
+from octomind_acp.permissions.trusted_content import TrustedContent
+from octomind_acp.sandbox.tamper_log import Notes
+
+_VERSION = 1
+_ANYWHERE = ("prefix", "edit", "file", "folder", "trust", "capability")
+
+
+class _Record(BaseModel, strict=True, extra="forbid"):
+    version: int
+    project: str
+    scope: Scope
+    target: str
+    at: float
+    folder: str = ""
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(self.scope, self.target, self.folder)
+
+
+class GrantStore:
+    """Nothing is cached, so a change by another session or process holds from the next call."""
+
+    def __init__(self, data_dir: Path, cwd: Path, top: Path | None = None) -> None:
+        """`top` is the folder of the session that a specialist serves, whose project it shares if it works inside."""
+        real = Path(os.path.realpath(cwd))
+        above = top and project_around(Path(os.path.realpath(top)))
+        self.project = above if above and real.is_relative_to(above) else project_around(real)
+        self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
+        self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
+        self.notes = Notes(data_dir, real)
+        self.content = TrustedContent(data_dir, real)
+        self._data_dir = data_dir
+        self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
+        self._shared = data_dir / "permissions" / "everywhere"
+
+    def placed(self, grant: Grant) -> Grant:
+        """The grant as given in this session. `rm -r build` means something else in another folder."""
+        return grant if grant.scope in _ANYWHERE else replace(grant, folder=self._here)
+
+    def read(self) -> tuple[list[Grant], list[str]]:
+        """The grants, oldest first, and a message about each file that cannot be used."""
+        paths: list[Path] = []
+        try:
+            for folder in (self._folder, self._shared):
+                with suppress(FileNotFoundError):
+                    paths += [folder / name for name in sorted(os.listdir(folder)) if name.endswith(".json")]
+        except OSError as error:
+            return [], [f"The saved permissions cannot be read, so they allow nothing: {code(str(error))}"]
+        records, faults = [], []
+        for path in paths:
+            try:
+                if record := self._load(path):
+                    records.append(record)
+            except UserError as fault:
+                faults.append(str(fault))
+        return [each.grant for each in sorted(records, key=lambda each: each.at)], faults
+
+    def trusted(self) -> bool:
+        """Whether the folder's tools may be offered."""
+        return self.has_trust() and not self.notes.planted()
+
+    def has_trust(self) -> bool:
+        with suppress(UserError):  # `read` reports it
+            return self._load(self._path(self.trust)) is not None
+        return False
+
+    def add(self, grant: Grant) -> None:
+        """Raises UserError, also where it would replace a file that cannot be used."""
+        is_saved = self._load(path := self._path(grant))
+        record = _Record(version=_VERSION, project=self._project_of(grant), at=time.time(), **vars(grant))
+        try:
+            if not is_saved:
+                for folder in (self._folder.parent, path.parent):
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
+                write_private(path, encode(record) + b"\n")
+        except OSError as error:
+            raise UserError(f"The permission could not be saved: {code(str(error))}") from None
+
+    def remove(self, grant: Grant) -> None:
+        try:
+            self._path(grant).unlink(missing_ok=True)
+            if grant.scope == "trust":
+                TrustedContent(self._data_dir, Path(grant.target)).clear()
+        except OSError as error:
+            raise UserError(f"The permission could not be revoked: {code(str(error))}") from None
+
+    def _path(self, grant: Grant) -> Path:
+        name = f"{grant.scope} {grant.target}" + (f"\0{grant.folder}" if grant.folder else "")
+        return (self._folder if self._project_of(grant) else self._shared) / f"{_digest(name.encode())}.json"
+
+    def _project_of(self, grant: Grant) -> str:
+        """Empty for a grant that holds in all."""
+        return "" if grant.scope == "capability" else printable(str(self.project))
+
+    def _load(self, path: Path) -> _Record | None:
+        """None when there is no such file. Raises UserError."""
+        cause = "is damaged"
+        try:
+            if (data := read_bytes(path)) is None:
+                return None
+            match fields := decode(data):
+                case {"version": int(version)} if version > _VERSION:
+                    cause = "was written by a newer Octomind"
+                case {"version": version} if version == _VERSION:
+                    record = _Record.model_validate(fields)
+                    # Under another name it could not be revoked.
+                    in_place = self._path(record.grant) == path
+                    if in_place and record.project == self._project_of(record.grant):
+                        return record
+        except (OSError, ToolError):
+            cause = "cannot be read"
+        except ValueError:
+            pass
+        name = code(printable(str(path)))
+        raise UserError(f"The saved permission {name} {cause}, so it allows nothing. Delete the file to drop it.")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

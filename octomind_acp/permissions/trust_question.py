@@ -1,0 +1,63 @@
+"""Words the trust question: what a project ships, and what has changed since the user last agreed."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.diffs import unified_diff
+from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.trust import TrustItem
+from octomind_acp.permissions.grants import visible
+from octomind_acp.permissions.trust import Trust
+
+_MOST_TOOLS = 30
+_MOST_DIFF_LINES, _LONGEST_LINE = 40, 300
+
+
+def describe(trust: Trust, items: Sequence[TrustItem], redact: Callable[[str], str]) -> list[str]:
+    """The lines that list the items, and then the diffs. Only the list of tools is cut, since each call is asked."""
+    planted, lines, diffs = trust.store().notes.planted(), [], []
+    if planted:
+        lines.append(f"{', '.join(planted)}: changed while a sandboxed command ran")
+    is_renewal = trust.allows()
+    for item in filter(lambda item: item.digest, items):
+        before, description = trust.approved_before(item), redact(item.description)
+        if trust.allows(item) or not (before or is_renewal):
+            lines.append(description)
+            continue
+        # The description of a folder's item also differs with the subfolder from which it is seen.
+        was = (
+            f"; it was {before.description}" if before and before.description != description and not item.folder else ""
+        )
+        lines.append(f"{'Changed' if before else 'New'}: {description}{was}")
+        if diff := _diff(before.text if before else "", redact(item.text)):
+            diffs += ["", f"{description}:", *diff]
+    tools = [item.description for item in items if not item.digest]
+    lines += tools[:_MOST_TOOLS] + [f"and {len(tools) - _MOST_TOOLS} more tools"] * (len(tools) > _MOST_TOOLS)
+    return [visible(line.expandtabs(4)) for line in lines + diffs]
+
+
+def _diff(old: str, new: str) -> list[str]:
+    lines = [line for hunk in unified_diff(old, new) for line in (hunk.header, *hunk.lines)]
+    more = len(lines) - _MOST_DIFF_LINES
+    shown = [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…" for line in lines[:_MOST_DIFF_LINES]]
+    return shown + [f"and {more} more lines; read the file before you answer"] * (more > 0)
+
+
+class TrustQuestion:
+    """The question as a call, since that is what an editor can ask about."""
+
+    spec = ToolSpec("trust", "", {}, "other")
+
+    def __init__(self, trust: Trust, lines: Sequence[str]) -> None:
+        self._listing = "\n".join(lines) or "nothing yet"
+        self._title = f"Trust the {'changes to the ' if trust.allows() else ''}project {trust.cwd.name}?"
+        self.access = Access("trust", os.path.realpath(trust.cwd))
+
+    def plan(self, arguments: Json) -> Action:
+        async def agreed(_: Progress) -> ToolResult:
+            return ToolResult(f"Trusted:\n{self._listing}")
+
+        detail = f"It can then run this code as you, and use these endpoints and keys. It ships:\n{self._listing}"
+        detail += "\n\nIf you reject, messages skip an untrusted pipe, and your own key and endpoint are used."
+        return PlainAction(Card(self._title, "other", detail=detail), self.access, agreed)

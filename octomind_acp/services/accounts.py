@@ -1,0 +1,121 @@
+"""Whether the agent has what it needs to reach its model, and the keys that are stored for it."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Literal
+
+from octomind_acp.agents.catalog import find_agent, profile_for
+from octomind_acp.config.envfile import edit_env, parse_env
+from octomind_acp.config.loading import MAX_BYTES, Config, load_config
+from octomind_acp.config.paths import env_path
+from octomind_acp.config.reading import read_exact
+from octomind_acp.core.errors import ConfigError, CredentialsError, ToolError, UserError
+from octomind_acp.core.record import record
+from octomind_acp.core.text import plain
+from octomind_acp.host.files import write_atomic
+from octomind_acp.providers.endpoint import Endpoint, locate
+from octomind_acp.providers.table import REPLAY, SERVICES, choose_model, split_name
+from octomind_acp.services.engine import Launch
+
+State = Literal["authenticated", "unauthenticated", "not_required", "unknown"]
+
+
+@record
+class Account:
+    """A key, described by where it is and never by what it is."""
+
+    label: str
+    description: str
+    active: bool
+
+
+@record
+class Standing:
+    """How a new session would fare."""
+
+    state: State
+    accounts: tuple[Account, ...] = ()
+
+
+def model_in_use(config: Config, launch: Launch) -> str:
+    """The model of a new session. Raises CredentialsError or ConfigError."""
+    profile = profile_for(find_agent(launch.tag, config), config.settings, launch.model)
+    return choose_model(profile.name, config.env, str(config.env_file))
+
+
+def endpoint_of(model: str, config: Config) -> Endpoint | None:
+    """None for a script. Raises CredentialsError or ConfigError."""
+    provider = split_name(model)[0]
+    return None if provider == REPLAY else locate(SERVICES[provider], config.env, str(config.env_file))
+
+
+def standing(environ: Mapping[str, str], launch: Launch, refused: Collection[Endpoint] = ()) -> Standing:
+    """Reads the config and sends nothing. `refused` are endpoints that have turned their key down."""
+    try:
+        config = load_config(environ)
+    except UserError:
+        return Standing("unknown")
+    state: State
+    endpoint = None
+    try:
+        endpoint = endpoint_of(model_in_use(config, launch), config)
+        state = (
+            "unauthenticated"
+            if endpoint in refused
+            else "authenticated"
+            if endpoint and endpoint.key
+            else "not_required"
+        )
+    except UserError as error:
+        state = "unauthenticated" if isinstance(error, CredentialsError) else "unknown"
+    return Standing(state, accounts(config, endpoint))
+
+
+def accounts(config: Config, active: Endpoint | None) -> tuple[Account, ...]:
+    """One for each provider whose key is set."""
+    return tuple(
+        Account(
+            f"{row.title} key", f"{name} in {source_of(name, config)}", active is not None and active.service == row
+        )
+        for row in SERVICES.values()
+        if (name := row.key_variable(config.env))
+    )
+
+
+def source_of(variable: str, config: Config) -> str:
+    return "the config folder's .env" if variable in config.file_env else "the environment"
+
+
+def store(env_file: Path, changes: Mapping[str, str | None]) -> None:
+    """Set variables, or remove those that are None. Raises ConfigError."""
+    save(env_file, edit_env(env_file, _text(env_file), changes), private=True)
+
+
+def forget_keys(environ: Mapping[str, str]) -> list[str]:
+    """Remove every provider's key from `.env`, even if the settings are broken. Returns the variables' names."""
+    path = env_path(environ)
+    known = {name for row in SERVICES.values() for name in row.keys}
+    names = [name for name in parse_env(path, plain(_text(path))) if name in known]
+    if names:
+        store(path, dict.fromkeys(names))
+    return names
+
+
+def save(path: Path, text: str, *, private: bool = False) -> None:
+    """Write a file of the config folder, through any link. Raises ConfigError."""
+    target = Path(os.path.realpath(path))
+    try:
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if private:
+            # The new content takes over the mode of what it replaces, so others never get to see it.
+            if not target.exists():
+                target.touch(mode=0o600)
+            target.chmod(0o600)
+        write_atomic(target, text.encode())
+    except (OSError, ToolError) as error:
+        raise ConfigError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _text(path: Path) -> str:
+    return read_exact(path, MAX_BYTES) if os.path.exists(path) else ""

@@ -1,0 +1,90 @@
+"""The registry of slash commands, which every front end shares, and the commands that steer a session."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.feature import Answer, Command
+from octomind_acp.core.markdown import bullets, code
+from octomind_acp.services.diagnostics import LEVELS, Diagnostics
+from octomind_acp.services.options import Choices
+
+_LINE = re.compile(r"\s*/((?:[0-9][0-9_-]*)?[A-Za-z][\w-]*)(?:\s+|$)")
+_NEAR = 0.66  # one slip in a name of three letters
+
+
+class Registry:
+    """Of two commands with one name, the first stands."""
+
+    def __init__(self, commands: Iterable[Command]) -> None:
+        self.commands = {"help": Command("help", "List the commands", self._help)}
+        for command in commands:
+            self.commands.setdefault(command.name.lower(), command)
+
+    def listing(self) -> tuple[tuple[str, str, str], ...]:
+        return tuple((each.name, each.description, each.hint) for each in self.commands.values())
+
+    def parse(self, line: str) -> tuple[Command, str] | None:
+        """The command and its text, or None for a prompt, such as one that starts with a path."""
+        if not (match := _LINE.match(line)):
+            return None
+        name, text = match[1], line[match.end() :].strip()
+        if command := self.commands.get(name.lower()):
+            return (command if command.hint or not text else Command(name, "", partial(_takes_no_text, name))), text
+        if os.path.lexists(f"/{name}") or (text and not self._nearest(name)):
+            return None
+        return Command(name, "", partial(self._unknown, name)), text
+
+    def _nearest(self, name: str) -> str:
+        """The commands that tie for nearest, as words; empty when none is near."""
+        from rapidfuzz.distance import OSA  # 20 ms that only a slip needs
+
+        name = name.lower()
+        scores = {known: OSA.normalized_similarity(name, known) for known in sorted(self.commands, key=len)[::-1]}
+        best = [known for known, score in scores.items() if score >= max(_NEAR, *scores.values())]
+        begun = [known for known in scores if len(name) > 3 and known.startswith(name)]
+        return " or ".join(f"/{known}" for known in best or begun)
+
+    async def _unknown(self, name: str, text: str) -> Answer:
+        hint = f"Did you mean {near}?" if (near := self._nearest(name)) else "/help lists the commands."
+        aside = " To send this to the model, put a word before it." if text else ""
+        raise UserError(f"There is no command /{name}. {hint}{aside}")
+
+    async def _help(self, _: str) -> Answer:
+        usage = ((f"/{each.name} {each.hint}".rstrip(), each.description) for each in self.commands.values())
+        return Answer(bullets(f"{code(line)}: {description}" for line, description in usage))
+
+
+async def _takes_no_text(name: str, _: str) -> Answer:
+    raise UserError(f"/{name} takes no text, so nothing was done. To send this to the model, put a word before it.")
+
+
+def steering_commands(choices: Choices, rename: Callable[[str], str], diagnostics: Diagnostics) -> Sequence[Command]:
+    async def pick(key: str, text: str) -> Answer:
+        picker = next(each for each in (choices.pick(key, text) if text else choices.pickers()) if each.key == key)
+        if text:
+            return Answer(f"{picker.title}: {code(picker.current)}")
+        others = bullets(f"{code(choice.value)} {choice.description}".rstrip() for choice in picker.choices)
+        return Answer(f"{picker.title}: {code(picker.current)}\n\n{others}")
+
+    async def retitle(text: str) -> Answer:
+        return Answer(f"Title: {code(rename(text))}")
+
+    async def log_level(text: str) -> Answer:
+        if text and text.lower() not in LEVELS:
+            raise UserError(f"The log level must be one of {', '.join(LEVELS)}.")
+        diagnostics.chosen = text.lower() or diagnostics.chosen
+        return Answer(f"Log level: {code(diagnostics.level)}")
+
+    return (
+        Command("mode", "Show or set what may happen without asking", partial(pick, "mode"), "[ask|edit|plan|auto]"),
+        Command("model", "Show or switch the model", partial(pick, "model"), "[provider:model]"),
+        Command("role", "Show or switch the agent", partial(pick, "agent"), "[tag]"),
+        Command(
+            "effort", "Show or set the reasoning effort", partial(pick, "effort"), "[none|low|medium|high|xhigh|max]"
+        ),
+        Command("rename", "Set the session's title", retitle, "title"),
+        Command("loglevel", "Show or set the level of the log on stderr", log_level, f"[{'|'.join(LEVELS)}]"),
+    )

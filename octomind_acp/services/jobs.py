@@ -1,0 +1,151 @@
+"""Runs a session's jobs, and posts what comes of them to its inbox."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import anyio
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.events import JobChanged, JobState, Posted
+from octomind_acp.core.executor import shorten
+from octomind_acp.core.history import LOST
+from octomind_acp.core.jobs import Job, StoppedError
+from octomind_acp.core.messages import Text, UserMessage, new_id
+from octomind_acp.services.engine import Services
+from octomind_acp.storage.journal import Journal
+
+LONGEST_POST = 80_000  # characters
+
+
+class Inbox(Protocol):
+    """What a front end may do with a session's Jobs, where each of these is explained."""
+
+    @property
+    def wake(self) -> Callable[[], None]: ...
+
+    def post(self, key: str, source: str, text: str) -> None: ...
+
+    async def until(self, condition: Callable[[], object]) -> None: ...
+
+    def stir(self) -> None: ...
+
+
+class _Running(NamedTuple):
+    job: Job
+    scope: anyio.CancelScope
+
+
+class Jobs:
+    """The Background of one session. The inbox itself is part of the history, and so outlives the process."""
+
+    def __init__(self, journal: Journal, services: Services) -> None:
+        self._journal, self._services = journal, services
+        self._running: dict[str, _Running] = {}
+        self._news = anyio.Event()
+        self.wake: Callable[[], None] = lambda: None  # starts a turn for what waits in the inbox
+
+    @property
+    def jobs(self) -> Mapping[str, JobChanged]:
+        return self._journal.history.jobs
+
+    def launch(self, job: Job) -> None:
+        self._running[job.id] = running = _Running(job, anyio.CancelScope())
+        self._journal.emit(JobChanged(job.id, job.kind, job.label, new_id(), time.time()))
+        self._services.later(0, self._run, running)
+
+    def details(self, job_id: str) -> Mapping[str, str]:
+        running = self._running.get(job_id)
+        return running.job.details() if running else dict(self.jobs[job_id].details)
+
+    def traces(self, job_id: str) -> str:
+        running = self._running.get(job_id)
+        return running.job.traces() if running else ""
+
+    def behind(self, key: str, source: str) -> bool:
+        history = self._journal.history
+        in_hand = history.unanswered() if history.in_turn else ()
+        due = key in history.inbox and history.inbox[key].wakes  # one that was refused brings no turn of its own
+        return due or any(isinstance(m, UserMessage) and m.source == source for m in in_hand)
+
+    async def stop(self, job_id: str) -> bool:
+        if running := self._running.get(job_id):
+            running.scope.cancel()
+            await self.until(lambda: self._running.get(job_id) is not running)
+        return bool(running)
+
+    def post(self, key: str, source: str, text: str, wakes: bool = True) -> None:
+        if key not in self._journal.history.posted:
+            self._post(key, source, text, wakes, None)
+
+    def holding(self, *what: str) -> bool:
+        return any(each.job.holds in what for each in self._running.values())
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """It is tested again whenever something is posted or a job ends."""
+        while not condition():
+            await self._news.wait()
+
+    def stir(self) -> None:
+        """Have the conditions of `until` tested again."""
+        self._news.set()
+        self._news = anyio.Event()
+
+    async def hold_turn(self, _: object) -> None:
+        """Some editors hide what comes between turns, so a turn waits for the work that it gave away."""
+        await self.until(lambda: self._journal.history.inbox or not self.holding("turn"))
+
+    def cancel(self, *what: str) -> None:
+        for running in self._running.values():
+            if running.job.holds in what:
+                running.scope.cancel()
+
+    async def stop_holding(self, *what: str) -> None:
+        """Completes even in a cancelled scope."""
+        self.cancel(*what)
+        with anyio.CancelScope(shield=True):
+            await self.until(lambda: not self.holding(*what))
+
+    def close_lost(self) -> None:
+        """End the jobs that were running when an earlier process was killed."""
+        for record in [each for each in self.jobs.values() if each.state == "running"]:
+            run = next((each for each in self._journal.history.delegated.values() if each.child == record.id), None)
+            if run and run.stop and run.stop != "cancelled":  # the kill came between saving its report and posting it
+                state: JobState = "done" if run.stop == "end_turn" else "failed"
+                self._end(record, state, f"{run.report}\n\n{run.traces}", {}, wakes=False)
+            else:
+                self._end(record, "stopped", LOST, {})
+
+    async def _run(self, running: _Running) -> None:
+        job = running.job
+        state: JobState = "stopped"
+        text = "It was stopped before it ended."
+        try:
+            with running.scope:
+                text, state = await job.work(), "done"
+        except StoppedError as stopped:
+            text = str(stopped)
+        except (ToolError, UserError, OSError) as failure:
+            text, state = str(failure), "failed"
+        except Exception as bug:
+            self._services.diagnostics.bug(bug)
+            text, state = f"It failed on an internal error: {bug!r}", "failed"
+        finally:
+            del self._running[job.id]
+            self._end(self.jobs[job.id], state, f"{text}\n\n{job.traces()}".rstrip(), job.details())
+
+    def _end(
+        self, record: JobChanged, state: JobState, text: str, details: Mapping[str, str], wakes: bool = True
+    ) -> None:
+        heading = f"[{record.kind.capitalize()} {record.id} {state}: {' '.join(record.label[:200].split())}]"
+        ended = replace(record, state=state, ended=time.time(), details=tuple(details.items()))
+        self._post(record.result, record.kind, f"{heading}\n{text}", wakes and state != "stopped", ended)
+
+    def _post(self, key: str, source: str, text: str, wakes: bool, ends: JobChanged | None) -> None:
+        text = shorten(self._journal.log.redact(printable(text)), LONGEST_POST)
+        self._journal.emit(Posted(key, UserMessage((Text(text),), source), wakes, ends))
+        self.stir()
+        if wakes:
+            self.wake()

@@ -1,0 +1,106 @@
+"""What the user picks for a session: its mode, model, effort and agent. Each pick is saved with the session."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import cast, get_args
+
+from octomind_acp.agents.agent import Agent
+from octomind_acp.agents.catalog import find_agent, list_agents, profile_for, renaming_note
+from octomind_acp.config.loading import Config
+from octomind_acp.core.errors import BadInputError, ConfigError, UserError
+from octomind_acp.core.events import Choice, Notice, Picker, PickersChanged, SettingChanged
+from octomind_acp.core.model import Effort, Profile
+from octomind_acp.core.record import record
+from octomind_acp.permissions.policy import MODES, Mode
+from octomind_acp.providers.table import SERVICES, choose_model, split_name
+from octomind_acp.storage.journal import Journal
+
+_EFFORTS = tuple(Choice(level, level.capitalize()) for level in get_args(Effort))
+_NO_MODEL = Choice("none", "No model", "Sign in, or name one with /model")
+
+
+@record
+class Choices:
+    """A pick beats the config, and what was never picked follows it. `config` raises ConfigError."""
+
+    journal: Journal
+    config: Callable[[], Config]
+
+    @property
+    def mode(self) -> Mode:
+        return cast(Mode, self._picked("mode")) if self._picked("mode") in MODES else "ask"
+
+    def agent(self, config: Config) -> Agent:
+        return find_agent(self._picked("agent"), config)
+
+    def profile(self, config: Config, agent: Agent) -> Profile:
+        """Raises CredentialsError when no model is named and no key is set."""
+        profile = self._unchecked_profile(config, agent)
+        return replace(profile, name=choose_model(profile.name, config.env, str(config.env_file)))
+
+    def pickers(self) -> tuple[Picker, ...]:
+        """Complete even when the config is broken, which the next prompt reports."""
+        agent, model, effort = self._picked("agent") or "", self._picked("model") or "", Profile.reasoning_effort
+        agents: list[Choice] = []
+        models: list[Choice] = []
+        with suppress(UserError):
+            config = self.config()
+            agents = [Choice(each.tag, each.title, each.description) for each in list_agents(config)]
+            models = _models(config)
+            current = self.agent(config)
+            agent, effort = current.tag, self._unchecked_profile(config, current).reasoning_effort
+            model = self.profile(config, current).name
+        modes = tuple(Choice(mode, mode.capitalize(), meaning) for mode, meaning in MODES.items())
+        return (
+            Picker("mode", "Mode", self.mode, modes),
+            _picker("model", model, models, _NO_MODEL),
+            Picker("effort", "Effort", self._picked("effort") or effort, _EFFORTS),
+            _picker("agent", agent, agents, Choice("none", "No agent", "The config has a fault")),
+        )
+
+    def pick(self, key: str, value: str) -> tuple[Picker, ...]:
+        """The mode holds from the next call, and the others from the next turn."""
+        try:
+            value = self._checked(key, asked := value.strip())
+        except ConfigError as error:
+            raise BadInputError(str(error)) from None
+        self.journal.emit(SettingChanged(key, value))
+        if key == "agent" and (note := renaming_note(asked, value)):
+            self.journal.emit(Notice(note))
+        self.journal.emit(PickersChanged(pickers := self.pickers(), key))
+        return pickers
+
+    def _checked(self, key: str, value: str) -> str:
+        if key == "model":
+            return ":".join(split_name(value))
+        if key == "agent":
+            return find_agent(value or "?", self.config()).tag
+        allowed = {"mode": tuple(MODES), "effort": get_args(Effort)}
+        if key not in allowed:
+            raise BadInputError(f"There is no option {key[:50]!r}. The options are mode, model, effort and agent.")
+        if value.lower() not in allowed[key]:
+            raise BadInputError(f"The {key} must be one of {', '.join(allowed[key])}.")
+        return value.lower()
+
+    def _picked(self, key: str) -> str | None:
+        return self.journal.history.settings.get(key)
+
+    def _unchecked_profile(self, config: Config, agent: Agent) -> Profile:
+        profile = profile_for(agent, config.settings, self._picked("model"))
+        return replace(profile, reasoning_effort=cast(Effort, self._picked("effort") or profile.reasoning_effort))
+
+
+def _picker(key: str, current: str, choices: Sequence[Choice], nothing: Choice) -> Picker:
+    if all(choice.value != current for choice in choices):
+        choices = [Choice(current, current) if current else nothing, *choices]
+    return Picker(key, key.capitalize(), current or nothing.value, tuple(choices))
+
+
+def _models(config: Config) -> list[Choice]:
+    """Those that the config names, then the usual ones of each provider whose key is set."""
+    settings = config.settings
+    names = [settings.model.name, *settings.taps.values(), *(role.model.name for role in settings.roles)]
+    keyed = [row for row in SERVICES.values() if row.key_variable(config.env)]
+    names += [f"{row.id}:{model}" for row in keyed for model in (row.coding, row.cheap) if model]
+    return [Choice(name, name) for name in dict.fromkeys(names) if name]

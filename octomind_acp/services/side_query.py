@@ -1,0 +1,56 @@
+"""Questions to a model that are no part of the conversation."""
+
+from collections.abc import Callable
+
+from octomind_acp.config.profiles import side_profile
+from octomind_acp.core.codec import Json
+from octomind_acp.core.errors import ProviderError
+from octomind_acp.core.messages import Text, UserMessage
+from octomind_acp.core.model import Profile, Provider, Purpose, Request
+from octomind_acp.core.record import record
+from octomind_acp.session.kit import Kit
+
+_UNFINISHED = {"max_tokens": "was cut off by its max_tokens or its context", "refusal": "refused to answer"}
+
+
+class Unheard:
+    """A StreamSink that shows nothing."""
+
+    def text(self, piece: str) -> None:
+        pass
+
+    def thought(self, piece: str) -> None:
+        pass
+
+    def retrying(self, why: str) -> None:
+        pass
+
+
+@record
+class Consultant:
+    """A session's Consult. `main` gives the profile of the conversation itself."""
+
+    kit: Callable[[], Kit]
+    main: Callable[[Kit], Profile]
+    metered: Callable[[Kit, Purpose], Provider]
+
+    async def __call__(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:
+        kit = self.kit()
+        profile = side_profile(kit.config.settings, purpose, self.main(kit).name)
+        return await put_question(self.metered(kit, purpose), profile, kit.redact, purpose, system, question, schema)
+
+
+async def put_question(
+    provider: Provider,
+    profile: Profile,
+    redact: Callable[[str], str],
+    purpose: Purpose,
+    system: str,
+    question: str,
+    schema: Json | None = None,
+) -> str:
+    request = Request(profile, system, [UserMessage((Text(redact(question)),), purpose)], schema=schema)
+    reply = await provider.stream(request, Unheard())
+    if reply.stop != "end_turn":  # half a summary or a verdict would pass for the whole
+        raise ProviderError(f"{profile.name} {_UNFINISHED[reply.stop]}.")
+    return redact(reply.message.text)

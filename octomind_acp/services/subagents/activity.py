@@ -1,0 +1,80 @@
+"""Keeps count of what a child spends, changes and runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from octomind_acp.core.codec import Json
+from octomind_acp.core.record import record
+from octomind_acp.core.text import one_line
+from octomind_acp.core.tool import (
+    Action,
+    Location,
+    Progress,
+    Tool,
+    ToolResult,
+    WrappedAction,
+    WrappedTool,
+)
+from octomind_acp.core.usage import Ledger, dollars
+from octomind_acp.host.workspace import Workspace
+
+_LISTED = 40
+_UNSURE = " (uncertain: another agent's command ran at the same time)"
+
+
+@dataclass(eq=False)
+class Tally:
+    """For one prompt, with the work of the child's own children. `workspace` is the caller's."""
+
+    workspace: Workspace
+    ledger: Ledger = field(default_factory=Ledger)
+    changed: dict[str, bool] = field(default_factory=dict)  # whether each is surely its own doing
+    commands: list[str] = field(default_factory=list)
+    last_call: str = ""
+
+    def note_changed(self, places: Sequence[Location], sure: bool) -> None:
+        for place in places:
+            self.changed[place.path] = sure or self.changed.get(place.path, False)
+
+    def details(self) -> dict[str, str]:
+        ledger = self.ledger
+        tokens = ledger.tokens.total() - ledger.tokens["reasoning"]
+        cost = dollars(ledger.cost, bool(ledger.unpriced))
+        return {"Tokens": f"{tokens:,}", "Cost": cost, "Last call": self.last_call}
+
+    def traces(self) -> str:
+        files = [self.workspace.label(Path(path)) + _UNSURE * (not sure) for path, sure in self.changed.items()]
+        label = "Files changed" + " (commands may have changed more)" * bool(self.commands)
+        return "\n".join([_listed(label, files), _listed("Commands run", self.commands)])
+
+
+def _listed(label: str, lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
+    return f"{label}:" + ("".join(f"\n- {line}" for line in [*map(one_line, lines[:_LISTED]), *more]) or " none")
+
+
+@record
+class Witness:
+    """Stands around the tools of one child."""
+
+    tallies: Sequence[Tally]  # its superiors', then its own
+
+    def wrap(self, tool: Tool) -> Tool:
+        return WrappedTool(tool, self._plan)
+
+    def _plan(self, tool: Tool, arguments: Json) -> Action:
+        action = tool.plan(arguments)
+        self.tallies[-1].last_call = one_line(action.card.title)
+        return _WitnessedAction(action, self) if action.access.mode == "run" else action
+
+
+class _WitnessedAction(WrappedAction):
+    def __init__(self, action: Action, witness: Witness) -> None:
+        super().__init__(action)
+        self._witness = witness
+
+    async def run(self, progress: Progress) -> ToolResult:
+        for tally in self._witness.tallies:
+            tally.commands.append(self.card.command or self.card.title)
+        return await self._action.run(progress)

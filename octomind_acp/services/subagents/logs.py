@@ -1,0 +1,47 @@
+"""The logs of child sessions, which lie in the side folder of the session at the top."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from itertools import dropwhile, takewhile
+from pathlib import Path
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Delegated, FeatureState, Saved
+from octomind_acp.session.reading import restore
+from octomind_acp.storage.journal import Journal
+from octomind_acp.storage.log import SessionLog
+
+_OWNER = "runs"
+
+
+def open_log(side_folder: Path, run: Delegated, create: bool) -> SessionLog:
+    if not re.fullmatch(r"tap-[A-Za-z0-9-]+", run.child):
+        raise UserError(f"{run.child[:100]!r} is not the id of a specialist.")
+    path = side_folder / "agents" / f"{run.child}.jsonl"
+    try:
+        for folder in (side_folder, path.parent) if create else ():
+            folder.mkdir(mode=0o700, exist_ok=True)
+        log = SessionLog(path, create)
+    except OSError as error:
+        raise UserError(f"Cannot open {path}: {error.strerror}.") from None
+    if create:
+        log.start({"cwd": run.cwd, "created": time.time()})
+    return log
+
+
+def mark_run(journal: Journal, run: Delegated) -> None:
+    journal.emit(FeatureState(_OWNER, "latest", run.id))
+
+
+async def transcript(side_folder: Path, run: Delegated) -> Sequence[Saved]:
+    """The child's events for one prompt. A log that cannot be read gives none, since the report is saved apart."""
+
+    def begins(event: Saved) -> object:
+        return isinstance(event, FeatureState) and event.owner == _OWNER and event.value
+
+    with suppress(UserError), closing(open_log(side_folder, run, create=False)) as log:
+        rest = dropwhile(lambda event: begins(event) != run.id, await restore(Journal(log, None)))
+        return list(takewhile(lambda event: begins(event) in (False, run.id), rest))
+    return ()

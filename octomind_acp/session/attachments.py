@@ -1,0 +1,95 @@
+"""Makes a prompt ready for the model: linked files read in, attachments within budget, keys taken out."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from octomind_acp.core.codec import printable
+from octomind_acp.core.errors import ToolError
+from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import MARKER
+from octomind_acp.host.encodings import encoding_note
+from octomind_acp.host.read_tracker import Seen
+from octomind_acp.host.text import Document, digest
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.session.kit import Kit
+
+_SELECTION = re.compile(r"#L(\d{1,9})(?:[:-]L?(\d{1,9}))?$")
+
+
+@record
+class _Mention:
+    """A workspace file's current text, and the indexes of the lines that were selected, if any."""
+
+    real: Path
+    text: str
+    selection: range | None
+    note: str  # about its encoding
+
+    @property
+    def excerpt(self) -> str:
+        lines = self.selection
+        return self.text if lines is None else "\n".join(self.text.split("\n")[lines.start : lines.stop])
+
+    def note_sent(self, seen: Seen, sent: str, whole_lines: int | None) -> None:
+        """The model got `sent`, or only its first `whole_lines` lines."""
+        text, shown, sent = self.text, self.selection, Document.of(sent).text
+        if sent.rstrip("\n") != printable(self.excerpt).rstrip("\n"):  # the editor embedded some other version
+            if shown is not None:
+                return
+            text = sent
+            seen.note_unsaved(self.real, digest(text))
+        if whole_lines is not None:
+            first = shown.start if shown else 0
+            shown = range(first, first + whole_lines)
+        if shown is None or shown:
+            seen.note(self.real, text, digest(text), None if shown is None else [shown])
+
+
+async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str], None]) -> UserMessage:
+    ready: list[Part] = []
+    room = kit.result_limit
+    for part in parts:
+        if isinstance(part, Text):
+            if (text := kit.redact(part.text)) != part.text:
+                warn(f"Your message held one of your keys. The model got {MARKER} in its place.")
+            part = Text(text)
+        elif isinstance(part, Attachment):
+            part = await _attach(part, kit, room, warn)
+            part = replace(part, uri=kit.redact(part.uri), name=kit.redact(part.name))
+            room = max(0, room - len(part.text or ""))
+        ready.append(part)
+    return UserMessage(tuple(ready))
+
+
+async def _attach(part: Attachment, kit: Kit, room: int, warn: Callable[[str], None]) -> Attachment:
+    mention = await _mention_in(part, kit.workspace)
+    held = printable(mention.excerpt) if mention and part.text is None else part.text
+    if held is None:
+        return part
+    text, whole_lines = kit.redact(held), None
+    if kit.result_limit and len(text) > room:
+        warn(f"Only the first {room:,} characters of {part.name} were attached (mcp_response_tokens_threshold).")
+        whole_lines = text.count("\n", 0, room)
+        text = f"{text[:room]}\n[The other {len(text) - room:,} characters were cut.]"
+    if mention:
+        mention.note_sent(kit.workspace.seen, held, whole_lines)
+        text += mention.note if part.text is None else ""
+    return replace(part, text=text)
+
+
+async def _mention_in(part: Attachment, workspace: Workspace) -> _Mention | None:
+    """A link that needs consent, or is not to a text file, is left for the model to open with its tools."""
+    if not part.uri.startswith("file:"):
+        return None
+    selection = _SELECTION.search(part.name) if "#" in part.uri else None
+    lines = range(max(int(selection[1]) - 1, 0), int(selection[2] or selection[1])) if selection else None
+    with suppress(ToolError, OSError):
+        place = workspace.locate(part.name[: selection.start()] if selection else part.name)
+        if place.zone == "workspace":
+            document = (await workspace.snapshot(place)).require_text(place)
+            return _Mention(place.real, document.text, lines, encoding_note(document))
+    return None

@@ -1,0 +1,77 @@
+"""Frees the space in the data folder that holds no conversation."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from octomind_acp.core.errors import UserError
+from octomind_acp.features.undo.cleanup import drop_unused_copies
+from octomind_acp.features.undo.copies import database_in
+from octomind_acp.features.undo.store import tidy
+from octomind_acp.host.side_files import SideFiles
+from octomind_acp.host.text import digest
+from octomind_acp.storage.store import SessionStore, disk_size
+
+_STALE_SECONDS = 30 * 86_400
+
+
+def prune(data_dir: Path) -> dict[str, int]:
+    """Delete what nothing needs any more, and return the bytes freed for each kind of file."""
+    store = SessionStore(data_dir)
+    return {
+        "Files of sessions that are gone": _remove(store.orphans()),
+        "Unused sessions and old command output": _prune_stale_sessions(store),
+        "Search indexes of folders that are gone or unused": _remove(_stale_indexes(store, data_dir)),
+        "Undo copies": _prune_undo_copies(store, data_dir),
+    }
+
+
+def _prune_undo_copies(store: SessionStore, data_dir: Path) -> int:
+    """Free the copies that no undo needs. A killed session leaves them, and so does one with version 1 records."""
+    folders = {each.entry.id: store.side_folder(each.entry.id) / "undo" for each in store.saved()}
+    places = [database_in(data_dir), *folders.values()]
+    before = sum(map(disk_size, places))
+    drop_unused_copies(data_dir)
+    for session_id, folder in reversed(folders.items()):  # the oldest first, since the limit may drop some
+        with suppress(OSError, UserError), closing(store.open(session_id)):  # fails while another process has it open
+            tidy(data_dir, folder)
+    return max(before - sum(map(disk_size, places)), 0)
+
+
+def _prune_stale_sessions(store: SessionStore) -> int:
+    freed = 0
+    for session in store.saved():
+        if session.changed < time.time() - _STALE_SECONDS:
+            with suppress(UserError):  # another process has it open
+                if session.unused:
+                    store.delete(session.entry.id, unchanged_since=session.changed)
+                    freed += session.size
+                else:
+                    with closing(store.open(session.entry.id)):
+                        freed += _remove([SideFiles(store.side_folder(session.entry.id)).folder])
+    return freed
+
+
+def _stale_indexes(store: SessionStore, data_dir: Path) -> Iterator[Path]:
+    """The indexes that are old, or whose name starts with the digest of no session's existing folder."""
+    folders = {folder for session in store.saved() for folder in (session.entry.cwd, *session.entry.roots)}
+    in_use = {digest(form) for each in folders if os.path.isdir(each) for form in (each, os.path.realpath(each))}
+    for path in (data_dir / "cache" / "search").glob("*.sqlite*"):
+        with suppress(OSError):
+            if path.name.partition("-")[0] not in in_use or path.stat().st_mtime < time.time() - _STALE_SECONDS:
+                yield path
+
+
+def _remove(paths: Iterable[Path]) -> int:
+    """Delete what can be deleted of these files and folders, and return the bytes freed."""
+    freed = 0
+    for path in paths:
+        size = disk_size(path)
+        shutil.rmtree(path, ignore_errors=True)
+        with suppress(OSError):
+            path.unlink()
+        freed += size - disk_size(path)
+    return freed

@@ -1,0 +1,70 @@
+"""A session's entry in the list of sessions: its title and its folders."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from octomind_acp.core.errors import BadInputError
+from octomind_acp.core.events import Retitled
+from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
+from octomind_acp.storage.store import Entry, SessionStore
+
+LONGEST_TITLE, _LONGEST_MADE = 200, 60
+_READ = 4 * _LONGEST_MADE  # characters of each text in a prompt
+
+
+class Listing:
+    """Saved once the session has a title, so that the many an editor opens and never uses fill no list."""
+
+    def __init__(self, store: SessionStore, entry: Entry, tell: Callable[[Retitled], None]) -> None:
+        self._store, self._tell = store, tell
+        self.entry = entry
+
+    def update(self, entry: Entry) -> None:
+        if entry.title and entry != self.entry:
+            self._store.save(entry, self.entry)
+        self.entry = entry
+
+    def save_again(self) -> None:
+        if self.entry.title:
+            self._store.save(self.entry, None)
+
+    def rename(self, title: str) -> str:
+        """The title as it is stored: on one line, and cut to length."""
+        if not (title := _one_line(title, LONGEST_TITLE)):
+            raise BadInputError("A title cannot be empty.")
+        self.update(replace(self.entry, title=title))
+        self._tell(Retitled(title))
+        return title
+
+    def title_after(self, prompt: UserMessage) -> None:
+        """Give an untitled session the start of its first prompt."""
+        if not self.entry.title:
+            self.entitle(" ".join(_words(prompt.parts)))
+
+    def entitle(self, text: str) -> None:
+        """Give an untitled session the start of this text."""
+        if not self.entry.title:
+            self.rename(_one_line(text, _LONGEST_MADE) or "Untitled")
+
+
+def _words(parts: Sequence[Part]) -> list[str]:
+    """What was typed, with the name of each attachment that it does not name already."""
+    own = [Text(part.text.lstrip()[:_READ]) if isinstance(part, Text) else part for part in parts[:_LONGEST_MADE]]
+    named = " ".join(part.text for part in own if isinstance(part, Text))
+    words = []
+    for part in own:
+        if isinstance(part, Text):
+            words.append(part.text)
+        elif isinstance(part, Attachment):
+            name = re.split(r"[/\\]", part.name)[-1]
+            if not re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", named):
+                words.append(name)
+                named += f" {name}"
+    return words
+
+
+def _one_line(text: str, limit: int) -> str:
+    words = text.lstrip()[: 4 * limit].split()
+    line = "".join(each for each in " ".join(words) if each >= " " and not "\x7f" <= each <= "\x9f")
+    return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"

@@ -1,0 +1,219 @@
+"""Where sessions live: each has a log, a side folder, and an entry from which lists are made without reading logs."""
+
+import errno
+import os
+import re
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from octomind_acp.config.paths import SESSIONS
+from octomind_acp.core.codec import decode, encode
+from octomind_acp.core.errors import BadInputError, UserError
+from octomind_acp.core.record import record
+from octomind_acp.features.undo.cleanup import drop_unused_copies
+from octomind_acp.host.files import write_private
+from octomind_acp.storage.log import SessionLog
+
+ENTRY_VERSION = 1
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+Position = tuple[int, str]  # in a list: the time of the last event in nanoseconds, and the id
+
+
+class UnknownSessionError(UserError):
+    """No session has that id."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(f"There is no session {session_id[:100]!r}.")
+
+
+@record
+class Entry:
+    """A session as a list shows it."""
+
+    id: str
+    cwd: str
+    title: str = ""
+    roots: tuple[str, ...] = ()
+
+
+class SavedSession(NamedTuple):
+    """A session as it lies on disk."""
+
+    entry: Entry
+    changed: float  # the Unix time of its last event
+    size: int  # in bytes, with its side folder
+    unused: bool  # it was opened, and nothing was ever said in it
+
+
+class SessionStore:
+    """A folder of its own, apart from the `sessions` folder in which upstream Octomind keeps another format."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._folder = data_dir / SESSIONS
+        self._entries = self._folder / "list"
+
+    def create(self, cwd: Path, name: str | None = None) -> SessionLog:
+        if name is not None and not _NAME.fullmatch(name):
+            raise BadInputError("A session's name is a word of up to 100 letters, digits, `_`, `-` and `.`.")
+        session_id = name or f"{time.strftime('%y%m%d-%H%M')}-{os.urandom(5).hex()}"
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            log = SessionLog(self._path(session_id), create=True)
+        except OSError as error:
+            advice = "Close a session" if error.errno == errno.EMFILE else "OCTOMIND_DATA_DIR can name another folder"
+            raise UserError(f"Cannot save sessions in {self._folder}: {error.strerror}. {advice}.") from None
+        try:
+            log.start({"cwd": str(cwd), "created": time.time()})
+        except UserError:  # a log without its header would keep the name, and never load
+            log.close()
+            log.path.unlink()
+            raise
+        return log
+
+    def open(self, session_id: str) -> SessionLog:
+        try:
+            return SessionLog(self._path(session_id), create=False)
+        except FileNotFoundError:
+            raise UnknownSessionError(session_id) from None
+        except OSError as error:
+            raise UserError(f"Cannot open {self._path(session_id)}: {error.strerror}.") from None
+
+    def exists(self, session_id: str) -> bool:
+        return bool(_NAME.fullmatch(session_id)) and self._path(session_id).exists()
+
+    def first_cwd(self, session_id: str) -> str:
+        with closing(self.open(session_id)) as log:
+            return str(log.header().get("cwd"))
+
+    def side_folder(self, session_id: str) -> Path:
+        """For what is too large for the log. Whoever first needs it makes it."""
+        return self._path(session_id).with_suffix(".files")
+
+    def delete(self, session_id: str, unchanged_since: float | None = None) -> None:
+        """Delete a session with its files. Refused while another process has it open."""
+        import shutil  # 3 ms off the start
+
+        try:
+            with closing(self.open(session_id)) as log:
+                if unchanged_since is not None and log.path.stat().st_mtime > unchanged_since:
+                    raise UserError(f"Session {session_id} has been used meanwhile, and is kept.")
+                shutil.rmtree(self.side_folder(session_id), ignore_errors=True)
+                for path in (*self._entry_paths(session_id), log.path.with_suffix(".live")):
+                    path.unlink(missing_ok=True)
+                if sys.platform != "win32":  # under the lock, so that nobody opens it meanwhile
+                    log.path.unlink()
+            if sys.platform == "win32":  # which deletes no file that anyone has open
+                log.path.unlink()
+        except OSError as error:
+            raise UserError(f"Cannot delete {error.filename}: {error.strerror}.") from None
+        with suppress(OSError, UserError):  # the session is gone, and `prune` frees its copies or says why not
+            drop_unused_copies(self._folder.parent)
+
+    def saved(self) -> list[SavedSession]:
+        """Every session that has a log, the latest first, also one whose entry is lost or whose log is damaged."""
+        entries = {name[9:]: entry for name in self._entry_names() if (entry := self._read(name))}
+        sessions = []
+        for log in self._folder.glob("*.jsonl"):
+            if _NAME.fullmatch(log.stem):
+                size = sum(disk_size(log.with_suffix(suffix)) for suffix in (".jsonl", ".live", ".files"))
+                entry, unused = (entries[log.stem], False) if log.stem in entries else _without_entry(log)
+                with suppress(FileNotFoundError):  # it has just been deleted
+                    sessions.append(SavedSession(entry, log.stat().st_mtime, size, unused))
+        return sorted(sessions, key=lambda session: session.changed, reverse=True)
+
+    def orphans(self) -> list[Path]:
+        """The side folders, side files and entries whose log is gone."""
+        owners = {path: path.stem for pattern in ("*.files", "*.live") for path in self._folder.glob(pattern)}
+        owners |= {self._entries / name: name[9:] for name in self._entry_names()}
+        return [path for path, owner in owners.items() if not os.path.lexists(self._folder / f"{owner}.jsonl")]
+
+    def entry(self, session_id: str) -> Entry | None:
+        """A session has none until it has a title."""
+        return next(filter(None, (self._read(path.name) for path in self._entry_paths(session_id))), None)
+
+    def save(self, entry: Entry, replacing: Entry | None) -> None:
+        path = self._entry_path(entry)
+        try:
+            for folder in (self._folder, self._entries):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Not synced, since the first prompt waits for this, and a session loads without it.
+            write_private(path, encode({"version": ENTRY_VERSION, **vars(entry)}), sync=False)
+            if replacing and self._entry_path(replacing) != path:
+                self._entry_path(replacing).unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot save {path}: {error.strerror}.") from None
+
+    def newest_first(
+        self, cwd: str | None, before: Position | None = None, unsaved: Sequence[Entry] = ()
+    ) -> Iterator[tuple[int, Entry]]:
+        """Entries with the time of their last event in nanoseconds. Only those that the caller takes are read."""
+        prefix = "" if cwd is None else _folder_key(cwd)
+        sources: dict[str, str | Entry] = {entry.id: entry for entry in unsaved}
+        sources |= {name[9:]: name for name in self._entry_names() if name.startswith(prefix)}
+        for position in sorted(((self._changed(session_id), session_id) for session_id in sources), reverse=True):
+            if position[0] and (before is None or position < before):
+                source = sources[position[1]]
+                entry = self._read(source) if isinstance(source, str) else source
+                if entry and cwd in (None, entry.cwd):
+                    yield position[0], entry
+
+    def _changed(self, session_id: str) -> int:
+        try:
+            return os.stat(f"{self._folder}{os.sep}{session_id}.jsonl").st_mtime_ns
+        except OSError:
+            return 0
+
+    def _read(self, name: str) -> Entry | None:
+        with suppress(OSError, ValueError), open(f"{self._entries}{os.sep}{name}", "rb", 0) as file:
+            match decode(file.read()):
+                case {"version": 1, "cwd": str(cwd), "title": str(title), "roots": list(roots)}:
+                    return Entry(name[9:], cwd, title, tuple(map(str, roots)))
+        return None
+
+    def _entry_names(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self._entries) if not name.startswith(".")]
+        except FileNotFoundError:
+            return []
+
+    def _entry_paths(self, session_id: str) -> list[Path]:
+        return [self._entries / name for name in self._entry_names() if name[9:] == session_id]
+
+    def _entry_path(self, entry: Entry) -> Path:
+        return self._entries / f"{_folder_key(entry.cwd)}{entry.id}"
+
+    def _path(self, session_id: str) -> Path:
+        if not _NAME.fullmatch(session_id):
+            raise UnknownSessionError(session_id)
+        return self._folder / f"{session_id}.jsonl"
+
+
+def disk_size(path: Path) -> int:
+    """The bytes in a file, or in the files below a folder. Links are not followed."""
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    files = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names) if is_folder else [str(path)]
+    size = 0
+    for file in files:
+        with suppress(OSError):
+            size += os.lstat(file).st_size
+    return size
+
+
+def _without_entry(log: Path) -> tuple[Entry, bool]:
+    """An entry made from the log's header, and whether the log holds only settings. A damaged one may hold more."""
+    entry = Entry(log.stem, "")
+    with suppress(OSError, ValueError, LookupError, TypeError), log.open("rb") as file:
+        entry = Entry(log.stem, str(decode(file.readline())["cwd"]))
+        return entry, all(decode(line)["type"] in ("setting_changed", "feature_state", "notice") for line in file)
+    return entry, False
+
+
+def _folder_key(cwd: str) -> str:
+    """Nine characters that begin an entry's name, so that a list for one folder opens no other's entries."""
+    return f"{zlib.crc32(cwd.encode(errors='replace')):08x}-"
