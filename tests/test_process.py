@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from octomind_acp.host import process
-from octomind_acp.host.process_reaper import Keeper
+from octomind_acp.host.process_reaper import ProcessReaper
 
 DAEMON = """
 import socket, sys
@@ -91,7 +91,7 @@ def test_a_killed_agent_takes_a_running_command_and_an_orphan_with_it(daemons):
 
 
 async def test_stopping_a_command_spares_an_earlier_daemon_until_the_keeper_closes(daemons, project):
-    (argv, accept), keeper = daemons, Keeper()
+    (argv, accept), keeper = daemons, ProcessReaper()
     try:
         first = await process.run(argv, project, os.environ, more, None, keeper=keeper)
         second = await process.run([*argv, "stay"], project, os.environ, enough, None, keeper=keeper)

@@ -285,35 +285,35 @@ async def test_a_request_sees_a_save_of_the_same_size_a_moment_earlier(ship, edi
 
 
 async def test_the_editor_hears_of_every_kind_of_change(ship, folder, editor, model, project):
-    async def hears(**expected):
+    async def on_event(**expected):
         await editor.until(lambda: {k: v for k, v in listed(editor).items() if k not in BUILT_IN_COMMANDS} == expected)
 
     model.script("Ok.", "Fine.")
     await editor.prompt("Go")  # which ends the announcements that a new session repeats
     for removed in (folder, folder.parent, None):
         ship("one", sh(""))
-        await hears(one="Do it.")
+        await on_event(one="Do it.")
         if removed:
             shutil.rmtree(removed)
-            await hears()
+            await on_event()
     ship("one", sh("", "@desc Also.").replace("Do it", "Saved"))
-    await hears(one="Saved.")
+    await on_event(one="Saved.")
     ship(".draft", sh(""))
     (folder / ".draft").replace(folder / "one")
-    await hears(one="Do it.")
+    await on_event(one="Do it.")
     (folder / "one").rename(folder / "two")
-    await hears(two="Do it.")
+    await on_event(two="Do it.")
     (folder / "two").chmod(0o644)
-    await hears()
+    await on_event()
     (folder / "two").chmod(0o755)
-    await hears(two="Do it.")
+    await on_event(two="Do it.")
     (folder / "two").rename(project / "script.sh")
     (folder / "linked").symlink_to("../../script.sh")
-    await hears(linked="Do it.")
+    await on_event(linked="Do it.")
     (project / "script.sh").write_text(sh("").replace("Do it", "Linked"))
-    await hears(linked="Linked.")
+    await on_event(linked="Linked.")
     (folder / "linked").unlink()
-    await hears()
+    await on_event()
     assert (await editor.prompt("Go")).text == "Fine."
     assert await editor.close() == 0
 

@@ -17,7 +17,7 @@ from harness.editor import ZED
 from octomind_acp.core.conversation import CANCELLATION
 from octomind_acp.core.events import MessageAdded, ToolFinished, TurnEnded, TurnStarted
 from octomind_acp.core.messages import AssistantMessage, Text, ToolCall, ToolMessage, UserMessage
-from octomind_acp.core.tool import Card, ToolResult
+from octomind_acp.core.tool import ToolCard, ToolResult
 from octomind_acp.storage.journal import Journal
 from octomind_acp.storage.store import SessionStore
 
@@ -232,7 +232,7 @@ def test_a_log_cut_anywhere_restores_to_a_conversation_that_can_go_on(turns, sha
             journal.emit(MessageAdded(f"u{turn}", UserMessage((Text(text),))))
             journal.emit(MessageAdded(f"a{turn}", AssistantMessage(text, calls=calls)))
             for made in reversed(calls):
-                journal.emit(ToolFinished(made.id, Card("Read", "read"), ToolResult(text)))
+                journal.emit(ToolFinished(made.id, ToolCard("Read", "read"), ToolResult(text)))
             journal.emit(TurnEnded(0, "end_turn"))
         log.close()
         whole = log.path.read_bytes()

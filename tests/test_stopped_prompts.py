@@ -11,7 +11,7 @@ import pytest
 from harness.editor import OCTOMIND
 from harness.learning import PASS, RULE, answer, lesson, questions, stored, until, work
 from harness.model import Raw, Reply, call
-from octomind_acp.core.events import Folded, MessageAdded, Quote, TurnEnded, TurnStarted
+from octomind_acp.core.events import Compacted, MessageAdded, Quote, TurnEnded, TurnStarted
 from octomind_acp.core.history import History, all_messages
 from octomind_acp.core.messages import AssistantMessage, Text, UserMessage
 
@@ -44,7 +44,7 @@ def turn(prompt, stop):
 
 def fold(last, *said, kept=0):
     note = UserMessage((Text(" ".join(["Summary", *(each.text for each in said)])),), "summary")
-    return Folded("Summary", "f", last, (note,), 0, kept, said=said)
+    return Compacted("Summary", "f", last, (note,), 0, kept, said=said)
 
 
 def in_view(events):

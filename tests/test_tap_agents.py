@@ -150,7 +150,7 @@ def test_an_agent_is_one_object_until_its_file_changes_and_windows_text_loads(ad
     second = find_agent("law", now)
 
     assert second is not first
-    assert (second.title, second.makeup()) == (first.title, first.makeup())
+    assert (second.title, second.definition()) == (first.title, first.definition())
 
 
 def test_only_the_user_chooses_the_model_and_the_widest_filter(add, config, data):

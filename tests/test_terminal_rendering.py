@@ -15,7 +15,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from rich.cells import cell_len
 
 from octomind_acp.core.events import Metered, TurnStarted
-from octomind_acp.core.tool import Access, Card, Diff
+from octomind_acp.core.tool import Access, Diff, ToolCard
 from octomind_acp.tui.forms import Form
 from octomind_acp.tui.frames import question
 from octomind_acp.tui.page import Page
@@ -62,7 +62,7 @@ def test_a_long_block_loses_nothing_and_leaves_little_open(shape):
 def test_a_question_holds_every_changed_line():
     old = [f"line {n}" for n in range(5000)]
     new = ["first", *old[1:-1], "last"]
-    card = Card("Edit", "edit", diffs=(Diff("a", "\n".join(old), "\n".join(new)),))
+    card = ToolCard("Edit", "edit", diffs=(Diff("a", "\n".join(old), "\n".join(new)),))
 
     rows = plain(question(card, Access("write"), Path.cwd(), 60))
 

@@ -11,9 +11,9 @@ from octomind_acp.acp.rpc import Connection
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.providers.endpoint import Endpoint
-from octomind_acp.services.accounts import Standing, endpoint_of, forget_keys, model_in_use, standing
-from octomind_acp.services.engine import Services
-from octomind_acp.services.options import Choices
+from octomind_acp.services.accounts import AuthStatus, auth_status, endpoint_of, forget_keys, model_in_use
+from octomind_acp.services.engine import Engine
+from octomind_acp.services.options import SessionOptions
 
 _WATCH_SECONDS = 2.0
 
@@ -25,10 +25,10 @@ class Authenticate(Params):
 class AuthMethods:
     """Keys live on disk and in the environment, so there is no session to open: these only look and report."""
 
-    def __init__(self, services: Services, connection: Connection) -> None:
-        self._services, self._connection = services, connection
+    def __init__(self, engine: Engine, connection: Connection) -> None:
+        self._engine, self._connection = engine, connection
         self._refused: set[Endpoint] = set()
-        self._told: Standing | None = None  # set once the client has asked, which shows that it knows the update
+        self._told: AuthStatus | None = None  # set once the client has asked, which shows that it knows the update
 
     async def authenticate(self, raw: object) -> Json:
         """Sends nothing to the provider: some editors call this at every start, and give up if it fails."""
@@ -42,19 +42,19 @@ class AuthMethods:
     async def status(self, raw: object) -> Json:
         Params.model_validate(raw)
         if self._told is None:
-            self._services.later(0, self._watch)
+            self._engine.later(0, self._watch)
         self._told = self._standing()
         return asdict(self._told)
 
     async def logout(self, raw: object) -> Json:
         Params.model_validate(raw)
-        removed = forget_keys(self._services.environ)
+        removed = forget_keys(self._engine.environ)
         self._publish()
         try:
             endpoint = self._endpoint()
         except UserError:
             return {}
-        if endpoint and (variable := endpoint.service.key_variable(self._services.environ)) and endpoint.key:
+        if endpoint and (variable := endpoint.service.key_variable(self._engine.environ)) and endpoint.key:
             done = f"Removed {', '.join(removed)} from .env, but" if removed else "No key is stored, but"
             raise UserError(
                 f"{done} you are still signed in: {variable} is in the environment that started Octomind. "
@@ -62,7 +62,7 @@ class AuthMethods:
             )
         return {}
 
-    def note_refusal(self, choices: Choices) -> None:
+    def note_refusal(self, choices: SessionOptions) -> None:
         """A key that was refused counts as invalid until it is changed or `authenticate` is called."""
         with suppress(UserError):
             config = choices.config()
@@ -81,9 +81,9 @@ class AuthMethods:
             self._told = now
             self._connection.notify("auth/status_update", asdict(now))
 
-    def _standing(self) -> Standing:
-        return standing(self._services.environ, self._services.launch, self._refused)
+    def _standing(self) -> AuthStatus:
+        return auth_status(self._engine.environ, self._engine.launch, self._refused)
 
     def _endpoint(self) -> Endpoint | None:
-        config = self._services.configs.current()
-        return endpoint_of(model_in_use(config, self._services.launch), config)
+        config = self._engine.configs.current()
+        return endpoint_of(model_in_use(config, self._engine.launch), config)

@@ -12,7 +12,7 @@ from octomind_acp.core.executor import arguments_of, shorten
 from octomind_acp.core.interfaces import DECLINED, UNANSWERED, without_advice
 from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, Card, ToolResult
+from octomind_acp.core.tool import Access, ToolCard, ToolResult
 from octomind_acp.permissions.checker import REFUSED
 
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
@@ -23,11 +23,11 @@ class ShownCall:
 
     def __init__(self, call: ToolCall, terminal_in: Path | None) -> None:
         self._call, self._terminal_in = call, terminal_in
-        self._card: Card | None = None
+        self._card: ToolCard | None = None
         self._terminal = False
         self._output = ""
 
-    def started(self, card: Card, running: bool) -> Json:
+    def started(self, card: ToolCard, running: bool) -> Json:
         return self._update(card, "in_progress" if running else "pending")
 
     def progressed(self, text: str) -> Json:
@@ -36,7 +36,7 @@ class ShownCall:
             return self._head() | {"_meta": self._terminal_output(text)}
         return self._head() | {"content": [_text(fenced(self._output))]}
 
-    def finished(self, card: Card, result: ToolResult) -> list[Json]:
+    def finished(self, card: ToolCard, result: ToolResult) -> list[Json]:
         if result.text in (DECLINED, UNANSWERED, REFUSED):
             result = replace(result, text=without_advice(result.text))
         before = [self.started(card, running=True)] if self._card is None and self._wants_terminal(card) else []
@@ -52,7 +52,7 @@ class ShownCall:
             update["content"] = self._content(card) + self._outcome(card, result)
         return [*before, update, *(self._changes(card) if self._terminal else ())]
 
-    def question(self, card: Card, access: Access) -> Json:
+    def question(self, card: ToolCard, access: Access) -> Json:
         """The `toolCall` of a permission request. It stands alone, since some clients do not look back."""
         content = self._content(card)
         if card.command and not self._terminal:
@@ -60,19 +60,19 @@ class ShownCall:
         content += map(_text, small_print(card, access))
         return {"toolCallId": self._call.id, "rawInput": self._input(), **self._face(card), "content": content}
 
-    def _changes(self, card: Card) -> Iterator[Json]:
+    def _changes(self, card: ToolCard) -> Iterator[Json]:
         """Zed draws no diff on a terminal card and no path on a diff, so each is repeated on a card of its own."""
         for number, diff in enumerate(card.diffs, 1):
             path, places = Path(diff.path), tuple(at for at in card.locations if at.path == diff.path)
             inside = self._terminal_in and path.is_relative_to(self._terminal_in)
             title = f"The command changed {path.relative_to(self._terminal_in or '') if inside else path}"
             shown = ShownCall(replace(self._call, id=f"{self._call.id}-{number}"), None)
-            yield shown._update(Card(title, "edit", places, (diff,)), "completed")
+            yield shown._update(ToolCard(title, "edit", places, (diff,)), "completed")
 
     def _head(self) -> Json:
         return {"sessionUpdate": "tool_call_update", "toolCallId": self._call.id}
 
-    def _update(self, card: Card, status: str) -> Json:
+    def _update(self, card: ToolCard, status: str) -> Json:
         update = self._head() | {"status": status}
         if self._card is None:
             update |= {"sessionUpdate": "tool_call", "name": self._call.name, "rawInput": self._input()}
@@ -84,13 +84,13 @@ class ShownCall:
         self._card = card
         return update
 
-    def _face(self, card: Card) -> Json:
+    def _face(self, card: ToolCard) -> Json:
         # Of an `execute` call that has no terminal, Zed shows the title alone, even while it asks.
         hidden = card.kind == "execute" and self._terminal_in and card.command is None
         locations = [{"path": at.path} | ({} if at.line is None else {"line": at.line}) for at in card.locations]
         return {"title": card.title, "kind": "other" if hidden else card.kind, "locations": locations}
 
-    def _wants_terminal(self, card: Card) -> bool:
+    def _wants_terminal(self, card: ToolCard) -> bool:
         return card.command is not None and self._terminal_in is not None
 
     def _input(self) -> Json:
@@ -99,12 +99,12 @@ class ShownCall:
         except ToolError:
             return {"unparsed": self._call.arguments}
 
-    def _content(self, card: Card) -> list[Json]:
+    def _content(self, card: ToolCard) -> list[Json]:
         """Diffs come first, where CodeCompanion looks for them."""
         diffs: list[Json] = [{"type": "diff", "path": d.path, "oldText": d.old, "newText": d.new} for d in card.diffs]
         return [{"type": "terminal", "terminalId": self._call.id}, *diffs] if self._terminal else diffs
 
-    def _outcome(self, card: Card, result: ToolResult) -> list[Json]:
+    def _outcome(self, card: ToolCard, result: ToolResult) -> list[Json]:
         said_by_diff = card.diffs and card.command is None and not result.failed
         text = [] if self._terminal or said_by_diff else [_text(fenced(shorten(result.text, SHOWN_OUTPUT)))]
         return text + [{"type": "content", "content": block_of(media)} for media in result.media]
@@ -114,7 +114,7 @@ class ShownCall:
         return {"terminal_output": {"terminal_id": self._call.id, "data": data}}
 
 
-def small_print(card: Card, access: Access) -> Iterator[str]:
+def small_print(card: ToolCard, access: Access) -> Iterator[str]:
     """What the user should read before agreeing, besides the title, the command and the diffs."""
     if card.detail:
         yield fenced(card.detail)

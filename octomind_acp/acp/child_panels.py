@@ -14,7 +14,7 @@ from octomind_acp.core.events import Delegated, Event, MessageAdded, Notice, Too
 from octomind_acp.core.interfaces import Approval
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
-from octomind_acp.core.tool import Access, Card
+from octomind_acp.core.tool import Access, ToolCard
 
 
 class _ChildPanel(Panel):
@@ -27,17 +27,17 @@ class _ChildPanel(Panel):
         """A child's questions go in its report, to the one who knows the conversation."""
         return False
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         return await super().approve(call, self._marked(card), access, always)
 
-    def _marked(self, card: Card) -> Card:
+    def _marked(self, card: ToolCard) -> ToolCard:
         return replace(card, title=f"[{self._title}] {card.title}")
 
 
 class GuestPanel(_ChildPanel):
     """For a client that knows no subagents: the child's calls appear among its caller's, and its words do not."""
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         self._send([self._live.calls[call.id].started(self._marked(card), running=False)])
         return await super().approve(call, card, access, always)
 
@@ -55,11 +55,11 @@ class GuestPanel(_ChildPanel):
                 super()._show(event, translator)
             case MessageAdded() | Notice() | events.Delta() | events.TurnStarted() | events.TurnEnded():
                 pass
-            case events.Posted() | events.JobChanged() | events.Condensed() | events.Folded() | events.Judged():
+            case events.Posted() | events.JobChanged() | events.Condensed() | events.Compacted() | events.Judged():
                 pass
             case events.SettingChanged() | events.Spent() | events.PlanChanged() | events.CommandRan():
                 pass
-            case events.FeatureState() | events.PickersChanged() | events.CommandsChanged() | events.Retitled():
+            case events.FeatureState() | events.OptionsChanged() | events.CommandsChanged() | events.Retitled():
                 pass
             case events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
                 pass
@@ -74,7 +74,7 @@ class SubagentPanel(_ChildPanel):
         super().__init__(connection, client, subagent_id(session_id, run.child), run)
         self._caller = session_id
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         self._send([state_update(self._session_id, "requires_action")], self._caller)
         answer = await super().approve(call, card, access, always)
         self._send([state_update(self._session_id, "running")], self._caller)

@@ -17,22 +17,26 @@ from octomind_acp.acp.server import Visit, on_signals
 from octomind_acp.acp.tenants import Tenant
 from octomind_acp.acp.websocket import Frames, cut_off
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.services.engine import Launch, Services
-from octomind_acp.session.engine import engine
+from octomind_acp.services.engine import CliOptions, Engine
+from octomind_acp.session.engine import run_engine
 
 _PING_SECONDS, _PONG_SECONDS = 20, 60  # a pong may have to queue behind a large attachment
 
 
 async def listen(
-    bound: socket.socket, tls: ssl.SSLContext | None, admission: Admission, launch: Launch, ready: Callable[[], None]
+    bound: socket.socket,
+    tls: ssl.SSLContext | None,
+    admission: Admission,
+    launch: CliOptions,
+    ready: Callable[[], None],
 ) -> None:
     """Run until a signal. Then every client's sessions are closed, and no child is left."""
     stop, redactor = anyio.Event(), Redactor([admission.token])
     on_signals(stop.set)
-    async with engine(launch) as (services, _):
-        services.diagnostics.redactors.add(redactor)
+    async with run_engine(launch) as (engine, _):
+        engine.diagnostics.redactors.add(redactor)
         listener = await serve(
-            partial(_attend, services, set(), stop),
+            partial(_attend, engine, set(), stop),
             sock=bound,
             ssl=tls,
             process_request=admission.refusal,
@@ -60,7 +64,7 @@ def _name_connection(connection: ServerConnection, _: Request, response: Respons
     response.headers["Acp-Connection-Id"] = uuid.uuid4().hex
 
 
-async def _attend(services: Services, everyone: set[Tenant], stop: anyio.Event, connection: ServerConnection) -> None:
+async def _attend(engine: Engine, everyone: set[Tenant], stop: anyio.Event, connection: ServerConnection) -> None:
     """One client, from its handshake until its sessions are closed."""
 
     async def end_at_stop(visit: Visit) -> None:
@@ -69,16 +73,16 @@ async def _attend(services: Services, everyone: set[Tenant], stop: anyio.Event, 
         await anyio.sleep(FAREWELL_SECONDS)
         cut_off(connection)  # frees whatever waits for a client that does not read
 
-    everyone.add(sessions := Tenant(services, everyone))
+    everyone.add(sessions := Tenant(engine, everyone))
     try:
         async with anyio.create_task_group() as tasks:
-            visit = Visit(services, sessions)
+            visit = Visit(engine, sessions)
             tasks.start_soon(end_at_stop, visit)
             transport = await visit.run(partial(Frames, connection, tasks))
             await transport.aclose()
             tasks.cancel_scope.cancel()
     except Exception as error:
-        services.diagnostics.bug(error)
+        engine.diagnostics.bug(error)
     finally:
         await sessions.close_all()
         everyone.remove(sessions)

@@ -15,11 +15,11 @@ from octomind_acp.config.settings import McpServer, server_label
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import PlanChanged, Saved
-from octomind_acp.services.engine import Services
+from octomind_acp.services.engine import Engine
 from octomind_acp.services.usage import show_usage
-from octomind_acp.session.registry import Opening, Sessions
+from octomind_acp.session.registry import OpenOptions, SessionRegistry
 from octomind_acp.session.session import Session
-from octomind_acp.storage.store import Entry, Position
+from octomind_acp.storage.store import Position, SessionEntry
 
 _ZED_LISTENS_AFTER = (0.4, 2.0)  # seconds; it drops what comes before its thread's view exists
 
@@ -27,8 +27,8 @@ _ZED_LISTENS_AFTER = (0.4, 2.0)  # seconds; it drops what comes before its threa
 class SessionMethods:
     """`make_panel` is given a session's folder and id."""
 
-    def __init__(self, services: Services, sessions: Sessions, make_panel: Callable[[Path, str], Panel]) -> None:
-        self._services, self._sessions, self._make_panel = services, sessions, make_panel
+    def __init__(self, engine: Engine, sessions: SessionRegistry, make_panel: Callable[[Path, str], Panel]) -> None:
+        self._engine, self._sessions, self._make_panel = engine, sessions, make_panel
         self.panels: dict[str, Panel] = {}
 
     async def new(self, raw: object) -> Json:
@@ -75,14 +75,14 @@ class SessionMethods:
         request = params.LoadSession.model_validate(raw)
         return await self._sessions.load(request.session_id, self._opening(request))
 
-    def _opening(self, request: params.NewSession) -> Opening:
+    def _opening(self, request: params.NewSession) -> OpenOptions:
         cwd, *roots = (_folder(path) for path in (request.cwd, *(request.additional_directories or ())))
         settings = {}
         if system := request.system_prompt:
             settings = {"system_mode": system.mode, "system_text": "\n\n".join(block.text for block in system.content)}
         servers, faults = _mcp_servers(request)
         warnings = tuple(f"An MCP server from the editor was skipped: {fault}" for fault in faults)
-        return Opening(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings, servers, warnings=warnings)
+        return OpenOptions(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings, servers, warnings=warnings)
 
     def _new_panel(self, cwd: Path, session_id: str) -> Panel:
         self.panels[session_id] = self._make_panel(cwd, session_id)
@@ -91,11 +91,11 @@ class SessionMethods:
     def _opened(self, session: Session, replayed: bool) -> Json:
         self.panels[session.id].prompted = False
         self.panels[session.id].rest()
-        self._services.later(0, self._after_reply, session, replayed)
+        self._engine.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
-            self._services.later(delay, self._announce_again, session)
-        pickers = session.choices.pickers()
-        return {"modes": mode_state(pickers), "configOptions": config_options(pickers)}
+            self._engine.later(delay, self._announce_again, session)
+        options = session.choices.config_options()
+        return {"modes": mode_state(options), "configOptions": config_options(options)}
 
     async def _after_reply(self, session: Session, replayed: bool) -> None:
         if self._sessions.holds(session):
@@ -139,7 +139,7 @@ def _position(cursor: str | None) -> Position | None:
     return int(changed), session_id
 
 
-def _info(changed: int, entry: Entry) -> Json:
+def _info(changed: int, entry: SessionEntry) -> Json:
     updated = datetime.fromtimestamp(changed / 1e9, UTC).isoformat(timespec="milliseconds")
     optional = {"title": entry.title, "additionalDirectories": entry.roots}
     return {"sessionId": entry.id, "cwd": entry.cwd, "updatedAt": updated} | {k: v for k, v in optional.items() if v}

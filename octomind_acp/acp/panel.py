@@ -21,7 +21,7 @@ from octomind_acp.core.history import in_display_order
 from octomind_acp.core.interfaces import Approval, EditorFiles, Elicited
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, Card
+from octomind_acp.core.tool import Access, ToolCard
 
 Transcripts = Callable[[Delegated], Awaitable[Sequence[Saved]]]
 
@@ -135,7 +135,7 @@ class Panel:
     def elicitation_ended(self, elicitation_id: str) -> None:
         self._connection.notify("elicitation/complete", {"elicitationId": elicitation_id})
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         if self._client.is_codecompanion and self.outbox.holding:  # nobody would see it; a prompt cancels the wait
             await self._connection.ended.wait()
             return "unanswered"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Choice, Picker
+from octomind_acp.core.events import Choice, ConfigOption
 
 _CATEGORIES = {"mode": "mode", "model": "model", "effort": "thought_level", "agent": "_agent"}
 
 
-def config_options(pickers: Sequence[Picker]) -> list[Json]:
+def config_options(config_options: Sequence[ConfigOption]) -> list[Json]:
     return [
         {
             "id": picker.key,
@@ -18,12 +18,12 @@ def config_options(pickers: Sequence[Picker]) -> list[Json]:
             "currentValue": picker.current,
             "options": [_choice("value", choice) for choice in picker.choices],
         }
-        for picker in pickers
+        for picker in config_options
     ]
 
 
-def mode_state(pickers: Sequence[Picker]) -> Json:
-    mode = next(picker for picker in pickers if picker.key == "mode")
+def mode_state(config_options: Sequence[ConfigOption]) -> Json:
+    mode = next(picker for picker in config_options if picker.key == "mode")
     return {"currentModeId": mode.current, "availableModes": [_choice("id", choice) for choice in mode.choices]}
 
 

@@ -26,9 +26,9 @@ from octomind_acp.acp.stdio import Stdio
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
-from octomind_acp.services.engine import Launch, Services
-from octomind_acp.session.engine import engine
-from octomind_acp.session.registry import Sessions
+from octomind_acp.services.engine import CliOptions, Engine
+from octomind_acp.session.engine import run_engine
+from octomind_acp.session.registry import SessionRegistry
 from octomind_acp.storage.store import UnknownSessionError
 
 if TYPE_CHECKING:
@@ -37,10 +37,10 @@ if TYPE_CHECKING:
 _CODES = {UnknownSessionError: rpc.NOT_FOUND, BadInputError: rpc.INVALID_PARAMS, CredentialsError: rpc.AUTH_REQUIRED}
 
 
-async def serve(stdio: Stdio, launch: Launch) -> None:
+async def serve(stdio: Stdio, launch: CliOptions) -> None:
     """Run until EOF or a signal. Requests already read are answered, and no child is left."""
-    async with engine(launch) as (services, sessions):
-        visit = Visit(services, sessions)
+    async with run_engine(launch) as (engine, sessions):
+        visit = Visit(engine, sessions)
         on_signals(visit.terminate)
         transport = await visit.run(partial(Pipes, stdio), stdio.hello)
     await transport.aclose()
@@ -55,8 +55,8 @@ def on_signals(stop: Callable[[], None]) -> None:
 class Visit:
     """One client's stay, from its first message until its work is over."""
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
-        self._services, self._sessions = services, sessions
+    def __init__(self, engine: Engine, sessions: SessionRegistry) -> None:
+        self._engine, self._sessions = engine, sessions
         self._patience = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
         self._connection: Connection | None = None
 
@@ -68,7 +68,7 @@ class Visit:
     async def run(self, connect: Connect, hello: object = None) -> Transport:
         """`hello` is the params of an `initialize` that has been answered. The transport is left to be closed."""
         async with anyio.create_task_group() as requests:
-            server = Server(connect, Client(hello), requests, self._services, self._sessions)
+            server = Server(connect, Client(hello), requests, self._engine, self._sessions)
             self._connection = connection = server.connection
             if self._patience.cancel_called:
                 connection.end()
@@ -84,11 +84,11 @@ class Server:
     """The methods that an editor calls."""
 
     def __init__(
-        self, connect: Connect, client: Client, requests: TaskGroup, services: Services, sessions: Sessions
+        self, connect: Connect, client: Client, requests: TaskGroup, engine: Engine, sessions: SessionRegistry
     ) -> None:
-        self._services, self._sessions = services, sessions
+        self._engine, self._sessions = engine, sessions
         self._client = client
-        self._opener = opener = SessionMethods(services, sessions, self._make_panel)
+        self._opener = opener = SessionMethods(engine, sessions, self._make_panel)
         handlers: dict[str, Handler] = {
             "initialize": self._initialize,
             "authenticate": lambda raw: self._auth.authenticate(raw),
@@ -121,7 +121,7 @@ class Server:
     def _auth(self) -> "AuthMethods":
         from octomind_acp.acp.auth import AuthMethods  # most editors never call these
 
-        return AuthMethods(self._services, self.connection)
+        return AuthMethods(self._engine, self.connection)
 
     async def _initialize(self, raw: object) -> Json:
         params.Initialize.model_validate(raw)
@@ -141,7 +141,7 @@ class Server:
             try:
                 stop = await session.submit(parts)
             except CredentialsError as error:
-                panel.say(self._services.diagnostics.redact(str(error)))  # Zed shows a button for it, and no reason
+                panel.say(self._engine.diagnostics.redact(str(error)))  # Zed shows a button for it, and no reason
                 self._auth.note_refusal(session.choices)
                 raise
         pending = {"_meta": {"octomind.pending_work": True}} if session.pending else {}
@@ -162,8 +162,8 @@ class Server:
 
     async def _set_config_option(self, raw: object) -> Json:
         request = params.SetConfigOption.model_validate(raw)
-        pickers = self._sessions[request.session_id].choices.pick(request.config_id, request.value)
-        return {"configOptions": config_options(pickers)}
+        options = self._sessions[request.session_id].choices.pick(request.config_id, request.value)
+        return {"configOptions": config_options(options)}
 
     async def _command(self, raw: object) -> Json:
         request = params.RunCommand.model_validate(raw)
@@ -172,13 +172,13 @@ class Server:
             answer = await self._sessions[request.session_id].command(line)
             return {"success": True, "output": answer.text, "error": None}
         except UserError as error:
-            return {"success": False, "output": None, "error": self._services.diagnostics.redact(str(error))}
+            return {"success": False, "output": None, "error": self._engine.diagnostics.redact(str(error))}
 
     def _make_panel(self, cwd: Path, session_id: str) -> Panel:
         return Panel(self.connection, self._client, session_id, cwd)
 
     def _as_error(self, error: Exception) -> RpcError:
-        diagnostics = self._services.diagnostics
+        diagnostics = self._engine.diagnostics
         if isinstance(error, ValidationError):
             return RpcError(rpc.INVALID_PARAMS, f"Invalid params: {explain(error)}")
         if isinstance(error, UserError):

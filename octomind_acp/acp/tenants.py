@@ -3,15 +3,15 @@
 from collections.abc import Collection
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.services.engine import Services
-from octomind_acp.session.registry import Sessions
+from octomind_acp.services.engine import Engine
+from octomind_acp.session.registry import SessionRegistry
 
 
-class Tenant(Sessions):
+class Tenant(SessionRegistry):
     """One client's sessions. `everyone` has those of all clients, as they come and go."""
 
-    def __init__(self, services: Services, everyone: Collection["Tenant"]) -> None:
-        super().__init__(services)
+    def __init__(self, engine: Engine, everyone: Collection["Tenant"]) -> None:
+        super().__init__(engine)
         self._everyone = everyone
         self._gone = False
 

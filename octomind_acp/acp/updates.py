@@ -12,20 +12,20 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import (
     CommandRan,
     CommandsChanged,
+    Compacted,
     Concluded,
     Condensed,
     Delegated,
     Delta,
     Event,
     FeatureState,
-    Folded,
     Folding,
     JobChanged,
     Judged,
     MessageAdded,
     Metered,
     Notice,
-    PickersChanged,
+    OptionsChanged,
     PlanChanged,
     Posted,
     Retitled,
@@ -95,11 +95,11 @@ class Translator:
                     yield _chunk("agent_message_chunk", new_id(), text_block(event.output))
             case PlanChanged():
                 yield {"sessionUpdate": "plan", "entries": event.entries}
-            case PickersChanged() | CommandsChanged() | Retitled() | Metered():
+            case OptionsChanged() | CommandsChanged() | Retitled() | Metered():
                 yield from _status(event)
             case Judged() | SelfReported():
                 yield from _supervision(event)
-            case Folding() | Folded():
+            case Folding() | Compacted():
                 yield from self._fold(event)
             case TurnStarted():
                 self._in_turn = True
@@ -122,10 +122,10 @@ class Translator:
             case _:
                 assert_never(event)
 
-    def _fold(self, event: Folding | Folded) -> Iterator[Json]:
+    def _fold(self, event: Folding | Compacted) -> Iterator[Json]:
         if self._compactions:
             yield {"sessionUpdate": "compaction_update", "compactionId": event.id, **_fold_state(event)}
-        elif isinstance(event, Folded) and not event.asked:
+        elif isinstance(event, Compacted) and not event.asked:
             self._held.append(Notice(f"Messages 1 to {event.last:,} were summarised to make room."))
             yield from self._release()
 
@@ -162,20 +162,20 @@ def _supervision(event: Judged | SelfReported) -> Iterator[Json]:
     yield {"sessionUpdate": "session_info_update", "_meta": meta}
 
 
-def _fold_state(event: Folding | Folded) -> Json:
-    if isinstance(event, Folded):
+def _fold_state(event: Folding | Compacted) -> Json:
+    if isinstance(event, Compacted):
         return {"status": "completed", "summary": [text_block(event.summary)]}
     return {"status": event.status} | ({"error": event.error} if event.error else {})
 
 
-def _status(event: PickersChanged | CommandsChanged | Retitled | Metered) -> Iterator[Json]:
+def _status(event: OptionsChanged | CommandsChanged | Retitled | Metered) -> Iterator[Json]:
     match event:
-        case PickersChanged():
-            yield {"sessionUpdate": "config_option_update", "configOptions": config_options(event.pickers)}
+        case OptionsChanged():
+            yield {"sessionUpdate": "config_option_update", "configOptions": config_options(event.config_options)}
             if event.key == "mode":
                 yield {
                     "sessionUpdate": "current_mode_update",
-                    "currentModeId": mode_state(event.pickers)["currentModeId"],
+                    "currentModeId": mode_state(event.config_options)["currentModeId"],
                 }
         case CommandsChanged():
             listed = [

@@ -12,7 +12,7 @@ _WHERE = "Working directory: {{CWD}}"
 
 
 @record
-class Makeup:
+class AgentDefinition:
     """The part of an agent that takes reading its whole manifest."""
 
     system: str  # placeholders are still unexpanded
@@ -33,7 +33,9 @@ class Agent:
     tag: str
     title: str
     description: str
-    makeup: Callable[[], Makeup] = field(repr=False)  # late, so that a list of agents costs only their headers
+    definition: Callable[[], AgentDefinition] = field(
+        repr=False
+    )  # late, so that a list of agents costs only their headers
     tap: str = ""  # empty for a role from the config
     role: Role | None = None  # holds the model overrides of an agent from the config
     editor_prompt: str = ""  # follows `system`, and has no placeholders
@@ -41,34 +43,34 @@ class Agent:
 
     @property
     def system(self) -> str:
-        return _WHERE if self.overridden else self.makeup().system
+        return _WHERE if self.overridden else self.definition().system
 
     @property
     def welcome(self) -> str:
-        return self.makeup().welcome
+        return self.definition().welcome
 
     @property
     def allowed_tools(self) -> tuple[str, ...]:
-        return self.makeup().allowed_tools
+        return self.definition().allowed_tools
 
     @property
     def capabilities(self) -> tuple[Capability, ...]:
-        return self.makeup().capabilities
+        return self.definition().capabilities
 
     def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
         """Whether the agent is offered a tool, whose server goes by these names."""
-        makeup = self.makeup()
-        if tool_name in makeup.withheld and "core" in servers:
+        definition = self.definition()
+        if tool_name in definition.withheld and "core" in servers:
             return False
         return all(
             any(entry_grants(entry, tool_name, servers) for entry in entries)
-            for entries in (makeup.allowed_tools, makeup.ceiling)
+            for entries in (definition.allowed_tools, definition.ceiling)
             if entries
         )
 
     def uses(self, server: McpServer) -> bool:
         """Whether the agent gets a server of the config."""
-        refs = self.makeup().server_refs
+        refs = self.definition().server_refs
         return refs is None or server.name in refs or self.tag in server.auto_bind
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from octomind_acp.agents.agent import NO_TOOLS, Agent, Makeup
+from octomind_acp.agents.agent import NO_TOOLS, Agent, AgentDefinition
 from octomind_acp.agents.definitions import of_manifest, of_role
 from octomind_acp.agents.manifests import EVERY_CHIEF, Header, agents_folder, domains_in, find_manifest, list_manifests
 from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, find_taps
@@ -17,11 +17,11 @@ from octomind_acp.config.tags import canonical, domain_of, former_lead
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Profile
-from octomind_acp.host.signatures import Stamp, any_changed, stamp
+from octomind_acp.host.signatures import FileSignature, any_changed, stamp
 from octomind_acp.semantic.ranking import near_names
 
 T = TypeVar("T")
-_Stamps = dict[str, Stamp]
+_Stamps = dict[str, FileSignature]
 
 
 class _Kept(NamedTuple, Generic[T]):
@@ -66,7 +66,7 @@ def reachable(caller: Agent, config: Config) -> list[Agent]:
     others = [agent for agent in agents if agent.tag != caller.tag]
     if not caller.tap:
         return others
-    tags = set(caller.makeup().reach)
+    tags = set(caller.definition().reach)
     if EVERY_CHIEF in tags:
         tags |= _leads(agents)
     return [agent for agent in others if agent.tag in tags or domain_of(agent.tag) == domain_of(caller.tag)]
@@ -97,11 +97,11 @@ def _look_up(wanted: str, config: Config) -> _Kept[Agent] | None:
     if not header:
         return None
     stamps |= {path: stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
-    makeup, files = of_manifest(header, taps, settings)
+    definition, files = of_manifest(header, taps, settings)
     notes = (renaming_note(wanted, header.tag), fault and f"Only the built-in tap is in use: {code(fault)}")
-    makeup = replace(makeup, warnings=(*filter(None, notes), *makeup.warnings))
+    definition = replace(definition, warnings=(*filter(None, notes), *definition.warnings))
     stamps |= {str(path): stamp(str(path)) for path in files}
-    agent = Agent(header.tag, header.title, header.description, lambda: makeup, header.tap.name)
+    agent = Agent(header.tag, header.title, header.description, lambda: definition, header.tap.name)
     return _Kept(agent, settings, stamps)
 
 
@@ -123,16 +123,16 @@ def _list(config: Config) -> _Kept[list[Agent]]:
     return _Kept(list(agents.values()), config.settings, stamps)
 
 
-def _makeup(tag: str, config: Config) -> Makeup:
+def _makeup(tag: str, config: Config) -> AgentDefinition:
     try:
-        return find_agent(tag, config).makeup()
+        return find_agent(tag, config).definition()
     except ConfigError:  # starting it will say why
-        return Makeup("", allowed_tools=NO_TOOLS, server_refs=())
+        return AgentDefinition("", allowed_tools=NO_TOOLS, server_refs=())
 
 
 def _from_role(role: Role, settings: Settings, note: str = "") -> Agent:
-    makeup = replace(of_role(role, settings), warnings=(note,) if note else ())
-    return Agent(role.name, role.name, "A role from your config.", lambda: makeup, role=role)
+    definition = replace(of_role(role, settings), warnings=(note,) if note else ())
+    return Agent(role.name, role.name, "A role from your config.", lambda: definition, role=role)
 
 
 def _leads(agents: Sequence[Agent]) -> set[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from octomind_acp.agents.agent import NO_TOOLS, Makeup
+from octomind_acp.agents.agent import NO_TOOLS, AgentDefinition
 from octomind_acp.agents.capabilities import Capability, entry_grants, find_capability
 from octomind_acp.agents.manifest_body import Manifest, load_manifest
 from octomind_acp.agents.manifests import Header
@@ -27,18 +27,18 @@ _STAND_INS = {
 }
 
 
-def of_role(role: Role, settings: Settings) -> Makeup:
+def of_role(role: Role, settings: Settings) -> AgentDefinition:
     allowed = settings.mcp.allowed_tools if role.mcp.allowed_tools is None else role.mcp.allowed_tools
     refs = tuple(role.mcp.server_refs)
-    return Makeup(role.system, role.welcome, _with_bound(allowed, role.name, settings), server_refs=refs)
+    return AgentDefinition(role.system, role.welcome, _with_bound(allowed, role.name, settings), server_refs=refs)
 
 
-def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tuple[Makeup, list[Path]]:
+def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tuple[AgentDefinition, list[Path]]:
     """With the other files that it was made from. Raises ConfigError."""
     manifest = load_manifest(header, taps)
     named, warnings = _capabilities(manifest, header, taps, settings)
     every, users = [*named, manifest.own], _with_bound(settings.mcp.allowed_tools, header.tag, settings)
-    makeup = Makeup(
+    definition = AgentDefinition(
         manifest.system,
         manifest.welcome,
         users,
@@ -48,8 +48,8 @@ def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tupl
     )
     if manifest.limited:
         grants = _grants(every)
-        makeup = replace(
-            makeup,
+        definition = replace(
+            definition,
             allowed_tools=_with_bound(grants or NO_TOOLS, header.tag, settings),
             ceiling=users,
             # Upstream's `core` reaches no network, and every manifest has it.
@@ -61,7 +61,9 @@ def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tupl
         for each in named
     ]
     files += [tap.folder / "capabilities" for tap in taps if warnings]  # what is missing may be added
-    return replace(makeup, system="\n\n".join(filter(None, [manifest.system.strip(), _ending(header, makeup)]))), files
+    return replace(
+        definition, system="\n\n".join(filter(None, [manifest.system.strip(), _ending(header, definition)]))
+    ), files
 
 
 def _capabilities(
@@ -94,7 +96,7 @@ def _gives(entries: Sequence[str], tool: str) -> bool:
     return any(entry_grants(entry, name, (server,)) for entry in entries)
 
 
-def _ending(header: Header, makeup: Makeup) -> str:
+def _ending(header: Header, definition: AgentDefinition) -> str:
     """Our agents share their rules of work. Others are told what to use for a tool that their prompt names."""
     if header.tap == BUILT_IN:
         return prompt("working" if canonical(header.tag).endswith(":chief") else "specialist")
@@ -102,9 +104,9 @@ def _ending(header: Header, makeup: Makeup) -> str:
     for theirs, ours in _STAND_INS.items():
         name = theirs.partition(":")[2]
         # "knowledge" is also a plain word.
-        if re.search(r"`knowledge\b|\bknowledge\(" if name == "knowledge" else rf"\b{name}\b", makeup.system):
-            granted = not makeup.allowed_tools or _gives(makeup.allowed_tools, ours)
-            if granted and ours.partition(":")[2] not in makeup.withheld:
+        if re.search(r"`knowledge\b|\bknowledge\(" if name == "knowledge" else rf"\b{name}\b", definition.system):
+            granted = not definition.allowed_tools or _gives(definition.allowed_tools, ours)
+            if granted and ours.partition(":")[2] not in definition.withheld:
                 notes.append(f"{ours.partition(':')[2]} for {name}")
     return f"Some tools named above do not exist here. Use {', '.join(notes)}." if notes else ""
 

@@ -50,7 +50,7 @@ async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapp
 
 async def _own_prompt(agent: Agent, placeholders: Placeholders, config: Config) -> tuple[str, list[str]]:
     """With warnings. Only a manifest gets inputs and variables: a project's files never do."""
-    values, warnings = await placeholders.values_for(agent.system), list(agent.makeup().warnings)
+    values, warnings = await placeholders.values_for(agent.system), list(agent.definition().warnings)
     references = inputs_in(agent.system) if agent.tap else []
     if references:
         from octomind_acp.agents.inputs import input_values  # few prompts have any

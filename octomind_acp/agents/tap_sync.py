@@ -11,13 +11,13 @@ from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.environment import child_environment
 from octomind_acp.providers.table import KEY_NAMES
-from octomind_acp.services.config_cache import Configs
+from octomind_acp.services.config_cache import ConfigCache
 from octomind_acp.services.secrets import redactor
 
 _DELAY = 1  # seconds, so that a prompt that comes with the session has the processor to itself
 
 
-async def sync_mirrors(configs: Configs, warn: Callable[[str], None]) -> None:
+async def sync_mirrors(configs: ConfigCache, warn: Callable[[str], None]) -> None:
     """Only saved work is announced. `octomind tap` shows a failure, and the next prompt a bad config."""
     await anyio.sleep(_DELAY)
     with suppress(UserError):

@@ -122,9 +122,9 @@ def _dispatch(options: argparse.Namespace) -> int:
             return config.upgrade() if options.upgrade else config.validate() if options.validate else config.show()
         case "doctor":
             from octomind_acp.cli import doctor
-            from octomind_acp.services.engine import Launch
+            from octomind_acp.services.engine import CliOptions
 
-            return doctor.download() if options.download else doctor.run(Launch(options.tag, options.model))
+            return doctor.download() if options.download else doctor.run(CliOptions(options.tag, options.model))
         case "trust":
             from octomind_acp.cli import trust
 

@@ -21,7 +21,7 @@ from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.model import Profile
 from octomind_acp.providers.table import split_name
 from octomind_acp.services.accounts import accounts, model_in_use, save
-from octomind_acp.services.engine import Launch
+from octomind_acp.services.engine import CliOptions
 from octomind_acp.services.secrets import redactor
 
 # Octomind's own keys, by their last part. They are spelled right, so a near name would mislead.
@@ -40,7 +40,7 @@ def show() -> int:
         notes.append(f"{config.env_file} sets {', '.join(config.file_env)}")
     notes += [f"{account.label}: {account.description}" for account in accounts(config, None)]
     try:
-        notes.append(f"Model in use: {model_in_use(config, Launch())}")
+        notes.append(f"Model in use: {model_in_use(config, CliOptions())}")
     except UserError as error:
         notes.append(f"Model in use: none. {' '.join(str(error).splitlines())}")
     if config.ignored:

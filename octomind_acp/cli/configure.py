@@ -20,7 +20,7 @@ from octomind_acp.providers.endpoint import PATHS, Endpoint, locate, parse_url
 from octomind_acp.providers.probe import Finding, list_models, try_model
 from octomind_acp.providers.table import REPLAY, SERVICES, Service, split_name
 from octomind_acp.services.accounts import model_in_use, save, store
-from octomind_acp.services.engine import Launch
+from octomind_acp.services.engine import CliOptions
 
 _HUB = SERVICES["octohub"]
 
@@ -201,7 +201,7 @@ class _Setup:
         """With the answers so far, and the settings as they were."""
         with suppress(UserError):
             return model_in_use(
-                replace(self._config, env={**self._config.env, **self._changes}), Launch(self._agent.tag)
+                replace(self._config, env={**self._config.env, **self._changes}), CliOptions(self._agent.tag)
             )
         return None
 

@@ -28,7 +28,7 @@ from octomind_acp.providers.table import KEY_NAMES, split_name
 from octomind_acp.semantic.embedder import Source
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, can_run, named_model
 from octomind_acp.services.accounts import endpoint_of, model_in_use, source_of
-from octomind_acp.services.engine import Launch, Services
+from octomind_acp.services.engine import CliOptions, Engine
 from octomind_acp.services.secrets import redactor
 from octomind_acp.tools.shell.tool import find_shell
 
@@ -43,7 +43,7 @@ class _Check:
     text: str
 
 
-def run(launch: Launch) -> int:
+def run(launch: CliOptions) -> int:
     screen, redact, failed = Screen(sys.stdout), Redactor(()), False
     env: Mapping[str, str] = os.environ
     try:
@@ -80,7 +80,7 @@ async def _load(source: Source) -> str:
     """Why the model cannot be had, if so. Loading it also makes the repacked copy, which a short run would abandon."""
     told: list[str] = []
     async with anyio.create_task_group() as tasks:
-        embedder = Services(Launch(), os.environ, tasks).embedders.get(source, told.append)
+        embedder = Engine(CliOptions(), os.environ, tasks).embedders.get(source, told.append)
         ready = await embedder.shelf("best").filled()
         tasks.cancel_scope.cancel()
     return "" if ready else told[-1]
@@ -93,7 +93,7 @@ def _settings(config: Config) -> Iterator[_Check]:
         yield _Check("note", "config", f"Ignored keys: {len(config.ignored)}. `octomind config --validate` lists them.")
 
 
-def _model(config: Config, launch: Launch) -> Iterator[_Check]:
+def _model(config: Config, launch: CliOptions) -> Iterator[_Check]:
     try:
         name = model_in_use(config, launch)
         endpoint, model = endpoint_of(name, config), split_name(name)[1]

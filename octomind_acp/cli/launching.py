@@ -8,12 +8,12 @@ from types import ModuleType
 
 from octomind_acp.host.environment import hide_environment
 from octomind_acp.host.installation import guard_imports
-from octomind_acp.services.engine import Launch
+from octomind_acp.services.engine import CliOptions
 
 _OPEN_FILES = 10_240
 
 
-def launching(options: Namespace) -> Launch:
+def launching(options: Namespace) -> CliOptions:
     """Call this once the front end is imported."""
     hide_environment()
     guard_imports()
@@ -21,7 +21,7 @@ def launching(options: Namespace) -> Launch:
     _allow_many_files()
     gc.freeze()  # what is loaded stays for good, so no collection needs to look at it
     gc.enable()
-    return Launch(**{key: value for key, value in vars(options).items() if key in Launch.__annotations__})
+    return CliOptions(**{key: value for key, value in vars(options).items() if key in CliOptions.__annotations__})
 
 
 def _skip_pydantic_plugins() -> None:

@@ -18,14 +18,14 @@ from octomind_acp.features.mcp.server_trust import project_code
 from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.permissions.trust import Trust
+from octomind_acp.permissions.trust import ProjectTrust
 from octomind_acp.permissions.trust_question import describe
 from octomind_acp.services.secrets import ProjectSecrets, redactor
 
 
 def run(revoke: bool) -> int:
     cwd, screen = Path.cwd(), Screen(sys.stdout)
-    trust = Trust(cwd, data_dir(os.environ), screen.line)
+    trust = ProjectTrust(cwd, data_dir(os.environ), screen.line)
     if revoke:
         was = (store := trust.store()).has_trust()
         store.remove(store.trust)

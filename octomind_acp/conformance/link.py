@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from octomind_acp.conformance.transcript import Exchange, Frame, parse
 from octomind_acp.conformance.verdicts import Failed, Skipped, need
 from octomind_acp.core.codec import Json
-from octomind_acp.host.process_reaper import CREATION_FLAGS, Keeper
+from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper
 
 MAX_LINE = 16 * 2**20
 MAX_BYTES, MAX_FRAMES = 64 * 2**20, 50_000  # of one process's whole output
@@ -29,7 +29,7 @@ Answer = Callable[[Frame], Json | None]  # the `result` or `error` member for a 
 class Link:
     """`gone` says why no more can be expected of the agent."""
 
-    def __init__(self, process: Process, keeper: Keeper, answer: Answer) -> None:
+    def __init__(self, process: Process, keeper: ProcessReaper, answer: Answer) -> None:
         self._process, self._keeper, self._answer = process, keeper, answer
         self.frames: list[Frame] = []
         self.gone = ""
@@ -46,7 +46,7 @@ class Link:
     @classmethod
     async def start(cls, command: Sequence[str], tasks: TaskGroup, answer: Answer) -> "Link":
         program = shutil.which(command[0]) or command[0]  # Windows alone would not find npx.cmd
-        keeper = Keeper()
+        keeper = ProcessReaper()
         keeper.prepare(os.environ)
         try:
             with anyio.CancelScope(shield=True):

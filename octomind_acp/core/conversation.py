@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from octomind_acp.core.events import Folded, StopReason
+from octomind_acp.core.events import Compacted, StopReason
 from octomind_acp.core.messages import CANCELLED_SOURCE, AssistantMessage, Message, Text, ToolMessage, UserMessage
 from octomind_acp.core.sizing import tokens_of
 
@@ -24,12 +24,12 @@ class Conversation:
         self.numbers: list[int] = []  # of each of `messages`; 0 for what stands in for folded ones
         self.latest = 0  # the highest number given out
         self.tokens = 0  # a rough size of `messages`
-        self.fold: Folded | None = None  # the latest, which covers all before it
+        self.fold: Compacted | None = None  # the latest, which covers all before it
         self.folds = 0
         self.cancelled: set[int] = set()  # the numbers of the prompts whose turns were cancelled
         self.refused: set[int] = set()  # the numbers of the messages that a refusal took out
         self._before_turn = sys.maxsize  # `latest` when the turn began; between turns, no number is above it
-        self._unfolded: tuple[list[Numbered], Folded | None] | None = None  # before a fold took part of this turn
+        self._unfolded: tuple[list[Numbered], Compacted | None] | None = None  # before a fold took part of this turn
 
     def numbered(self, after: int = 0) -> list[Numbered]:
         """The messages in view that have a number of their own above `after`."""
@@ -91,7 +91,7 @@ class Conversation:
             self._remove_refused()
         self._before_turn, self._unfolded = sys.maxsize, None
 
-    def apply(self, fold: Folded) -> bool:
+    def apply(self, fold: Compacted) -> bool:
         """False, with nothing changed, for a range that cannot be or for a fold that quotes a refused prompt."""
         stop = bisect_right(self.numbers, fold.last)
         earlier = self.fold.last if self.fold else 0

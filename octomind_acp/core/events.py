@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
 from octomind_acp.core.model import Usage
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Card, ToolResult
+from octomind_acp.core.tool import ToolCard, ToolResult
 
 StopReason = Literal["end_turn", "max_tokens", "limit", "refusal", "cancelled", "error"]
 Withdrawn = Literal["nothing", "media", "all"]
@@ -79,7 +79,7 @@ class ToolFinished:
     """A call has its result. Every call gets exactly one, whatever happens."""
 
     call_id: str
-    card: Card
+    card: ToolCard
     result: ToolResult
     type: Literal["tool_finished"] = "tool_finished"
 
@@ -153,7 +153,7 @@ class Quote:
 
 
 @record
-class Folded:
+class Compacted:
     """Messages 1 to `last` leave the model's view, except number `kept`, and `notes` stand in for them.
 
     Each fold holds all that is kept of the ones before, so a damaged one can be passed over.
@@ -226,7 +226,7 @@ class ToolStarted:
     """A call is waiting or running. It comes again when the card or the status changes."""
 
     call: ToolCall
-    card: Card
+    card: ToolCard
     running: bool
     type: Literal["tool_started"] = "tool_started"
 
@@ -248,7 +248,7 @@ class Choice(NamedTuple):
     description: str = ""
 
 
-class Picker(NamedTuple):
+class ConfigOption(NamedTuple):
     """Something that the user picks for a session."""
 
     key: str
@@ -257,10 +257,10 @@ class Picker(NamedTuple):
     choices: tuple[Choice, ...]
 
 
-class PickersChanged(NamedTuple):
+class OptionsChanged(NamedTuple):
     """The user picked a value for `key`, which may have changed the others too."""
 
-    pickers: tuple[Picker, ...]
+    config_options: tuple[ConfigOption, ...]
     key: str
 
 
@@ -277,7 +277,7 @@ class Retitled(NamedTuple):
 
 
 class Folding(NamedTuple):
-    """A fold has begun, or has come to nothing. One that succeeds ends in a Folded with its id."""
+    """A fold has begun, or has come to nothing. One that succeeds ends in a Compacted with its id."""
 
     id: str
     status: Literal["in_progress", "failed", "cancelled"]
@@ -321,7 +321,7 @@ Saved = (
     | SettingChanged
     | Spent
     | PlanChanged
-    | Folded
+    | Compacted
     | CommandRan
     | FeatureState
     | Judged
@@ -329,7 +329,7 @@ Saved = (
     | TurnEnded
 )
 Live = Delta | ToolStarted | ToolProgress  # each is superseded by a saved event
-Derived = PickersChanged | CommandsChanged | Retitled | Metered | Folding | Concluded | SelfReported  # never saved
+Derived = OptionsChanged | CommandsChanged | Retitled | Metered | Folding | Concluded | SelfReported  # never saved
 Event = Saved | Live | Derived
 
 

@@ -15,7 +15,7 @@ from octomind_acp.core.history import KEPT_OUTPUT, cut_short
 from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Access, Action, Card, Tool, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Tool, ToolCard, ToolResult
 
 CANCELLED = "The user cancelled the turn before this call ended."
 
@@ -26,10 +26,10 @@ class Consent(Protocol):
     def screen(self, access: Access) -> None:
         """Raises ToolError for a call that no answer could allow just now."""
 
-    def must_ask(self, card: Card, access: Access) -> bool:
+    def must_ask(self, card: ToolCard, access: Access) -> bool:
         """Whether the call has to wait for the user."""
 
-    async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
+    async def obtain(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         """Return once there is nothing left to ask. Raises ToolError when the user declines."""
 
 
@@ -115,9 +115,9 @@ class _Run:
     def access(self) -> Access:
         return Access("none") if isinstance(self._plan, Exception) else self._plan.access
 
-    def _make_plan(self) -> Action | Exception:
+    def _make_plan(self) -> PreparedCall | Exception:
         tools, name = self._tools, self._call.name
-        self._card = Card(name or "Unnamed tool", tools[name].spec.kind if name in tools else "other")
+        self._card = ToolCard(name or "Unnamed tool", tools[name].spec.kind if name in tools else "other")
         if name not in tools:
             return ToolError(f"There is no tool named {name!r}. The tools are: {', '.join(tools) or 'none'}.")
         try:
@@ -176,7 +176,7 @@ class _Run:
         self._announced = True
         self._executor.sink.emit(ToolStarted(self._call, self._card, running))
 
-    async def extend(self, card: Card, access: Access) -> None:
+    async def extend(self, card: ToolCard, access: Access) -> None:
         self._card = card
         self._executor.consent.screen(access)
         await self._ask(self._executor.consent, access)

@@ -15,7 +15,7 @@ from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.core.trust import TrustItem
 
 
-class Ran(NamedTuple):
+class ScriptOutput(NamedTuple):
     """How a command's script ended, for a front end that has streams and an exit code. Not yet redacted."""
 
     failed: bool
@@ -23,7 +23,7 @@ class Ran(NamedTuple):
     stderr: str
 
 
-class Answer(NamedTuple):
+class CommandResult(NamedTuple):
     """What a slash command comes to."""
 
     text: str = ""  # Markdown for the user
@@ -31,7 +31,7 @@ class Answer(NamedTuple):
     prompt: str = ""  # to run a turn with, as if the user had typed it
     expanded: bool = False  # whether that comes from a saved prompt
     result: bool = False  # whether `text` is the result of work, as a reply is
-    ran: Ran | None = None
+    ran: ScriptOutput | None = None
     unfinished: str = ""  # why the work stopped at a limit, short of its goal
 
 
@@ -40,9 +40,9 @@ class Command(NamedTuple):
 
     name: str
     description: str
-    run: Callable[[str], Awaitable[Answer]]
+    run: Callable[[str], Awaitable[CommandResult]]
     hint: str = ""  # what may follow the name
-    waits: bool = False  # must not run beside a turn
+    exclusive: bool = False  # must not run beside a turn
     from_project: bool = False  # the user is first asked to trust the project, if that is still open
     live: bool = False  # only reports, so a prompt with it does not wait for the running turn
     secrets: Callable[[str], Iterable[str]] | None = None  # finds what must not be saved of the text after the name
@@ -66,13 +66,17 @@ class Feature:
     hooks: Hooks = field(default_factory=Hooks)
     servers: Sequence[str] = ("core",)
     wrap: Callable[[Tool], Tool] | None = None  # is given every tool of the session, and returns its stand-in
-    relay: Callable[[Provider], Provider] | None = None  # likewise for the provider of a turn's own requests
-    hears: Callable[[Saved | Derived], None] | None = None  # is told of each such event once it has been shown
+    wrap_provider: Callable[[Provider], Provider] | None = None  # likewise for the provider of a turn's own requests
+    on_event: Callable[[Saved | Derived], None] | None = None  # is told of each such event once it has been shown
     pinned: Callable[[], str] | None = None  # what the model must still know when earlier messages are folded away
-    retell: Callable[[Sequence[Message]], UserMessage | None] | None = None  # likewise, given the messages that stay
-    changing: Callable[[], Sequence[Toolset]] | None = None  # called before each request; same objects while unchanged
-    ships: Callable[[], Sequence[TrustItem]] | None = None  # each thing of the project's that needs trust to run
-    performing: Callable[[], None] | None = None  # a slash command is about to make a call, outside any turn
+    after_compaction: Callable[[Sequence[Message]], UserMessage | None] | None = (
+        None  # likewise, given the messages that stay
+    )
+    dynamic_tools: Callable[[], Sequence[Toolset]] | None = (
+        None  # called before each request; same objects while unchanged
+    )
+    trust_items: Callable[[], Sequence[TrustItem]] | None = None  # each thing of the project's that needs trust to run
+    before_changes: Callable[[], None] | None = None  # a slash command is about to make a call, outside any turn
     info: Callable[[], Mapping[str, str]] | None = None  # its lines of `/info`: Markdown by label
     aclose: Callable[[], Awaitable[None]] | None = None  # when the session closes, or the config changes
 
@@ -106,4 +110,4 @@ class Upkeep(Protocol):
         """The servers that offer the agent a tool just now."""
 
     async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
-        """Make a call that no model asked for, shown and approved like any other. Only for a command that `waits`."""
+        """Make a call that no model asked for, shown and approved like any other. Only for a command that `exclusive`."""

@@ -10,11 +10,11 @@ from octomind_acp.core.conversation import CANCELLATION, Conversation, Numbered
 from octomind_acp.core.events import (
     CHECKING_PROMPT,
     CommandRan,
+    Compacted,
     Condensed,
     Delegated,
     Delta,
     FeatureState,
-    Folded,
     JobChanged,
     Judged,
     Live,
@@ -44,8 +44,8 @@ from octomind_acp.core.messages import (
     keeping_media,
 )
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.tool import Card, ToolResult
-from octomind_acp.core.usage import Ledger
+from octomind_acp.core.tool import ToolCard, ToolResult
+from octomind_acp.core.usage import UsageTotals
 
 CUT_SHORT = "The agent was stopped before this call ended. It may have run in part, or not at all."
 LOST = "The agent was stopped while this ran. It may have been done in part."
@@ -68,7 +68,7 @@ class History:
         self.posted: set[str] = set()
         self.jobs: dict[str, JobChanged] = {}
         self.delegated: dict[str, Delegated] = {}  # since the turn began, and any that are older and still open
-        self.ledger = Ledger()
+        self.totals = UsageTotals()
         self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
         self._void = False
@@ -89,7 +89,7 @@ class History:
             case TurnStarted():
                 self.in_turn = True
                 self.conversation.begin_turn()
-                self.ledger.begin_turn(event.at)
+                self.totals.begin_turn(event.at)
                 self.delegated = {key: run for key, run in self.delegated.items() if not run.stop}
             case MessageAdded():
                 self._add(event)
@@ -112,13 +112,13 @@ class History:
             case TurnEnded():
                 self._withdraw(event.withdrawn)
                 self.end_turn(event.stop)
-                self.ledger.end_turn(event.at)
+                self.totals.end_turn(event.at)
                 self.in_turn = False
             case SettingChanged():
                 self.settings[event.key] = event.value
             case Spent():
-                self.ledger.add(event)
-            case Folded():
+                self.totals.add(event)
+            case Compacted():
                 self._fold(event)
             case PlanChanged():
                 self.plan = event.entries
@@ -134,9 +134,9 @@ class History:
                 self.conversation.rewrite(UserMessage(()))
         self.conversation.end_turn(stop)
 
-    def _fold(self, event: Folded) -> None:
+    def _fold(self, event: Compacted) -> None:
         if self.conversation.apply(event):
-            self.ledger.shrink(event.used)
+            self.totals.shrink(event.used)
 
     def _post(self, event: Posted) -> None:
         self.inbox[event.id] = event
@@ -223,7 +223,7 @@ def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, a
         return [*lost]
     complete = {event.id for event in saved if isinstance(event, MessageAdded)}
     pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    cards: dict[str, Card] = {}
+    cards: dict[str, ToolCard] = {}
     for event in live:
         match event:
             case Delta():
@@ -241,7 +241,7 @@ def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, a
     ends += lost
     for call in history.open_calls:
         result = cut_short(CUT_SHORT, "".join(pieces[call.id, "output"]))
-        ends.append(ToolFinished(call.id, cards.get(call.id, Card(call.name, "other")), result))
+        ends.append(ToolFinished(call.id, cards.get(call.id, ToolCard(call.name, "other")), result))
     return [*ends, TurnEnded(at, "cancelled")] if history.in_turn else ends
 
 
@@ -251,7 +251,7 @@ def all_messages(events: Iterable[Saved], ended: bool = False) -> dict[int, Mess
     conversation = history.conversation
     found: dict[int, Message] = {}
     for event in events:
-        if isinstance(event, Folded):
+        if isinstance(event, Compacted):
             found.update(conversation.numbered())
         history.apply(event)
     if ended and history.in_turn:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Sink
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, Card
+from octomind_acp.core.tool import Access, ToolCard
 
 Approval = Literal["once", "always", "no", "unanswered"]
 # The results of a call that was asked about and not approved.
@@ -44,7 +44,7 @@ class Capabilities(Protocol):
     """Keeps capabilities on for whoever needs them, outside the window of those that come and go."""
 
     async def hold(self, owner: str, names: Sequence[str]) -> None:
-        """May ask the user, so only for a hook, a call or a command that `waits`. What fails becomes a warning."""
+        """May ask the user, so only for a hook, a call or a command that `exclusive`. What fails becomes a warning."""
 
     def release(self, owner: str) -> None:
         """What nothing else holds stops."""
@@ -77,7 +77,7 @@ class Elicitor(Protocol):
 class Frontend(Sink, Elicitor, Protocol):
     """Whoever shows a session and answers for its user."""
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         """`always` names the option to remember, if there is one. Only the user's own refusal is "no"."""
 
     @property

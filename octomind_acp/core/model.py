@@ -82,7 +82,7 @@ class StreamSink(Protocol):
         """What was streamed so far is void and the request will be sent again. `why` is shown to the user."""
 
 
-class Consult(Protocol):
+class SideQuery(Protocol):
     """Puts a question to a model outside the conversation. It is metered like any request, and nobody sees it."""
 
     async def __call__(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:

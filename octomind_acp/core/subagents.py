@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from octomind_acp.core.events import StopReason
 from octomind_acp.core.record import record
-from octomind_acp.core.usage import Ledger
+from octomind_acp.core.usage import UsageTotals
 
 NO_WORD = "It ended without a word."  # the report of a child whose reply was empty
 
@@ -31,7 +31,7 @@ class Specialist(Protocol):
 
 
 @record
-class Brief:
+class SubagentSpec:
     """Whom to start, and on what terms. It is saved with the caller's session."""
 
     agent: str  # a tag; whether the caller may reach it is for whoever writes the brief to check
@@ -50,7 +50,7 @@ class Report(NamedTuple):
     cost: float  # US dollars, of the requests whose price is known
 
 
-class Child(Protocol):
+class Subagent(Protocol):
     """A session of its own, which is open only while it works, and remembers its earlier prompts."""
 
     @property
@@ -58,7 +58,7 @@ class Child(Protocol):
         """`tap-<role with dashes>-<6 hex digits>`."""
 
     @property
-    def brief(self) -> Brief:
+    def brief(self) -> SubagentSpec:
         """With the full tag and an absolute workdir."""
 
     @property
@@ -66,13 +66,13 @@ class Child(Protocol):
         """Its agent's."""
 
     @property
-    def ledger(self) -> Ledger:
+    def totals(self) -> UsageTotals:
         """What the latest prompt has spent, also if it was cancelled."""
 
     def ask(self, prompt: str) -> Awaitable[Report]:
         """Raises UserError at once when it is busy or a cap is reached. Otherwise await this; cancelling stops it.
 
-        Outside a turn, it is for a command that `waits` and is `from_project`.
+        Outside a turn, it is for a command that `exclusive` and is `from_project`.
         """
 
     def details(self) -> Mapping[str, str]:
@@ -82,7 +82,7 @@ class Child(Protocol):
         """In words, the files that the latest prompt has changed and the commands that it has run so far."""
 
 
-class Team(Protocol):
+class Subagents(Protocol):
     """One session's children. Every method may raise UserError."""
 
     def reachable(self) -> Sequence[Specialist]:
@@ -91,11 +91,11 @@ class Team(Protocol):
     def find(self, name: str) -> Specialist:
         """The agent that a tag, an old name or a bare domain stands for."""
 
-    def hire(self, brief: Brief) -> Child:
+    def hire(self, brief: SubagentSpec) -> Subagent:
         """Nothing runs until it is asked."""
 
     def allow(self, tasks: int) -> None:
         """Raise the cap on tasks by so many until the user next writes. Only for work that the user started."""
 
-    def recall(self, child_id: str, readonly: bool = False) -> Child:
+    def recall(self, child_id: str, readonly: bool = False) -> Subagent:
         """One that this session hired, in an earlier process too. `readonly` can only be switched on."""

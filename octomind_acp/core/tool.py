@@ -39,7 +39,7 @@ class Diff:
 
 
 @record
-class Card:
+class ToolCard:
     """How a call is shown to the user."""
 
     title: str
@@ -73,7 +73,7 @@ class ToolResult:
     text: str
     failed: bool = False
     media: tuple[Media, ...] = ()
-    card: Card | None = None  # replaces the previewed card when running taught us more
+    card: ToolCard | None = None  # replaces the previewed card when running taught us more
     exit_code: int | None = None
 
 
@@ -83,22 +83,22 @@ class Progress(Protocol):
     async def __call__(self, text: str) -> None:
         """Show the next piece of live output. Waits while the front end is behind."""
 
-    async def extend(self, card: Card, access: Access) -> None:
+    async def extend(self, card: ToolCard, access: Access) -> None:
         """Get consent for more than was planned. Raises ToolError without it."""
 
 
-class Action(Protocol):
+class PreparedCall(Protocol):
     """One planned call. Either step may raise ToolError or OSError, which the model reads as a failed result."""
 
     @property
-    def card(self) -> Card:
+    def card(self) -> ToolCard:
         """What can be shown from the arguments alone."""
 
     @property
     def access(self) -> Access:
         """What running would touch. It may narrow until the call runs, so a wrapper asks anew each time."""
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         """The card that consent is asked for, with its diff. Changes nothing."""
 
     async def run(self, progress: Progress) -> ToolResult:
@@ -106,14 +106,14 @@ class Action(Protocol):
 
 
 @record
-class PlainAction:
-    """An Action whose card is complete from the start."""
+class SimpleCall:
+    """An PreparedCall whose card is complete from the start."""
 
-    card: Card
+    card: ToolCard
     access: Access
     execute: Callable[[Progress], Awaitable[ToolResult]]
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
@@ -127,28 +127,28 @@ class Tool(Protocol):
     def spec(self) -> ToolSpec:
         """Must stay the same object while the tool does, since requests cache it."""
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         """Check the arguments and say what they mean. Raises ToolError or pydantic's ValidationError."""
 
 
 class WrappedTool:
     """A Tool with the spec of another, whose calls `plan` plans."""
 
-    def __init__(self, tool: Tool, plan: Callable[[Tool, Json], Action]) -> None:
+    def __init__(self, tool: Tool, plan: Callable[[Tool, Json], PreparedCall]) -> None:
         self._tool, self._plan = tool, plan
 
     @property
     def spec(self) -> ToolSpec:
         return self._tool.spec
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         return self._plan(self._tool, arguments)
 
 
-class WrappedAction:
-    """Forwards to an Action, for a subclass to add to. `card` is the previewed one, once there is one."""
+class WrappedCall:
+    """Forwards to an PreparedCall, for a subclass to add to. `card` is the previewed one, once there is one."""
 
-    def __init__(self, action: Action) -> None:
+    def __init__(self, action: PreparedCall) -> None:
         self._action = action
         self.card = action.card
 
@@ -157,7 +157,7 @@ class WrappedAction:
         """Never a copy: a guardrail narrows it after planning, and learns of the call's task by being asked."""
         return self._action.access
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         self.card = await self._action.preview()
         return self.card
 

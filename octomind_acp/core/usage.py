@@ -7,7 +7,7 @@ from octomind_acp.core.events import Spent
 
 
 @dataclass
-class Ledger:
+class UsageTotals:
     """Costs are in US dollars, and cover only the requests whose price is known."""
 
     tokens: Counter[str] = field(default_factory=Counter)  # by the fields of Usage

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Feature
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.tools.arguments import Arguments
 
 Ask = Callable[[str, Sequence[str]], Awaitable[str | None]]
@@ -32,7 +32,7 @@ class _AskTool:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         given = _Arguments.model_validate(arguments)
 
         async def put(_: Progress) -> ToolResult:
@@ -41,7 +41,7 @@ class _AskTool:
                 return ToolResult("The user gave no answer. If you cannot go on without one, ask in your reply.")
             return ToolResult(f"The user answered: {answer}")
 
-        return PlainAction(Card(given.question, "other"), Access("none"), put)
+        return SimpleCall(ToolCard(given.question, "other"), Access("none"), put)
 
 
 def questions_feature(ask: Ask) -> Feature:

@@ -9,7 +9,7 @@ import anyio
 
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Derived, Folded, PickersChanged, Saved, TurnEnded, TurnStarted
+from octomind_acp.core.events import Compacted, Derived, OptionsChanged, Saved, TurnEnded, TurnStarted
 from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
@@ -54,7 +54,7 @@ class _Keepalive:
             self._last, self._state = request, "on"
 
     def hear(self, event: Saved | Derived) -> None:
-        if isinstance(event, TurnStarted | Folded) or (isinstance(event, PickersChanged) and event.key != "mode"):
+        if isinstance(event, TurnStarted | Compacted) or (isinstance(event, OptionsChanged) and event.key != "mode"):
             self._timer.cancel()
             self._last = None
         elif isinstance(event, TurnEnded) and self._last and not event.error:
@@ -95,8 +95,8 @@ class _Keepalive:
 def keepalive_feature(settings: Settings, cache: Cache, upkeep: Upkeep) -> Feature:
     keepalive = _Keepalive(settings, cache, upkeep)
     return Feature(
-        relay=lambda provider: _Watched(provider, keepalive.note),
-        hears=keepalive.hear,
+        wrap_provider=lambda provider: _Watched(provider, keepalive.note),
+        on_event=keepalive.hear,
         info=keepalive.info,
         aclose=keepalive.aclose,
     )

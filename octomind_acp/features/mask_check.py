@@ -6,12 +6,12 @@ from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.redaction import MARKER
-from octomind_acp.core.tool import Action, Tool, WrappedTool
+from octomind_acp.core.tool import PreparedCall, Tool, WrappedTool
 
 _MASK = re.compile(rb"\[redacted\\* key\\*\]")  # also as it is escaped for sed or a shell
 
 
-def _plan(tool: Tool, arguments: Json) -> Action:
+def _plan(tool: Tool, arguments: Json) -> PreparedCall:
     """Reads and searches may hold the mask. An edit is checked by its own tool, which knows what the file held."""
     action = tool.plan(arguments)
     if _MASK.search(encode(arguments)) and (access := action.access).mode == "run":

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import PlanChanged, PlanEntry, Sink
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.markdown import bullets
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.tools.arguments import Arguments
 
 _STEP = {"content": {"type": "string"}, "status": {"type": "string", "enum": ["pending", "in_progress", "completed"]}}
@@ -39,22 +39,22 @@ class _PlanTool:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         entries = tuple(PlanEntry(**entry.model_dump()) for entry in _Arguments.model_validate(arguments).entries)
 
         async def show(_: Progress) -> ToolResult:
             self._sink.emit(PlanChanged(entries))
             return ToolResult(f"{sum(entry.status == 'completed' for entry in entries)} of {len(entries)} steps done.")
 
-        return PlainAction(Card("Update the plan", "think"), Access("none"), show)
+        return SimpleCall(ToolCard("Update the plan", "think"), Access("none"), show)
 
 
 def plan_feature(sink: Sink, current: Callable[[], Sequence[PlanEntry]]) -> Feature:
     def steps() -> str:
         return bullets(f"{_MARKS[entry.status]} {entry.content}" for entry in current())
 
-    async def show(_: str) -> Answer:
-        return Answer(steps() or "There is no plan.")
+    async def show(_: str) -> CommandResult:
+        return CommandResult(steps() or "There is no plan.")
 
     command = Command("plan", "Show the current plan", show)
     return Feature([_PlanTool(sink)], [command], pinned=lambda: f"Your plan:\n{steps()}" if current() else "")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from octomind_acp.config.settings import SavedPrompt
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.markdown import bullets, code
 
 
@@ -12,13 +12,15 @@ def prompts_feature(prompts: Sequence[SavedPrompt]) -> Feature:
     listing = bullets(f"{code(saved.name)} {saved.description}".rstrip() for saved in prompts)
     listing = listing or "There are no saved prompts. Add `[[prompts]]` with a `name` and a `prompt` to your config."
 
-    async def send(text: str) -> Answer:
+    async def send(text: str) -> CommandResult:
         if not text:
-            return Answer(listing)
+            return CommandResult(listing)
         for saved in sorted(prompts, key=lambda saved: -len(saved.name)):  # a name may hold spaces
             name, rest = text[: len(saved.name)], text[len(saved.name) :]
             if name.lower() == saved.name.lower() and not rest[:1].strip():
-                return Answer(prompt=f"{saved.prompt}\n\n{rest.strip()}" if rest else saved.prompt, expanded=True)
+                return CommandResult(
+                    prompt=f"{saved.prompt}\n\n{rest.strip()}" if rest else saved.prompt, expanded=True
+                )
         raise UserError(f"There is no saved prompt {code(text.split()[0])}.\n\n{listing}")
 
     return Feature(commands=[Command("prompt", "List your saved prompts, or send one", send, "[name] [more text]")])

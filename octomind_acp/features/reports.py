@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.history import History
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from octomind_acp.core.sizing import tokens_of, words_of
-from octomind_acp.core.usage import Ledger
+from octomind_acp.core.usage import UsageTotals
 
 _ROLES: dict[type[Message], str] = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
 _FILTERS = ("all", *_ROLES.values(), "large")
@@ -20,15 +20,15 @@ _LARGE, _LISTED = 1000, 50  # tokens; messages
 def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
     """`facts` are the session's name, agent, model and so on, and `more` is what other features have to say."""
 
-    async def info(_: str) -> Answer:
-        lines = {label: code(value) for label, value in facts().items() if value} | _figures(history.ledger)
+    async def info(_: str) -> CommandResult:
+        lines = {label: code(value) for label, value in facts().items() if value} | _figures(history.totals)
         lines |= more()
-        return Answer(bullets(f"{label}: {value}" for label, value in lines.items()))
+        return CommandResult(bullets(f"{label}: {value}" for label, value in lines.items()))
 
-    async def context(text: str) -> Answer:
+    async def context(text: str) -> CommandResult:
         if text and text.lower() not in _FILTERS:
             raise UserError(f"/context takes one of {', '.join(_FILTERS)}.")
-        return Answer(_listing(history, text.lower()) if text else _summary(history))
+        return CommandResult(_listing(history, text.lower()) if text else _summary(history))
 
     return Feature(
         commands=[
@@ -38,44 +38,44 @@ def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
     )
 
 
-def figures(ledger: Ledger) -> Json:
+def figures(totals: UsageTotals) -> Json:
     """The numbers behind `/info`, for programs. None is unknown."""
-    last, turns, requests, seconds = ledger.last, ledger.turns, ledger.requests, ledger.model_seconds
+    last, turns, requests, seconds = totals.last, totals.turns, totals.requests, totals.model_seconds
     return {
-        "tokens": {kind: ledger.tokens[kind] for kind in ("input", "output", "reasoning", "cache_read", "cache_write")},
-        "cost": None if ledger.unpriced else ledger.cost,
+        "tokens": {kind: totals.tokens[kind] for kind in ("input", "output", "reasoning", "cache_read", "cache_write")},
+        "cost": None if totals.unpriced else totals.cost,
         "context_used": last.used if last else 0,
         "context_window": (last and last.window) or None,
         "turns": turns,
-        "turn_seconds": ledger.turn_seconds,
-        "last_turn_seconds": ledger.last_turn_seconds,
-        "average_turn_seconds": ledger.turn_seconds / turns if turns else None,
+        "turn_seconds": totals.turn_seconds,
+        "last_turn_seconds": totals.last_turn_seconds,
+        "average_turn_seconds": totals.turn_seconds / turns if turns else None,
         "requests": requests,
         "model_seconds": seconds,
         "average_request_seconds": seconds / requests if requests else None,
-        "tokens_per_second": ledger.tokens["output"] / seconds if seconds else None,
+        "tokens_per_second": totals.tokens["output"] / seconds if seconds else None,
     }
 
 
-def _figures(ledger: Ledger) -> dict[str, str]:
-    numbers = figures(ledger)
+def _figures(totals: UsageTotals) -> dict[str, str]:
+    numbers = figures(totals)
     tokens = (
         "{input:,} in, {output:,} out ({reasoning:,} of them reasoning), "
         "{cache_read:,} cache read, {cache_write:,} cache write"
     )
-    lines = {"Tokens": tokens.format_map(numbers["tokens"]), "Cost": ledger.cost_in_words(), "Context": _fill(ledger)}
-    if ledger.turns:
+    lines = {"Tokens": tokens.format_map(numbers["tokens"]), "Cost": totals.cost_in_words(), "Context": _fill(totals)}
+    if totals.turns:
         turns = "{turns} in {turn_seconds:.2f} s (last {last_turn_seconds:.2f} s, average {average_turn_seconds:.2f} s)"
         lines["Turns"] = turns.format_map(numbers)
-    if ledger.model_seconds:
+    if totals.model_seconds:
         requests = "{requests} in {model_seconds:.2f} s (average {average_request_seconds:.2f} s)"
         lines["Model requests"] = requests.format_map(numbers)
         lines["Throughput"] = f"{numbers['tokens_per_second']:,.1f} tokens/s, reasoning included"
     return lines
 
 
-def _fill(ledger: Ledger) -> str:
-    if not (last := ledger.last):
+def _fill(totals: UsageTotals) -> str:
+    if not (last := totals.last):
         return "nothing sent yet"
     if not last.window:
         return f"{last.used:,} tokens, in a window of unknown size"
@@ -83,7 +83,7 @@ def _fill(ledger: Ledger) -> str:
 
 
 def _summary(history: History) -> str:
-    lines = [f"At the last request: {_fill(history.ledger)}"]
+    lines = [f"At the last request: {_fill(history.totals)}"]
     for kind, role in _ROLES.items():
         sizes = [tokens_of(message) for message in history.messages if isinstance(message, kind)]
         lines.append(f"{role.capitalize()} messages: {len(sizes):,}, about {sum(sizes):,} tokens")

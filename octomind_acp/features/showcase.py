@@ -10,13 +10,13 @@ from octomind_acp.core.messages import Media
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import (
     Access,
-    Action,
-    Card,
     Diff,
     Kind,
     Location,
-    PlainAction,
+    PreparedCall,
     Progress,
+    SimpleCall,
+    ToolCard,
     ToolResult,
     ToolSpec,
 )
@@ -44,12 +44,12 @@ class _Showcase:
     pick: Callable[[str, str], object]
     spec = ToolSpec("showcase", "Show a call that does nothing.", {"type": "object"}, "other")
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         given = _Arguments.model_validate(arguments)
         paths = [str(self.cwd / given.file)] if given.file else []
         diffs = tuple(Diff(path, given.old, given.new) for path in paths if given.new is not None)
         command = given.title if given.kind == "execute" else None
-        card = Card(given.title, given.kind, tuple(Location(path, 1) for path in paths), diffs, command)
+        card = ToolCard(given.title, given.kind, tuple(Location(path, 1) for path in paths), diffs, command)
 
         async def pretend(progress: Progress) -> ToolResult:
             for line in given.output.splitlines(keepends=True) if command else ():
@@ -61,11 +61,11 @@ class _Showcase:
             media = (Media("image/png", given.png),) if given.png else ()
             return ToolResult(given.output, given.failed, media, exit_code=0 if command else None)
 
-        return PlainAction(card, Access("run", command) if command else Access("none"), pretend)
+        return SimpleCall(card, Access("run", command) if command else Access("none"), pretend)
 
 
 def showcase_feature(
     sink: Sink, cwd: Path, picks: Mapping[str, str], configured_model: str, pick: Callable[[str, str], object]
 ) -> Feature:
     shown = [Toolset([_Showcase(sink, cwd, pick)])]
-    return Feature(changing=lambda: shown if picks.get("model", configured_model) == _MODEL else ())
+    return Feature(dynamic_tools=lambda: shown if picks.get("model", configured_model) == _MODEL else ())

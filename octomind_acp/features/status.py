@@ -4,7 +4,7 @@ import time
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import JobChanged
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.sizing import duration
@@ -22,7 +22,7 @@ def status_feature(background: Background) -> Feature:
         summary = ", ".join(f"{label.lower()} {value}" for label, value in facts(job).items())
         return f"{code(job.id)} {code(' '.join(job.label.split())[:80])}: {summary}"
 
-    async def status(text: str) -> Answer:
+    async def status(text: str) -> CommandResult:
         view, _, job_id = (part.strip() for part in " ".join(text.split()).partition(" "))
         if view and view.lower() not in _VIEWS:
             raise UserError(f"/status takes one of {', '.join(_VIEWS)}, and then an id if you want just one.")
@@ -31,11 +31,11 @@ def status_feature(background: Background) -> Feature:
             if not (job := next((each for each in jobs if each.id == job_id), None)):
                 raise UserError(f"There is no {code(job_id[:100])}. `/status {view}` lists the ids.")
             lines = {job.kind.capitalize(): code(job.id), "Work": code(job.label)} | facts(job)
-            return Answer(bullets(f"{label}: {value}" for label, value in lines.items()))
+            return CommandResult(bullets(f"{label}: {value}" for label, value in lines.items()))
         active = [job for job in jobs if job.state == "running"]
         ended = [job for job in jobs if job.state != "running"][-_LISTED:] if view else []
         more = "" if view else "\n\nEnded ones too: " + ", ".join(f"`/status {each}`" for each in _VIEWS)
-        return Answer(f"{len(active)} active.\n\n{bullets(map(line, active + ended))}".rstrip() + more)
+        return CommandResult(f"{len(active)} active.\n\n{bullets(map(line, active + ended))}".rstrip() + more)
 
     hint = f"[{'|'.join(_VIEWS)}] [ID]"
     command = Command("status", "Show what runs in the background", status, hint, live=True)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Notice
-from octomind_acp.core.feature import Answer
+from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.messages import Text, new_id
 from octomind_acp.headless.exits import Exit
 from octomind_acp.headless.frontend import Outcome
@@ -27,7 +27,7 @@ def is_command(session: Session, text: str) -> bool:
     return name[1:] in session.outfit.current().registry().commands
 
 
-async def ask(session: Session, text: str) -> Answer | None:
+async def ask(session: Session, text: str) -> CommandResult | None:
     """What a command comes to. None when the text led to a turn, whose answer comes as events. Raises UserError."""
     if is_command(session, text):
         said = await session.command(text)
@@ -36,7 +36,7 @@ async def ask(session: Session, text: str) -> Answer | None:
     return None
 
 
-def conclude(run: Run, outcome: Outcome, said: Answer) -> None:
+def conclude(run: Run, outcome: Outcome, said: CommandResult) -> None:
     """A script's streams become ours, and its failure the run's."""
     if said.unfinished and not outcome.denied:  # a denial is the likely cause, and has a code of its own
         outcome.stop, outcome.error = "limit", said.unfinished
@@ -62,7 +62,7 @@ async def answer_once(text: str, run: Run) -> Exit:
 async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
     """The answer that is left fits the schema, or is empty."""
     outcome = run.frontend.outcome
-    run.session.entitle(text)
+    run.session.set_default_title(text)
     await run.session.answer([Text(text), Text(schema.instruction())])
     for repairs_left in range(REPAIRS, -1, -1):
         await run.settle()
@@ -80,9 +80,9 @@ async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
 
 async def _repair(run: Run, faults: list[str]) -> None:
     """Through the inbox, so that the complaint is never taken for the user's word."""
-    session, ledger = run.session, run.session.journal.history.ledger
+    session, totals = run.session, run.session.journal.history.totals
     run.frontend.emit(Notice(f"The answer does not fit the schema, so it was sent back. {faults[0]}"))
     lines = ["[From the schema check, not the user] Your reply does not fit:", *faults, "Send only the corrected JSON."]
-    turns = ledger.turns
+    turns = totals.turns
     session.inbox.post(new_id(), "schema", "\n".join(lines))
-    await session.inbox.until(lambda: ledger.turns > turns or not session.pending)
+    await session.inbox.until(lambda: totals.turns > turns or not session.pending)

@@ -62,7 +62,7 @@ class _Daemon:
             self._state.put(key, log.redact(text))
             log.flush()
         self._waiting.append((key, text))
-        self._inbox.stir()
+        self._inbox.notify()
 
     async def work(self) -> None:
         self._inbox.wake()  # for what an earlier run left in the inbox
@@ -96,7 +96,7 @@ class _Daemon:
 
     def _turn_ended(self) -> None:
         self._ended.append(self._take_outcome())
-        self._inbox.stir()
+        self._inbox.notify()
 
     def _take_outcome(self) -> Outcome:
         outcome, self._run.frontend.outcome = self._run.frontend.outcome, Outcome()

@@ -21,7 +21,7 @@ from octomind_acp.core.events import (
 )
 from octomind_acp.core.interfaces import Approval, Elicited
 from octomind_acp.core.messages import AssistantMessage, ToolCall
-from octomind_acp.core.tool import Access, Card
+from octomind_acp.core.tool import Access, ToolCard
 from octomind_acp.headless.exits import Exit, exit_for
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import record_of
@@ -93,7 +93,7 @@ class Unattended:
     def child(self, run: Delegated) -> "Unattended":
         return Unattended(self._output, self._top, run.child)
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         self._deny(call.id, card, _advice(access))
         if access.mode == "trust":  # the engine asks this of its own accord, and the work goes on without
             return "unanswered"
@@ -115,7 +115,7 @@ class Unattended:
     def files(self, setting: Literal["auto", "editor", "disk"]) -> None:
         return None
 
-    def _deny(self, call_id: str, card: Card, advice: str) -> None:
+    def _deny(self, call_id: str, card: ToolCard, advice: str) -> None:
         self._open[call_id] = True
         self._output.record({"type": "denied", "id": call_id, "title": card.title, "advice": advice} | self._marks)
 

@@ -37,11 +37,11 @@ def record_of(event: events.Event) -> Json | None:
             return {"type": "verdict", "verdict": event.verdict, "reason": event.reason}
         case events.Notice():
             return {"type": "notice", "severity": event.severity, "text": event.text}
-        case events.Folded():
+        case events.Compacted():
             return {"type": "compacted", "context_used": event.used}
         case events.Delta() | events.ToolProgress() | events.CommandRan() | events.Condensed():
             return None
-        case events.FeatureState() | events.SettingChanged() | events.PickersChanged() | events.CommandsChanged():
+        case events.FeatureState() | events.SettingChanged() | events.OptionsChanged() | events.CommandsChanged():
             return None
         case events.Retitled() | events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
             return None

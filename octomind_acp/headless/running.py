@@ -16,9 +16,9 @@ from octomind_acp.headless.exits import Exit, exit_for_error
 from octomind_acp.headless.frontend import Outcome, Unattended
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import VERSION
-from octomind_acp.services.engine import Launch, Services
-from octomind_acp.session.engine import engine
-from octomind_acp.session.registry import Opening
+from octomind_acp.services.engine import CliOptions, Engine
+from octomind_acp.session.engine import run_engine
+from octomind_acp.session.registry import OpenOptions
 from octomind_acp.session.session import Session
 
 _SIGNALS = {"SIGINT": Exit.INTERRUPTED, "SIGTERM": Exit.TERMINATED, "SIGHUP": Exit.TERMINATED}
@@ -31,7 +31,7 @@ class Run:
     session: Session
     frontend: Unattended
     output: Output
-    services: Services
+    engine: Engine
 
     async def settle(self) -> None:
         """Wait for background work and the turns that it brings, for as long as the settings allow."""
@@ -48,10 +48,10 @@ class Run:
             self.frontend.outcome.answer = self.frontend.outcome.answer or answer
 
     async def report(self, code: Exit, outcome: Outcome) -> Exit:
-        services, ledger = self.services, self.session.journal.history.ledger
-        bill = await bill_for(outcome.spent, services.prices)
+        engine, totals = self.engine, self.session.journal.history.totals
+        bill = await bill_for(outcome.spent, engine.prices)
         more = {"session": self.session.id, "verdict": outcome.verdict, "denied": outcome.denied}
-        error, info = services.diagnostics.redact(outcome.error), figures(ledger)
+        error, info = engine.diagnostics.redact(outcome.error), figures(totals)
         code = self.output.result(code, outcome.answer, error, **more, cost=bill._asdict(), info=info)
         self.output.note(bill.line())
         return code
@@ -60,16 +60,16 @@ class Run:
 Work = Callable[[Run], Awaitable[Exit]]
 
 
-async def run_unattended(launch: Launch, mode: str | None, output: Output, work: Work) -> Exit:
+async def run_unattended(launch: CliOptions, mode: str | None, output: Output, work: Work) -> Exit:
     """`work` leaves its answer in `run.frontend.outcome`, and may raise UserError. A signal cancels it."""
     frontend, stopping = Unattended(output), _Stopping()
     output.on_closed = lambda: stopping.stop(Exit.OUTPUT_CLOSED)
-    async with engine(launch) as (services, sessions):
+    async with run_engine(launch) as (engine, sessions):
         try:
-            session = await sessions.new(Opening(os.getcwd(), lambda _: frontend))
+            session = await sessions.new(OpenOptions(os.getcwd(), lambda _: frontend))
         except UserError as error:
             return output.result(exit_for_error(error), error=str(error))
-        run = Run(session, frontend, output, services)
+        run = Run(session, frontend, output, engine)
         _begin(run, mode)
         with stopping.scope:
             try:
@@ -77,7 +77,7 @@ async def run_unattended(launch: Launch, mode: str | None, output: Output, work:
             except UserError as error:
                 code, frontend.outcome.answer, frontend.outcome.error = exit_for_error(error), "", str(error)
             except Exception as bug:  # a program that reads the JSON still gets its result, and no key is printed
-                services.diagnostics.bug(bug)
+                engine.diagnostics.bug(bug)
                 code, frontend.outcome.answer, frontend.outcome.error = Exit.FAILED, "", f"Internal error: {bug!r}"
         if stopping.scope.cancelled_caught:
             code, frontend.outcome.answer = stopping.code, ""

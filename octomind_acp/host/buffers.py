@@ -44,7 +44,7 @@ class _History:
         return any(key in self.disks for key in in_buffer) or (self.base is None and read_from_disk in in_buffer)
 
 
-class Referee:
+class BufferReconciler:
     """Follows the buffers of one editor, by real path. `read_from_disk` is the digest of a disk text a model saw."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.timeouts import Timeout
 from octomind_acp.host.process_reaper import (
     CREATION_FLAGS,
-    Keeper,
+    ProcessReaper,
     current_pids,
     end_family,
     new_marker,
@@ -70,7 +70,7 @@ async def run(
     stdin: bytes | None = None,
     merge_stderr: bool = False,
     on_stderr: Callable[[bytes], None] | None = None,
-    keeper: Keeper | None = None,
+    keeper: ProcessReaper | None = None,
 ) -> Outcome:
     """Run `argv` until it exits, `timeout` seconds pass, or `on_output` returns True.
 

@@ -15,7 +15,7 @@ from octomind_acp.host.environment import MARKER_PREFIX
 
 if TYPE_CHECKING:
     from octomind_acp.host.process_job import Job
-    from octomind_acp.host.process_tree import Family
+    from octomind_acp.host.process_tree import ProcessTree
 
 _FAMILY_MODULE = "octomind_acp.host.process_tree"
 _PRELOAD_AFTER = 0.25  # seconds
@@ -23,13 +23,13 @@ _PRELOAD_AFTER = 0.25  # seconds
 # Only the agent holds the other end of stdin, so it closes when the agent dies. Each line replaces the one before.
 _WATCHER = 'while read -r line; do known=$line; done; exec "$@" $known'
 
-CREATION_FLAGS = 0  # of a child that goes to `Keeper.watch` or `start_in_job`
+CREATION_FLAGS = 0  # of a child that goes to `ProcessReaper.watch` or `start_in_job`
 if sys.platform == "win32":
     _CREATE_SUSPENDED = 0x4
     CREATION_FLAGS = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW | _CREATE_SUSPENDED
 
 
-class Keeper:
+class ProcessReaper:
     """The commands of one session, and their background processes."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class Keeper:
             self._watcher = None
 
 
-def new_marker(keeper: Keeper | None) -> str:
+def new_marker(keeper: ProcessReaper | None) -> str:
     """The name of a variable that a command's descendants inherit. It starts with its keeper's own marker."""
     return (keeper.marker if keeper else MARKER_PREFIX) + os.urandom(6).hex().upper()
 
@@ -139,10 +139,12 @@ def preload() -> Iterator[None]:
         timer.cancel()
 
 
-def _family(marker: str, leaders: Iterable[int], survivors: Iterable[str] = (), older: Iterable[int] = ()) -> "Family":
-    from octomind_acp.host.process_tree import Family  # saves psutil's 25 ms until there is something to end
+def _family(
+    marker: str, leaders: Iterable[int], survivors: Iterable[str] = (), older: Iterable[int] = ()
+) -> "ProcessTree":
+    from octomind_acp.host.process_tree import ProcessTree  # saves psutil's 25 ms until there is something to end
 
-    return Family(marker, leaders, survivors, older)
+    return ProcessTree(marker, leaders, survivors, older)
 
 
 def _start_watcher(marker: str, env: Mapping[str, str]) -> subprocess.Popen[bytes]:

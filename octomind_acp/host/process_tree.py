@@ -12,7 +12,7 @@ GRACE = 0.5  # seconds between TERM and KILL
 _KILL_ROUNDS = 5  # a process may fork between being found and being killed
 
 
-class Family:
+class ProcessTree:
     """The descendants of commands that each began as the leader of a new session.
 
     A process belongs if it inherited a variable whose name starts with `marker`, is one of `survivors`, or has its
@@ -111,4 +111,6 @@ def _wait(processes: list[psutil.Process], seconds: float) -> None:
 
 if __name__ == "__main__":
     known = sys.argv[2:]
-    Family(sys.argv[1], [int(word) for word in known if word.isdigit()], [word for word in known if "@" in word]).end()
+    ProcessTree(
+        sys.argv[1], [int(word) for word in known if word.isdigit()], [word for word in known if "@" in word]
+    ).end()

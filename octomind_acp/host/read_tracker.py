@@ -11,7 +11,7 @@ _BUDGET = 2 * 2**20  # characters of text a session keeps; beyond it, a file is 
 _UNSEEN = "\0"  # stands for a changed line that was not shown; no text file has such a line
 
 
-class Seen:
+class ReadTracker:
     """One session's knowledge of files, by real path. Digests outlive the process; texts do not."""
 
     def __init__(self, state: State) -> None:

@@ -4,11 +4,11 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 
-Stamp = tuple[int, ...]  # empty for what cannot be reached
+FileSignature = tuple[int, ...]  # empty for what cannot be reached
 UNSETTLED = (0,)  # equal to no real stamp
 
 
-def stamp(path: str, folder: int | None = None) -> Stamp:
+def stamp(path: str, folder: int | None = None) -> FileSignature:
     try:
         status = os.stat(path, dir_fd=folder)
     except (OSError, ValueError):
@@ -16,7 +16,7 @@ def stamp(path: str, folder: int | None = None) -> Stamp:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, status.st_mode
 
 
-def stamps(folder: str, names: Iterable[str]) -> list[Stamp]:
+def stamps(folder: str, names: Iterable[str]) -> list[FileSignature]:
     """Through a descriptor where there is one, which saves walking the whole path for each file at each step."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_DIRECTORY", 0))
@@ -28,12 +28,12 @@ def stamps(folder: str, names: Iterable[str]) -> list[Stamp]:
         os.close(descriptor)
 
 
-def any_changed(known: Mapping[str, Stamp]) -> bool:
+def any_changed(known: Mapping[str, FileSignature]) -> bool:
     """`known` is by path."""
     return any(stamp(path) != then for path, then in known.items())
 
 
-def settled(taken: Stamp) -> Stamp:
+def settled(taken: FileSignature) -> FileSignature:
     """What to remember: a stamp proves nothing while a second save could fall in the same tick of the disk's clock."""
     now = time.time_ns()
     for moment in taken[:2]:

@@ -17,9 +17,9 @@ from octomind_acp.core.tasks import with_grace
 from octomind_acp.core.text import plain
 from octomind_acp.core.tool import Zone
 from octomind_acp.host import files, locks, saving
-from octomind_acp.host.buffers import EditorReadError, Referee, Verdict, same_but_for_saving
+from octomind_acp.host.buffers import BufferReconciler, EditorReadError, Verdict, same_but_for_saving
 from octomind_acp.host.encodings import can_hold, is_utf8, read_document
-from octomind_acp.host.read_tracker import Seen
+from octomind_acp.host.read_tracker import ReadTracker
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import UTF_8, Document, digest
@@ -35,11 +35,11 @@ _ELSEWHERE = (
 )
 
 # Shared by all sessions of the process, since the files and the editor are.
-_REFEREE = Referee()
+_REFEREE = BufferReconciler()
 
 
 @record
-class Place:
+class ResolvedPath:
     """Where a path leads. `path` is absolute and as named, `real` has its links resolved."""
 
     path: Path
@@ -61,7 +61,7 @@ class Snapshot:
     def exists(self) -> bool:
         return self.data is not None or self.document is not None
 
-    def require_text(self, place: Place) -> Document:
+    def require_text(self, place: ResolvedPath) -> Document:
         if self.document is not None:
             return self.document
         if self.data is None:
@@ -79,7 +79,7 @@ class Workspace:
         self.roots = roots
         self._editors = [editor] if editor else []  # a list, so that a specialist's copy gives it up with us
         self.doubts_editor = False  # it may be on another machine, and not merely slow to save
-        self.seen = Seen(state)
+        self.seen = ReadTracker(state)
         self.side_files: SideFiles | None = None
         # Is handed the editor's unsaved text, as bytes, before a change replaces it.
         self.keep_unsaved: Callable[[Path, bytes], Awaitable[None]] | None = None
@@ -96,7 +96,7 @@ class Workspace:
     def editor(self) -> EditorFiles | None:
         return self._editors[0] if self._editors else None
 
-    def locate(self, path: str, follow: bool = True) -> Place:
+    def locate(self, path: str, follow: bool = True) -> ResolvedPath:
         """Resolve a path against the session's folder. Without `follow`, a link at its end stands for itself."""
         if "\0" in path:
             raise ToolError("A path cannot contain a NUL character.")
@@ -106,14 +106,14 @@ class Workspace:
             raise ToolError(f"{named} is a network or device path outside the workspace. Use the shell on it.")
         real = _real(named, follow)
         if is_secret(named) or self.holds_secrets(real):
-            return Place(named, real, "secret")
-        return Place(named, real, "workspace" if self.root_of(real) else "outside")
+            return ResolvedPath(named, real, "secret")
+        return ResolvedPath(named, real, "workspace" if self.root_of(real) else "outside")
 
     def _is_on_known_share(self, path: Path) -> bool:
         folders = (*map(Path, self._private), self.cwd, *self.roots)
         return any(Path(path.drive) in (Path(folder.drive), Path(_real(folder).drive)) for folder in folders)
 
-    def require_unmoved(self, place: Place, follow: bool = True) -> None:
+    def require_unmoved(self, place: ResolvedPath, follow: bool = True) -> None:
         """Consent is for the place that a path led to when it was asked for."""
         if _real(place.path, follow) != place.real:
             raise ToolError(f"{place.path} leads elsewhere than when this call was made. Nothing was done; call again.")
@@ -153,7 +153,7 @@ class Workspace:
         """A command that began at `started`, by time.time(), has ended: editors may lag behind what it wrote."""
         _REFEREE.note_command_ran(started)
 
-    async def snapshot(self, place: Place, earlier: Snapshot | None = None) -> Snapshot:
+    async def snapshot(self, place: ResolvedPath, earlier: Snapshot | None = None) -> Snapshot:
         """The file as it is now, with the editor's unsaved text where that is newer than the disk's.
 
         An `earlier` one lends its text if the bytes are the same, which spares a second copy of a large file.
@@ -177,12 +177,12 @@ class Workspace:
             _REFEREE.saw_disk(place.real, disk.text)
         return saved
 
-    async def require_readable(self, place: Place) -> None:
+    async def require_readable(self, place: ResolvedPath) -> None:
         """Raise ToolError if the editor refuses a file that is about to be read from the disk. It is asked once."""
         if place.real not in self._readable:
             await self._read_buffer(place, limit=1)
 
-    async def refused_by_editor(self, places: Mapping[str, Place]) -> set[str]:
+    async def refused_by_editor(self, places: Mapping[str, ResolvedPath]) -> set[str]:
         """Return the names of the files that a search must leave out, because the editor refuses to read them."""
         refused: set[str] = set()
 
@@ -199,7 +199,7 @@ class Workspace:
                     tasks.start_soon(check, name)
         return refused
 
-    async def _read_buffer(self, place: Place, limit: int | None = None) -> str | None:
+    async def _read_buffer(self, place: ResolvedPath, limit: int | None = None) -> str | None:
         """Return the editor's text, or None when the disk may stand in for it."""
         self._readable.discard(place.real)
         try:
@@ -213,7 +213,7 @@ class Workspace:
         self._readable.add(place.real)
         return buffer
 
-    async def _is_harmless(self, error: EditorReadError, place: Place) -> bool:
+    async def _is_harmless(self, error: EditorReadError, place: ResolvedPath) -> bool:
         """Whether the user has already been asked about the file, or it is one that editors commonly cannot read."""
         if place.zone != "workspace" or not place.real.exists():
             return True
@@ -240,13 +240,13 @@ class Workspace:
         self.seen.note_unsaved(real, unsaved.digest)
         return unsaved
 
-    def lock(self, place: Place) -> AbstractAsyncContextManager[None]:
+    def lock(self, place: ResolvedPath) -> AbstractAsyncContextManager[None]:
         """Return the lock to hold from the last look at a file until it is written. Other processes respect it."""
         if self.is_side_file(place.real):
             raise ToolError(f"{place.path} is the record of a tool's result, and can only be read.")
         return locks.write_lock(place.real)
 
-    async def write(self, place: Place, before: Snapshot, document: Document) -> bool:
+    async def write(self, place: ResolvedPath, before: Snapshot, document: Document) -> bool:
         """Save over `before`, taken under the lock. False when the editor saved other text, as a formatter does."""
         await self._hand_over_unsaved(place, before)
         editor, exact = self.editor, True
@@ -266,7 +266,7 @@ class Workspace:
         await with_grace(write_and_repair)
         return exact
 
-    async def _give_up_editor(self, place: Place, before: Snapshot) -> None:
+    async def _give_up_editor(self, place: ResolvedPath, before: Snapshot) -> None:
         """Raises ToolError unless the save is only late. The edit may be of another machine's text, so we drop it."""
         if not self.doubts_editor:
             return
@@ -275,11 +275,11 @@ class Workspace:
             self._editors.clear()
             raise ToolError(_ELSEWHERE.format(place.path))
 
-    async def _hand_over_unsaved(self, place: Place, before: Snapshot) -> None:
+    async def _hand_over_unsaved(self, place: ResolvedPath, before: Snapshot) -> None:
         if self.keep_unsaved and before.verdict == "unsaved" and before.document:
             await self.keep_unsaved(place.real, before.document.encode())
 
-    async def delete(self, place: Place, before: Snapshot) -> None:
+    async def delete(self, place: ResolvedPath, before: Snapshot) -> None:
         """Remove `before`, taken under the lock."""
         await self._hand_over_unsaved(place, before)
         place.real.unlink()
@@ -290,10 +290,10 @@ class Workspace:
 
 async def _write_through(
     editor: EditorFiles,
-    place: Place,
+    place: ResolvedPath,
     before: Snapshot,
     document: Document,
-    on_unsaved: Callable[[Place, Snapshot], Awaitable[None]],
+    on_unsaved: Callable[[ResolvedPath, Snapshot], Awaitable[None]],
 ) -> bool:
     """Have the editor save, then put back the BOM and line endings that it changed."""
     data = await offload_if_large(len(document.body), document.encode)

@@ -11,14 +11,14 @@ import anyio
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.interfaces import DECLINED, UNANSWERED, Approval, Frontend
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, Card
+from octomind_acp.core.tool import Access, ToolCard
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_guarded
 from octomind_acp.permissions.policy import PlanNotes, decide
-from octomind_acp.services.options import Choices
+from octomind_acp.services.options import SessionOptions
 from octomind_acp.session.kit import Kit
 from octomind_acp.storage.journal import OwnedState
 
@@ -29,26 +29,26 @@ REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propos
 READONLY = "This task is read-only, so nothing was done. Say in your report what you would change or run."
 
 
-class Gate:
+class PermissionChecker:
     """The Consent of one session. The code for grants is imported late, so a session that only reads never loads it."""
 
-    def __init__(self, frontend: Frontend, choices: Choices, kit: Callable[[], Kit]) -> None:
+    def __init__(self, frontend: Frontend, choices: SessionOptions, kit: Callable[[], Kit]) -> None:
         self._frontend, self._choices, self._kit = frontend, choices, kit
         self._notes = PlanNotes(lambda: choices.mode, OwnedState(choices.journal, "permissions"))
         self._reported: set[str] = set()
         self._readonly = False
-        self._above: Gate | None = None
+        self._above: PermissionChecker | None = None
         self.latest_saved: Access | None = None  # what the user last allowed always
         self.asking = False  # for this session or a child of it
         self.on_asking: Callable[[], None] = lambda: None
         self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
 
-    def serve_under(self, top: "Gate", readonly: bool) -> None:
+    def serve_under(self, top: "PermissionChecker", readonly: bool) -> None:
         """For a child session, whose questions queue with those of the session at the top."""
         self._above, self._readonly = top, readonly
 
     @property
-    def _top(self) -> "Gate":
+    def _top(self) -> "PermissionChecker":
         return self._above or self
 
     def feature(self) -> Feature:
@@ -61,13 +61,13 @@ class Gate:
         if self._readonly and decide("plan", access, lambda _: False) == "refuse":
             raise ToolError(READONLY)
 
-    def must_ask(self, card: Card, access: Access) -> bool:
+    def must_ask(self, card: ToolCard, access: Access) -> bool:
         mode = self._choices.mode
         if mode == "auto" and self._gets_round_sandbox(card, access):
             return True
         return decide(mode, self._weighed(card, access), self._granted) == "ask"
 
-    async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
+    async def obtain(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         from octomind_acp.permissions.grants import grant_for
 
         async with self._top._one_at_a_time:
@@ -87,7 +87,7 @@ class Gate:
                 except UserError as fault:
                     self._frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
 
-    async def _ask(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def _ask(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         self._top.asking = True
         try:
             self._top.on_asking()
@@ -96,18 +96,18 @@ class Gate:
         finally:
             self._top.asking = False
 
-    def _weighed(self, card: Card, access: Access) -> Access:
+    def _weighed(self, card: ToolCard, access: Access) -> Access:
         """With the zone "guarded" where that applies."""
         guarded = (access.mode, access.zone) == ("write", "workspace") and self._is_guarded(card, access)
         return replace(access, zone="guarded") if guarded else access
 
-    def _gets_round_sandbox(self, card: Card, access: Access) -> bool:
+    def _gets_round_sandbox(self, card: ToolCard, access: Access) -> bool:
         """We write files ourselves, where no sandbox holds us."""
         if access.mode != "write" or not self._kit().confined:
             return False
         return not self._top._kit().workspace.root_of(Path(access.target)) or self._is_guarded(card, access)
 
-    def _is_guarded(self, card: Card, access: Access) -> bool:
+    def _is_guarded(self, card: ToolCard, access: Access) -> bool:
         """The card has the paths as they were named."""
         kit, real = self._top._kit(), Path(access.target)
         roots, own = (kit.workspace.cwd, *kit.workspace.roots), (kit.config.config_dir, kit.config.data_dir)
@@ -128,10 +128,10 @@ class Gate:
                 self._frontend.emit(Notice(fault, "warning"))
         return covers([replace(grant, folder="") for grant in grants if store.placed(grant) == grant], access)
 
-    async def _command(self, text: str) -> Answer:
+    async def _command(self, text: str) -> CommandResult:
         from octomind_acp.permissions.command import run_permissions
 
-        return Answer(run_permissions(self._store(), text))
+        return CommandResult(run_permissions(self._store(), text))
 
     def _store(self) -> "GrantStore":
         from octomind_acp.permissions.store import GrantStore

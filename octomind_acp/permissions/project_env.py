@@ -13,7 +13,7 @@ from octomind_acp.config.loading import MAX_BYTES, Config, read_env, toml_files
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.trust import TrustItem, digest_of
-from octomind_acp.host.signatures import UNSETTLED, Stamp, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
 from octomind_acp.providers.table import PROVIDER_VARIABLES, SERVICES
 
 ENV_FILE = ".env"  # also the name of the trust item that lists its variables
@@ -27,7 +27,7 @@ class ProjectEnv:
     def __init__(self, cwd: Path, warn: Callable[[str], None]) -> None:
         self._path, self._warn = cwd / ENV_FILE, warn
         self.fault = ""  # why the file could not be read the last time
-        self._read: tuple[Stamp, Mapping[str, str]] = UNSETTLED, {}
+        self._read: tuple[FileSignature, Mapping[str, str]] = UNSETTLED, {}
         self._placeholders: tuple[Config, set[str]] | None = None
 
     def variables(self) -> Mapping[str, str]:

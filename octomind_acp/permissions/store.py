@@ -20,7 +20,7 @@ from octomind_acp.host.files import read_bytes, write_private
 from octomind_acp.host.git import project_around
 from octomind_acp.permissions.grants import Grant, Scope
 from octomind_acp.permissions.trusted_content import TrustedContent
-from octomind_acp.sandbox.tamper_log import Notes
+from octomind_acp.sandbox.tamper_log import TamperLog
 
 _VERSION = 1
 _ANYWHERE = ("prefix", "edit", "file", "folder", "trust", "capability")
@@ -49,7 +49,7 @@ class GrantStore:
         self.project = above if above and real.is_relative_to(above) else project_around(real)
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
-        self.notes = Notes(data_dir, real)
+        self.notes = TamperLog(data_dir, real)
         self.content = TrustedContent(data_dir, real)
         self._data_dir = data_dir
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from octomind_acp.permissions.trusted_content import Approved
 
 
-class Trust:
+class ProjectTrust:
     """One session's view of a folder's trust. "Always" is on disk, and other answers last while the session is open."""
 
     def __init__(self, cwd: Path, data_dir: Path, warn: Callable[[str], None]) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.diffs import unified_diff
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.permissions.grants import visible
-from octomind_acp.permissions.trust import Trust
+from octomind_acp.permissions.trust import ProjectTrust
 
 _MOST_TOOLS = 30
 _MOST_DIFF_LINES, _LONGEST_LINE = 40, 300
 
 
-def describe(trust: Trust, items: Sequence[TrustItem], redact: Callable[[str], str]) -> list[str]:
+def describe(trust: ProjectTrust, items: Sequence[TrustItem], redact: Callable[[str], str]) -> list[str]:
     """The lines that list the items, and then the diffs. Only the list of tools is cut, since each call is asked."""
     planted, lines, diffs = trust.store().notes.planted(), [], []
     if planted:
@@ -49,15 +49,15 @@ class TrustQuestion:
 
     spec = ToolSpec("trust", "", {}, "other")
 
-    def __init__(self, trust: Trust, lines: Sequence[str]) -> None:
+    def __init__(self, trust: ProjectTrust, lines: Sequence[str]) -> None:
         self._listing = "\n".join(lines) or "nothing yet"
         self._title = f"Trust the {'changes to the ' if trust.allows() else ''}project {trust.cwd.name}?"
         self.access = Access("trust", os.path.realpath(trust.cwd))
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         async def agreed(_: Progress) -> ToolResult:
             return ToolResult(f"Trusted:\n{self._listing}")
 
         detail = f"It can then run this code as you, and use these endpoints and keys. It ships:\n{self._listing}"
         detail += "\n\nIf you reject, messages skip an untrusted pipe, and your own key and endpoint are used."
-        return PlainAction(Card(self._title, "other", detail=detail), self.access, agreed)
+        return SimpleCall(ToolCard(self._title, "other", detail=detail), self.access, agreed)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.host.files import write_private
-from octomind_acp.host.signatures import UNSETTLED, Stamp, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
 
 
 class Approved(BaseModel):
@@ -38,7 +38,7 @@ class TrustedContent:
     def __init__(self, data_dir: Path, folder: Path) -> None:
         self._folder = printable(str(folder))
         self._path = data_dir / "trust" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json"
-        self._read: tuple[Stamp, Mapping[str, Approved]] = UNSETTLED, {}
+        self._read: tuple[FileSignature, Mapping[str, Approved]] = UNSETTLED, {}
 
     def exists(self) -> bool:
         return os.path.exists(self._path)

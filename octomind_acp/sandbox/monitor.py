@@ -17,7 +17,7 @@ _QUIET_LOOKS = 2  # in a row, since a process that is starting or forking can sl
 _WAY_BACK = "If it is yours, rename it back once every sandboxed command and job has ended."
 
 
-class Vigil:
+class SandboxMonitor:
     """A sandbox's Lookout. Its imports are late, since a session without the sandbox needs none of them."""
 
     def __init__(self, upkeep: Upkeep) -> None:

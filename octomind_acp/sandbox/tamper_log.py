@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.codec import decode, printable
-from octomind_acp.host.signatures import Stamp, stamp
+from octomind_acp.host.signatures import FileSignature, stamp
 
 _SHIPPED = (".env", GUARDRAILS, ".agents/tools/*", ".agents/skills/*/validate")
 _UNKNOWN = "a file that can no longer be told"
@@ -23,11 +23,11 @@ class _Note(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     version: Literal[1]
-    before: dict[str, Stamp]
-    planted: dict[str, Stamp] | None = None  # None if the agent was killed while a command ran
+    before: dict[str, FileSignature]
+    planted: dict[str, FileSignature] | None = None  # None if the agent was killed while a command ran
 
 
-class Notes:
+class TamperLog:
     """The notes about one folder, which is given by its real path."""
 
     def __init__(self, data_dir: Path, project: Path) -> None:

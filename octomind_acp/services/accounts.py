@@ -16,7 +16,7 @@ from octomind_acp.core.text import plain
 from octomind_acp.host.files import write_atomic
 from octomind_acp.providers.endpoint import Endpoint, locate
 from octomind_acp.providers.table import REPLAY, SERVICES, choose_model, split_name
-from octomind_acp.services.engine import Launch
+from octomind_acp.services.engine import CliOptions
 
 State = Literal["authenticated", "unauthenticated", "not_required", "unknown"]
 
@@ -31,14 +31,14 @@ class Account:
 
 
 @record
-class Standing:
+class AuthStatus:
     """How a new session would fare."""
 
     state: State
     accounts: tuple[Account, ...] = ()
 
 
-def model_in_use(config: Config, launch: Launch) -> str:
+def model_in_use(config: Config, launch: CliOptions) -> str:
     """The model of a new session. Raises CredentialsError or ConfigError."""
     profile = profile_for(find_agent(launch.tag, config), config.settings, launch.model)
     return choose_model(profile.name, config.env, str(config.env_file))
@@ -50,12 +50,12 @@ def endpoint_of(model: str, config: Config) -> Endpoint | None:
     return None if provider == REPLAY else locate(SERVICES[provider], config.env, str(config.env_file))
 
 
-def standing(environ: Mapping[str, str], launch: Launch, refused: Collection[Endpoint] = ()) -> Standing:
+def auth_status(environ: Mapping[str, str], launch: CliOptions, refused: Collection[Endpoint] = ()) -> AuthStatus:
     """Reads the config and sends nothing. `refused` are endpoints that have turned their key down."""
     try:
         config = load_config(environ)
     except UserError:
-        return Standing("unknown")
+        return AuthStatus("unknown")
     state: State
     endpoint = None
     try:
@@ -69,7 +69,7 @@ def standing(environ: Mapping[str, str], launch: Launch, refused: Collection[End
         )
     except UserError as error:
         state = "unauthenticated" if isinstance(error, CredentialsError) else "unknown"
-    return Standing(state, accounts(config, endpoint))
+    return AuthStatus(state, accounts(config, endpoint))
 
 
 def accounts(config: Config, active: Endpoint | None) -> tuple[Account, ...]:

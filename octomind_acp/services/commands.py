@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.feature import Answer, Command
+from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.services.diagnostics import LEVELS, Diagnostics
-from octomind_acp.services.options import Choices
+from octomind_acp.services.options import SessionOptions
 
 _LINE = re.compile(r"\s*/((?:[0-9][0-9_-]*)?[A-Za-z][\w-]*)(?:\s+|$)")
 _NEAR = 0.66  # one slip in a name of three letters
 
 
-class Registry:
+class CommandRegistry:
     """Of two commands with one name, the first stands."""
 
     def __init__(self, commands: Iterable[Command]) -> None:
@@ -47,36 +47,40 @@ class Registry:
         begun = [known for known in scores if len(name) > 3 and known.startswith(name)]
         return " or ".join(f"/{known}" for known in best or begun)
 
-    async def _unknown(self, name: str, text: str) -> Answer:
+    async def _unknown(self, name: str, text: str) -> CommandResult:
         hint = f"Did you mean {near}?" if (near := self._nearest(name)) else "/help lists the commands."
         aside = " To send this to the model, put a word before it." if text else ""
         raise UserError(f"There is no command /{name}. {hint}{aside}")
 
-    async def _help(self, _: str) -> Answer:
+    async def _help(self, _: str) -> CommandResult:
         usage = ((f"/{each.name} {each.hint}".rstrip(), each.description) for each in self.commands.values())
-        return Answer(bullets(f"{code(line)}: {description}" for line, description in usage))
+        return CommandResult(bullets(f"{code(line)}: {description}" for line, description in usage))
 
 
-async def _takes_no_text(name: str, _: str) -> Answer:
+async def _takes_no_text(name: str, _: str) -> CommandResult:
     raise UserError(f"/{name} takes no text, so nothing was done. To send this to the model, put a word before it.")
 
 
-def steering_commands(choices: Choices, rename: Callable[[str], str], diagnostics: Diagnostics) -> Sequence[Command]:
-    async def pick(key: str, text: str) -> Answer:
-        picker = next(each for each in (choices.pick(key, text) if text else choices.pickers()) if each.key == key)
+def steering_commands(
+    choices: SessionOptions, rename: Callable[[str], str], diagnostics: Diagnostics
+) -> Sequence[Command]:
+    async def pick(key: str, text: str) -> CommandResult:
+        picker = next(
+            each for each in (choices.pick(key, text) if text else choices.config_options()) if each.key == key
+        )
         if text:
-            return Answer(f"{picker.title}: {code(picker.current)}")
+            return CommandResult(f"{picker.title}: {code(picker.current)}")
         others = bullets(f"{code(choice.value)} {choice.description}".rstrip() for choice in picker.choices)
-        return Answer(f"{picker.title}: {code(picker.current)}\n\n{others}")
+        return CommandResult(f"{picker.title}: {code(picker.current)}\n\n{others}")
 
-    async def retitle(text: str) -> Answer:
-        return Answer(f"Title: {code(rename(text))}")
+    async def retitle(text: str) -> CommandResult:
+        return CommandResult(f"Title: {code(rename(text))}")
 
-    async def log_level(text: str) -> Answer:
+    async def log_level(text: str) -> CommandResult:
         if text and text.lower() not in LEVELS:
             raise UserError(f"The log level must be one of {', '.join(LEVELS)}.")
         diagnostics.chosen = text.lower() or diagnostics.chosen
-        return Answer(f"Log level: {code(diagnostics.level)}")
+        return CommandResult(f"Log level: {code(diagnostics.level)}")
 
     return (
         Command("mode", "Show or set what may happen without asking", partial(pick, "mode"), "[ask|edit|plan|auto]"),

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from octomind_acp.config.loading import Config, load_config, toml_files
 from octomind_acp.config.paths import config_dir, env_path, named_config
-from octomind_acp.host.signatures import Stamp, any_changed, settled, stamp
+from octomind_acp.host.signatures import FileSignature, any_changed, settled, stamp
 
 
-class Configs:
+class ConfigCache:
     """One for each process."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         self._config: Config | None = None
-        self._stamps: dict[str, Stamp] = {}
+        self._stamps: dict[str, FileSignature] = {}
 
     def current(self) -> Config:
         """The same object until a file changes. Raises ConfigError."""
@@ -27,5 +27,5 @@ class Configs:
         return self._config
 
 
-def _stamps_of(*paths: Path | None) -> dict[str, Stamp]:
+def _stamps_of(*paths: Path | None) -> dict[str, FileSignature]:
     return {str(path): settled(stamp(str(path))) for path in paths if path}

@@ -12,7 +12,7 @@ from octomind_acp.core.record import record
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.prices import Prices
 from octomind_acp.semantic.embedder import Embedders
-from octomind_acp.services.config_cache import Configs
+from octomind_acp.services.config_cache import ConfigCache
 from octomind_acp.services.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 @record
-class Launch:
+class CliOptions:
     """What the command line chose."""
 
     tag: str | None = None
@@ -37,10 +37,10 @@ class Launch:
 
 
 @record
-class Services:
+class Engine:
     """`tasks` is for work that nobody waits for, and is cancelled at exit."""
 
-    launch: Launch
+    launch: CliOptions
     environ: Mapping[str, str] = field(repr=False)
     tasks: TaskGroup
     connections: Connections = field(default_factory=Connections)
@@ -52,8 +52,8 @@ class Services:
     learning: anyio.Lock = field(default_factory=anyio.Lock)  # sessions learn one at a time
 
     @cached_property
-    def configs(self) -> Configs:
-        return Configs(self.environ)
+    def configs(self) -> ConfigCache:
+        return ConfigCache(self.environ)
 
     @cached_property
     def embedders(self) -> Embedders:

@@ -14,7 +14,7 @@ from octomind_acp.core.executor import shorten
 from octomind_acp.core.history import LOST
 from octomind_acp.core.jobs import Job, StoppedError
 from octomind_acp.core.messages import Text, UserMessage, new_id
-from octomind_acp.services.engine import Services
+from octomind_acp.services.engine import Engine
 from octomind_acp.storage.journal import Journal
 
 LONGEST_POST = 80_000  # characters
@@ -30,7 +30,7 @@ class Inbox(Protocol):
 
     async def until(self, condition: Callable[[], object]) -> None: ...
 
-    def stir(self) -> None: ...
+    def notify(self) -> None: ...
 
 
 class _Running(NamedTuple):
@@ -41,8 +41,8 @@ class _Running(NamedTuple):
 class Jobs:
     """The Background of one session. The inbox itself is part of the history, and so outlives the process."""
 
-    def __init__(self, journal: Journal, services: Services) -> None:
-        self._journal, self._services = journal, services
+    def __init__(self, journal: Journal, engine: Engine) -> None:
+        self._journal, self._engine = journal, engine
         self._running: dict[str, _Running] = {}
         self._news = anyio.Event()
         self.wake: Callable[[], None] = lambda: None  # starts a turn for what waits in the inbox
@@ -54,7 +54,7 @@ class Jobs:
     def launch(self, job: Job) -> None:
         self._running[job.id] = running = _Running(job, anyio.CancelScope())
         self._journal.emit(JobChanged(job.id, job.kind, job.label, new_id(), time.time()))
-        self._services.later(0, self._run, running)
+        self._engine.later(0, self._run, running)
 
     def details(self, job_id: str) -> Mapping[str, str]:
         running = self._running.get(job_id)
@@ -88,7 +88,7 @@ class Jobs:
         while not condition():
             await self._news.wait()
 
-    def stir(self) -> None:
+    def notify(self) -> None:
         """Have the conditions of `until` tested again."""
         self._news.set()
         self._news = anyio.Event()
@@ -130,7 +130,7 @@ class Jobs:
         except (ToolError, UserError, OSError) as failure:
             text, state = str(failure), "failed"
         except Exception as bug:
-            self._services.diagnostics.bug(bug)
+            self._engine.diagnostics.bug(bug)
             text, state = f"It failed on an internal error: {bug!r}", "failed"
         finally:
             del self._running[job.id]
@@ -146,6 +146,6 @@ class Jobs:
     def _post(self, key: str, source: str, text: str, wakes: bool, ends: JobChanged | None) -> None:
         text = shorten(self._journal.log.redact(printable(text)), LONGEST_POST)
         self._journal.emit(Posted(key, UserMessage((Text(text),), source), wakes, ends))
-        self.stir()
+        self.notify()
         if wakes:
             self.wake()

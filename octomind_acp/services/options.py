@@ -9,7 +9,7 @@ from octomind_acp.agents.agent import Agent
 from octomind_acp.agents.catalog import find_agent, list_agents, profile_for, renaming_note
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import BadInputError, ConfigError, UserError
-from octomind_acp.core.events import Choice, Notice, Picker, PickersChanged, SettingChanged
+from octomind_acp.core.events import Choice, ConfigOption, Notice, OptionsChanged, SettingChanged
 from octomind_acp.core.model import Effort, Profile
 from octomind_acp.core.record import record
 from octomind_acp.permissions.policy import MODES, Mode
@@ -21,7 +21,7 @@ _NO_MODEL = Choice("none", "No model", "Sign in, or name one with /model")
 
 
 @record
-class Choices:
+class SessionOptions:
     """A pick beats the config, and what was never picked follows it. `config` raises ConfigError."""
 
     journal: Journal
@@ -39,7 +39,7 @@ class Choices:
         profile = self._unchecked_profile(config, agent)
         return replace(profile, name=choose_model(profile.name, config.env, str(config.env_file)))
 
-    def pickers(self) -> tuple[Picker, ...]:
+    def config_options(self) -> tuple[ConfigOption, ...]:
         """Complete even when the config is broken, which the next prompt reports."""
         agent, model, effort = self._picked("agent") or "", self._picked("model") or "", Profile.reasoning_effort
         agents: list[Choice] = []
@@ -53,13 +53,13 @@ class Choices:
             model = self.profile(config, current).name
         modes = tuple(Choice(mode, mode.capitalize(), meaning) for mode, meaning in MODES.items())
         return (
-            Picker("mode", "Mode", self.mode, modes),
+            ConfigOption("mode", "Mode", self.mode, modes),
             _picker("model", model, models, _NO_MODEL),
-            Picker("effort", "Effort", self._picked("effort") or effort, _EFFORTS),
+            ConfigOption("effort", "Effort", self._picked("effort") or effort, _EFFORTS),
             _picker("agent", agent, agents, Choice("none", "No agent", "The config has a fault")),
         )
 
-    def pick(self, key: str, value: str) -> tuple[Picker, ...]:
+    def pick(self, key: str, value: str) -> tuple[ConfigOption, ...]:
         """The mode holds from the next call, and the others from the next turn."""
         try:
             value = self._checked(key, asked := value.strip())
@@ -68,8 +68,8 @@ class Choices:
         self.journal.emit(SettingChanged(key, value))
         if key == "agent" and (note := renaming_note(asked, value)):
             self.journal.emit(Notice(note))
-        self.journal.emit(PickersChanged(pickers := self.pickers(), key))
-        return pickers
+        self.journal.emit(OptionsChanged(config_options := self.config_options(), key))
+        return config_options
 
     def _checked(self, key: str, value: str) -> str:
         if key == "model":
@@ -91,10 +91,10 @@ class Choices:
         return replace(profile, reasoning_effort=cast(Effort, self._picked("effort") or profile.reasoning_effort))
 
 
-def _picker(key: str, current: str, choices: Sequence[Choice], nothing: Choice) -> Picker:
+def _picker(key: str, current: str, choices: Sequence[Choice], nothing: Choice) -> ConfigOption:
     if all(choice.value != current for choice in choices):
         choices = [Choice(current, current) if current else nothing, *choices]
-    return Picker(key, key.capitalize(), current or nothing.value, tuple(choices))
+    return ConfigOption(key, key.capitalize(), current or nothing.value, tuple(choices))
 
 
 def _models(config: Config) -> list[Choice]:

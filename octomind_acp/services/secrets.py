@@ -16,7 +16,7 @@ from octomind_acp.host.credentials import secrets_in
 from octomind_acp.host.environment import secret_values
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_env_file
-from octomind_acp.host.signatures import UNSETTLED, Stamp, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
 from octomind_acp.providers.table import KEY_NAMES
 
 # These bound the work that a hostile repository can cause.
@@ -50,8 +50,10 @@ class ProjectSecrets:
     def __init__(self, cwd: Path, roots: Callable[[], Sequence[str]] = tuple) -> None:
         self._own = [str(folder) for folder, _ in reversed(folders_from_root(cwd))]
         self._roots, self._near = roots, self._own
-        self._listings: dict[str, tuple[Stamp, list[str], list[str]]] = {}  # a folder's env files and subfolders
-        self._files: dict[str, tuple[Stamp, int]] = {}  # with the hash of the content
+        self._listings: dict[
+            str, tuple[FileSignature, list[str], list[str]]
+        ] = {}  # a folder's env files and subfolders
+        self._files: dict[str, tuple[FileSignature, int]] = {}  # with the hash of the content
         self._nested: list[str] = []
         self._next_walk = 0.0
         self._known: set[Secret] = set()

@@ -13,7 +13,7 @@ from octomind_acp.session.kit import Kit
 _UNFINISHED = {"max_tokens": "was cut off by its max_tokens or its context", "refusal": "refused to answer"}
 
 
-class Unheard:
+class NullSink:
     """A StreamSink that shows nothing."""
 
     def text(self, piece: str) -> None:
@@ -37,10 +37,10 @@ class Consultant:
     async def __call__(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:
         kit = self.kit()
         profile = side_profile(kit.config.settings, purpose, self.main(kit).name)
-        return await put_question(self.metered(kit, purpose), profile, kit.redact, purpose, system, question, schema)
+        return await side_query(self.metered(kit, purpose), profile, kit.redact, purpose, system, question, schema)
 
 
-async def put_question(
+async def side_query(
     provider: Provider,
     profile: Profile,
     redact: Callable[[str], str],
@@ -50,7 +50,7 @@ async def put_question(
     schema: Json | None = None,
 ) -> str:
     request = Request(profile, system, [UserMessage((Text(redact(question)),), purpose)], schema=schema)
-    reply = await provider.stream(request, Unheard())
+    reply = await provider.stream(request, NullSink())
     if reply.stop != "end_turn":  # half a summary or a verdict would pass for the whole
         raise ProviderError(f"{profile.name} {_UNFINISHED[reply.stop]}.")
     return redact(reply.message.text)

@@ -14,21 +14,21 @@ from octomind_acp.core.model import Provider, Reply, Request, StreamSink, Usage
 from octomind_acp.core.record import record
 from octomind_acp.core.sizing import tokens_in, tokens_of
 from octomind_acp.core.usage import dollars
-from octomind_acp.services.engine import Services
+from octomind_acp.services.engine import Engine
 from octomind_acp.storage.journal import Journal
 
 ASSUMED_WINDOW = 128_000  # a gauge needs a size, and few models that can use tools have less
 
 
 def show_usage(journal: Journal) -> None:
-    ledger = journal.history.ledger
-    if ledger.requests:  # which may all be those of specialists
-        used, window = (ledger.last.used, ledger.last.window) if ledger.last else (0, 0)
-        journal.emit(Metered(used, max(window or ASSUMED_WINDOW, used), None if ledger.unpriced else ledger.cost))
+    totals = journal.history.totals
+    if totals.requests:  # which may all be those of specialists
+        used, window = (totals.last.used, totals.last.window) if totals.last else (0, 0)
+        journal.emit(Metered(used, max(window or ASSUMED_WINDOW, used), None if totals.unpriced else totals.cost))
 
 
 @record
-class Purse:
+class UsageTracker:
     """Records what a session spends. `payer` is the session at the top, to which the limits apply."""
 
     journal: Journal
@@ -40,7 +40,7 @@ class Purse:
 
 
 @record
-class Meter:
+class MeteredProvider:
     """A Provider. `purpose` tags what it spends, and the limits apply to the ledger of `payer`."""
 
     provider: Provider
@@ -48,13 +48,13 @@ class Meter:
     settings: Settings
     payer: Journal
     note: Callable[[Spent], None]
-    services: Services
+    engine: Engine
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
         self._check_limits()
-        prices, model = self.services.prices, request.profile.name
+        prices, model = self.engine.prices, request.profile.name
         if prices.must_load_for(model):
-            self.services.later(0.05, prices.load)  # once the request has left
+            self.engine.later(0.05, prices.load)  # once the request has left
         began, unfinished = time.perf_counter(), list[Usage]()
         try:
             reply = await self.provider.stream(replace(request, on_unfinished=unfinished.append), sink)
@@ -66,11 +66,11 @@ class Meter:
         return reply
 
     async def _record(self, request: Request, reply: Reply, seconds: float) -> None:
-        prices, model = self.services.prices, request.profile.name
+        prices, model = self.engine.prices, request.profile.name
         with anyio.CancelScope(shield=True):  # the money is spent either way
             quote = await prices.quote(model, reply.usage)
         cost = quote.cost if reply.cost is None else reply.cost
-        if cost is None and not self.payer.history.ledger.unpriced and any(self._limits().values()):
+        if cost is None and not self.payer.history.totals.unpriced and any(self._limits().values()):
             self.payer.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
         used = reply.usage.context or tokens_in(request.system) + sum(
             map(tokens_of, (*request.messages, reply.message))
@@ -83,8 +83,8 @@ class Meter:
         return {"request": settings.max_request_spending_threshold, "session": settings.max_session_spending_threshold}
 
     def _check_limits(self) -> None:
-        ledger, limits = self.payer.history.ledger, self._limits()
-        for scope, spent in (("session", ledger.cost), ("request", ledger.turn_cost)):
+        totals, limits = self.payer.history.totals, self._limits()
+        for scope, spent in (("session", totals.cost), ("request", totals.turn_cost)):
             if 0 < limits[scope] <= spent:
                 way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"
                 raise TurnLimitError(

@@ -11,7 +11,7 @@ from octomind_acp.core.events import Saved
 from octomind_acp.core.feature import Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import Message, UserMessage
-from octomind_acp.core.subagents import Team
+from octomind_acp.core.subagents import Subagents
 from octomind_acp.features.ask_user import questions_feature
 from octomind_acp.features.capabilities.feature import SessionCapabilities
 from octomind_acp.features.capabilities.surroundings import Lasting, Setup
@@ -42,14 +42,14 @@ from octomind_acp.features.supervisor import feature as supervisor
 from octomind_acp.features.undo.feature import Undo
 from octomind_acp.features.workflows import feature as workflows
 from octomind_acp.host.environment import child_environment, secret_values
-from octomind_acp.host.process_reaper import Keeper
+from octomind_acp.host.process_reaper import ProcessReaper
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.permissions.refusals import Refusals
-from octomind_acp.permissions.trust import Trust
+from octomind_acp.permissions.trust import ProjectTrust
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.table import KEY_NAMES
-from octomind_acp.sandbox.monitor import Vigil
+from octomind_acp.sandbox.monitor import SandboxMonitor
 from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.sandbox.scratch import ScratchFolder
 from octomind_acp.semantic.embedder import Source
@@ -71,13 +71,15 @@ from octomind_acp.tools.view import View
 class Assembly:
     """Holds what outlasts a change of config, and so lives as long as the session."""
 
-    def __init__(self, planner: Planner, upkeep: Upkeep, background: Jobs, refusals: Refusals, trust: Trust) -> None:
+    def __init__(
+        self, planner: Planner, upkeep: Upkeep, background: Jobs, refusals: Refusals, trust: ProjectTrust
+    ) -> None:
         seat, choices, history = planner.seat, planner.choices, planner.seat.journal.history
-        self.services, self.journal, self.frontend = seat.services, seat.journal, seat.frontend
+        self.engine, self.journal, self.frontend = seat.engine, seat.journal, seat.frontend
         self.listing, self.side_folder = seat.listing, seat.side_folder
         self.choices, self.screen, self.upkeep, self.jobs = choices, planner.gate.screen, upkeep, background
         self.consult = Consultant(planner.kits.latest, planner.profile, planner.metered)
-        self.mcp = SessionServers(seat.services.mcp_servers, upkeep, seat.frontend)
+        self.mcp = SessionServers(seat.engine.mcp_servers, upkeep, seat.frontend)
         lasting = Lasting(
             upkeep=upkeep,
             state=self._state("capabilities"),
@@ -90,8 +92,8 @@ class Assembly:
         self.capabilities = SessionCapabilities(lasting)
         self._call, self._trust = planner.call, trust
         self._payer = Payer(seat.journal)
-        self._keeper, self._scratch = Keeper(), ScratchFolder()
-        self._vigil: Vigil | None = None
+        self._keeper, self._scratch = ProcessReaper(), ScratchFolder()
+        self._vigil: SandboxMonitor | None = None
         self.cleanup = AsyncExitStack()
         self.cleanup.push_async_callback(self.mcp.aclose)
         self.cleanup.callback(self.capabilities.close)
@@ -101,10 +103,10 @@ class Assembly:
         self.cleanup.push_async_callback(self._keeper.aclose)  # commands end before their sandbox is cleared away
         await self.cleanup.aclose()
 
-    def build(self, site: Site, consent: Sequence[Feature], team: Callable[[], Team]) -> Kit:
+    def build(self, site: Site, consent: Sequence[Feature], team: Callable[[], Subagents]) -> Kit:
         """`consent` are the features through which the user manages what is allowed."""
         config = site.config
-        gateway = Gateway(config.env, str(config.env_file), self.services.connections)
+        gateway = Gateway(config.env, str(config.env_file), self.engine.connections)
         features = self._features(site, gateway, consent, team)
         confined = site.sandbox.is_on
         return Kit(config, site.redact, site.own_env, gateway, site.workdir, features, site.workspace, confined)
@@ -117,15 +119,15 @@ class Assembly:
         private, editor = (config.data_dir, config.config_dir), self.frontend.files(settings.editor.files)
         workspace = Workspace(cwd, (), private, editor, self._state("files"))
         workspace.side_files = SideFiles(self.side_folder)
-        remote = self.services.launch.listens or "SSH_CONNECTION" in self.services.environ
+        remote = self.engine.launch.listens or "SSH_CONNECTION" in self.engine.environ
         workspace.doubts_editor = remote and settings.editor.files == "auto"
-        vigil = self._vigil or Vigil(self.upkeep)
+        vigil = self._vigil or SandboxMonitor(self.upkeep)
         sandbox = Sandbox(self._confining(config), workspace, own_env, private, vigil, self._scratch)
         if not self._vigil:  # every later sandbox shares what this one closes
             self._vigil = vigil
             self.cleanup.push_async_callback(sandbox.aclose)
         source = Source(settings.matcher.model, config.data_dir, own_env)
-        embedder = self.services.embedders.get(source, self.upkeep.tell)
+        embedder = self.engine.embedders.get(source, self.upkeep.tell)
         redact, rules = self.journal.log.redact, self._state("guardrails")
         listing = self.listing
         redact.source = redact.source or ProjectSecrets(cwd, lambda: listing.entry.roots)
@@ -137,7 +139,7 @@ class Assembly:
         )
 
     def _features(
-        self, site: Site, gateway: Gateway, consent: Sequence[Feature], team: Callable[[], Team]
+        self, site: Site, gateway: Gateway, consent: Sequence[Feature], team: Callable[[], Subagents]
     ) -> list[Feature]:
         """The one ordered list."""
         journal, upkeep, config, workspace = self.journal, self.upkeep, site.config, site.workspace
@@ -154,7 +156,7 @@ class Assembly:
             *self._files_and_shell(site),
             MASK_CHECK,
             reports_feature(journal.history, self._facts, info),
-            Feature(commands=steering_commands(self.choices, self.listing.rename, self.services.diagnostics)),
+            Feature(commands=steering_commands(self.choices, self.listing.rename, self.engine.diagnostics)),
             status_feature(self.jobs),
             self._share(site),
             folding.feature(),  # before any feature that adds to a request's messages
@@ -164,7 +166,7 @@ class Assembly:
             prompts_feature(settings.prompts),
             *([questions_feature(self.frontend.ask)] if self.frontend.can_ask else []),
             showcase_feature(journal, workspace.cwd, journal.history.settings, settings.model.name, self.choices.pick),
-            fetch_feature(self.services.connections),
+            fetch_feature(self.engine.connections),
             search_feature(site.workdir, site.own_env, config.data_dir, site.embedder, site.redact, upkeep),
             *self._delegation(site, folding, team),
             self._schedules(site),
@@ -201,7 +203,7 @@ class Assembly:
         around = jobs.Surroundings(shell, has_shell, self.jobs, workspace, site.redact)
         return [files, jobs.jobs_feature(around)]
 
-    def _delegation(self, site: Site, folding: Compaction, team: Callable[[], Team]) -> list[Feature]:
+    def _delegation(self, site: Site, folding: Compaction, team: Callable[[], Subagents]) -> list[Feature]:
         flows = self._workflows(site, team)
         around = delegation.Surroundings(
             settings=site.config.settings,
@@ -221,7 +223,7 @@ class Assembly:
         command = workflows.workflows_feature(flows)
         return [delegation.tap_feature(around), delegation.configured_feature(around), command]
 
-    def _workflows(self, site: Site, team: Callable[[], Team]) -> workflows.Surroundings:
+    def _workflows(self, site: Site, team: Callable[[], Subagents]) -> workflows.Surroundings:
         def facts() -> workflows.Facts:
             from octomind_acp.features.workflows.facts import StepFacts  # most sessions run no workflow
 
@@ -244,8 +246,10 @@ class Assembly:
         def pinned() -> list[str]:
             return [text for each in features() if each.pinned and (text := each.pinned())]
 
-        def retell(staying: Sequence[Message]) -> list[UserMessage]:
-            return [message for each in features() if each.retell and (message := each.retell(staying))]
+        def after_compaction(staying: Sequence[Message]) -> list[UserMessage]:
+            return [
+                message for each in features() if each.after_compaction and (message := each.after_compaction(staying))
+            ]
 
         around = compaction.Surroundings(
             settings=site.config.settings,
@@ -254,7 +258,7 @@ class Assembly:
             consult=self.consult,
             upkeep=self.upkeep,
             pinned=pinned,
-            retell=retell,
+            after_compaction=after_compaction,
             archive=self.journal.log.messages,
             show_usage=partial(show_usage, self.journal),
             allows=allows,
@@ -266,7 +270,7 @@ class Assembly:
             return Feature()
         from octomind_acp.session.refreshing import metered_keepalive  # it is off by default
 
-        return metered_keepalive(site.config.settings, gateway, self.journal, self.services, self.upkeep)
+        return metered_keepalive(site.config.settings, gateway, self.journal, self.engine, self.upkeep)
 
     def _share(self, site: Site) -> Feature:
         def read() -> Iterator[Saved]:
@@ -283,7 +287,7 @@ class Assembly:
             wake=self.jobs.wake,
             history=self.journal.history,
             upkeep=self.upkeep,
-            entitle=self.listing.entitle,
+            set_default_title=self.listing.set_default_title,
         ).feature()
 
     def _condense(self, site: Site) -> Feature:
@@ -312,11 +316,11 @@ class Assembly:
 
     def _memory(self, site: Site, gateway: Gateway) -> Feature:
         journal = self.journal
-        hindsight = SessionHindsight(site.config.settings, gateway, self._payer, self.services, site.redact)
+        hindsight = SessionHindsight(site.config.settings, gateway, self._payer, self.engine, site.redact)
         around = memory.Surroundings(
             config=site.config,
             cwd=site.workspace.cwd,
-            stocks=self.services.memories,
+            stocks=self.engine.memories,
             embedder=site.embedder,
             consult=self.consult,
             upkeep=self.upkeep,
@@ -380,7 +384,7 @@ class Assembly:
         return self.capabilities.feature(setup, site.embedder)
 
     def _confining(self, config: Config) -> bool:
-        return config.settings.sandbox or self.services.launch.sandbox
+        return config.settings.sandbox or self.engine.launch.sandbox
 
     def _state(self, owner: str) -> OwnedState:
         return OwnedState(self.journal, owner)
@@ -393,5 +397,5 @@ class Assembly:
 
     def _facts(self) -> Mapping[str, str]:
         entry = self.listing.entry
-        picks = {picker.title: picker.current for picker in self.choices.pickers()}
+        picks = {picker.title: picker.current for picker in self.choices.config_options()}
         return {"Session": entry.id, "Title": entry.title, "Folder": entry.cwd} | picks

@@ -12,7 +12,7 @@ from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER
 from octomind_acp.host.encodings import encoding_note
-from octomind_acp.host.read_tracker import Seen
+from octomind_acp.host.read_tracker import ReadTracker
 from octomind_acp.host.text import Document, digest
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.session.kit import Kit
@@ -34,7 +34,7 @@ class _Mention:
         lines = self.selection
         return self.text if lines is None else "\n".join(self.text.split("\n")[lines.start : lines.stop])
 
-    def note_sent(self, seen: Seen, sent: str, whole_lines: int | None) -> None:
+    def note_sent(self, seen: ReadTracker, sent: str, whole_lines: int | None) -> None:
         """The model got `sent`, or only its first `whole_lines` lines."""
         text, shown, sent = self.text, self.selection, Document.of(sent).text
         if sent.rstrip("\n") != printable(self.excerpt).rstrip("\n"):  # the editor embedded some other version

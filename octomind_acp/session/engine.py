@@ -7,20 +7,20 @@ from contextlib import asynccontextmanager
 import anyio
 
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.services.engine import Launch, Services
-from octomind_acp.session.registry import Sessions
+from octomind_acp.services.engine import CliOptions, Engine
+from octomind_acp.session.registry import SessionRegistry
 
 
 @asynccontextmanager
-async def engine(launch: Launch) -> AsyncIterator[tuple[Services, Sessions]]:
+async def run_engine(launch: CliOptions) -> AsyncIterator[tuple[Engine, SessionRegistry]]:
     """On leaving, however that comes about, every session is closed and no child process is left."""
     async with plain_task_group() as background:
-        services = Services(launch, dict(os.environ), background)
-        sessions = Sessions(services)
+        engine = Engine(launch, dict(os.environ), background)
+        sessions = SessionRegistry(engine)
         try:
-            yield services, sessions
+            yield engine, sessions
         finally:
             with anyio.CancelScope(shield=True):
                 await sessions.close_all()
                 background.cancel_scope.cancel()
-                await services.connections.aclose()
+                await engine.connections.aclose()

@@ -13,7 +13,7 @@ from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.core.tool import Tool
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.providers.gateway import Gateway
-from octomind_acp.services.commands import Registry
+from octomind_acp.services.commands import CommandRegistry
 
 
 @dataclass
@@ -41,13 +41,13 @@ class Kit:
         """The fixed ones, then those that change, up to those of the server named."""
         yield from (feature.fixed for feature in self.features)
         for feature in self.features:
-            if feature.changing:
+            if feature.dynamic_tools:
                 if before in feature.servers:
                     return
-                yield from feature.changing()
+                yield from feature.dynamic_tools()
 
-    def registry(self) -> Registry:
-        return Registry(command for toolset in self.toolsets() for command in toolset.commands)
+    def registry(self) -> CommandRegistry:
+        return CommandRegistry(command for toolset in self.toolsets() for command in toolset.commands)
 
     def tools_for(self, agent: Agent) -> dict[str, Tool]:
         """The tools as they are now: the same dict, until one of them changes."""
@@ -68,14 +68,14 @@ class Kit:
 
     def relayed(self, provider: Provider) -> Provider:
         for feature in self.features:
-            provider = feature.relay(provider) if feature.relay else provider
+            provider = feature.wrap_provider(provider) if feature.wrap_provider else provider
         return provider
 
     def begin_changes(self) -> None:
         """Changes are coming that no prompt of the user's began, and `/undo` should take them as a turn."""
         for feature in self.features:
-            if feature.performing:
-                feature.performing()
+            if feature.before_changes:
+                feature.before_changes()
 
     def dismantle(self) -> None:
         """Once it will never be used again, undo the cycles in it, which only a full collection would free."""

@@ -48,14 +48,14 @@ class Kits:
         self._kit, self._seat.journal.listeners = None, ()
 
     def _install(self, kit: Kit) -> Kit:
-        journal, services = self._seat.journal, self._seat.services
+        journal, engine = self._seat.journal, self._seat.engine
         journal.log.redact = kit.redact
-        journal.listeners = [feature.hears for feature in kit.features if feature.hears]
-        services.diagnostics.redactors.add(kit.redact)
-        services.diagnostics.configured = kit.config.settings.log_level
+        journal.listeners = [feature.on_event for feature in kit.features if feature.on_event]
+        engine.diagnostics.redactors.add(kit.redact)
+        engine.diagnostics.configured = kit.config.settings.log_level
         if self._kit:
             self._former.append(self._kit)
-            services.later(0, self._kit.aclose)
+            engine.later(0, self._kit.aclose)
         return kit
 
 

@@ -12,7 +12,7 @@ from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.services.commands import Registry
+from octomind_acp.services.commands import CommandRegistry
 from octomind_acp.session.kit import Kit
 from octomind_acp.session.planning import Planner
 
@@ -32,7 +32,7 @@ class KitView(Protocol):
     @property
     def workspace(self) -> Workspace: ...
 
-    def registry(self) -> Registry: ...
+    def registry(self) -> CommandRegistry: ...
 
 
 class Outfit:
@@ -58,8 +58,8 @@ class Outfit:
 
     def warm(self) -> None:
         """Load what the first prompt will need while the user types it."""
-        services = self._planner.seat.services
-        services.later(0, sync_mirrors, services.configs, self._planner.notices.warn)
+        engine = self._planner.seat.engine
+        engine.later(0, sync_mirrors, engine.configs, self._planner.notices.warn)
         with suppress(UserError):
             kit = self._current()
             kit.gateway.warm(self._planner.profile(kit).name)

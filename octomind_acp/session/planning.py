@@ -12,10 +12,10 @@ from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.host.installation import require_same_version
 from octomind_acp.host.side_files import SideFiles
-from octomind_acp.permissions.checker import Gate
+from octomind_acp.permissions.checker import PermissionChecker
 from octomind_acp.services.notices import Notices
-from octomind_acp.services.options import Choices
-from octomind_acp.services.usage import Meter, Purse
+from octomind_acp.services.options import SessionOptions
+from octomind_acp.services.usage import MeteredProvider, UsageTracker
 from octomind_acp.session.kit import Kit
 from octomind_acp.session.kits import Kits
 from octomind_acp.session.seat import Seat
@@ -26,11 +26,11 @@ class Planner:
     """One for each session."""
 
     seat: Seat
-    choices: Choices
+    choices: SessionOptions
     kits: Kits
-    gate: Gate
+    gate: PermissionChecker
     notices: Notices
-    purse: Purse
+    purse: UsageTracker
 
     async def turn(self, kit: Kit) -> Turn:
         require_same_version()
@@ -61,7 +61,9 @@ class Planner:
         return self.choices.profile(kit.config, self.choices.agent(kit.config))
 
     def metered(self, kit: Kit, purpose: Purpose) -> Provider:
-        return Meter(kit.gateway, purpose, kit.config.settings, self.purse.payer, self.purse.note, self.seat.services)
+        return MeteredProvider(
+            kit.gateway, purpose, kit.config.settings, self.purse.payer, self.purse.note, self.seat.engine
+        )
 
     async def _system(self, kit: Kit, agent: Agent) -> tuple[Agent, str]:
         prompt = await system_prompt(agent, kit.workspace.cwd, kit.config, kit.child_env)
@@ -72,4 +74,4 @@ class Planner:
 
     def _executor(self, kit: Kit) -> Executor:
         seat, keep = self.seat, SideFiles(self.seat.side_folder).save
-        return Executor(self.gate, seat.journal, kit.redact, kit.result_limit, seat.services.diagnostics.bug, keep)
+        return Executor(self.gate, seat.journal, kit.redact, kit.result_limit, seat.engine.diagnostics.bug, keep)

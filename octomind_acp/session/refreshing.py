@@ -6,9 +6,9 @@ from octomind_acp.core.model import Reply, Request, StreamSink
 from octomind_acp.core.record import record
 from octomind_acp.features.keepalive import Cache, keepalive_feature
 from octomind_acp.providers.gateway import Gateway
-from octomind_acp.services.engine import Services
-from octomind_acp.services.side_query import Unheard
-from octomind_acp.services.usage import Meter, Purse
+from octomind_acp.services.engine import Engine
+from octomind_acp.services.side_query import NullSink
+from octomind_acp.services.usage import MeteredProvider, UsageTracker
 from octomind_acp.storage.journal import Journal
 
 
@@ -21,8 +21,10 @@ class _Refresher:
 
 
 def metered_keepalive(
-    settings: Settings, gateway: Gateway, journal: Journal, services: Services, upkeep: Upkeep
+    settings: Settings, gateway: Gateway, journal: Journal, engine: Engine, upkeep: Upkeep
 ) -> Feature:
-    meter = Meter(_Refresher(gateway), "keepalive", settings, journal, Purse(journal, journal).note, services)
-    cache = Cache(gateway.cache_lifetime, lambda request: meter.stream(request, Unheard()))
+    meter = MeteredProvider(
+        _Refresher(gateway), "keepalive", settings, journal, UsageTracker(journal, journal).note, engine
+    )
+    cache = Cache(gateway.cache_lifetime, lambda request: meter.stream(request, NullSink()))
     return keepalive_feature(settings, cache, upkeep)

@@ -18,22 +18,22 @@ from octomind_acp.core.events import Delegated, Saved, SettingChanged
 from octomind_acp.core.feature import Command
 from octomind_acp.core.interfaces import Frontend
 from octomind_acp.core.record import record
-from octomind_acp.services.engine import Services
+from octomind_acp.services.engine import Engine
 from octomind_acp.services.secrets import redactor
 from octomind_acp.services.subagents.logs import transcript
 from octomind_acp.session.reading import reread, restore
 from octomind_acp.session.seat import Seat
 from octomind_acp.session.session import Session
 from octomind_acp.session.wiring import Wiring
-from octomind_acp.storage.info import Listing
+from octomind_acp.storage.info import SessionInfo
 from octomind_acp.storage.journal import Journal
-from octomind_acp.storage.store import Entry, Position, SessionStore, UnknownSessionError
+from octomind_acp.storage.store import Position, SessionEntry, SessionStore, UnknownSessionError
 
 PAGE = 100
 
 
 @record
-class Opening:
+class OpenOptions:
     """What a front end says about a session that it opens. `settings` replace those that were saved."""
 
     cwd: str
@@ -51,15 +51,15 @@ class _Open(NamedTuple):
     wiring: Wiring
 
 
-class Sessions:
+class SessionRegistry:
     """A session is open in one process at a time."""
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._open: dict[str, _Open] = {}
         self._closing: dict[str, Session] = {}
         self._loading: dict[str, anyio.Event] = {}
-        self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, Entry]]] = {}
+        self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, SessionEntry]]] = {}
         self._launched = False
 
     def __getitem__(self, session_id: str) -> Session:
@@ -68,9 +68,9 @@ class Sessions:
     def holds(self, session: Session) -> bool:
         return session.id in self._open and self[session.id] is session
 
-    async def new(self, opening: Opening) -> Session:
+    async def new(self, opening: OpenOptions) -> Session:
         """The command line can name the first one, or make it an earlier one."""
-        launch, first = self._services.launch, not self._launched
+        launch, first = self._engine.launch, not self._launched
         picks = {key: value for key, value in (("agent", launch.tag), ("model", launch.model)) if value}
         opening = replace(opening, settings=picks | opening.settings)
         self._launched = True  # at once, since another may come while a log is read
@@ -84,7 +84,7 @@ class Sessions:
             self._launched = not first
             raise
 
-    async def load(self, session_id: str, opening: Opening) -> tuple[Session, Sequence[Saved] | None]:
+    async def load(self, session_id: str, opening: OpenOptions) -> tuple[Session, Sequence[Saved] | None]:
         """The session and its events. One that is open already is stopped, and its events are left to `events`."""
         await self.loaded(session_id)
         if session_id in self._open:
@@ -127,7 +127,7 @@ class Sessions:
         while loading := self._loading.get(session_id):
             await loading.wait()
 
-    def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, Entry]], Position | None]:
+    def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, SessionEntry]], Position | None]:
         """The latest sessions first, and where the next page starts. An untitled one is listed only while open."""
         if not (found := self._rest_of_list.pop((cwd, after), None)):
             untitled = [entry for each in self._open.values() if not (entry := each.session.entry).title]
@@ -141,17 +141,17 @@ class Sessions:
         return page, end
 
     def rename(self, session_id: str, title: str) -> str:
-        title = redactor(self._services.configs.current())(title)
+        title = redactor(self._engine.configs.current())(title)
         if found := self._open.get(session_id):
             return found.wiring.seat.listing.rename(found.session.journal.log.redact(title))
         store = self._store()
-        entry = store.entry(session_id) or Entry(session_id, store.first_cwd(session_id))
-        return Listing(store, entry, lambda _: None).rename(title)
+        entry = store.entry(session_id) or SessionEntry(session_id, store.first_cwd(session_id))
+        return SessionInfo(store, entry, lambda _: None).rename(title)
 
     async def close(self, session_id: str) -> None:
         session = self[session_id]
         self._closing[session_id] = self._open.pop(session_id).session
-        self._services.open_sessions.discard(session_id)
+        self._engine.open_sessions.discard(session_id)
         try:
             await session.aclose()
         finally:
@@ -193,7 +193,7 @@ class Sessions:
                 await session.settled()
         await self.close(session.id)
 
-    async def _continue(self, session_id: str, opening: Opening) -> Session:
+    async def _continue(self, session_id: str, opening: OpenOptions) -> Session:
         session, _ = await self.load(session_id, opening)
         if not opening.replays and session.journal.history.messages:
             notices = self._open[session_id].wiring.notices
@@ -206,35 +206,35 @@ class Sessions:
         return self._open[session_id]
 
     def _store(self) -> SessionStore:
-        return SessionStore(data_dir(self._services.environ))
+        return SessionStore(data_dir(self._engine.environ))
 
     def _to_resume(self, cwd: str) -> str | None:
-        launch, store = self._services.launch, self._store()
+        launch, store = self._engine.launch, self._store()
         if launch.resume_recent:
             return next((entry.id for _, entry in store.newest_first(cwd)), None)
         return launch.resume or (launch.name if launch.name and store.exists(launch.name) else None)
 
-    def _wire(self, journal: Journal, frontend: Frontend, opening: Opening, restored: bool) -> Session:
+    def _wire(self, journal: Journal, frontend: Frontend, opening: OpenOptions, restored: bool) -> Session:
         session_id, store = journal.log.path.stem, self._store()
-        entry = (store.entry(session_id) if restored else None) or Entry(session_id, opening.cwd)
+        entry = (store.entry(session_id) if restored else None) or SessionEntry(session_id, opening.cwd)
         _require_same_folder(entry, opening.cwd)
-        listing = Listing(store, entry, journal.emit)
-        seat = Seat(self._services, journal, frontend, listing, store.side_folder(session_id))
+        listing = SessionInfo(store, entry, journal.emit)
+        seat = Seat(self._engine, journal, frontend, listing, store.side_folder(session_id))
         session = Session(wiring := Wiring(seat, Path(opening.cwd)))
         _apply(opening, wiring)
         wiring.jobs.close_lost()
         self._open[session_id] = _Open(session, wiring)
-        self._services.open_sessions.add(session_id)
+        self._engine.open_sessions.add(session_id)
         return session
 
 
-def _require_same_folder(entry: Entry, cwd: str) -> None:
+def _require_same_folder(entry: SessionEntry, cwd: str) -> None:
     """Its history and its mode were meant for that folder. If that is gone, the project has moved."""
     if os.path.isdir(entry.cwd) and not os.path.samefile(entry.cwd, cwd):
         raise BadInputError(f"Session {entry.id} belongs to {entry.cwd}. Open it there.")
 
 
-def _apply(opening: Opening, wiring: Wiring) -> None:
+def _apply(opening: OpenOptions, wiring: Wiring) -> None:
     listing, journal = wiring.seat.listing, wiring.journal
     listing.update(replace(listing.entry, cwd=opening.cwd, roots=opening.roots))
     wiring.lent = opening.commands

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from octomind_acp.core.interfaces import Frontend
 from octomind_acp.core.record import record
-from octomind_acp.services.engine import Services
-from octomind_acp.storage.info import Listing
+from octomind_acp.services.engine import Engine
+from octomind_acp.storage.info import SessionInfo
 from octomind_acp.storage.journal import Journal
 
 
@@ -13,8 +13,8 @@ from octomind_acp.storage.journal import Journal
 class Seat:
     """None of it depends on the config."""
 
-    services: Services
+    engine: Engine
     journal: Journal
     frontend: Frontend
-    listing: Listing
+    listing: SessionInfo
     side_folder: Path  # for what is too large for the log

@@ -8,14 +8,14 @@ import anyio
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import CommandRan, MessageAdded, StopReason
-from octomind_acp.core.feature import Answer, Command
+from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.messages import Part, Text, UserMessage, new_id
 from octomind_acp.services.jobs import Inbox
 from octomind_acp.session.outfit import KitView, Outfit
 from octomind_acp.session.turn import answer_prompt
 from octomind_acp.session.wakes import Wakes
 from octomind_acp.session.wiring import Wiring
-from octomind_acp.storage.store import Entry
+from octomind_acp.storage.store import SessionEntry
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Session:
         self._closed = False
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> SessionEntry:
         return self._wiring.seat.listing.entry
 
     @property
@@ -64,22 +64,22 @@ class Session:
         """Like `submit`, for words that are not the user's own and so are never a command."""
         return await self._in_turn(partial(self._answer, parts)) or "cancelled"
 
-    async def command(self, line: str) -> Answer:
+    async def command(self, line: str) -> CommandResult:
         """Run a slash command outside the transcript. Raises UserError."""
         if not (found := self.outfit.current().registry().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
         self._learn_secrets(*found)
-        if found[0].waits:
-            answer = await self._in_turn(partial(self._run, *found)) or Answer("Cancelled.")
+        if found[0].exclusive:
+            answer = await self._in_turn(partial(self._run, *found)) or CommandResult("Cancelled.")
         else:
             answer = await self._run(*found)
         if answer.prompt:
             await self._in_turn(partial(self._answer, [Text(answer.prompt)], answer.expanded))
         return answer
 
-    def entitle(self, text: str) -> None:
+    def set_default_title(self, text: str) -> None:
         """For an untitled session whose first prompt will hold more than the user's words."""
-        self._wiring.seat.listing.entitle(self.journal.log.redact(text))
+        self._wiring.seat.listing.set_default_title(self.journal.log.redact(text))
 
     def cancel(self) -> None:
         """Stop the running turn, and those waiting behind it."""
@@ -134,7 +134,7 @@ class Session:
         try:
             answer = await self._run(*found)
         except UserError as refusal:
-            answer = Answer(self.journal.log.redact(str(refusal)))
+            answer = CommandResult(self.journal.log.redact(str(refusal)))
         attached = [part for part in parts if not isinstance(part, Text)]
         if answer.prompt:
             return await self._answer([Text(answer.prompt), *attached], answer.expanded)
@@ -148,9 +148,9 @@ class Session:
     def _learn_secrets(self, command: Command, text: str) -> None:
         self.journal.log.redact.add(command.secrets(text) if command.secrets else ())
 
-    async def _run(self, command: Command, text: str) -> Answer:
+    async def _run(self, command: Command, text: str) -> CommandResult:
         self._wiring.keep_saved()
-        if command.waits:
+        if command.exclusive:
             self._wiring.begin_request()
         if command.from_project:
             kit = await self._wiring.vetted_kit()

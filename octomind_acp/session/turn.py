@@ -33,7 +33,7 @@ async def answer_inbox(wiring: Wiring) -> StopReason:
 
 
 async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> StopReason:
-    journal, services = wiring.journal, wiring.seat.services
+    journal, engine = wiring.journal, wiring.seat.engine
     journal.emit(TurnStarted(time.time()))
     stop: StopReason = "cancelled"
     withdrawn: Withdrawn = "nothing"
@@ -62,8 +62,8 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
         await wiring.jobs.stop_holding("turn")
         wiring.keep_saved()
         journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
-        services.diagnostics.debug("turn ended", session=wiring.seat.listing.entry.id, stop=stop, error=error)
-        services.tasks.start_soon(journal.log.sync)
+        engine.diagnostics.debug("turn ended", session=wiring.seat.listing.entry.id, stop=stop, error=error)
+        engine.tasks.start_soon(journal.log.sync)
     return stop
 
 

@@ -17,7 +17,7 @@ class SessionUpkeep:
     """What sessions share, such as a server or a watcher, may keep this. Once closed, it keeps nothing of its own."""
 
     def __init__(self, planner: Planner, vetting: Vetting, child: bool) -> None:
-        self._services, self._child = planner.seat.services, child
+        self._engine, self._child = planner.seat.engine, child
         self._planner: Planner | None = planner
         self._vetting: Vetting | None = vetting
         self.starts = True  # while False, `start` drops its work
@@ -27,7 +27,7 @@ class SessionUpkeep:
 
     def start(self, work: Callable[[], Awaitable[None]]) -> None:
         if self.starts:
-            self._services.later(0, work)
+            self._engine.later(0, work)
 
     def changed(self) -> None:
         if self._planner and not self._child:  # nobody can type a command to a child

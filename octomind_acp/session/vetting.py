@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import HOW_TO_TRUST, UserError
-from octomind_acp.core.feature import Answer, Command
+from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.interfaces import DECLINED
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.permissions.checker import Gate
-from octomind_acp.permissions.trust import Trust
+from octomind_acp.permissions.checker import PermissionChecker
+from octomind_acp.permissions.trust import ProjectTrust
 from octomind_acp.session.kit import Kit
 from octomind_acp.session.kits import Kits
 
@@ -21,9 +21,9 @@ _MOST_QUESTIONS = 4  # before one turn, so that a file that never stops changing
 class Vetting:
     """Puts the trust question. `call` makes a call that no model asked for, which is how it reaches the user."""
 
-    trust: Trust
+    trust: ProjectTrust
     kits: Kits
-    gate: Gate
+    gate: PermissionChecker
     call: Callable[[Tool, Json], Awaitable[ToolResult]]
     warn: Callable[[str], None]
 
@@ -39,16 +39,16 @@ class Vetting:
         return self.kits.current()
 
     def command(self) -> Command:
-        return Command("trust", "Decide whether this project's own code may run", self._ask_again, waits=True)
+        return Command("trust", "Decide whether this project's own code may run", self._ask_again, exclusive=True)
 
-    async def _ask_again(self, _: str) -> Answer:
+    async def _ask_again(self, _: str) -> CommandResult:
         items = self._items(kit := self.kits.current())
         if (self.trust.allows() and all(map(self.trust.allows, items))) or await self._ask(items, kit):
             await self.settled_kit()
-            return Answer("This project is trusted.")
+            return CommandResult("This project is trusted.")
         if self.trust.allows():
-            return Answer("What is new or changed in this project is not trusted.")
-        return Answer("This project is not trusted.")
+            return CommandResult("What is new or changed in this project is not trusted.")
+        return CommandResult("This project is not trusted.")
 
     async def _ask(self, items: Sequence[TrustItem], kit: Kit) -> bool:
         """The answer is about the items as they were shown, whatever has become of the files meanwhile."""
@@ -67,4 +67,4 @@ class Vetting:
         return True
 
     def _items(self, kit: Kit) -> list[TrustItem]:
-        return self.trust.items(each.ships() for each in kit.features if each.ships)
+        return self.trust.items(each.trust_items() for each in kit.features if each.trust_items)

@@ -48,7 +48,7 @@ class Wakes:
 
     def _wake(self) -> None:
         self._scopes.add(scope := anyio.CancelScope())
-        self._wiring.seat.services.later(0, self._run, scope)
+        self._wiring.seat.engine.later(0, self._run, scope)
 
     async def _run(self, scope: anyio.CancelScope) -> None:
         """Unless by then another turn has read the inbox, or the user has cancelled."""
@@ -63,7 +63,7 @@ class Wakes:
         finally:
             self.running = None if self.running is scope else self.running
             self._scopes.discard(scope)
-            self._wiring.jobs.stir()
+            self._wiring.jobs.notify()
 
     async def _answer(self) -> None:
         self.since_prompt += 1

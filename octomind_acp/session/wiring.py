@@ -8,15 +8,15 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, Feature
-from octomind_acp.core.subagents import Team
-from octomind_acp.permissions.checker import Gate
+from octomind_acp.core.subagents import Subagents
+from octomind_acp.permissions.checker import PermissionChecker
 from octomind_acp.permissions.refusals import Refusals
-from octomind_acp.permissions.trust import Trust
+from octomind_acp.permissions.trust import ProjectTrust
 from octomind_acp.services.jobs import Jobs
 from octomind_acp.services.notices import Notices
-from octomind_acp.services.options import Choices
-from octomind_acp.services.subagents.pool import Tree
-from octomind_acp.services.usage import Purse
+from octomind_acp.services.options import SessionOptions
+from octomind_acp.services.subagents.pool import SubagentPool
+from octomind_acp.services.usage import UsageTracker
 from octomind_acp.session.assembly import Assembly
 from octomind_acp.session.kit import Kit
 from octomind_acp.session.kits import Kits
@@ -35,11 +35,11 @@ class Wiring:
         """`superiors` are a child's, from the top down."""
         self.seat, self.journal, self.superiors = seat, seat.journal, superiors
         self.lent: tuple[Command, ...] = ()  # by the front end, before the first kit is built
-        self.tree: Tree = superiors[0].tree if superiors else Tree(cwd)
+        self.tree: SubagentPool = superiors[0].tree if superiors else SubagentPool(cwd)
         self.notices = Notices(seat, self.tree.told, child=bool(superiors))
-        self.jobs = Jobs(seat.journal, seat.services)
+        self.jobs = Jobs(seat.journal, seat.engine)
         self.refusals = Refusals(OwnedState(seat.journal, "capabilities"))
-        trust = Trust(cwd, data_dir(seat.services.environ), self.notices.warn)
+        trust = ProjectTrust(cwd, data_dir(seat.engine.environ), self.notices.warn)
         self.choices = self._make_choices(trust)
         self.kits = Kits(seat, self.choices.config, self._build)
         self.gate = self._make_gate()
@@ -85,15 +85,15 @@ class Wiring:
                 self._upkeep.close()
                 await self.assembly.aclose()
 
-    def _make_choices(self, trust: Trust) -> Choices:
-        configs = self.seat.services.configs
-        return Choices(self.journal, lambda: trust.overlay(configs.current()))
+    def _make_choices(self, trust: ProjectTrust) -> SessionOptions:
+        configs = self.seat.engine.configs
+        return SessionOptions(self.journal, lambda: trust.overlay(configs.current()))
 
-    def _make_gate(self) -> Gate:
-        return Gate(self.seat.frontend, self.choices, self.kits.latest)
+    def _make_gate(self) -> PermissionChecker:
+        return PermissionChecker(self.seat.frontend, self.choices, self.kits.latest)
 
-    def _make_purse(self) -> Purse:
-        return Purse(self.journal, self.journal)
+    def _make_purse(self) -> UsageTracker:
+        return UsageTracker(self.journal, self.journal)
 
     def _build(self, config: Config) -> Kit:
         kit = self._assemble(self.assembly.site(config))
@@ -104,7 +104,7 @@ class Wiring:
         consent = [self.gate.feature(), Feature(commands=[self._vetting.command(), *self.lent])]
         return self.assembly.build(site, consent, lambda: self._team(site))
 
-    def _team(self, site: Site) -> Team:
+    def _team(self, site: Site) -> Subagents:
         from octomind_acp.services.subagents.runner import Children  # most sessions never delegate
 
         return Children(self, site)

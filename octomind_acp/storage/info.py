@@ -7,20 +7,20 @@ from dataclasses import replace
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Retitled
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
-from octomind_acp.storage.store import Entry, SessionStore
+from octomind_acp.storage.store import SessionEntry, SessionStore
 
 LONGEST_TITLE, _LONGEST_MADE = 200, 60
 _READ = 4 * _LONGEST_MADE  # characters of each text in a prompt
 
 
-class Listing:
+class SessionInfo:
     """Saved once the session has a title, so that the many an editor opens and never uses fill no list."""
 
-    def __init__(self, store: SessionStore, entry: Entry, tell: Callable[[Retitled], None]) -> None:
+    def __init__(self, store: SessionStore, entry: SessionEntry, tell: Callable[[Retitled], None]) -> None:
         self._store, self._tell = store, tell
         self.entry = entry
 
-    def update(self, entry: Entry) -> None:
+    def update(self, entry: SessionEntry) -> None:
         if entry.title and entry != self.entry:
             self._store.save(entry, self.entry)
         self.entry = entry
@@ -40,9 +40,9 @@ class Listing:
     def title_after(self, prompt: UserMessage) -> None:
         """Give an untitled session the start of its first prompt."""
         if not self.entry.title:
-            self.entitle(" ".join(_words(prompt.parts)))
+            self.set_default_title(" ".join(_words(prompt.parts)))
 
-    def entitle(self, text: str) -> None:
+    def set_default_title(self, text: str) -> None:
         """Give an untitled session the start of this text."""
         if not self.entry.title:
             self.rename(_one_line(text, _LONGEST_MADE) or "Untitled")

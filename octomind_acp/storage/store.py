@@ -33,7 +33,7 @@ class UnknownSessionError(UserError):
 
 
 @record
-class Entry:
+class SessionEntry:
     """A session as a list shows it."""
 
     id: str
@@ -45,7 +45,7 @@ class Entry:
 class SavedSession(NamedTuple):
     """A session as it lies on disk."""
 
-    entry: Entry
+    entry: SessionEntry
     changed: float  # the Unix time of its last event
     size: int  # in bytes, with its side folder
     unused: bool  # it was opened, and nothing was ever said in it
@@ -133,11 +133,11 @@ class SessionStore:
         owners |= {self._entries / name: name[9:] for name in self._entry_names()}
         return [path for path, owner in owners.items() if not os.path.lexists(self._folder / f"{owner}.jsonl")]
 
-    def entry(self, session_id: str) -> Entry | None:
+    def entry(self, session_id: str) -> SessionEntry | None:
         """A session has none until it has a title."""
         return next(filter(None, (self._read(path.name) for path in self._entry_paths(session_id))), None)
 
-    def save(self, entry: Entry, replacing: Entry | None) -> None:
+    def save(self, entry: SessionEntry, replacing: SessionEntry | None) -> None:
         path = self._entry_path(entry)
         try:
             for folder in (self._folder, self._entries):
@@ -150,11 +150,11 @@ class SessionStore:
             raise UserError(f"Cannot save {path}: {error.strerror}.") from None
 
     def newest_first(
-        self, cwd: str | None, before: Position | None = None, unsaved: Sequence[Entry] = ()
-    ) -> Iterator[tuple[int, Entry]]:
+        self, cwd: str | None, before: Position | None = None, unsaved: Sequence[SessionEntry] = ()
+    ) -> Iterator[tuple[int, SessionEntry]]:
         """Entries with the time of their last event in nanoseconds. Only those that the caller takes are read."""
         prefix = "" if cwd is None else _folder_key(cwd)
-        sources: dict[str, str | Entry] = {entry.id: entry for entry in unsaved}
+        sources: dict[str, str | SessionEntry] = {entry.id: entry for entry in unsaved}
         sources |= {name[9:]: name for name in self._entry_names() if name.startswith(prefix)}
         for position in sorted(((self._changed(session_id), session_id) for session_id in sources), reverse=True):
             if position[0] and (before is None or position < before):
@@ -169,11 +169,11 @@ class SessionStore:
         except OSError:
             return 0
 
-    def _read(self, name: str) -> Entry | None:
+    def _read(self, name: str) -> SessionEntry | None:
         with suppress(OSError, ValueError), open(f"{self._entries}{os.sep}{name}", "rb", 0) as file:
             match decode(file.read()):
                 case {"version": 1, "cwd": str(cwd), "title": str(title), "roots": list(roots)}:
-                    return Entry(name[9:], cwd, title, tuple(map(str, roots)))
+                    return SessionEntry(name[9:], cwd, title, tuple(map(str, roots)))
         return None
 
     def _entry_names(self) -> list[str]:
@@ -185,7 +185,7 @@ class SessionStore:
     def _entry_paths(self, session_id: str) -> list[Path]:
         return [self._entries / name for name in self._entry_names() if name[9:] == session_id]
 
-    def _entry_path(self, entry: Entry) -> Path:
+    def _entry_path(self, entry: SessionEntry) -> Path:
         return self._entries / f"{_folder_key(entry.cwd)}{entry.id}"
 
     def _path(self, session_id: str) -> Path:
@@ -205,11 +205,11 @@ def disk_size(path: Path) -> int:
     return size
 
 
-def _without_entry(log: Path) -> tuple[Entry, bool]:
+def _without_entry(log: Path) -> tuple[SessionEntry, bool]:
     """An entry made from the log's header, and whether the log holds only settings. A damaged one may hold more."""
-    entry = Entry(log.stem, "")
+    entry = SessionEntry(log.stem, "")
     with suppress(OSError, ValueError, LookupError, TypeError), log.open("rb") as file:
-        entry = Entry(log.stem, str(decode(file.readline())["cwd"]))
+        entry = SessionEntry(log.stem, str(decode(file.readline())["cwd"]))
         return entry, all(decode(line)["type"] in ("setting_changed", "feature_state", "notice") for line in file)
     return entry, False
 

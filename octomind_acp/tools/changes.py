@@ -9,14 +9,14 @@ from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Access, Card, Diff, Kind, Location, Progress, ToolResult
+from octomind_acp.core.tool import Access, Diff, Kind, Location, Progress, ToolCard, ToolResult
 from octomind_acp.host.buffers import EditorReadError
 from octomind_acp.host.encodings import require_encodable
 from octomind_acp.host.files import require_writable
 from octomind_acp.host.masks import refuse_new_mask
 from octomind_acp.host.text import UTF_8, Document, common_ends, digest
 from octomind_acp.host.threads import offload_if_large
-from octomind_acp.host.workspace import Place, Snapshot, Workspace
+from octomind_acp.host.workspace import ResolvedPath, Snapshot, Workspace
 from octomind_acp.tools.excerpts import LARGEST_WHOLE, around_changes, opening
 
 _CHANGED_SINCE_READ = "{} changed since you last read it. Nothing was done: view it again, then retry."
@@ -26,11 +26,11 @@ _CHANGED_SINCE_PREVIEW = "{} changed while this call was waiting. Nothing was do
 class _Change:
     """What edits and deletions share."""
 
-    def __init__(self, workspace: Workspace, place: Place, verb: str, kind: Kind) -> None:
+    def __init__(self, workspace: Workspace, place: ResolvedPath, verb: str, kind: Kind) -> None:
         self._workspace = workspace
         self._place = place
         self._label = workspace.label(place.path)
-        self.card = Card(f"{verb} {self._label}", kind, (Location(str(place.path)),))
+        self.card = ToolCard(f"{verb} {self._label}", kind, (Location(str(place.path)),))
         self.access = Access("write", str(place.real), place.zone)
 
     async def _snapshot(self, earlier: Snapshot | None = None) -> Snapshot:
@@ -62,7 +62,7 @@ class _Draft:
     before: Snapshot
     after: Document
     digest: str
-    card: Card
+    card: ToolCard
     known: list[range] | None  # the lines of `after` that the model knows, when that is not all
 
 
@@ -70,7 +70,12 @@ class Edit(_Change):
     """Writes what `rewrite` makes of the current text. A `whole` edit may create the file."""
 
     def __init__(
-        self, workspace: Workspace, place: Place, rewrite: Callable[[Document], Document], redact: Redactor, whole: bool
+        self,
+        workspace: Workspace,
+        place: ResolvedPath,
+        rewrite: Callable[[Document], Document],
+        redact: Redactor,
+        whole: bool,
     ) -> None:
         super().__init__(workspace, place, "Write" if whole else "Edit", "edit")
         self._rewrite = rewrite
@@ -78,7 +83,7 @@ class Edit(_Change):
         self._whole = whole
         self._draft: _Draft | None = None
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         self._draft = await self._prepare()
         return self._draft.card
 
@@ -141,11 +146,11 @@ class Edit(_Change):
 class Deletion(_Change):
     """Removes a file, or a link and not what it leads to."""
 
-    def __init__(self, workspace: Workspace, place: Place) -> None:
+    def __init__(self, workspace: Workspace, place: ResolvedPath) -> None:
         super().__init__(workspace, place, "Delete", "delete")
         self._before: Snapshot | None = None
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         before = self._before = await self._prepare()
         old = opening(before.document.text) if before.document else f"[binary file, {len(before.data or b''):,} bytes]"
         path = str(self._place.path)

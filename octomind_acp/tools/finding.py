@@ -18,7 +18,7 @@ from octomind_acp.host.files import read_bytes
 from octomind_acp.host.grep import Grep, Line
 from octomind_acp.host.text import UTF_8
 from octomind_acp.host.tree import Tree
-from octomind_acp.host.workspace import HIDDEN_FILES_NOTE, Place, Workspace
+from octomind_acp.host.workspace import HIDDEN_FILES_NOTE, ResolvedPath, Workspace
 from octomind_acp.tools.paging import numbered
 
 _LISTING_DEPTH = 2
@@ -40,7 +40,7 @@ class Scope:
     """Where to look. An empty `pattern` and a `depth` of 0 set no limit."""
 
     workspace: Workspace
-    place: Place
+    place: ResolvedPath
     pattern: str
     hidden: bool
     depth: int
@@ -126,7 +126,7 @@ def _copy_as_utf8(root: Path, names: Sequence[str], copies: Path) -> set[str]:
 async def _allowed_by_editor(scope: Scope, names: Sequence[str]) -> set[str]:
     """Leave out the files that the editor refuses to read."""
     folder = scope.place
-    places = {name: Place(folder.path / name, folder.real / name, folder.zone) for name in names}
+    places = {name: ResolvedPath(folder.path / name, folder.real / name, folder.zone) for name in names}
     return set(names) - await scope.workspace.refused_by_editor(places)
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.host.text import UTF_8, Document
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.arguments import Arguments
@@ -91,7 +91,7 @@ class TextEditor:
         self._workspace = workspace
         self._redact = redact
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         from octomind_acp.tools.changes import Deletion, Edit  # 4 ms off the start
 
         if arguments.get("command") == "undo_edit":

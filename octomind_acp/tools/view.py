@@ -10,13 +10,13 @@ from pydantic import Field
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Access, Action, Card, Location, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Location, PreparedCall, Progress, ToolCard, ToolResult, ToolSpec
 from octomind_acp.host.buffers import EditorReadError
 from octomind_acp.host.encodings import encoding_note
 from octomind_acp.host.files import read_bytes
 from octomind_acp.host.side_files import in_rows
 from octomind_acp.host.threads import offload_if_large
-from octomind_acp.host.workspace import Place, Workspace
+from octomind_acp.host.workspace import ResolvedPath, Workspace
 from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.images import image_in
 from octomind_acp.tools.paging import page
@@ -76,7 +76,7 @@ class View:
         self._workspace = workspace
         self._child_env = child_env
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         given = ViewArguments.model_validate(arguments)
         place = self._workspace.locate(given.path)
         if self._workspace.is_side_file(place.real):  # the model was entitled to all of it
@@ -85,7 +85,7 @@ class View:
         return _Look(self._workspace, self._child_env, given, place, card)
 
 
-def _applicable(given: ViewArguments, place: Place) -> tuple[str, ...]:
+def _applicable(given: ViewArguments, place: ResolvedPath) -> tuple[str, ...]:
     """Name the arguments that have a bearing on a search, a listing or a read, whichever the call is."""
     walking = "path", "pattern", "max_depth", "include_hidden"
     if given.content:
@@ -93,15 +93,15 @@ def _applicable(given: ViewArguments, place: Place) -> tuple[str, ...]:
     return walking if os.path.isdir(place.real) else ("path", "start", "end")
 
 
-def _card(given: ViewArguments, place: Place, label: str) -> Card:
+def _card(given: ViewArguments, place: ResolvedPath, label: str) -> ToolCard:
     if given.content:
         title = f"Search for {given.content!r} in {given.pattern + ' under ' if given.pattern else ''}{label}"
     elif os.path.isdir(place.real):
         title = f"Find {given.pattern} in {label}" if given.pattern else f"List {label}"
     else:
         line = given.start if given.start and given.start > 0 else None
-        return Card(f"Read {label}", "read", (Location(str(place.path), line),))
-    return Card(title, "search", (Location(str(place.path)),))
+        return ToolCard(f"Read {label}", "read", (Location(str(place.path), line),))
+    return ToolCard(title, "search", (Location(str(place.path)),))
 
 
 @record
@@ -109,14 +109,14 @@ class _Look:
     workspace: Workspace
     env: Mapping[str, str]
     given: ViewArguments
-    place: Place
-    card: Card
+    place: ResolvedPath
+    card: ToolCard
 
     @property
     def access(self) -> Access:
         return Access("read", str(self.place.real), self.place.zone)
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.escapes import harmless
-from octomind_acp.core.feature import Answer, Command
+from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Media
 from octomind_acp.host.files import read_bytes
-from octomind_acp.session.registry import Sessions
+from octomind_acp.session.registry import SessionRegistry
 from octomind_acp.tools.images import image_in
 from octomind_acp.tui.prompt import Prompt
 
@@ -25,7 +25,7 @@ class TerminalCommands:
     def __init__(
         self,
         prompt: Prompt,
-        sessions: Sessions,
+        sessions: SessionRegistry,
         cwd: Path,
         switch: Callable[[str | None], Awaitable[None]],
         last_reply: Callable[[], str],
@@ -43,23 +43,23 @@ class TerminalCommands:
             Command("exit", "Leave", self._exit, live=True),
         )
 
-    async def _new(self, _: str) -> Answer:
+    async def _new(self, _: str) -> CommandResult:
         await self._switch(None)
-        return Answer()
+        return CommandResult()
 
-    async def _list(self, text: str) -> Answer:
+    async def _list(self, text: str) -> CommandResult:
         if text:
             await self._switch(self._listed.get(text, text))
-            return Answer()
+            return CommandResult()
         found = [each for each in self._sessions.page(str(self._cwd), None)[0] if each[1].title][:_LISTED]
         self._listed = {str(number): entry.id for number, (_, entry) in enumerate(found, 1)}
         lines = [
             f"{number}. {time.strftime('%d %b %H:%M', time.localtime(changed / 1e9))} {code(entry.title)}"
             for number, (changed, entry) in enumerate(found, 1)
         ]
-        return Answer("\n".join([*lines, "\n`/list NUMBER` resumes one."]) if found else "No sessions here yet.")
+        return CommandResult("\n".join([*lines, "\n`/list NUMBER` resumes one."]) if found else "No sessions here yet.")
 
-    async def _image(self, text: str) -> Answer:
+    async def _image(self, text: str) -> CommandResult:
         if not text:
             raise UserError("Name the file: /image PATH")
         # A file that is dropped on a terminal arrives quoted, or with its spaces escaped.
@@ -73,18 +73,18 @@ class TerminalCommands:
         if not image:
             raise UserError(f"{path} is not a PNG, JPEG, GIF or WebP image.")
         self.images.append((path.name, image))
-        return Answer()
+        return CommandResult()
 
-    async def _copy(self, _: str) -> Answer:
+    async def _copy(self, _: str) -> CommandResult:
         if not (reply := self._last_reply()):
             raise UserError("There is no reply to copy yet.")
         self._prompt.send(f"\x1b]52;c;{base64.b64encode(harmless(reply).encode(errors='replace')).decode()}\a")
-        return Answer("The last reply was sent to the terminal's clipboard.")
+        return CommandResult("The last reply was sent to the terminal's clipboard.")
 
-    async def _clear(self, _: str) -> Answer:
+    async def _clear(self, _: str) -> CommandResult:
         self._prompt.clear()
-        return Answer()
+        return CommandResult()
 
-    async def _exit(self, _: str) -> Answer:
+    async def _exit(self, _: str) -> CommandResult:
         self._prompt.leaving.set()
-        return Answer()
+        return CommandResult()

@@ -14,11 +14,11 @@ from octomind_acp.core.feature import Command
 from octomind_acp.core.messages import Part, Text
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.services.accounts import endpoint_of
-from octomind_acp.services.commands import Registry
-from octomind_acp.services.engine import Launch, Services
+from octomind_acp.services.commands import CommandRegistry
+from octomind_acp.services.engine import CliOptions, Engine
 from octomind_acp.services.usage import show_usage
-from octomind_acp.session.engine import engine
-from octomind_acp.session.registry import Opening, Sessions
+from octomind_acp.session.engine import run_engine
+from octomind_acp.session.registry import OpenOptions, SessionRegistry
 from octomind_acp.session.session import Session
 from octomind_acp.tui.banner import banner
 from octomind_acp.tui.commands import TerminalCommands
@@ -30,10 +30,10 @@ from octomind_acp.tui.prompt import Prompt
 from octomind_acp.tui.view import View
 
 
-async def converse(prompt: Prompt, launch: Launch, mode: str | None) -> None:
+async def converse(prompt: Prompt, launch: CliOptions, mode: str | None) -> None:
     """Until the user leaves. Raises UserError when the first session cannot be opened."""
-    async with engine(launch) as (services, sessions), plain_task_group() as tasks:
-        conversation = Conversation(prompt, services, sessions, mode)
+    async with run_engine(launch) as (engine, sessions), plain_task_group() as tasks:
+        conversation = Conversation(prompt, engine, sessions, mode)
         await conversation.begin()
         tasks.start_soon(conversation.listen, tasks)
         await prompt.leaving.wait()
@@ -48,8 +48,8 @@ class Conversation:
     session: Session
     _view: View
 
-    def __init__(self, prompt: Prompt, services: Services, sessions: Sessions, mode: str | None) -> None:
-        self._prompt, self._services, self._sessions, self._cwd = prompt, services, sessions, Path.cwd()
+    def __init__(self, prompt: Prompt, engine: Engine, sessions: SessionRegistry, mode: str | None) -> None:
+        self._prompt, self._engine, self._sessions, self._cwd = prompt, engine, sessions, Path.cwd()
         self._settings = {"mode": mode} if mode else {}
         self._own = TerminalCommands(
             prompt, sessions, self._cwd, self._switch, lambda: self._view.transcript.last_reply
@@ -67,7 +67,7 @@ class Conversation:
 
     async def _greet(self) -> None:
         session, page = self.session, self._view.page
-        picked = {picker.key: picker.current for picker in session.choices.pickers()}
+        picked = {picker.key: picker.current for picker in session.choices.config_options()}
         home = os.path.expanduser("~")
         folder = f"~{os.sep}{self._cwd.relative_to(home)}" if Path(home) in self._cwd.parents else str(self._cwd)
         facts = {"role": picked["agent"], "model": picked["model"], "folder": folder, "session": self.session.id}
@@ -78,12 +78,12 @@ class Conversation:
             config = session.outfit.current().config
             endpoint_of(session.choices.profile(config, session.choices.agent(config)).name, config)
         except UserError as fault:
-            page.note(self._services.diagnostics.redact(str(fault)), "yellow", "! ")
+            page.note(self._engine.diagnostics.redact(str(fault)), "yellow", "! ")
         if session.entry.title:
             self._view.transcript.replay(await self._sessions.events(session.id))
         page.status.mode = picked["mode"]
         show_usage(self.session.journal)
-        self._services.later(0, self._warm)
+        self._engine.later(0, self._warm)
 
     async def listen(self, tasks: TaskGroup) -> None:
         while True:
@@ -115,7 +115,7 @@ class Conversation:
     def _own_command(self, line: str) -> tuple[Command, str] | None:
         """These are found without the session, so that they work with a broken config too."""
         named = line.split(maxsplit=1)[0].lower() in (f"/{command.name}" for command in self._own.all)
-        return Registry(self._own.all).parse(line) if named else None
+        return CommandRegistry(self._own.all).parse(line) if named else None
 
     async def _work(self) -> None:
         while self._queue:
@@ -129,7 +129,7 @@ class Conversation:
         self._prompt.redraw()
 
     async def _carry_out(self, typed: Typed) -> None:
-        view, diagnostics = self._view, self._services.diagnostics
+        view, diagnostics = self._view, self._engine.diagnostics
         view.page.said(diagnostics.redact(typed.shown))
         view.transcript.last_error = ""
         try:
@@ -148,7 +148,7 @@ class Conversation:
         """A command such as /compact or /workflow takes as long as a turn, but has no events for its start and end."""
         page, parts = self._view.page, self._parts(typed)
         found = typed.text.lstrip().startswith("/") and self.session.outfit.current().registry().parse(typed.text)
-        if not (found and found[0].waits) or found[0].live:
+        if not (found and found[0].exclusive) or found[0].live:
             await self.session.submit(parts)
             return
         page.status.begin_command()
@@ -164,7 +164,7 @@ class Conversation:
         attached, missing = attachments(typed.shown, self._cwd)
         if missing:
             warning = f"Not found, so sent as text with nothing attached: {', '.join(missing)}"
-            self._view.page.note(self._services.diagnostics.redact(warning), "yellow", "! ")
+            self._view.page.note(self._engine.diagnostics.redact(warning), "yellow", "! ")
         parts: list[Part] = [Text(typed.text), *attached]
         if self._own.images and not self.session.outfit.current().registry().parse(typed.text):
             parts += [image for _, image in self._own.images]
@@ -181,12 +181,14 @@ class Conversation:
             self._queue.clear()
 
     def _live(self) -> list[str]:
-        waiting = [f"next: {self._services.diagnostics.redact(typed.shown)}" for typed in self._queue]
+        waiting = [f"next: {self._engine.diagnostics.redact(typed.shown)}" for typed in self._queue]
         return self._view.page.live(waiting + [f"attached: {name}" for name, _ in self._own.images])
 
     async def _open(self, session_id: str | None) -> tuple[Session, View]:
         view = View(Page(self._prompt, self._cwd))
-        opening = Opening(str(self._cwd), lambda _: view, settings=self._settings, commands=self._own.all, replays=True)
+        opening = OpenOptions(
+            str(self._cwd), lambda _: view, settings=self._settings, commands=self._own.all, replays=True
+        )
         if session_id:
             return (await self._sessions.load(session_id, opening))[0], view
         return await self._sessions.new(opening), view

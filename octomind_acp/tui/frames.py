@@ -9,7 +9,7 @@ from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.executor import CANCELLED
 from octomind_acp.core.interfaces import DECLINED
-from octomind_acp.core.tool import Access, Card, Diff, ToolResult
+from octomind_acp.core.tool import Access, Diff, ToolCard, ToolResult
 from octomind_acp.permissions.checker import READONLY, REFUSED
 from octomind_acp.tui.paint import chopped, clipped, paint
 
@@ -33,7 +33,7 @@ def footing(text: str, width: int, colour: str) -> str:
     return paint(f"╰ {clipped(text, width - 2)}", colour)
 
 
-def question(card: Card, access: Access, cwd: Path, width: int) -> list[str]:
+def question(card: ToolCard, access: Access, cwd: Path, width: int) -> list[str]:
     """All that the user is agreeing to, with nothing cut."""
     texts = [] if card.command or card.diffs else [card.title]
     texts += [f"$ {card.command}"] if card.command else []
@@ -63,7 +63,7 @@ def outcome(result: ToolResult) -> tuple[str, str]:
     return f"✗ exit {result.exit_code}" if result.exit_code else "✗ failed", "red"
 
 
-def body(card: Card, result: ToolResult, seen: Sequence[Diff], cwd: Path, width: int) -> list[str]:
+def body(card: ToolCard, result: ToolResult, seen: Sequence[Diff], cwd: Path, width: int) -> list[str]:
     """The changes, apart from those `seen` in the question, and a part of the output."""
     if result.text in _DENIALS:
         return []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from octomind_acp.core.events import ToolFinished
 from octomind_acp.core.sizing import duration
-from octomind_acp.core.tool import Access, Card, Diff
+from octomind_acp.core.tool import Access, Diff, ToolCard
 from octomind_acp.tui import frames
 from octomind_acp.tui.draft import RAIL
 from octomind_acp.tui.paint import chopped, clipped, paint, wrapped
@@ -24,7 +24,7 @@ class Call:
     """One that has not ended. `began` is on the monotonic clock, and 0 until it runs."""
 
     name: str
-    card: Card | None = None
+    card: ToolCard | None = None
     began: float = 0
     output: str = ""
     seen: Sequence[Diff] = ()
@@ -62,7 +62,7 @@ class Page:
             self._print(self._prose.close(self.prompt.width))
         self._prose = None
 
-    def put_question(self, call_id: str, card: Card, access: Access) -> None:
+    def put_question(self, call_id: str, card: ToolCard, access: Access) -> None:
         call, width = self.calls[call_id], self.prompt.width
         rows = frames.railed(frames.question(card, access, self._cwd, width), "dim")
         self.block([frames.heading(call.name, card.title if card.diffs else "", width, "dim"), *rows])

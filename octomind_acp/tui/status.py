@@ -39,7 +39,7 @@ class Status:
                 self.usage = event
             case ev.SelfReported():
                 self.doing = event.reason or event.state
-            case ev.Folding() | ev.Folded():
+            case ev.Folding() | ev.Compacted():
                 self.doing = "Summarising" if isinstance(event, ev.Folding) and event.status == "in_progress" else ""
             case (ev.JobChanged() as job) | ev.Posted(ends=ev.JobChanged() as job):
                 self.jobs[job.id] = job

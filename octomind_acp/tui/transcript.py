@@ -85,7 +85,7 @@ class Transcript:
             case ev.Judged():
                 mark, words, style = _VERDICTS[event.verdict]
                 page.note(f"{words}: {event.reason}" if event.reason else words, style, mark)
-            case ev.Folded():
+            case ev.Compacted():
                 if not event.asked:  # or the command says so
                     page.note(f"Messages 1 to {event.last:,} were summarised to make room.")
             case ev.TurnEnded():
@@ -98,7 +98,7 @@ class Transcript:
                 pass
             case ev.Condensed() | ev.FeatureState() | ev.Concluded():
                 pass
-            case ev.PickersChanged() | ev.CommandsChanged() | ev.Retitled():
+            case ev.OptionsChanged() | ev.CommandsChanged() | ev.Retitled():
                 pass
             case _:
                 assert_never(event)

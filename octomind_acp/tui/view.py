@@ -9,7 +9,7 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Event
 from octomind_acp.core.interfaces import Approval, Elicited
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, Card
+from octomind_acp.core.tool import Access, ToolCard
 from octomind_acp.tui.forms import Form
 from octomind_acp.tui.page import Call, Page
 from octomind_acp.tui.transcript import Transcript
@@ -37,7 +37,7 @@ class View:
     def say(self, text: str) -> None:
         self.page.note(text, "")
 
-    async def approve(self, call: ToolCall, card: Card, access: Access, always: str | None) -> Approval:
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         choices = {"y": "Allow", **({"a": always} if always else {}), "n": "Reject"}
         async with self._asking.turn:
             shown = self.page.calls.setdefault(call.id, Call(call.name))

@@ -19,7 +19,7 @@ from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.profiles import side_profile
 from octomind_acp.config.tags import domain_of, former_lead
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 from octomind_acp.features.capabilities.catalogue import catalogue
 from octomind_acp.features.capabilities.choosing import Chooser
 from octomind_acp.features.delegation.routing import CLOSEST, Router
@@ -30,9 +30,9 @@ from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.semantic.embedder import Embedder, Source
 from octomind_acp.semantic.ranking import near_names
 from octomind_acp.services.accounts import endpoint_of, model_in_use
-from octomind_acp.services.engine import Launch, Services
+from octomind_acp.services.engine import CliOptions, Engine
 from octomind_acp.services.secrets import redactor
-from octomind_acp.services.side_query import put_question
+from octomind_acp.services.side_query import side_query
 
 _PATIENCE = 30  # seconds for one prompt's vector
 _NEWS = 2  # seconds between lines of progress
@@ -115,10 +115,10 @@ def _warn_of_labels(
             log.line(f"{line.place}: the label {line.label[:100]!r} is not among the candidates.")
 
 
-def _consult(config: Config, connections: Connections) -> Consult:
-    profile = side_profile(config.settings, "decision", model_in_use(config, Launch()))
+def _consult(config: Config, connections: Connections) -> SideQuery:
+    profile = side_profile(config.settings, "decision", model_in_use(config, CliOptions()))
     endpoint_of(profile.name, config)  # a missing key is said now, and not after minutes of embedding
-    return partial(put_question, Gateway(config.env, str(config.env_file), connections), profile, redactor(config))
+    return partial(side_query, Gateway(config.env, str(config.env_file), connections), profile, redactor(config))
 
 
 class _Trial:
@@ -126,7 +126,7 @@ class _Trial:
         self,
         rosters: Mapping[str, Sequence[Agent]],
         capabilities: Mapping[str, Capability],
-        consult: Consult | None,
+        consult: SideQuery | None,
         log: Screen,
     ) -> None:
         self._rosters, self._capabilities, self._consult, self._log = rosters, capabilities, consult, log
@@ -138,7 +138,7 @@ class _Trial:
         env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
         source, results = Source(config.settings.matcher.model, config.data_dir, env), dict[str, Result]()
         async with anyio.create_task_group() as tasks:
-            embedder = Services(Launch(), os.environ, tasks).embedders.get(source, self._log.line)
+            embedder = Engine(CliOptions(), os.environ, tasks).embedders.get(source, self._log.line)
             for domain in dict.fromkeys(line.domain for line in lines):
                 own = [line for line in lines if line.domain == domain]
                 done = await (self._choose(embedder, own) if domain is None else self._route(embedder, domain, own))

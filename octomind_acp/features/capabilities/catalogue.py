@@ -8,7 +8,7 @@ from octomind_acp.agents.capabilities import Capability, find_capability, list_c
 from octomind_acp.agents.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.host.signatures import UNSETTLED, Stamp, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
 
 
 @cache
@@ -48,7 +48,7 @@ def _read(tap: Tap, name: str, provider: str) -> Capability:
 
 
 @lru_cache(maxsize=1024)
-def _remembered(tap: Tap, name: str, provider: str, _stamps: tuple[Stamp, ...]) -> Capability:
+def _remembered(tap: Tap, name: str, provider: str, _stamps: tuple[FileSignature, ...]) -> Capability:
     return read_capability(tap, name, provider)
 
 

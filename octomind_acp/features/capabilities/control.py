@@ -7,7 +7,7 @@ from octomind_acp.agents.capabilities import Capability
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import bullets, code
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.capabilities.catalogue import name_in, resolve
 from octomind_acp.features.capabilities.picking import Picker
 from octomind_acp.features.capabilities.surroundings import Setup
@@ -35,7 +35,7 @@ class Control:
     def __init__(self, setup: Setup, board: Switchboard, picker: Picker) -> None:
         self._setup, self._board, self._picker = setup, board, picker
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         order = Order.model_validate(arguments)
         about = (order.intent if order.action == "discover" else order.name).strip()
         if order.action != "list" and not about:
@@ -47,7 +47,7 @@ class Control:
             except UserError as fault:
                 raise ToolError(str(fault)) from None
 
-        return PlainAction(Card(f"Capabilities: {order.action} {about[:80]}".strip(), "other"), Access("none"), run)
+        return SimpleCall(ToolCard(f"Capabilities: {order.action} {about[:80]}".strip(), "other"), Access("none"), run)
 
     async def command(self, text: str) -> str:
         """Raises UserError."""

@@ -10,11 +10,11 @@ import anyio
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Request
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.features.capabilities.surroundings import Lasting, Setup
 from octomind_acp.semantic.embedder import Embedder
 
@@ -41,7 +41,7 @@ class _CapabilityTool:
         parameters = {"type": "object", "properties": _PARAMETERS, "required": ["action"]}
         return ToolSpec("capability", text, parameters, "other")
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         return self._control().plan(arguments)
 
 
@@ -60,7 +60,11 @@ class SessionCapabilities:
             self._lasting.upkeep.start(self._prepare)
         return Feature(
             [_CapabilityTool(self._control)],
-            [Command("capability", "List capabilities, or switch one on or off", self._command, "[name]", waits=True)],
+            [
+                Command(
+                    "capability", "List capabilities, or switch one on or off", self._command, "[name]", exclusive=True
+                )
+            ],
             Hooks(self._on_input, self._before_request, self._after_tools),
             servers=("runtime",),
             info=self._info,
@@ -146,8 +150,8 @@ class SessionCapabilities:
         if self._picking and (news := await self._picking.pick_again()):
             self._lasting.upkeep.tell(news)
 
-    async def _command(self, text: str) -> Answer:
-        return Answer(await self._control().command(text.strip()))
+    async def _command(self, text: str) -> CommandResult:
+        return CommandResult(await self._control().command(text.strip()))
 
     def _info(self) -> Mapping[str, str]:
         with suppress(ConfigError):  # there is no such agent, which a prompt will say

@@ -16,7 +16,7 @@ from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.core.redaction import SHORTEST_KEY
-from octomind_acp.core.tool import Access, Card, Progress
+from octomind_acp.core.tool import Access, Progress, ToolCard
 from octomind_acp.features.capabilities.surroundings import Setup
 from octomind_acp.features.mcp.launch import exact_address, variables_of
 from octomind_acp.host import process
@@ -55,14 +55,14 @@ class Start(NamedTuple):
         return Access("trust", self.digest, subject=self.capability.name)
 
     @property
-    def card(self) -> Card:
+    def card(self) -> ToolCard:
         capability = self.capability
         lines = [f"From the tap {capability.tap.name}. It runs as you, outside any sandbox."]
         lines += [f"Runs once: bash {shlex.quote(str(script.path))}" for script in self.scripts]
         lines += [line for server in capability.servers for line in _described(server)]
         # A line break or a direction mark must not hide a part of a command.
         detail = "\n".join(line if line.isprintable() else ascii(line) for line in lines)
-        return Card(f"Switch on the capability {capability.name}", "execute", detail=detail)
+        return ToolCard(f"Switch on the capability {capability.name}", "execute", detail=detail)
 
 
 def plan_start(capability: Capability, setup: Setup, taken: Collection[str]) -> Start:

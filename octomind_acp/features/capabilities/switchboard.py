@@ -11,7 +11,7 @@ from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.interfaces import DECLINED, UNANSWERED
 from octomind_acp.core.markdown import code
-from octomind_acp.core.tool import Action, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import PreparedCall, Progress, SimpleCall, ToolResult, ToolSpec
 from octomind_acp.features.capabilities.catalogue import name_in, resolve
 from octomind_acp.features.capabilities.showing import Showing
 from octomind_acp.features.capabilities.surroundings import PRELOAD, Lasting, Setup
@@ -176,7 +176,7 @@ class Switchboard:
             except (ToolError, OSError) as error:
                 result = ToolResult(str(error), failed=True)
         else:
-            result = await self._lasting.call(_Question(PlainAction(start.card, start.access, prepare)), {"name": name})
+            result = await self._lasting.call(_Question(SimpleCall(start.card, start.access, prepare)), {"name": name})
         if not agreed:
             self._refusals.note(name, result.text)
             self.disable(name, for_good=False)
@@ -233,8 +233,8 @@ class _Question:
 
     spec = ToolSpec("capability", "", {}, "execute")
 
-    def __init__(self, action: Action) -> None:
+    def __init__(self, action: PreparedCall) -> None:
         self._action = action
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         return self._action

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from octomind_acp.core.errors import ContextOverflowError
 from octomind_acp.core.events import Concluded, Derived, Saved, TurnEnded
-from octomind_acp.core.feature import Answer, Command, Feature, Toolset
+from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
@@ -29,13 +29,13 @@ class Compaction:
     def feature(self) -> Feature:
         return Feature(
             commands=[
-                Command("compact", "Replace the conversation with a summary", self._compact, "[focus]", waits=True),
-                Command("done", "Mark the task as finished, and summarise it", self._done, waits=True),
+                Command("compact", "Replace the conversation with a summary", self._compact, "[focus]", exclusive=True),
+                Command("done", "Mark the task as finished, and summarise it", self._done, exclusive=True),
             ],
             hooks=Hooks(before_request=self._before_request),
-            relay=partial(_Relay, self),
-            hears=self._hear,
-            changing=lambda: self._recall if self._conversation.fold else (),
+            wrap_provider=partial(_Relay, self),
+            on_event=self._hear,
+            dynamic_tools=lambda: self._recall if self._conversation.fold else (),
             info=self._info,
             aclose=self._aclose,
         )
@@ -103,10 +103,10 @@ class Compaction:
         if self._made and isinstance(event, TurnEnded):
             self._made.land_soon()
 
-    async def _compact(self, focus: str) -> Answer:
-        return Answer(await self._folder.on_demand(focus))
+    async def _compact(self, focus: str) -> CommandResult:
+        return CommandResult(await self._folder.on_demand(focus))
 
-    async def _done(self, _: str) -> Answer:
+    async def _done(self, _: str) -> CommandResult:
         self._around.sink.emit(Concluded(self._conversation.latest))
         return await self._compact("The user says that this task is finished. Keep its outcome, and few details.")
 

@@ -8,7 +8,7 @@ import anyio
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.core.conversation import size_of
 from octomind_acp.core.errors import TurnLimitError, UserError
-from octomind_acp.core.events import Folded, Folding
+from octomind_acp.core.events import Compacted, Folding
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.features.compaction.gauge import Gauge
 from octomind_acp.features.compaction.notes import stand_ins
@@ -182,9 +182,9 @@ class Folder:
             return False
         staying = [message for number, message in span.taken if number == span.kept]
         staying += self._conversation.messages[len(span.head) :]
-        notes = stand_ins(span, summary, words, around.pinned(), around.retell(staying), self._room)
+        notes = stand_ins(span, summary, words, around.pinned(), around.after_compaction(staying), self._room)
         used = self._gauge.size_with(size_of([*notes, *staying]))
-        around.sink.emit(Folded(summary, span.id, span.last, notes, used, span.kept, asked, *words))
+        around.sink.emit(Compacted(summary, span.id, span.last, notes, used, span.kept, asked, *words))
         around.show_usage()
         if words.dropped and not (span.base and span.base.dropped):
             around.upkeep.warn(

@@ -45,13 +45,13 @@ class Gauge:
 
     @property
     def window(self) -> int:
-        return min(window_of(self._profile, self._history.ledger.last), self.served or BOUNDLESS)
+        return min(window_of(self._profile, self._history.totals.last), self.served or BOUNDLESS)
 
     @property
     def capacity(self) -> int:
         """What no request may pass."""
         ceiling = self._settings.max_session_tokens_threshold
-        return min(capacity_of(self._profile, self._history.ledger.last, ceiling), self.window)
+        return min(capacity_of(self._profile, self._history.totals.last, ceiling), self.window)
 
     @property
     def limit(self) -> int:

@@ -4,7 +4,7 @@ from operator import is_
 from typing import NamedTuple
 
 from octomind_acp.core.conversation import Conversation, Numbered, size_of
-from octomind_acp.core.events import Folded
+from octomind_acp.core.events import Compacted
 from octomind_acp.core.messages import Message, new_id
 from octomind_acp.core.sizing import tokens_of
 
@@ -14,7 +14,7 @@ class Range(NamedTuple):
 
     id: str
     head: list[Message]
-    base: Folded | None  # the fold that this one builds on
+    base: Compacted | None  # the fold that this one builds on
     taken: list[Numbered]  # `head` without the notes of `base`
     kept: int  # the number of the request that is being worked on, if that is among them
     unread: list[Numbered]  # those that the model has not seen yet

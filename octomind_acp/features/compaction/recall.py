@@ -11,7 +11,7 @@ from octomind_acp.core.conversation import Conversation
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Message, ToolMessage
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.compaction.notes import author
 from octomind_acp.features.compaction.words import typed
 from octomind_acp.tools.arguments import Arguments
@@ -37,7 +37,7 @@ class Recall:
     def __init__(self, archive: Callable[[], Awaitable[Mapping[int, Message]]], conversation: Conversation) -> None:
         self._archive, self._conversation = archive, conversation
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         given = _Arguments.model_validate(arguments)
         if not (given.message or given.query.strip()):
             raise ToolError("Give `query` or `message`.")
@@ -52,7 +52,7 @@ class Recall:
             return ToolResult(await anyio.to_thread.run_sync(_search, messages, given.query, fold.last if fold else 0))
 
         title = f"Recall message {given.message}" if given.message else f"Recall {' '.join(given.query.split())[:80]}"
-        return PlainAction(Card(title, "search"), Access("none"), run)
+        return SimpleCall(ToolCard(title, "search"), Access("none"), run)
 
 
 def _page(messages: Mapping[int, Message], number: int, offset: int) -> str:

@@ -9,7 +9,7 @@ from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.errors import ContextOverflowError, ProviderError
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 from octomind_acp.features.compaction.notes import sealed, written
 from octomind_acp.features.compaction.ranges import Range
 
@@ -24,7 +24,7 @@ class Summary(NamedTuple):
     nominated: list[str]  # what the model takes for the user's constraints
 
 
-async def summarise(consult: Consult, span: Range, focus: str, piece: int, longest: int) -> Summary:
+async def summarise(consult: SideQuery, span: Range, focus: str, piece: int, longest: int) -> Summary:
     """Raises UserError. Pieces are halved for as long as the model finds them too long."""
     text, nominated, waiting = span.base.summary if span.base else "", [], deque(span.taken)
     request = f"Write the summary in at most {longest // 8} words."

@@ -8,17 +8,17 @@ from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.history import History
 from octomind_acp.core.messages import Message, UserMessage
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 
 
 class Surroundings(NamedTuple):
     settings: Settings
     history: History
     sink: Sink
-    consult: Consult
+    consult: SideQuery
     upkeep: Upkeep
     pinned: Callable[[], Sequence[str]]  # what the model must still know after a fold
-    retell: Callable[[Sequence[Message]], Sequence[UserMessage]]  # likewise, given the messages that stay
+    after_compaction: Callable[[Sequence[Message]], Sequence[UserMessage]]  # likewise, given the messages that stay
     archive: Callable[[], Awaitable[Mapping[int, Message]]]  # every message of the session, by number
     show_usage: Callable[[], None]
     allows: Callable[[str], bool]  # whether the agent may have the core tool of that name

@@ -10,7 +10,7 @@ from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import ToolMessage
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 from octomind_acp.core.sizing import tokens_in
 from octomind_acp.host.side_files import SideFiles
 
@@ -31,7 +31,7 @@ class Condenser(NamedTuple):
     """What condensing works with."""
 
     settings: Condense
-    consult: Consult
+    consult: SideQuery
     side_files: SideFiles
     sink: Sink
     history: History

@@ -12,12 +12,12 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Delta, MessageAdded
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.feature import Answer
+from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, new_id
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.subagents import Brief, Child
-from octomind_acp.core.tool import Action, ToolResult
+from octomind_acp.core.subagents import Subagent, SubagentSpec
+from octomind_acp.core.tool import PreparedCall, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.foreign import ForeignAgent
 from octomind_acp.features.delegation.handing import delegating, launch
@@ -33,7 +33,7 @@ class _Arguments(Arguments):
     later: bool | None = Field(None, alias="async")
 
 
-def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) -> Action:
+def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) -> PreparedCall:
     call = _Arguments.model_validate(arguments)
     try:
         if foreign := _foreign(entry, around):
@@ -51,11 +51,11 @@ def plan_agent(entry: ConfiguredAgent, arguments: Json, around: Surroundings) ->
     return delegating(f"Delegate to {entry.name}", work)
 
 
-async def run_command(text: str, around: Surroundings) -> Answer:
+async def run_command(text: str, around: Surroundings) -> CommandResult:
     entries = {entry.name.lower(): entry for entry in around.settings.commands}
     listing = bullets(f"{code(entry.name)} {entry.description}".rstrip() for entry in entries.values())
     if not text:
-        return Answer(listing)
+        return CommandResult(listing)
     name, *typed = text.split(maxsplit=1)
     if not (entry := entries.get(name.lower())):
         raise UserError(f"Your config has no command {code(name[:100])}. It has:\n\n{listing}")
@@ -71,7 +71,7 @@ async def run_command(text: str, around: Surroundings) -> Answer:
         raise UserError(f"{code(entry.name)} did not finish. {output}")
     if entry.output_mode in ("replace", "restart") and around.messages and output.strip():
         await around.replace_all(output, entry.output_mode == "restart")
-        return Answer(f"{output}\n\nThe model now has this in place of the earlier conversation.")
+        return CommandResult(f"{output}\n\nThe model now has this in place of the earlier conversation.")
     return _output(entry, output, around)
 
 
@@ -84,20 +84,20 @@ def _input(entry: ConfiguredCommand, messages: Sequence[Message]) -> str:
     return "\n\n".join(f"[{each.type}]\n{shorten(words_of(each), _EXCERPT)}" for each in spoken)
 
 
-def _output(entry: ConfiguredCommand, text: str, around: Surroundings) -> Answer:
+def _output(entry: ConfiguredCommand, text: str, around: Surroundings) -> CommandResult:
     if entry.output_mode == "none":
-        return Answer(text)
+        return CommandResult(text)
     heading = f"The user ran the command {entry.name}."
     if entry.output_role == "user":
-        return Answer(text, f"{heading} Its output:\n{text}")
+        return CommandResult(text, f"{heading} Its output:\n{text}")
     reply = new_id()
     around.sink.emit(MessageAdded(new_id(), UserMessage((Text(heading),), "command")))
     around.sink.emit(Delta(reply, "text", text))
     around.sink.emit(MessageAdded(reply, AssistantMessage(text)))
-    return Answer()
+    return CommandResult()
 
 
-def _hire(entry: ConfiguredAgent, around: Surroundings) -> Child:
+def _hire(entry: ConfiguredAgent, around: Surroundings) -> Subagent:
     default = around.settings.default
     match _own_arguments(entry):
         case [] | ["-m" | "--model", _] as words:
@@ -108,7 +108,7 @@ def _hire(entry: ConfiguredAgent, around: Surroundings) -> Child:
             pass
         case _:
             raise UserError(f"The command of {entry.name!r} in the config may have only a tag and `--model NAME`.")
-    return around.team().hire(Brief(tag, "" if entry.workdir == "." else entry.workdir, model=model))
+    return around.team().hire(SubagentSpec(tag, "" if entry.workdir == "." else entry.workdir, model=model))
 
 
 def _foreign(entry: ConfiguredAgent, around: Surroundings) -> ForeignAgent | None:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Sink
-from octomind_acp.core.feature import Answer, Command, Feature, Upkeep
+from octomind_acp.core.feature import Command, CommandResult, Feature, Upkeep
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.messages import Message
-from octomind_acp.core.model import Consult
-from octomind_acp.core.subagents import Team
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.model import SideQuery
+from octomind_acp.core.subagents import Subagents
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.semantic.embedder import Embedder
@@ -38,10 +38,10 @@ class Surroundings(NamedTuple):
     """What delegation is lent."""
 
     settings: Settings
-    team: Callable[[], Team]
+    team: Callable[[], Subagents]
     background: Background
     embedder: Embedder
-    consult: Consult
+    consult: SideQuery
     sink: Sink
     messages: Sequence[Message]
     workspace: Workspace  # from here on, for agents that are other programs
@@ -58,12 +58,12 @@ def tap_feature(around: Surroundings) -> Feature:
 
 
 def configured_feature(around: Surroundings) -> Feature:
-    async def run(text: str) -> Answer:
+    async def run(text: str) -> CommandResult:
         from octomind_acp.features.delegation.configured import run_command
 
         return await run_command(text, around)
 
-    command = Command("run", "Run a command of your config", run, "[name] [text]", waits=True, from_project=True)
+    command = Command("run", "Run a command of your config", run, "[name] [text]", exclusive=True, from_project=True)
     tools = [_AgentTool(entry, around) for entry in around.settings.agents]
     return Feature(tools, [command] if around.settings.commands else [], servers=("agent",))
 
@@ -80,7 +80,7 @@ class _TapTool:
     def __init__(self, around: Surroundings) -> None:
         self._around = around
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         return self._calls.plan(arguments)
 
     async def aclose(self) -> None:
@@ -101,7 +101,7 @@ class _AgentTool:
         parameters = {"type": "object", "properties": properties, "required": ["task"]}
         self.spec = ToolSpec(f"agent_{entry.name}", entry.description, parameters, "other")
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         from octomind_acp.features.delegation.configured import plan_agent
 
         return plan_agent(self._entry, arguments, self._around)

@@ -18,10 +18,10 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.record import record
 from octomind_acp.core.timeouts import fail_after
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.mcp.launch import program_of
-from octomind_acp.host.process_reaper import CREATION_FLAGS, Keeper, new_marker
+from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
 
 _LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
 _PATIENCE = 60  # seconds for it to open a session
@@ -38,12 +38,12 @@ class ForeignAgent:
     around: Surroundings
     spec = ToolSpec("agent", "", {}, "execute")
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         name, command, task = self.entry.name, self.entry.command, arguments["task"]
-        card = Card(f"Start the agent {name}: {command}", "execute", detail=shorten(task, _DETAIL))
+        card = ToolCard(f"Start the agent {name}: {command}", "execute", detail=shorten(task, _DETAIL))
 
         async def run(progress: Progress) -> ToolResult:
-            keeper, process, started = Keeper(), None, time.time()
+            keeper, process, started = ProcessReaper(), None, time.time()
             try:
                 with anyio.CancelScope(shield=True):
                     process = await self._spawn(keeper)
@@ -58,9 +58,9 @@ class ForeignAgent:
             ending = "" if stop == "end_turn" else f"\n[It ended with {stop}.]"
             return ToolResult(text + ending, failed=bool(ending), card=card)
 
-        return PlainAction(card, Access("run", command, subject=f"starting the agent {name} ({command})"), run)
+        return SimpleCall(card, Access("run", command, subject=f"starting the agent {name} ({command})"), run)
 
-    async def _spawn(self, keeper: Keeper) -> Process:
+    async def _spawn(self, keeper: ProcessReaper) -> Process:
         env = dict(self.around.env)
         argv, env = self.around.sandbox.confine([program_of(self.argv[0], env), *self.argv[1:]], env)
         keeper.prepare({})
@@ -134,7 +134,7 @@ class _Conversation:
         name, command, wanted = self._entry.name, self._entry.command, "allow_once"
         call = question.get("toolCall")
         title = call.get("title") if isinstance(call, dict) else None
-        card = Card(f"[{name}] {title or 'A call'}", "execute", detail=shorten(encode(call).decode(), _DETAIL))
+        card = ToolCard(f"[{name}] {title or 'A call'}", "execute", detail=shorten(encode(call).decode(), _DETAIL))
         try:
             await self._progress.extend(card, Access("run", card.title, subject=f"all that {name} ({command}) asks"))
         except ToolError:

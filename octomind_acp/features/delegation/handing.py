@@ -6,13 +6,13 @@ from functools import partial
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.jobs import Background, Job, StoppedError
-from octomind_acp.core.subagents import Child, Report
-from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.subagents import Report, Subagent
+from octomind_acp.core.tool import Access, Progress, SimpleCall, ToolCard, ToolResult
 
 _STARTED = "Started. Its report will come as a message. Go on with other work, or end your reply to wait for it."
 
 
-def delegating(title: str, work: Callable[[], Awaitable[ToolResult]]) -> PlainAction:
+def delegating(title: str, work: Callable[[], Awaitable[ToolResult]]) -> SimpleCall:
     """It needs no consent, since each call of the child is put to the user as the caller's own would be."""
 
     async def execute(_: Progress) -> ToolResult:
@@ -21,10 +21,10 @@ def delegating(title: str, work: Callable[[], Awaitable[ToolResult]]) -> PlainAc
         except UserError as refusal:
             raise ToolError(str(refusal)) from None
 
-    return PlainAction(Card(title, "other"), Access("none"), execute)
+    return SimpleCall(ToolCard(title, "other"), Access("none"), execute)
 
 
-def launch(child: Child, prompt: str, background: Background) -> ToolResult:
+def launch(child: Subagent, prompt: str, background: Background) -> ToolResult:
     work = partial(_outcome, child.ask(prompt))
     background.launch(
         Job(child.id, "agent", f"{child.title}: {prompt[:200]}", work, "turn", child.details, child.traces)

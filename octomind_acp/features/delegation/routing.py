@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 from octomind_acp.core.subagents import Specialist
 from octomind_acp.features.delegation.deciding import SHORTLIST, decide
 from octomind_acp.features.delegation.roster import Roster
@@ -27,7 +27,7 @@ class Router:
         self.roster.hold(candidates)
         await self.roster.read()
 
-    async def route(self, task: str, candidates: Sequence[Specialist], consult: Consult | None) -> Route:
+    async def route(self, task: str, candidates: Sequence[Specialist], consult: SideQuery | None) -> Route:
         """Waits at most 2 s for a cold index. With no `consult`, an unsure match is a refusal."""
         if not candidates:
             return Route(None, [])

@@ -8,9 +8,9 @@ from pydantic import ConfigDict
 
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.model import Consult
-from octomind_acp.core.subagents import Brief, Child, Specialist
-from octomind_acp.core.tool import Action, ToolResult
+from octomind_acp.core.model import SideQuery
+from octomind_acp.core.subagents import Specialist, Subagent, SubagentSpec
+from octomind_acp.core.tool import PreparedCall, ToolResult
 from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.handing import delegating, launch
 from octomind_acp.tools.arguments import Arguments
@@ -53,7 +53,7 @@ class TapCalls:
         self._router: Router | None = None
         self._warned = False
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         call = _Arguments.model_validate(arguments)
         if call.action == "list":
             return delegating("List the specialists' runs", self._list)
@@ -79,7 +79,7 @@ class TapCalls:
             await self._named(child.brief.agent, prompt, candidates)  # the caller may have changed its role since
         else:
             tag = await (self._named(call.role, prompt, candidates) if call.role else self._matched(prompt, candidates))
-            child = self._team.hire(Brief(tag, call.workdir or "", bool(call.readonly)))
+            child = self._team.hire(SubagentSpec(tag, call.workdir or "", bool(call.readonly)))
         started = launch(child, prompt, self._background)
         return ToolResult(started.text + _NEVER_INLINE * (call.background is False))
 
@@ -88,12 +88,12 @@ class TapCalls:
             raise ToolError("A workflow takes one text. Put all of it in `input`, and leave `prompt` out.")
         return ToolResult(await self._around.workflow(call.name or "", call.input or call.prompt or ""))
 
-    def _recalled(self, call: _Arguments, child_id: str) -> Child:
+    def _recalled(self, call: _Arguments, child_id: str) -> Subagent:
         child = self._team.recall(child_id, bool(call.readonly))
         brief = child.brief
         if brief.readonly and call.readonly is False:
             raise ToolError(f"{child_id} is read-only and stays so. To have changes made, leave `session` out.")
-        meant = self._team.hire(Brief(call.role or brief.agent, call.workdir or brief.workdir)).brief
+        meant = self._team.hire(SubagentSpec(call.role or brief.agent, call.workdir or brief.workdir)).brief
         if (meant.agent, meant.workdir) != (brief.agent, brief.workdir):
             raise ToolError(f"{child_id} is {brief.agent} in {brief.workdir}. For any other, leave `session` out.")
         return child
@@ -119,7 +119,7 @@ class TapCalls:
             raise _refusal("Nothing was started.", route.closest)
         return route.chosen.tag
 
-    async def _route(self, task: str, candidates: Sequence[Specialist], consult: Consult | None) -> "Route":
+    async def _route(self, task: str, candidates: Sequence[Specialist], consult: SideQuery | None) -> "Route":
         from octomind_acp.features.delegation.routing import Router  # a call that names its role does without
 
         self._router = self._router or Router(self._around.embedder)

@@ -10,7 +10,7 @@ from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.messages import Media
 from octomind_acp.core.redaction import before_cut
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.http import Address, Connections, Download, web_address
 from octomind_acp.tools.arguments import Arguments
@@ -46,10 +46,10 @@ class _FetchTool:
         self._connections = connections
         self._latest: dict[Address, str] = {}  # one long text, so that its pages fit together and cost no request
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         given = _Arguments.model_validate(arguments)
         address = _address(given.url.strip())
-        return PlainAction(_card(address), _access(address), partial(self._run, address, given.start))
+        return SimpleCall(_card(address), _access(address), partial(self._run, address, given.start))
 
     async def _run(self, address: Address, start: int, progress: Progress) -> ToolResult:
         if start and address in self._latest:
@@ -115,11 +115,11 @@ def _access(address: Address) -> Access:
     return Access("query", address.url, subject=f"fetching from {_site(address)}")
 
 
-def _card(address: Address, source: Address | None = None) -> Card:
+def _card(address: Address, source: Address | None = None) -> ToolCard:
     """A title that is cut still has the whole host."""
     shown = address.url if len(address.url) <= _LONGEST_TITLE else f"a long URL from {_site(address)}"
     via = f" (redirected from {_site(source)})" if source else ""
-    return Card(f"Fetch {shown}{via}", "fetch", detail=address.url)
+    return ToolCard(f"Fetch {shown}{via}", "fetch", detail=address.url)
 
 
 async def _content(address: Address, answer: Download) -> str | Media:

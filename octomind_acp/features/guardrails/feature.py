@@ -20,7 +20,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
-from octomind_acp.core.tool import Action, Tool, ToolSpec, WrappedTool
+from octomind_acp.core.tool import PreparedCall, Tool, ToolSpec, WrappedTool
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.signatures import stamp as file_stamp
@@ -59,8 +59,8 @@ def guardrails_feature(
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
         wrap=lambda tool: WrappedTool(tool, rails.check),
-        hears=rails.hear,
-        ships=rails.ships,
+        on_event=rails.hear,
+        trust_items=rails.trust_items,
     )
 
 
@@ -87,8 +87,8 @@ class _Guardrails:
         self._begun = False
         self._told: set[str] = set()
 
-    def ships(self) -> list[TrustItem]:
-        return [item for file in self._versions() for item in file.ships()] if self._look() else []
+    def trust_items(self) -> list[TrustItem]:
+        return [item for file in self._versions() for item in file.trust_items()] if self._look() else []
 
     def unreadable(self) -> Callable[[str, Path], bool] | None:
         # A slash command may come before any turn. Taking in the file writes to the log, which no worker may do.
@@ -123,7 +123,7 @@ class _Guardrails:
             self._guards.begin_batch()
         return request
 
-    def check(self, tool: Tool, arguments: Json) -> Action:
+    def check(self, tool: Tool, arguments: Json) -> PreparedCall:
         self._refresh()  # the file may have changed while the model wrote, and a slash command has no step
         return self._guards.check(tool, arguments) if self._guards else tool.plan(arguments)
 

@@ -16,7 +16,7 @@ from octomind_acp.core.codec import Json, decode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import ToolMessage
-from octomind_acp.core.tool import Access, Action, Card, Progress, Tool, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, Tool, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.guardrails.history import CallHistory
 from octomind_acp.host.workspace import Workspace
 
@@ -94,7 +94,7 @@ class Guards:
         self._batch = []
         self._seen_servers.update(self._servers())
 
-    def check(self, tool: Tool, arguments: Json) -> Action:
+    def check(self, tool: Tool, arguments: Json) -> PreparedCall:
         """The tool's action, which shows the same card and fails if a guard blocks it."""
         made = tool.spec.name, arguments
         # A call that waited is planned again, in its own task. It is claimed first, since planning may fail.
@@ -181,7 +181,7 @@ def why_never(target: Target, tools: Sequence[ToolSpec], taps: Owners) -> str:
 class _Guarded:
     """It joins the history when it runs or fails, so a call that the user declines satisfies no `when`."""
 
-    def __init__(self, action: Action, checked: _Checked, record: Callable[[_Checked], None]) -> None:
+    def __init__(self, action: PreparedCall, checked: _Checked, record: Callable[[_Checked], None]) -> None:
         self._action, self._checked, self._record = action, checked, record
         self.card = action.card
 
@@ -191,7 +191,7 @@ class _Guarded:
         self._checked.claim()  # here, since a call that the mode refuses never comes to its preview
         return self._action.access if self._checked.refusal is None else Access("none")
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         checked = self._checked
         if checked.awaited:
             # As in the executor, a call waits only for earlier ones, and before its question. So none waits in a ring.

@@ -33,7 +33,7 @@ class Versions:
         self._workspace, self._upkeep, self._state = workspace, upkeep, state
         self._key = f"texts {below}".rstrip()
 
-    def ships(self) -> list[TrustItem]:
+    def trust_items(self) -> list[TrustItem]:
         link = link_item(self._folder, self._workspace.holds_secrets) if self._exists() else None
         return [*filter(None, [link]), *script_items(self._read().scripted)]
 

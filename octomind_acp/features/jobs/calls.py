@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.jobs import Job, new_job_id
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.jobs.monitor import Monitor
 from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.shell.command import CommandAction, ShellCommand
@@ -53,7 +53,7 @@ class MonitorCalls:
         self._background, self._has_shell = around.background, around.has_shell
         self._around = around
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         if not self._has_shell():
             raise ToolError("This agent may not run commands, so it has no monitors.")
         call = _Arguments.model_validate(arguments)
@@ -61,7 +61,7 @@ class MonitorCalls:
             return self._plan_start(call)
         title = f"{call.action.capitalize()} {call.id or 'background work'}"
         work = self._stop if call.action == "stop" else self._list
-        return PlainAction(Card(title, "other"), Access("none"), partial(work, call.id))
+        return SimpleCall(ToolCard(title, "other"), Access("none"), partial(work, call.id))
 
     async def _list(self, job_id: str, _: Progress) -> ToolResult:
         jobs = self._background.jobs
@@ -79,7 +79,7 @@ class MonitorCalls:
             raise ToolError(f"There is no job or monitor with the id {job_id[:100]!r}. The action list gives the ids.")
         return job_id
 
-    def _plan_start(self, call: _Arguments) -> Action:
+    def _plan_start(self, call: _Arguments) -> PreparedCall:
         command = ShellCommand(call.command, call.cwd, self._around.workspace)
         start = partial(self._start, call, command)
         return CommandAction(command, self._around.shell.name, f"Monitor: {command.line}", True, start)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Request
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.shell.tool import Shell
 
@@ -51,10 +51,12 @@ def jobs_feature(around: Surroundings) -> Feature:
             return request
         return replace(request, tools=[spec for spec in request.tools if spec is not tool.spec])
 
-    async def stop(text: str) -> Answer:
+    async def stop(text: str) -> CommandResult:
         if (job_id := text.strip()) not in around.background.jobs:
             raise UserError("/stop takes an id that `/status` lists.")
-        return Answer(f"Stopped {code(job_id)}." if await around.background.stop(job_id) else "It had already ended.")
+        return CommandResult(
+            f"Stopped {code(job_id)}." if await around.background.stop(job_id) else "It had already ended."
+        )
 
     command = Command("stop", "Stop a background job, monitor or specialist", stop, "ID", live=True)
     return Feature([tool], [command], Hooks(before_request=withhold), servers=("orchestration",))
@@ -73,7 +75,7 @@ class _MonitorTool:
     def __init__(self, around: Surroundings) -> None:
         self._around = around
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         return self._calls.plan(arguments)
 
     @cached_property

@@ -17,7 +17,7 @@ from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 from octomind_acp.core.codec import decode
 from octomind_acp.core.redaction import Redactor, after_cut
 from octomind_acp.features.mcp.launch import Launch, program_of
-from octomind_acp.host.process_reaper import CREATION_FLAGS, Keeper, new_marker
+from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
 
 LARGEST_MESSAGE = 32 * 2**20
 _KEPT_STDERR = 2000  # bytes
@@ -41,7 +41,7 @@ class Child:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[TransportStreams]:
-        keeper = Keeper()
+        keeper = ProcessReaper()
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         try:
@@ -62,7 +62,7 @@ class Child:
         finally:
             await keeper.aclose()
 
-    async def _spawn(self, keeper: Keeper, cwd: Path) -> Process:
+    async def _spawn(self, keeper: ProcessReaper, cwd: Path) -> Process:
         launch, env = self._launch, dict(self._launch.env) | {"PWD": str(cwd)}
         argv = [program_of(launch.argv[0], env), *launch.argv[1:]]
         if launch.sandbox:
@@ -75,7 +75,7 @@ class Child:
         keeper.watch(process.pid)
         return process
 
-    async def _end(self, process: Process, keeper: Keeper) -> None:
+    async def _end(self, process: Process, keeper: ProcessReaper) -> None:
         assert process.stdin
         with anyio.move_on_after(_POLITE):
             with suppress(*_CLOSED):

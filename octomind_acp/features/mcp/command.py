@@ -10,7 +10,7 @@ import anyio
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.feature import Answer, Ran
+from octomind_acp.core.feature import CommandResult, ScriptOutput
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.tool import ToolResult
@@ -27,18 +27,18 @@ _USAGE = (
 
 async def run_command(
     text: str, roster: Roster, control: Control, perform: Callable[[Json], Awaitable[ToolResult]]
-) -> Answer:
+) -> CommandResult:
     """Raises UserError."""
     roster.sync()
     match text.split(maxsplit=1):
         case [] | ["list"]:
-            return Answer(await control.listing())
+            return CommandResult(await control.listing())
         case ["login", name]:
             await _sign_in(_web_server(control, name), roster)
-            return Answer(await control.outcome(name))
+            return CommandResult(await control.outcome(name))
         case ["logout", name]:
             await _sign_out(_web_server(control, name))
-            return Answer(f"Signed out.\n\n{await control.outcome(name)}")
+            return CommandResult(f"Signed out.\n\n{await control.outcome(name)}")
         case ["add", rest]:
             return _answer(await perform(_addition(rest)))
         case ["enable" | "disable" | "restart" | "remove" | "persist" | "unpersist" as action, name]:
@@ -47,9 +47,9 @@ async def run_command(
     raise UserError(_USAGE)
 
 
-def _answer(result: ToolResult) -> Answer:
+def _answer(result: ToolResult) -> CommandResult:
     """Report a change. One that failed or was denied is no answer in a pipe, and fails the run."""
-    return Answer(result.text, ran=Ran(True, "", "") if result.failed else None)
+    return CommandResult(result.text, ran=ScriptOutput(True, "", "") if result.failed else None)
 
 
 def typed_secrets(text: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""What `/mcp` and the `mcp` tool can do to a session's servers. Each change is an Action, so it follows the mode."""
+"""What `/mcp` and the `mcp` tool can do to a session's servers. Each change is an PreparedCall, so it follows the mode."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import bullets, code, fenced
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.mcp.launch import exact_address, public_address
 from octomind_acp.features.mcp.roster import Member, Roster
 from octomind_acp.tools.arguments import Arguments
@@ -48,7 +48,7 @@ class Control:
     def __init__(self, roster: Roster, offer: Callable[[], object], by_user: bool) -> None:
         self._roster, self._offer, self._by_user = roster, offer, by_user
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         order = Order.model_validate(arguments)
         try:
             self._roster.sync()
@@ -96,7 +96,9 @@ class Control:
         text = f"{code(entry.name)}: {server.state if server else member.idle}\n{bullets(lines)}{reason}"
         return self._roster.setup.redact(text)
 
-    def _action(self, title: str, work: Callable[[], Awaitable[str]], consent_to: str = "", about: str = "") -> Action:
+    def _action(
+        self, title: str, work: Callable[[], Awaitable[str]], consent_to: str = "", about: str = ""
+    ) -> PreparedCall:
         """With no subject there is no "always allow", since the next order of its kind may start anything."""
 
         async def run(_: Progress) -> ToolResult:
@@ -107,10 +109,10 @@ class Control:
             member = self._roster.members.get(about)
             return ToolResult(text, failed=bool(member and (not member.server or member.server.state == "failed")))
 
-        card = Card(title, "execute" if consent_to else "other", detail=self._roster.setup.redact(consent_to))
-        return PlainAction(card, Access("run" if consent_to else "none"), run)
+        card = ToolCard(title, "execute" if consent_to else "other", detail=self._roster.setup.redact(consent_to))
+        return SimpleCall(card, Access("run" if consent_to else "none"), run)
 
-    def _add(self, order: Order) -> Action:
+    def _add(self, order: Order) -> PreparedCall:
         roster, name = self._roster, order.name
         if not _NEW_NAME.fullmatch(name):
             raise UserError("A server's name is up to 64 letters, digits, `_` and `-`.")
@@ -130,7 +132,7 @@ class Control:
 
         return self._action(f"Add the MCP server {name}", add, exact_address(entry), name)
 
-    def _enable(self, member: Member) -> Action:
+    def _enable(self, member: Member) -> PreparedCall:
         name = member.entry.name
         if member.server and member.server.state == "failed":
             return self._restart(member)
@@ -145,7 +147,7 @@ class Control:
         starts = "" if member.server else exact_address(member.entry)
         return self._action(f"Enable the MCP server {name}", enable, starts, name)
 
-    def _restart(self, member: Member) -> Action:
+    def _restart(self, member: Member) -> PreparedCall:
         name = member.entry.name
         if not member.server:
             raise UserError(f"{name} is {member.idle}, so there is nothing to restart.")
@@ -157,7 +159,7 @@ class Control:
 
         return self._action(f"Restart the MCP server {name}", restart, exact_address(member.entry), name)
 
-    def _disable(self, member: Member) -> Action:
+    def _disable(self, member: Member) -> PreparedCall:
         async def disable() -> str:
             if member.server or member.held_back:
                 self._roster.switched[member.entry.name] = False
@@ -165,7 +167,7 @@ class Control:
 
         return self._action(f"Disable the MCP server {member.entry.name}", disable, self._stopping(member))
 
-    def _remove(self, member: Member) -> Action:
+    def _remove(self, member: Member) -> PreparedCall:
         name = self._added(member, "disable it instead")
 
         async def remove() -> str:
@@ -181,7 +183,7 @@ class Control:
         """What the model needs consent to stop: a guard may depend on the server, and the user on its tools."""
         return "" if self._by_user else public_address(member.entry)
 
-    def _persist(self, member: Member) -> Action:
+    def _persist(self, member: Member) -> PreparedCall:
         import tomlkit  # saves 20 ms wherever nothing is written
 
         name, agent = self._added(member, "it is not saved again"), self._roster.setup.agent()
@@ -202,7 +204,7 @@ class Control:
 
         return self._action(f"Start the MCP server {name} in every session", persist, f"# {path}\n{text}")
 
-    def _unpersist(self, member: Member) -> Action:
+    def _unpersist(self, member: Member) -> PreparedCall:
         name = member.entry.name
         path = self._file(name)
         if not _NEW_NAME.fullmatch(name) or not path.exists() or not _holds_only(path, name):

@@ -8,12 +8,12 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.feature import Answer, Command, Feature, Toolset, Upkeep
+from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset, Upkeep
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import Elicitor
 from octomind_acp.core.jobs import Background
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.sandbox.policy import Sandbox
@@ -52,7 +52,7 @@ class _McpTool:
     def __init__(self, control: Callable[[], "Control"]) -> None:
         self._control = control
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         return self._control().plan(arguments)
 
 
@@ -84,11 +84,15 @@ class SessionServers:
         self._setup = config, workspace, child_env, sandbox, redact, agent, jobs
         return Feature(
             [_McpTool(lambda: self._control(by_user=False))],
-            [Command("mcp", "List and manage MCP servers", self._command, _HINT, waits=True, secrets=_typed_secrets)],
+            [
+                Command(
+                    "mcp", "List and manage MCP servers", self._command, _HINT, exclusive=True, secrets=_typed_secrets
+                )
+            ],
             Hooks(on_input=lambda _: self.ready()),
             servers=(_SERVER,),
-            changing=self._toolsets,
-            ships=self._ships,
+            dynamic_tools=self._toolsets,
+            trust_items=self._ships,
         )
 
     def lend(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
@@ -132,14 +136,14 @@ class SessionServers:
         return ()
 
     def _ships(self) -> Sequence[TrustItem]:
-        return self._current().ships() if self._toolsets() else ()
+        return self._current().trust_items() if self._toolsets() else ()
 
     def _control(self, by_user: bool) -> "Control":
         from octomind_acp.features.mcp.control import Control  # as for the roster
 
         return Control(self._current(), self._toolsets, by_user)
 
-    async def _command(self, text: str) -> Answer:
+    async def _command(self, text: str) -> CommandResult:
         from octomind_acp.features.mcp.command import run_command  # as for the roster
 
         control = self._control(by_user=True)

@@ -159,7 +159,7 @@ class Roster:
                 room -= len(member.toolset.tools)
         return [member.toolset for member in members]
 
-    def ships(self) -> list[TrustItem]:
+    def trust_items(self) -> list[TrustItem]:
         return [member.code.item for member in self.members.values() if member.code]
 
     def tell_of_displaced(self) -> None:

@@ -11,7 +11,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.mcp.launch import Launch, exact_address, program_of, public_address
 from octomind_acp.features.mcp.placement import is_project_file, is_runner, without_trust
-from octomind_acp.host.signatures import Stamp, settled, stamp
+from octomind_acp.host.signatures import FileSignature, settled, stamp
 from octomind_acp.permissions.pinned_script import PinnedScript
 from octomind_acp.permissions.script_trust import (
     CODE_SUFFIXES,
@@ -31,7 +31,7 @@ class ProjectCode:
     """What one server takes from the project. `stamps` change when `item` may have."""
 
     item: TrustItem
-    stamps: Mapping[str, Stamp]
+    stamps: Mapping[str, FileSignature]
     fallback: Launch | None  # how it starts without trust, if it can
 
 

@@ -11,13 +11,13 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.interfaces import Elicitor
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Access, Action, Card, Diff, Kind, Location, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Diff, Kind, Location, PreparedCall, Progress, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.mcp.arguments import require_declared
 from octomind_acp.features.mcp.callers import Caller
 from octomind_acp.features.mcp.jobs import Follower
 from octomind_acp.features.mcp.results import result_of
 from octomind_acp.features.mcp.server import Server
-from octomind_acp.host.workspace import Place, Workspace
+from octomind_acp.host.workspace import ResolvedPath, Workspace
 
 _LONGEST_DESCRIPTION = 4000
 _MOST_LOCATIONS = 20
@@ -48,7 +48,7 @@ class McpTool:
         description = listed.get("description") or listed.get("title") or self.own_name
         self.spec = ToolSpec(name, description[:_LONGEST_DESCRIPTION], listed["inputSchema"], _kind(hints))
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         require_declared(self.spec.name, arguments, self._declared)
         return _Call(self, arguments)
 
@@ -64,11 +64,11 @@ class _Call:
         places = [place for place in map(self._place, paths[:_MOST_LOCATIONS]) if place]
         locations = dict.fromkeys(Location(str(place.path)) for place in places if os.path.lexists(place.path))
         detail = json.dumps(arguments, indent=2, ensure_ascii=False) if arguments else ""
-        self.card = Card(f"{server}: {tool.own_name}", tool.spec.kind, tuple(locations), detail=detail)
+        self.card = ToolCard(f"{server}: {tool.own_name}", tool.spec.kind, tuple(locations), detail=detail)
         edited = next((self._plain[key] for key in _EDITED_KEYS if key in self._plain), None)
         self._edited = None if tool.reads_only else self._place(edited)
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         if self._edited and (diffs := tuple(self._replacements(self._edited)) or await self._rewrite(self._edited)):
             locations = tuple(dict.fromkeys([Location(diffs[0].path), *self.card.locations]))
             self.card = replace(self.card, kind="edit", locations=locations, diffs=diffs)
@@ -85,7 +85,7 @@ class _Call:
             card = replace(card, diffs=(), locations=card.locations[1:])
         return replace(result, card=card)
 
-    def _place(self, value: object) -> Place | None:
+    def _place(self, value: object) -> ResolvedPath | None:
         """A relative path means nothing here when the server is elsewhere."""
         if not isinstance(value, str) or not value or len(value) > 1024 or "\n" in value or "://" in value:
             return None
@@ -97,14 +97,14 @@ class _Call:
                 return self._workspace.locate(os.path.join(launch.cwd, os.path.expanduser(value)))
         return None
 
-    def _replacements(self, place: Place) -> Iterator[Diff]:
+    def _replacements(self, place: ResolvedPath) -> Iterator[Diff]:
         listed = self._plain.get("edits")
         for edit in map(_plain_keys, listed) if isinstance(listed, list) else [self._plain]:
             for old, new in _EDIT_KEYS:
                 if isinstance(edit.get(old), str) and isinstance(edit.get(new), str):
                     yield Diff(str(place.path), edit[old], edit[new])
 
-    async def _rewrite(self, place: Place) -> tuple[Diff, ...]:
+    async def _rewrite(self, place: ResolvedPath) -> tuple[Diff, ...]:
         """Any further argument, such as a line or a mode, may mean that the content is not the whole file."""
         content, others = self._plain.get("content"), set(self._plain) - {"content", *_EDITED_KEYS}
         if not isinstance(content, str) or (others and (others, self._plain.get("command")) != ({"command"}, "create")):

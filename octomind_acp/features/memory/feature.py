@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.events import Concluded, Derived, Folded, Saved, Spent
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.events import Compacted, Concluded, Derived, Saved, Spent
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Request
@@ -37,8 +37,8 @@ def memory_feature(around: Surroundings, screen: Screen) -> Feature:
     return replace(
         manual,
         hooks=Hooks(parts.on_input, parts.before_request),
-        relay=parts.relay,
-        hears=parts.hears,
+        wrap_provider=parts.wrap_provider,
+        on_event=parts.on_event,
         info=parts.info,
         aclose=parts.aclose,
     )
@@ -80,13 +80,13 @@ class _Parts:
 
                     await index_of(store, self._around.embedder)
 
-    async def command(self, text: str) -> Answer:
+    async def command(self, text: str) -> CommandResult:
         word, rest = (*text.split(maxsplit=1), "", "")[:2]
         if word.lower() == "evolution":
             return await self.learner().evolution_command(rest.strip())
         from octomind_acp.features.memory.commands import run_learning
 
-        return Answer(await run_learning(self._around, word.lower(), rest.strip()))
+        return CommandResult(await run_learning(self._around, word.lower(), rest.strip()))
 
     async def on_input(self, message: UserMessage) -> None:
         if packer := self.packer():
@@ -95,14 +95,14 @@ class _Parts:
     async def before_request(self, request: Request) -> Request:
         return await self._packer.before_request(request) if self._packer else request
 
-    def relay(self, provider: Provider) -> Provider:
-        return packer.relay(provider) if (packer := self.packer()) else provider
+    def wrap_provider(self, provider: Provider) -> Provider:
+        return packer.wrap_provider(provider) if (packer := self.packer()) else provider
 
-    def hears(self, event: Saved | Derived) -> None:
+    def on_event(self, event: Saved | Derived) -> None:
         if self._packer:
-            self._packer.hears(event)
-        if not self._around.child and (self._learner or isinstance(event, Spent | Concluded | Folded)):
-            self.learner().hears(event)
+            self._packer.on_event(event)
+        if not self._around.child and (self._learner or isinstance(event, Spent | Concluded | Compacted)):
+            self.learner().on_event(event)
 
     def info(self) -> dict[str, str]:
         return (self._packer.info() if self._packer else {}) | (self._learner.info() if self._learner else {})

@@ -13,9 +13,9 @@ from octomind_acp.core.history import all_messages
 from octomind_acp.core.messages import Message
 from octomind_acp.core.model import Provider
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.services.engine import Services
-from octomind_acp.services.side_query import put_question
-from octomind_acp.services.usage import Meter, Purse
+from octomind_acp.services.engine import Engine
+from octomind_acp.services.side_query import side_query
+from octomind_acp.services.usage import MeteredProvider, UsageTracker
 from octomind_acp.storage.journal import Journal
 from octomind_acp.storage.log import SessionLog, read_events
 
@@ -43,16 +43,14 @@ class Payer(Journal):
 class SessionHindsight:
     """What it asks is charged to the session that it belongs to, and held to that session's limits."""
 
-    def __init__(
-        self, settings: Settings, gateway: Provider, payer: Payer, services: Services, redact: Redactor
-    ) -> None:
+    def __init__(self, settings: Settings, gateway: Provider, payer: Payer, engine: Engine, redact: Redactor) -> None:
         self._settings, self._redact = settings, redact
-        self.turn, self.open_here = services.learning, services.open_sessions
-        self._meter = Meter(gateway, "supervisor", settings, payer, Purse(payer, payer).note, services)
+        self.turn, self.open_here = engine.learning, engine.open_sessions
+        self._meter = MeteredProvider(gateway, "supervisor", settings, payer, UsageTracker(payer, payer).note, engine)
 
     async def ask(self, model: str, system: str, question: str, schema: Json | None = None) -> str:
         profile = replace(resolve_profile(self._settings, "supervisor"), name=model)
-        return await put_question(self._meter, profile, self._redact, "supervisor", system, question, schema)
+        return await side_query(self._meter, profile, self._redact, "supervisor", system, question, schema)
 
     def messages(self, log: Path) -> dict[int, Message]:
         return all_messages(read_events(log), ended=True)  # no running turn is learnt from

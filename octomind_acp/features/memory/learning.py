@@ -7,8 +7,8 @@ import anyio
 
 from octomind_acp.config.profiles import side_profile
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Concluded, Derived, Folded, Judged, Saved, Spent, TurnEnded
-from octomind_acp.core.feature import Answer
+from octomind_acp.core.events import Compacted, Concluded, Derived, Judged, Saved, Spent, TurnEnded
+from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.markdown import code
 from octomind_acp.features.memory.extraction.queue import Queue
 from octomind_acp.features.memory.record import Memory
@@ -41,26 +41,26 @@ class Learner:
             if not self._closed:
                 await self._work(await anyio.to_thread.run_sync(self._queue.oldest_first, sessions), until)
 
-    def hears(self, event: Saved | Derived) -> None:
+    def on_event(self, event: Saved | Derived) -> None:
         if isinstance(event, Spent) and event.purpose == "main":
             self._mark(event.model)
         elif isinstance(event, Judged):
             self._verdict = event.verdict
-            if last := self._around.history.ledger.last:
+            if last := self._around.history.totals.last:
                 self._mark(last.model, event.verdict)
         elif isinstance(event, Concluded):
             self._learn(event.last)
-        elif isinstance(event, Folded):  # it waits, so as to use none of a turn's budget and to have its verdict
+        elif isinstance(event, Compacted):  # it waits, so as to use none of a turn's budget and to have its verdict
             self._folded = event.last
         elif isinstance(event, TurnEnded):
             self._learn(self._folded)
             if self._around.settings.evolution.enabled:
                 self._observe()
 
-    async def evolution_command(self, text: str) -> Answer:
+    async def evolution_command(self, text: str) -> CommandResult:
         from octomind_acp.features.memory.evolution.evolution import Evolution
 
-        return Answer(await Evolution(self._around).command(text))
+        return CommandResult(await Evolution(self._around).command(text))
 
     def info(self) -> dict[str, str]:
         counts = self._around.state.get("learnt") or {}
@@ -106,7 +106,7 @@ class Learner:
             await Worker(self._around, self._queue, self._report, self._tell, self._warn).run(sessions, own_until)
 
     def _observe(self) -> None:
-        conversation, cost = self._conversation, self._around.history.ledger.turn_cost
+        conversation, cost = self._conversation, self._around.history.totals.turn_cost
         request = conversation.latest_request()
         after = max(self._observed, 0 if request is None else conversation.numbers[request] - 1)
         messages, verdict = [message for _, message in conversation.numbered(after)], self._verdict

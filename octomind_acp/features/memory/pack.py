@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Derived, Folded, Judged, Saved, TurnEnded
+from octomind_acp.core.events import Compacted, Derived, Judged, Saved, TurnEnded
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.core.model import Provider, Request
 from octomind_acp.core.sizing import BOUNDLESS, capacity_of, tokens_in, tokens_of_tools
@@ -71,11 +71,11 @@ class Packer:
         place = max(bisect_right(self._conversation.numbers, self._after), self._conversation.opening)
         return replace(request, messages=[*request.messages[:place], self._message, *request.messages[place:]])
 
-    def relay(self, provider: Provider) -> Provider:
+    def wrap_provider(self, provider: Provider) -> Provider:
         return Stripping(provider, USED, "", self._heard)
 
-    def hears(self, event: Saved | Derived) -> None:
-        if isinstance(event, Folded):
+    def on_event(self, event: Saved | Derived) -> None:
+        if isinstance(event, Compacted):
             self._dropped = False
         elif isinstance(event, Judged):
             self._worth = _WORTH[event.verdict]
@@ -100,12 +100,12 @@ class Packer:
         return any(memory.key not in self._around.store().records for memory in items)
 
     def _has_room(self, request: Request, tokens: int) -> bool:
-        ledger, ceiling = self._around.history.ledger, self._around.config.settings.max_session_tokens_threshold
-        if (capacity := capacity_of(request.profile, ledger.last, ceiling)) == BOUNDLESS:
+        totals, ceiling = self._around.history.totals, self._around.config.settings.max_session_tokens_threshold
+        if (capacity := capacity_of(request.profile, totals.last, ceiling)) == BOUNDLESS:
             return True
         if self._fixed is None:
             self._fixed = tokens_in(request.system) + tokens_of_tools(request.tools)
-        counted = ledger.last.used if ledger.last else 0
+        counted = totals.last.used if totals.last else 0
         return max(self._fixed + self._conversation.tokens, counted) + tokens <= _FULL * capacity
 
     def _heard(self, bodies: Sequence[re.Match[str]]) -> None:

@@ -17,7 +17,7 @@ from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.history import History
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import Message
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.semantic.embedder import Embedder
@@ -52,7 +52,7 @@ class Surroundings:
     cwd: Path
     stocks: dict[Any, "Stock"]
     embedder: Embedder
-    consult: Consult
+    consult: SideQuery
     upkeep: Upkeep
     state: State
     sink: Sink

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Access, Action, Kind, ToolSpec
+from octomind_acp.core.tool import Access, Kind, PreparedCall, ToolSpec
 from octomind_acp.features.memory.surroundings import Surroundings
 
 Screen = Callable[[Access], None]  # raises ToolError for what plan mode or a read-only task rules out
@@ -42,7 +42,7 @@ class MemoryTool:
     around: Surroundings
     screen: Screen
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         from octomind_acp.features.memory.tools_calls import PLANS  # the store, retrieval and three schemas
 
         return PLANS[self.spec.name](self, arguments)

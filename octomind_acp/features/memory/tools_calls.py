@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.messages import Message, UserMessage
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.memory.evidence import find_quote, typed_sentences, wording
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval import search
@@ -53,7 +53,7 @@ class _Forget(_Stripped):
     confirm: Literal[True] = True  # agents written for octobrain send it
 
 
-def _remember(tool: MemoryTool, arguments: Json) -> Action:
+def _remember(tool: MemoryTool, arguments: Json) -> PreparedCall:
     given = _Remember.model_validate(arguments | dict.fromkeys(_OCTOBRAIN_FILTERS))
 
     async def run(_: Progress) -> str:
@@ -76,7 +76,7 @@ def _told(memory: Memory) -> str:
     return "\n  ".join([f"{memory.id} ({', '.join(marks)})", *"\n".join(lines).splitlines()])
 
 
-def _memorize(tool: MemoryTool, arguments: Json) -> Action:
+def _memorize(tool: MemoryTool, arguments: Json) -> PreparedCall:
     given, around = _Memorize.model_validate(arguments | dict.fromkeys(_OCTOBRAIN_DETAILS)), tool.around
     tool.screen(Access("write"))
 
@@ -114,7 +114,7 @@ async def _save_rule(store: Store, said: Statement, everywhere: bool, progress: 
     twins = [each for each in await twins_of(store, rule) if each.scope in (rule.scope, "global")]
     active = {each.key for each in standing(store.records.values()) if not each.archived} & {each.key for each in twins}
     if rule.scope == "global" and not active:
-        card = Card("Save a rule for every project", "other", detail=rule.content)
+        card = ToolCard("Save a rule for every project", "other", detail=rule.content)
         await progress.extend(card, Access("run", subject="saving your rules for every project"))
     if not (kept := await keep_rule(store, rule, said.at, twins)):
         return "Not stored: the user has corrected or removed that rule since saying it."
@@ -134,7 +134,7 @@ async def _save_note(store: Store, given: _Memorize, session: str) -> str:
     return f"Stored {stored.id} as your own note for this project, not as a rule."
 
 
-def _forget(tool: MemoryTool, arguments: Json) -> Action:
+def _forget(tool: MemoryTool, arguments: Json) -> PreparedCall:
     name = _Forget.model_validate(arguments).memory_id
     tool.screen(Access("write"))
 
@@ -143,7 +143,7 @@ def _forget(tool: MemoryTool, arguments: Json) -> Action:
         await (store := tool.around.store()).refresh()
         memory = store.named(name)
         if memory.is_rule:
-            card = Card(f"Forget your rule: {memory.heading}", "delete", detail=memory.content[:_SHOWN])
+            card = ToolCard(f"Forget your rule: {memory.heading}", "delete", detail=memory.content[:_SHOWN])
             await progress.extend(card, Access("run", memory.key))
         await store.forget(memory.key)
         return f"Archived {memory.id}. It will not be recalled."
@@ -151,14 +151,14 @@ def _forget(tool: MemoryTool, arguments: Json) -> Action:
     return _action(tool, f"Forget {name}", run)
 
 
-def _action(tool: MemoryTool, title: str, work: Callable[[Progress], Awaitable[str]]) -> Action:
+def _action(tool: MemoryTool, title: str, work: Callable[[Progress], Awaitable[str]]) -> PreparedCall:
     async def run(progress: Progress) -> ToolResult:
         try:
             return ToolResult(await work(progress))
         except UserError as error:
             raise ToolError(str(error)) from None
 
-    return PlainAction(Card(" ".join(tool.around.redact(title).split())[:90], tool.spec.kind), Access("none"), run)
+    return SimpleCall(ToolCard(" ".join(tool.around.redact(title).split())[:90], tool.spec.kind), Access("none"), run)
 
 
 PLANS = {"remember": _remember, "memorize": _memorize, "forget": _forget}

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.core.errors import BadInputError, ToolError, UntrustedError
-from octomind_acp.core.feature import Answer, Command, Feature, Ran, Toolset, Upkeep
+from octomind_acp.core.feature import Command, CommandResult, Feature, ScriptOutput, Toolset, Upkeep
 from octomind_acp.core.markdown import code
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.project_tools.arguments import PREFIX, checked, parse_line, shown, usage
@@ -32,7 +32,7 @@ def project_tools_feature(workspace: Workspace, env: Mapping[str, str], sandbox:
     folder = ScriptFolder(workspace.cwd, workspace.holds_secrets, env)
     tools = _ProjectTools(Project(folder, launcher, upkeep.trusted), upkeep)
     upkeep.start(partial(tools.watch, workspace.cwd))
-    return Feature(servers=(_SERVER,), changing=tools.toolsets, ships=tools.ships, aclose=tools.aclose)
+    return Feature(servers=(_SERVER,), dynamic_tools=tools.toolsets, trust_items=tools.trust_items, aclose=tools.aclose)
 
 
 class _ProjectTools:
@@ -61,7 +61,7 @@ class _ProjectTools:
                 self._upkeep.warn(f"And {len(rest):,} more in {code(str(FOLDER))}. `octomind tools` lists them all.")
         return self._offered if self._tools and self._upkeep.trusted() else self._withheld
 
-    def ships(self) -> list[TrustItem]:
+    def trust_items(self) -> list[TrustItem]:
         self._refresh()
         return [TrustItem(f"tool {name}", f"{FOLDER}/{name}") for name in self._tools]
 
@@ -102,9 +102,9 @@ class _ProjectTools:
 
     def _command(self, tool: ScriptTool) -> Command:
         run = partial(self._run, tool)
-        return Command(tool.spec.name, tool.header.summary, run, usage(tool.header), waits=True, from_project=True)
+        return Command(tool.spec.name, tool.header.summary, run, usage(tool.header), exclusive=True, from_project=True)
 
-    async def _run(self, tool: ScriptTool, text: str) -> Answer:
+    async def _run(self, tool: ScriptTool, text: str) -> CommandResult:
         name = tool.spec.name
         try:
             self._project.require_trust()
@@ -121,7 +121,9 @@ class _ProjectTools:
         else:
             verdict = f"failed with exit code {result.exit_code}." if result.failed else "succeeded."
         note = f"The user called the project tool {code(shown(name, arguments))}. The result:\n{result.text}"
-        return Answer(f"{code(name)} {verdict}", note, ran=Ran(result.failed, printed.stdout.text(), printed.stderr))
+        return CommandResult(
+            f"{code(name)} {verdict}", note, ran=ScriptOutput(result.failed, printed.stdout.text(), printed.stderr)
+        )
 
 
 def _tag_as_code(word: re.Match[str]) -> str:

@@ -29,7 +29,7 @@ class Contents(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    stamp: stamps.Stamp
+    stamp: stamps.FileSignature
     found: Header | str
     link: Path | None
 
@@ -40,8 +40,8 @@ class ScriptFolder:
     def __init__(self, cwd: Path, holds_secrets: Callable[[Path], bool], env: Mapping[str, str]) -> None:
         self.path = cwd / FOLDER
         self._cwd, self._holds_secrets, self._env, self._name = cwd, holds_secrets, env, str(self.path)
-        self._stamp: stamps.Stamp = ()
-        self._stamps: list[stamps.Stamp] = []
+        self._stamp: stamps.FileSignature = ()
+        self._stamps: list[stamps.FileSignature] = []
         self._entries: dict[str, _Entry] = {}
         self._contents = Contents({}, {})
 
@@ -61,7 +61,7 @@ class ScriptFolder:
             self._resolve(path)
         return script_argv(path, self._env)
 
-    def _scan(self, stamp: stamps.Stamp) -> Contents:
+    def _scan(self, stamp: stamps.FileSignature) -> Contents:
         former, self._entries, self._stamps = self._entries, {}, []
         if not stamp:
             return Contents({}, {})
@@ -81,7 +81,7 @@ class ScriptFolder:
             frozenset(entry.link for _, entry in entries if entry.link),
         )
 
-    def _examine(self, name: str, stamp: stamps.Stamp) -> _Entry:
+    def _examine(self, name: str, stamp: stamps.FileSignature) -> _Entry:
         path, link, settled = self._name + os.sep + name, None, stamps.settled(stamp)
         try:
             if os.path.islink(path):
@@ -107,7 +107,7 @@ class ScriptFolder:
         return real
 
 
-def _require_script(name: str, path: str, stamp: stamps.Stamp) -> None:
+def _require_script(name: str, path: str, stamp: stamps.FileSignature) -> None:
     if not stamp:
         raise ToolError("It is a link to nothing, or cannot be reached.")
     if not stat.S_ISREG(stamp[-1]):

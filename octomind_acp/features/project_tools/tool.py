@@ -7,7 +7,7 @@ from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import HOW_TO_TRUST, ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.record import record
-from octomind_acp.core.tool import Access, Card, PlainAction, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.project_tools.arguments import checked, shown, variables
 from octomind_acp.features.project_tools.folder import ScriptFolder
 from octomind_acp.features.project_tools.header import Header
@@ -53,12 +53,12 @@ class ScriptTool:
         self.header, self._project, self._printed = header, project, printed
         self.spec = ToolSpec(name, header.description, header.schema(), header.kind)
 
-    def plan(self, arguments: Json) -> PlainAction:
+    def plan(self, arguments: Json) -> SimpleCall:
         name = self.spec.name
         arguments = checked(name, self.header, arguments)
         line = shown(name, arguments)
-        return PlainAction(
-            Card(shorten(line, _LONGEST_TITLE), self.header.kind, command=line),
+        return SimpleCall(
+            ToolCard(shorten(line, _LONGEST_TITLE), self.header.kind, command=line),
             Access("run", subject=f"the project tool {name}"),  # the declared kind is only the script's own word
             partial(self._execute, arguments),
         )

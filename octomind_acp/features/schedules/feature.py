@@ -10,7 +10,7 @@ import anyio
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Derived, Saved, TurnEnded
-from octomind_acp.core.feature import Answer, Command, Feature, Upkeep
+from octomind_acp.core.feature import Command, CommandResult, Feature, Upkeep
 from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import State
@@ -18,7 +18,7 @@ from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 
 if TYPE_CHECKING:
     from octomind_acp.features.schedules.timetable import Timetable
@@ -51,11 +51,11 @@ class Schedules:
         wake: Callable[[], None],
         history: History,
         upkeep: Upkeep,
-        entitle: Callable[[str], None],
+        set_default_title: Callable[[str], None],
     ) -> None:
-        """`wake` starts a turn for the inbox. `entitle` names an untitled session, so that it is listed."""
+        """`wake` starts a turn for the inbox. `set_default_title` names an untitled session, so that it is listed."""
         self._state, self._background, self._wake = state, background, wake
-        self._history, self._upkeep, self._entitle = history, upkeep, entitle
+        self._history, self._upkeep, self._entitle = history, upkeep, set_default_title
         self._timer = anyio.CancelScope()
         self._closed = False
 
@@ -67,7 +67,7 @@ class Schedules:
             [Command("schedule", "Send a message later, once or repeatedly", self.command, hint, live=True)],
             Hooks(on_input=self.on_input),
             ("orchestration",),
-            hears=self.hear,
+            on_event=self.hear,
             pinned=self.pinned,
             info=self.info,
             aclose=self.aclose,
@@ -79,7 +79,7 @@ class Schedules:
 
         return Timetable(self._state, self._background, lambda: self._history.inbox, local_zone())
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         from octomind_acp.features.schedules.orders import plan_call
 
         try:
@@ -87,7 +87,7 @@ class Schedules:
         except UserError as fault:
             raise ToolError(str(fault)) from None
 
-    async def command(self, text: str) -> Answer:
+    async def command(self, text: str) -> CommandResult:
         from octomind_acp.features.schedules.orders import run_command
 
         said = run_command(self._table, text)
@@ -95,7 +95,7 @@ class Schedules:
             self._note_halt(False)
             self._entitle(f"Scheduled: {self._table.find(self._state.get('ids')[-1]).message}")
         self.restart()
-        return Answer(said)
+        return CommandResult(said)
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "schedule":  # or the user would see an answer with no question

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.schedules.entries import Author, Entry, Order, drafted
 from octomind_acp.features.schedules.timetable import Timetable
 
@@ -34,7 +34,7 @@ def run_command(table: Timetable, text: str) -> str:
         raise UserError(f"{code(explain(fault))}. {_USAGE}") from None
 
 
-def plan_call(table: Timetable, arguments: Json, changed: Callable[[], None]) -> Action:
+def plan_call(table: Timetable, arguments: Json, changed: Callable[[], None]) -> PreparedCall:
     """Raises UserError."""
     step = _step(table, _order(arguments), "model")
 
@@ -48,7 +48,7 @@ def plan_call(table: Timetable, arguments: Json, changed: Callable[[], None]) ->
 
     # It starts turns, and so spends money, when nobody is watching.
     access = Access("run", "schedule", subject="the tool schedule") if step.question else Access("none")
-    return PlainAction(Card(step.title, "other", detail=step.question), access, run)
+    return SimpleCall(ToolCard(step.title, "other", detail=step.question), access, run)
 
 
 def _order(arguments: Json) -> Order:

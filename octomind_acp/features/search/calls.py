@@ -12,12 +12,12 @@ from pydantic import Field
 
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.tool import Access, Action, Card, Location, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, Location, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.search.chunks import Chunk
 from octomind_acp.features.search.index import Index, Supplies
 from octomind_acp.features.search.scan import MOST_FILES, Scanner
 from octomind_acp.host.tree import Tree
-from octomind_acp.host.workspace import HIDDEN_FILES_NOTE, Place
+from octomind_acp.host.workspace import HIDDEN_FILES_NOTE, ResolvedPath
 from octomind_acp.semantic.words import terms
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.paging import numbered
@@ -41,7 +41,7 @@ class Searches:
         self._indexes: dict[Path, Index] = {}
         self._lock = anyio.Lock()  # so that no index is closed under a search
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         given = _Arguments.model_validate(arguments)
         asked = [given.query] if isinstance(given.query, str) else given.query
         queries = [printable(self._supplies.redact(query.strip())) for query in asked if query.strip()]
@@ -51,15 +51,17 @@ class Searches:
         if place.zone == "secret":
             raise ToolError(f"{place.path} may hold secrets, so it is never searched.")
         title = f"Search for {' and '.join(map(repr, queries))} in {self._workspace.label(place.path)}"
-        card = Card(title, "search", (Location(str(place.path)),))
+        card = ToolCard(title, "search", (Location(str(place.path)),))
         run = partial(self._run, queries, place, min(given.max_results or _USUAL_RESULTS, _MOST_RESULTS), card)
-        return PlainAction(card, Access("read", str(place.real), place.zone), run)
+        return SimpleCall(card, Access("read", str(place.real), place.zone), run)
 
     async def aclose(self) -> None:
         while self._indexes:
             await self._indexes.popitem()[1].aclose()
 
-    async def _run(self, queries: list[str], place: Place, most: int, card: Card, progress: Progress) -> ToolResult:
+    async def _run(
+        self, queries: list[str], place: ResolvedPath, most: int, card: ToolCard, progress: Progress
+    ) -> ToolResult:
         workspace = self._workspace
         workspace.require_unmoved(place)
         root, start = await anyio.to_thread.run_sync(self._scope, place)
@@ -73,7 +75,7 @@ class Searches:
             return real.is_relative_to(place.real) and not (blocked and blocked(workspace.label(path(name)), real))
 
         async def refused(names: Collection[str]) -> set[str]:
-            places = {name: Place(path(name), root / name, place.zone) for name in names}
+            places = {name: ResolvedPath(path(name), root / name, place.zone) for name in names}
             return await workspace.refused_by_editor(places)
 
         async with self._lock:
@@ -93,7 +95,7 @@ class Searches:
         locations = tuple(Location(str(path(chunk.file)), chunk.first) for chunk in chunks)
         return ToolResult("\n\n".join(parts), card=replace(card, locations=locations or card.locations))
 
-    def _scope(self, place: Place) -> tuple[Path, str]:
+    def _scope(self, place: ResolvedPath) -> tuple[Path, str]:
         """The folder whose index serves, and how the names of the wanted files start in it."""
         if not os.path.exists(place.real):
             raise ToolError(f"{place.path} does not exist.")

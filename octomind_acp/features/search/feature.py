@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Feature, Upkeep
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.semantic.embedder import Embedder
 
@@ -35,7 +35,7 @@ class _SearchTool:
         self._load = load
         self._searches: Searches | None = None
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         self._searches = self._searches or self._load()
         return self._searches.plan(arguments)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.core.events import Saved
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.markdown import code
 from octomind_acp.core.redaction import Redactor
 
@@ -28,9 +28,9 @@ def share_feature(
         events = list(read())
         return save(Page(redact).render(known, events), wanted, cwd, data_dir / "shares", known["Session"])
 
-    async def share(text: str) -> Answer:
+    async def share(text: str) -> CommandResult:
         path = await anyio.to_thread.run_sync(write, text, facts())
-        return Answer(
+        return CommandResult(
             f"Saved the transcript to {code(str(path))}. Nothing was uploaded. "
             "It holds your code and the output of commands, so read it before you pass it on."
         )

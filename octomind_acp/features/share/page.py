@@ -14,7 +14,7 @@ from octomind_acp.core.history import in_display_order
 from octomind_acp.core.messages import AssistantMessage, Attachment, Media, Part, Text, ToolCall, UserMessage
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Diff
-from octomind_acp.core.usage import Ledger
+from octomind_acp.core.usage import UsageTotals
 from octomind_acp.host.secrets import is_secret
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -35,7 +35,7 @@ class Page:
         self._parser = MarkdownIt("js-default").disable(["link", "image", "autolink", "reference"])
         self._calls: dict[str, ToolCall] = {}
         self._command = ""  # the latest that was typed
-        self._ledger = Ledger()
+        self._ledger = UsageTotals()
 
     def render(self, facts: Mapping[str, str], events: Sequence[saved.Saved]) -> str:
         body = "\n".join(piece for event in in_display_order(events) for piece in self._event(event))
@@ -67,7 +67,7 @@ class Page:
             case saved.PlanChanged():
                 steps = "\n".join(f"[{entry.status}] {entry.content}" for entry in event.entries)
                 yield self._details("Plan", self._pre(steps))
-            case saved.Folded():
+            case saved.Compacted():
                 yield self._details(f"Messages 1 to {event.last:,} were summarised", self._markdown(event.summary))
             case saved.Judged():
                 yield self._note(f"{event.verdict.capitalize()}. {event.reason}")
@@ -152,6 +152,6 @@ class Page:
         return html.escape(self._redact(text))
 
 
-def _totals(ledger: Ledger) -> dict[str, str]:
-    tokens = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in ledger.tokens.items() if count)
-    return {"Tokens": tokens or "none", "Cost": ledger.cost_in_words()}
+def _totals(totals: UsageTotals) -> dict[str, str]:
+    tokens = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in totals.tokens.items() if count)
+    return {"Tokens": tokens or "none", "Cost": totals.cost_in_words()}

@@ -77,7 +77,7 @@ class ActiveSkills:
         parts = tuple(Text(text) for name, text in texts.items() if told.get(name) != text)
         return UserMessage(parts, SOURCE) if parts else None
 
-    def retell(self, staying: Sequence[Message]) -> UserMessage | None:
+    def after_compaction(self, staying: Sequence[Message]) -> UserMessage | None:
         """The active skills that a fold would take from the model."""
         told = {part for m in staying if isinstance(m, UserMessage) and m.source == SOURCE for part in m.parts}
         parts = tuple(part for part in map(Text, self.texts().values()) if part not in told)

@@ -10,7 +10,7 @@ from octomind_acp.config.evolved import SKILLS, evolved_folder
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Home, Skill, confined, load
-from octomind_acp.host.signatures import Stamp, any_changed, settled, stamp
+from octomind_acp.host.signatures import FileSignature, any_changed, settled, stamp
 from octomind_acp.host.workspace import Workspace
 
 MOST_IN_FOLDER = 2000
@@ -18,7 +18,7 @@ _FEW = 100  # skills that can be read without delaying the reply to `session/new
 
 
 class _Entry(NamedTuple):
-    stamp: Stamp
+    stamp: FileSignature
     found: Skill | str  # or the fault
 
 
@@ -37,7 +37,7 @@ class Catalog:
         self._skills: dict[str, Skill] = {}
         self.faults: list[str] = []
         self._entries: dict[str, _Entry] = {}  # by the path of the file
-        self._signs: dict[str, Stamp] | None = None  # what changes when a skill comes or goes
+        self._signs: dict[str, FileSignature] | None = None  # what changes when a skill comes or goes
 
     @property
     def skills(self) -> dict[str, Skill]:
@@ -115,7 +115,7 @@ class Catalog:
             return []
         return names
 
-    def _load(self, home: Home, name: str, now: Stamp) -> Skill | str:
+    def _load(self, home: Home, name: str, now: FileSignature) -> Skill | str:
         if not now:
             misspelt = [each for each in _listed(os.path.join(home.path, name)) if each.lower() == FILE.lower()]
             return f"A skill is skipped. {Path(home.path, name)}: it has no readable {FILE}." if misspelt else ""

@@ -13,12 +13,12 @@ import anyio
 
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.feature import Answer, Command, Feature, Toolset
+from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Reply
-from octomind_acp.core.tool import Action, ToolSpec
+from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.skills.active import ActiveSkills
 from octomind_acp.features.skills.catalog import Catalog
@@ -81,14 +81,14 @@ class Skills:
             [Command("skill", "List skills, or turn one on or off", self._command, "[name|*pattern*|page]")],
             Hooks(on_input=self._on_input, after_tools=self._after_tools, before_stop=self._before_stop),
             _SERVERS,
-            retell=self.active.retell,
-            changing=self._toolsets,
-            ships=self._ships,
+            after_compaction=self.active.after_compaction,
+            dynamic_tools=self._toolsets,
+            trust_items=self._ships,
             info=self._info,
             aclose=self._aclose,
         )
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         from octomind_acp.features.skills.requests import plan_call  # a pydantic model that most sessions never need
 
         return plan_call(arguments, self._catalog, self.active)
@@ -210,16 +210,16 @@ class Skills:
             self.active.set(names, "on")
             self._upkeep.tell(f"Using the skill{'s' * (len(names) > 1)} {', '.join(map(code, names))}.")
 
-    async def _command(self, text: str) -> Answer:
+    async def _command(self, text: str) -> CommandResult:
         from octomind_acp.features.skills.requests import run_command  # as in `plan`
 
         self._refresh()
         return run_command(text, self._catalog, self.active)
 
-    async def _use(self, name: str, text: str) -> Answer:
+    async def _use(self, name: str, text: str) -> CommandResult:
         self._refresh()
         self.active.set([self.active.find(name).name], "on")
-        return Answer(f"The skill {code(name)} is on.", prompt=text)
+        return CommandResult(f"The skill {code(name)} is on.", prompt=text)
 
     def _ships(self) -> list[TrustItem]:
         scripts = [os.path.join(home.path, name, VALIDATE) for home, name in self._catalog.backlog]

@@ -8,9 +8,9 @@ from pydantic import Field
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.feature import Answer
+from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.markdown import bullets, code
-from octomind_acp.core.tool import Access, Action, Card, PlainAction, Progress, ToolResult
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.skills.active import ActiveSkills
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import MAX_BYTES, PROJECT, Skill, resource
@@ -37,7 +37,7 @@ class _Arguments(Arguments):
     limit: int = Field(0, ge=0, le=200)
 
 
-def run_command(text: str, catalog: Catalog, active: ActiveSkills) -> Answer:
+def run_command(text: str, catalog: Catalog, active: ActiveSkills) -> CommandResult:
     """`text` is a name to toggle, or else a pattern and a page, each optional."""
     words = text.split()
     page = int(words.pop()) if words and words[-1].isdecimal() and len(words[-1]) < 6 else 0
@@ -46,9 +46,9 @@ def run_command(text: str, catalog: Catalog, active: ActiveSkills) -> Answer:
         skill = active.find(pattern)
         standing: Literal["on", "off"] = "off" if active.standings.get(skill.name) == "on" else "on"
         active.set([skill.name], standing)
-        return Answer(f"The skill {code(skill.name)} is {standing}.")
+        return CommandResult(f"The skill {code(skill.name)} is {standing}.")
     if not (found := _search(catalog, pattern)):
-        return Answer(f"No skill matches {code(pattern)}.")
+        return CommandResult(f"No skill matches {code(pattern)}.")
     page, pages = page or 1, -(-len(found) // _PAGE)
     if page > pages:
         raise UserError(f"The last page is {pages}.")
@@ -57,10 +57,10 @@ def run_command(text: str, catalog: Catalog, active: ActiveSkills) -> Answer:
         for skill in found[(page - 1) * _PAGE : page * _PAGE]
     )
     more = f" {code(' '.join(['/skill', *words, str(page + 1)]))} shows the next." if page < pages else ""
-    return Answer(f"{bullets(lines)}\n\nPage {page} of {pages}.{more} `/skill name` turns one on or off.")
+    return CommandResult(f"{bullets(lines)}\n\nPage {page} of {pages}.{more} `/skill name` turns one on or off.")
 
 
-def plan_call(arguments: Json, catalog: Catalog, active: ActiveSkills) -> Action:
+def plan_call(arguments: Json, catalog: Catalog, active: ActiveSkills) -> PreparedCall:
     given = _Arguments.model_validate(arguments)
     if given.action != "list" and not given.name:
         raise ToolError(f"{given.action} needs `name`.")
@@ -73,7 +73,7 @@ def plan_call(arguments: Json, catalog: Catalog, active: ActiveSkills) -> Action
             raise ToolError(str(error)) from None
 
     title = "List skills" if given.action == "list" else f"{given.action.capitalize()} the skill {given.name[:64]}"
-    return PlainAction(Card(title, "other"), Access("none"), run)
+    return SimpleCall(ToolCard(title, "other"), Access("none"), run)
 
 
 def _list(given: _Arguments, catalog: Catalog, active: ActiveSkills) -> str:

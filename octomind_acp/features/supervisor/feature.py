@@ -26,7 +26,7 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
-from octomind_acp.core.model import Consult, Provider, Reply, Request
+from octomind_acp.core.model import Provider, Reply, Request, SideQuery
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tags import Stripping, Tag
@@ -55,7 +55,7 @@ class Surroundings:
     sink: Sink
     history: History
     state: State
-    consult: Consult
+    consult: SideQuery
     redact: Redactor
     child: bool
 
@@ -75,8 +75,8 @@ def supervisor_feature(around: Surroundings) -> Feature:
             supervisor.before_stop if gated else None,
         ),
         wrap=supervisor.trail.watch if gated else None,
-        relay=supervisor.relay if whole else None,
-        hears=supervisor.hear,
+        wrap_provider=supervisor.wrap_provider if whole else None,
+        on_event=supervisor.hear,
         info=supervisor.info,
     )
 
@@ -130,7 +130,7 @@ class _Supervisor:
             return _note(note)
         return None
 
-    def relay(self, provider: Provider) -> Provider:
+    def wrap_provider(self, provider: Provider) -> Provider:
         return Stripping(provider, REPORT, INSTRUCTION, self._heard)
 
     async def before_stop(self, reply: Reply) -> UserMessage | None:

@@ -10,7 +10,7 @@ from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.answers import verdict_schema
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.model import Consult
+from octomind_acp.core.model import SideQuery
 from octomind_acp.features.supervisor.evidence import Redact, gather
 from octomind_acp.features.supervisor.trail import Trail
 from octomind_acp.features.supervisor.verdicts import gaps_in
@@ -26,7 +26,7 @@ class Finding(NamedTuple):
     overruled: bool = False  # the second pass refuted every gap
 
 
-async def judge(trail: Trail, reply: str, consult: Consult, redact: Redact) -> Finding:
+async def judge(trail: Trail, reply: str, consult: SideQuery, redact: Redact) -> Finding:
     evidence = await anyio.to_thread.run_sync(gather, trail, reply, redact, abandon_on_cancel=True)
     try:
         if not (alleged := await _ask(consult, "verifying", evidence)):
@@ -39,7 +39,7 @@ async def judge(trail: Trail, reply: str, consult: Consult, redact: Redact) -> F
     return Finding(standing, overruled=not standing)
 
 
-async def _ask(consult: Consult, task: str, data: Json) -> list[str]:
+async def _ask(consult: SideQuery, task: str, data: Json) -> list[str]:
     system = "\n\n".join(map(prompt, ("evidence", task)))
     with anyio.fail_after(_PATIENCE):
         answer = await consult("supervisor", system, encode(data).decode(), verdict_schema("gaps"))

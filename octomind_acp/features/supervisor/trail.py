@@ -8,19 +8,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from octomind_acp.core.conversation import Numbered
-from octomind_acp.core.events import Delegated, Folded, MessageAdded, StopReason
+from octomind_acp.core.events import Compacted, Delegated, MessageAdded, StopReason
 from octomind_acp.core.history import History
 from octomind_acp.core.messages import CANCELLED_SOURCE, AssistantMessage, Message, UserMessage
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import (
     Access,
-    Action,
-    Card,
     Diff,
+    PreparedCall,
     Progress,
     Tool,
+    ToolCard,
     ToolResult,
-    WrappedAction,
+    WrappedCall,
     WrappedTool,
 )
 
@@ -61,7 +61,7 @@ class Trail:
     def clear(self) -> None:
         self.cause: UserMessage | None = None
         self.conversation: list[Numbered] = []  # as it stood at the request, since a fold may take that away
-        self.fold: Folded | None = None  # likewise
+        self.fold: Compacted | None = None  # likewise
         self.later: deque[Numbered] = deque(maxlen=_LATER)  # what was said since, while changes had no verdict
         self.steps: deque[Step] = deque(maxlen=_STEPS)  # edits, commands and other programs' tools
         self.reads: deque[str] = deque(maxlen=_STEPS)
@@ -167,7 +167,7 @@ class Trail:
         """The tool, with its calls going into this trail."""
         return WrappedTool(tool, lambda inner, arguments: _WatchedAction(inner.plan(arguments), self))
 
-    def add(self, access: Access, previewed: Card, result: ToolResult) -> None:
+    def add(self, access: Access, previewed: ToolCard, result: ToolResult) -> None:
         card = result.card or previewed
         private, writes = card.private or access.zone == "secret", access.mode == "write"
         if access.mode not in ("write", "run", "query"):
@@ -216,8 +216,8 @@ def _only_reads(line: str) -> bool:
     return only_reads(line)
 
 
-class _WatchedAction(WrappedAction):
-    def __init__(self, action: Action, trail: Trail) -> None:
+class _WatchedAction(WrappedCall):
+    def __init__(self, action: PreparedCall, trail: Trail) -> None:
         super().__init__(action)
         self._trail = trail
 

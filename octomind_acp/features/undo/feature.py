@@ -14,7 +14,7 @@ from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import RESTORED_FILES
 from octomind_acp.core.executor import clash
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import bullets, code
@@ -22,15 +22,15 @@ from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import (
     Access,
-    Action,
-    Card,
     Location,
-    PlainAction,
+    PreparedCall,
     Progress,
+    SimpleCall,
     Tool,
+    ToolCard,
     ToolResult,
     ToolSpec,
-    WrappedAction,
+    WrappedCall,
     WrappedTool,
 )
 from octomind_acp.host.workspace import Workspace
@@ -82,9 +82,9 @@ class Undo:
     def feature(self) -> Feature:
         description = "Restore the files that the last turn changed"
         return Feature(
-            commands=[Command("undo", description, self.command, "[edits]", waits=True)],
+            commands=[Command("undo", description, self.command, "[edits]", exclusive=True)],
             hooks=Hooks(on_input=self.on_input),
-            performing=self.begin,
+            before_changes=self.begin,
             wrap=lambda tool: WrappedTool(tool, self.plan),
             aclose=self.aclose,
         )
@@ -121,11 +121,11 @@ class Undo:
     def begin(self) -> None:
         self.turn = max(time.time_ns() // 1000, self.turn + 1)
 
-    def plan(self, tool: Tool, arguments: Json) -> Action:
+    def plan(self, tool: Tool, arguments: Json) -> PreparedCall:
         action = tool.plan(arguments)
         return _RecordedAction(action, self) if action.access.mode in ("write", "run") else action
 
-    async def command(self, text: str) -> Answer:
+    async def command(self, text: str) -> CommandResult:
         try:
             return await self._undo(edits_only=text.strip().lower() == "edits")
         except ToolError as error:
@@ -142,7 +142,7 @@ class Undo:
         if turn not in self._faults:
             self.state.put("faults", [*self._faults.items(), (turn, printable(reason))][-_MOST_FAULTS:])
 
-    async def _undo(self, edits_only: bool) -> Answer:
+    async def _undo(self, edits_only: bool) -> CommandResult:
         from octomind_acp.features.undo.store import TurnRecord  # as for the recorder
 
         await self.recorder.recover()
@@ -151,7 +151,7 @@ class Undo:
         undoable = {turn: TurnRecord(turn) for turn in self._faults}
         undoable |= {turn.id: turn for turn in (map(_own_edits, turns) if edits_only else turns) if turn.changed}
         if not undoable:
-            return Answer(printable("\n\n".join(["There is nothing to undo.", *_limits(turns)])))
+            return CommandResult(printable("\n\n".join(["There is nothing to undo.", *_limits(turns)])))
         for chosen in sorted(undoable, reverse=True)[:2]:
             if answer := await self._undo_turn(undoable[chosen], [turn for turn in turns if turn.id >= chosen]):
                 return answer
@@ -160,7 +160,7 @@ class Undo:
                 break
         raise UserError("Nothing was undone, because it was not approved.")
 
-    async def _undo_turn(self, turn: "TurnRecord", since: Sequence["TurnRecord"]) -> Answer | None:
+    async def _undo_turn(self, turn: "TurnRecord", since: Sequence["TurnRecord"]) -> CommandResult | None:
         """Undo a turn, or return None if that is not approved. `since` are the records from that turn on."""
         from octomind_acp.features.undo.restoring import preview, restore  # as for the recorder
 
@@ -181,7 +181,7 @@ class Undo:
         report = self._report(done, sorted(left_out | (plan.targets.keys() - approved)))
         text = printable("\n\n".join([*_how_far_back(passed), *report, *limits]))
         note = f"The user ran /undo, which takes back the file changes of an earlier turn.\n\n{text}"
-        return Answer(text, self.redact(note) if done.targets else "")
+        return CommandResult(text, self.redact(note) if done.targets else "")
 
     def _unless_edited(self, turn: "TurnRecord", plan: "Restoration") -> "Restoration":
         if not plan.edited:
@@ -227,7 +227,7 @@ class Undo:
         detail = "\n\n".join([*("\n".join([key, *lines]) for key, lines in lists.items()), *map(printable, notes)])
         paths = [path for each in groups.values() for path in each][:_MOST_NAMED]
         places = tuple(Location(printable(str(self.workspace.named(Path(path))))) for path in paths)
-        return not (await self.call(_Question(Card(title, "other", places, detail=detail)), {})).failed
+        return not (await self.call(_Question(ToolCard(title, "other", places, detail=detail)), {})).failed
 
     def _report(self, done: "Restoration", declined: Sequence[str]) -> list[str]:
         groups = {
@@ -289,19 +289,19 @@ class _Question:
 
     spec = ToolSpec("undo", "", {}, "other")
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: ToolCard) -> None:
         self._card = card
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         async def agreed(_: Progress) -> ToolResult:
             return ToolResult("Approved.")
 
         # A query is asked about in every mode but auto, and without a subject it cannot be allowed for good.
-        return PlainAction(self._card, Access("query"), agreed)
+        return SimpleCall(self._card, Access("query"), agreed)
 
 
-class _RecordedAction(WrappedAction):
-    def __init__(self, action: Action, undo: Undo) -> None:
+class _RecordedAction(WrappedCall):
+    def __init__(self, action: PreparedCall, undo: Undo) -> None:
         super().__init__(action)
         self._undo = undo
 

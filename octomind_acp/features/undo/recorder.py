@@ -16,7 +16,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.core.tool import Action, Card, Progress, ToolResult
+from octomind_acp.core.tool import PreparedCall, Progress, ToolCard, ToolResult
 from octomind_acp.features.undo.command_diffs import Shown, show_changes
 from octomind_acp.features.undo.comparing import Findings, Look, Watcher
 from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore
@@ -64,7 +64,7 @@ class Recorder:
         self._lock = anyio.Lock()
         workspace.keep_unsaved = self._keep_unsaved
 
-    async def run(self, turn: int, action: Action, card: Card, progress: Progress) -> ToolResult:
+    async def run(self, turn: int, action: PreparedCall, card: ToolCard, progress: Progress) -> ToolResult:
         """`card` is the one that was previewed."""
         is_command = action.access.mode == "run"
         name = _COMMANDS if is_command else action.access.target
@@ -120,7 +120,7 @@ class Recorder:
                 self._on_fault(turn, str(error))
                 return None
 
-    async def _run_beating(self, action: Action, progress: Progress) -> ToolResult:
+    async def _run_beating(self, action: PreparedCall, progress: Progress) -> ToolResult:
         async def beat() -> None:
             while True:
                 self.store.beat()

@@ -22,7 +22,7 @@ from octomind_acp.host.encodings import read_document
 from octomind_acp.host.git import find_root
 from octomind_acp.host.locks import write_locks
 from octomind_acp.host.text import Document
-from octomind_acp.host.workspace import Place, Snapshot, Workspace
+from octomind_acp.host.workspace import ResolvedPath, Snapshot, Workspace
 
 _CLOCK_SLACK = 0.05  # seconds by which file times may lag
 _MOST_THROUGH_EDITOR = 100  # editors reload the others from the disk
@@ -171,7 +171,7 @@ def _in_the_way(path: str) -> list[str]:
     return [entry for entry in entries if os.path.islink(entry) or not os.path.isdir(entry)]
 
 
-def _place(workspace: Workspace, path: str) -> Place:
+def _place(workspace: Workspace, path: str) -> ResolvedPath:
     return workspace.locate(str(workspace.named(Path(path))))
 
 

@@ -9,7 +9,7 @@ from octomind_acp.agents.system_prompt import Project
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import CredentialsError
 from octomind_acp.core.record import record
-from octomind_acp.core.subagents import Brief, Team
+from octomind_acp.core.subagents import Subagents, SubagentSpec
 from octomind_acp.providers.table import SERVICES, split_name
 from octomind_acp.services.subagents.runner import MAX_AT_ONCE, Children
 from octomind_acp.session.site import Site
@@ -36,7 +36,7 @@ class StepFacts:
     def placeholders(self) -> Collection[str]:
         return PLACEHOLDERS
 
-    async def values(self, prompt: str, brief: Brief) -> Mapping[str, str]:
+    async def values(self, prompt: str, brief: SubagentSpec) -> Mapping[str, str]:
         cwd = Path(brief.workdir)
         placeholders = Placeholders(brief.agent, cwd, self.site.own_env, lambda: Project.around(cwd).readme())
         return await placeholders.values_for(prompt)
@@ -48,7 +48,7 @@ class StepFacts:
         blocked = self.site.workspace.unreadable()
         return bool(blocked and blocked(name, real))
 
-    async def room_in(self, team: Team) -> None:
+    async def room_in(self, team: Subagents) -> None:
         """A specialist never waits, since it holds a place itself, and all who hold one could wait for each other."""
         assert isinstance(team, Children)
         if not self.site.child:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from octomind_acp.core.events import Sink
-from octomind_acp.core.feature import Answer, Command, Feature
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.jobs import Background
-from octomind_acp.core.subagents import Brief, Team
+from octomind_acp.core.subagents import Subagents, SubagentSpec
 from octomind_acp.host.workspace import Workspace
 
 
@@ -18,7 +18,7 @@ class Facts(Protocol):
     def placeholders(self) -> Collection[str]:
         """The names that any prompt may use."""
 
-    async def values(self, prompt: str, brief: Brief) -> Mapping[str, str]:
+    async def values(self, prompt: str, brief: SubagentSpec) -> Mapping[str, str]:
         """Of the placeholders in `prompt`."""
 
     def require_model(self, name: str) -> None:
@@ -27,7 +27,7 @@ class Facts(Protocol):
     def guarded(self, name: str, real: Path) -> bool:
         """Whether a guardrail would block a `view` of the file."""
 
-    async def room_in(self, team: Team) -> None:
+    async def room_in(self, team: Subagents) -> None:
         """Wait while as many specialists are working as may. The place is free until the caller's next await."""
 
 
@@ -36,7 +36,7 @@ class Surroundings(NamedTuple):
 
     data_dir: Path
     workspace: Workspace
-    team: Callable[[], Team]
+    team: Callable[[], Subagents]
     facts: Callable[[], Facts]
     role: Callable[[], str]
     background: Background
@@ -44,13 +44,13 @@ class Surroundings(NamedTuple):
 
 
 def workflows_feature(around: Surroundings) -> Feature:
-    async def run(text: str) -> Answer:
+    async def run(text: str) -> CommandResult:
         from octomind_acp.features.workflows.starting import run_command  # 35 ms that most sessions never need
 
         return await run_command(text, around)
 
     about = "List workflows, or run one"
-    return Feature(commands=[Command("workflow", about, run, "[name] [input]", waits=True, from_project=True)])
+    return Feature(commands=[Command("workflow", about, run, "[name] [input]", exclusive=True, from_project=True)])
 
 
 async def launch_workflow(around: Surroundings, name: str, text: str) -> str:

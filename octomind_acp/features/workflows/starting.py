@@ -10,7 +10,7 @@ from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.feature import Answer
+from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.jobs import Job, new_job_id
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.features.workflows.feature import Surroundings
@@ -24,9 +24,9 @@ _STARTED = "Started. Its result will come as a message. Go on with other work, o
 _NOTED = 20_000  # characters of a result that the session's own model is told
 
 
-async def run_command(text: str, around: Surroundings) -> Answer:
+async def run_command(text: str, around: Surroundings) -> CommandResult:
     if not (line := _LINE.match(text)):
-        return Answer(_listing(around))
+        return CommandResult(_listing(around))
     name, given = line[1] or line[2] or line[3], line[4]
     if is_file_name(name):
         path = around.workspace.cwd / os.path.expanduser(name)
@@ -41,7 +41,7 @@ async def run_command(text: str, around: Surroundings) -> Answer:
     finally:
         around.sink.emit(Notice(f"Workflow {workflow.name}: {steps.summary()}"))
     note = f"The user ran the workflow {workflow.name}. Its output:\n{shorten(output, _NOTED)}"
-    return Answer(output, f"{note}\n\n{flow.unfinished}".rstrip(), result=True, unfinished=flow.unfinished)
+    return CommandResult(output, f"{note}\n\n{flow.unfinished}".rstrip(), result=True, unfinished=flow.unfinished)
 
 
 def launch(name: str, given: str, around: Surroundings) -> str:

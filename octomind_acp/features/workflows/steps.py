@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
-from octomind_acp.core.subagents import NO_WORD, Brief, Child, Report
+from octomind_acp.core.subagents import NO_WORD, Report, Subagent, SubagentSpec
 from octomind_acp.core.timeouts import Timeout
 from octomind_acp.core.usage import dollars
 from octomind_acp.features.workflows.feature import Surroundings
@@ -19,8 +19,8 @@ class StepFailedError(UserError):
     """A step has used all its tries. A parallel block may outlive this, and no other error."""
 
 
-def brief_for(step: Plain) -> Brief:
-    return Brief(step.role, step.workdir, step.readonly, step.model, step.skills, step.capabilities)
+def brief_for(step: Plain) -> SubagentSpec:
+    return SubagentSpec(step.role, step.workdir, step.readonly, step.model, step.skills, step.capabilities)
 
 
 class Steps:
@@ -29,7 +29,7 @@ class Steps:
     def __init__(self, workflow: Workflow, around: Surroundings, tell: Callable[[Notice], None]) -> None:
         self._workflow, self._workspace, self.tell = workflow, around.workspace, tell
         self._team, self._facts = around.team(), around.facts()
-        self._continued: dict[str, Child] = {}
+        self._continued: dict[str, Subagent] = {}
         self._traces: dict[str, None] = {}
         self._runs, self._cost, self._unpriced, self._latest = 0, 0.0, False, ""
 
@@ -61,7 +61,7 @@ class Steps:
     def traces(self) -> str:
         return "\n".join(self._traces)
 
-    async def _ask(self, child: Child, prompt: str, timeout: float, label: str) -> Report:
+    async def _ask(self, child: Subagent, prompt: str, timeout: float, label: str) -> Report:
         await self._facts.room_in(self._team)
         self._require_budget(label)
         report, began = Report("error", f"It took over {timeout:g} s.", 0), time.monotonic()
@@ -79,7 +79,7 @@ class Steps:
         if report.text == NO_WORD:
             return report._replace(stop="error")
         if report.stop == "end_turn":
-            cost = dollars(child.ledger.cost, bool(child.ledger.unpriced))
+            cost = dollars(child.totals.cost, bool(child.totals.unpriced))
             self.tell(Notice(f"Step {label} ({child.brief.agent}) took {time.monotonic() - began:.1f} s, cost {cost}"))
         return report
 
@@ -91,10 +91,10 @@ class Steps:
         if self._runs >= MOST_RUNS:
             raise TurnLimitError(f"Stopped before step {label}: a workflow may run {MOST_RUNS:,} steps.")
 
-    def _count(self, child: Child, label: str) -> None:
-        self._cost += child.ledger.cost
+    def _count(self, child: Subagent, label: str) -> None:
+        self._cost += child.totals.cost
         self._traces[f"Step {label}:\n{child.traces()}"] = None
-        if child.ledger.unpriced and not self._unpriced:
+        if child.totals.unpriced and not self._unpriced:
             self._unpriced = True
             if self._workflow.max_cost:
                 self.tell(Notice(f"The cost of step {label} is unknown, so max_cost does not count it.", "warning"))

@@ -8,15 +8,15 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.record import record
 from octomind_acp.core.text import one_line
 from octomind_acp.core.tool import (
-    Action,
     Location,
+    PreparedCall,
     Progress,
     Tool,
     ToolResult,
-    WrappedAction,
+    WrappedCall,
     WrappedTool,
 )
-from octomind_acp.core.usage import Ledger, dollars
+from octomind_acp.core.usage import UsageTotals, dollars
 from octomind_acp.host.workspace import Workspace
 
 _LISTED = 40
@@ -24,11 +24,11 @@ _UNSURE = " (uncertain: another agent's command ran at the same time)"
 
 
 @dataclass(eq=False)
-class Tally:
+class SubagentActivity:
     """For one prompt, with the work of the child's own children. `workspace` is the caller's."""
 
     workspace: Workspace
-    ledger: Ledger = field(default_factory=Ledger)
+    totals: UsageTotals = field(default_factory=UsageTotals)
     changed: dict[str, bool] = field(default_factory=dict)  # whether each is surely its own doing
     commands: list[str] = field(default_factory=list)
     last_call: str = ""
@@ -38,9 +38,9 @@ class Tally:
             self.changed[place.path] = sure or self.changed.get(place.path, False)
 
     def details(self) -> dict[str, str]:
-        ledger = self.ledger
-        tokens = ledger.tokens.total() - ledger.tokens["reasoning"]
-        cost = dollars(ledger.cost, bool(ledger.unpriced))
+        totals = self.totals
+        tokens = totals.tokens.total() - totals.tokens["reasoning"]
+        cost = dollars(totals.cost, bool(totals.unpriced))
         return {"Tokens": f"{tokens:,}", "Cost": cost, "Last call": self.last_call}
 
     def traces(self) -> str:
@@ -58,19 +58,19 @@ def _listed(label: str, lines: Sequence[str]) -> str:
 class Witness:
     """Stands around the tools of one child."""
 
-    tallies: Sequence[Tally]  # its superiors', then its own
+    tallies: Sequence[SubagentActivity]  # its superiors', then its own
 
     def wrap(self, tool: Tool) -> Tool:
         return WrappedTool(tool, self._plan)
 
-    def _plan(self, tool: Tool, arguments: Json) -> Action:
+    def _plan(self, tool: Tool, arguments: Json) -> PreparedCall:
         action = tool.plan(arguments)
         self.tallies[-1].last_call = one_line(action.card.title)
         return _WitnessedAction(action, self) if action.access.mode == "run" else action
 
 
-class _WitnessedAction(WrappedAction):
-    def __init__(self, action: Action, witness: Witness) -> None:
+class _WitnessedAction(WrappedCall):
+    def __init__(self, action: PreparedCall, witness: Witness) -> None:
         super().__init__(action)
         self._witness = witness
 

@@ -8,12 +8,12 @@ import anyio
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.tool import Access
 from octomind_acp.host.signatures import stamp
-from octomind_acp.services.subagents.write_tracker import Writes
+from octomind_acp.services.subagents.write_tracker import WriteTracker
 
 _PASSES = 10  # of the event loop, in which a start takes its costly steps and other sessions answer
 
 
-class Tree:
+class SubagentPool:
     """The session at the top works in `cwd`."""
 
     def __init__(self, cwd: Path) -> None:
@@ -21,7 +21,7 @@ class Tree:
         self._starting = anyio.Lock(fast_acquire=True)
         self._freed: anyio.Event | None = None
         self.told: set[str] = set()  # the notices shown, which every child would otherwise repeat
-        self.writes = Writes()
+        self.writes = WriteTracker()
         self.asking = anyio.Lock(fast_acquire=True)  # held while a child asks about a capability
         self._rules = str(cwd / GUARDRAILS)
         self.begin_request()

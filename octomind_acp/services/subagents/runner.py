@@ -13,9 +13,9 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Delegated, StopReason
 from octomind_acp.core.messages import AssistantMessage, Text, new_id
 from octomind_acp.core.record import record
-from octomind_acp.core.subagents import NO_WORD, Brief, Report
-from octomind_acp.core.usage import Ledger
-from octomind_acp.services.subagents.activity import Tally
+from octomind_acp.core.subagents import NO_WORD, Report, SubagentSpec
+from octomind_acp.core.usage import UsageTotals
+from octomind_acp.services.subagents.activity import SubagentActivity
 from octomind_acp.services.subagents.logs import mark_run, open_log
 from octomind_acp.session.children.wiring import ChildWiring, Post
 from octomind_acp.session.reading import restore
@@ -46,7 +46,7 @@ class Children:
     def find(self, name: str) -> Agent:
         return find_agent(name or "?", self.site.config)
 
-    def hire(self, brief: Brief) -> "_Child":
+    def hire(self, brief: SubagentSpec) -> "_Child":
         agent = self.find(brief.agent)
         stem = re.sub(r"[^A-Za-z0-9]+", "-", agent.tag)[:60].strip("-") or "role"
         return self._child(f"tap-{stem}-{os.urandom(3).hex()}", agent, brief)
@@ -57,14 +57,14 @@ class Children:
     def recall(self, child_id: str, readonly: bool = False) -> "_Child":
         if not (saved := self.briefs.get(child_id)):
             raise UserError(f"This session has started no specialist {child_id[:100]!r}.")
-        brief = Brief(**saved)
+        brief = SubagentSpec(**saved)
         return self._child(child_id, self.find(brief.agent), replace(brief, readonly=brief.readonly or readonly))
 
     @property
     def briefs(self) -> OwnedState:
         return OwnedState(self.caller.journal, "children")
 
-    def _child(self, child_id: str, agent: Agent, brief: Brief) -> "_Child":
+    def _child(self, child_id: str, agent: Agent, brief: SubagentSpec) -> "_Child":
         workspace = self.site.workdir
         place = workspace.locate(brief.workdir or ".")
         if brief.workdir and not (place.zone == "workspace" and os.path.isdir(place.real)):
@@ -75,24 +75,24 @@ class Children:
 
 
 class _Child:
-    def __init__(self, team: Children, child_id: str, title: str, brief: Brief) -> None:
+    def __init__(self, team: Children, child_id: str, title: str, brief: SubagentSpec) -> None:
         self._team, self._caller, self._tree = team, team.caller, team.caller.tree
         self.id, self.title, self.brief = child_id, title, brief
-        self._tally = Tally(team.site.workdir)
+        self._tally = SubagentActivity(team.site.workdir)
 
     @property
-    def ledger(self) -> Ledger:
-        return self._tally.ledger
+    def totals(self) -> UsageTotals:
+        return self._tally.totals
 
     def ask(self, prompt: str) -> Awaitable[Report]:
         tree, root = self._tree, self._caller.root
         self._require_room()
         if not tree.asked and not root.journal.history.in_turn:
             root.kits.latest().begin_changes()
-            root.journal.history.ledger.turn_cost = 0
+            root.journal.history.totals.turn_cost = 0
         tree.asked += 1
         tree.busy[self.id] = None
-        self._tally = Tally(self._team.site.workdir)
+        self._tally = SubagentActivity(self._team.site.workdir)
         return self._run(prompt)
 
     def details(self) -> Mapping[str, str]:
@@ -128,7 +128,7 @@ class _Child:
             self._tree.leave(self.id)
             run = replace(run, changed=(*tally.changed,), commands=(*tally.commands,), traces=tally.traces())
             journal.emit(replace(run, stop=stop, report=text))
-        return Report(stop, text, tally.ledger.cost)
+        return Report(stop, text, tally.totals.cost)
 
     async def _converse(self, run: Delegated, prompt: str) -> tuple[StopReason, str]:
         with anyio.CancelScope() as opening:

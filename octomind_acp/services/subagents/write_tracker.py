@@ -11,21 +11,21 @@ from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.tool import (
-    Action,
-    Card,
     Location,
+    PreparedCall,
     Progress,
     Tool,
+    ToolCard,
     ToolResult,
-    WrappedAction,
+    WrappedCall,
     WrappedTool,
 )
 from octomind_acp.host.files import is_binary
-from octomind_acp.host.read_tracker import Seen
+from octomind_acp.host.read_tracker import ReadTracker
 from octomind_acp.session.kit import Kit
 
 if TYPE_CHECKING:
-    from octomind_acp.services.subagents.activity import Tally
+    from octomind_acp.services.subagents.activity import SubagentActivity
 
 _TICK = 0.02  # seconds by which a file's time may lag behind the clock
 _HEAD = 8192  # bytes
@@ -33,8 +33,8 @@ _HEAD = 8192  # bytes
 
 class _Writer(NamedTuple):
     session: str
-    seen: Seen
-    tallies: Sequence["Tally"]  # its superiors', then its own; none for the session at the top
+    seen: ReadTracker
+    tallies: Sequence["SubagentActivity"]  # its superiors', then its own; none for the session at the top
 
 
 class _Command:
@@ -42,7 +42,7 @@ class _Command:
         self.writer, self.began, self.ended = writer, time.time() - _TICK, math.inf
 
 
-class Writes:
+class WriteTracker:
     """A command's files are known by their times, which holds outside a repository and while it still runs."""
 
     def __init__(self) -> None:
@@ -54,10 +54,10 @@ class Writes:
         self.editors.clear()
         self.commands.clear()
 
-    def watch(self, kit: Kit, session: str, tallies: Sequence["Tally"] = ()) -> None:
+    def watch(self, kit: Kit, session: str, tallies: Sequence["SubagentActivity"] = ()) -> None:
         writer = _Writer(session, kit.workspace.seen, tallies)
 
-        def plan(tool: Tool, arguments: Json) -> Action:
+        def plan(tool: Tool, arguments: Json) -> PreparedCall:
             action = tool.plan(arguments)
             return _WatchedAction(action, self, writer) if action.access.mode in ("write", "run") else action
 
@@ -92,12 +92,12 @@ def _is_text(real: Path) -> bool:
         return not is_binary(file.read(_HEAD))
 
 
-class _WatchedAction(WrappedAction):
-    def __init__(self, action: Action, writes: Writes, writer: _Writer) -> None:
+class _WatchedAction(WrappedCall):
+    def __init__(self, action: PreparedCall, writes: WriteTracker, writer: _Writer) -> None:
         super().__init__(action)
         self._writes, self._writer = writes, writer
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         await super().preview()
         if self.access.mode == "write":  # after the preview, since the edit itself refuses any later change
             self._writes.require_seen(self._writer, Path(self.access.target))

@@ -2,12 +2,12 @@
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, Card
-from octomind_acp.permissions.checker import Gate
+from octomind_acp.core.tool import Access, ToolCard
+from octomind_acp.permissions.checker import PermissionChecker
 from octomind_acp.session.wiring import Wiring
 
 
-class ChildGate(Gate):
+class ChildGate(PermissionChecker):
     """A refusal is kept by the session at the top, so it lasts as one made there does, and `/capability` lifts it."""
 
     def __init__(self, child: Wiring, readonly: bool) -> None:
@@ -15,7 +15,7 @@ class ChildGate(Gate):
         self.serve_under(child.root.gate, readonly)
         self._tree, self._refusals = child.tree, child.root.refusals
 
-    async def obtain(self, call: ToolCall, card: Card, access: Access) -> None:
+    async def obtain(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         if not (access.mode == "trust" and access.subject):
             await super().obtain(call, card, access)
             return

@@ -14,17 +14,17 @@ from octomind_acp.core.events import Delegated, SettingChanged, Spent
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.interfaces import Frontend
 from octomind_acp.core.record import record
-from octomind_acp.core.subagents import Brief
-from octomind_acp.core.usage import Ledger
+from octomind_acp.core.subagents import SubagentSpec
+from octomind_acp.core.usage import UsageTotals
 from octomind_acp.features.guardrails.sharing import SharedCalls
-from octomind_acp.host.read_tracker import Seen
+from octomind_acp.host.read_tracker import ReadTracker
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.permissions.checker import Gate
+from octomind_acp.permissions.checker import PermissionChecker
 from octomind_acp.permissions.policy import Mode
-from octomind_acp.permissions.trust import Trust
-from octomind_acp.services.options import Choices
-from octomind_acp.services.subagents.activity import Tally, Witness
-from octomind_acp.services.usage import Purse
+from octomind_acp.permissions.trust import ProjectTrust
+from octomind_acp.services.options import SessionOptions
+from octomind_acp.services.subagents.activity import SubagentActivity, Witness
+from octomind_acp.services.usage import UsageTracker
 from octomind_acp.session.children.consent import ChildGate
 from octomind_acp.session.kit import Kit
 from octomind_acp.session.site import Site
@@ -43,13 +43,13 @@ class Post(NamedTuple):
 
     caller: Wiring
     site: Site  # the caller's
-    brief: Brief
-    tally: Tally
+    brief: SubagentSpec
+    tally: SubagentActivity
 
 
 @record
-class _Following(Choices):
-    leader: Choices
+class _Following(SessionOptions):
+    leader: SessionOptions
 
     @property
     def mode(self) -> Mode:
@@ -57,15 +57,15 @@ class _Following(Choices):
 
 
 @record
-class _Forwarding(Purse):
+class _Forwarding(UsageTracker):
     """What a child spends, its caller spends too."""
 
-    ledger: Ledger  # of the child's one prompt
-    caller: Purse
+    totals: UsageTotals  # of the child's one prompt
+    caller: UsageTracker
 
     def note(self, spent: Spent) -> None:
         super().note(spent)
-        self.ledger.add(spent)
+        self.totals.add(spent)
         self.caller.note(replace(spent, purpose="specialist"))
 
 
@@ -92,15 +92,15 @@ class ChildWiring(Wiring):
                 journal.emit(SettingChanged(key, value))
         self.jobs.close_lost()
 
-    def _make_choices(self, trust: Trust) -> Choices:
+    def _make_choices(self, trust: ProjectTrust) -> SessionOptions:
         config = self._config
         return _Following(self.journal, lambda: config, self._post.caller.choices)
 
-    def _make_gate(self) -> Gate:
+    def _make_gate(self) -> PermissionChecker:
         return ChildGate(self, self._readonly)
 
-    def _make_purse(self) -> Purse:
-        return _Forwarding(self.journal, self.root.journal, self._post.tally.ledger, self._post.caller.planner.purse)
+    def _make_purse(self) -> UsageTracker:
+        return _Forwarding(self.journal, self.root.journal, self._post.tally.totals, self._post.caller.planner.purse)
 
     def _build(self, config: Config) -> Kit:
         """What features start as they are built is watching and warming up, which would not pay in one prompt."""
@@ -128,7 +128,7 @@ class ChildWiring(Wiring):
         top, entry = self._top, self.seat.listing.entry
         project = copy(top.workspace)  # with what it knows of where its folders lead, and the editor's buffers
         project.seen, project.keep_unsaved = (
-            Seen(OwnedState(self.journal, "files")),
+            ReadTracker(OwnedState(self.journal, "files")),
             partial(_keep_unsaved, top.workspace),
         )
         workdir: Workspace = copy(project)
@@ -146,7 +146,7 @@ async def _keep_unsaved(top: Workspace, path: Path, data: bytes) -> None:
         await keep(path, data)
 
 
-def _preloading(config: Config, brief: Brief) -> Config:
+def _preloading(config: Config, brief: SubagentSpec) -> Config:
     lists = {"OCTOMIND_SKILLS": brief.skills, "OCTOMIND_CAPABILITIES": brief.capabilities}
     more = {key: ",".join([config.env.get(key, ""), *names]) for key, names in lists.items() if names}
     return replace(config, env={**config.env, **more}) if more else config

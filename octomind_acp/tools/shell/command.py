@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.tool import Access, Card, Progress, ToolResult
+from octomind_acp.core.tool import Access, Progress, ToolCard, ToolResult
 from octomind_acp.host.workspace import Workspace
 
 
@@ -58,10 +58,10 @@ class CommandAction:
         self._command, self._execute = command, execute
         zone = command.place.zone if command.moved else "workspace"
         # The title is never shortened: in some editors it is all that the user sees when asked for consent.
-        self.card = Card(title, "execute", command=command.line)
+        self.card = ToolCard(title, "execute", command=command.line)
         self.access = Access("run", command.line, zone, shell, background, cwd=str(command.place.real))
 
-    async def preview(self) -> Card:
+    async def preview(self) -> ToolCard:
         self._command.require_folder()
         return self.card
 

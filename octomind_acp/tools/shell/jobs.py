@@ -8,7 +8,7 @@ from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.process import Outcome
 from octomind_acp.tools.shell.launch import ending
 from octomind_acp.tools.shell.output import Output
-from octomind_acp.tools.shell.spill import Spill
+from octomind_acp.tools.shell.spill import OutputFile
 
 _GLIMPSE = 400  # characters of output that `/status` shows
 
@@ -18,7 +18,7 @@ def command_job(
     command: str,
     run: Callable[[Output, float], Awaitable[Outcome]],
     timeout: float,
-    spill: Spill,
+    spill: OutputFile,
     redact: Redactor,
 ) -> Job:
     output = Output(None, spill.add)

@@ -8,7 +8,7 @@ from pathlib import Path
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.tool import ToolResult
 from octomind_acp.host import process
-from octomind_acp.host.process_reaper import Keeper
+from octomind_acp.host.process_reaper import ProcessReaper
 from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.tools.shell.output import Output
 
@@ -35,13 +35,13 @@ class Launcher:
         env: Mapping[str, str],
         after_run: Callable[[float], None],
         sandbox: Sandbox,
-        keeper: Keeper | None = None,
+        keeper: ProcessReaper | None = None,
     ) -> None:
         self.cwd = cwd
         self._env = {**_DEFAULTS, **env, **_UNATTENDED}
         self._after_run = after_run
         self._sandbox = sandbox
-        self._keeper = keeper or Keeper()
+        self._keeper = keeper or ProcessReaper()
         self._running = 0
 
     async def run(

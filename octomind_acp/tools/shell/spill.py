@@ -9,7 +9,7 @@ from octomind_acp.tools.shell.output import HEAD, TAIL
 LONGEST = 4_000_000  # characters; the result itself has the end
 
 
-class Spill:
+class OutputFile:
     """One command's."""
 
     def __init__(self, files: SideFiles, redact: Redactor) -> None:

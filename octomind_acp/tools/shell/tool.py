@@ -10,9 +10,9 @@ from pydantic import Field
 from octomind_acp.core.codec import Json
 from octomind_acp.core.jobs import Background, new_job_id
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import Action, Progress, ToolResult, ToolSpec
+from octomind_acp.core.tool import PreparedCall, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
-from octomind_acp.host.process_reaper import Keeper
+from octomind_acp.host.process_reaper import ProcessReaper
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.sandbox.policy import Sandbox
@@ -20,7 +20,7 @@ from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.shell.command import CommandAction, ShellCommand
 from octomind_acp.tools.shell.launch import Launcher, ending, result_of
 from octomind_acp.tools.shell.output import Output
-from octomind_acp.tools.shell.spill import Spill
+from octomind_acp.tools.shell.spill import OutputFile
 
 _POSIX = ("bash", "sh")
 _WILL_COME = "What comes of it will reach you as a message. Go on with other work, or end your reply to wait."
@@ -42,7 +42,7 @@ class Shell:
         workspace: Workspace,
         env: Mapping[str, str],
         default_timeout: float,
-        keeper: Keeper,
+        keeper: ProcessReaper,
         sandbox: Sandbox,
         jobs: Background,
         redact: Redactor,
@@ -58,7 +58,7 @@ class Shell:
         self.name = self._program.stem
         self.spec = _spec(self.name, default_timeout)
 
-    def plan(self, arguments: Json) -> Action:
+    def plan(self, arguments: Json) -> PreparedCall:
         call = _Arguments.model_validate(arguments)
         command = ShellCommand(call.command, call.cwd, self._workspace)
         title, work = (f"{command.line} &", self._launch) if call.background else (command.line, self._execute)
@@ -72,13 +72,13 @@ class Shell:
         from octomind_acp.tools.shell.jobs import command_job  # most sessions start none
 
         job_id, run = new_job_id("job", self._jobs), partial(self.run, command)
-        spill = Spill(self._side_files, self._redact)
+        spill = OutputFile(self._side_files, self._redact)
         self._jobs.launch(command_job(job_id, command.line, run, timeout, spill, self._redact))
         control = "The capability monitor shows its output so far, and stops it."
         return ToolResult(f"Started {job_id}. {self.how_results_come} {control}")
 
     async def _execute(self, command: ShellCommand, timeout: float, progress: Progress) -> ToolResult:
-        spill = Spill(self._side_files, self._redact)
+        spill = OutputFile(self._side_files, self._redact)
         output, timeout = Output(progress, spill.add), timeout or self._default_timeout
         outcome = await self.run(command, output, timeout)
         status = ending(outcome, timeout, "Pass a larger timeout, or run it in the background.")

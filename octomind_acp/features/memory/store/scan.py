@@ -8,7 +8,7 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.store.files import folders_of, load
 from octomind_acp.features.memory.store.places import Place
-from octomind_acp.host.signatures import Stamp, settled, stamp, stamps
+from octomind_acp.host.signatures import FileSignature, settled, stamp, stamps
 
 _FEW = 300  # files in a folder whose own stamps can be checked at each prompt
 
@@ -18,9 +18,9 @@ class Shelf(NamedTuple):
 
     home: str
     folder: str
-    stamp: Stamp = ()
+    stamp: FileSignature = ()
     names: tuple[str, ...] = ()
-    stamps: tuple[Stamp, ...] = ()
+    stamps: tuple[FileSignature, ...] = ()
     found: tuple[Memory | str, ...] = ()
 
     @property
@@ -54,7 +54,7 @@ def rescan(root: Path, shelf: Shelf) -> Shelf:
         return shelf._replace(stamp=taken)
     folder = Path(shelf.folder)
     known = dict(zip(shelf.names, zip(shelf.stamps, shelf.found, strict=True), strict=True))
-    marks: list[Stamp] = []
+    marks: list[FileSignature] = []
     found: list[Memory | str] = []
     for name, mark in zip(names, now, strict=True):
         old_mark, item = known.get(name, (None, ""))

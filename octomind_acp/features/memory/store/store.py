@@ -106,12 +106,12 @@ class Stock:
     async def _watch(self, upkeep: Upkeep) -> None:
         """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""
 
-        def stir() -> None:
+        def notify() -> None:
             if not self._stirred:
                 self._stirred = True
                 upkeep.start(lambda: self.load(upkeep))
 
-        await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self.shelves], stir)
+        await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self.shelves], notify)
 
 
 class Store:
