@@ -82,8 +82,8 @@ class AuthMethods:
             self._connection.notify("auth/status_update", asdict(now))
 
     def _standing(self) -> AuthStatus:
-        return auth_status(self._engine.environ, self._engine.launch, self._refused)
+        return auth_status(self._engine.environ, self._engine.cli, self._refused)
 
     def _endpoint(self) -> Endpoint | None:
         config = self._engine.configs.current()
-        return endpoint_of(model_in_use(config, self._engine.launch), config)
+        return endpoint_of(model_in_use(config, self._engine.cli), config)

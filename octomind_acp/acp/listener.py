@@ -18,7 +18,7 @@ from octomind_acp.acp.tenants import Tenant
 from octomind_acp.acp.websocket import Frames, cut_off
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.services.engine import CliOptions, Engine
-from octomind_acp.session.engine import run_engine
+from octomind_acp.session.lifespan import run_engine
 
 _PING_SECONDS, _PONG_SECONDS = 20, 60  # a pong may have to queue behind a large attachment
 

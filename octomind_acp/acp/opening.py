@@ -16,8 +16,9 @@ from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import PlanChanged, Saved
 from octomind_acp.services.engine import Engine
+from octomind_acp.services.options import OpenOptions
 from octomind_acp.services.usage import show_usage
-from octomind_acp.session.registry import OpenOptions, SessionRegistry
+from octomind_acp.session.registry import SessionRegistry
 from octomind_acp.session.session import Session
 from octomind_acp.storage.store import Position, SessionEntry
 
@@ -39,10 +40,10 @@ class SessionMethods:
     async def load(self, raw: object) -> Json:
         session, events = await self._reopen(raw)
         with self._sessions.loading(session.id):  # a long replay pauses, and no request may land in it
-            async with session.between_turns:
+            async with session.queue.lock:
                 events = await self._sessions.events(session.id) if events is None else events
                 transcripts = partial(self._sessions.transcript, session.id)
-                await self.panels[session.id].replay(events, transcripts, session.entry.title)
+                await self.panels[session.id].replay(events, transcripts, session.info.entry.title)
                 show_usage(session.journal)
         return self._opened(session, replayed=True)
 
@@ -94,19 +95,19 @@ class SessionMethods:
         self._engine.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
             self._engine.later(delay, self._announce_again, session)
-        options = session.choices.config_options()
+        options = session.options.config_options()
         return {"modes": mode_state(options), "configOptions": config_options(options)}
 
     async def _after_reply(self, session: Session, replayed: bool) -> None:
         if self._sessions.holds(session):
-            session.outfit.announce()
-            if (plan := session.journal.history.plan) and not replayed:
+            session.announce_commands()
+            if (plan := session.history.plan) and not replayed:
                 self.panels[session.id].emit(PlanChanged(plan))
-            session.outfit.warm()
+            session.warm_up()
 
     async def _announce_again(self, session: Session) -> None:
         if self._sessions.holds(session) and not self.panels[session.id].prompted:
-            session.outfit.announce()
+            session.announce_commands()
 
 
 def _mcp_servers(request: params.NewSession) -> tuple[tuple[McpServer, ...], list[str]]:

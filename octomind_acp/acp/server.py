@@ -27,7 +27,7 @@ from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
 from octomind_acp.services.engine import CliOptions, Engine
-from octomind_acp.session.engine import run_engine
+from octomind_acp.session.lifespan import run_engine
 from octomind_acp.session.registry import SessionRegistry
 from octomind_acp.storage.store import UnknownSessionError
 
@@ -136,13 +136,13 @@ class Server:
             raise BadInputError("The prompt is empty.")
         if not (panel := self._opener.panels[session.id]).prompted:
             panel.prompted = True
-            session.outfit.announce()
+            session.announce_commands()
         with panel.prompting():
             try:
                 stop = await session.submit(parts)
             except CredentialsError as error:
                 panel.say(self._engine.diagnostics.redact(str(error)))  # Zed shows a button for it, and no reason
-                self._auth.note_refusal(session.choices)
+                self._auth.note_refusal(session.options)
                 raise
         pending = {"_meta": {"octomind.pending_work": True}} if session.pending else {}
         return {"stopReason": stop_reason(stop), **pending}
@@ -157,12 +157,12 @@ class Server:
 
     async def _set_mode(self, raw: object) -> Json:
         request = params.SetMode.model_validate(raw)
-        self._sessions[request.session_id].choices.pick("mode", request.mode_id)
+        self._sessions[request.session_id].options.pick("mode", request.mode_id)
         return {}
 
     async def _set_config_option(self, raw: object) -> Json:
         request = params.SetConfigOption.model_validate(raw)
-        options = self._sessions[request.session_id].choices.pick(request.config_id, request.value)
+        options = self._sessions[request.session_id].options.pick(request.config_id, request.value)
         return {"configOptions": config_options(options)}
 
     async def _command(self, raw: object) -> Json:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any
@@ -189,3 +190,23 @@ def servers_in(path: Path, tables: Json) -> tuple[McpServer, ...]:
                 raise ConfigError(f"{path}: the server {server_label(table)}: {explain(error)}") from None
             servers.setdefault(server.name, server)
     return tuple(servers.values())
+
+
+class CapabilityServers(ABC):
+    """Runs the MCP servers of the capabilities that are on. The MCP feature provides it."""
+
+    @abstractmethod
+    def run_for(self, capabilities: Sequence[Capability], env: Mapping[str, str]) -> None:
+        """Run the servers of these capabilities, and of no other, with `env` as their environment."""
+
+    @abstractmethod
+    def own_names(self) -> Collection[str]:
+        """Return the servers that the user or the editor defined, which take precedence over a capability's."""
+
+    @abstractmethod
+    def tools_of(self, server: str) -> Sequence[str]:
+        """Return the names under which a server's tools are offered."""
+
+    @abstractmethod
+    async def ready(self) -> None:
+        """Wait a little for the servers that are starting."""

@@ -9,23 +9,24 @@ import anyio
 from octomind_acp.agents.taps import Tap, find_taps, is_mirror
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.environment import child_environment
 from octomind_acp.providers.table import KEY_NAMES
-from octomind_acp.services.config_cache import ConfigCache
-from octomind_acp.services.secrets import redactor
 
 _DELAY = 1  # seconds, so that a prompt that comes with the session has the processor to itself
 
 
-async def sync_mirrors(configs: ConfigCache, warn: Callable[[str], None]) -> None:
+async def sync_mirrors(
+    current: Callable[[], Config], redactor: Callable[[Config], Redactor], warn: Callable[[str], None]
+) -> None:
     """Only saved work is announced. `octomind tap` shows a failure, and the next prompt a bad config."""
     await anyio.sleep(_DELAY)
     with suppress(UserError):
-        config = configs.current()  # without a project's `.env`, which could redirect git
+        config = current()  # without a project's `.env`, which could redirect git
         for tap in find_taps(config.data_dir):
             if is_mirror(tap, config.data_dir):
                 with suppress(OSError):  # another process has the lock, or the folder is read-only
-                    await _sync(tap, config, warn)
+                    await _sync(tap, config, redactor(config), warn)
 
 
 def git_environment(config: Config) -> dict[str, str]:
@@ -44,7 +45,7 @@ def recovery(tap: Tap, ref: str) -> str:
     )
 
 
-async def _sync(tap: Tap, config: Config, warn: Callable[[str], None]) -> None:
+async def _sync(tap: Tap, config: Config, redact: Redactor, warn: Callable[[str], None]) -> None:
     from octomind_acp.agents.tap_clone import Mirror  # most users have no clone
 
     mirror = Mirror(tap.folder, git_environment(config))
@@ -58,4 +59,4 @@ async def _sync(tap: Tap, config: Config, warn: Callable[[str], None]) -> None:
             try:
                 await mirror.sync(lambda ref: warn(recovery(tap, ref)))
             except UserError as fault:
-                mirror.note_attempt(redactor(config)(str(fault)))
+                mirror.note_attempt(redact(str(fault)))

@@ -15,6 +15,7 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
+from octomind_acp.session.deletion import delete_session
 from octomind_acp.session.pruning import prune
 from octomind_acp.storage.store import SavedSession, SessionStore
 
@@ -45,7 +46,7 @@ def _delete(store: SessionStore, last_changes: Mapping[str, float | None], scree
     status = 0
     for session_id, changed in last_changes.items():
         try:
-            store.delete(session_id, unchanged_since=changed)
+            delete_session(data_dir(os.environ), session_id, unchanged_since=changed)
         except UserError as error:
             Screen(sys.stderr).line(f"octomind: {error}")
             status = 1

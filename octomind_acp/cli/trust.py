@@ -33,7 +33,7 @@ def run(revoke: bool) -> int:
         return 0
     own = load_config(os.environ)
     redact = redactor(trust.overlay(own))
-    redact.source = ProjectSecrets(cwd)
+    redact.follow(ProjectSecrets(cwd))
     items = trust.items([list(_scripts(cwd, own))])
     lines = describe(trust, items, redact)
     trust.allow_always(items, redact)

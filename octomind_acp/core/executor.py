@@ -23,13 +23,13 @@ CANCELLED = "The user cancelled the turn before this call ended."
 class Consent(Protocol):
     """Decides whether a call may run."""
 
-    def screen(self, access: Access) -> None:
+    def check(self, access: Access) -> None:
         """Raises ToolError for a call that no answer could allow just now."""
 
     def must_ask(self, card: ToolCard, access: Access) -> bool:
         """Whether the call has to wait for the user."""
 
-    async def obtain(self, call: ToolCall, card: ToolCard, access: Access) -> None:
+    async def request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         """Return once there is nothing left to ask. Raises ToolError when the user declines."""
 
 
@@ -143,7 +143,7 @@ class _Run:
         action, consent = self._plan, self._executor.consent
         if isinstance(action, Exception):
             raise action
-        consent.screen(action.access)  # before the preview, which reads the file
+        consent.check(action.access)  # before the preview, which reads the file
         try:
             card = await action.preview()
         except (ToolError, OSError):
@@ -160,9 +160,9 @@ class _Run:
     async def _ask(self, consent: Consent, access: Access) -> None:
         if consent.must_ask(self._card, access):
             self._announce(running=False)
-            await consent.obtain(self._call, self._card, access)
+            await consent.request(self._call, self._card, access)
             await anyio.lowlevel.checkpoint()  # a cancel that came with the answer wins
-        consent.screen(access)  # the mode may have changed meanwhile
+        consent.check(access)  # the mode may have changed meanwhile
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, ValidationError):
@@ -178,7 +178,7 @@ class _Run:
 
     async def extend(self, card: ToolCard, access: Access) -> None:
         self._card = card
-        self._executor.consent.screen(access)
+        self._executor.consent.check(access)
         await self._ask(self._executor.consent, access)
         self._announce(running=True)
 

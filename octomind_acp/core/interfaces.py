@@ -1,12 +1,15 @@
-"""Narrow services that a front end or the runtime lends to the code below it."""
+"""The interfaces through which code reaches a front end, saved state, or what another feature provides."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, Sink
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, ToolCard
+from octomind_acp.core.tool import Access, Tool, ToolCard
 
 Approval = Literal["once", "always", "no", "unanswered"]
 # The results of a call that was asked about and not approved.
@@ -38,16 +41,6 @@ class State(Protocol):
 
     def put(self, key: str, value: Any) -> None:
         """Save the value at once."""
-
-
-class Capabilities(Protocol):
-    """Keeps capabilities on for whoever needs them, outside the window of those that come and go."""
-
-    async def hold(self, owner: str, names: Sequence[str]) -> None:
-        """May ask the user, so only for a hook, a call or a command that `exclusive`. What fails becomes a warning."""
-
-    def release(self, owner: str) -> None:
-        """What nothing else holds stops."""
 
 
 class Elicited(NamedTuple):
@@ -98,3 +91,63 @@ def without_advice(refusal: str) -> str:
     """Cut a refused call's result down to its reason, for a call that the user typed."""
     reason, ending, _ = refusal.partition(_NOTHING_DONE)
     return reason + ending
+
+
+class ChangeTracker(ABC):
+    """Records what a turn changes, so that it can be undone. The undo feature provides it."""
+
+    @abstractmethod
+    def wrap_tool(self, tool: Tool) -> Tool:
+        """Return the tool with the changes of each call recorded."""
+
+    @abstractmethod
+    def track_changes(self) -> AbstractAsyncContextManager[None]:
+        """Record what a script, such as a formatter, does meanwhile to the files that the turn has changed."""
+
+    @abstractmethod
+    async def keep_unsaved(self, real: Path, data: bytes) -> None:
+        """Keep a file's unsaved text from the editor, which a change is about to replace."""
+
+
+class ReadGuard(ABC):
+    """Says which files must not be read. The guardrails feature provides it."""
+
+    @abstractmethod
+    def unreadable(self) -> Callable[[str, Path], bool] | None:
+        """Return a test of a file's name and real path that is true if it is blocked, or None if no file is."""
+
+
+class Capabilities(ABC):
+    """Switches capabilities on for other features. The capabilities feature provides it."""
+
+    @abstractmethod
+    async def hold(self, owner: str, names: Sequence[str]) -> None:
+        """Keep these on for `owner`. It may ask the user, so call it from a hook, a call or an exclusive command."""
+
+    @abstractmethod
+    def release(self, owner: str) -> None:
+        """Switch off what `owner` held and nothing else holds."""
+
+    @abstractmethod
+    def capability_of(self, server: str, tool: str) -> str:
+        """Return the capability that a server's tool belongs to, whether it is on or not, or "" if there is none."""
+
+    @abstractmethod
+    def with_servers(self) -> Collection[str]:
+        """Return the capabilities that a server's tool can belong to."""
+
+
+class HistoryCompactor(ABC):
+    """Replaces the conversation with a summary. The compaction feature provides it."""
+
+    @abstractmethod
+    async def replace_all(self, summary: str, afresh: bool) -> None:
+        """Compact everything into this text. With `afresh`, the user's own words are not kept either."""
+
+
+class WorkflowLauncher(ABC):
+    """Starts workflows for a model. The workflows feature provides it."""
+
+    @abstractmethod
+    async def launch(self, name: str, text: str) -> str:
+        """Start one in the background, or list them if `name` is empty. Returns what the model reads."""

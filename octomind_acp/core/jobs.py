@@ -1,13 +1,9 @@
 """The seam between a session and work that goes on beside its turns."""
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, NamedTuple, Protocol
 
-from octomind_acp.core.errors import ToolError
-from octomind_acp.core.events import JobChanged, JobKind
-
-MOST_RUNNING = 32  # of one kind
+from octomind_acp.core.events import JobKind
 
 
 class StoppedError(Exception):
@@ -26,34 +22,9 @@ class Job(NamedTuple):
     traces: Callable[[], str] = str  # what it has done, which follows its result however it ends
 
 
-class Background(Protocol):
-    """One session's jobs and its inbox. Every job's end is posted once, even if the agent is killed meanwhile."""
+class JobRunner(Protocol):
+    """The part of a session's `Jobs` that the shell tool needs."""
 
-    @property
-    def jobs(self) -> Mapping[str, JobChanged]:
-        """By id, the oldest first, those of earlier processes too."""
+    def new_id(self, kind: JobKind) -> str: ...
 
-    def launch(self, job: Job) -> None:
-        """Never waits."""
-
-    def details(self, job_id: str) -> Mapping[str, str]:
-        """Live while the job runs."""
-
-    def traces(self, job_id: str) -> str:
-        """What a running job has done so far. Empty once it has ended."""
-
-    def behind(self, key: str, source: str) -> bool:
-        """Whether that post is about to be read, or the model is still answering any from that source."""
-
-    async def stop(self, job_id: str) -> bool:
-        """Wait until it has stopped. False if it was not running."""
-
-    def post(self, key: str, source: str, text: str, wakes: bool = True) -> None:
-        """Save a message for the model's next step, unless one with this key ever was. It may start a turn."""
-
-
-def new_job_id(kind: JobKind, background: Background) -> str:
-    """Raises ToolError when there is no room for another."""
-    if sum((job.kind, job.state) == (kind, "running") for job in background.jobs.values()) >= MOST_RUNNING:
-        raise ToolError(f"{MOST_RUNNING} {kind}s are running, which is the limit. Wait for one, or stop it.")
-    return f"{kind}-{os.urandom(4).hex()}"
+    def launch(self, job: Job) -> None: ...

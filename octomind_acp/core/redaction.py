@@ -114,8 +114,7 @@ class Redactor:
     """Replaces each of a set of secret values, also where JSON has escaped some of its characters."""
 
     def __init__(self, secrets: Iterable[str | Secret]) -> None:
-        # Is asked before each use for the secrets that have appeared since the last one.
-        self.source: Callable[[], Iterable[Secret]] | None = None
+        self._sources: list[Callable[[], Iterable[Secret]]] = []
         self._labels: dict[bytes, int] = {}
         self._matcher: _Matcher | None = None
         self._lock = threading.RLock()  # worker threads redact too
@@ -132,10 +131,14 @@ class Redactor:
                     if before + spelling not in self._labels:
                         self._labels[before + spelling], self._matcher = len(before), None
 
+    def follow(self, source: Callable[[], Iterable[Secret]]) -> None:
+        """From now on, ask `source` before each use for the secrets that have appeared since the last one."""
+        self._sources.append(source)
+
     def _current(self) -> _Matcher | None:
         with self._lock:
-            if self.source:
-                self.add(self.source())
+            for source in self._sources:
+                self.add(source())
             if self._labels and not self._matcher:
                 self._matcher = _Matcher(self._labels)
             return self._matcher

@@ -163,3 +163,17 @@ class WrappedCall:
 
     async def run(self, progress: Progress) -> ToolResult:
         return await self._action.run(progress)
+
+
+class Confirmation:
+    """A question to the user in the form of a tool, since a call is what an editor can ask about."""
+
+    def __init__(self, name: str, card: ToolCard, access: Access, result: str) -> None:
+        self.spec, self.access = ToolSpec(name, "", {}, "other"), access
+        self._card, self._result = card, result
+
+    def plan(self, arguments: Json) -> PreparedCall:
+        async def agreed(_: Progress) -> ToolResult:
+            return ToolResult(self._result)
+
+        return SimpleCall(self._card, self.access, agreed)

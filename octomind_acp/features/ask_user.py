@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
@@ -44,5 +45,5 @@ class _AskTool:
         return SimpleCall(ToolCard(given.question, "other"), Access("none"), put)
 
 
-def questions_feature(ask: Ask) -> Feature:
-    return Feature([_AskTool(ask)])
+def build(ctx: FeatureContext) -> Feature:
+    return Feature([_AskTool(ctx.frontend.ask)] if ctx.frontend.can_ask else [])

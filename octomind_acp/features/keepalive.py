@@ -1,27 +1,31 @@
 """Keeps the provider's prompt cache warm while the user is away, by repeating the last request for no answer."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import anyio
 
-from octomind_acp.config.settings import Settings
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Compacted, Derived, OptionsChanged, Saved, TurnEnded, TurnStarted
-from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.feature import Feature
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
 from octomind_acp.core.record import record
+from octomind_acp.providers.gateway import Gateway
+from octomind_acp.services.side_query import NullSink
 
 
 @record
-class Cache:
-    """`lifetime` is the seconds for which a request stays cached, or 0 if it cannot be refreshed cheaply."""
+class _Refresher:
+    """A provider that renews the cache for a request, and asks for no answer."""
 
-    lifetime: Callable[[Request], float]
-    refresh: Callable[[Request], Awaitable[Reply]]  # metered; raises UserError
+    gateway: Gateway
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        return await self.gateway.refresh(request)
 
 
 @record
@@ -39,8 +43,9 @@ class _Watched:
 class _Keepalive:
     """Goes by the wall clock, as the provider does: a timer stands still while a laptop sleeps."""
 
-    def __init__(self, settings: Settings, cache: Cache, upkeep: Upkeep) -> None:
-        self._settings, self._cache, self._upkeep = settings, cache, upkeep
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._settings, self._gateway = ctx, ctx.settings, ctx.gateway
+        self._refresher = ctx.metered("keepalive", _Refresher(ctx.gateway))
         self._last: Request | None = None
         self._renewed = 0.0
         self._timer = anyio.CancelScope()
@@ -48,7 +53,7 @@ class _Keepalive:
 
     def note(self, request: Request, reply: Reply, began: float) -> None:
         self._last, self._renewed = None, began
-        if not self._cache.lifetime(request):
+        if not self._gateway.cache_lifetime(request):
             self._state = f"{code(request.profile.name)} has no cheap refresh with these settings"
         elif reply.usage.cache_read or reply.usage.cache_write:
             self._last, self._state = request, "on"
@@ -59,7 +64,7 @@ class _Keepalive:
             self._last = None
         elif isinstance(event, TurnEnded) and self._last and not event.error:
             self._timer = anyio.CancelScope()
-            self._upkeep.start(partial(self._run, self._timer, self._last, event.at))
+            self._ctx.start(partial(self._run, self._timer, self._last, event.at))
 
     def info(self) -> dict[str, str]:
         return {"Cache keepalive": f"{self._state}; refreshes: {self._count}"}
@@ -84,16 +89,18 @@ class _Keepalive:
             if 0 < ceiling < now - idle_since:
                 return "the session has been idle for too long"
             # To go on would pay for writing a cache that may never be read.
-            if now - self._renewed >= self._cache.lifetime(request):
+            if now - self._renewed >= self._gateway.cache_lifetime(request):
                 return "the cache has expired"
-            reply = await self._cache.refresh(request)
+            reply = await self._refresher.stream(request, NullSink())
             self._count, self._renewed = self._count + 1, now
             if reply.usage.cache_read <= reply.usage.cache_write:
                 return "a refresh missed the cache"
 
 
-def keepalive_feature(settings: Settings, cache: Cache, upkeep: Upkeep) -> Feature:
-    keepalive = _Keepalive(settings, cache, upkeep)
+def build(ctx: FeatureContext) -> Feature:
+    if ctx.parent or not ctx.settings.cache_keepalive_enabled:
+        return Feature()
+    keepalive = _Keepalive(ctx)
     return Feature(
         wrap_provider=lambda provider: _Watched(provider, keepalive.note),
         on_event=keepalive.hear,

@@ -2,6 +2,7 @@
 
 import re
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.feature import Feature
@@ -26,4 +27,5 @@ def _plan(tool: Tool, arguments: Json) -> PreparedCall:
     return action
 
 
-MASK_CHECK = Feature(wrap=lambda tool: WrappedTool(tool, _plan))
+def build(ctx: FeatureContext) -> Feature:
+    return Feature(wrap_tool=lambda tool: WrappedTool(tool, _plan))

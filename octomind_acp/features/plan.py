@@ -1,10 +1,10 @@
 """The `plan` tool, with which the model keeps a task list in the editor's plan view, and `/plan`."""
 
-from collections.abc import Callable, Sequence
 from typing import Literal
 
 from pydantic import Field
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import PlanChanged, PlanEntry, Sink
 from octomind_acp.core.feature import Command, CommandResult, Feature
@@ -49,12 +49,14 @@ class _PlanTool:
         return SimpleCall(ToolCard("Update the plan", "think"), Access("none"), show)
 
 
-def plan_feature(sink: Sink, current: Callable[[], Sequence[PlanEntry]]) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
     def steps() -> str:
-        return bullets(f"{_MARKS[entry.status]} {entry.content}" for entry in current())
+        return bullets(f"{_MARKS[entry.status]} {entry.content}" for entry in ctx.history.plan)
 
     async def show(_: str) -> CommandResult:
         return CommandResult(steps() or "There is no plan.")
 
     command = Command("plan", "Show the current plan", show)
-    return Feature([_PlanTool(sink)], [command], pinned=lambda: f"Your plan:\n{steps()}" if current() else "")
+    return Feature(
+        [_PlanTool(ctx.journal)], [command], pinned=lambda: f"Your plan:\n{steps()}" if ctx.history.plan else ""
+    )

@@ -1,14 +1,13 @@
 """`/prompt`, which sends one of the user's saved prompts."""
 
-from collections.abc import Sequence
-
-from octomind_acp.config.settings import SavedPrompt
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.markdown import bullets, code
 
 
-def prompts_feature(prompts: Sequence[SavedPrompt]) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
+    prompts = ctx.settings.prompts
     listing = bullets(f"{code(saved.name)} {saved.description}".rstrip() for saved in prompts)
     listing = listing or "There are no saved prompts. Add `[[prompts]]` with a `name` and a `prompt` to your config."
 

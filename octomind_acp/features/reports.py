@@ -1,7 +1,6 @@
 """`/info` and `/context`: what a session has used, and what the model holds."""
 
-from collections.abc import Callable, Mapping
-
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, CommandResult, Feature
@@ -13,16 +12,15 @@ from octomind_acp.core.usage import UsageTotals
 
 _ROLES: dict[type[Message], str] = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
 _FILTERS = ("all", *_ROLES.values(), "large")
-_Lines = Callable[[], Mapping[str, str]]  # by label
 _LARGE, _LISTED = 1000, 50  # tokens; messages
 
 
-def reports_feature(history: History, facts: _Lines, more: _Lines) -> Feature:
-    """`facts` are the session's name, agent, model and so on, and `more` is what other features have to say."""
+def build(ctx: FeatureContext) -> Feature:
+    history = ctx.history
 
     async def info(_: str) -> CommandResult:
-        lines = {label: code(value) for label, value in facts().items() if value} | _figures(history.totals)
-        lines |= more()
+        lines = {label: code(value) for label, value in ctx.describe().items() if value} | _figures(history.totals)
+        lines |= ctx.features.info() | {"Matcher": ctx.embedder.state}
         return CommandResult(bullets(f"{label}: {value}" for label, value in lines.items()))
 
     async def context(text: str) -> CommandResult:

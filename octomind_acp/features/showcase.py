@@ -1,8 +1,9 @@
 """The `showcase` tool, with which `replay:showcase` shows a client every kind of call without touching anything."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Notice, Sink
 from octomind_acp.core.feature import Feature, Toolset
@@ -64,8 +65,6 @@ class _Showcase:
         return SimpleCall(card, Access("run", command) if command else Access("none"), pretend)
 
 
-def showcase_feature(
-    sink: Sink, cwd: Path, picks: Mapping[str, str], configured_model: str, pick: Callable[[str, str], object]
-) -> Feature:
-    shown = [Toolset([_Showcase(sink, cwd, pick)])]
-    return Feature(dynamic_tools=lambda: shown if picks.get("model", configured_model) == _MODEL else ())
+def build(ctx: FeatureContext) -> Feature:
+    shown, picked = [Toolset([_Showcase(ctx.journal, ctx.project.cwd, ctx.options.pick)])], ctx.history.settings
+    return Feature(dynamic_tools=lambda: shown if picked.get("model", ctx.settings.model.name) == _MODEL else ())

@@ -2,18 +2,21 @@
 
 import time
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import JobChanged
 from octomind_acp.core.feature import Command, CommandResult, Feature
-from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.sizing import duration
+from octomind_acp.services.jobs import Jobs
 
 _VIEWS = ("agents", "jobs", "monitors")
 _LISTED = 50
 
 
-def status_feature(background: Background) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
+    background = ctx.jobs
+
     def facts(job: JobChanged) -> dict[str, str]:
         elapsed = duration((job.ended or time.time()) - job.began)
         return {"State": job.state, "Time": elapsed} | {k: code(v) for k, v in background.details(job.id).items() if v}
@@ -42,7 +45,7 @@ def status_feature(background: Background) -> Feature:
     return Feature(commands=[command], pinned=lambda: _running(background))
 
 
-def _running(background: Background) -> str:
+def _running(background: Jobs) -> str:
     jobs = [job for job in background.jobs.values() if job.state == "running"]
     lines = bullets(f"{job.kind} {job.id}: {' '.join(job.label[:200].split())}" for job in jobs)
     return lines and f"Still running. Each result will come as a message:\n{lines}"

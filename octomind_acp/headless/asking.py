@@ -24,7 +24,7 @@ def is_command(session: Session, text: str) -> bool:
     name, *rest = text.lower().split(None, 1)
     if name == "/mode" and rest:
         raise BadInputError("Only --mode sets the mode of an unattended run.")
-    return name[1:] in session.outfit.current().registry().commands
+    return name[1:] in session.context().features.commands().commands
 
 
 async def ask(session: Session, text: str) -> CommandResult | None:
@@ -40,10 +40,10 @@ def conclude(run: Run, outcome: Outcome, said: CommandResult) -> None:
     """A script's streams become ours, and its failure the run's."""
     if said.unfinished and not outcome.denied:  # a denial is the likely cause, and has a code of its own
         outcome.stop, outcome.error = "limit", said.unfinished
-    if not (ran := said.ran):
+    if not (ran := said.script_output):
         outcome.answer = outcome.answer or said.text
         return
-    redact = run.session.journal.log.redact
+    redact = run.session.redact
     outcome.answer = redact(ran.stdout)
     if ran.stderr:
         run.output.note(redact(ran.stderr))
@@ -62,7 +62,7 @@ async def answer_once(text: str, run: Run) -> Exit:
 async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
     """The answer that is left fits the schema, or is empty."""
     outcome = run.frontend.outcome
-    run.session.set_default_title(text)
+    run.session.info.set_default_title(run.session.redact(text))
     await run.session.answer([Text(text), Text(schema.instruction())])
     for repairs_left in range(REPAIRS, -1, -1):
         await run.settle()
@@ -80,9 +80,9 @@ async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
 
 async def _repair(run: Run, faults: list[str]) -> None:
     """Through the inbox, so that the complaint is never taken for the user's word."""
-    session, totals = run.session, run.session.journal.history.totals
+    session, totals = run.session, run.session.history.totals
     run.frontend.emit(Notice(f"The answer does not fit the schema, so it was sent back. {faults[0]}"))
     lines = ["[From the schema check, not the user] Your reply does not fit:", *faults, "Send only the corrected JSON."]
     turns = totals.turns
-    session.inbox.post(new_id(), "schema", "\n".join(lines))
-    await session.inbox.until(lambda: totals.turns > turns or not session.pending)
+    session.jobs.post(new_id(), "schema", "\n".join(lines))
+    await session.jobs.until(lambda: totals.turns > turns or not session.pending)

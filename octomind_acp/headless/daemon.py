@@ -21,7 +21,7 @@ MOST_WAITING = 100
 async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
     """Ends only by being cancelled, or with a UserError as it starts."""
     session, daemon = run.session, _Daemon(run)
-    config = session.outfit.current().config
+    config = session.context().config
     async with AsyncExitStack() as stack:
         hooks = []
         if hook_names:
@@ -45,9 +45,9 @@ class _Daemon:
     """Waiting messages are saved with the session, so a daemon of the same name takes up what this one leaves."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._session, self._inbox = run, run.session, run.session.inbox
+        self._run, self._session, self._inbox = run, run.session, run.session.jobs
         self._state = OwnedState(run.session.journal, "daemon")
-        saved = run.session.journal.history.state["daemon"]
+        saved = run.session.history.state["daemon"]
         self._waiting = deque((key, text) for key, text in saved.items() if text)
         self._ended: deque[Outcome] = deque()
         run.frontend.on_turn_end = self._turn_ended
@@ -68,7 +68,7 @@ class _Daemon:
         self._inbox.wake()  # for what an earlier run left in the inbox
         while True:
             await self._inbox.until(lambda: self._ended or self._waiting)
-            async with self._session.between_turns:  # a message stays saved for as long as it has to wait
+            async with self._session.queue.lock:  # a message stays saved for as long as it has to wait
                 while self._ended:
                     outcome = self._ended.popleft()
                     await self._run.report(outcome.code, outcome)

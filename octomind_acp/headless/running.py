@@ -17,8 +17,8 @@ from octomind_acp.headless.frontend import Outcome, Unattended
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import VERSION
 from octomind_acp.services.engine import CliOptions, Engine
-from octomind_acp.session.engine import run_engine
-from octomind_acp.session.registry import OpenOptions
+from octomind_acp.services.options import OpenOptions
+from octomind_acp.session.lifespan import run_engine
 from octomind_acp.session.session import Session
 
 _SIGNALS = {"SIGINT": Exit.INTERRUPTED, "SIGTERM": Exit.TERMINATED, "SIGHUP": Exit.TERMINATED}
@@ -37,10 +37,10 @@ class Run:
         """Wait for background work and the turns that it brings, for as long as the settings allow."""
         if not self.session.pending:
             return
-        seconds = self.session.outfit.drain_seconds
+        seconds = self.session.drain_seconds
         answer = self.frontend.outcome.answer
         with anyio.move_on_after(seconds) as patience:
-            await self.session.settled()
+            await self.session.wait_until_idle()
         if patience.cancelled_caught:
             self.frontend.emit(Notice(f"Background work was stopped after {seconds:g} s (drain_seconds).", "warning"))
             await self.session.aclose()
@@ -48,7 +48,7 @@ class Run:
             self.frontend.outcome.answer = self.frontend.outcome.answer or answer
 
     async def report(self, code: Exit, outcome: Outcome) -> Exit:
-        engine, totals = self.engine, self.session.journal.history.totals
+        engine, totals = self.engine, self.session.history.totals
         bill = await bill_for(outcome.spent, engine.prices)
         more = {"session": self.session.id, "verdict": outcome.verdict, "denied": outcome.denied}
         error, info = engine.diagnostics.redact(outcome.error), figures(totals)
@@ -86,7 +86,7 @@ async def run_unattended(launch: CliOptions, mode: str | None, output: Output, w
 
 
 def _begin(run: Run, mode: str | None) -> None:
-    saved = run.session.choices.mode
+    saved = run.session.options.mode
     mode = mode or ("plan" if saved == "plan" else "ask")  # leave to act was given to another run
     if mode != saved:
         # Only `plan` is saved. Whoever resumes the session must not inherit this run's leave, nor lose their own.

@@ -228,3 +228,17 @@ async def _end(child: _Child, marker: str, older: list[int]) -> None:
     await child.settle()
     with suppress(PermissionError):
         child.transport.close()
+
+
+def program_of(command: str, env: Mapping[str, str]) -> str:
+    """Return the program that a configured command names. Raises FileNotFoundError."""
+    if os.path.dirname(command):
+        return command
+    if found := find_program(command, env):
+        return found
+    if sys.platform == "win32":  # `npx` is a batch file there
+        folders = filter(os.path.isabs, os.get_exec_path(env))
+        paths = (os.path.join(folder, command + end) for folder in folders for end in (".cmd", ".bat", ""))
+        if found := next(filter(os.path.isfile, paths), None):
+            return found
+    raise FileNotFoundError(f"{command} is not on PATH")

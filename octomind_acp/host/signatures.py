@@ -13,6 +13,15 @@ def stamp(path: str, folder: int | None = None) -> FileSignature:
         status = os.stat(path, dir_fd=folder)
     except (OSError, ValueError):
         return ()
+    return _signature(status)
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Return a file's signature as text, which is how the undo records and the word index store it."""
+    return ":".join(map(str, _signature(status)))
+
+
+def _signature(status: os.stat_result) -> FileSignature:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, status.st_mode
 
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import anyio
@@ -11,7 +12,7 @@ import anyio.to_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.interfaces import EditorFiles, State
+from octomind_acp.core.interfaces import EditorFiles
 from octomind_acp.core.record import record
 from octomind_acp.core.tasks import with_grace
 from octomind_acp.core.text import plain
@@ -69,32 +70,45 @@ class Snapshot:
         raise ToolError(f"{place.path} is binary ({len(self.data):,} bytes), or UTF-16 that is damaged or has no BOM.")
 
 
-class Workspace:
-    """`roots` are workspace folders besides `cwd`; `private` are our own folders, secret wherever they lie."""
+@dataclass(eq=False)
+class EditorLink:
+    """The editor's view of files and what has been learnt of it, which a session shares with its subagents."""
 
-    def __init__(
-        self, cwd: Path, roots: Sequence[Path], private: Sequence[Path], editor: EditorFiles | None, state: State
-    ) -> None:
-        self.cwd = cwd
-        self.roots = roots
-        self._editors = [editor] if editor else []  # a list, so that a specialist's copy gives it up with us
-        self.doubts_editor = False  # it may be on another machine, and not merely slow to save
-        self.seen = ReadTracker(state)
-        self.side_files: SideFiles | None = None
-        # Is handed the editor's unsaved text, as bytes, before a change replaces it.
-        self.keep_unsaved: Callable[[Path, bytes], Awaitable[None]] | None = None
-        # Gives the test for files that may not be read just now, by name and real path, or None when all may.
-        self.unreadable: Callable[[], Callable[[str, Path], bool] | None] = lambda: None
-        # Lower case, since a file system may ignore case without the platform saying so.
-        self._private = tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in private)
-        self._real_roots: dict[Path, Path] = {}
-        self.read_from_disk: set[Path] = set()  # real paths that the user lets us read although the editor does not
-        self.has_hidden_files = False  # a search has met a file that the editor does not hand over
-        self._readable: set[Path] = set()  # real paths that the editor had no objection to when last asked
+    files: EditorFiles | None  # is dropped once the editor turns out to be on another machine
+    may_be_remote: bool = False  # it may be on another machine, and not merely slow to save
+    has_hidden_files: bool = False  # a search has met a file that the editor does not hand over
+    read_from_disk: set[Path] = field(default_factory=set)  # the user lets us read these although the editor does not
+    readable: set[Path] = field(default_factory=set)  # the editor had no objection to these when last asked
+
+
+@record
+class Workspace:
+    """One session's view of its folders."""
+
+    cwd: Path
+    seen: ReadTracker
+    link: EditorLink
+    extra_roots: Callable[[], Sequence[Path]] = tuple  # the workspace's folders besides `cwd`
+    private: Sequence[Path] = ()  # our own folders, which are secret wherever they lie
+    side_files: SideFiles | None = None
+    # Is handed the editor's unsaved text, as bytes, before a change replaces it.
+    keep_unsaved: Callable[[Path, bytes], Awaitable[None]] | None = None
+    # Gives the test for files that may not be read just now, by name and real path, or None when all may.
+    unreadable: Callable[[], Callable[[str, Path], bool] | None] = lambda: None
+    _real_roots: dict[Path, Path] = field(default_factory=dict)
+
+    @property
+    def roots(self) -> Sequence[Path]:
+        return self.extra_roots()
 
     @property
     def editor(self) -> EditorFiles | None:
-        return self._editors[0] if self._editors else None
+        return self.link.files
+
+    @cached_property
+    def _private(self) -> tuple[str, ...]:
+        """The real paths in lower case, since a file system may ignore case without the platform saying so."""
+        return tuple(os.path.join(os.path.realpath(folder), "").lower() for folder in self.private)
 
     def locate(self, path: str, follow: bool = True) -> ResolvedPath:
         """Resolve a path against the session's folder. Without `follow`, a link at its end stands for itself."""
@@ -179,7 +193,7 @@ class Workspace:
 
     async def require_readable(self, place: ResolvedPath) -> None:
         """Raise ToolError if the editor refuses a file that is about to be read from the disk. It is asked once."""
-        if place.real not in self._readable:
+        if place.real not in self.link.readable:
             await self._read_buffer(place, limit=1)
 
     async def refused_by_editor(self, places: Mapping[str, ResolvedPath]) -> set[str]:
@@ -191,7 +205,7 @@ class Workspace:
                 await self.require_readable(places[name])
             except (ToolError, OSError):
                 refused.add(name)
-                self.has_hidden_files = True
+                self.link.has_hidden_files = True
 
         async with anyio.create_task_group() as tasks:
             for name, place in places.items():
@@ -201,7 +215,7 @@ class Workspace:
 
     async def _read_buffer(self, place: ResolvedPath, limit: int | None = None) -> str | None:
         """Return the editor's text, or None when the disk may stand in for it."""
-        self._readable.discard(place.real)
+        self.link.readable.discard(place.real)
         try:
             buffer = await self.editor.read(str(place.path), limit) if self.editor else None
         except EditorReadError as error:
@@ -210,7 +224,7 @@ class Workspace:
             if not await self._is_harmless(error, place):
                 raise
             buffer = None
-        self._readable.add(place.real)
+        self.link.readable.add(place.real)
         return buffer
 
     async def _is_harmless(self, error: EditorReadError, place: ResolvedPath) -> bool:
@@ -219,7 +233,7 @@ class Workspace:
             return True
         if error.denied:
             return False
-        if place.real in self.read_from_disk or self.doubts_editor or not place.path.is_relative_to(self.cwd):
+        if place.real in self.link.read_from_disk or self.link.may_be_remote or not place.path.is_relative_to(self.cwd):
             return True
         return not await anyio.to_thread.run_sync(lambda: is_utf8(_from_disk(place.real, None).document))
 
@@ -268,11 +282,11 @@ class Workspace:
 
     async def _give_up_editor(self, place: ResolvedPath, before: Snapshot) -> None:
         """Raises ToolError unless the save is only late. The edit may be of another machine's text, so we drop it."""
-        if not self.doubts_editor:
+        if not self.link.may_be_remote:
             return
         await anyio.sleep(_LATE_SAVE)
         if await anyio.to_thread.run_sync(files.read_bytes, place.real) == before.data:
-            self._editors.clear()
+            self.link.files = None
             raise ToolError(_ELSEWHERE.format(place.path))
 
     async def _hand_over_unsaved(self, place: ResolvedPath, before: Snapshot) -> None:

@@ -6,21 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import anyio
-
+from octomind_acp.config.loading import Config
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
-from octomind_acp.core.feature import Command, CommandResult, Feature
-from octomind_acp.core.interfaces import DECLINED, UNANSWERED, Approval, Frontend
+from octomind_acp.core.interfaces import DECLINED, UNANSWERED, Frontend
 from octomind_acp.core.messages import ToolCall
+from octomind_acp.core.record import record
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Access, ToolCard
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_guarded
-from octomind_acp.permissions.policy import PlanNotes, decide
-from octomind_acp.services.options import SessionOptions
-from octomind_acp.session.kit import Kit
-from octomind_acp.storage.journal import OwnedState
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.permissions.approvals import Approvals
+from octomind_acp.permissions.policy import Mode, decide
 
 if TYPE_CHECKING:
     from octomind_acp.permissions.store import GrantStore
@@ -29,72 +28,80 @@ REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propos
 READONLY = "This task is read-only, so nothing was done. Say in your report what you would change or run."
 
 
+@record
 class PermissionChecker:
-    """The Consent of one session. The code for grants is imported late, so a session that only reads never loads it."""
+    """Decides whether each call of a session may run. It imports the grants late, which a mere read never needs."""
 
-    def __init__(self, frontend: Frontend, choices: SessionOptions, kit: Callable[[], Kit]) -> None:
-        self._frontend, self._choices, self._kit = frontend, choices, kit
-        self._notes = PlanNotes(lambda: choices.mode, OwnedState(choices.journal, "permissions"))
-        self._reported: set[str] = set()
-        self._readonly = False
-        self._above: PermissionChecker | None = None
-        self.latest_saved: Access | None = None  # what the user last allowed always
-        self.asking = False  # for this session or a child of it
-        self.on_asking: Callable[[], None] = lambda: None
-        self._one_at_a_time = anyio.Lock(fast_acquire=True)  # CodeCompanion keeps only the latest question
+    frontend: Frontend
+    approvals: Approvals
+    mode: Callable[[], Mode]
+    config: Config
+    project: Workspace  # that of the user's own session
+    subagent_cwd: Path | None  # where the session works, if it is a subagent's
+    redact: Redactor
+    confined: bool  # commands run in the sandbox
+    readonly: bool
 
-    def serve_under(self, top: "PermissionChecker", readonly: bool) -> None:
-        """For a child session, whose questions queue with those of the session at the top."""
-        self._above, self._readonly = top, readonly
-
-    @property
-    def _top(self) -> "PermissionChecker":
-        return self._above or self
-
-    def feature(self) -> Feature:
-        command = Command("permissions", "List or revoke what is always allowed", self._command, "[revoke N|all|text]")
-        return Feature(commands=[command], hooks=self._notes.hooks(), pinned=self._notes.pinned)
-
-    def screen(self, access: Access) -> None:
-        if decide(self._choices.mode, access, lambda _: False) == "refuse":  # no grant lifts a refusal
+    def check(self, access: Access) -> None:
+        if decide(self.mode(), access, lambda _: False) == "refuse":  # no grant lifts a refusal
             raise ToolError(REFUSED)
-        if self._readonly and decide("plan", access, lambda _: False) == "refuse":
+        if self.readonly and decide("plan", access, lambda _: False) == "refuse":
             raise ToolError(READONLY)
 
     def must_ask(self, card: ToolCard, access: Access) -> bool:
-        mode = self._choices.mode
+        mode = self.mode()
         if mode == "auto" and self._gets_round_sandbox(card, access):
             return True
         return decide(mode, self._weighed(card, access), self._granted) == "ask"
 
-    async def obtain(self, call: ToolCall, card: ToolCard, access: Access) -> None:
+    async def request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
+        if self.subagent_cwd and access.mode == "trust" and access.subject:
+            await self._request_capability(call, card, access)
+        else:
+            await self._request(call, card, access)
+
+    def store(self) -> "GrantStore":
+        """Return the project's saved grants."""
+        from octomind_acp.permissions.store import GrantStore
+
+        if self.subagent_cwd:
+            return GrantStore(self.config.data_dir, self.subagent_cwd, self.project.cwd)
+        return GrantStore(self.config.data_dir, self.project.cwd)
+
+    async def _request_capability(self, call: ToolCall, card: ToolCard, access: Access) -> None:
+        """Ask once for all subagents. A refusal is kept by the user's session, where `/capability` can lift it."""
+        refusals, approved = self.approvals.refused_capabilities, self.approvals.approved_capabilities
+        async with self.approvals.capability_lock:
+            if result := refusals.of(access.subject):
+                raise ToolError(result)
+            if access not in approved:
+                try:
+                    await self._request(call, card, access)
+                except ToolError as error:
+                    refusals.note(access.subject, str(error))
+                    raise
+                approved.append(access)
+
+    async def _request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         from octomind_acp.permissions.grants import grant_for
 
-        async with self._top._one_at_a_time:
+        async with self.approvals.lock:
             if not self.must_ask(card, access):  # the mode or the grants changed while it waited
                 return
-            access, store = self._weighed(card, access), self._store()
-            holds_key = self._kit().redact(access.target) != access.target
+            access, store = self._weighed(card, access), self.store()
+            holds_key = self.redact(access.target) != access.target
             grant = None if holds_key else grant_for(access)
             grant = grant and store.placed(grant)
-            answer = await self._ask(call, card, access, grant.offer(store.project) if grant else None)
+            always = grant.offer(store.project) if grant else None
+            answer = await self.approvals.ask(lambda: self.frontend.approve(call, card, access, always))
             if answer not in ("once", "always"):
                 raise ToolError(DECLINED if answer == "no" else UNANSWERED)
             if answer == "always" and grant:
                 try:
                     store.add(grant)
-                    self.latest_saved = access
+                    self.approvals.latest_saved = access
                 except UserError as fault:
-                    self._frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
-
-    async def _ask(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
-        self._top.asking = True
-        try:
-            self._top.on_asking()
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            return await self._frontend.approve(call, card, access, always)
-        finally:
-            self._top.asking = False
+                    self.frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
 
     def _weighed(self, card: ToolCard, access: Access) -> Access:
         """With the zone "guarded" where that applies."""
@@ -103,14 +110,14 @@ class PermissionChecker:
 
     def _gets_round_sandbox(self, card: ToolCard, access: Access) -> bool:
         """We write files ourselves, where no sandbox holds us."""
-        if access.mode != "write" or not self._kit().confined:
+        if access.mode != "write" or not self.confined:
             return False
-        return not self._top._kit().workspace.root_of(Path(access.target)) or self._is_guarded(card, access)
+        return not self.project.root_of(Path(access.target)) or self._is_guarded(card, access)
 
     def _is_guarded(self, card: ToolCard, access: Access) -> bool:
         """The card has the paths as they were named."""
-        kit, real = self._top._kit(), Path(access.target)
-        roots, own = (kit.workspace.cwd, *kit.workspace.roots), (kit.config.config_dir, kit.config.data_dir)
+        real = Path(access.target)
+        roots, own = (self.project.cwd, *self.project.roots), (self.config.config_dir, self.config.data_dir)
         named = [Path(location.path) for location in card.locations]
         # A link may lie in a guarded folder that was itself reached through a link.
         between = [Path(os.path.realpath(path.parent), path.name) for path in named]
@@ -121,23 +128,12 @@ class PermissionChecker:
     def _granted(self, access: Access) -> bool:
         from octomind_acp.permissions.grants import covers
 
-        grants, faults = (store := self._store()).read()
+        grants, faults = (store := self.store()).read()
         for fault in faults:
-            if fault not in self._reported:
-                self._reported.add(fault)
-                self._frontend.emit(Notice(fault, "warning"))
+            if fault not in self.approvals.reported_faults:
+                self.approvals.reported_faults.add(fault)
+                self.frontend.emit(Notice(fault, "warning"))
         return covers([replace(grant, folder="") for grant in grants if store.placed(grant) == grant], access)
-
-    async def _command(self, text: str) -> CommandResult:
-        from octomind_acp.permissions.command import run_permissions
-
-        return CommandResult(run_permissions(self._store(), text))
-
-    def _store(self) -> "GrantStore":
-        from octomind_acp.permissions.store import GrantStore
-
-        kit, top = self._kit(), self._above._kit().workspace.cwd if self._above else None
-        return GrantStore(kit.config.data_dir, kit.workspace.cwd, top)
 
 
 def _controls(root: Path) -> list[str]:

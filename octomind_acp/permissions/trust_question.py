@@ -3,9 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 
-from octomind_acp.core.codec import Json
 from octomind_acp.core.diffs import unified_diff
-from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
+from octomind_acp.core.tool import (
+    Access,
+    Confirmation,
+    ToolCard,
+)
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.permissions.grants import visible
 from octomind_acp.permissions.trust import ProjectTrust
@@ -44,20 +47,11 @@ def _diff(old: str, new: str) -> list[str]:
     return shown + [f"and {more} more lines; read the file before you answer"] * (more > 0)
 
 
-class TrustQuestion:
-    """The question as a call, since that is what an editor can ask about."""
-
-    spec = ToolSpec("trust", "", {}, "other")
-
-    def __init__(self, trust: ProjectTrust, lines: Sequence[str]) -> None:
-        self._listing = "\n".join(lines) or "nothing yet"
-        self._title = f"Trust the {'changes to the ' if trust.allows() else ''}project {trust.cwd.name}?"
-        self.access = Access("trust", os.path.realpath(trust.cwd))
-
-    def plan(self, arguments: Json) -> PreparedCall:
-        async def agreed(_: Progress) -> ToolResult:
-            return ToolResult(f"Trusted:\n{self._listing}")
-
-        detail = f"It can then run this code as you, and use these endpoints and keys. It ships:\n{self._listing}"
-        detail += "\n\nIf you reject, messages skip an untrusted pipe, and your own key and endpoint are used."
-        return SimpleCall(ToolCard(self._title, "other", detail=detail), self.access, agreed)
+def trust_question(trust: ProjectTrust, lines: Sequence[str]) -> Confirmation:
+    """Make the question that lists these lines."""
+    listing = "\n".join(lines) or "nothing yet"
+    title = f"Trust the {'changes to the ' if trust.allows() else ''}project {trust.cwd.name}?"
+    detail = f"It can then run this code as you, and use these endpoints and keys. It ships:\n{listing}"
+    detail += "\n\nIf you reject, messages skip an untrusted pipe, and your own key and endpoint are used."
+    access = Access("trust", os.path.realpath(trust.cwd))
+    return Confirmation("trust", ToolCard(title, "other", detail=detail), access, f"Trusted:\n{listing}")

@@ -1,16 +1,14 @@
 """Watches what a mount cannot protect, for as long as any confined process lives."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
 from octomind_acp.core.codec import printable
-from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.markdown import code
-from octomind_acp.sandbox.policy import Exposure
 
 _PAUSE = 0.1  # seconds between looks
 _QUIET_LOOKS = 2  # in a row, since a process that is starting or forking can slip past one
@@ -18,24 +16,26 @@ _WAY_BACK = "If it is yours, rename it back once every sandboxed command and job
 
 
 class SandboxMonitor:
-    """A sandbox's Lookout. Its imports are late, since a session without the sandbox needs none of them."""
+    """Watches the paths that a mount cannot protect while a command runs, and sets aside what appears there."""
 
-    def __init__(self, upkeep: Upkeep) -> None:
-        self._upkeep = upkeep
+    def __init__(self, start: Callable[[Callable[[], Awaitable[None]]], None], warn: Callable[[str], None]) -> None:
+        self._start, self._warn = start, warn
         self._gaps: dict[Path, str] = {}  # each with the link that was there
         self._running: Callable[[], bool] | None = None
         self._quiet = 0
 
-    def expose(self, exposure: Exposure) -> None:
+    def watch(self, gaps: Sequence[Path], running: Callable[[], bool]) -> None:
+        """Watch these paths, where git would find code to run, for as long as `running` says that a command lives."""
         self._disarm()
-        self._gaps = {path: _link(path) for path in exposure.gaps} | self._gaps
+        self._gaps = {path: _link(path) for path in gaps} | self._gaps
         if self._running is None:
-            self._upkeep.start(self._watch)
-        self._running, self._quiet = exposure.running, 0
+            self._start(self._watch)
+        self._running, self._quiet = running, 0
 
     async def aclose(self) -> None:
         self._running = None
-        self._disarm()
+        if self._gaps:
+            self._disarm()
 
     async def _watch(self) -> None:
         while (running := self._running) is not None:
@@ -64,7 +64,7 @@ class SandboxMonitor:
                 del self._gaps[path]
             for each in news:
                 found = "A file from which git would run code appeared while a sandboxed command ran."
-                self._upkeep.warn(printable(f"{found} {each}"))
+                self._warn(printable(f"{found} {each}"))
 
 
 def _link(path: Path) -> str:

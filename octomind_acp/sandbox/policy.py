@@ -5,13 +5,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Protocol
-
-import anyio
+from typing import Protocol
 
 from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.host.process import find_program
 from octomind_acp.host.workspace import Workspace
+from octomind_acp.sandbox.monitor import SandboxMonitor
 from octomind_acp.sandbox.scratch import ScratchFolder
 
 
@@ -21,22 +20,6 @@ class _Mechanism(Protocol):
 
     def running(self, temp: Path) -> bool:
         """Whether any process lives that was confined with this `temp`. It blocks."""
-
-
-class Exposure(NamedTuple):
-    """What a command that is about to start can reach."""
-
-    gaps: Sequence[Path]  # where git would find code to run, but there is nothing yet, or a link
-    running: Callable[[], bool]
-
-
-class Lookout(Protocol):
-    """Answers for what a command leaves where no mount can stop it, short of putting stubs in the workspace."""
-
-    def expose(self, exposure: Exposure) -> None:
-        """Raises OSError, and the command must then not start."""
-
-    async def aclose(self) -> None: ...
 
 
 class Sandbox:
@@ -51,11 +34,11 @@ class Sandbox:
         workspace: Workspace,
         own_env: Mapping[str, str],
         own: Sequence[Path],
-        lookout: Lookout,
+        monitor: SandboxMonitor,
         scratch: ScratchFolder,
     ) -> None:
         self.is_on, self.own_env = wanted, own_env
-        self._workspace, self._lookout = workspace, lookout
+        self._workspace, self._monitor = workspace, monitor
         self._mechanism = _find_mechanism(workspace, own_env) if wanted else None
         self._protected = _outermost(own) if wanted else []
         self._real: dict[Path, Path] = {}
@@ -83,15 +66,8 @@ class Sandbox:
         outer = {**env, "TMPDIR": str(scratch)}
         return self._mechanism.wrap(argv, writable, _outermost([*self._protected, *steering]), temp), outer
 
-    async def aclose(self) -> None:
-        """Remove the temp folder. Completes even in a cancelled scope."""
-        if self._scratch.exists:
-            with anyio.CancelScope(shield=True):
-                await self._lookout.aclose()
-                await self._scratch.aclose()
-
     def _guard(self, writable: Sequence[Path], running: Callable[[], bool]) -> list[Path]:
-        """The real paths by which a project steers the agent or git, having told the lookout what stays open."""
+        """The real paths by which a project steers the agent or git, having told the monitor what stays open."""
         from octomind_acp.sandbox.git import controls  # saves its import while the sandbox is off
 
         def within(paths: Iterable[Path]) -> list[Path]:
@@ -104,7 +80,7 @@ class Sandbox:
         steering = within(Path(os.path.realpath(path)) for path in (*for_git, *for_us))
         gaps = within(path for path in for_git if os.path.islink(path) or not os.path.exists(path))
         steering = [path for path in steering if path not in writable]
-        self._lookout.expose(Exposure(gaps, running))
+        self._monitor.watch(gaps, running)
         return steering
 
     def _workspace_folders(self) -> Iterator[Path]:

@@ -1,15 +1,13 @@
-"""The registry of slash commands, which every front end shares, and the commands that steer a session."""
+"""The registry of slash commands, which every front end shares."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.markdown import bullets, code
-from octomind_acp.services.diagnostics import LEVELS, Diagnostics
-from octomind_acp.services.options import SessionOptions
 
 _LINE = re.compile(r"\s*/((?:[0-9][0-9_-]*)?[A-Za-z][\w-]*)(?:\s+|$)")
 _NEAR = 0.66  # one slip in a name of three letters
@@ -59,36 +57,3 @@ class CommandRegistry:
 
 async def _takes_no_text(name: str, _: str) -> CommandResult:
     raise UserError(f"/{name} takes no text, so nothing was done. To send this to the model, put a word before it.")
-
-
-def steering_commands(
-    choices: SessionOptions, rename: Callable[[str], str], diagnostics: Diagnostics
-) -> Sequence[Command]:
-    async def pick(key: str, text: str) -> CommandResult:
-        picker = next(
-            each for each in (choices.pick(key, text) if text else choices.config_options()) if each.key == key
-        )
-        if text:
-            return CommandResult(f"{picker.title}: {code(picker.current)}")
-        others = bullets(f"{code(choice.value)} {choice.description}".rstrip() for choice in picker.choices)
-        return CommandResult(f"{picker.title}: {code(picker.current)}\n\n{others}")
-
-    async def retitle(text: str) -> CommandResult:
-        return CommandResult(f"Title: {code(rename(text))}")
-
-    async def log_level(text: str) -> CommandResult:
-        if text and text.lower() not in LEVELS:
-            raise UserError(f"The log level must be one of {', '.join(LEVELS)}.")
-        diagnostics.chosen = text.lower() or diagnostics.chosen
-        return CommandResult(f"Log level: {code(diagnostics.level)}")
-
-    return (
-        Command("mode", "Show or set what may happen without asking", partial(pick, "mode"), "[ask|edit|plan|auto]"),
-        Command("model", "Show or switch the model", partial(pick, "model"), "[provider:model]"),
-        Command("role", "Show or switch the agent", partial(pick, "agent"), "[tag]"),
-        Command(
-            "effort", "Show or set the reasoning effort", partial(pick, "effort"), "[none|low|medium|high|xhigh|max]"
-        ),
-        Command("rename", "Set the session's title", retitle, "title"),
-        Command("loglevel", "Show or set the level of the log on stderr", log_level, f"[{'|'.join(LEVELS)}]"),
-    )

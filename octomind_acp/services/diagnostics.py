@@ -19,6 +19,11 @@ class Diagnostics:
         self.chosen = ""  # by /loglevel, for this process
         self.redactors: WeakSet[Redactor] = WeakSet()  # each session has secrets of its own
 
+    def configure(self, level: str, redact: Redactor) -> None:
+        """Take the level of the latest config, and mask the secrets of its session from now on."""
+        self.configured = level
+        self.redactors.add(redact)
+
     def redact(self, text: str) -> str:
         for redactor in self.redactors:
             text = redactor(text)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVarTuple
+from typing import TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,11 +14,7 @@ from octomind_acp.providers.prices import Prices
 from octomind_acp.semantic.embedder import Embedders
 from octomind_acp.services.config_cache import ConfigCache
 from octomind_acp.services.diagnostics import Diagnostics
-
-if TYPE_CHECKING:
-    from octomind_acp.features.mcp import launch as mcp_launch
-    from octomind_acp.features.mcp.server import Server
-    from octomind_acp.features.memory.store.store import Stock
+from octomind_acp.services.resources import Resources
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -38,18 +34,16 @@ class CliOptions:
 
 @record
 class Engine:
-    """`tasks` is for work that nobody waits for, and is cancelled at exit."""
+    """The state of the process. `tasks` holds work that nobody waits for, and is cancelled at exit."""
 
-    launch: CliOptions
+    cli: CliOptions
     environ: Mapping[str, str] = field(repr=False)
     tasks: TaskGroup
     connections: Connections = field(default_factory=Connections)
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     prices: Prices = field(default_factory=Prices)
-    mcp_servers: dict["mcp_launch.Launch", "Server"] = field(default_factory=dict, repr=False)
-    memories: dict[object, "Stock"] = field(default_factory=dict, repr=False)
+    resources: Resources = field(default_factory=Resources)  # holds what a feature shares between sessions
     open_sessions: set[str] = field(default_factory=set)  # of all clients
-    learning: anyio.Lock = field(default_factory=anyio.Lock)  # sessions learn one at a time
 
     @cached_property
     def configs(self) -> ConfigCache:

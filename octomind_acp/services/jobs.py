@@ -1,15 +1,16 @@
 """Runs a session's jobs, and posts what comes of them to its inbox."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import anyio
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.events import JobChanged, JobState, Posted
+from octomind_acp.core.events import JobChanged, JobKind, JobState, Posted
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.history import LOST
 from octomind_acp.core.jobs import Job, StoppedError
@@ -18,19 +19,7 @@ from octomind_acp.services.engine import Engine
 from octomind_acp.storage.journal import Journal
 
 LONGEST_POST = 80_000  # characters
-
-
-class Inbox(Protocol):
-    """What a front end may do with a session's Jobs, where each of these is explained."""
-
-    @property
-    def wake(self) -> Callable[[], None]: ...
-
-    def post(self, key: str, source: str, text: str) -> None: ...
-
-    async def until(self, condition: Callable[[], object]) -> None: ...
-
-    def notify(self) -> None: ...
+MOST_RUNNING = 32  # of one kind
 
 
 class _Running(NamedTuple):
@@ -39,17 +28,26 @@ class _Running(NamedTuple):
 
 
 class Jobs:
-    """The Background of one session. The inbox itself is part of the history, and so outlives the process."""
+    """One session's jobs. Each job's end is posted to the inbox once, even if the agent is killed meanwhile.
 
-    def __init__(self, journal: Journal, engine: Engine) -> None:
-        self._journal, self._engine = journal, engine
+    `wake` starts a turn for what waits there. The inbox itself is part of the history, and so outlives the process.
+    """
+
+    def __init__(self, journal: Journal, engine: Engine, wake: Callable[[], None]) -> None:
+        self._journal, self._engine, self.wake = journal, engine, wake
         self._running: dict[str, _Running] = {}
         self._news = anyio.Event()
-        self.wake: Callable[[], None] = lambda: None  # starts a turn for what waits in the inbox
 
     @property
     def jobs(self) -> Mapping[str, JobChanged]:
+        """The jobs by id, the oldest first, those of earlier processes too."""
         return self._journal.history.jobs
+
+    def new_id(self, kind: JobKind) -> str:
+        """Make the id for another job of this kind. Raises ToolError when there is no room for one."""
+        if sum((job.kind, job.state) == (kind, "running") for job in self.jobs.values()) >= MOST_RUNNING:
+            raise ToolError(f"{MOST_RUNNING} {kind}s are running, which is the limit. Wait for one, or stop it.")
+        return f"{kind}-{os.urandom(4).hex()}"
 
     def launch(self, job: Job) -> None:
         self._running[job.id] = running = _Running(job, anyio.CancelScope())
@@ -61,22 +59,26 @@ class Jobs:
         return running.job.details() if running else dict(self.jobs[job_id].details)
 
     def traces(self, job_id: str) -> str:
+        """Say what a running job has done so far. It is empty once the job has ended."""
         running = self._running.get(job_id)
         return running.job.traces() if running else ""
 
     def behind(self, key: str, source: str) -> bool:
+        """Whether that post is about to be read, or the model is still answering any from that source."""
         history = self._journal.history
         in_hand = history.unanswered() if history.in_turn else ()
         due = key in history.inbox and history.inbox[key].wakes  # one that was refused brings no turn of its own
         return due or any(isinstance(m, UserMessage) and m.source == source for m in in_hand)
 
     async def stop(self, job_id: str) -> bool:
+        """Stop a job and wait until it has ended. Returns False if it was not running."""
         if running := self._running.get(job_id):
             running.scope.cancel()
             await self.until(lambda: self._running.get(job_id) is not running)
         return bool(running)
 
     def post(self, key: str, source: str, text: str, wakes: bool = True) -> None:
+        """Save a message for the model's next step, unless one with this key ever was. It may start a turn."""
         if key not in self._journal.history.posted:
             self._post(key, source, text, wakes, None)
 

@@ -1,15 +1,15 @@
 """Holds notices until a turn runs, since some editors hide text that comes outside one."""
 
 from octomind_acp.core.events import Notice, Sink
-from octomind_acp.session.seat import Seat
+from octomind_acp.storage.journal import Journal
 
 
 class Notices:
-    """`told` has the texts that any session of the tree has shown, which a `child` does not repeat."""
+    """A session's notices. With a `parent`, it repeats none that the parent or another subagent has shown."""
 
-    def __init__(self, seat: Seat, told: set[str], child: bool) -> None:
-        self._journal, self._frontend = seat.journal, seat.frontend
-        self._told, self._child = told, child
+    def __init__(self, journal: Journal, frontend: Sink, parent: "Notices | None" = None) -> None:
+        self._journal, self._frontend, self._child = journal, frontend, bool(parent)
+        self._told: set[str] = parent._told if parent else set()
         self._waiting: dict[Notice, Sink] = {}
 
     def warn(self, text: str) -> None:

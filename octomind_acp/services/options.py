@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import cast, get_args
 
 from octomind_acp.agents.agent import Agent
 from octomind_acp.agents.catalog import find_agent, list_agents, profile_for, renaming_note
 from octomind_acp.config.loading import Config
+from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError, ConfigError, UserError
 from octomind_acp.core.events import Choice, ConfigOption, Notice, OptionsChanged, SettingChanged
+from octomind_acp.core.feature import Command
+from octomind_acp.core.interfaces import Frontend
 from octomind_acp.core.model import Effort, Profile
 from octomind_acp.core.record import record
 from octomind_acp.permissions.policy import MODES, Mode
@@ -21,14 +24,31 @@ _NO_MODEL = Choice("none", "No model", "Sign in, or name one with /model")
 
 
 @record
+class OpenOptions:
+    """What a front end says about a session that it opens. `settings` replace those that were saved."""
+
+    cwd: str
+    frontend: Callable[[str], Frontend]  # is given the session's id
+    roots: tuple[str, ...] = ()
+    settings: dict[str, str] = field(default_factory=dict)
+    mcp_servers: tuple[McpServer, ...] = ()  # for this session alone, and never saved
+    commands: tuple[Command, ...] = ()  # the front end's own, which join the registry
+    replays: bool = False  # the front end shows what a continued session holds, so no notice has to say so
+    warnings: tuple[str, ...] = ()  # for the user to see in the next turn
+
+
+@record
 class SessionOptions:
     """A pick beats the config, and what was never picked follows it. `config` raises ConfigError."""
 
     journal: Journal
     config: Callable[[], Config]
+    parent: "SessionOptions | None" = None  # a subagent always has its parent's mode
 
     @property
     def mode(self) -> Mode:
+        if self.parent:
+            return self.parent.mode
         return cast(Mode, self._picked("mode")) if self._picked("mode") in MODES else "ask"
 
     def agent(self, config: Config) -> Agent:

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 
-from octomind_acp.config.profiles import side_profile
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ProviderError
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.core.model import Profile, Provider, Purpose, Request
-from octomind_acp.core.record import record
-from octomind_acp.session.kit import Kit
 
 _UNFINISHED = {"max_tokens": "was cut off by its max_tokens or its context", "refusal": "refused to answer"}
 
@@ -24,20 +21,6 @@ class NullSink:
 
     def retrying(self, why: str) -> None:
         pass
-
-
-@record
-class Consultant:
-    """A session's Consult. `main` gives the profile of the conversation itself."""
-
-    kit: Callable[[], Kit]
-    main: Callable[[Kit], Profile]
-    metered: Callable[[Kit, Purpose], Provider]
-
-    async def __call__(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:
-        kit = self.kit()
-        profile = side_profile(kit.config.settings, purpose, self.main(kit).name)
-        return await side_query(self.metered(kit, purpose), profile, kit.redact, purpose, system, question, schema)
 
 
 async def side_query(

@@ -1,7 +1,6 @@
 """The one way from a session to a model: every request is checked against the spending limits, timed and priced."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import anyio
@@ -13,7 +12,7 @@ from octomind_acp.core.messages import AssistantMessage
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink, Usage
 from octomind_acp.core.record import record
 from octomind_acp.core.sizing import tokens_in, tokens_of
-from octomind_acp.core.usage import dollars
+from octomind_acp.core.usage import UsageTotals, dollars
 from octomind_acp.services.engine import Engine
 from octomind_acp.storage.journal import Journal
 
@@ -29,25 +28,34 @@ def show_usage(journal: Journal) -> None:
 
 @record
 class UsageTracker:
-    """Records what a session spends. `payer` is the session at the top, to which the limits apply."""
+    """Records what a session spends. What a subagent spends is added to its `totals`, and its parent spends it too."""
 
     journal: Journal
-    payer: Journal
+    parent: "UsageTracker | None" = None
+    totals: UsageTotals | None = None  # of a subagent's one prompt
+
+    @property
+    def payer(self) -> Journal:
+        """The journal of the user's own session, to whose totals the spending limits apply."""
+        return self.parent.payer if self.parent else self.journal
 
     def note(self, spent: Spent) -> None:
         self.journal.emit(spent)
         show_usage(self.journal)
+        if self.totals:
+            self.totals.add(spent)
+        if self.parent:
+            self.parent.note(replace(spent, purpose="specialist"))
 
 
 @record
 class MeteredProvider:
-    """A Provider. `purpose` tags what it spends, and the limits apply to the ledger of `payer`."""
+    """A provider whose requests are held to the spending limits, and whose cost is recorded under `purpose`."""
 
     provider: Provider
     purpose: str
     settings: Settings
-    payer: Journal
-    note: Callable[[Spent], None]
+    usage: UsageTracker
     engine: Engine
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
@@ -70,20 +78,20 @@ class MeteredProvider:
         with anyio.CancelScope(shield=True):  # the money is spent either way
             quote = await prices.quote(model, reply.usage)
         cost = quote.cost if reply.cost is None else reply.cost
-        if cost is None and not self.payer.history.totals.unpriced and any(self._limits().values()):
-            self.payer.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
+        if cost is None and not self.usage.payer.history.totals.unpriced and any(self._limits().values()):
+            self.usage.payer.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
         used = reply.usage.context or tokens_in(request.system) + sum(
             map(tokens_of, (*request.messages, reply.message))
         )
         window = min(filter(None, (request.profile.context_window, reply.window)), default=quote.window or 0)
-        self.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
+        self.usage.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
 
     def _limits(self) -> dict[str, float]:
         settings = self.settings
         return {"request": settings.max_request_spending_threshold, "session": settings.max_session_spending_threshold}
 
     def _check_limits(self) -> None:
-        totals, limits = self.payer.history.totals, self._limits()
+        totals, limits = self.usage.payer.history.totals, self._limits()
         for scope, spent in (("session", totals.cost), ("request", totals.turn_cost)):
             if 0 < limits[scope] <= spent:
                 way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"

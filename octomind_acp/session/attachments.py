@@ -1,11 +1,12 @@
 """Makes a prompt ready for the model: linked files read in, attachments within budget, keys taken out."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
@@ -15,7 +16,6 @@ from octomind_acp.host.encodings import encoding_note
 from octomind_acp.host.read_tracker import ReadTracker
 from octomind_acp.host.text import Document, digest
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.session.kit import Kit
 
 _SELECTION = re.compile(r"#L(\d{1,9})(?:[:-]L?(\d{1,9}))?$")
 
@@ -49,34 +49,34 @@ class _Mention:
             seen.note(self.real, text, digest(text), None if shown is None else [shown])
 
 
-async def prepare_message(parts: Sequence[Part], kit: Kit, warn: Callable[[str], None]) -> UserMessage:
+async def prepare_message(parts: Sequence[Part], ctx: FeatureContext) -> UserMessage:
     ready: list[Part] = []
-    room = kit.result_limit
+    room = ctx.result_limit
     for part in parts:
         if isinstance(part, Text):
-            if (text := kit.redact(part.text)) != part.text:
-                warn(f"Your message held one of your keys. The model got {MARKER} in its place.")
+            if (text := ctx.redact(part.text)) != part.text:
+                ctx.warn(f"Your message held one of your keys. The model got {MARKER} in its place.")
             part = Text(text)
         elif isinstance(part, Attachment):
-            part = await _attach(part, kit, room, warn)
-            part = replace(part, uri=kit.redact(part.uri), name=kit.redact(part.name))
+            part = await _attach(part, ctx, room)
+            part = replace(part, uri=ctx.redact(part.uri), name=ctx.redact(part.name))
             room = max(0, room - len(part.text or ""))
         ready.append(part)
     return UserMessage(tuple(ready))
 
 
-async def _attach(part: Attachment, kit: Kit, room: int, warn: Callable[[str], None]) -> Attachment:
-    mention = await _mention_in(part, kit.workspace)
+async def _attach(part: Attachment, ctx: FeatureContext, room: int) -> Attachment:
+    mention = await _mention_in(part, ctx.workspace)
     held = printable(mention.excerpt) if mention and part.text is None else part.text
     if held is None:
         return part
-    text, whole_lines = kit.redact(held), None
-    if kit.result_limit and len(text) > room:
-        warn(f"Only the first {room:,} characters of {part.name} were attached (mcp_response_tokens_threshold).")
+    text, whole_lines = ctx.redact(held), None
+    if ctx.result_limit and len(text) > room:
+        ctx.warn(f"Only the first {room:,} characters of {part.name} were attached (mcp_response_tokens_threshold).")
         whole_lines = text.count("\n", 0, room)
         text = f"{text[:room]}\n[The other {len(text) - room:,} characters were cut.]"
     if mention:
-        mention.note_sent(kit.workspace.seen, held, whole_lines)
+        mention.note_sent(ctx.workspace.seen, held, whole_lines)
         text += mention.note if part.text is None else ""
     return replace(part, text=text)
 

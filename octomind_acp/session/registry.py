@@ -1,54 +1,32 @@
 """The sessions of one process: opening, finding, listing, closing and deleting them."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import field, replace
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 import anyio.to_thread
 
 from octomind_acp.config.paths import data_dir
-from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import BadInputError, UserError
-from octomind_acp.core.events import Delegated, Saved, SettingChanged
-from octomind_acp.core.feature import Command
+from octomind_acp.core.events import Delegated, Saved
 from octomind_acp.core.interfaces import Frontend
-from octomind_acp.core.record import record
 from octomind_acp.services.engine import Engine
+from octomind_acp.services.options import OpenOptions
 from octomind_acp.services.secrets import redactor
-from octomind_acp.services.subagents.logs import transcript
-from octomind_acp.session.reading import reread, restore
-from octomind_acp.session.seat import Seat
+from octomind_acp.session.deletion import delete_session
 from octomind_acp.session.session import Session
-from octomind_acp.session.wiring import Wiring
+from octomind_acp.session.turn import keep_saved
 from octomind_acp.storage.info import SessionInfo
 from octomind_acp.storage.journal import Journal
+from octomind_acp.storage.reading import reread, restore
 from octomind_acp.storage.store import Position, SessionEntry, SessionStore, UnknownSessionError
+from octomind_acp.storage.subagent_logs import transcript
 
 PAGE = 100
-
-
-@record
-class OpenOptions:
-    """What a front end says about a session that it opens. `settings` replace those that were saved."""
-
-    cwd: str
-    frontend: Callable[[str], Frontend]  # is given the session's id
-    roots: tuple[str, ...] = ()
-    settings: dict[str, str] = field(default_factory=dict)
-    mcp_servers: tuple[McpServer, ...] = ()  # for this session alone, and never saved
-    commands: tuple[Command, ...] = ()  # the front end's own, which join the registry
-    replays: bool = False  # the front end shows what a continued session holds, so no notice has to say so
-    warnings: tuple[str, ...] = ()  # for the user to see in the next turn
-
-
-class _Open(NamedTuple):
-    session: Session
-    wiring: Wiring
 
 
 class SessionRegistry:
@@ -56,21 +34,23 @@ class SessionRegistry:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, Session] = {}
         self._closing: dict[str, Session] = {}
         self._loading: dict[str, anyio.Event] = {}
         self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, SessionEntry]]] = {}
         self._launched = False
 
     def __getitem__(self, session_id: str) -> Session:
-        return self._find(session_id).session
+        if session_id not in self._open:
+            raise UnknownSessionError(session_id)
+        return self._open[session_id]
 
     def holds(self, session: Session) -> bool:
         return session.id in self._open and self[session.id] is session
 
     async def new(self, opening: OpenOptions) -> Session:
         """The command line can name the first one, or make it an earlier one."""
-        launch, first = self._engine.launch, not self._launched
+        launch, first = self._engine.cli, not self._launched
         picks = {key: value for key, value in (("agent", launch.tag), ("model", launch.model)) if value}
         opening = replace(opening, settings=picks | opening.settings)
         self._launched = True  # at once, since another may come while a log is read
@@ -79,7 +59,7 @@ class SessionRegistry:
                 return await self._continue(earlier, opening)
             with self._store().create(Path(opening.cwd), launch.name if first else None).closed_on_failure() as log:
                 frontend = opening.frontend(log.path.stem)
-                return self._wire(Journal(log, frontend), frontend, opening, restored=False)
+                return self._add(Journal(log, frontend), frontend, opening, restored=False)
         except BaseException:
             self._launched = not first
             raise
@@ -88,30 +68,31 @@ class SessionRegistry:
         """The session and its events. One that is open already is stopped, and its events are left to `events`."""
         await self.loaded(session_id)
         if session_id in self._open:
-            session, wiring = self._open[session_id]
-            if session.entry.cwd != opening.cwd:
-                raise BadInputError(f"Session {session_id} is open in {session.entry.cwd}.")
+            session = self._open[session_id]
+            if session.info.entry.cwd != opening.cwd:
+                raise BadInputError(f"Session {session_id} is open in {session.info.entry.cwd}.")
             session.cancel()
-            _apply(opening, wiring)
+            session.reopen(opening)
             return session, None
         with self.loading(session_id):
             await self.closed(session_id)
             with self._store().open(session_id).closed_on_failure() as log:
                 journal = Journal(log, frontend := opening.frontend(session_id))
                 events = await restore(journal)
-                return self._wire(journal, frontend, opening, restored=True), events
+                return self._add(journal, frontend, opening, restored=True), events
 
     async def events(self, session_id: str) -> Sequence[Saved]:
         """All that an open session has saved."""
-        self._find(session_id).wiring.keep_saved()
-        return await reread(self[session_id].journal)
+        session = self[session_id]
+        keep_saved(session.journal, session.info, session.notices)
+        return await reread(session.journal)
 
     async def transcript(self, session_id: str, run: Delegated) -> Sequence[Saved]:
         """What a specialist of that session saved for one prompt."""
         return await transcript(self._store().side_folder(session_id), run)
 
     def cancel_specialist(self, session_id: str, child_id: str) -> None:
-        self._find(session_id).wiring.tree.cancel(child_id)
+        self[session_id].pool.cancel(child_id)
 
     @contextmanager
     def loading(self, session_id: str) -> Iterator[None]:
@@ -130,7 +111,7 @@ class SessionRegistry:
     def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, SessionEntry]], Position | None]:
         """The latest sessions first, and where the next page starts. An untitled one is listed only while open."""
         if not (found := self._rest_of_list.pop((cwd, after), None)):
-            untitled = [entry for each in self._open.values() if not (entry := each.session.entry).title]
+            untitled = [entry for each in self._open.values() if not (entry := each.info.entry).title]
             found = self._store().newest_first(cwd, after, untitled)
         page, following = list(islice(found, PAGE)), next(found, None)
         if not following:
@@ -143,14 +124,14 @@ class SessionRegistry:
     def rename(self, session_id: str, title: str) -> str:
         title = redactor(self._engine.configs.current())(title)
         if found := self._open.get(session_id):
-            return found.wiring.seat.listing.rename(found.session.journal.log.redact(title))
+            return found.info.rename(found.redact(title))
         store = self._store()
         entry = store.entry(session_id) or SessionEntry(session_id, store.first_cwd(session_id))
         return SessionInfo(store, entry, lambda _: None).rename(title)
 
     async def close(self, session_id: str) -> None:
         session = self[session_id]
-        self._closing[session_id] = self._open.pop(session_id).session
+        self._closing[session_id] = self._open.pop(session_id)
         self._engine.open_sessions.discard(session_id)
         try:
             await session.aclose()
@@ -168,18 +149,18 @@ class SessionRegistry:
             await self.close(session_id)
         await self.closed(session_id)
         with suppress(UnknownSessionError):
-            await anyio.to_thread.run_sync(self._store().delete, session_id)  # it may wait for the shared copies
+            await anyio.to_thread.run_sync(delete_session, data_dir(self._engine.environ), session_id)
 
     async def hang_up(self) -> None:
         for session_id in list(self._loading):  # prompts may be waiting behind it
             await self.loaded(session_id)
-        for session, _ in self._open.values():
-            session.hang_up()
+        for session in self._open.values():
+            session.disconnect()
 
     async def drain(self) -> None:
         """Close each session once its background work is over, or has had its time."""
         async with anyio.create_task_group() as tasks:
-            for session, _ in self._open.values():
+            for session in self._open.values():
                 tasks.start_soon(self._drain, session)
 
     async def close_all(self) -> None:
@@ -189,41 +170,31 @@ class SessionRegistry:
 
     async def _drain(self, session: Session) -> None:
         if session.pending:
-            with suppress(UserError), anyio.move_on_after(session.outfit.drain_seconds):
-                await session.settled()
+            with suppress(UserError), anyio.move_on_after(session.drain_seconds):
+                await session.wait_until_idle()
         await self.close(session.id)
 
     async def _continue(self, session_id: str, opening: OpenOptions) -> Session:
         session, _ = await self.load(session_id, opening)
-        if not opening.replays and session.journal.history.messages:
-            notices = self._open[session_id].wiring.notices
-            notices.warn_unsaved(f"This continues session {session_id}. The model remembers it.")
+        if not opening.replays and session.history.messages:
+            session.notices.warn_unsaved(f"This continues session {session_id}. The model remembers it.")
         return session
-
-    def _find(self, session_id: str) -> _Open:
-        if session_id not in self._open:
-            raise UnknownSessionError(session_id)
-        return self._open[session_id]
 
     def _store(self) -> SessionStore:
         return SessionStore(data_dir(self._engine.environ))
 
     def _to_resume(self, cwd: str) -> str | None:
-        launch, store = self._engine.launch, self._store()
+        launch, store = self._engine.cli, self._store()
         if launch.resume_recent:
             return next((entry.id for _, entry in store.newest_first(cwd)), None)
         return launch.resume or (launch.name if launch.name and store.exists(launch.name) else None)
 
-    def _wire(self, journal: Journal, frontend: Frontend, opening: OpenOptions, restored: bool) -> Session:
+    def _add(self, journal: Journal, frontend: Frontend, opening: OpenOptions, restored: bool) -> Session:
         session_id, store = journal.log.path.stem, self._store()
         entry = (store.entry(session_id) if restored else None) or SessionEntry(session_id, opening.cwd)
         _require_same_folder(entry, opening.cwd)
-        listing = SessionInfo(store, entry, journal.emit)
-        seat = Seat(self._engine, journal, frontend, listing, store.side_folder(session_id))
-        session = Session(wiring := Wiring(seat, Path(opening.cwd)))
-        _apply(opening, wiring)
-        wiring.jobs.close_lost()
-        self._open[session_id] = _Open(session, wiring)
+        session = Session(self._engine, journal, SessionInfo(store, entry, journal.emit), frontend, opening)
+        self._open[session_id] = session
         self._engine.open_sessions.add(session_id)
         return session
 
@@ -232,15 +203,3 @@ def _require_same_folder(entry: SessionEntry, cwd: str) -> None:
     """Its history and its mode were meant for that folder. If that is gone, the project has moved."""
     if os.path.isdir(entry.cwd) and not os.path.samefile(entry.cwd, cwd):
         raise BadInputError(f"Session {entry.id} belongs to {entry.cwd}. Open it there.")
-
-
-def _apply(opening: OpenOptions, wiring: Wiring) -> None:
-    listing, journal = wiring.seat.listing, wiring.journal
-    listing.update(replace(listing.entry, cwd=opening.cwd, roots=opening.roots))
-    wiring.lent = opening.commands
-    wiring.assembly.mcp.from_editor = opening.mcp_servers
-    for key, value in opening.settings.items():
-        if journal.history.settings.get(key) != value:
-            journal.emit(SettingChanged(key, value))
-    for text in opening.warnings:
-        wiring.notices.warn(text)

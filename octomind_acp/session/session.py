@@ -1,177 +1,283 @@
-"""One conversation: takes prompts and commands in turn."""
+"""A session, which owns the parts of one conversation and takes its prompts and commands one at a time."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
+from octomind_acp.agents.placeholders import Placeholders, expand
+from octomind_acp.agents.tap_sync import sync_mirrors
+from octomind_acp.config.loading import Config
+from octomind_acp.config.paths import data_dir
+from octomind_acp.context import FeatureContext, ParentLink
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import CommandRan, MessageAdded, StopReason
+from octomind_acp.core.events import CommandRan, CommandsChanged, Derived, Saved, SettingChanged, StopReason
 from octomind_acp.core.feature import Command, CommandResult
-from octomind_acp.core.messages import Part, Text, UserMessage, new_id
-from octomind_acp.services.jobs import Inbox
-from octomind_acp.session.outfit import KitView, Outfit
-from octomind_acp.session.turn import answer_prompt
-from octomind_acp.session.wakes import Wakes
-from octomind_acp.session.wiring import Wiring
-from octomind_acp.storage.store import SessionEntry
+from octomind_acp.core.interfaces import Frontend
+from octomind_acp.core.messages import Part, Text
+from octomind_acp.permissions.approvals import Approvals
+from octomind_acp.permissions.trust import ProjectTrust
+from octomind_acp.services.engine import Engine
+from octomind_acp.services.jobs import Jobs
+from octomind_acp.services.notices import Notices
+from octomind_acp.services.options import OpenOptions, SessionOptions
+from octomind_acp.services.resources import Resources
+from octomind_acp.services.secrets import ProjectSecrets, redactor, secrets_of
+from octomind_acp.services.subagents.pool import SubagentPool
+from octomind_acp.services.usage import UsageTracker
+from octomind_acp.session.commands import command_line, find_command, learn_secrets, run_command
+from octomind_acp.session.features import FEATURES
+from octomind_acp.session.queue import TurnQueue
+from octomind_acp.session.turn import answer_inbox, answer_prompt
+from octomind_acp.storage.info import SessionInfo
+from octomind_acp.storage.journal import Journal, OwnedState
 
 T = TypeVar("T")
 
 
 class Session:
-    """All that a front end has of a session. What is not about taking turns belongs in one of the four parts."""
+    """One conversation. With a `parent` it is a subagent's, and shares that session's mode, trust and limits."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self.journal, self.choices = wiring.journal, wiring.choices
-        self.inbox: Inbox = wiring.jobs
-        self.between_turns = anyio.Lock(fast_acquire=True)  # whoever holds it is sure that no turn runs
-        self.outfit = Outfit(wiring.planner, self.between_turns)
-        self._wiring = wiring
-        self._prompts: set[anyio.CancelScope] = set()
-        self._wakes = Wakes(wiring, self.between_turns, self._prompts)
-        self._closed = False
-
-    @property
-    def entry(self) -> SessionEntry:
-        return self._wiring.seat.listing.entry
+    def __init__(
+        self,
+        engine: Engine,
+        journal: Journal,
+        info: SessionInfo,
+        frontend: Frontend,
+        opening: OpenOptions,
+        parent: ParentLink | None = None,
+    ) -> None:
+        self.journal, self.info, self.history, self.redact = journal, info, journal.history, journal.log.redact
+        self._engine, self._frontend, self._opening, self._parent = engine, frontend, opening, parent
+        self._context: FeatureContext | None = None
+        self._replaced: list[FeatureContext] = []  # a turn or a job may still be using these
+        self._resources = Resources()
+        self.jobs = Jobs(journal, engine, wake=lambda: self.queue.wake())
+        if parent:
+            above = parent.context
+            self.pool, self._trust, self._approvals = above.pool, above.trust, above.approvals
+            self.notices = Notices(journal, frontend, above.notices)
+            self.options = SessionOptions(journal, lambda: parent.config, above.options)
+            self._usage = UsageTracker(journal, above.usage, parent.activity.totals)
+        else:
+            cwd = Path(opening.cwd)
+            self.notices = Notices(journal, frontend)
+            self.pool = SubagentPool(cwd)
+            self._trust = ProjectTrust(cwd, data_dir(engine.environ), self.notices.warn)
+            self._approvals = Approvals(OwnedState(journal, "capabilities"), lambda: self.queue.give_way())
+            self.options = SessionOptions(journal, lambda: self._trust.overlay(engine.configs.current()))
+            self._usage = UsageTracker(journal)
+            self.redact.follow(ProjectSecrets(cwd, lambda: info.entry.roots))
+        # A subagent answers its one prompt, so background work starts no turn in it.
+        unprompted = None if parent else lambda: answer_inbox(self._reload())
+        self.queue: TurnQueue = TurnQueue(engine, journal, self.jobs, self._approvals, unprompted)
+        journal.subscribe(self._on_event)
+        self.reopen(opening)
+        self.jobs.close_lost()
 
     @property
     def id(self) -> str:
-        return self.entry.id
+        return self.info.entry.id
 
     @property
     def pending(self) -> bool:
         """Whether background work will yet bring a turn that is worth waiting for."""
-        return self._wiring.jobs.holding("turn", "exit") or self._wakes.due
+        return self.jobs.holding("turn", "exit") or self.queue.background_turn_due
 
-    async def settled(self) -> None:
-        """Wait until no job holds the exit, no post is about to start a turn, and no turn runs."""
-        while True:
-            await self._wiring.jobs.until(lambda: not self.pending)
-            async with self.between_turns:
-                if not self.pending:
-                    return
+    @property
+    def drain_seconds(self) -> float:
+        """How long pending work may delay an exit. The config is not read again, as a broken one would end the work."""
+        return self._latest().settings.shell.drain_seconds
+
+    def context(self) -> FeatureContext:
+        """Return the context for the config as it is now, or that of the running turn. Raises UserError."""
+        return self._latest() if self.queue.lock.locked() else self._reload()
+
+    def reopen(self, opening: OpenOptions) -> None:
+        """Take the folders, servers and settings that the front end gives each time it opens the session."""
+        self._opening = opening
+        self.info.update(replace(self.info.entry, cwd=opening.cwd, roots=opening.roots))
+        for key, value in opening.settings.items():
+            if self.history.settings.get(key, "") != value:
+                self.journal.emit(SettingChanged(key, value))
+        for text in opening.warnings:
+            self.notices.warn(text)
 
     async def submit(self, parts: Sequence[Part]) -> StopReason:
-        """Run a turn or a slash command, after any that is running. Raises UserError when a turn fails."""
-        if self.between_turns.locked() and (found := _command_in(parts, self.outfit.current)) and found[0].live:
-            return await self._obey(parts, found)
+        """Run a prompt or a slash command, after any that is running. Raises UserError when a turn fails."""
+        if self.queue.lock.locked() and (found := find_command(parts, self._latest)) and found[0].live:
+            return await self._run_in_transcript(parts, *found)
         return await self._in_turn(partial(self._take, parts)) or "cancelled"
 
     async def answer(self, parts: Sequence[Part]) -> StopReason:
-        """Like `submit`, for words that are not the user's own and so are never a command."""
+        """Run a prompt that is not the user's own words, and so is never taken for a command."""
         return await self._in_turn(partial(self._answer, parts)) or "cancelled"
 
     async def command(self, line: str) -> CommandResult:
         """Run a slash command outside the transcript. Raises UserError."""
-        if not (found := self.outfit.current().registry().parse(line)):
+        if not (found := self.context().features.commands().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
-        self._learn_secrets(*found)
-        if found[0].exclusive:
-            answer = await self._in_turn(partial(self._run, *found)) or CommandResult("Cancelled.")
-        else:
-            answer = await self._run(*found)
-        if answer.prompt:
-            await self._in_turn(partial(self._answer, [Text(answer.prompt)], answer.expanded))
-        return answer
+        learn_secrets(self.redact, *found)
 
-    def set_default_title(self, text: str) -> None:
-        """For an untitled session whose first prompt will hold more than the user's words."""
-        self._wiring.seat.listing.set_default_title(self.journal.log.redact(text))
+        def run() -> Awaitable[CommandResult]:
+            return run_command(self._latest(), *found)
+
+        result = await (self._in_turn(run) if found[0].exclusive else run()) or CommandResult("Cancelled.")
+        if result.prompt:
+            await self._in_turn(partial(self._answer, [Text(result.prompt)], result.expanded))
+        return result
+
+    def announce_commands(self) -> None:
+        """Send the list of slash commands as an event, unless the config is broken, which a prompt will report."""
+        with suppress(UserError):
+            self.context()
+            self._announce_commands()
+
+    def warm_up(self) -> None:
+        """Load what the first prompt will need while the user types it."""
+        self._engine.later(0, sync_mirrors, self._engine.configs.current, redactor, self.notices.warn)
+        with suppress(UserError):
+            ctx = self.context()
+            ctx.gateway.warm(ctx.profile().name)
+
+    async def welcome(self) -> str:
+        """Return the agent's greeting, if it has one. Raises UserError."""
+        agent = (ctx := self.context()).agent()
+        if not (text := agent.welcome.strip()):
+            return ""
+        return self.redact(
+            expand(text, await Placeholders(agent.tag, ctx.workspace.cwd, ctx.env, str).values_for(text))
+        )
+
+    async def wait_until_idle(self) -> None:
+        """Wait until no job holds the exit, no message in the inbox is about to start a turn, and no turn runs."""
+        while True:
+            await self.jobs.until(lambda: not self.pending)
+            async with self.queue.lock:
+                if not self.pending:
+                    return
 
     def cancel(self) -> None:
-        """Stop the running turn, and those waiting behind it."""
-        self._wiring.jobs.cancel("turn")
-        for scope in self._prompts:
-            scope.cancel()
-        self._wakes.cancel()
+        """Stop the running turn, and those that wait behind it."""
+        self.jobs.cancel("turn")
+        self.queue.cancel_prompts()
+        self.queue.cancel_background_turns()
 
-    def hang_up(self) -> None:
-        """The user has gone. Their prompts and the work that has no end stop, and the rest goes on."""
-        self._wiring.jobs.cancel("nothing", *(() if self._wakes.running else ("turn",)))
-        for scope in self._prompts:
-            scope.cancel()
+    def disconnect(self) -> None:
+        """Stop the prompts of a user who has gone, and the work that has no end. Other work goes on."""
+        self.jobs.cancel("nothing", *(() if self.queue.in_background_turn else ("turn",)))
+        self.queue.cancel_prompts()
 
     async def aclose(self) -> None:
-        """Afterwards no process of this session is left, and another process may open it."""
+        """Close the session. Afterwards none of its processes is left, and another process may open it."""
         self.cancel()
         with anyio.CancelScope(shield=True):
-            async with self.between_turns:
-                if not self._closed:
-                    self._closed = True
-                    self._wakes.close()
-                    await self._wiring.aclose()
+            await self.queue.close(self._release)
+
+    async def _release(self) -> None:
+        await self.jobs.stop_holding("turn", "exit", "nothing")
+        self._replaced += filter(None, [self._context])
+        with closing(self.journal.log):
+            try:
+                await self._close_replaced()
+            finally:
+                self._context = None
+                await self._resources.aclose()
 
     async def _in_turn(self, work: Callable[[], Awaitable[T]]) -> T | None:
-        """None when it is cancelled."""
-        with anyio.CancelScope() as scope:
-            self._prompts.add(scope)
-            self._wakes.make_way()
-            try:
-                async with self.between_turns:
-                    return None if self._closed else await self._tidily(work)
-            finally:
-                self._prompts.discard(scope)
-        return None
+        """Run `work` when no other turn runs. Returns None if it is cancelled."""
 
-    async def _tidily(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Afterwards, let go of the kits that a change of config has replaced."""
-        try:
-            return await work()
-        finally:
-            if not self._wiring.jobs.holding("turn", "exit", "nothing"):
-                await self._wiring.kits.drop_former()
+        async def run() -> T:
+            try:
+                return await work()
+            finally:
+                if not self.jobs.holding("turn", "exit", "nothing"):
+                    await self._close_replaced()
+
+        return await self.queue.run(run)
 
     async def _take(self, parts: Sequence[Part]) -> StopReason:
-        found = _command_in(parts, self._wiring.kits.current)
-        return await (self._obey(parts, found) if found else self._answer(parts))
-
-    async def _obey(self, parts: Sequence[Part], found: tuple[Command, str]) -> StopReason:
-        self._learn_secrets(*found)
-        self.journal.emit(CommandRan(_line(parts), ""))
-        try:
-            answer = await self._run(*found)
-        except UserError as refusal:
-            answer = CommandResult(self.journal.log.redact(str(refusal)))
-        attached = [part for part in parts if not isinstance(part, Text)]
-        if answer.prompt:
-            return await self._answer([Text(answer.prompt), *attached], answer.expanded)
-        if attached:
-            unused = "The attachments were not used, since a command does not reach the model."
-            answer = answer._replace(text=f"{answer.text}\n\n{unused}")
-        self.journal.emit(CommandRan("", answer.text, answer.result))
-        self._wiring.notices.show()
-        return "end_turn"
-
-    def _learn_secrets(self, command: Command, text: str) -> None:
-        self.journal.log.redact.add(command.secrets(text) if command.secrets else ())
-
-    async def _run(self, command: Command, text: str) -> CommandResult:
-        self._wiring.keep_saved()
-        if command.exclusive:
-            self._wiring.begin_request()
-        if command.from_project:
-            kit = await self._wiring.vetted_kit()
-            command = kit.registry().commands.get(command.name.lower(), command)
-        redact = self.journal.log.redact
-        # A command that runs something needs what was typed. Any other could only store or echo a key.
-        answer = await command.run(text if command.from_project or command.secrets else redact(text))
-        if answer.note:
-            self.journal.emit(MessageAdded(new_id(), UserMessage((Text(redact(answer.note)),), "command")))
-        return answer._replace(text=redact(answer.text))
+        found = find_command(parts, self._reload)
+        return await (self._run_in_transcript(parts, *found) if found else self._answer(parts))
 
     async def _answer(self, parts: Sequence[Part], expanded: bool = False) -> StopReason:
-        self._wakes.since_prompt = 0
-        return await answer_prompt(self._wiring, parts, expanded)
+        self.queue.note_prompt()
+        return await answer_prompt(self._reload(), parts, expanded)
 
+    async def _run_in_transcript(self, parts: Sequence[Part], command: Command, text: str) -> StopReason:
+        learn_secrets(self.redact, command, text)
+        self.journal.emit(CommandRan(command_line(parts), ""))
+        try:
+            result = await run_command(self._latest(), command, text)
+        except UserError as refusal:
+            result = CommandResult(self.redact(str(refusal)))
+        attached = [part for part in parts if not isinstance(part, Text)]
+        if result.prompt:
+            return await self._answer([Text(result.prompt), *attached], result.expanded)
+        unused = "\n\nThe attachments were not used, since a command does not reach the model." if attached else ""
+        self.journal.emit(CommandRan("", result.text + unused, result.result))
+        self.notices.show()
+        return "end_turn"
 
-def _command_in(parts: Sequence[Part], kit: Callable[[], KitView]) -> tuple[Command, str] | None:
-    if isinstance(parts[0], Text) and (line := _line(parts)).lstrip().startswith("/"):
-        return kit().registry().parse(line)
-    return None
+    def _latest(self) -> FeatureContext:
+        return self._context or self._reload()
 
+    def _reload(self) -> FeatureContext:
+        """Read the config, so that a new key or a corrected file works with no restart. Raises UserError."""
+        config = self.options.config()
+        if self._context is None or self._context.config != config:
+            if self.queue.closed:
+                raise UserError("The session is closed.")
+            ctx = self._build_context(config)
+            if self._context:
+                self._replaced.append(self._context)
+                self._engine.later(0, self._context.features.aclose)
+            self._context = ctx
+        return self._context
 
-def _line(parts: Sequence[Part]) -> str:
-    return " ".join(part.text for part in parts if isinstance(part, Text))
+    def _build_context(self, config: Config) -> FeatureContext:
+        self.redact.add(secrets_of(config))  # what was secret under an earlier config stays so
+        self._engine.diagnostics.configure(config.settings.log_level, self.redact)
+        ctx = FeatureContext(
+            config=config,
+            engine=self._engine,
+            journal=self.journal,
+            info=self.info,
+            side_folder=self._parent.context.side_folder if self._parent else self.info.store.side_folder(self.id),
+            frontend=self._frontend,
+            notices=self.notices,
+            jobs=self.jobs,
+            options=self.options,
+            usage=self._usage,
+            trust=self._trust,
+            approvals=self._approvals,
+            pool=self.pool,
+            resources=self._resources,
+            parent=self._parent,
+            builders=FEATURES,
+            open_options=lambda: self._opening,
+            reload=self._reload,
+            announce_commands=self._announce_commands,
+            new_session=partial(Session, self._engine),
+        )
+        for feature in ctx.features:
+            for task in () if self._parent else feature.background_tasks:
+                ctx.start(task)
+        return ctx
+
+    async def _close_replaced(self) -> None:
+        """Close the features of earlier configs once more, for what they did after they were replaced."""
+        while self._replaced:
+            await self._replaced.pop().features.aclose()
+
+    def _announce_commands(self) -> None:
+        if self._context and not self._parent:  # nobody can type a command to a subagent
+            self.journal.emit(CommandsChanged(self._context.features.commands().listing()))
+
+    def _on_event(self, event: Saved | Derived) -> None:
+        if self._context:
+            self._context.features.on_event(event)

@@ -1,4 +1,4 @@
-"""Runs one turn of a session, and ends it properly whatever happens in it."""
+"""Builds and runs one turn of a session, and ends it properly whatever happens in it."""
 
 import time
 from collections.abc import Sequence
@@ -6,34 +6,85 @@ from dataclasses import replace
 
 import anyio
 
-from octomind_acp.core.errors import PromptRejectedError, ProviderError, RequestRejectedError, TurnLimitError
+from octomind_acp.agents.agent import Agent, instructed
+from octomind_acp.agents.system_prompt import system_prompt
+from octomind_acp.context import FeatureContext
+from octomind_acp.core.errors import PromptRejectedError, ProviderError, RequestRejectedError, TurnLimitError, UserError
 from octomind_acp.core.events import MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
 from octomind_acp.core.history import History
 from octomind_acp.core.loop import Turn
 from octomind_acp.core.messages import Media, Part, UserMessage, media_of, new_id
+from octomind_acp.core.model import Request
+from octomind_acp.features.permissions import ask_for_trust
+from octomind_acp.host.installation import require_same_version
+from octomind_acp.services.notices import Notices
 from octomind_acp.session.attachments import prepare_message
-from octomind_acp.session.wiring import Wiring
+from octomind_acp.storage.info import SessionInfo
+from octomind_acp.storage.journal import Journal
 
 
-async def answer_prompt(wiring: Wiring, parts: Sequence[Part], expanded: bool) -> StopReason:
-    kit = await wiring.vetted_kit()
-    turn = await wiring.planner.turn(kit)
-    kit.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
-    message = await prepare_message(parts, kit, wiring.notices.warn)
-    wiring.seat.listing.title_after(message)
-    wiring.begin_request()
-    return await _drive(wiring, turn, replace(message, at=time.time(), expanded=expanded))
+async def answer_prompt(ctx: FeatureContext, parts: Sequence[Part], expanded: bool) -> StopReason:
+    """Run a turn for a prompt, once the user has said whether the project is trusted. Raises UserError."""
+    ctx = await ask_for_trust(ctx)
+    turn = await build_turn(ctx)
+    ctx.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
+    message = await prepare_message(parts, ctx)
+    ctx.info.title_after(message)
+    begin_request(ctx)
+    return await _run_turn(ctx, turn, replace(message, at=time.time(), expanded=expanded))
 
 
-async def answer_inbox(wiring: Wiring) -> StopReason:
-    turn = await wiring.planner.turn(wiring.kits.current())
-    wiring.kits.latest().begin_changes()
-    wiring.tree.asked = 0
-    return await _drive(wiring, turn, None)
+async def answer_inbox(ctx: FeatureContext) -> StopReason:
+    """Run a turn for what background work has posted. Raises UserError."""
+    turn = await build_turn(ctx)
+    ctx.features.before_changes()
+    ctx.pool.begin_background_turn()
+    return await _run_turn(ctx, turn, None)
 
 
-async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> StopReason:
-    journal, engine = wiring.journal, wiring.seat.engine
+def begin_request(ctx: FeatureContext) -> None:
+    """Reset what holds only until the user next writes."""
+    if not ctx.parent:
+        ctx.pool.begin_request()
+        ctx.approvals.approved_capabilities.clear()
+
+
+async def build_turn(ctx: FeatureContext) -> Turn:
+    """Put together the system prompt, provider, tools and hooks that the loop works with."""
+    require_same_version()
+    picked, features, profile = ctx.history.settings, ctx.features, ctx.profile()
+    agent = instructed(ctx.agent(), picked.get("system_mode", ""), picked.get("system_text", ""))
+    agent, system = await ctx.resources.get(_SystemPromptCache).get(ctx, agent)
+    roots = "".join(f"\nAlso in the workspace: {root}" for root in ctx.workspace.roots)
+    return Turn(
+        Request(profile, system + roots, (), (), ctx.info.entry.id),
+        features.wrap_provider(ctx.metered("main")),
+        lambda: features.tools(agent),
+        ctx.executor,
+        [feature.hooks for feature in features],
+        ctx.history,
+        ctx.journal,
+    )
+
+
+class _SystemPromptCache:
+    """Keeps the system prompt until the agent or the config changes, since a new one voids the provider's cache."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[FeatureContext, Agent, str] | None = None
+
+    async def get(self, ctx: FeatureContext, agent: Agent) -> tuple[Agent, str]:
+        """Return the prompt, and the agent object that it was made for, by which the tools are cached too."""
+        if self._latest is None or self._latest[:2] != (ctx, agent):
+            prompt = await system_prompt(agent, ctx.workspace.cwd, ctx.config, ctx.env)
+            self._latest = ctx, agent, ctx.redact(prompt.text)
+            for text in prompt.warnings:
+                ctx.warn(text)
+        return self._latest[1:]
+
+
+async def _run_turn(ctx: FeatureContext, turn: Turn, message: UserMessage | None) -> StopReason:
+    journal, engine = ctx.journal, ctx.engine
     journal.emit(TurnStarted(time.time()))
     stop: StopReason = "cancelled"
     withdrawn: Withdrawn = "nothing"
@@ -42,7 +93,7 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
         await turn.take_inbox()
         if message:
             await _take_prompt(turn, message)
-        wiring.notices.show()
+        ctx.notices.show()
         stop = await turn.run()
         if stop == "refusal":
             journal.emit(
@@ -59,10 +110,10 @@ async def _drive(wiring: Wiring, turn: Turn, message: UserMessage | None) -> Sto
         stop, error = "error", str(failure)
         raise
     finally:
-        await wiring.jobs.stop_holding("turn")
-        wiring.keep_saved()
+        await ctx.jobs.stop_holding("turn")
+        keep_saved(ctx.journal, ctx.info, ctx.notices)
         journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
-        engine.diagnostics.debug("turn ended", session=wiring.seat.listing.entry.id, stop=stop, error=error)
+        engine.diagnostics.debug("turn ended", session=ctx.info.entry.id, stop=stop, error=error)
         engine.tasks.start_soon(journal.log.sync)
     return stop
 
@@ -83,3 +134,16 @@ def _to_withdraw(failure: ProviderError, history: History) -> tuple[Withdrawn, s
     if any(map(media_of, history.unanswered())):
         return "media", " The image or sound will not be sent again unless you attach it anew."
     return "nothing", ""
+
+
+def keep_saved(journal: Journal, info: SessionInfo, notices: Notices) -> None:
+    """Save the session again if its file has been deleted, and tell the user."""
+    log, warn = journal.log, notices.warn
+    try:
+        if log.restore() and info.store.exists(info.entry.id):  # a subagent is in no list
+            warn(f"{log.path} was deleted and is saved again. If its side folder went too, /undo has no copies.")
+            info.save_again()
+    except OSError as error:
+        warn(f"This session is not being saved: {log.path} was removed and cannot be made again: {error.strerror}.")
+    except UserError as error:
+        warn(str(error))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.core.events import Retitled
@@ -17,17 +18,21 @@ class SessionInfo:
     """Saved once the session has a title, so that the many an editor opens and never uses fill no list."""
 
     def __init__(self, store: SessionStore, entry: SessionEntry, tell: Callable[[Retitled], None]) -> None:
-        self._store, self._tell = store, tell
+        self.store, self._tell = store, tell
         self.entry = entry
+
+    def roots(self) -> list[Path]:
+        """Return the workspace's folders besides the session's own."""
+        return [Path(root) for root in self.entry.roots]
 
     def update(self, entry: SessionEntry) -> None:
         if entry.title and entry != self.entry:
-            self._store.save(entry, self.entry)
+            self.store.save(entry, self.entry)
         self.entry = entry
 
     def save_again(self) -> None:
         if self.entry.title:
-            self._store.save(self.entry, None)
+            self.store.save(self.entry, None)
 
     def rename(self, title: str) -> str:
         """The title as it is stored: on one line, and cut to length."""

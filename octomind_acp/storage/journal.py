@@ -1,6 +1,6 @@
 """The one door for a session's events: each is saved, folded into the history, then shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from octomind_acp.core.events import Derived, Event, FeatureState, Live, Saved, Sink, TurnEnded
@@ -14,8 +14,12 @@ class Journal:
     def __init__(self, log: SessionLog, audience: Sink | None) -> None:
         self.log = log
         self.history = History()
-        self.listeners: Sequence[Callable[[Saved | Derived], None]] = ()
+        self._listeners: list[Callable[[Saved | Derived], None]] = []
         self._audience = audience
+
+    def subscribe(self, listener: Callable[[Saved | Derived], None]) -> None:
+        """Tell `listener` of each event once it has been shown, apart from streamed pieces."""
+        self._listeners.append(listener)
 
     def restore(self) -> list[Saved]:
         """Read the log, close the turn that a kill left open, and return every event."""
@@ -35,7 +39,7 @@ class Journal:
         if self._audience:
             self._audience.emit(event)
         if not isinstance(event, Live):
-            for listener in self.listeners:
+            for listener in self._listeners:
                 listener(event)
 
     async def drain(self) -> None:

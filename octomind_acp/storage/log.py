@@ -35,9 +35,9 @@ class SessionLog:
     user had seen of a reply or a command that never finished.
     """
 
-    def __init__(self, path: Path, create: bool) -> None:
+    def __init__(self, path: Path, create: bool, redact: Redactor | None = None) -> None:
         self.path = path
-        self.redact = Redactor(())
+        self.redact = redact or Redactor(())
         self._live_path = path.with_suffix(".live")
         self._live: int | None = None
         self._upgraded = create

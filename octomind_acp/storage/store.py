@@ -15,7 +15,6 @@ from octomind_acp.config.paths import SESSIONS
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import BadInputError, UserError
 from octomind_acp.core.record import record
-from octomind_acp.features.undo.cleanup import drop_unused_copies
 from octomind_acp.host.files import write_private
 from octomind_acp.storage.log import SessionLog
 
@@ -112,8 +111,6 @@ class SessionStore:
                 log.path.unlink()
         except OSError as error:
             raise UserError(f"Cannot delete {error.filename}: {error.strerror}.") from None
-        with suppress(OSError, UserError):  # the session is gone, and `prune` frees its copies or says why not
-            drop_unused_copies(self._folder.parent)
 
     def saved(self) -> list[SavedSession]:
         """Every session that has a log, the latest first, also one whose entry is lost or whose log is damaged."""

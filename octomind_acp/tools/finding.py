@@ -90,7 +90,7 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
         shown = await _allowed_by_editor(scope, files[:_MOST_FILES])
         lines, cut = await _lines(grep, context, {copies: shown & converted, tree.root: shown - converted})
     notes = _GUARDED * bool(scope.workspace.unreadable())
-    notes += f"\n\n{HIDDEN_FILES_NOTE}" * scope.workspace.has_hidden_files
+    notes += f"\n\n{HIDDEN_FILES_NOTE}" * scope.workspace.link.has_hidden_files
     notes += _UNCONVERTED * (len(converted) == _MOST_CONVERTED)
     if not (total := len(shown) + len(files[_MOST_FILES:])):
         return f"No matches (secrets, {scope.skipped()} are skipped).{advice}{notes}"

@@ -131,7 +131,7 @@ class _Look:
                 raise
             card = replace(self.card, detail=f"{error} Read it from the disk instead?")
         await progress.extend(card, replace(self.access, zone="secret"))
-        self.workspace.read_from_disk.add(self.place.real)
+        self.workspace.link.read_from_disk.add(self.place.real)
         return await self._look()
 
     async def _look(self) -> ToolResult:

@@ -16,9 +16,10 @@ from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.services.accounts import endpoint_of
 from octomind_acp.services.commands import CommandRegistry
 from octomind_acp.services.engine import CliOptions, Engine
+from octomind_acp.services.options import OpenOptions
 from octomind_acp.services.usage import show_usage
-from octomind_acp.session.engine import run_engine
-from octomind_acp.session.registry import OpenOptions, SessionRegistry
+from octomind_acp.session.lifespan import run_engine
+from octomind_acp.session.registry import SessionRegistry
 from octomind_acp.session.session import Session
 from octomind_acp.tui.banner import banner
 from octomind_acp.tui.commands import TerminalCommands
@@ -38,7 +39,7 @@ async def converse(prompt: Prompt, launch: CliOptions, mode: str | None) -> None
         tasks.start_soon(conversation.listen, tasks)
         await prompt.leaving.wait()
         tasks.cancel_scope.cancel()
-    if (entry := conversation.session.entry).title:
+    if (entry := conversation.session.info.entry).title:
         prompt.print(["", paint(f"To go on: octomind --resume {entry.id}", "dim")])
 
 
@@ -62,24 +63,24 @@ class Conversation:
         self.session, self._view = await self._open(None)
         prompt.live, prompt.interrupt = self._live, self._interrupt
         prompt.busy = lambda: self._working or bool(self._view.page.status.began or self._view.page.calls)
-        prompt.draft.completer = Completions(lambda: self.session.outfit.current())
+        prompt.draft.completer = Completions(lambda: self.session.context())
         await self._greet()
 
     async def _greet(self) -> None:
         session, page = self.session, self._view.page
-        picked = {picker.key: picker.current for picker in session.choices.config_options()}
+        picked = {picker.key: picker.current for picker in session.options.config_options()}
         home = os.path.expanduser("~")
         folder = f"~{os.sep}{self._cwd.relative_to(home)}" if Path(home) in self._cwd.parents else str(self._cwd)
         facts = {"role": picked["agent"], "model": picked["model"], "folder": folder, "session": self.session.id}
         self._prompt.print(banner(facts, self._prompt.width))
         try:
-            if welcome := await session.outfit.welcome():
+            if welcome := await session.welcome():
                 page.note(welcome, "", "  ")
-            config = session.outfit.current().config
-            endpoint_of(session.choices.profile(config, session.choices.agent(config)).name, config)
+            config = session.context().config
+            endpoint_of(session.options.profile(config, session.options.agent(config)).name, config)
         except UserError as fault:
             page.note(self._engine.diagnostics.redact(str(fault)), "yellow", "! ")
-        if session.entry.title:
+        if session.info.entry.title:
             self._view.transcript.replay(await self._sessions.events(session.id))
         page.status.mode = picked["mode"]
         show_usage(self.session.journal)
@@ -99,17 +100,17 @@ class Conversation:
             self._prompt.redraw()
 
     async def _warm(self) -> None:
-        self.session.outfit.warm()
+        self.session.warm_up()
 
     def _remember(self, typed: Typed) -> Command | None:
         """Add it to the history without its keys, and return the command that it is."""
         found = self._own_command(typed.text)
         with suppress(UserError):  # a broken config cannot say what is a key, so nothing is saved
-            kit = self.session.outfit.current()
-            found = found or kit.registry().parse(typed.text)
+            context = self.session.context()
+            found = found or context.features.commands().parse(typed.text)
             if found and found[0].secrets:
-                kit.redact.add(found[0].secrets(found[1]))
-            self._prompt.draft.remember(kit.redact(typed.text))
+                context.redact.add(found[0].secrets(found[1]))
+            self._prompt.draft.remember(context.redact(typed.text))
         return found[0] if found else None
 
     def _own_command(self, line: str) -> tuple[Command, str] | None:
@@ -119,9 +120,9 @@ class Conversation:
 
     async def _work(self) -> None:
         while self._queue:
-            if self.session.between_turns.locked():
+            if self.session.queue.lock.locked():
                 # A turn that the background began. A prompt that waited in the session would cancel its questions.
-                async with self.session.between_turns:
+                async with self.session.queue.lock:
                     pass
             if self._queue:  # Ctrl+C takes back what waits
                 await self._carry_out(self._queue.popleft())
@@ -147,7 +148,7 @@ class Conversation:
     async def _submit(self, typed: Typed) -> None:
         """A command such as /compact or /workflow takes as long as a turn, but has no events for its start and end."""
         page, parts = self._view.page, self._parts(typed)
-        found = typed.text.lstrip().startswith("/") and self.session.outfit.current().registry().parse(typed.text)
+        found = typed.text.lstrip().startswith("/") and self.session.context().features.commands().parse(typed.text)
         if not (found and found[0].exclusive) or found[0].live:
             await self.session.submit(parts)
             return
@@ -166,7 +167,7 @@ class Conversation:
             warning = f"Not found, so sent as text with nothing attached: {', '.join(missing)}"
             self._view.page.note(self._engine.diagnostics.redact(warning), "yellow", "! ")
         parts: list[Part] = [Text(typed.text), *attached]
-        if self._own.images and not self.session.outfit.current().registry().parse(typed.text):
+        if self._own.images and not self.session.context().features.commands().parse(typed.text):
             parts += [image for _, image in self._own.images]
             self._own.images.clear()
         return parts

@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from octomind_acp.agents.capabilities import CapabilityServers
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.interfaces import Capabilities
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Request
 from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.features.capabilities.surroundings import Lasting, Setup
-from octomind_acp.semantic.embedder import Embedder
+from octomind_acp.host.environment import child_environment
+from octomind_acp.permissions.refusals import Refusals
+from octomind_acp.providers.table import KEY_NAMES
 
 if TYPE_CHECKING:
     from octomind_acp.features.capabilities.control import Control
@@ -45,19 +50,23 @@ class _CapabilityTool:
         return self._control().plan(arguments)
 
 
-class SessionCapabilities:
+def build(ctx: FeatureContext) -> Feature:
+    return ctx.resources.get(SessionCapabilities).feature(ctx)
+
+
+class SessionCapabilities(Capabilities):
     """One for each session, and its Capabilities. It outlives a change of config, and so does what is on."""
 
-    def __init__(self, lasting: Lasting) -> None:
-        self._lasting = lasting
+    def __init__(self) -> None:
         self._picking: Picker | None = None
         self._deferred = self._closed = False
 
-    def feature(self, setup: Setup, embedder: Embedder) -> Feature:
+    def feature(self, ctx: FeatureContext) -> Feature:
         self._drop_picker()
-        self._setup, self._embedder = setup, embedder
-        if setup.config.settings.auto_capabilities:
-            self._lasting.upkeep.start(self._prepare)
+        config, env = ctx.config, ctx.env
+        keyless = child_environment(env, config.file_env, KEY_NAMES, ()) if ctx.settings.shell.pass_env else env
+        self._ctx, self._embedder = ctx, ctx.embedder
+        self._setup = Setup(config, keyless, KEY_NAMES, ctx.agent, lambda: [each.fixed for each in ctx.features])
         return Feature(
             [_CapabilityTool(self._control)],
             [
@@ -68,6 +77,8 @@ class SessionCapabilities:
             Hooks(self._on_input, self._before_request, self._after_tools),
             servers=("runtime",),
             info=self._info,
+            provides=self,
+            background_tasks=[self._prepare] if ctx.settings.auto_capabilities else [],
         )
 
     async def hold(self, owner: str, names: Sequence[str]) -> None:
@@ -80,22 +91,35 @@ class SessionCapabilities:
     def release(self, owner: str) -> None:
         self._board.hold(owner, ())
 
-    def owner(self, server: str, tool: str) -> str:
+    def capability_of(self, server: str, tool: str) -> str:
         """The capability that a server's tool belongs to, whether it is on or not. Empty when there is none."""
         from octomind_acp.features.capabilities.catalogue import catalogue, owner
 
         return owner([*self._board.on.values(), *catalogue(self._setup.config)[0].values()], server, tool)
 
-    def owners(self) -> Collection[str]:
+    def with_servers(self) -> Collection[str]:
         """The capabilities that a server's tool can belong to."""
         from octomind_acp.features.capabilities.catalogue import catalogue
 
         known, own = catalogue(self._setup.config)[0] | self._board.on, set(self._lasting.servers.own_names())
         return [name for name, each in known.items() if each.servers or own.intersection(each.server_refs)]
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._closed = True
         self._drop_picker()
+
+    @cached_property
+    def _lasting(self) -> Lasting:
+        ctx, state = self._ctx, self._ctx.state("capabilities")
+        return Lasting(
+            upkeep=ctx,
+            state=state,
+            refusals=Refusals(state) if ctx.parent else ctx.approvals.refused_capabilities,
+            servers=ctx.features.get(CapabilityServers),
+            mode=ctx.mode,
+            call=lambda tool, arguments: self._ctx.call(tool, arguments),
+            in_call=lambda: bool(ctx.history.open_calls),
+        )
 
     @cached_property
     def _showing(self) -> "Showing":

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from octomind_acp.agents.capabilities import Capability, script_path
 from octomind_acp.config.reading import read_exact
+from octomind_acp.config.servers import exact_address, variables_of
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.core.redaction import SHORTEST_KEY
 from octomind_acp.core.tool import Access, Progress, ToolCard
 from octomind_acp.features.capabilities.surroundings import Setup
-from octomind_acp.features.mcp.launch import exact_address, variables_of
 from octomind_acp.host import process
 from octomind_acp.host.environment import secret_values
 

@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from octomind_acp.agents.capabilities import CapabilityServers
 from octomind_acp.config.loading import Config
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
-from octomind_acp.core.feature import Toolset, Upkeep
+from octomind_acp.core.feature import Toolset
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.record import record
 from octomind_acp.core.tool import Tool, ToolResult
@@ -37,29 +39,13 @@ class Audience(Protocol):
         """Whether its `allowed_tools` lets this tool through."""
 
 
-class Servers(Protocol):
-    """The session's MCP servers."""
-
-    def lend(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
-        """Run the servers of these capabilities, and of no other, with `env` as their environment."""
-
-    def own_names(self) -> Collection[str]:
-        """Those that the user or the editor defined, which stand before a capability's."""
-
-    def tools_of(self, server: str) -> Sequence[str]:
-        """The names under which its tools are offered."""
-
-    async def ready(self) -> None:
-        """Wait a little for those that are starting."""
-
-
 class Lasting(NamedTuple):
     """What lasts as long as the session."""
 
-    upkeep: Upkeep
+    upkeep: FeatureContext
     state: State
     refusals: Refusals
-    servers: Servers
+    servers: CapabilityServers
     mode: Callable[[], str]
     call: Callable[[Tool, Json], Awaitable[ToolResult]]  # one that no model asked for
     in_call: Callable[[], bool]  # whether a call is open, so that no other can be made

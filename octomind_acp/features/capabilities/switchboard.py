@@ -218,7 +218,7 @@ class Switchboard:
             self._lend()
 
     def _lend(self) -> None:
-        self._lasting.servers.lend([each for each in self.on.values() if each.servers], self._setup().env)
+        self._lasting.servers.run_for([each for each in self.on.values() if each.servers], self._setup().env)
 
     def _saved(self, key: str) -> list[str]:
         return self._state.get(key) or []

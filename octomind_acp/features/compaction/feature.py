@@ -5,25 +5,30 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ContextOverflowError
 from octomind_acp.core.events import Concluded, Derived, Saved, TurnEnded
 from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
 from octomind_acp.core.hooks import Hooks
+from octomind_acp.core.interfaces import HistoryCompactor
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
 from octomind_acp.features.compaction.gauge import Gauge
-from octomind_acp.features.compaction.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from octomind_acp.features.compaction.folder import Folder
 
 
-class Compaction:
+def build(ctx: FeatureContext) -> Feature:
+    return Compaction(ctx).feature()
+
+
+class Compaction(HistoryCompactor):
     """Until a fold is due, a step costs one comparison of sizes."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._conversation = around, around.history.conversation
-        self._gauge = Gauge(around.settings, around.history)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._conversation = ctx, ctx.history.conversation
+        self._gauge = Gauge(ctx.settings, ctx.history)
         self._made: Folder | None = None
 
     def feature(self) -> Feature:
@@ -37,6 +42,7 @@ class Compaction:
             on_event=self._hear,
             dynamic_tools=lambda: self._recall if self._conversation.fold else (),
             info=self._info,
+            provides=self,
             aclose=self._aclose,
         )
 
@@ -67,21 +73,21 @@ class Compaction:
         if not self._made:
             from octomind_acp.features.compaction.folder import Folder  # most sessions never fold
 
-            self._made = Folder(self._around, self._gauge)
+            self._made = Folder(self._ctx, self._gauge)
         return self._made
 
     @cached_property
     def _recall(self) -> Sequence[Toolset]:
         from octomind_acp.features.compaction.recall import Recall  # as for the folder
 
-        return [Toolset([Recall(self._around.archive, self._conversation)])]
+        return [Toolset([Recall(self._ctx.journal.log.messages, self._conversation)])]
 
     def _with_recall(self, request: Request) -> Request:
         """The step's tools were chosen before the first fold landed."""
         if not self._conversation.fold:
             return request
         spec = self._recall[0].tools[0].spec
-        if any(each.name == spec.name for each in request.tools) or not self._around.allows(spec.name):
+        if any(each.name == spec.name for each in request.tools) or not self._ctx.agent().allows(spec.name, ("core",)):
             return request
         return replace(request, tools=[*request.tools, spec])
 
@@ -93,7 +99,7 @@ class Compaction:
             self._made.land()
         if gauge.size > gauge.limit:
             await self._folder.make_room()
-        elif gauge.size > gauge.threshold and self._around.settings.compression.threshold != 0:
+        elif gauge.size > gauge.threshold and self._ctx.settings.compression.threshold != 0:
             self._folder.start()
         return self._with_recall(request)
 
@@ -107,7 +113,7 @@ class Compaction:
         return CommandResult(await self._folder.on_demand(focus))
 
     async def _done(self, _: str) -> CommandResult:
-        self._around.sink.emit(Concluded(self._conversation.latest))
+        self._ctx.journal.emit(Concluded(self._conversation.latest))
         return await self._compact("The user says that this task is finished. Keep its outcome, and few details.")
 
     def _info(self) -> dict[str, str]:

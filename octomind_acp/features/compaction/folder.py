@@ -6,6 +6,7 @@ from typing import NamedTuple
 import anyio
 
 from octomind_acp.config.profiles import resolve_profile
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.conversation import size_of
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Compacted, Folding
@@ -14,8 +15,8 @@ from octomind_acp.features.compaction.gauge import Gauge
 from octomind_acp.features.compaction.notes import stand_ins
 from octomind_acp.features.compaction.ranges import Range, before_tail, whole
 from octomind_acp.features.compaction.summarising import LARGEST_PIECE, summarise
-from octomind_acp.features.compaction.surroundings import Surroundings
 from octomind_acp.features.compaction.words import Words, keep_words
+from octomind_acp.services.usage import show_usage
 
 _LEAST = 500  # tokens; a fold of less would free nothing
 _MOST_ROOM, _LEAST_ROOM = 16_000, 2000  # characters
@@ -36,8 +37,8 @@ class _Running(NamedTuple):
 class Folder:
     """Nothing leaves the model's view until its summary is written, so a failure loses nothing."""
 
-    def __init__(self, around: Surroundings, gauge: Gauge) -> None:
-        self._around, self._gauge, self._conversation = around, gauge, around.history.conversation
+    def __init__(self, ctx: FeatureContext, gauge: Gauge) -> None:
+        self._ctx, self._gauge, self._conversation = ctx, gauge, ctx.history.conversation
         self._running: _Running | None = None
         self._ready: _Draft | None = None
         self._pause = self._next_pause = 0  # steps without a background fold, after one has failed
@@ -51,7 +52,7 @@ class Folder:
             self._pause -= 1
         elif span := before_tail(self._conversation, self._aim // 4, max(_LEAST, self._aim // 8), spare_unread=True):
             self._running = _Running(anyio.CancelScope(), anyio.Event())
-            self._around.upkeep.start(partial(self._run, span, self._running))
+            self._ctx.start(partial(self._run, span, self._running))
 
     def land(self) -> bool:
         """Apply the background fold, if it is ready. Only for between steps."""
@@ -60,7 +61,7 @@ class Folder:
 
     def land_soon(self) -> None:
         if self._ready:
-            self._around.upkeep.start(self._land_if_idle)
+            self._ctx.start(self._land_if_idle)
 
     async def stop(self) -> None:
         if running := self._running:
@@ -68,7 +69,7 @@ class Folder:
             await running.ended.wait()
         if draft := self._ready:
             self._ready = None
-            self._around.sink.emit(Folding(draft.span.id, "cancelled"))
+            self._ctx.journal.emit(Folding(draft.span.id, "cancelled"))
 
     async def make_room(self) -> None:
         """Before a request that leaves too little room. Raises UserError if a failure means that it cannot fit."""
@@ -125,13 +126,13 @@ class Folder:
                 await self._land_if_idle()
         except UserError as failure:
             if self._next_pause == 2:  # the first failure in a row
-                self._around.upkeep.warn(f"The conversation could not be summarised, and stays whole. {failure}")
+                self._ctx.warn(f"The conversation could not be summarised, and stays whole. {failure}")
         finally:
             self._running = None
             running.ended.set()
 
     async def _land_if_idle(self) -> None:
-        if not self._around.history.in_turn:
+        if not self._ctx.history.in_turn:
             self.land()
 
     async def _finish(self) -> bool:
@@ -158,36 +159,38 @@ class Folder:
             ) from None
 
     async def _draft(self, span: Range, focus: str) -> _Draft:
-        around, ending = self._around, Folding(span.id, "cancelled")
-        window = resolve_profile(around.settings, "compression").context_window or self._gauge.window
+        ctx, ending = self._ctx, Folding(span.id, "cancelled")
+        window = resolve_profile(ctx.settings, "compression").context_window or self._gauge.window
         piece = min(LARGEST_PIECE, int(window / self._gauge.scale) * CHARACTERS_PER_TOKEN // 2)
-        around.sink.emit(Folding(span.id, "in_progress"))
+        ctx.journal.emit(Folding(span.id, "in_progress"))
         try:
-            summary = await summarise(around.consult, span, focus, piece, self._room)
+            summary = await summarise(ctx.ask_model, span, focus, piece, self._room)
             words = await anyio.to_thread.run_sync(keep_words, span, summary.nominated, self._room)
         except BaseException as failure:
             if isinstance(failure, Exception):
                 self.failures += 1
                 self._pause = self._next_pause = min(2 * self._next_pause or 2, _LONGEST_PAUSE)
                 ending = Folding(span.id, "failed", str(failure))
-            around.sink.emit(ending)
+            ctx.journal.emit(ending)
             raise
         self._pause = self._next_pause = 0
         return _Draft(span, summary.text, words)
 
     def _apply(self, draft: _Draft, asked: bool = False) -> bool:
-        (span, summary, words), around = draft, self._around
+        (span, summary, words), ctx = draft, self._ctx
         if not span.matches(self._conversation):
-            around.sink.emit(Folding(span.id, "cancelled"))
+            ctx.journal.emit(Folding(span.id, "cancelled"))
             return False
         staying = [message for number, message in span.taken if number == span.kept]
         staying += self._conversation.messages[len(span.head) :]
-        notes = stand_ins(span, summary, words, around.pinned(), around.after_compaction(staying), self._room)
+        notes = stand_ins(
+            span, summary, words, ctx.features.pinned(), ctx.features.after_compaction(staying), self._room
+        )
         used = self._gauge.size_with(size_of([*notes, *staying]))
-        around.sink.emit(Compacted(summary, span.id, span.last, notes, used, span.kept, asked, *words))
-        around.show_usage()
+        ctx.journal.emit(Compacted(summary, span.id, span.last, notes, used, span.kept, asked, *words))
+        show_usage(ctx.journal)
         if words.dropped and not (span.base and span.base.dropped):
-            around.upkeep.warn(
+            ctx.warn(
                 "You have given more constraints than can be kept word for word. The earliest and the latest stay. "
                 "Put lasting ones in AGENTS.md."
             )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from octomind_acp.config.settings import Condense
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.events import Sink
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.history import History
@@ -59,6 +60,10 @@ class Condenser(NamedTuple):
         return {"Condensed": f"{counts}; threshold {self.threshold:,}"}
 
 
-def condense_feature(condenser: Condenser, supervised: bool) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
+    supervised, state = ctx.settings.supervisor.enabled, ctx.state("condense")
+    condenser = Condenser(
+        ctx.settings.supervisor.condense, ctx.ask_model, ctx.side_files, ctx.journal, ctx.history, state
+    )
     on = supervised and condenser.settings.enabled and condenser.settings.tokens_threshold
     return Feature(hooks=Hooks(after_tools=condenser.after_tools if on else None), info=condenser.info)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import anyio
 
+from octomind_acp.agents.agent import Agent
 from octomind_acp.config.prompt_files import prompt
 from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import SideQuery
-from octomind_acp.core.subagents import Specialist
 
 SHORTLIST = 16
 _PATIENCE = 30  # seconds
@@ -18,7 +18,7 @@ _MAX_TASK, _MAX_DESCRIPTION = 8000, 600  # characters
 _FENCE = re.compile(r"```\w*")
 
 
-async def decide(task: str, shortlist: Sequence[Specialist], consult: SideQuery) -> tuple[Specialist | None, str]:
+async def decide(task: str, shortlist: Sequence[Agent], consult: SideQuery) -> tuple[Agent | None, str]:
     """The choice, and why there is none if the model failed to make one."""
     # In order of their tags, so that the model does not lean to the first stage's favourite.
     roster = [

@@ -13,14 +13,14 @@ from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from octomind_acp.config.settings import ConfiguredAgent
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import MAX_VALUES, Json, decode_message, encode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.record import record
 from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
-from octomind_acp.features.delegation.feature import Surroundings
-from octomind_acp.features.mcp.launch import program_of
+from octomind_acp.host.process import program_of
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
 
 _LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
@@ -35,7 +35,7 @@ class ForeignAgent:
     entry: ConfiguredAgent
     argv: Sequence[str]
     cwd: Path
-    around: Surroundings
+    ctx: FeatureContext
     spec = ToolSpec("agent", "", {}, "execute")
 
     def plan(self, arguments: Json) -> PreparedCall:
@@ -54,15 +54,15 @@ class ForeignAgent:
                     await keeper.aclose()
                     if process:
                         await process.aclose()
-                self.around.workspace.note_command_ran(started)
+                self.ctx.workspace.note_command_ran(started)
             ending = "" if stop == "end_turn" else f"\n[It ended with {stop}.]"
             return ToolResult(text + ending, failed=bool(ending), card=card)
 
         return SimpleCall(card, Access("run", command, subject=f"starting the agent {name} ({command})"), run)
 
     async def _spawn(self, keeper: ProcessReaper) -> Process:
-        env = dict(self.around.env)
-        argv, env = self.around.sandbox.confine([program_of(self.argv[0], env), *self.argv[1:]], env)
+        env = dict(self.ctx.env)
+        argv, env = self.ctx.sandbox.confine([program_of(self.argv[0], env), *self.argv[1:]], env)
         keeper.prepare({})
         env |= {new_marker(keeper): "1"}
         process = await anyio.open_process(

@@ -5,9 +5,11 @@ from functools import partial
 
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.jobs import Background, Job, StoppedError
-from octomind_acp.core.subagents import Report, Subagent
+from octomind_acp.core.jobs import Job, StoppedError
 from octomind_acp.core.tool import Access, Progress, SimpleCall, ToolCard, ToolResult
+from octomind_acp.services.jobs import Jobs
+from octomind_acp.services.subagents.spec import Report
+from octomind_acp.subagents import Subagent
 
 _STARTED = "Started. Its report will come as a message. Go on with other work, or end your reply to wait for it."
 
@@ -24,12 +26,12 @@ def delegating(title: str, work: Callable[[], Awaitable[ToolResult]]) -> SimpleC
     return SimpleCall(ToolCard(title, "other"), Access("none"), execute)
 
 
-def launch(child: Subagent, prompt: str, background: Background) -> ToolResult:
+def launch(child: Subagent, prompt: str, background: Jobs) -> ToolResult:
     work = partial(_outcome, child.ask(prompt))
     background.launch(
-        Job(child.id, "agent", f"{child.title}: {prompt[:200]}", work, "turn", child.details, child.traces)
+        Job(child.id, "agent", f"{child.title}: {prompt[:200]}", work, "turn", child.details, child.summary)
     )
-    brief = child.brief
+    brief = child.spec
     started = {"id": child.id, "role": brief.agent, "title": child.title, "workdir": brief.workdir, "message": _STARTED}
     return ToolResult(encode(started).decode())
 

@@ -8,7 +8,7 @@ from operator import is_
 import anyio
 from anyio.lowlevel import checkpoint
 
-from octomind_acp.core.subagents import Specialist
+from octomind_acp.agents.agent import Agent
 from octomind_acp.features.delegation.gist import Gist, gist
 from octomind_acp.features.delegation.passages import clauses, cut_prompt, long_lines
 from octomind_acp.semantic.embedder import Embedder
@@ -41,10 +41,10 @@ class Roster:
         self.descriptions = embedder.shelf("best")
         self.matcher = Matcher(embedder, RECIPE)
         self.brevity: dict[str, float] = {}  # by tag, for those whose prompt has been read
-        self._members: Sequence[Specialist] = ()
+        self._members: Sequence[Agent] = ()
         self._unread: Iterator[None] = iter(())
 
-    def hold(self, members: Sequence[Specialist]) -> None:
+    def hold(self, members: Sequence[Agent]) -> None:
         """Exactly these. It starts the model and has the descriptions embedded, but reads no prompt."""
         if len(members) == len(self._members) and all(map(is_, members, self._members)):
             return
@@ -108,7 +108,7 @@ class Roster:
         crowding = math.sqrt(math.log(max(len(self._members), _FITTED), _FITTED))
         return Cut(floor, cut.lead * crowding * (1 if asked.whole else _LONG_TASK_LEAD))
 
-    def _read(self, members: Sequence[Specialist]) -> Iterator[None]:
+    def _read(self, members: Sequence[Agent]) -> Iterator[None]:
         systems, counts, brevity = [], Counter[str](), self.brevity
         for each in members:
             systems.append(each.system)
@@ -123,11 +123,11 @@ class Roster:
             yield
 
 
-def _described(member: Specialist) -> str:
+def _described(member: Agent) -> str:
     return f"{member.title}. {member.description}"
 
 
-def _entry(member: Specialist, system: str, stock: set[str]) -> Entry:
+def _entry(member: Agent, system: str, stock: set[str]) -> Entry:
     prompt, described = cut_prompt(system, stock), _described(member)
     claims = (*prompt.claims, *clauses(described))
     name = f"{member.tag.rpartition(':')[2]} {member.title}"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from octomind_acp.agents.agent import Agent
 from octomind_acp.core.model import SideQuery
-from octomind_acp.core.subagents import Specialist
 from octomind_acp.features.delegation.deciding import SHORTLIST, decide
 from octomind_acp.features.delegation.roster import Roster
 from octomind_acp.semantic.embedder import Embedder
@@ -13,8 +13,8 @@ CLOSEST = 5
 
 
 class Route(NamedTuple):
-    chosen: Specialist | None
-    closest: list[Specialist]  # up to five, the best first
+    chosen: Agent | None
+    closest: list[Agent]  # up to five, the best first
     fault: str = ""  # why the decision model gave no usable answer
 
 
@@ -22,12 +22,12 @@ class Router:
     def __init__(self, embedder: Embedder) -> None:
         self.roster = Roster(embedder)
 
-    async def prepare(self, candidates: Sequence[Specialist]) -> None:
+    async def prepare(self, candidates: Sequence[Agent]) -> None:
         """Read their prompts and have them embedded, without waiting for the model."""
         self.roster.hold(candidates)
         await self.roster.read()
 
-    async def route(self, task: str, candidates: Sequence[Specialist], consult: SideQuery | None) -> Route:
+    async def route(self, task: str, candidates: Sequence[Agent], consult: SideQuery | None) -> Route:
         """Waits at most 2 s for a cold index. With no `consult`, an unsure match is a refusal."""
         if not candidates:
             return Route(None, [])

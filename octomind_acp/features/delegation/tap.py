@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import ConfigDict
 
+from octomind_acp.agents.agent import Agent
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.interfaces import WorkflowLauncher
 from octomind_acp.core.model import SideQuery
-from octomind_acp.core.subagents import Specialist, Subagent, SubagentSpec
 from octomind_acp.core.tool import PreparedCall, ToolResult
-from octomind_acp.features.delegation.feature import Surroundings
 from octomind_acp.features.delegation.handing import delegating, launch
+from octomind_acp.services.subagents.spec import SubagentSpec
+from octomind_acp.subagents import Subagent, Subagents
 from octomind_acp.tools.arguments import Arguments
 
 if TYPE_CHECKING:
@@ -48,8 +51,8 @@ class _Arguments(Arguments):
 class TapCalls:
     """One for each kit."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._team, self._background = around, around.team(), around.background
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._team, self._background = ctx, Subagents(ctx), ctx.jobs
         self._router: Router | None = None
         self._warned = False
 
@@ -76,29 +79,31 @@ class TapCalls:
             raise ToolError(_NOBODY)
         if call.session:
             child = self._recalled(call, call.session)
-            await self._named(child.brief.agent, prompt, candidates)  # the caller may have changed its role since
+            await self._named(child.spec.agent, prompt, candidates)  # the caller may have changed its role since
         else:
             tag = await (self._named(call.role, prompt, candidates) if call.role else self._matched(prompt, candidates))
-            child = self._team.hire(SubagentSpec(tag, call.workdir or "", bool(call.readonly)))
+            child = self._team.spawn(SubagentSpec(tag, call.workdir or "", bool(call.readonly)))
         started = launch(child, prompt, self._background)
         return ToolResult(started.text + _NEVER_INLINE * (call.background is False))
 
     async def _workflow(self, call: _Arguments) -> ToolResult:
         if call.input and call.prompt:
             raise ToolError("A workflow takes one text. Put all of it in `input`, and leave `prompt` out.")
-        return ToolResult(await self._around.workflow(call.name or "", call.input or call.prompt or ""))
+        return ToolResult(
+            await self._ctx.features.get(WorkflowLauncher).launch(call.name or "", call.input or call.prompt or "")
+        )
 
     def _recalled(self, call: _Arguments, child_id: str) -> Subagent:
-        child = self._team.recall(child_id, bool(call.readonly))
-        brief = child.brief
+        child = self._team.resume(child_id, bool(call.readonly))
+        brief = child.spec
         if brief.readonly and call.readonly is False:
             raise ToolError(f"{child_id} is read-only and stays so. To have changes made, leave `session` out.")
-        meant = self._team.hire(SubagentSpec(call.role or brief.agent, call.workdir or brief.workdir)).brief
+        meant = self._team.spawn(SubagentSpec(call.role or brief.agent, call.workdir or brief.workdir)).spec
         if (meant.agent, meant.workdir) != (brief.agent, brief.workdir):
             raise ToolError(f"{child_id} is {brief.agent} in {brief.workdir}. For any other, leave `session` out.")
         return child
 
-    async def _named(self, role: str, task: str, candidates: Sequence[Specialist]) -> str:
+    async def _named(self, role: str, task: str, candidates: Sequence[Agent]) -> str:
         tags = {each.tag for each in candidates}
         try:
             if (tag := self._team.find(role).tag) in tags:
@@ -109,20 +114,20 @@ class TapCalls:
         closest = (await self._route(task, candidates, None)).closest
         raise _refusal(f"{role[:100]!r} is not one that you can reach.", closest)
 
-    async def _matched(self, task: str, candidates: Sequence[Specialist]) -> str:
-        decides = self._around.settings.decision.taps
-        route = await self._route(task, candidates, self._around.consult if decides else None)
+    async def _matched(self, task: str, candidates: Sequence[Agent]) -> str:
+        decides = self._ctx.settings.decision.taps
+        route = await self._route(task, candidates, self._ctx.ask_model if decides else None)
         if route.fault and not self._warned:
             self._warned = True
-            self._around.upkeep.warn(f"A task was matched to no specialist. {route.fault}")
+            self._ctx.warn(f"A task was matched to no specialist. {route.fault}")
         if not route.chosen:
             raise _refusal("Nothing was started.", route.closest)
         return route.chosen.tag
 
-    async def _route(self, task: str, candidates: Sequence[Specialist], consult: SideQuery | None) -> "Route":
+    async def _route(self, task: str, candidates: Sequence[Agent], consult: SideQuery | None) -> "Route":
         from octomind_acp.features.delegation.routing import Router  # a call that names its role does without
 
-        self._router = self._router or Router(self._around.embedder)
+        self._router = self._router or Router(self._ctx.embedder)
         return await self._router.route(task, candidates, consult)
 
     async def _list(self) -> ToolResult:
@@ -141,6 +146,6 @@ class TapCalls:
         return ToolResult(f"Stopped {child_id}." if await self._background.stop(child_id) else "It had already ended.")
 
 
-def _refusal(reason: str, closest: Sequence[Specialist]) -> ToolError:
+def _refusal(reason: str, closest: Sequence[Agent]) -> ToolError:
     lines = [" ".join(f"- {each.tag} — {each.title.rstrip('.')}. {each.description}".split()) for each in closest[:5]]
     return ToolError("\n".join([f"{_NO_MATCH} {reason} These come nearest:", *lines, _WAY_ON]))

@@ -5,6 +5,7 @@ from functools import partial
 
 from pydantic import Field
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError, ToolError
 from octomind_acp.core.feature import Feature
@@ -149,5 +150,5 @@ def _page(text: str, start: int) -> str:
     return shown or "[The answer has no text.]"
 
 
-def fetch_feature(connections: Connections) -> Feature:
-    return Feature([_FetchTool(connections)])
+def build(ctx: FeatureContext) -> Feature:
+    return Feature([_FetchTool(ctx.engine.connections)])

@@ -5,79 +5,53 @@ The rules' own code is imported late throughout, so a project with no such file 
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octomind_acp.config.evolved import GUARDS
+from octomind_acp.config.evolved import GUARDS, evolved_folder
 from octomind_acp.config.paths import GUARDRAILS
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.events import Derived, Saved, TurnStarted
-from octomind_acp.core.feature import Feature, Upkeep
+from octomind_acp.core.feature import Feature
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.interfaces import State
+from octomind_acp.core.interfaces import Capabilities, ReadGuard, State
 from octomind_acp.core.messages import ToolMessage, UserMessage
 from octomind_acp.core.model import Reply, Request
 from octomind_acp.core.tool import PreparedCall, Tool, ToolSpec, WrappedTool
 from octomind_acp.core.trust import TrustItem
+from octomind_acp.features.guardrails.sharing import SharedCalls
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.signatures import stamp as file_stamp
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.sandbox.policy import Sandbox
 
 if TYPE_CHECKING:
     from octomind_acp.config.guardrails import Rules
-    from octomind_acp.features.guardrails.guards import Guards, Owners
+    from octomind_acp.features.guardrails.guards import Guards
     from octomind_acp.features.guardrails.scripts import Scripts
     from octomind_acp.features.guardrails.versions import Versions
 
 
-def guardrails_feature(
-    workspace: Workspace,
-    env: Mapping[str, str],
-    sandbox: Sandbox,
-    upkeep: Upkeep,
-    mode: Callable[[], str],
-    role: Callable[[], str],
-    state: State,
-    redact: Callable[[str], str],
-    following: Callable[[], AbstractAsyncContextManager[None]],
-    is_pending: Callable[[TrustItem], bool],
-    taps: "Owners",
-    evolved: Path | None,
-) -> Feature:
-    def scripts_for(rules: "Rules") -> "Scripts":
-        from octomind_acp.features.guardrails.scripts import Scripts, Surroundings
-
-        around = Surroundings(workspace, env, sandbox, upkeep, mode, role, state, redact, following, is_pending)
-        return Scripts(rules, around)
-
-    rails = _Guardrails(workspace, upkeep, state, scripts_for, taps, evolved and evolved / GUARDS)
-    workspace.unreadable = rails.unreadable
+def build(ctx: FeatureContext) -> Feature:
+    rails = _Guardrails(ctx)
     return Feature(
         hooks=Hooks(rails.on_input, rails.before_request, rails.after_tools, rails.before_stop),
-        wrap=lambda tool: WrappedTool(tool, rails.check),
+        wrap_tool=lambda tool: WrappedTool(tool, rails.check),
         on_event=rails.hear,
         trust_items=rails.trust_items,
+        provides=rails,
     )
 
 
-class _Guardrails:
+class _Guardrails(ReadGuard):
     """Only a message from the user lifts a rule, so the model gains nothing by editing the file or a script."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        upkeep: Upkeep,
-        state: State,
-        scripts_for: Callable[["Rules"], "Scripts"],
-        taps: "Owners",
-        evolved: Path | None,
-    ) -> None:
-        self._taps, self._evolved = taps, evolved
-        self._workspace, self._upkeep, self._state, self._scripts_for = workspace, upkeep, state, scripts_for
+    def __init__(self, ctx: FeatureContext) -> None:
+        workspace, own = ctx.project, ctx.state("guardrails")
+        self._ctx, self._workspace = ctx, workspace
+        self._state: State = SharedCalls(own, ctx.root.state("guardrails")) if ctx.parent else own
+        self._evolved = (folder := evolved_folder(ctx.config, workspace.cwd)) and folder / GUARDS
         self._folders = folders_from_root(workspace.cwd)
         self._paths = [folder / GUARDRAILS for folder, _ in self._folders]
         self._stamp: tuple[int, ...] | None = None
@@ -135,6 +109,15 @@ class _Guardrails:
     async def before_stop(self, reply: Reply) -> UserMessage | None:
         return await self._scripts.validators(reply.message.text) if self._scripts else None
 
+    @property
+    def _taps(self) -> Capabilities:
+        return self._ctx.features.get(Capabilities)
+
+    def _scripts_for(self, rules: "Rules") -> "Scripts":
+        from octomind_acp.features.guardrails.scripts import Scripts
+
+        return Scripts(rules, self._ctx, self._state)
+
     def _look(self) -> tuple[int, ...] | None:
         """What changes with the files, or None when there is none."""
         stamps = [_stamp(path) for path in self._paths]
@@ -143,7 +126,7 @@ class _Guardrails:
     def _versions(self) -> list["Versions"]:
         from octomind_acp.features.guardrails.versions import Versions
 
-        return [Versions(folder, below, self._workspace, self._upkeep, self._state) for folder, below in self._folders]
+        return [Versions(folder, below, self._workspace, self._ctx, self._state) for folder, below in self._folders]
 
     def _refresh(self, new_turn: bool = False) -> "Rules | None":
         """Take in the file if it has changed, and return its rules then."""
@@ -163,9 +146,9 @@ class _Guardrails:
         if self._guards:
             self._guards.add(rules)
         else:
-            self._guards = Guards(rules, self._workspace, self._state, self._upkeep.servers, self._taps)
+            self._guards = Guards(rules, self._workspace, self._state, self._ctx.server_names, self._taps)
         if rules.fault:
-            self._upkeep.warn(printable(f"Edits and commands are blocked until you repair {rules.fault}"))
+            self._ctx.warn(printable(f"Edits and commands are blocked until you repair {rules.fault}"))
         return rules
 
     def _review(self, rules: "Rules", tools: Sequence[ToolSpec]) -> None:
@@ -175,7 +158,7 @@ class _Guardrails:
         futile = [f"{place}: {why}" for place, target in rules.targets if (why := why_never(target, tools, self._taps))]
         if news := [text for text in dict.fromkeys([*rules.slips, *futile]) if text not in self._told]:
             self._told.update(news)
-            self._upkeep.warn(printable("\n\n".join(news)))
+            self._ctx.warn(printable("\n\n".join(news)))
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 import anyio
 
@@ -14,7 +13,7 @@ from octomind_acp.config.guardrails import Guard, Rules
 from octomind_acp.config.guardrails_targets import BUILT_IN, READ, WRITE, Call, Target
 from octomind_acp.core.codec import Json, decode
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.interfaces import State
+from octomind_acp.core.interfaces import Capabilities, State
 from octomind_acp.core.messages import ToolMessage
 from octomind_acp.core.tool import Access, PreparedCall, Progress, Tool, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.guardrails.history import CallHistory
@@ -23,16 +22,6 @@ from octomind_acp.host.workspace import Workspace
 _OCTOFS = BUILT_IN | {"workdir": READ, "batch_edit": WRITE, "extract_lines": WRITE}
 # A server's tool may be offered under any name, but its subject gives its server and its own name.
 _SUBJECT = re.compile("the tool (?P<tool>.*) of the MCP server (?P<server>.*)", re.DOTALL)
-
-
-class Owners(Protocol):
-    """The capabilities of the taps."""
-
-    def owner(self, server: str, tool: str) -> str:
-        """The one that a server's tool belongs to. Empty when there is none."""
-
-    def owners(self) -> Collection[str]:
-        """Those that a server's tool can belong to."""
 
 
 @dataclass(eq=False)
@@ -74,7 +63,12 @@ class Guards:
     """The guards of one turn. A change to the file adds to them, and takes none away."""
 
     def __init__(
-        self, rules: Rules, workspace: Workspace, state: State, servers: Callable[[], Collection[str]], taps: Owners
+        self,
+        rules: Rules,
+        workspace: Workspace,
+        state: State,
+        servers: Callable[[], Collection[str]],
+        taps: Capabilities,
     ) -> None:
         self._taps = taps
         self._workspace, self._history, self._servers = workspace, CallHistory(state), servers
@@ -139,7 +133,7 @@ class Guards:
             return Call("shell", arguments, self._relative(Path(access.cwd)))
         if external := _SUBJECT.fullmatch(access.subject):
             if external["server"] != "octofs" or not (capability := _OCTOFS.get(external["tool"])):
-                return Call(self._taps.owner(external["server"], external["tool"]), arguments)
+                return Call(self._taps.capability_of(external["server"], external["tool"]), arguments)
             path = arguments.get("append_path", arguments.get("path"))  # the former is what `extract_lines` changes
             with suppress(ToolError, OSError, ValueError):
                 # On Windows, a mere look at a network path signs in to that host.
@@ -166,9 +160,9 @@ class Guards:
         self._history.record(checked.call, self._watched, self._keeps_calls)
 
 
-def why_never(target: Target, tools: Sequence[ToolSpec], taps: Owners) -> str:
+def why_never(target: Target, tools: Sequence[ToolSpec], taps: Capabilities) -> str:
     """Why a target cannot mean what it says, if that is so."""
-    if target.capability not in BUILT_IN.values() and target.capability not in taps.owners():
+    if target.capability not in BUILT_IN.values() and target.capability not in taps.with_servers():
         known = f"{', '.join(BUILT_IN.values())}, and a tap's capabilities that have a server"
         return f"there is no capability {target.capability!r} that owns a tool, so no call matches. Rules take {known}."
     owned = [spec for spec in tools if _OCTOFS.get(spec.name.removeprefix("octofs_")) == target.capability]

@@ -1,54 +1,34 @@
 """Runs the pipes, hooks and validators of one turn, and words what they report."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import anyio
 
 from octomind_acp.config.guardrails import Hook, Pipe, Rules, Validator
 from octomind_acp.config.guardrails_targets import Call
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, encode, printable
 from octomind_acp.core.errors import HOW_TO_TRUST, PromptRejectedError, ToolError
 from octomind_acp.core.events import CHECKING_PROMPT
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.feature import Upkeep
-from octomind_acp.core.interfaces import State
+from octomind_acp.core.interfaces import ChangeTracker, State
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
-from octomind_acp.core.record import record
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.guardrails.history import CallHistory
 from octomind_acp.features.guardrails.trust import Scripted, script_item
-from octomind_acp.host.workspace import Workspace
 from octomind_acp.permissions.pinned_script import MAX_OUTPUT, Ending, PinnedScript
-from octomind_acp.sandbox.policy import Sandbox
 
 MAX_RETRIES = 3  # times in one turn that validators may send the model back
 _FOR_MODEL, _FOR_USER = 16_000, 600  # characters of one script's output
 
 
-@record
-class Surroundings:
-    """What scripts need of their session."""
-
-    workspace: Workspace
-    env: Mapping[str, str]
-    sandbox: Sandbox
-    upkeep: Upkeep
-    mode: Callable[[], str]
-    role: Callable[[], str]
-    state: State
-    redact: Callable[[str], str]
-    following: Callable[[], AbstractAsyncContextManager[None]]  # stands around a script, which may change files
-    is_pending: Callable[[TrustItem], bool]  # whether a script that was in use has a change that nobody has answered
-
-
 class Scripts:
     """Made when a turn begins, which is when each script is read."""
 
-    def __init__(self, rules: Rules, around: Surroundings) -> None:
-        self._rules, self._history, self._around = rules, CallHistory(around.state), around
+    def __init__(self, rules: Rules, ctx: FeatureContext, state: State) -> None:
+        self._rules, self._history, self._ctx, self._state = rules, CallHistory(state), ctx, state
         self._pinned = {path: PinnedScript.of(path) for path in {rule.folder / rule.script for rule in rules.scripted}}
         self._retries = 0
         self._skipped: set[Scripted] = set()
@@ -58,11 +38,11 @@ class Scripts:
 
     async def pipe(self, message: UserMessage) -> UserMessage | None:
         """What the model sees in place of the message. Raises PromptRejectedError."""
-        around, count = self._around, (self._around.state.get("messages") or 0) + 1
+        ctx, count = self._ctx, (self._state.get("messages") or 0) + 1
         text = message.written()
         due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
-        due = [pipe for pipe in due if pipe.applies(around.role(), text) and self._takes_message(pipe)]
-        if due and around.mode() == "plan":
+        due = [pipe for pipe in due if pipe.applies(ctx.agent().tag, text) and self._takes_message(pipe)]
+        if due and ctx.mode() == "plan":
             raise PromptRejectedError(
                 f"The message was not sent: it must go through the pipe {due[0].name}, and plan mode runs no script. "
                 "Switch to another mode."
@@ -72,15 +52,15 @@ class Scripts:
             raise PromptRejectedError(f"The message was not sent: the pipes {names} match it, and only one may.")
         try:
             for pipe in reversed(due):  # the root's pipe has the last word
-                around.state.put(CHECKING_PROMPT, True)
+                self._state.put(CHECKING_PROMPT, True)
                 text = await self._through(pipe, text, count)
         except anyio.get_cancelled_exc_class():
             # Or the next turn would send it unpiped. The scope stays cancelled, and ends the turn at its next wait.
             return UserMessage((), "pipe", instead=True)
         finally:
             if due:
-                around.state.put(CHECKING_PROMPT, False)
-        around.state.put("messages", count)
+                self._state.put(CHECKING_PROMPT, False)
+        self._state.put("messages", count)
         attached = (part for part in message.parts if not isinstance(part, Text))
         return UserMessage((Text(text), *attached), "pipe", instead=True) if due else None
 
@@ -96,23 +76,23 @@ class Scripts:
         reports = []
         for validator in self._rules.validators:
             calls = self._history.triggers(validator)
-            if calls is not None and validator.applies(self._around.role(), reply) and self._may_run(validator):
+            if calls is not None and validator.applies(self._ctx.agent().tag, reply) and self._may_run(validator):
                 reports.append(await self._run_validator(validator, reply, calls))
         if not (objection := _feedback(reports, "validator")):
             return None
         if self._retries == MAX_RETRIES:
-            self._around.upkeep.warn(f"Validation still fails after {MAX_RETRIES} retries, so the turn ends here.")
+            self._ctx.warn(f"Validation still fails after {MAX_RETRIES} retries, so the turn ends here.")
             return None
         self._retries += 1
         return objection
 
     def _may_run(self, rule: Scripted) -> bool:
         """Asked before each script, since the mode, the trust and the script's helpers may change in a turn."""
-        return self._around.mode() != "plan" and self._is_trusted(rule)
+        return self._ctx.mode() != "plan" and self._is_trusted(rule)
 
     def _takes_message(self, pipe: Pipe) -> bool:
         """A pipe may be what keeps personal data from the model, so only the user can choose to go on without it."""
-        if self._around.is_pending(self._item(pipe)):
+        if self._ctx.trust.is_pending(self._item(pipe)):
             raise PromptRejectedError(
                 f"The message was not sent: it must go through the pipe {pipe.name}, "
                 f"and {pipe.script} is not trusted as it is now. {HOW_TO_TRUST}"
@@ -123,16 +103,16 @@ class Scripts:
         return script_item(self._pinned[rule.folder / rule.script], rule.folder, self._rules.scripted)
 
     def _is_trusted(self, rule: Scripted) -> bool:
-        upkeep = self._around.upkeep
-        if upkeep.trusted(self._item(rule)):
+        ctx = self._ctx
+        if ctx.trust.allows(self._item(rule)):
             return True
-        if rule not in self._skipped and upkeep.trusted():
+        if rule not in self._skipped and ctx.trust.allows():
             self._skipped.add(rule)
-            upkeep.warn(f"{code(rule.script)} did not run, since it is new or has changed. {HOW_TO_TRUST}")
+            ctx.warn(f"{code(rule.script)} did not run, since it is new or has changed. {HOW_TO_TRUST}")
         return False
 
     async def _through(self, pipe: Pipe, text: str, count: int) -> str:
-        state, key = self._around.state, f"runs {pipe.name} {pipe.below}".rstrip()
+        state, key = self._state, f"runs {pipe.name} {pipe.below}".rstrip()
         state.put(key, runs := (state.get(key) or 0) + 1)
         variables = {"PIPE_NAME": pipe.name, "PIPE_RUN_COUNT": str(runs), "SESSION_MESSAGE_COUNT": str(count)}
         unsent = f"The message was not sent: the pipe {pipe.name}"
@@ -162,7 +142,7 @@ class Scripts:
 
     async def _run_validator(self, validator: Validator, reply: str, calls: list[Call]) -> str:
         name = validator.name
-        given: Json = {"validator": name, "role": self._around.role(), "assistant_text": reply}
+        given: Json = {"validator": name, "role": self._ctx.agent().tag, "assistant_text": reply}
         given["triggered_by"] = [_described(call) for call in calls]
         report = await self._report(f"The validator {code(name)}", validator, given, {"OCTOMIND_VALIDATOR": name})
         self._history.note_run(validator)
@@ -170,7 +150,7 @@ class Scripts:
 
     async def _report(self, who: str, rule: Scripted, given: Json, variables: Mapping[str, str]) -> str:
         """What the model should hear, if anything. The user hears of every failure."""
-        warn = self._around.upkeep.warn
+        warn = self._ctx.warn
         try:
             ending = await self._run(rule, encode(given), variables)
         except ToolError as error:
@@ -186,14 +166,14 @@ class Scripts:
         return shorten(report, _FOR_MODEL)
 
     async def _run(self, rule: Scripted, stdin: bytes, variables: Mapping[str, str]) -> Ending:
-        around, pinned = self._around, self._pinned[rule.folder / rule.script]
+        ctx, pinned = self._ctx, self._pinned[rule.folder / rule.script]
         cwd = rule.folder
-        env = {**around.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}
-        env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": around.role()}
-        env["OCTOMIND_SESSION_DIR"] = str(around.workspace.cwd)
-        async with around.following():
-            ending = await pinned.run(stdin, cwd, env, around.sandbox)
-        return replace(ending, stdout=around.redact(ending.stdout), stderr=around.redact(ending.stderr))
+        env = {**ctx.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}
+        env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": ctx.agent().tag}
+        env["OCTOMIND_SESSION_DIR"] = str(ctx.project.cwd)
+        async with ctx.features.get(ChangeTracker).track_changes():
+            ending = await pinned.run(stdin, cwd, env, ctx.sandbox)
+        return replace(ending, stdout=ctx.redact(ending.stdout), stderr=ctx.redact(ending.stderr))
 
 
 def _is_hit(hook: Hook, call: Call, result: ToolMessage) -> bool:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from octomind_acp.config.guardrails import Guard, Hook, Pipe, Rules, Validator, parse_rules, read_rules
 from octomind_acp.config.paths import GUARDRAILS
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import PromptRejectedError
-from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import code
 from octomind_acp.core.trust import TrustItem
@@ -27,10 +27,10 @@ class Versions:
     There they outlive a restart and a change of config.
     """
 
-    def __init__(self, folder: Path, below: str, workspace: Workspace, upkeep: Upkeep, state: State) -> None:
+    def __init__(self, folder: Path, below: str, workspace: Workspace, ctx: FeatureContext, state: State) -> None:
         """`below` is the path from the file's folder to the session's."""
         self._folder, self._below, self._path = folder, below, folder / GUARDRAILS
-        self._workspace, self._upkeep, self._state = workspace, upkeep, state
+        self._workspace, self._ctx, self._state = workspace, ctx, state
         self._key = f"texts {below}".rstrip()
 
     def trust_items(self) -> list[TrustItem]:
@@ -57,7 +57,7 @@ class Versions:
     def _never_good(self, broken: Rules, new_turn: bool) -> Rules:
         """With no good version to go by, hold back from the model whatever the text may have meant to keep from it."""
         file = TrustItem(GUARDRAILS, GUARDRAILS, folder=self._folder)
-        if new_turn and _PIPE.search(broken.text) and self._upkeep.trusted(file):
+        if new_turn and _PIPE.search(broken.text) and self._ctx.trust.allows(file):
             raise PromptRejectedError(f"The message was not sent, since it may need a pipe. Repair {broken.fault}")
         if "filesystem-read" in broken.text.lower():
             return replace(broken, guards=parse_rules(self._path, _NO_READS, self._below).guards)
@@ -67,7 +67,7 @@ class Versions:
         """A broken file stands for the last good rules, with its fault and its text."""
         if not self._exists():
             return Rules()
-        if (link := link_item(self._folder, self._workspace.holds_secrets)) and not self._upkeep.trusted(link):
+        if (link := link_item(self._folder, self._workspace.holds_secrets)) and not self._ctx.trust.allows(link):
             cause = "which is outside the project or may hold secrets; only a trusted link is followed (/trust)"
             rules = Rules(fault=f"{self._path}: it is a link to {os.path.realpath(self._path)}, {cause}")
         else:
@@ -98,7 +98,7 @@ class Versions:
         more = f", and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
         what = "has changed, and these rules were removed or rewritten" if self._exists() else "is gone, with its rules"
         label = code(self._workspace.label(self._path))
-        self._upkeep.warn(printable(f"{label} {what}: {', '.join(lost[:_MOST_NAMED])}{more}."))
+        self._ctx.warn(printable(f"{label} {what}: {', '.join(lost[:_MOST_NAMED])}{more}."))
 
 
 def _named(rule: Guard | Pipe | Hook | Validator) -> str:

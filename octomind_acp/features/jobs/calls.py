@@ -1,20 +1,19 @@
 """Plans the calls of the `monitor` tool."""
 
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import AliasChoices, Field
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.jobs import Job, new_job_id
+from octomind_acp.core.jobs import Job
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.jobs.monitor import Monitor
 from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.shell.command import CommandAction, ShellCommand
-
-if TYPE_CHECKING:
-    from octomind_acp.features.jobs.feature import Surroundings
+from octomind_acp.tools.shell.tool import SERVERS
 
 _LISTED = 50
 _TIMEOUT_MS = 600_000
@@ -49,12 +48,12 @@ class _Arguments(Arguments):
 class MonitorCalls:
     """Listing and stopping need no consent, since they touch only what this session started."""
 
-    def __init__(self, around: "Surroundings") -> None:
-        self._background, self._has_shell = around.background, around.has_shell
-        self._around = around
+    def __init__(self, ctx: "FeatureContext") -> None:
+        self._background = ctx.jobs
+        self._ctx = ctx
 
     def plan(self, arguments: Json) -> PreparedCall:
-        if not self._has_shell():
+        if not self._ctx.agent().allows("shell", SERVERS):
             raise ToolError("This agent may not run commands, so it has no monitors.")
         call = _Arguments.model_validate(arguments)
         if call.action == "start":
@@ -80,13 +79,13 @@ class MonitorCalls:
         return job_id
 
     def _plan_start(self, call: _Arguments) -> PreparedCall:
-        command = ShellCommand(call.command, call.cwd, self._around.workspace)
+        command = ShellCommand(call.command, call.cwd, self._ctx.workspace)
         start = partial(self._start, call, command)
-        return CommandAction(command, self._around.shell.name, f"Monitor: {command.line}", True, start)
+        return CommandAction(command, self._ctx.shell.name, f"Monitor: {command.line}", True, start)
 
     async def _start(self, call: _Arguments, command: ShellCommand, _: Progress) -> ToolResult:
-        shell, background, redact = self._around.shell, self._around.background, self._around.redact
-        job_id, label = new_job_id("monitor", background), redact(call.description or command.line)[:200]
+        shell, background, redact = self._ctx.shell, self._ctx.jobs, self._ctx.redact
+        job_id, label = background.new_id("monitor"), redact(call.description or command.line)[:200]
         monitor = Monitor(job_id, label, background, call.flush_interval_seconds, call.max_batch_bytes)
         timeout = 0 if call.persistent else call.timeout_ms / 1000
         work = partial(monitor.follow, partial(shell.run, command), timeout)

@@ -1,20 +1,18 @@
 """The `monitor` tool and `/stop`. All but the tool's spec loads at its first use."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Request
 from octomind_acp.core.tool import PreparedCall, ToolSpec
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.tools.shell.tool import Shell
+from octomind_acp.tools.shell.tool import SERVERS
 
 if TYPE_CHECKING:
     from octomind_acp.features.jobs.calls import MonitorCalls
@@ -33,33 +31,23 @@ _PROPERTIES = {
 }
 
 
-class Surroundings(NamedTuple):
-    """What monitors are lent."""
-
-    shell: Shell
-    has_shell: Callable[[], bool]  # whether the agent of the moment may run commands
-    background: Background
-    workspace: Workspace
-    redact: Callable[[str], str]
-
-
-def jobs_feature(around: Surroundings) -> Feature:
-    tool = _MonitorTool(around)
+def build(ctx: FeatureContext) -> Feature:
+    tool = _MonitorTool(ctx)
 
     async def withhold(request: Request) -> Request:
-        if around.has_shell():
+        if ctx.agent().allows("shell", SERVERS):
             return request
         return replace(request, tools=[spec for spec in request.tools if spec is not tool.spec])
 
     async def stop(text: str) -> CommandResult:
-        if (job_id := text.strip()) not in around.background.jobs:
+        if (job_id := text.strip()) not in ctx.jobs.jobs:
             raise UserError("/stop takes an id that `/status` lists.")
-        return CommandResult(
-            f"Stopped {code(job_id)}." if await around.background.stop(job_id) else "It had already ended."
-        )
+        return CommandResult(f"Stopped {code(job_id)}." if await ctx.jobs.stop(job_id) else "It had already ended.")
 
     command = Command("stop", "Stop a background job, monitor or specialist", stop, "ID", live=True)
-    return Feature([tool], [command], Hooks(before_request=withhold), servers=("orchestration",))
+    return Feature(
+        [tool], [command], Hooks(before_request=withhold, before_stop=ctx.jobs.hold_turn), servers=("orchestration",)
+    )
 
 
 class _MonitorTool:
@@ -72,8 +60,8 @@ class _MonitorTool:
         "execute",
     )
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
 
     def plan(self, arguments: Json) -> PreparedCall:
         return self._calls.plan(arguments)
@@ -82,4 +70,4 @@ class _MonitorTool:
     def _calls(self) -> "MonitorCalls":
         from octomind_acp.features.jobs.calls import MonitorCalls
 
-        return MonitorCalls(self._around)
+        return MonitorCalls(self._ctx)

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import anyio
 
-from octomind_acp.core.jobs import Background
 from octomind_acp.core.redaction import before_cut
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.host.process import Outcome
+from octomind_acp.services.jobs import Jobs
 from octomind_acp.tools.shell.jobs import conclusion
 from octomind_acp.tools.shell.output import Output, Window
 
@@ -17,7 +17,7 @@ _LOOK_AGAIN = 0.25  # seconds
 class Monitor:
     """A batch over `size` characters keeps its two ends."""
 
-    def __init__(self, job_id: str, label: str, background: Background, interval: float, size: int) -> None:
+    def __init__(self, job_id: str, label: str, background: Jobs, interval: float, size: int) -> None:
         self._id, self._background, self._interval, self._size = job_id, background, interval, size
         self._heading = f"[Monitor {job_id}: {' '.join(label.split())}]"
         self._lines = self._empty()

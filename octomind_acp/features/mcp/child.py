@@ -16,7 +16,8 @@ from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
 from octomind_acp.core.codec import decode
 from octomind_acp.core.redaction import Redactor, after_cut
-from octomind_acp.features.mcp.launch import Launch, program_of
+from octomind_acp.features.mcp.launch import Launch
+from octomind_acp.host.process import program_of
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
 
 LARGEST_MESSAGE = 32 * 2**20

@@ -49,7 +49,7 @@ async def run_command(
 
 def _answer(result: ToolResult) -> CommandResult:
     """Report a change. One that failed or was denied is no answer in a pipe, and fails the run."""
-    return CommandResult(result.text, ran=ScriptOutput(True, "", "") if result.failed else None)
+    return CommandResult(result.text, script_output=ScriptOutput(True, "", "") if result.failed else None)
 
 
 def typed_secrets(text: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""What `/mcp` and the `mcp` tool can do to a session's servers. Each change is an PreparedCall, so it follows the mode."""
+"""What `/mcp` and the `mcp` tool can do to the servers of a session. Each change is shown and approved."""
 
 import os
 import re
@@ -9,12 +9,13 @@ from typing import ClassVar, Literal
 
 from octomind_acp.config.loading import MAX_BYTES
 from octomind_acp.config.reading import read_text
+from octomind_acp.config.servers import exact_address
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
-from octomind_acp.features.mcp.launch import exact_address, public_address
+from octomind_acp.features.mcp.launch import public_address
 from octomind_acp.features.mcp.roster import Member, Roster
 from octomind_acp.tools.arguments import Arguments
 

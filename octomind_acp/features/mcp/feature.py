@@ -4,25 +4,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from octomind_acp.config.loading import Config
-from octomind_acp.config.settings import McpServer
+from octomind_acp.agents.capabilities import CapabilityServers
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset, Upkeep
+from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.interfaces import Elicitor
-from octomind_acp.core.jobs import Background
-from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import PreparedCall, ToolSpec
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.sandbox.policy import Sandbox
 
 if TYPE_CHECKING:
     from octomind_acp.agents.capabilities import Capability
     from octomind_acp.features.mcp.control import Control
     from octomind_acp.features.mcp.launch import Launch
-    from octomind_acp.features.mcp.roster import Audience, Roster
+    from octomind_acp.features.mcp.roster import Roster
     from octomind_acp.features.mcp.server import Server
 
 _SERVER = "runtime"
@@ -62,26 +57,22 @@ def _typed_secrets(text: str) -> set[str]:
     return typed_secrets(text)
 
 
-class SessionServers:
-    """One for each session. `pool` is the process's, and holds the servers that sessions share."""
+def build(ctx: FeatureContext) -> Feature:
+    return ctx.resources.get(SessionServers).feature(ctx)
 
-    def __init__(self, pool: dict["Launch", "Server"], upkeep: Upkeep, user: Elicitor) -> None:
-        self._pool, self._upkeep, self._user = pool, upkeep, user
-        self.from_editor: Sequence[McpServer] = ()
+
+class _ServerPool(dict["Launch", "Server"]):
+    """The running servers of the process, which sessions share."""
+
+
+class SessionServers(CapabilityServers):
+    """A session's MCP servers, which outlive a change of config."""
+
+    def __init__(self) -> None:
         self._roster: Roster | None = None
 
-    def feature(
-        self,
-        config: Config,
-        workspace: Workspace,
-        child_env: Mapping[str, str],
-        sandbox: Sandbox,
-        redact: Redactor,
-        agent: Callable[[], "Audience"],
-        jobs: Background,
-    ) -> Feature:
-        self._configured = config.settings.mcp.has_servers
-        self._setup = config, workspace, child_env, sandbox, redact, agent, jobs
+    def feature(self, ctx: FeatureContext) -> Feature:
+        self._ctx = ctx
         return Feature(
             [_McpTool(lambda: self._control(by_user=False))],
             [
@@ -93,9 +84,10 @@ class SessionServers:
             servers=(_SERVER,),
             dynamic_tools=self._toolsets,
             trust_items=self._ships,
+            provides=self,
         )
 
-    def lend(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
+    def run_for(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
         """Run the servers of these capabilities, and of no other, with `env` as their environment."""
         if capabilities or self._roster:
             roster = self._current()
@@ -123,16 +115,18 @@ class SessionServers:
     def _current(self) -> "Roster":
         from octomind_acp.features.mcp.roster import Roster, Setup  # a session with no server never loads these
 
-        setup = Setup(*self._setup)
-        self._roster = roster = self._roster or Roster(self._pool, self._upkeep, self._user, setup)
-        roster.setup, roster.from_editor = setup, self.from_editor
+        ctx = self._ctx
+        setup = Setup(ctx.config, ctx.project, ctx.env, ctx.sandbox, ctx.redact, ctx.agent, ctx.jobs)
+        pool = ctx.engine.resources.get(_ServerPool)
+        self._roster = roster = self._roster or Roster(pool, ctx, ctx.frontend, setup)
+        roster.setup, roster.from_editor = setup, ctx.open_options().mcp_servers
         return roster
 
     def _toolsets(self) -> Sequence[Toolset]:
-        if self._roster or self._configured or self.from_editor:
+        if self._roster or self._ctx.settings.mcp.has_servers or self._ctx.open_options().mcp_servers:
             with suppress(ConfigError):  # there is no such agent, which a prompt will say, and /role must still work
                 (roster := self._current()).sync()
-                return roster.toolsets(self._upkeep.offered_before(_SERVER))
+                return roster.toolsets(self._ctx.features.names_before(_SERVER))
         return ()
 
     def _ships(self) -> Sequence[TrustItem]:
@@ -148,4 +142,4 @@ class SessionServers:
 
         control = self._control(by_user=True)
         tool = _McpTool(lambda: control)
-        return await run_command(text, self._current(), control, lambda order: self._upkeep.perform(tool, order))
+        return await run_command(text, self._current(), control, lambda order: self._ctx.perform(tool, order))

@@ -11,10 +11,11 @@ import anyio
 
 from octomind_acp.core.codec import Json, decode, printable
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.jobs import Background, Job, new_job_id
+from octomind_acp.core.jobs import Job
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.features.mcp.server import Server
+from octomind_acp.services.jobs import Jobs
 
 MOST_LINKS = 4
 HOURS = 6
@@ -35,7 +36,7 @@ class Follower:
     """For one server in one session."""
 
     server: Server
-    background: Background
+    background: Jobs
     redact: Redactor
 
     async def notes_on(self, wire: Json) -> list[str]:
@@ -52,7 +53,7 @@ class Follower:
         label = self.redact(printable(f"{self.server.launch.name}: {uri}"))
         same = (job.id for job in self.background.jobs.values() if (job.label, job.state) == (label, "running"))
         if not (job_id := next(same, "")):
-            job_id = new_job_id("job", self.background)
+            job_id = self.background.new_id("job")
             self.background.launch(Job(job_id, "job", label, lambda: self._result(uri), "exit"))
         return f"[{uri} is watched as {job_id}. Its result will come as a message, so do not poll.]"
 

@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from itertools import pairwise
@@ -11,18 +9,17 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from octomind_acp.config.servers import ENV_PLACEHOLDER, exact_address
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import url_secrets
 from octomind_acp.host.environment import secret_values
-from octomind_acp.host.process import find_program
 from octomind_acp.host.text import digest
 from octomind_acp.sandbox.policy import Sandbox
 
 Pairs = tuple[tuple[str, str], ...]
 
-_PLACEHOLDER = re.compile(r"\{\{ENV:(\w+)\}\}")
 _LIKE_A_TOKEN = re.compile(
     r"(?=[A-Za-z]{0,64}\d)(?=\d{0,64}[A-Za-z])[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
 )
@@ -81,7 +78,7 @@ def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, st
         return used.setdefault(match[1], variables[match[1]])
 
     def expand(text: str) -> str:
-        return _PLACEHOLDER.sub(value_of, text)
+        return ENV_PLACEHOLDER.sub(value_of, text)
 
     local = entry.transport == "stdio"
     argv = (os.path.expanduser(expand(entry.command)), *map(expand, entry.args)) if local else ()
@@ -94,35 +91,9 @@ def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, st
     return Launch(entry.name, entry.transport, cwd, around.data_dir, argv, env, url, headers, secrets, withheld)
 
 
-def variables_of(entry: McpServer) -> list[str]:
-    """The names in the `{{ENV:K}}` that its launch fills in."""
-    local = entry.transport == "stdio"
-    texts = [entry.command, *entry.args, *entry.env.values()] if local else [entry.url, *entry.headers.values()]
-    return list(dict.fromkeys(name for text in (*texts, entry.cwd) for name in _PLACEHOLDER.findall(str(text))))
-
-
-def program_of(command: str, env: Mapping[str, str]) -> str:
-    """Raises FileNotFoundError."""
-    if os.path.dirname(command):
-        return command
-    if found := find_program(command, env):
-        return found
-    if sys.platform == "win32":  # `npx` is a batch file there
-        folders = filter(os.path.isabs, os.get_exec_path(env))
-        paths = (os.path.join(folder, command + end) for folder in folders for end in (".cmd", ".bat", ""))
-        if found := next(filter(os.path.isfile, paths), None):
-            return found
-    raise FileNotFoundError(f"{command} is not on PATH")
-
-
 def secrets_among(words: Sequence[str]) -> set[str]:
     """Those in a command line or a URL."""
     return _secrets({}, {}, words)
-
-
-def exact_address(entry: McpServer) -> str:
-    """The command line or the URL as it was written, with any placeholder unexpanded."""
-    return shlex.join([entry.command, *entry.args]) if entry.transport == "stdio" else entry.url
 
 
 def public_address(entry: McpServer) -> str:

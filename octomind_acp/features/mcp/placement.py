@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from octomind_acp.features.mcp.launch import Launch, program_of
+from octomind_acp.features.mcp.launch import Launch
+from octomind_acp.host.process import program_of
 from octomind_acp.host.scripts import read_start
 
 _INTERPRETER = re.compile(r"(python[\d.]*|node|nodejs)(\.exe)?", re.IGNORECASE)

@@ -12,11 +12,11 @@ import anyio
 from octomind_acp.agents.capabilities import Capability
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import McpServer
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.feature import Toolset, Upkeep
+from octomind_acp.core.feature import Toolset
 from octomind_acp.core.interfaces import Elicitor
-from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
@@ -31,6 +31,7 @@ from octomind_acp.host.signatures import any_changed
 from octomind_acp.host.threads import import_in_thread
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.sandbox.policy import Sandbox
+from octomind_acp.services.jobs import Jobs
 
 Origin = Literal["capability", "config", "editor", "session"]
 
@@ -64,7 +65,7 @@ class Setup:
     sandbox: Sandbox
     redact: Redactor
     agent: Callable[[], Audience]  # raises ConfigError
-    jobs: Background
+    jobs: Jobs
 
 
 @dataclass(eq=False)
@@ -91,7 +92,7 @@ class Member:
 class Roster:
     """It outlives a change of config, so that a server whose settings are the same keeps running."""
 
-    def __init__(self, pool: dict[Launch, Server], upkeep: Upkeep, user: Elicitor, setup: Setup) -> None:
+    def __init__(self, pool: dict[Launch, Server], upkeep: FeatureContext, user: Elicitor, setup: Setup) -> None:
         self._pool, self._upkeep, self.user, self.setup = pool, upkeep, user, setup
         self.members: dict[str, Member] = {}
         self.from_editor: Sequence[McpServer] = ()
@@ -180,7 +181,7 @@ class Roster:
     def _why_untrusted(self) -> str:
         why = (
             "what it would take from the project is new or has changed"
-            if self._upkeep.trusted()
+            if self._upkeep.trust.allows()
             else "this project is not trusted"
         )
         return f"since {why}. {TRUST_HINT}"
@@ -217,7 +218,7 @@ class Roster:
     def _is_stale(self, member: Member) -> bool:
         """Whether its code in the project, or the user's trust in that, may have changed."""
         code = member.code
-        return code is not None and (any_changed(code.stamps) or self._upkeep.trusted(code.item) != member.trusted)
+        return code is not None and (any_changed(code.stamps) or self._upkeep.trust.allows(code.item) != member.trusted)
 
     def _hold(self, member: Member, agent: Audience, former: Member | None) -> None:
         name = member.entry.name
@@ -236,7 +237,7 @@ class Roster:
             return
         taken = project_code(member.entry, launch, self.setup.workspace.cwd)
         if taken and name not in self.added_by:
-            member.code, member.trusted = taken, self._upkeep.trusted(taken.item)
+            member.code, member.trusted = taken, self._upkeep.trust.allows(taken.item)
         if member.code and not member.trusted:
             if not member.code.fallback:
                 member.idle = f"held back, {self._why_untrusted()}"
@@ -272,7 +273,7 @@ class Roster:
         self._hide(server.secrets)
         if server.state == "restarting" and member.trusted and member.code:
             now = project_code(member.entry, server.launch, self.setup.workspace.cwd)
-            if now and not self._upkeep.trusted(now.item):
+            if now and not self._upkeep.trust.allows(now.item):
                 server.stop()  # or it would come back with code that nobody has trusted
                 return
         if server.state == "needs sign-in":

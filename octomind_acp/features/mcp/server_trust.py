@@ -6,11 +6,13 @@ from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
 
+from octomind_acp.config.servers import exact_address
 from octomind_acp.config.settings import McpServer
 from octomind_acp.core.record import record
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.features.mcp.launch import Launch, exact_address, program_of, public_address
+from octomind_acp.features.mcp.launch import Launch, public_address
 from octomind_acp.features.mcp.placement import is_project_file, is_runner, without_trust
+from octomind_acp.host.process import program_of
 from octomind_acp.host.signatures import FileSignature, settled, stamp
 from octomind_acp.permissions.pinned_script import PinnedScript
 from octomind_acp.permissions.script_trust import (

@@ -7,39 +7,64 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.events import Compacted, Concluded, Derived, Saved, Spent
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.model import Provider, Request
+from octomind_acp.features.memory.hindsight import Payer, SessionHindsight
 from octomind_acp.features.memory.surroundings import PENDING, Surroundings
-from octomind_acp.features.memory.tools import SPECS, MemoryTool, Screen
+from octomind_acp.features.memory.tools import SPECS, MemoryTool
 
 if TYPE_CHECKING:
     from octomind_acp.features.memory.learning import Learner
     from octomind_acp.features.memory.pack import Packer
+    from octomind_acp.features.memory.store.store import Stock
 
 _PREPARE_AFTER = 0.1  # seconds, in which `session/new` is answered
 
 
-def memory_feature(around: Surroundings, screen: Screen) -> Feature:
+class _Stocks(dict[object, "Stock"]):
+    """The memories that the process has read, which sessions share."""
+
+
+def build(ctx: FeatureContext) -> Feature:
     """The command always works, and the tools need no supervisor."""
+    payer = ctx.resources.get(Payer, lambda: Payer(ctx.journal))
+    around = Surroundings(
+        config=ctx.config,
+        cwd=ctx.project.cwd,
+        stocks=ctx.engine.resources.get(_Stocks),
+        embedder=ctx.embedder,
+        consult=ctx.ask_model,
+        upkeep=ctx,
+        state=ctx.state("memory"),
+        sink=ctx.journal,
+        history=ctx.history,
+        session_id=lambda: ctx.info.entry.id,
+        log_path=ctx.journal.log.path,
+        redact=ctx.redact,
+        tag=lambda: ctx.agent().tag,
+        mode=ctx.mode,
+        child=bool(ctx.parent),
+        hindsight=SessionHindsight(ctx.settings, ctx.gateway, payer, ctx.engine, ctx.redact),
+    )
     parts = _Parts(around)
-    tools = [MemoryTool(spec, around, screen) for spec in SPECS if around.settings.enabled]
+    tools = [MemoryTool(spec, around, ctx.permissions.check) for spec in SPECS if around.settings.enabled]
     hint = "[list|archive|show|search|restore|delete|clear|evolution]"
     command = Command("learning", "List, search or delete memories", parts.command, hint)
     manual = Feature(tools, [command], servers=("octobrain",))
     if not (around.config.settings.supervisor.enabled and around.settings.enabled):
         return manual
-    around.upkeep.start(parts.resume)
-    around.upkeep.start(parts.prepare)
     return replace(
         manual,
         hooks=Hooks(parts.on_input, parts.before_request),
         wrap_provider=parts.wrap_provider,
         on_event=parts.on_event,
         info=parts.info,
+        background_tasks=[parts.resume, parts.prepare],
         aclose=parts.aclose,
     )
 

@@ -4,6 +4,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import anyio
+
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.codec import Json
@@ -36,8 +38,15 @@ class Payer(Journal):
             with suppress(OSError, UserError), closing(SessionLog(self.log.path, create=False)) as log:
                 log.append(event)
 
-    def session_closed(self) -> None:
+    async def aclose(self) -> None:
         self._open = None
+
+
+class _LearningLock:
+    """Makes the sessions of a process learn one at a time."""
+
+    def __init__(self) -> None:
+        self.lock = anyio.Lock()
 
 
 class SessionHindsight:
@@ -45,8 +54,8 @@ class SessionHindsight:
 
     def __init__(self, settings: Settings, gateway: Provider, payer: Payer, engine: Engine, redact: Redactor) -> None:
         self._settings, self._redact = settings, redact
-        self.turn, self.open_here = engine.learning, engine.open_sessions
-        self._meter = MeteredProvider(gateway, "supervisor", settings, payer, UsageTracker(payer, payer).note, engine)
+        self.turn, self.open_here = engine.resources.get(_LearningLock).lock, engine.open_sessions
+        self._meter = MeteredProvider(gateway, "supervisor", settings, UsageTracker(payer), engine)
 
     async def ask(self, model: str, system: str, question: str, schema: Json | None = None) -> str:
         profile = replace(resolve_profile(self._settings, "supervisor"), name=model)

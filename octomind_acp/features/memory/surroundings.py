@@ -11,9 +11,9 @@ import anyio.to_thread
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.settings import Learning
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Sink
-from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.history import History
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.messages import Message
@@ -53,7 +53,7 @@ class Surroundings:
     stocks: dict[Any, "Stock"]
     embedder: Embedder
     consult: SideQuery
-    upkeep: Upkeep
+    upkeep: FeatureContext
     state: State
     sink: Sink
     history: History

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import BadInputError, ToolError, UntrustedError
-from octomind_acp.core.feature import Command, CommandResult, Feature, ScriptOutput, Toolset, Upkeep
+from octomind_acp.core.feature import Command, CommandResult, Feature, ScriptOutput, Toolset
 from octomind_acp.core.markdown import code
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.project_tools.arguments import PREFIX, checked, parse_line, shown, usage
@@ -17,29 +18,33 @@ from octomind_acp.features.project_tools.folder import FOLDER, Contents, ScriptF
 from octomind_acp.features.project_tools.names import Standing, settle_names
 from octomind_acp.features.project_tools.tool import Printed, Project, ScriptTool
 from octomind_acp.host.watching import follow
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.tools.shell.launch import Launcher
 
 _SERVER = "local"
 _MOST_WARNINGS = 20
 
 
-def project_tools_feature(workspace: Workspace, env: Mapping[str, str], sandbox: Sandbox, upkeep: Upkeep) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
+    workspace = ctx.project
     # When a project tool started this agent, its arguments must not pass for those of our calls.
-    env = {name: value for name, value in env.items() if not name.startswith(PREFIX)}
-    launcher = Launcher(lambda: workspace.cwd, env, workspace.note_command_ran, sandbox)
+    env = {name: value for name, value in ctx.env.items() if not name.startswith(PREFIX)}
+    launcher = Launcher(lambda: workspace.cwd, env, workspace.note_command_ran, ctx.sandbox)
     folder = ScriptFolder(workspace.cwd, workspace.holds_secrets, env)
-    tools = _ProjectTools(Project(folder, launcher, upkeep.trusted), upkeep)
-    upkeep.start(partial(tools.watch, workspace.cwd))
-    return Feature(servers=(_SERVER,), dynamic_tools=tools.toolsets, trust_items=tools.trust_items, aclose=tools.aclose)
+    tools = _ProjectTools(Project(folder, launcher, ctx.trust.allows), ctx)
+    return Feature(
+        servers=(_SERVER,),
+        dynamic_tools=tools.toolsets,
+        trust_items=tools.trust_items,
+        background_tasks=[partial(tools.watch, workspace.cwd)],
+        aclose=tools.aclose,
+    )
 
 
 class _ProjectTools:
     """One session's tools, kept in step with the folder."""
 
-    def __init__(self, project: Project, upkeep: Upkeep) -> None:
-        self._project, self._upkeep = project, upkeep
+    def __init__(self, project: Project, ctx: FeatureContext) -> None:
+        self._project, self._ctx = project, ctx
         self._made_from: tuple[Contents, Collection[str]] | None = None
         self._standing = Standing({}, [], [])
         self._tools: dict[str, ScriptTool] = {}
@@ -56,10 +61,10 @@ class _ProjectTools:
             known, self._reported = set(self._reported), self._standing.reports
             new = [report for report in self._reported if report not in known]
             for report in new[:_MOST_WARNINGS]:
-                self._upkeep.warn(report)
+                self._ctx.warn(report)
             if rest := new[_MOST_WARNINGS:]:
-                self._upkeep.warn(f"And {len(rest):,} more in {code(str(FOLDER))}. `octomind tools` lists them all.")
-        return self._offered if self._tools and self._upkeep.trusted() else self._withheld
+                self._ctx.warn(f"And {len(rest):,} more in {code(str(FOLDER))}. `octomind tools` lists them all.")
+        return self._offered if self._tools and self._ctx.trust.allows() else self._withheld
 
     def trust_items(self) -> list[TrustItem]:
         self._refresh()
@@ -84,7 +89,7 @@ class _ProjectTools:
 
     def _refresh(self) -> None:
         contents = self._project.folder.contents()
-        sources = contents, self._upkeep.offered_before(_SERVER) if contents.headers else ()
+        sources = contents, self._ctx.features.names_before(_SERVER) if contents.headers else ()
         if sources == self._made_from:
             return
         first, self._made_from = self._made_from is None, sources
@@ -98,7 +103,7 @@ class _ProjectTools:
         self._withheld = [Toolset((), (_SERVER,), commands, unfiltered=True)]
         listing, self._listing = self._listing, [(each.name, each.description, each.hint) for each in commands]
         if listing != self._listing and (self._quiet or not first):  # whoever else asks first announces them
-            self._upkeep.changed()
+            self._ctx.announce_commands()
 
     def _command(self, tool: ScriptTool) -> Command:
         run = partial(self._run, tool)
@@ -115,14 +120,16 @@ class _ProjectTools:
         except ToolError as error:  # Markdown would take <string> for a tag, and a pipe would show a backslash
             raise BadInputError(re.sub(r"\S+", _tag_as_code, str(error))) from None
         printed = Printed()
-        result = await self._upkeep.perform(ScriptTool(name, tool.header, self._project, printed), arguments)
+        result = await self._ctx.perform(ScriptTool(name, tool.header, self._project, printed), arguments)
         if result.exit_code is None:
             verdict = "did not complete. " + result.text.rpartition("\n")[2]
         else:
             verdict = f"failed with exit code {result.exit_code}." if result.failed else "succeeded."
         note = f"The user called the project tool {code(shown(name, arguments))}. The result:\n{result.text}"
         return CommandResult(
-            f"{code(name)} {verdict}", note, ran=ScriptOutput(result.failed, printed.stdout.text(), printed.stderr)
+            f"{code(name)} {verdict}",
+            note,
+            script_output=ScriptOutput(result.failed, printed.stdout.text(), printed.stderr),
         )
 
 

@@ -1,20 +1,17 @@
 """Schedules: `/schedule`, the `schedule` tool, and the timer that posts what is due to the inbox."""
 
 import time
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import anyio
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Derived, Saved, TurnEnded
-from octomind_acp.core.feature import Command, CommandResult, Feature, Upkeep
-from octomind_acp.core.history import History
+from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.interfaces import State
-from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.sizing import words_of
@@ -34,6 +31,10 @@ _PARAMETERS = {
 }
 
 
+def build(ctx: FeatureContext) -> Feature:
+    return Feature() if ctx.parent else Schedules(ctx).feature()
+
+
 class Schedules:
     """The tool, and the timer. The rest is imported late, which spares most sessions its models and time zones."""
 
@@ -44,18 +45,8 @@ class Schedules:
         "other",
     )
 
-    def __init__(
-        self,
-        state: State,
-        background: Background,
-        wake: Callable[[], None],
-        history: History,
-        upkeep: Upkeep,
-        set_default_title: Callable[[str], None],
-    ) -> None:
-        """`wake` starts a turn for the inbox. `set_default_title` names an untitled session, so that it is listed."""
-        self._state, self._background, self._wake = state, background, wake
-        self._history, self._upkeep, self._entitle = history, upkeep, set_default_title
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._state, self._history = ctx, ctx.state("schedules"), ctx.history
         self._timer = anyio.CancelScope()
         self._closed = False
 
@@ -77,7 +68,7 @@ class Schedules:
     def _table(self) -> "Timetable":
         from octomind_acp.features.schedules.timetable import Timetable, local_zone
 
-        return Timetable(self._state, self._background, lambda: self._history.inbox, local_zone())
+        return Timetable(self._state, self._ctx.jobs, lambda: self._history.inbox, local_zone())
 
     def plan(self, arguments: Json) -> PreparedCall:
         from octomind_acp.features.schedules.orders import plan_call
@@ -93,14 +84,14 @@ class Schedules:
         said = run_command(self._table, text)
         if text.lower().startswith("add"):
             self._note_halt(False)
-            self._entitle(f"Scheduled: {self._table.find(self._state.get('ids')[-1]).message}")
+            self._ctx.info.set_default_title(f"Scheduled: {self._table.find(self._state.get('ids')[-1]).message}")
         self.restart()
         return CommandResult(said)
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "schedule":  # or the user would see an answer with no question
             words = words_of(message).split("\n")[2:-1]
-            self._upkeep.tell(f"A schedule came due: {code(' '.join(words)[:200])}")
+            self._ctx.tell(f"A schedule came due: {code(' '.join(words)[:200])}")
         elif message.source == "user" and self._state.get("ids"):
             try:
                 self._table.arm(time.time())
@@ -124,14 +115,14 @@ class Schedules:
     def begin(self) -> None:
         """What an earlier process posted and never answered still has its turn to come."""
         if any(each.wakes and each.message.source == "schedule" for each in self._history.inbox.values()):
-            self._wake()
+            self._ctx.jobs.wake()
         self.restart()
 
     def restart(self) -> None:
         self._timer.cancel()
         if self._state.get("ids") and not self._closed:
             self._timer = anyio.CancelScope()
-            self._upkeep.start(partial(self._run, self._timer))
+            self._ctx.start(partial(self._run, self._timer))
 
     async def aclose(self) -> None:
         self._closed = True
@@ -154,4 +145,4 @@ class Schedules:
         return not (self._history.in_turn or self._state.get("halted"))
 
     def _warn(self, fault: UserError) -> None:
-        self._upkeep.warn(f"No schedule can fire. {fault}")
+        self._ctx.warn(f"No schedule can fire. {fault}")

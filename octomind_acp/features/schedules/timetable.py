@@ -15,9 +15,9 @@ from octomind_acp.core.codec import explain
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Posted
 from octomind_acp.core.interfaces import State
-from octomind_acp.core.jobs import Background
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.features.schedules.entries import Entry
+from octomind_acp.services.jobs import Jobs
 
 MOST = 50
 
@@ -41,9 +41,7 @@ def _zone_by(rule: str) -> tzinfo:
 class Timetable:
     """Reads `state` afresh each time, so two of them can overlap while the config changes."""
 
-    def __init__(
-        self, state: State, background: Background, inbox: Callable[[], Mapping[str, Posted]], zone: tzinfo
-    ) -> None:
+    def __init__(self, state: State, background: Jobs, inbox: Callable[[], Mapping[str, Posted]], zone: tzinfo) -> None:
         self._state, self._background, self._inbox = state, background, inbox
         self.zone = zone
 

@@ -90,7 +90,7 @@ class Searches:
             parts.append(f"[Only the {MOST_FILES:,} files nearest the top are indexed. Search the rest with view.]")
         if blocked:
             parts.append("[Files that a guardrail blocks from being read are left out.]")
-        if workspace.has_hidden_files:
+        if workspace.link.has_hidden_files:
             parts.append(HIDDEN_FILES_NOTE)
         locations = tuple(Location(str(path(chunk.file)), chunk.first) for chunk in chunks)
         return ToolResult("\n\n".join(parts), card=replace(card, locations=locations or card.locations))

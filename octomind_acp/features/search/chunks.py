@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.features.undo.versions import stamp_of
 from octomind_acp.host.encodings import read_document
 from octomind_acp.host.files import read_bytes
+from octomind_acp.host.signatures import stamp_of
 from octomind_acp.host.text import with_lf
 
 LARGEST_FILE = 512 * 2**10

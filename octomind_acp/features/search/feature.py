@@ -1,15 +1,12 @@
 """The `semantic_search` tool. All but its spec loads at the first call."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
-from octomind_acp.core.feature import Feature, Upkeep
-from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.feature import Feature
 from octomind_acp.core.tool import PreparedCall, ToolSpec
-from octomind_acp.host.workspace import Workspace
-from octomind_acp.semantic.embedder import Embedder
 
 if TYPE_CHECKING:
     from octomind_acp.features.search.calls import Searches
@@ -44,15 +41,14 @@ class _SearchTool:
             await self._searches.aclose()
 
 
-def search_feature(
-    workspace: Workspace, env: Mapping[str, str], data_dir: Path, embedder: Embedder, redact: Redactor, upkeep: Upkeep
-) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
     def load() -> "Searches":
         # SQLite, pathspec and process handling, which a session that never searches does without.
         from octomind_acp.features.search.calls import Searches
         from octomind_acp.features.search.index import Supplies
 
-        return Searches(Supplies(workspace, env, data_dir / "cache" / "search", embedder, redact, upkeep.start))
+        cache = ctx.config.data_dir / "cache" / "search"
+        return Searches(Supplies(ctx.workspace, ctx.env, cache, ctx.embedder, ctx.redact, ctx.start))
 
     tool = _SearchTool(load)
     return Feature([tool], servers=("octocode",), aclose=tool.aclose)

@@ -12,8 +12,7 @@ import anyio.from_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
-from octomind_acp.features.undo.versions import stamp_of
-from octomind_acp.host.signatures import any_changed, settled, stamp
+from octomind_acp.host.signatures import any_changed, settled, stamp, stamp_of
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.workspace import Workspace
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import anyio.lowlevel
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import printable
 from octomind_acp.core.markdown import code
 from octomind_acp.features.skills.checks import Checks
 from octomind_acp.features.skills.rules import Line, needle, parse_line, phrase_and_threshold
 from octomind_acp.features.skills.skill import PROJECT, Skill
-from octomind_acp.features.skills.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from octomind_acp.features.skills.phrases import Phrases, Wanted
@@ -33,8 +33,8 @@ class _Rule(NamedTuple):
 class Activation:
     """What cannot be decided in time for a message is decided at a later step of its turn."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._checks = around, Checks(around)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._checks = ctx, Checks(ctx)
         self._made_from: tuple[Mapping[str, Skill], str] | None = None
         self._rules: list[_Rule] = []
         self._undecided: list[_Rule] = []
@@ -54,7 +54,7 @@ class Activation:
         if (phrases := {phrase for rule in rules for phrase, _ in rule.phrases}) or self._phrases:
             from octomind_acp.features.skills.phrases import Phrases  # no built-in skill has a semantic check
 
-            self._phrases = self._phrases or Phrases(self._around.embedder)
+            self._phrases = self._phrases or Phrases(self._ctx.embedder)
             self._phrases.update(phrases)
 
     def move_on(self) -> None:
@@ -143,7 +143,7 @@ class Activation:
     def _report_overrun(self, skill: Skill) -> None:
         if not self._overran:
             self._overran = True
-            self._around.upkeep.warn(
+            self._ctx.warn(
                 f"The rules of skills reached their limit of {_BUDGET} s for a message, at the skill "
                 f"{code(skill.name)}. The rest were skipped. Simpler `match` checks take less time."
             )
@@ -152,4 +152,4 @@ class Activation:
         if (skill.name, source) not in self._faulty:
             self._faulty.add((skill.name, source))
             rule = code(printable(source[:100]))
-            self._around.upkeep.warn(f"The rule {rule} of the skill {code(skill.name)} is not used: {error}.")
+            self._ctx.warn(f"The rule {rule} of the skill {code(skill.name)} is not used: {error}.")

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ConfigError, UserError
+from octomind_acp.core.interfaces import Capabilities
 from octomind_acp.core.messages import AssistantMessage, Message, Text, UserMessage
 from octomind_acp.core.quoting import tagged
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import Skill, instructions
-from octomind_acp.features.skills.surroundings import Surroundings
 
 Standing = Literal["on", "off", "forgotten"]  # the user turns a skill off, and the model forgets it
 SOURCE = "skill"
@@ -22,8 +23,8 @@ class ActiveSkills:
     So nothing is lost or said twice when this object is rebuilt, a session resumed, or a message withdrawn or folded.
     """
 
-    def __init__(self, around: Surroundings, catalog: Catalog) -> None:
-        self._around, self._catalog = around, catalog
+    def __init__(self, ctx: FeatureContext, catalog: Catalog) -> None:
+        self._ctx, self._catalog = ctx, catalog
         self._texts: dict[Skill, str] = {}
         # None where an earlier process or config may have left a hold, which is saved with the session.
         self._held: dict[str, tuple[str, ...] | None] = dict.fromkeys(self.standings)
@@ -33,7 +34,7 @@ class ActiveSkills:
     @property
     def standings(self) -> dict[str, Standing]:
         """Rules leave these skills alone."""
-        return self._around.state.get("standings") or {}
+        return self._ctx.state("skills").get("standings") or {}
 
     def skills(self) -> list[Skill]:
         known = self._catalog.skills if self.standings else {}  # which spares reading a backlog
@@ -51,7 +52,7 @@ class ActiveSkills:
     def set(self, names: Iterable[str], standing: Standing) -> None:
         changes = dict.fromkeys(names, standing)
         if not changes.items() <= self.standings.items():
-            self._around.state.put("standings", self.standings | changes)
+            self._ctx.state("skills").put("standings", self.standings | changes)
         for name in changes if standing != "on" else ():
             self._release(name)
 
@@ -70,7 +71,7 @@ class ActiveSkills:
         for name in [name for name in self._held if name not in wanted]:
             self._release(name)
         for name in [name for name in wanted if self._held.get(name) != wanted[name]]:
-            await self._around.capabilities.hold(_owner(name), wanted[name])
+            await self._ctx.features.get(Capabilities).hold(_owner(name), wanted[name])
             self._held[name] = wanted[name]
         texts, told = self.texts(), self._told()
         texts |= {name: f'<skill name="{name}{_OFF}' for name in told if name not in texts}
@@ -85,19 +86,19 @@ class ActiveSkills:
 
     def _release(self, name: str) -> None:
         self._held.pop(name, None)
-        self._around.capabilities.release(_owner(name))
+        self._ctx.features.get(Capabilities).release(_owner(name))
 
     def _text(self, skill: Skill) -> str:
         try:
-            body = instructions(skill, self._around.workspace)
+            body = instructions(skill, self._ctx.project)
         except ConfigError as error:
-            self._around.upkeep.warn(printable(f"A skill is skipped. {error}."))
+            self._ctx.warn(printable(f"A skill is skipped. {error}."))
             return ""
-        return self._around.redact(printable(tagged("skill", body, name=skill.name)))
+        return self._ctx.redact(printable(tagged("skill", body, name=skill.name)))
 
     def _told(self) -> dict[str, str]:
         """The latest word on each skill. Only what follows the latest reply is read again."""
-        messages, (count, last) = self._around.messages(), self._read
+        messages, (count, last) = self._ctx.history.messages, self._read
         if count > len(messages) or (count and messages[count - 1] is not last):
             count, self._heard, self._read = 0, {}, (0, None)
         unanswered: dict[str, str] = {}

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 import anyio
 import anyio.to_thread
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError
 from octomind_acp.features.skills.rules import LONGEST_TEXT, Check, has_words
-from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.host.environment import child_environment
 from octomind_acp.host.process import find_program
 
@@ -20,8 +20,8 @@ _FRESH = 30  # seconds for which a walk's answer is not looked for again
 class Checks:
     """For every kind but `semantic`."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._cwd = around, str(around.workspace.cwd)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._cwd = ctx, str(ctx.project.cwd)
         self._text = self.folded = ""
         self._answers: dict[Check, bool] = {}
         self._asked: dict[Check, float] = {}
@@ -45,7 +45,7 @@ class Checks:
 
             return compiled(text).finds(self._text)
         if kind == "session":
-            return text in self._around.session_name().casefold()
+            return text in self._ctx.info.entry.id.casefold()
         if kind == "workdir":
             return text in self._cwd.casefold()
         if kind == "env":
@@ -53,7 +53,7 @@ class Checks:
             value = (self._public_env if from_project else self._env).get(name)
             return value == wanted if equals else bool(value)
         if kind == "bin":
-            return os.path.basename(text) == text and find_program(text, self._around.env) is not None
+            return os.path.basename(text) == text and find_program(text, self._ctx.env) is not None
         if kind == "file" and "*" not in text and "?" not in text and "[" not in text:
             return self._exists(text)
         return self._remembered(check)
@@ -70,7 +70,7 @@ class Checks:
             for check in checks:
                 self._asked[check] = time.monotonic()
                 self._answers.pop(check, None)
-            self._around.upkeep.start(partial(self._probe, checks, self._walk))
+            self._ctx.start(partial(self._probe, checks, self._walk))
             with anyio.move_on_after(wait):
                 await self._walk.wait()
 
@@ -80,7 +80,7 @@ class Checks:
     @cached_property
     def _env(self) -> dict[str, str]:
         """With the project's `.env`, which needs no trust to switch a skill on."""
-        return {**self._around.env, **self._around.config.project_env}
+        return {**self._ctx.env, **self._ctx.config.project_env}
 
     @cached_property
     def _public_env(self) -> dict[str, str]:
@@ -92,7 +92,7 @@ class Checks:
         try:
             if not os.access(path, os.F_OK) or ".." in name.replace("\\", "/").split("/"):
                 return False
-            return self._around.workspace.locate(path).zone == "workspace"
+            return self._ctx.project.locate(path).zone == "workspace"
         except ToolError:
             return False
 
@@ -100,7 +100,7 @@ class Checks:
         def walk() -> None:
             from octomind_acp.features.skills.probing import probe  # pathspec's 15 ms, off the loop too
 
-            probe(checks, self._around.workspace, lambda check: self._answers.update({check: True}))
+            probe(checks, self._ctx.project, lambda check: self._answers.update({check: True}))
 
         try:
             with anyio.CancelScope() as self._walking:

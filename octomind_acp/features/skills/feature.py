@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
@@ -23,7 +24,6 @@ from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.skills.active import ActiveSkills
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill
-from octomind_acp.features.skills.surroundings import Surroundings
 from octomind_acp.host.watching import follow
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ _PROPERTIES = {
 }
 
 
-def skills_feature(around: Surroundings) -> Feature:
-    return Skills(around).feature()
+def build(ctx: FeatureContext) -> Feature:
+    return Skills(ctx).feature()
 
 
 def _command_for(name: str, names: Collection[str]) -> str:
@@ -62,12 +62,12 @@ class Skills:
         "other",
     )
 
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._upkeep = around, around.upkeep
-        self._catalog = Catalog(around.config, around.workspace)
-        self.active = ActiveSkills(around, self._catalog)
-        self._automatic = around.config.settings.skills.auto_activation
-        self._preload = around.config.env.get("OCTOMIND_SKILLS", "").lower().replace(",", " ").split()
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._ctx = ctx, ctx
+        self._catalog = Catalog(ctx.config, ctx.project)
+        self.active = ActiveSkills(ctx, self._catalog)
+        self._automatic = ctx.settings.skills.auto_activation
+        self._preload = ctx.config.env.get("OCTOMIND_SKILLS", "").lower().replace(",", " ").split()
         self._offered: tuple[dict[str, Skill], Sequence[Toolset]] | None = None
         self._commandless: list[str] = []  # a notice for each such skill
         self._reported: set[str] = set()
@@ -75,7 +75,6 @@ class Skills:
         self._watching = anyio.CancelScope()
 
     def feature(self) -> Feature:
-        self._upkeep.start(self._watch)
         return Feature(
             [self],
             [Command("skill", "List skills, or turn one on or off", self._command, "[name|*pattern*|page]")],
@@ -85,6 +84,7 @@ class Skills:
             dynamic_tools=self._toolsets,
             trust_items=self._ships,
             info=self._info,
+            background_tasks=[self._watch],
             aclose=self._aclose,
         )
 
@@ -97,7 +97,7 @@ class Skills:
     def _activation(self) -> "Activation":
         from octomind_acp.features.skills.activation import Activation  # opening a session needs no rules
 
-        return Activation(self._around)
+        return Activation(self._ctx)
 
     def _toolsets(self) -> Sequence[Toolset]:
         if backlog := self._catalog.backlog:  # the names of its folders serve until it has been read
@@ -127,7 +127,7 @@ class Skills:
         commands = self._offered[1][0].commands
         # Whoever asks first announces them.
         if former and [each[:2] for each in former[1][0].commands] != [each[:2] for each in commands]:
-            self._upkeep.changed()
+            self._ctx.announce_commands()
         return self._offered[1]
 
     def _refresh(self) -> None:
@@ -137,7 +137,7 @@ class Skills:
         current = self._catalog.faults + self._commandless
         if faults := [fault for fault in current if fault not in self._reported]:
             more = [f"And {len(faults) - _MOST_FAULTS} more."] if len(faults) > _MOST_FAULTS else []
-            self._upkeep.warn(printable("\n\n".join(faults[:_MOST_FAULTS] + more)))
+            self._ctx.warn(printable("\n\n".join(faults[:_MOST_FAULTS] + more)))
         self._reported = set(current)
 
     async def _watch(self) -> None:
@@ -149,7 +149,7 @@ class Skills:
             async with anyio.create_task_group() as group:
                 for home in self._catalog.own:
                     if home.origin == PROJECT or os.path.isdir(home.path):
-                        root = self._around.workspace.cwd if home.origin == PROJECT else Path(home.path).parent
+                        root = self._ctx.project.cwd if home.origin == PROJECT else Path(home.path).parent
                         folders = partial(self._catalog.folders, home)
                         group.start_soon(follow, root, folders, self._on_change)
 
@@ -162,7 +162,7 @@ class Skills:
                 self._follow()  # the model loads while the user types
 
     def _follow(self) -> None:
-        self._activation.follow(self._catalog.skills, self._around.tag().partition(":")[0].lower())
+        self._activation.follow(self._catalog.skills, self._ctx.agent().tag.partition(":")[0].lower())
 
     async def _on_input(self, message: UserMessage) -> UserMessage | None:
         if message.source == "user":
@@ -194,7 +194,7 @@ class Skills:
             return None
         from octomind_acp.features.skills.validation import validate  # few skills have a script
 
-        return await validate(skills, reply.message.text, self._failures, self._around)
+        return await validate(skills, reply.message.text, self._failures, self._ctx)
 
     def _preloaded(self) -> list[str]:
         wanted, self._preload, names = self._preload, [], []
@@ -202,13 +202,13 @@ class Skills:
             try:
                 names += [] if name in self.active.standings else [self.active.find(name).name]
             except UserError as error:
-                self._upkeep.warn(f"OCTOMIND_SKILLS: {error}")
+                self._ctx.warn(f"OCTOMIND_SKILLS: {error}")
         return names
 
     def _activate(self, names: list[str]) -> None:
         if names:
             self.active.set(names, "on")
-            self._upkeep.tell(f"Using the skill{'s' * (len(names) > 1)} {', '.join(map(code, names))}.")
+            self._ctx.tell(f"Using the skill{'s' * (len(names) > 1)} {', '.join(map(code, names))}.")
 
     async def _command(self, text: str) -> CommandResult:
         from octomind_acp.features.skills.requests import run_command  # as in `plan`
@@ -230,9 +230,9 @@ class Skills:
             return []
         from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item  # few skills have a script
 
-        cwd = self._around.workspace.cwd
+        cwd = self._ctx.project.cwd
         items = [validator_item(skill.folder / VALIDATE, cwd) for skill in skills if skill.origin == PROJECT]
-        if self._around.config.settings.skills.auto_validation and len(items) < len(skills):
+        if self._ctx.settings.skills.auto_validation and len(items) < len(skills):
             items.append(OTHER_VALIDATORS)
         return items
 

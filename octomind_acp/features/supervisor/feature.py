@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from octomind_acp.config.settings import Settings
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import TurnLimitError
 from octomind_acp.core.events import (
     RESTORED_FILES,
@@ -16,19 +16,14 @@ from octomind_acp.core.events import (
     Notice,
     Saved,
     SelfReported,
-    Sink,
     TurnEnded,
     TurnStarted,
 )
 from octomind_acp.core.feature import Feature
-from octomind_acp.core.history import History
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
-from octomind_acp.core.model import Provider, Reply, Request, SideQuery
-from octomind_acp.core.record import record
-from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.model import Provider, Reply, Request
 from octomind_acp.core.tags import Stripping, Tag
 from octomind_acp.features.supervisor.detectors import Rounds, steering
 from octomind_acp.features.supervisor.trail import Trail
@@ -47,25 +42,12 @@ _COUNTS = ("verified", "rejected", "unverified", "sent back", "overruled", "stee
 _LINE = 240  # characters of a reason that the user sees
 
 
-@record
-class Surroundings:
-    """What the supervisor is lent."""
-
-    settings: Settings
-    sink: Sink
-    history: History
-    state: State
-    consult: SideQuery
-    redact: Redactor
-    child: bool
-
-
-def supervisor_feature(around: Surroundings) -> Feature:
+def build(ctx: FeatureContext) -> Feature:
     """A specialist has only the detectors: its work is checked as part of its caller's."""
-    settings, supervisor = around.settings.supervisor, _Supervisor(around)
-    if not (settings.enabled or around.settings.max_identical_rounds):
+    settings, supervisor = ctx.settings.supervisor, _Supervisor(ctx)
+    if not (settings.enabled or ctx.settings.max_identical_rounds):
         return Feature()
-    whole = settings.enabled and not around.child
+    whole = settings.enabled and not ctx.parent
     gated = supervisor.gated
     return Feature(
         hooks=Hooks(
@@ -74,7 +56,7 @@ def supervisor_feature(around: Surroundings) -> Feature:
             supervisor.after_tools,
             supervisor.before_stop if gated else None,
         ),
-        wrap=supervisor.trail.watch if gated else None,
+        wrap_tool=supervisor.trail.watch if gated else None,
         wrap_provider=supervisor.wrap_provider if whole else None,
         on_event=supervisor.hear,
         info=supervisor.info,
@@ -82,10 +64,10 @@ def supervisor_feature(around: Surroundings) -> Feature:
 
 
 class _Supervisor:
-    def __init__(self, around: Surroundings) -> None:
-        self._around, self._settings = around, around.settings.supervisor
-        self.gated = self._settings.enabled and self._settings.gate.enabled and not around.child
-        self.trail = Trail(around.history)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._settings = ctx, ctx.settings.supervisor
+        self.gated = self._settings.enabled and self._settings.gate.enabled and not ctx.parent
+        self.trail = Trail(ctx.history)
         self._rounds = Rounds()
         self._report: SelfReported | None = None  # of the latest reply
         self._sent_back = 0
@@ -115,7 +97,7 @@ class _Supervisor:
         return request
 
     async def after_tools(self, results: Sequence[ToolMessage]) -> UserMessage | None:
-        rut, limit = self._rounds.add(results), self._around.settings.max_identical_rounds
+        rut, limit = self._rounds.add(results), self._ctx.settings.max_identical_rounds
         if not rut.stale:
             return None
         if 0 < (self._settings.max_identical_rounds if limit is None else limit) <= rut.repeats:
@@ -144,10 +126,10 @@ class _Supervisor:
             return None
         from octomind_acp.features.supervisor.gate import judge  # a turn that only talks or reads needs none of it
 
-        return self._act_on(await judge(self.trail, reply.message.text, self._around.consult, self._around.redact))
+        return self._act_on(await judge(self.trail, reply.message.text, self._ctx.ask_model, self._ctx.redact))
 
     def info(self) -> dict[str, str]:
-        counts = self._around.state.get("counts") or {}
+        counts = self._ctx.state("supervisor").get("counts") or {}
         lines = {"Supervisor": ", ".join(f"{counts.get(name, 0)} {name}" for name in _COUNTS)}
         if report := self._report:
             lines["Status"] = code(" · ".join(filter(None, report)))
@@ -156,7 +138,7 @@ class _Supervisor:
     def _heard(self, bodies: Sequence[re.Match[str]]) -> None:
         self._report = SelfReported(bodies[-1][1].lower(), self._line([bodies[-1][2]])) if bodies else None
         if self._report:
-            self._around.sink.emit(self._report)
+            self._ctx.journal.emit(self._report)
 
     def _act_on(self, finding: "Finding") -> UserMessage | None:
         if finding.overruled:
@@ -171,7 +153,7 @@ class _Supervisor:
             self._sent_back += 1
             self._open_gaps = finding.gaps
             self._count("sent back")
-            self._around.sink.emit(Notice(f"The verifier sent the work back: {code(self._line(finding.gaps))}"))
+            self._ctx.journal.emit(Notice(f"The verifier sent the work back: {code(self._line(finding.gaps))}"))
             return _note(
                 "A check of your work against the request found these gaps:\n"
                 + "".join(f"- {gap}\n" for gap in finding.gaps)
@@ -184,14 +166,14 @@ class _Supervisor:
         self._open_gaps = ()
         self.trail.settle()
         self._count(judged.verdict)
-        self._around.sink.emit(judged)
+        self._ctx.journal.emit(judged)
 
     def _count(self, name: str) -> None:
-        counts = self._around.state.get("counts") or {}
-        self._around.state.put("counts", counts | {name: counts.get(name, 0) + 1})
+        counts = self._ctx.state("supervisor").get("counts") or {}
+        self._ctx.state("supervisor").put("counts", counts | {name: counts.get(name, 0) + 1})
 
     def _line(self, reasons: Sequence[str]) -> str:
-        line = " ".join(self._around.redact("; ".join(reasons)).split())
+        line = " ".join(self._ctx.redact("; ".join(reasons)).split())
         return line if len(line) <= _LINE else f"{line[:_LINE]}…"
 
 

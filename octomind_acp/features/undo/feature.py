@@ -1,39 +1,39 @@
 """Diffs for the files that a command changed, and `/undo`."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import RESTORED_FILES
 from octomind_acp.core.executor import clash
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.interfaces import State
+from octomind_acp.core.interfaces import ChangeTracker
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.messages import UserMessage
-from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import (
     Access,
+    Confirmation,
     Location,
     PreparedCall,
     Progress,
-    SimpleCall,
     Tool,
     ToolCard,
     ToolResult,
-    ToolSpec,
     WrappedCall,
     WrappedTool,
 )
-from octomind_acp.host.workspace import Workspace
+from octomind_acp.host.environment import secret_values
+from octomind_acp.providers.table import KEY_NAMES
 
 if TYPE_CHECKING:
     from octomind_acp.features.undo.recorder import Recorder
@@ -63,21 +63,20 @@ class _Traffic:
             ended.set()
 
 
-@dataclass
-class Undo:
+def build(ctx: FeatureContext) -> Feature:
+    if ctx.parent:  # a subagent's changes are part of the user's turn
+        tracker = ctx.root.features.get(ChangeTracker)
+        return Feature(wrap_tool=tracker.wrap_tool, provides=tracker)
+    return Undo(ctx).feature()
+
+
+class Undo(ChangeTracker):
     """Records what each turn changes, and takes it back. A turn is known by the time at which it began."""
 
-    workspace: Workspace
-    env: Mapping[str, str]
-    redact: Redactor
-    keys: Collection[str] = field(repr=False)  # the user's own, as opposed to a project's secrets
-    key_names: Collection[str]
-    data_dir: Path
-    folder: Path
-    state: State
-    call: Callable[[Tool, Json], Awaitable[ToolResult]]  # makes a call that is shown and approved like any other
-    turn: int = 0
-    traffic: _Traffic = field(default_factory=_Traffic)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self.workspace, self.state = ctx, ctx.project, ctx.state("undo")
+        self.turn = 0
+        self.traffic = _Traffic()
 
     def feature(self) -> Feature:
         description = "Restore the files that the last turn changed"
@@ -85,9 +84,16 @@ class Undo:
             commands=[Command("undo", description, self.command, "[edits]", exclusive=True)],
             hooks=Hooks(on_input=self.on_input),
             before_changes=self.begin,
-            wrap=lambda tool: WrappedTool(tool, self.plan),
+            wrap_tool=self.wrap_tool,
+            provides=self,
             aclose=self.aclose,
         )
+
+    def wrap_tool(self, tool: Tool) -> Tool:
+        return WrappedTool(tool, self.plan)
+
+    async def keep_unsaved(self, real: Path, data: bytes) -> None:
+        await self.recorder.keep_unsaved(real, data)
 
     async def aclose(self) -> None:
         if "recorder" in vars(self):
@@ -95,7 +101,7 @@ class Undo:
                 await self.recorder.store.tidy()
 
     @asynccontextmanager
-    async def following(self) -> AsyncIterator[None]:
+    async def track_changes(self) -> AsyncIterator[None]:
         """Around a script, such as a formatter, which changes files behind the back of /undo and of the editor."""
         started = time.time()
         try:
@@ -110,9 +116,10 @@ class Undo:
         from octomind_acp.features.undo.rescue import ProviderKeys
         from octomind_acp.features.undo.store import UndoStore
 
-        keys = ProviderKeys(self.keys, self.key_names, self.env, self.redact)
-        store = UndoStore(self.data_dir, self.folder, keys)
-        return Recorder(self.workspace, self.env, self.redact, store, self._note_fault)
+        ctx, config = self._ctx, self._ctx.config
+        keys = ProviderKeys(secret_values(config.env, config.file_env, KEY_NAMES), KEY_NAMES, ctx.env, ctx.redact)
+        store = UndoStore(config.data_dir, ctx.side_folder, keys)
+        return Recorder(self.workspace, ctx.env, ctx.redact, store, self._note_fault)
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "user" or not self.turn:
@@ -181,7 +188,7 @@ class Undo:
         report = self._report(done, sorted(left_out | (plan.targets.keys() - approved)))
         text = printable("\n\n".join([*_how_far_back(passed), *report, *limits]))
         note = f"The user ran /undo, which takes back the file changes of an earlier turn.\n\n{text}"
-        return CommandResult(text, self.redact(note) if done.targets else "")
+        return CommandResult(text, self._ctx.redact(note) if done.targets else "")
 
     def _unless_edited(self, turn: "TurnRecord", plan: "Restoration") -> "Restoration":
         if not plan.edited:
@@ -227,7 +234,9 @@ class Undo:
         detail = "\n\n".join([*("\n".join([key, *lines]) for key, lines in lists.items()), *map(printable, notes)])
         paths = [path for each in groups.values() for path in each][:_MOST_NAMED]
         places = tuple(Location(printable(str(self.workspace.named(Path(path))))) for path in paths)
-        return not (await self.call(_Question(ToolCard(title, "other", places, detail=detail)), {})).failed
+        # A query is asked about in every mode but auto, and without a subject it cannot be allowed for good.
+        question = Confirmation("undo", ToolCard(title, "other", places, detail=detail), Access("query"), "Approved.")
+        return not (await self._ctx.call(question, {})).failed
 
     def _report(self, done: "Restoration", declined: Sequence[str]) -> list[str]:
         groups = {
@@ -282,22 +291,6 @@ def _how_far_back(passed: int) -> list[str]:
         return []
     turns = "1 later turn" if passed == 1 else f"{passed:,} later turns"
     return [f"This undoes an earlier turn, going back past {turns} that ran commands. What those changed stays."]
-
-
-class _Question:
-    """Puts a question about an undo as a call, since that is what an editor can ask about."""
-
-    spec = ToolSpec("undo", "", {}, "other")
-
-    def __init__(self, card: ToolCard) -> None:
-        self._card = card
-
-    def plan(self, arguments: Json) -> PreparedCall:
-        async def agreed(_: Progress) -> ToolResult:
-            return ToolResult("Approved.")
-
-        # A query is asked about in every mode but auto, and without a subject it cannot be allowed for good.
-        return SimpleCall(self._card, Access("query"), agreed)
 
 
 class _RecordedAction(WrappedCall):

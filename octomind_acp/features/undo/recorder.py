@@ -62,7 +62,6 @@ class Recorder:
         self._turn = 0
         self._untidy = True  # the store may hold copies or open watches from earlier turns
         self._lock = anyio.Lock()
-        workspace.keep_unsaved = self._keep_unsaved
 
     async def run(self, turn: int, action: PreparedCall, card: ToolCard, progress: Progress) -> ToolResult:
         """`card` is the one that was previewed."""
@@ -189,7 +188,7 @@ class Recorder:
             self._on_fault(watch.turn, fault)
         await self.store.use(record)
 
-    async def _keep_unsaved(self, real: Path, data: bytes) -> None:
+    async def keep_unsaved(self, real: Path, data: bytes) -> None:
         if not (watch := self._watches.get(str(real))):
             return
         on_disk = watch.look.files[watch.name]

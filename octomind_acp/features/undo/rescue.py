@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from octomind_acp.core.redaction import MARKER, SHORTEST_KEY, Redactor
-from octomind_acp.features.undo.versions import Reader, stamp_of
+from octomind_acp.features.undo.versions import Reader
 from octomind_acp.host.credentials import secrets_in
+from octomind_acp.host.signatures import stamp_of
 
 MOST_BYTES = 2**30  # in the rescue folders of all sessions
 _RECENT = 3600  # seconds for which a rescue folder is safe from that limit

@@ -19,11 +19,11 @@ from octomind_acp.features.undo.versions import (
     digest_of,
     folder_permissions,
     permissions_of,
-    stamp_of,
 )
 from octomind_acp.host.files import is_binary, read_bytes
 from octomind_acp.host.git import git
 from octomind_acp.host.secrets import is_secret
+from octomind_acp.host.signatures import stamp_of
 
 REWRITING, ENDINGS = ("filter", "working-tree-encoding", "ident"), ("text", "eol", "crlf")
 _STATUS = ("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames")

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.files import LARGEST_FILE, read_bytes
+from octomind_acp.host.signatures import stamp_of
 
 _READ_BUDGET = 256 * 2**20  # bytes that one look at a workspace may copy
 _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # nanoseconds
@@ -60,10 +61,6 @@ Keep = Callable[[str, bytes], None]  # takes a digest and its bytes
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
-
-
-def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_size}:{status.st_ino}:{status.st_mode}"
 
 
 def permissions_of(status: os.stat_result) -> Permissions:

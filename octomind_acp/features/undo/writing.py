@@ -9,8 +9,9 @@ from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.features.undo.rescue import Rescue
-from octomind_acp.features.undo.versions import MISSING, Permissions, Reader, Version, permissions_of, stamp_of
+from octomind_acp.features.undo.versions import MISSING, Permissions, Reader, Version, permissions_of
 from octomind_acp.host.files import write_atomic
+from octomind_acp.host.signatures import stamp_of
 
 
 class Writer:

@@ -7,12 +7,11 @@ from typing import get_args
 from octomind_acp.agents.placeholders import Name, Placeholders
 from octomind_acp.agents.system_prompt import Project
 from octomind_acp.config.loading import Config
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import CredentialsError
 from octomind_acp.core.record import record
-from octomind_acp.core.subagents import Subagents, SubagentSpec
 from octomind_acp.providers.table import SERVICES, split_name
-from octomind_acp.services.subagents.runner import MAX_AT_ONCE, Children
-from octomind_acp.session.site import Site
+from octomind_acp.services.subagents.spec import SubagentSpec
 
 PLACEHOLDERS: Collection[str] = get_args(Name)
 
@@ -28,9 +27,9 @@ def require_model(name: str, config: Config) -> None:
 
 @record
 class StepFacts:
-    """The Facts of one kit."""
+    """The StepFacts of one kit."""
 
-    site: Site
+    ctx: FeatureContext
 
     @property
     def placeholders(self) -> Collection[str]:
@@ -38,18 +37,17 @@ class StepFacts:
 
     async def values(self, prompt: str, brief: SubagentSpec) -> Mapping[str, str]:
         cwd = Path(brief.workdir)
-        placeholders = Placeholders(brief.agent, cwd, self.site.own_env, lambda: Project.around(cwd).readme())
+        placeholders = Placeholders(brief.agent, cwd, self.ctx.env, lambda: Project.around(cwd).readme())
         return await placeholders.values_for(prompt)
 
     def require_model(self, name: str) -> None:
-        require_model(name, self.site.config)
+        require_model(name, self.ctx.config)
 
     def guarded(self, name: str, real: Path) -> bool:
-        blocked = self.site.workspace.unreadable()
+        blocked = self.ctx.project.unreadable()
         return bool(blocked and blocked(name, real))
 
-    async def room_in(self, team: Subagents) -> None:
+    async def room_in(self) -> None:
         """A specialist never waits, since it holds a place itself, and all who hold one could wait for each other."""
-        assert isinstance(team, Children)
-        if not self.site.child:
-            await team.caller.tree.until_fewer_than(MAX_AT_ONCE)
+        if not self.ctx.parent:
+            await self.ctx.pool.wait_for_place()

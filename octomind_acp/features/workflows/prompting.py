@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.quoting import tagged
-from octomind_acp.core.subagents import SubagentSpec
-from octomind_acp.features.workflows.feature import Facts
+from octomind_acp.features.workflows.facts import StepFacts
 from octomind_acp.features.workflows.workflow import VARIABLE, Plain
 from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import ResolvedPath, Workspace
+from octomind_acp.services.subagents.spec import SubagentSpec
 from octomind_acp.tools.paging import page
 
 LONGEST_PROMPT = 2_000_000  # characters
@@ -23,7 +23,7 @@ _REFERENCE = re.compile(r"(.{1,500}?)(?::(\d{1,9})(?:[:-](\d{1,9}))?)?")
 class Prompter:
     """For one prompt."""
 
-    def __init__(self, workspace: Workspace, facts: Facts, brief: SubagentSpec, label: str) -> None:
+    def __init__(self, workspace: Workspace, facts: StepFacts, brief: SubagentSpec, label: str) -> None:
         self._workspace, self._facts, self._brief, self._label = workspace, facts, brief, label
         self._lookups = self._files = self._file_text = self._length = 0
 

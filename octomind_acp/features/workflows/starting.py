@@ -6,51 +6,53 @@ from collections.abc import Collection
 from pathlib import Path
 
 from octomind_acp.agents.taps import find_taps
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import CommandResult
-from octomind_acp.core.jobs import Job, new_job_id
+from octomind_acp.core.jobs import Job
 from octomind_acp.core.markdown import bullets, code
-from octomind_acp.features.workflows.feature import Surroundings
+from octomind_acp.features.workflows.facts import StepFacts
 from octomind_acp.features.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
 from octomind_acp.features.workflows.flow import Flow
 from octomind_acp.features.workflows.steps import MOST_RUNS, Steps, brief_for
 from octomind_acp.features.workflows.workflow import Workflow
+from octomind_acp.subagents import Subagents
 
 _LINE = re.compile(r"""(?:"([^"]+)"|'([^']+)'|(\S+))\s*(.*)""", re.DOTALL)
 _STARTED = "Started. Its result will come as a message. Go on with other work, or end your reply to wait for it."
 _NOTED = 20_000  # characters of a result that the session's own model is told
 
 
-async def run_command(text: str, around: Surroundings) -> CommandResult:
+async def run_command(text: str, ctx: FeatureContext) -> CommandResult:
     if not (line := _LINE.match(text)):
-        return CommandResult(_listing(around))
+        return CommandResult(_listing(ctx))
     name, given = line[1] or line[2] or line[3], line[4]
     if is_file_name(name):
-        path = around.workspace.cwd / os.path.expanduser(name)
+        path = ctx.workspace.cwd / os.path.expanduser(name)
     else:
-        path = find_workflow(name, find_taps(around.data_dir))
-    workflow = _ready(path, given, around, None)
-    around.team().allow(MOST_RUNS)
-    steps = Steps(workflow, around, around.sink.emit)
+        path = find_workflow(name, find_taps(ctx.config.data_dir))
+    workflow = _ready(path, given, ctx, None)
+    ctx.pool.allow_more(MOST_RUNS)
+    steps = Steps(workflow, ctx, ctx.journal.emit)
     flow = Flow(workflow, given, steps)
     try:
         output = await flow.run()
     finally:
-        around.sink.emit(Notice(f"Workflow {workflow.name}: {steps.summary()}"))
+        ctx.journal.emit(Notice(f"Workflow {workflow.name}: {steps.summary()}"))
     note = f"The user ran the workflow {workflow.name}. Its output:\n{shorten(output, _NOTED)}"
     return CommandResult(output, f"{note}\n\n{flow.unfinished}".rstrip(), result=True, unfinished=flow.unfinished)
 
 
-def launch(name: str, given: str, around: Surroundings) -> str:
+def launch(name: str, given: str, ctx: FeatureContext) -> str:
     if not name:
-        return _listing(around)
-    reach = {around.role(), *(each.tag for each in around.team().reachable())}
-    workflow = _ready(find_workflow(name, find_taps(around.data_dir)), given, around, reach)
+        return _listing(ctx)
+    reach = {ctx.agent().tag, *(each.tag for each in Subagents(ctx).reachable())}
+    workflow = _ready(find_workflow(name, find_taps(ctx.config.data_dir)), given, ctx, reach)
     notices: list[Notice] = []
-    steps = Steps(workflow, around, notices.append)
+    steps = Steps(workflow, ctx, notices.append)
 
     def traces() -> str:
         return "\n".join([*(each.text for each in notices if each.severity == "warning"), steps.traces()])
@@ -62,24 +64,24 @@ def launch(name: str, given: str, around: Surroundings) -> str:
             raise UserError(f"{flow.unfinished} Its last output:\n{output}")
         return output
 
-    job_id = new_job_id("agent", around.background)
+    job_id = ctx.jobs.new_id("agent")
     label = f"Workflow {workflow.name}: {given[:200]}"
-    around.background.launch(Job(job_id, "agent", label, work, "turn", steps.details, traces))
+    ctx.jobs.launch(Job(job_id, "agent", label, work, "turn", steps.details, traces))
     return encode({"id": job_id, "workflow": workflow.name, "message": _STARTED}).decode()
 
 
-def _listing(around: Surroundings) -> str:
-    found = describe_workflows(find_taps(around.data_dir), around.facts().placeholders)
+def _listing(ctx: FeatureContext) -> str:
+    found = describe_workflows(find_taps(ctx.config.data_dir), StepFacts(ctx).placeholders)
     return bullets(f"{code(name)} {about}".rstrip() for name, about in found.items())
 
 
-def _ready(path: Path, given: str, around: Surroundings, reach: Collection[str] | None) -> Workflow:
+def _ready(path: Path, given: str, ctx: FeatureContext, reach: Collection[str] | None) -> Workflow:
     """A fault in the last step is found before the first has cost anything."""
-    team, facts = around.team(), around.facts()
+    team, facts = Subagents(ctx), StepFacts(ctx)
     workflow = read_workflow(path, facts.placeholders)
     for step in workflow.plain_steps():
         try:
-            tag = team.hire(brief_for(step)).brief.agent
+            tag = team.spawn(brief_for(step)).spec.agent
             if reach is not None and tag not in reach:
                 raise UserError(f"{tag} is not one that you can reach. The user can run this with /workflow.")
             if step.model:

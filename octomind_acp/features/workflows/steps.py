@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable, Collection, Mapping
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
-from octomind_acp.core.subagents import NO_WORD, Report, Subagent, SubagentSpec
 from octomind_acp.core.timeouts import Timeout
 from octomind_acp.core.usage import dollars
-from octomind_acp.features.workflows.feature import Surroundings
+from octomind_acp.features.workflows.facts import StepFacts
 from octomind_acp.features.workflows.prompting import Prompter
 from octomind_acp.features.workflows.workflow import Plain, Workflow
+from octomind_acp.services.subagents.spec import NO_WORD, Report, SubagentSpec
+from octomind_acp.subagents import Subagent, Subagents
 
 MOST_RUNS = 1000  # of steps in one workflow, with retries
 
@@ -26,9 +28,9 @@ def brief_for(step: Plain) -> SubagentSpec:
 class Steps:
     """`tell` hears of progress and warnings."""
 
-    def __init__(self, workflow: Workflow, around: Surroundings, tell: Callable[[Notice], None]) -> None:
-        self._workflow, self._workspace, self.tell = workflow, around.workspace, tell
-        self._team, self._facts = around.team(), around.facts()
+    def __init__(self, workflow: Workflow, ctx: FeatureContext, tell: Callable[[Notice], None]) -> None:
+        self._workflow, self._workspace, self.tell = workflow, ctx.workspace, tell
+        self._team, self._facts = Subagents(ctx), StepFacts(ctx)
         self._continued: dict[str, Subagent] = {}
         self._traces: dict[str, None] = {}
         self._runs, self._cost, self._unpriced, self._latest = 0, 0.0, False, ""
@@ -39,11 +41,11 @@ class Steps:
         """`typed` names the outputs that are the user's text. Without `previous` the session is always fresh."""
         label = label or step.name
         kept = self._continued.get(step.name)
-        brief = (kept or self._team.hire(brief_for(step))).brief
+        brief = (kept or self._team.spawn(brief_for(step))).spec
         prompter = Prompter(self._workspace, self._facts, brief, label)
         prompt = await (prompter.relay(previous) if kept and previous else prompter.fill(step, outputs, typed))
         for attempt in range(step.retries + 1):
-            report = await self._ask(child := kept or self._team.hire(brief), prompt, step.timeout, label)
+            report = await self._ask(child := kept or self._team.spawn(brief), prompt, step.timeout, label)
             if report.stop == "end_turn":
                 if step.session == "continue" and previous is not None:
                     self._continued[step.name] = child
@@ -62,7 +64,7 @@ class Steps:
         return "\n".join(self._traces)
 
     async def _ask(self, child: Subagent, prompt: str, timeout: float, label: str) -> Report:
-        await self._facts.room_in(self._team)
+        await self._facts.room_in()
         self._require_budget(label)
         report, began = Report("error", f"It took over {timeout:g} s.", 0), time.monotonic()
         pending = child.ask(prompt)
@@ -79,8 +81,8 @@ class Steps:
         if report.text == NO_WORD:
             return report._replace(stop="error")
         if report.stop == "end_turn":
-            cost = dollars(child.totals.cost, bool(child.totals.unpriced))
-            self.tell(Notice(f"Step {label} ({child.brief.agent}) took {time.monotonic() - began:.1f} s, cost {cost}"))
+            cost = dollars(child.activity.totals.cost, bool(child.activity.totals.unpriced))
+            self.tell(Notice(f"Step {label} ({child.spec.agent}) took {time.monotonic() - began:.1f} s, cost {cost}"))
         return report
 
     def _require_budget(self, label: str) -> None:
@@ -92,9 +94,9 @@ class Steps:
             raise TurnLimitError(f"Stopped before step {label}: a workflow may run {MOST_RUNS:,} steps.")
 
     def _count(self, child: Subagent, label: str) -> None:
-        self._cost += child.totals.cost
-        self._traces[f"Step {label}:\n{child.traces()}"] = None
-        if child.totals.unpriced and not self._unpriced:
+        self._cost += child.activity.totals.cost
+        self._traces[f"Step {label}:\n{child.summary()}"] = None
+        if child.activity.totals.unpriced and not self._unpriced:
             self._unpriced = True
             if self._workflow.max_cost:
                 self.tell(Notice(f"The cost of step {label} is unknown, so max_cost does not count it.", "warning"))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.record import record
 from octomind_acp.core.text import one_line
 from octomind_acp.core.tool import (
     Location,
@@ -43,7 +42,7 @@ class SubagentActivity:
         cost = dollars(totals.cost, bool(totals.unpriced))
         return {"Tokens": f"{tokens:,}", "Cost": cost, "Last call": self.last_call}
 
-    def traces(self) -> str:
+    def summary(self) -> str:
         files = [self.workspace.label(Path(path)) + _UNSURE * (not sure) for path, sure in self.changed.items()]
         label = "Files changed" + " (commands may have changed more)" * bool(self.commands)
         return "\n".join([_listed(label, files), _listed("Commands run", self.commands)])
@@ -54,27 +53,23 @@ def _listed(label: str, lines: Sequence[str]) -> str:
     return f"{label}:" + ("".join(f"\n- {line}" for line in [*map(one_line, lines[:_LISTED]), *more]) or " none")
 
 
-@record
-class Witness:
-    """Stands around the tools of one child."""
+def record_calls(activities: Sequence[SubagentActivity], tool: Tool) -> Tool:
+    """Return the tool with its commands noted in `activities`, of which the last is that of the tool's own session."""
 
-    tallies: Sequence[SubagentActivity]  # its superiors', then its own
+    def plan(tool: Tool, arguments: Json) -> PreparedCall:
+        call = tool.plan(arguments)
+        activities[-1].last_call = one_line(call.card.title)
+        return _NotedCommand(call, activities) if call.access.mode == "run" else call
 
-    def wrap(self, tool: Tool) -> Tool:
-        return WrappedTool(tool, self._plan)
-
-    def _plan(self, tool: Tool, arguments: Json) -> PreparedCall:
-        action = tool.plan(arguments)
-        self.tallies[-1].last_call = one_line(action.card.title)
-        return _WitnessedAction(action, self) if action.access.mode == "run" else action
+    return WrappedTool(tool, plan)
 
 
-class _WitnessedAction(WrappedCall):
-    def __init__(self, action: PreparedCall, witness: Witness) -> None:
-        super().__init__(action)
-        self._witness = witness
+class _NotedCommand(WrappedCall):
+    def __init__(self, call: PreparedCall, activities: Sequence[SubagentActivity]) -> None:
+        super().__init__(call)
+        self._activities = activities
 
     async def run(self, progress: Progress) -> ToolResult:
-        for tally in self._witness.tallies:
-            tally.commands.append(self.card.command or self.card.title)
+        for activity in self._activities:
+            activity.commands.append(self.card.command or self.card.title)
         return await self._action.run(progress)

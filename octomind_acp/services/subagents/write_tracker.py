@@ -5,11 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.feature import Feature
 from octomind_acp.core.tool import (
     Location,
     PreparedCall,
@@ -22,23 +21,20 @@ from octomind_acp.core.tool import (
 )
 from octomind_acp.host.files import is_binary
 from octomind_acp.host.read_tracker import ReadTracker
-from octomind_acp.session.kit import Kit
-
-if TYPE_CHECKING:
-    from octomind_acp.services.subagents.activity import SubagentActivity
+from octomind_acp.services.subagents.activity import SubagentActivity
 
 _TICK = 0.02  # seconds by which a file's time may lag behind the clock
 _HEAD = 8192  # bytes
 
 
-class _Writer(NamedTuple):
+class Writer(NamedTuple):
     session: str
     seen: ReadTracker
-    tallies: Sequence["SubagentActivity"]  # its superiors', then its own; none for the session at the top
+    tallies: Sequence[SubagentActivity]  # its superiors', then its own; none for the session at the top
 
 
 class _Command:
-    def __init__(self, writer: _Writer) -> None:
+    def __init__(self, writer: Writer) -> None:
         self.writer, self.began, self.ended = writer, time.time() - _TICK, math.inf
 
 
@@ -54,16 +50,16 @@ class WriteTracker:
         self.editors.clear()
         self.commands.clear()
 
-    def watch(self, kit: Kit, session: str, tallies: Sequence["SubagentActivity"] = ()) -> None:
-        writer = _Writer(session, kit.workspace.seen, tallies)
+    def watch(self, writer: Writer, tool: Tool) -> Tool:
+        """Return the tool with its edits and commands recorded as those of `writer`."""
 
         def plan(tool: Tool, arguments: Json) -> PreparedCall:
             action = tool.plan(arguments)
             return _WatchedAction(action, self, writer) if action.access.mode in ("write", "run") else action
 
-        kit.features.append(Feature(wrap=lambda tool: WrappedTool(tool, plan)))
+        return WrappedTool(tool, plan)
 
-    def require_seen(self, writer: _Writer, real: Path) -> None:
+    def require_seen(self, writer: Writer, real: Path) -> None:
         """The file tools guard only what their own session has seen."""
         if writer.seen.last_digest(real) is None and self._by_another(writer.session, real) and _is_text(real):
             raise ToolError(f"Another agent may have changed {real}. Nothing was done: view it, then retry.")
@@ -93,7 +89,7 @@ def _is_text(real: Path) -> bool:
 
 
 class _WatchedAction(WrappedCall):
-    def __init__(self, action: PreparedCall, writes: WriteTracker, writer: _Writer) -> None:
+    def __init__(self, action: PreparedCall, writes: WriteTracker, writer: Writer) -> None:
         super().__init__(action)
         self._writes, self._writer = writes, writer
 

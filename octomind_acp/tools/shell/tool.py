@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.jobs import Background, new_job_id
+from octomind_acp.core.jobs import JobRunner
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import PreparedCall, Progress, ToolResult, ToolSpec
 from octomind_acp.host import process
@@ -22,6 +22,7 @@ from octomind_acp.tools.shell.launch import Launcher, ending, result_of
 from octomind_acp.tools.shell.output import Output
 from octomind_acp.tools.shell.spill import OutputFile
 
+SERVERS = ("octofs", "filesystem")  # the names by which `allowed_tools` refers to the file tools and the shell
 _POSIX = ("bash", "sh")
 _WILL_COME = "What comes of it will reach you as a message. Go on with other work, or end your reply to wait."
 _ENDS_WITH_TASK = "What comes of it reaches you only while you work: it is stopped when you give your report."
@@ -44,7 +45,7 @@ class Shell:
         default_timeout: float,
         keeper: ProcessReaper,
         sandbox: Sandbox,
-        jobs: Background,
+        jobs: JobRunner,
         redact: Redactor,
         side_files: SideFiles,
         child: bool,
@@ -71,7 +72,7 @@ class Shell:
     async def _launch(self, command: ShellCommand, timeout: float, _: Progress) -> ToolResult:
         from octomind_acp.tools.shell.jobs import command_job  # most sessions start none
 
-        job_id, run = new_job_id("job", self._jobs), partial(self.run, command)
+        job_id, run = self._jobs.new_id("job"), partial(self.run, command)
         spill = OutputFile(self._side_files, self._redact)
         self._jobs.launch(command_job(job_id, command.line, run, timeout, spill, self._redact))
         control = "The capability monitor shows its output so far, and stops it."

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 import anyio
 import anyio.to_thread
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.feature import Upkeep
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.store import archive, files
@@ -64,12 +64,12 @@ class Stock:
         self._reported = set(self.faults)
         return new
 
-    async def load(self, upkeep: Upkeep, touched: Collection[str] = ()) -> None:
-        """`upkeep` runs the watcher, if one turns out to be needed."""
+    async def load(self, ctx: FeatureContext, touched: Collection[str] = ()) -> None:
+        """`ctx` runs the watcher, if one turns out to be needed."""
         async with self._turn:
-            await self._catch_up(upkeep, touched)
+            await self._catch_up(ctx, touched)
 
-    async def _catch_up(self, upkeep: Upkeep, touched: Collection[str]) -> None:
+    async def _catch_up(self, ctx: FeatureContext, touched: Collection[str]) -> None:
         stirred, self._stirred = self._stirred, False
         stale = {
             shelf.folder
@@ -89,7 +89,7 @@ class Stock:
             self._changes.append(changed)
         if not self._watching and any(shelf.large for shelf in self.shelves):
             self._watching = True
-            upkeep.start(lambda: self._watch(upkeep))
+            ctx.start(lambda: self._watch(ctx))
 
     def _scan(self, stale: Collection[str]) -> _Scanned:
         """Changes nothing, since it may be abandoned. Of a hot file and a cold one with one name, the hot stands."""
@@ -103,13 +103,13 @@ class Stock:
         faults = [each for shelf in shelves for each in shelf.found if isinstance(each, str) and each]
         return _Scanned(shelves, everything, new, changed, faults)
 
-    async def _watch(self, upkeep: Upkeep) -> None:
+    async def _watch(self, ctx: FeatureContext) -> None:
         """A save in place leaves its folder's stamp alone, and a large folder has too many files to check each time."""
 
         def notify() -> None:
             if not self._stirred:
                 self._stirred = True
-                upkeep.start(lambda: self.load(upkeep))
+                ctx.start(lambda: self.load(ctx))
 
         await follow(self.place.root, lambda: [Path(shelf.folder) for shelf in self.shelves], notify)
 
@@ -117,9 +117,9 @@ class Stock:
 class Store:
     """Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made."""
 
-    def __init__(self, stock: Stock, redact: Redactor, upkeep: Upkeep, decay_days: float) -> None:
+    def __init__(self, stock: Stock, redact: Redactor, ctx: FeatureContext, decay_days: float) -> None:
         self.stock, self.place, self.redact = stock, stock.place, redact
-        self._upkeep, self._decay_days = upkeep, decay_days
+        self._ctx, self._decay_days = ctx, decay_days
 
     @property
     def records(self) -> Mapping[str, Memory]:
@@ -144,7 +144,7 @@ class Store:
 
     async def load(self) -> None:
         """Take in what has changed on disk."""
-        await self.stock.load(self._upkeep)
+        await self.stock.load(self._ctx)
 
     async def refresh(self) -> None:
         """Load, and tell the user of each file that has newly turned out unreadable."""
@@ -215,7 +215,7 @@ class Store:
         try:
             await self.maintain()
         except UserError as error:
-            self._upkeep.warn(str(error))
+            self._ctx.warn(str(error))
 
     def _note_dropped(self, memories: Sequence[Memory]) -> None:
         from octomind_acp.features.memory.store.dropped import note_dropped  # recall does without its patterns
@@ -261,15 +261,15 @@ class Store:
                 return work()
 
         result = await anyio.to_thread.run_sync(run)
-        await self.stock.load(self._upkeep, set(map(str, touched)))
+        await self.stock.load(self._ctx, set(map(str, touched)))
         return result
 
     def _report(self) -> None:
         new = self.stock.unreported()
         for fault in new[:_MOST_WARNINGS]:
-            self._upkeep.warn(f"A memory was skipped. {fault}")
+            self._ctx.warn(f"A memory was skipped. {fault}")
         if len(new) > _MOST_WARNINGS:
-            self._upkeep.warn(f"{len(new) - _MOST_WARNINGS} more memory files cannot be read.")
+            self._ctx.warn(f"{len(new) - _MOST_WARNINGS} more memory files cannot be read.")
 
     def _refuse_secrets(self, new: Memory, old: Memory) -> None:
         for name in (*SAVED, "extra"):

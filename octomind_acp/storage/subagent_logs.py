@@ -9,21 +9,22 @@ from pathlib import Path
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Delegated, FeatureState, Saved
-from octomind_acp.session.reading import restore
+from octomind_acp.core.redaction import Redactor
 from octomind_acp.storage.journal import Journal
 from octomind_acp.storage.log import SessionLog
+from octomind_acp.storage.reading import restore
 
 _OWNER = "runs"
 
 
-def open_log(side_folder: Path, run: Delegated, create: bool) -> SessionLog:
+def open_log(side_folder: Path, run: Delegated, create: bool, redact: Redactor | None = None) -> SessionLog:
     if not re.fullmatch(r"tap-[A-Za-z0-9-]+", run.child):
         raise UserError(f"{run.child[:100]!r} is not the id of a specialist.")
     path = side_folder / "agents" / f"{run.child}.jsonl"
     try:
         for folder in (side_folder, path.parent) if create else ():
             folder.mkdir(mode=0o700, exist_ok=True)
-        log = SessionLog(path, create)
+        log = SessionLog(path, create, redact)
     except OSError as error:
         raise UserError(f"Cannot open {path}: {error.strerror}.") from None
     if create:

@@ -1,0 +1,292 @@
+"""What a feature is given: the parts of its session, and the services that depend on the config."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from octomind_acp.agents.agent import Agent
+from octomind_acp.config.loading import Config
+from octomind_acp.config.profiles import side_profile
+from octomind_acp.config.settings import Settings
+from octomind_acp.core.codec import Json, encode
+from octomind_acp.core.events import MessageAdded, StopReason
+from octomind_acp.core.executor import Executor
+from octomind_acp.core.feature import Feature
+from octomind_acp.core.history import History
+from octomind_acp.core.interfaces import ChangeTracker, Frontend, ReadGuard, State, without_advice
+from octomind_acp.core.messages import AssistantMessage, Part, ToolCall, new_id
+from octomind_acp.core.model import Profile, Provider, Purpose
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
+from octomind_acp.core.tool import Tool, ToolResult
+from octomind_acp.host.environment import child_environment
+from octomind_acp.host.process_reaper import ProcessReaper
+from octomind_acp.host.read_tracker import ReadTracker
+from octomind_acp.host.side_files import SideFiles
+from octomind_acp.host.workspace import EditorLink, Workspace
+from octomind_acp.permissions.approvals import Approvals
+from octomind_acp.permissions.checker import PermissionChecker
+from octomind_acp.permissions.policy import Mode
+from octomind_acp.permissions.trust import ProjectTrust
+from octomind_acp.providers.gateway import Gateway
+from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.sandbox.monitor import SandboxMonitor
+from octomind_acp.sandbox.policy import Sandbox
+from octomind_acp.sandbox.scratch import ScratchFolder
+from octomind_acp.semantic.embedder import Embedder, Source
+from octomind_acp.services.engine import Engine
+from octomind_acp.services.feature_set import FeatureSet
+from octomind_acp.services.jobs import Jobs
+from octomind_acp.services.notices import Notices
+from octomind_acp.services.options import OpenOptions, SessionOptions
+from octomind_acp.services.resources import Resources
+from octomind_acp.services.side_query import side_query
+from octomind_acp.services.subagents.activity import SubagentActivity
+from octomind_acp.services.subagents.pool import SubagentPool
+from octomind_acp.services.subagents.spec import SubagentSpec
+from octomind_acp.services.usage import MeteredProvider, UsageTracker
+from octomind_acp.storage.info import SessionInfo
+from octomind_acp.storage.journal import Journal, OwnedState
+from octomind_acp.tools.shell.tool import Shell
+
+
+class ParentLink(NamedTuple):
+    """Ties a subagent's session, for one prompt, to the session that started it."""
+
+    context: "FeatureContext"  # the parent's
+    config: Config  # the subagent's, which does not follow later changes
+    spec: SubagentSpec
+    activity: SubagentActivity
+
+
+class SubagentSession(Protocol):
+    """The part of `Session` that a parent uses to run a subagent."""
+
+    async def answer(self, parts: Sequence[Part]) -> StopReason: ...
+
+    def cancel(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FeatureContext:
+    """A session as its features see it under one config.
+
+    When the config changes, the session makes a new context, and every feature is built again. The fields other than
+    `config` stay the same for the whole session. The properties are made from the config when they are first used.
+    """
+
+    config: Config
+    engine: Engine  # what all sessions of the process share
+    journal: Journal  # `emit` saves an event and shows it
+    info: SessionInfo  # the id, title and folders
+    side_folder: Path  # holds what is too large for the log
+    frontend: Frontend
+    notices: Notices
+    jobs: Jobs
+    options: SessionOptions  # the mode, model, effort and agent that the user picked
+    usage: UsageTracker
+    trust: ProjectTrust
+    approvals: Approvals
+    pool: SubagentPool
+    resources: Resources  # holds a feature's objects that must outlive a change of config
+    parent: ParentLink | None  # is set in a subagent
+    builders: Sequence[Callable[["FeatureContext"], Feature]]
+    open_options: Callable[[], OpenOptions]  # what the front end said when it last opened the session
+    reload: Callable[[], "FeatureContext"]  # reads the config again, and returns the context for it
+    announce_commands: Callable[[], None]  # tells the front end that the slash commands have changed
+    new_session: Callable[[Journal, SessionInfo, Frontend, OpenOptions, ParentLink], SubagentSession]
+
+    @cached_property
+    def features(self) -> FeatureSet:
+        """All features of this context. A `build` function must not use this, but its hooks and tools may."""
+        return FeatureSet([build(self) for build in self.builders])
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @property
+    def history(self) -> History:
+        """The conversation and all else that follows from the saved events."""
+        return self.journal.history
+
+    @property
+    def redact(self) -> Redactor:
+        """Masks the session's known secrets in a text."""
+        return self.journal.log.redact
+
+    @property
+    def ancestors(self) -> tuple[ParentLink, ...]:
+        """The links from the user's session down to this one. There are none unless this is a subagent."""
+        return (*self.parent.context.ancestors, self.parent) if self.parent else ()
+
+    @property
+    def root(self) -> "FeatureContext":
+        """The context of the user's own session, which is this one unless this is a subagent."""
+        return self.parent.context.root if self.parent else self
+
+    @property
+    def result_limit(self) -> int:
+        """The characters allowed to one tool result, and to the attachments of one prompt. 0 is no limit."""
+        return self.settings.mcp_response_tokens_threshold * CHARACTERS_PER_TOKEN
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        """The environment for child processes: the user's own, with no keys and nothing of the project's `.env`."""
+        if self.parent:
+            return self.root.env
+        config = self.config
+        own = config.own_env if config.project_env else config.env
+        return child_environment(own, config.file_env, KEY_NAMES, self.settings.shell.pass_env)
+
+    @cached_property
+    def project(self) -> Workspace:
+        """The files of the whole project, whose `.agents` folder holds its tools, skills and guardrails."""
+        seen = ReadTracker(self.state("files"))
+        if self.parent:
+            return replace(self.root.project, seen=seen, unreadable=self._unreadable)
+        may_be_remote = self.engine.cli.listens or "SSH_CONNECTION" in self.engine.environ
+        source = self.settings.editor.files
+        return Workspace(
+            cwd=Path(self.info.entry.cwd),
+            extra_roots=self.info.roots,
+            private=(self.config.data_dir, self.config.config_dir),
+            link=EditorLink(self.frontend.files(source), may_be_remote and source == "auto"),
+            seen=seen,
+            side_files=self.side_files,
+            unreadable=self._unreadable,
+            keep_unsaved=lambda path, data: self.features.get(ChangeTracker).keep_unsaved(path, data),
+        )
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        """The files as tools see them. It is `project`, except that a subagent may work from another folder."""
+        if self.parent:
+            return replace(self.project, cwd=Path(self.info.entry.cwd), extra_roots=self.info.roots)
+        return self.project
+
+    @cached_property
+    def side_files(self) -> SideFiles:
+        """Keeps the whole of a result that the model sees only in part."""
+        return SideFiles(self.side_folder)
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        """Confines commands if the user has turned that on. Raises ConfigError if it is on and cannot work."""
+        if self.parent:
+            return self.root.sandbox
+        scratch = self.resources.get(ScratchFolder)
+        monitor = self.resources.get(SandboxMonitor, lambda: SandboxMonitor(self.start, self.warn))
+        wanted = self.settings.sandbox or self.engine.cli.sandbox
+        return Sandbox(wanted, self.project, self.env, self.project.private, monitor, scratch)
+
+    @cached_property
+    def shell(self) -> Shell:
+        """The `shell` tool, through which a feature can also run a command that has consent."""
+        return Shell(
+            workspace=self.workspace,
+            env=self.env,
+            default_timeout=self.settings.shell.timeout_seconds,
+            sandbox=self.sandbox,
+            keeper=self.resources.get(ProcessReaper),
+            jobs=self.jobs,
+            redact=self.redact,
+            side_files=self.side_files,
+            child=bool(self.parent),
+        )
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        """The local model for matching by meaning."""
+        if self.parent:
+            return self.root.embedder
+        return self.engine.embedders.get(Source(self.settings.matcher.model, self.config.data_dir, self.env), self.tell)
+
+    @cached_property
+    def gateway(self) -> Gateway:
+        """The way to the model providers. Send requests through `metered` or `ask_model`, so that they are counted."""
+        return Gateway(self.config.env, str(self.config.env_file), self.engine.connections)
+
+    @cached_property
+    def permissions(self) -> PermissionChecker:
+        return PermissionChecker(
+            frontend=self.frontend,
+            approvals=self.approvals,
+            mode=self.mode,
+            config=self.config,
+            project=self.root.project,
+            subagent_cwd=self.workspace.cwd if self.parent else None,
+            redact=self.redact,
+            confined=self.sandbox.is_on,
+            readonly=any(link.spec.readonly for link in self.ancestors),
+        )
+
+    @cached_property
+    def executor(self) -> Executor:
+        report_bug, keep = self.engine.diagnostics.bug, self.side_files.save
+        return Executor(self.permissions, self.journal, self.redact, self.result_limit, report_bug, keep)
+
+    def state(self, owner: str) -> State:
+        """Return the JSON values that are saved in the log under this name, which must never change."""
+        return OwnedState(self.journal, owner)
+
+    def mode(self) -> Mode:
+        return self.options.mode
+
+    def agent(self) -> Agent:
+        """Return the agent that answers now. Raises ConfigError if the one that was picked does not exist."""
+        return self.options.agent(self.config)
+
+    def profile(self) -> Profile:
+        """Return the model of the conversation, and how it is called. Raises UserError if there is none."""
+        return self.options.profile(self.config, self.agent())
+
+    def describe(self) -> dict[str, str]:
+        """Return the session's id, title, folder, mode, model, effort and agent, by label."""
+        entry, picked = self.info.entry, {each.title: each.current for each in self.options.config_options()}
+        return {"Session": entry.id, "Title": entry.title, "Folder": entry.cwd} | picked
+
+    def metered(self, purpose: str, provider: Provider | None = None) -> Provider:
+        """Return the gateway, or `provider`, with each request held to the spending limits and its cost recorded."""
+        return MeteredProvider(provider or self.gateway, purpose, self.settings, self.usage, self.engine)
+
+    async def ask_model(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:
+        """Ask the model for `purpose` a question outside the conversation. Raises UserError."""
+        profile = side_profile(self.settings, purpose, self.profile().name)
+        return await side_query(self.metered(purpose), profile, self.redact, purpose, system, question, schema)
+
+    def start(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` in the background. It is cancelled at exit; to end it sooner is the feature's job."""
+        self.engine.later(0, work)
+
+    def warn(self, text: str) -> None:
+        """Show the user a warning: now if a turn is running, and otherwise in the next."""
+        self.notices.warn(text)
+
+    def tell(self, text: str) -> None:
+        """Show the user a notice that is no warning, at the same time as `warn` would."""
+        self.notices.tell(text)
+
+    def server_names(self) -> Collection[str]:
+        """Return the names of the servers, built-in ones too, that offer the agent a tool just now."""
+        return self.features.server_names(self.agent())
+
+    async def call(self, tool: Tool, arguments: Json) -> ToolResult:
+        """Make a call that no model asked for. It is shown and approved, but no feature wraps it."""
+        call = ToolCall(new_id(), tool.spec.name, encode(arguments).decode())
+        self.journal.emit(MessageAdded(new_id(), AssistantMessage(calls=(call,)), void=True))
+        [result] = await self.executor.run([call], {call.name: tool})
+        return result
+
+    async def perform(self, tool: Tool, arguments: Json) -> ToolResult:
+        """Make a call for an exclusive slash command, with the guardrails and the undo of a model's call."""
+        self.features.before_changes()
+        result = await self.call(self.features.wrap_tool(tool), arguments)
+        return replace(result, text=without_advice(result.text)) if result.failed and not result.exit_code else result
+
+    def _unreadable(self) -> Callable[[str, Path], bool] | None:
+        return self.features.get(ReadGuard).unreadable()

@@ -1,0 +1,43 @@
+"""The commands that show and set a session's mode, model, agent, effort, title and log level."""
+
+from functools import partial
+
+from octomind_acp.context import FeatureContext
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.feature import Command, CommandResult, Feature
+from octomind_acp.core.markdown import bullets, code
+from octomind_acp.services.diagnostics import LEVELS
+
+
+def build(ctx: FeatureContext) -> Feature:
+    options, diagnostics = ctx.options, ctx.engine.diagnostics
+
+    async def pick(key: str, text: str) -> CommandResult:
+        picker = next(
+            each for each in (options.pick(key, text) if text else options.config_options()) if each.key == key
+        )
+        if text:
+            return CommandResult(f"{picker.title}: {code(picker.current)}")
+        others = bullets(f"{code(choice.value)} {choice.description}".rstrip() for choice in picker.choices)
+        return CommandResult(f"{picker.title}: {code(picker.current)}\n\n{others}")
+
+    async def retitle(text: str) -> CommandResult:
+        return CommandResult(f"Title: {code(ctx.info.rename(text))}")
+
+    async def log_level(text: str) -> CommandResult:
+        if text and text.lower() not in LEVELS:
+            raise UserError(f"The log level must be one of {', '.join(LEVELS)}.")
+        diagnostics.chosen = text.lower() or diagnostics.chosen
+        return CommandResult(f"Log level: {code(diagnostics.level)}")
+
+    commands = (
+        Command("mode", "Show or set what may happen without asking", partial(pick, "mode"), "[ask|edit|plan|auto]"),
+        Command("model", "Show or switch the model", partial(pick, "model"), "[provider:model]"),
+        Command("role", "Show or switch the agent", partial(pick, "agent"), "[tag]"),
+        Command(
+            "effort", "Show or set the reasoning effort", partial(pick, "effort"), "[none|low|medium|high|xhigh|max]"
+        ),
+        Command("rename", "Set the session's title", retitle, "title"),
+        Command("loglevel", "Show or set the level of the log on stderr", log_level, f"[{'|'.join(LEVELS)}]"),
+    )
+    return Feature(commands=commands)

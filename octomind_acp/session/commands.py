@@ -1,0 +1,42 @@
+"""Finds the slash command in a prompt, and runs it."""
+
+from collections.abc import Callable, Sequence
+
+from octomind_acp.context import FeatureContext
+from octomind_acp.core.events import MessageAdded
+from octomind_acp.core.feature import Command, CommandResult
+from octomind_acp.core.messages import Part, Text, UserMessage, new_id
+from octomind_acp.core.redaction import Redactor
+from octomind_acp.features.permissions import ask_for_trust
+from octomind_acp.session.turn import begin_request, keep_saved
+
+
+def command_line(parts: Sequence[Part]) -> str:
+    return " ".join(part.text for part in parts if isinstance(part, Text))
+
+
+def find_command(parts: Sequence[Part], context: Callable[[], FeatureContext]) -> tuple[Command, str] | None:
+    """Return the command that a prompt starts with and the text after its name, or None for an ordinary prompt."""
+    if isinstance(parts[0], Text) and (line := command_line(parts)).lstrip().startswith("/"):
+        return context().features.commands().parse(line)
+    return None
+
+
+def learn_secrets(redact: Redactor, command: Command, text: str) -> None:
+    """Mask from now on any secret that was typed after the command. Call this before the line is saved."""
+    redact.add(command.secrets(text) if command.secrets else ())
+
+
+async def run_command(ctx: FeatureContext, command: Command, text: str) -> CommandResult:
+    """Run a command, and give the model its note. Raises UserError."""
+    keep_saved(ctx.journal, ctx.info, ctx.notices)
+    if command.exclusive:
+        begin_request(ctx)
+    if command.from_project:
+        ctx = await ask_for_trust(ctx)
+        command = ctx.features.commands().commands.get(command.name.lower(), command)
+    # A command that runs something needs what was typed. Any other could only store or echo a key.
+    result = await command.run(text if command.from_project or command.secrets else ctx.redact(text))
+    if result.note:
+        ctx.journal.emit(MessageAdded(new_id(), UserMessage((Text(ctx.redact(result.note)),), "command")))
+    return result._replace(text=ctx.redact(result.text))

@@ -1,0 +1,68 @@
+"""The list of features that every session has."""
+
+from octomind_acp.features import (
+    ask_user,
+    file_tools,
+    keepalive,
+    mask_check,
+    options,
+    permissions,
+    plan,
+    prompts,
+    reports,
+    showcase,
+    status,
+    subagent_tracking,
+)
+from octomind_acp.features.capabilities import feature as capabilities
+from octomind_acp.features.compaction import feature as compaction
+from octomind_acp.features.condense import feature as condense
+from octomind_acp.features.delegation import feature as delegation
+from octomind_acp.features.fetch import feature as fetch
+from octomind_acp.features.guardrails import feature as guardrails
+from octomind_acp.features.jobs import feature as jobs
+from octomind_acp.features.mcp import feature as mcp
+from octomind_acp.features.memory import feature as memory
+from octomind_acp.features.project_tools import feature as project_tools
+from octomind_acp.features.schedules import feature as schedules
+from octomind_acp.features.search import feature as search
+from octomind_acp.features.share import feature as share
+from octomind_acp.features.skills import feature as skills
+from octomind_acp.features.supervisor import feature as supervisor
+from octomind_acp.features.undo import feature as undo
+from octomind_acp.features.workflows import feature as workflows
+
+# Hooks run in this order, tools and commands are listed in it, and a later feature's wrapper is the outer one.
+FEATURES = (
+    keepalive.build,  # comes first, so that it sees each request as it is sent
+    file_tools.build,
+    jobs.build,
+    mask_check.build,
+    reports.build,
+    options.build,
+    status.build,
+    share.build,
+    compaction.build,  # comes before any feature that adds to a request's messages
+    permissions.build,
+    undo.build,
+    subagent_tracking.build_activity,  # comes before the guardrails, so that a blocked command is not counted as run
+    plan.build,
+    prompts.build,
+    ask_user.build,
+    showcase.build,
+    fetch.build,
+    search.build,
+    delegation.build,
+    delegation.build_configured_agents,
+    workflows.build,
+    schedules.build,
+    condense.build,
+    memory.build,
+    mcp.build,
+    project_tools.build,
+    guardrails.build,
+    skills.build,
+    capabilities.build,
+    supervisor.build,  # comes after the validators, so that it verifies only a reply which they all let pass
+    subagent_tracking.build_write_conflicts,
+)
