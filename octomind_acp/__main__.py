@@ -1,6 +1,5 @@
 """The `octomind` command. For `acp` it answers `initialize` first, and only then loads the rest."""
 
-import gc
 import os
 import sys
 
@@ -12,7 +11,6 @@ _SERVING_OPTIONS = ("-m", "--model", "-n", "--name", "-r", "--resume", "--resume
 
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    gc.disable()  # loading makes no garbage, and collecting through it costs 12 ms
     stdio = None
     if arguments[:1] == ["acp"] and _only_serves(arguments) and not os.isatty(0):
         stdio = Stdio()

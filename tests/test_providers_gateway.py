@@ -273,7 +273,7 @@ def test_warming_up_loads_one_dialect_and_nothing_heavy() -> None:
 
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
-    assert {"httpcore", "octomind_acp.providers.chat"} <= loaded
+    assert {"httpcore2", "octomind_acp.providers.chat"} <= loaded
     assert not loaded & {"rich", "click", "structlog", "genai_prices", "octomind_acp.providers.responses"}
 
 

@@ -1,7 +1,6 @@
 """The command line. Each subcommand's code is loaded only when it is called."""
 
 import argparse
-import gc
 import os
 import sys
 
@@ -21,7 +20,6 @@ def run(arguments: list[str], stdio: Stdio | None) -> int:
             _require_cwd()
         if options.command in ("run", "workflow", "server"):
             return _run_engine(options)
-        gc.enable()
         return _set_up(options) if options.command in ("acp", "configure", "login") else _dispatch(options)
     except UserError as error:
         from octomind_acp.cli.screen import Screen

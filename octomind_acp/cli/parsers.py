@@ -3,13 +3,18 @@
 import argparse
 from collections.abc import Collection
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Protocol
 
 from octomind_acp.acp.handshake import SIGN_IN_FLAG
 from octomind_acp.core.version import VERSION
 
-_Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 ON_STDIN = 'A prompt goes on stdin, as in: echo "Fix the bug" | octomind'
+
+
+class _Commands(Protocol):
+    """What `add_subparsers` returns, for which argparse has no public name."""
+
+    def add_parser(self, *args: Any, **kwargs: Any) -> argparse.ArgumentParser: ...
 
 
 def parse(arguments: list[str], only_acp: bool) -> argparse.Namespace:

@@ -11,12 +11,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, ValidationInfo
 
-from octomind_acp.config.guardrails_targets import Call, Compiler, Condition, Pattern, Target
+from octomind_acp.config.guardrails_targets import Call, Compiler, Condition, Target
 from octomind_acp.config.loading import parse_toml
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.record import record
+from octomind_acp.core.regex import Pattern
 
 MAX_BYTES = 128 * 1024
 _MOST_SLIPS = 10

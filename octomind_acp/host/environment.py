@@ -13,6 +13,19 @@ MARKER_PREFIX = "OCTOMIND_RUN_"  # variables by which a command's descendants ar
 
 _URL_ENDS = ("_API_URL", *(name for names in BASE_URL_VARIABLES.values() for name in names))
 
+# The variables that this process has set for itself, with the values that the user gave them, if any.
+_overridden: dict[str, str | None] = {}
+
+
+def disable_pydantic_plugins() -> None:
+    """Keeps an installed pydantic plugin, such as Logfire's, from being shown every prompt.
+
+    pydantic reads the variable whenever it builds a validator, so it stays set. `child_environment` undoes it.
+    """
+    name = "PYDANTIC_DISABLE_PLUGINS"
+    _overridden.setdefault(name, os.environ.get(name))
+    os.environ[name] = "__all__"
+
 
 def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
     """Lists the provider keys, the credentials in endpoint URLs, and the values of `file_env` that are secrets."""
@@ -31,10 +44,11 @@ def child_environment(
     secrets = [value for value in secret_values(env, strong, key_names) if len(value) >= SHORTEST_KEY]
     names.update(_in_urls(env))
     passed = set(pass_env)
+    given = {name: _overridden.get(name, value) for name, value in env.items()}
     return {
         name: value
-        for name, value in env.items()
-        if name in passed or not (name in names or any(secret in value for secret in secrets))
+        for name, value in given.items()
+        if value is not None and (name in passed or not (name in names or any(secret in value for secret in secrets)))
     }
 
 

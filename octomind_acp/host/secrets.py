@@ -45,7 +45,7 @@ _ENDS = (".env", ".envrc", ".pem", ".key", ".p8", ".p12", ".pfx", ".ppk", ".jks"
 _PUBLIC_ENDS = (".example", ".sample", ".template", ".dist", ".pub")
 _SOURCE_ENDS = (".py", ".js", ".ts", ".php", ".h", ".sh", ".exs")
 # Projects also keep ordinary files under these names, such as translations in auth.json, but do not ignore those.
-_SECRET_IF_IGNORED = re.compile(
+_SECRET_IF_IGNORED = (
     r".*\.(?:tfvars|tfvars\.json|pkrvars\.hcl|publishsettings|pubxml\.user|ovpn|keytab|kubeconfig)"
     r"|(?:.*[._-])?(?:auth|oauth2?|tokens?|secrets?|credentials?|creds|passwords?|(?:api|private)?[_-]?keys?|vault"
     r"|service[_-]?account(?:[_-]?key)?|adminsdk|sa)(?:[._-].*)?"
@@ -106,7 +106,7 @@ def is_secret(path: Path) -> bool:
         return False
     if name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS):
         return True
-    if not _SECRET_IF_IGNORED.fullmatch(name):
+    if not re.fullmatch(_SECRET_IF_IGNORED, name):
         return False
     ignored = is_ignored(path) if path.is_absolute() else None
     # Where there is no repository to ask, a module such as secrets.py is taken for the code that it usually is.

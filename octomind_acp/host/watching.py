@@ -3,15 +3,13 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import anyio
-
-if TYPE_CHECKING:
-    from watchfiles._rust_notify import RustNotify
 
 _START_AFTER = 0.15  # seconds, in which a cold start sends its first request
 # watchfiles cannot wait for an event, only look for one. This many seconds between looks trades CPU for delay.
@@ -63,6 +61,7 @@ def _cover(interest: _Interest) -> _Coverage:
 
 
 _Wake = Callable[[], None]
+_Changes = set[str] | None  # the paths that have changed, or None when the watch has to be set up again
 
 
 class _Watcher:
@@ -90,19 +89,16 @@ class _Watcher:
         while not stop.is_set():
             interests = self._interests
             covered = {interest: _cover(interest) for interest in set(interests.values())}
-            notifier = _open({folder for coverage in covered.values() for folder in coverage.folders})
-            try:
+            with closing(_watch({folder for coverage in covered.values() for folder in coverage.folders})) as changes:
+                first = next(changes)  # the watch begins here
                 # A folder made while the watch was being set up is not in it.
                 if covered == {interest: _cover(interest) for interest in covered}:
-                    self._serve(stop, notifier, covered, interests)
-            finally:
-                if notifier:
-                    notifier.close()
+                    self._serve(stop, chain([first], changes), covered, interests)
 
     def _serve(
         self,
         stop: threading.Event,
-        notifier: "RustNotify | None",
+        changes: Iterator[_Changes],
         covered: dict[_Interest, _Coverage],
         interests: dict[_Wake, _Interest],
     ) -> None:
@@ -113,30 +109,44 @@ class _Watcher:
                 wake()  # for what happened while nothing was watching for it
             greeted = interests
             while interests is self._interests:
-                if stop.wait(_PAUSE) or (notifier and not _deliver(notifier, covered, interests)):
+                if stop.wait(_PAUSE) or not _deliver(next(changes), covered, interests):
                     return
             interests = self._interests
 
 
-def _open(folders: set[str]) -> "RustNotify | None":
-    try:
-        # 12 ms and 2 MB. Its `watch` sleeps where it cannot be interrupted, which would hold up our exit.
-        from watchfiles._rust_notify import RustNotify
+def _watch(folders: set[str]) -> Generator[_Changes, None, None]:
+    """Yields at once what has changed since the last look. Where the system cannot watch, nothing ever changes."""
+    started = False
+    with suppress(ImportError, OSError, RuntimeError, ValueError):
+        import watchfiles  # 12 ms and 2 MB
 
-        return RustNotify(list(folders), False, False, 0, recursive=False, ignore_permission_denied=True)
-    except (ImportError, OSError, RuntimeError, ValueError):
-        return None
+        # It sleeps where it cannot be interrupted, which would hold up our exit, so the caller does the waiting.
+        looks = watchfiles.watch(
+            *folders,
+            watch_filter=None,
+            debounce=20,
+            step=1,
+            rust_timeout=1,
+            yield_on_timeout=True,
+            debug=False,
+            force_polling=False,
+            recursive=False,
+            ignore_permission_denied=True,
+        )
+        with closing(looks):
+            for events in looks:
+                started = True
+                yield {path for _, path in events}
+    # A watch that had started fails for a file name that is not UTF-8, for example.
+    yield from repeat(None if started else set())
 
 
-def _deliver(notifier: "RustNotify", covered: dict[_Interest, _Coverage], interests: dict[_Wake, _Interest]) -> bool:
-    """Wake those whom the latest events concern. False when the watch has to be set up again."""
-    try:
-        events = notifier.watch(debounce_ms=20, step_ms=1, timeout_ms=1, stop_event=None)
-    except (OSError, RuntimeError):  # as for a file name that is not UTF-8
+def _deliver(paths: _Changes, covered: dict[_Interest, _Coverage], interests: dict[_Wake, _Interest]) -> bool:
+    """Wake those whom the changed paths concern. False when the watch has to be set up again."""
+    if paths is None:
         return False
-    if isinstance(events, str):
+    if not paths:
         return True
-    paths = {path for _, path in events}
     parents = set(map(os.path.dirname, paths))
     for wake, interest in interests.items():
         coverage = covered[interest]

@@ -1,10 +1,13 @@
-"""The process's HTTP connections, to providers and to the web. No other module touches httpx."""
+"""The process's HTTP connections, to providers and to the web.
+
+httpx2 is imported late, so that opening a session does not wait for it.
+"""
 
 from __future__ import annotations
 
 import math
+import os
 import re
-import sys
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -17,13 +20,15 @@ from octomind_acp.host.network import is_loopback
 from octomind_acp.providers.failures import Failure
 
 if TYPE_CHECKING:
-    import httpx
+    import ssl
+
+    import httpx2
 
 LARGEST_ERROR = 64 * 2**10
 _LARGEST_FETCH = 16 * 2**20
 _FETCH_SECONDS = 20.0
 _CONNECT_SECONDS = 30.0
-_IDLE_SECONDS = 120.0  # httpx's own 5 s would put a new TLS handshake after every approval or test run
+_IDLE_SECONDS = 120.0  # httpx2's own 5 s would put a new TLS handshake after every approval or test run
 _DRAIN_SECONDS = 0.25
 _USER_AGENT = f"octomind-acp/{VERSION}"
 _HEADERS = {
@@ -57,18 +62,20 @@ class Download(NamedTuple):
     location: str = ""  # of a redirect
     content_type: str = ""
     encoding: str = ""
-    body: bytes = b""  # as it was sent, since httpx would decompress without a limit
+    body: bytes = b""  # as it was sent, since httpx2 would decompress without a limit
 
 
 def web_address(url: str, base: str = "") -> Address:
     """Read by the parser that sends it, so that the host asked about is the host reached. Raises ValueError."""
-    _trim_httpx()
-    import httpx
+    import httpx2
+    import idna
 
     try:
-        target = httpx.URL(base).join(url) if base else httpx.URL(url)
+        target = httpx2.URL(base).join(url) if base else httpx2.URL(url)
         target = target.copy_with(fragment=None)
-    except httpx.InvalidURL as error:
+        if target.raw_host.startswith(b"xn--"):
+            idna.decode(target.raw_host)  # httpx2 lets broken Punycode through
+    except (httpx2.InvalidURL, UnicodeError) as error:
         raise ValueError(f"it is not valid ({error})") from None
     if target.scheme not in ("http", "https"):
         raise ValueError("it does not start with http:// or https://")
@@ -85,23 +92,22 @@ class Connections:
     """Keeps connections alive between requests, for all sessions. Holds no key."""
 
     def __init__(self) -> None:
-        self._clients: dict[tuple[bool, bool], httpx.AsyncClient] = {}
-        self._routes: dict[str, tuple[httpx.AsyncClient, httpx.URL]] = {}
+        self._clients: dict[tuple[bool, bool], httpx2.AsyncClient] = {}
+        self._routes: dict[str, tuple[httpx2.AsyncClient, httpx2.URL]] = {}
 
-    def prepare(self, url: str) -> tuple[httpx.AsyncClient, httpx.URL]:
+    def prepare(self, url: str) -> tuple[httpx2.AsyncClient, httpx2.URL]:
         """Load and build what a request to `url` needs, without touching the network."""
         if url not in self._routes:
-            _trim_httpx()
-            import httpx
+            import httpx2
 
             try:
-                target = httpx.URL(url)
-            except (httpx.InvalidURL, ValueError):
+                target = httpx2.URL(url)
+            except (httpx2.InvalidURL, ValueError):
                 raise ConfigError("The host name in the provider's *_API_URL is not valid.") from None
             self._routes[url] = self._client_for(target), target
         return self._routes[url]
 
-    def _client_for(self, target: httpx.URL) -> httpx.AsyncClient:
+    def _client_for(self, target: httpx2.URL) -> httpx2.AsyncClient:
         kind = (target.scheme == "https", is_loopback(target.raw_host.decode()))
         if kind not in self._clients:
             self._clients[kind] = _new_client(*kind)
@@ -129,10 +135,10 @@ class Connections:
 
     async def download(self, address: Address, largest: int, seconds: float) -> Download:
         """One anonymous GET, with no redirect followed. Raises Failure."""
-        import httpx  # loaded by `web_address`
+        import httpx2  # loaded by `web_address`
 
-        request = httpx.Request("GET", address.url, headers=_WEB_HEADERS)
-        request.extensions["timeout"] = httpx.Timeout(None).as_dict()
+        request = httpx2.Request("GET", address.url, headers=_WEB_HEADERS)
+        request.extensions["timeout"] = httpx2.Timeout(None).as_dict()
         client, body = await anyio.to_thread.run_sync(self._client_for, request.url), bytearray()  # it may read the CAs
         with anyio.move_on_after(seconds):
             try:
@@ -144,7 +150,7 @@ class Connections:
                         body.extend(chunk)
                         if len(body) > largest:
                             raise Failure(f"sent more than {largest >> 20} MiB")
-            except (httpx.InvalidURL, UnicodeError):  # httpx reads a Location even when it is not to follow it
+            except (httpx2.InvalidURL, UnicodeError):  # httpx2 reads a Location even when it is not to follow it
                 raise Failure("named an address that is not valid") from None
             kind, encoding = headers.get("content-type", ""), headers.get("content-encoding", "")
             return Download(status, "", kind, encoding, bytes(body))
@@ -154,11 +160,11 @@ class Connections:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes, silence: float, consume: Consumer
     ) -> None:
         client, target = self.prepare(url)
-        import httpx  # loaded by `prepare`
+        import httpx2  # loaded by `prepare`
 
-        timeout = httpx.Timeout(silence or None, connect=min(silence or math.inf, _CONNECT_SECONDS))
+        timeout = httpx2.Timeout(silence or None, connect=min(silence or math.inf, _CONNECT_SECONDS))
         headers = {**_HEADERS, **headers}
-        request = httpx.Request(
+        request = httpx2.Request(
             method, target, headers=headers, content=body, extensions={"timeout": timeout.as_dict()}
         )
         async with _answer(client, request, silence) as response:
@@ -172,16 +178,12 @@ class Connections:
             await self._clients.popitem()[1].aclose()
 
 
-def _trim_httpx() -> None:
-    """Before the first `import httpx`, which takes 50 ms that opening a session need not wait for."""
-    # Otherwise httpx loads its own command line, with rich and click: 40-55 ms.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-
 @asynccontextmanager
-async def _answer(client: httpx.AsyncClient, request: httpx.Request, silence: float) -> AsyncIterator[httpx.Response]:
+async def _answer(
+    client: httpx2.AsyncClient, request: httpx2.Request, silence: float
+) -> AsyncIterator[httpx2.Response]:
     """The response, still to be read. A fault of the connection, then or while reading, becomes a Failure."""
-    import httpx
+    import httpx2
 
     try:
         response = await client.send(request, stream=True)
@@ -190,47 +192,59 @@ async def _answer(client: httpx.AsyncClient, request: httpx.Request, silence: fl
         finally:
             with anyio.CancelScope(shield=True):
                 await response.aclose()
-    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             what = "has a certificate that is not trusted (SSL_CERT_FILE can name your own CA)"
             raise Failure(what, str(error)) from None
         raise Failure("could not be reached at {address}", str(error) or "timed out", passing=True) from None
-    except httpx.TimeoutException:
+    except httpx2.TimeoutException:
         raise Failure(f"sent nothing for {silence:g} s (request_timeout_seconds)", passing=True) from None
-    except (httpx.RequestError, OSError) as error:  # httpcore lets a TLS error in mid-stream through
+    except (httpx2.RequestError, OSError) as error:  # httpcore lets a TLS error in mid-stream through
         raise Failure("dropped the connection", str(error), passing=True) from None
 
 
-def _new_client(secure: bool, loopback: bool) -> httpx.AsyncClient:
+def _ssl_context(secure: bool) -> ssl.SSLContext:
+    """Returns a context that trusts the user's own CAs, or else certifi's, since a container may have none."""
     import ssl
 
-    import httpx
+    if not secure:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it trusts nobody, which saves reading the CAs
+    import certifi
 
     try:
-        # Plain HTTP gets a context that trusts nobody, which saves reading the CA store.
-        context = httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if file := os.environ.get("SSL_CERT_FILE"):
+            return ssl.create_default_context(cafile=file)
+        if folder := os.environ.get("SSL_CERT_DIR"):
+            return ssl.create_default_context(capath=folder)
+        return ssl.create_default_context(cafile=certifi.where())
     except OSError as error:
         raise ConfigError(f"The certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}") from None
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_SECONDS)
 
-    class NoCookies(httpx.Cookies):
-        def extract_cookies(self, response: httpx.Response) -> None:
+
+def _new_client(secure: bool, loopback: bool) -> httpx2.AsyncClient:
+    import httpx2
+
+    context = _ssl_context(secure)
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_SECONDS)
+
+    class NoCookies(httpx2.Cookies):
+        def extract_cookies(self, response: httpx2.Response) -> None:
             """None is ever sent back, and looking for them delays each reply by 0.1 ms."""
 
-    class Client(httpx.AsyncClient):
+    class Client(httpx2.AsyncClient):
         cookies = NoCookies()  # type: ignore[override]
 
     try:
         return Client(verify=context, trust_env=not loopback, limits=limits, follow_redirects=False)
-    except (ImportError, ValueError, httpx.InvalidURL):  # their text may quote the proxy's password
+    except (ImportError, ValueError, httpx2.InvalidURL):  # their text may quote the proxy's password
         raise ConfigError(
             "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY holds a value that cannot be used. "
             "A proxy is an http or https URL; socks5 also needs `pip install socksio`."
         ) from None
 
 
-async def _read(response: httpx.Response, consume: Consumer) -> None:
-    import httpx
+async def _read(response: httpx2.Response, consume: Consumer) -> None:
+    import httpx2
 
     # The bare stream skips two generators and a buffer for each chunk.
     encoded = "content-encoding" in response.headers
@@ -239,13 +253,13 @@ async def _read(response: httpx.Response, consume: Consumer) -> None:
         if consume(chunk):
             break
     # Only a body read to its end leaves the connection fit for reuse, but a whole reply must not hang on that.
-    with anyio.move_on_after(_DRAIN_SECONDS), suppress(httpx.RequestError, OSError):
+    with anyio.move_on_after(_DRAIN_SECONDS), suppress(httpx2.RequestError, OSError):
         async for _ in chunks:
             pass
 
 
-async def _refusal(response: httpx.Response) -> Failure:
-    import httpx
+async def _refusal(response: httpx2.Response) -> Failure:
+    import httpx2
 
     body = bytearray()
 
@@ -253,7 +267,7 @@ async def _refusal(response: httpx.Response) -> Failure:
         body.extend(chunk[: LARGEST_ERROR - len(body)])
         return len(body) >= LARGEST_ERROR
 
-    with suppress(httpx.RequestError, OSError):  # the status still stands when its explanation is cut
+    with suppress(httpx2.RequestError, OSError):  # the status still stands when its explanation is cut
         await _read(response, collect)
     status = response.status_code
     text = body.decode(errors="replace").strip() or response.reason_phrase

@@ -7,8 +7,6 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import cast
 
 from octomind_acp.semantic.model import EXTRAS, GRAPHS, TOKENIZER, graph_in
 
@@ -48,9 +46,6 @@ def repack(original: Path, target: Path) -> None:
 
 
 def serve(answer: Callable[[int, object], None], original: Path, repacked: Path, revision: str, cache: Path) -> None:
-    # fastembed imports these for its own downloads, which this job never makes. They would take 20 MB.
-    for name in ("requests", *(f"huggingface_hub{part}" for part in ("", ".file_download", ".hf_api", ".utils"))):
-        sys.modules[name] = cast(ModuleType, _Unused(name, (), {}))
     from octomind_acp.semantic.encoder import Encoder
     from octomind_acp.semantic.worker import Worker
 
@@ -60,15 +55,6 @@ def serve(answer: Callable[[int, object], None], original: Path, repacked: Path,
         shutil.rmtree(repacked, ignore_errors=True)  # the next start makes it anew
         raise
     Worker(encoder, revision, cache, answer).serve(sys.stdin.buffer)
-
-
-class _Unused(type):
-    """Stands in for a module, and anything in it, that is named but never called."""
-
-    def __getattr__(cls, name: str) -> type:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return _Unused(name, (Exception,), {})
 
 
 def _end_with_parent() -> None:

@@ -17,7 +17,7 @@ TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 POOLING = "1_Pooling/config.json"
 EXTRAS = ("config.json", "special_tokens_map.json", POOLING)
 
-CANNOT_RUN = "fastembed is not installed for this version of Python"
+CANNOT_RUN = "onnxruntime is not installed for this version of Python"
 HOW_TO_DOWNLOAD = "`octomind doctor --download` fetches it"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", re.ASCII)
@@ -86,7 +86,7 @@ def named_model(setting: str, env: Mapping[str, str]) -> Model | None:
 
 
 def can_run() -> bool:
-    return find_spec("fastembed") is not None
+    return all(map(find_spec, ("onnxruntime", "tokenizers")))
 
 
 def graph_in(folder: Path) -> str | None:

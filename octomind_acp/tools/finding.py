@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import anyio
 import anyio.from_thread
 import anyio.to_thread
 

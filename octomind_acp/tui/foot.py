@@ -1,4 +1,7 @@
-"""Makes prompt_toolkit replace the changing rows in one write, even after the terminal has wrapped them anew."""
+"""Makes prompt_toolkit replace the changing rows in one write, even after the terminal has wrapped them anew.
+
+It has no public hook around a resize, so `Foot` overrides two private methods, and pyproject.toml pins its version.
+"""
 
 import os
 from collections.abc import Iterator

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from octomind_acp.config.guardrails import Hook, Pipe, Validator
-from octomind_acp.config.guardrails_targets import Condition, Pattern
+from octomind_acp.config.guardrails_targets import Condition
 from octomind_acp.config.paths import GUARDRAILS
+from octomind_acp.core.regex import Pattern
 from octomind_acp.core.trust import TrustItem, digest_of
 from octomind_acp.permissions.pinned_script import PinnedScript
 from octomind_acp.permissions.script_trust import digest_of_files, script_with_helpers, text_of_files

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
@@ -19,6 +19,9 @@ from octomind_acp.core.redaction import Redactor, after_cut
 from octomind_acp.features.mcp.launch import Launch
 from octomind_acp.host.process import program_of
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
+
+# The read stream and the write stream that an `mcp.client.Transport` yields. The SDK does not export their types.
+TransportStreams = tuple[Any, Any]
 
 LARGEST_MESSAGE = 32 * 2**20
 _KEPT_STDERR = 2000  # bytes

@@ -11,7 +11,6 @@ import httpx2
 import mcp_types as types
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import Client
-from mcp.client._transport import TransportStreams
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
@@ -24,7 +23,7 @@ from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.version import VERSION
 from octomind_acp.features.mcp.callers import Caller, Callers
-from octomind_acp.features.mcp.child import Child
+from octomind_acp.features.mcp.child import Child, TransportStreams
 from octomind_acp.features.mcp.launch import Launch
 from octomind_acp.features.mcp.oauth import SignInNeeded, oauth_for
 from octomind_acp.features.mcp.schemas import acceptable

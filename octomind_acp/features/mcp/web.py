@@ -5,12 +5,11 @@ from contextlib import asynccontextmanager
 
 import anyio.to_thread
 import httpx2
-from mcp.client._transport import TransportStreams
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from octomind_acp.core.version import VERSION
-from octomind_acp.features.mcp.child import LARGEST_MESSAGE
+from octomind_acp.features.mcp.child import LARGEST_MESSAGE, TransportStreams
 from octomind_acp.features.mcp.launch import Launch
 from octomind_acp.host.network import is_loopback
 

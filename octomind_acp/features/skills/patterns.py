@@ -1,9 +1,9 @@
-"""The regexes of skills, on the engine of guardrails, which cannot backtrack."""
+"""The regexes of skills, which are cached and have a lower limit on their size than others."""
 
 import re
 from functools import lru_cache
 
-from octomind_acp.config.guardrails_targets import Compiler, Pattern, weight
+from octomind_acp.core.regex import Pattern, RegexCompiler, weight
 
 # Matching costs the regex's size for each character, and holds the interpreter's lock. So both are kept small.
 _MOST_WEIGHT = 2000
@@ -14,7 +14,7 @@ def compiled(source: str) -> Pattern:
     """Raises ValueError with the cause."""
     if weight(source) > _MOST_WEIGHT:
         raise ValueError("the regex is too large to match quickly; use smaller counts in {n,m}")
-    return Compiler().pattern(source)
+    return RegexCompiler().pattern(source)
 
 
 def literal(text: str) -> str:

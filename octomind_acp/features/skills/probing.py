@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from octomind_acp.config.guardrails_targets import Pattern
+from octomind_acp.core.regex import Pattern
 from octomind_acp.features.skills.patterns import compiled, literal
 from octomind_acp.features.skills.rules import LONGEST_TEXT, Check
 from octomind_acp.host.files import is_binary

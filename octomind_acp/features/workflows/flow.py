@@ -10,8 +10,8 @@ import anyio.to_thread
 
 from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
+from octomind_acp.core.regex import GroupFinder
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.features.workflows.items import Splitter
 from octomind_acp.features.workflows.steps import StepFailedError, Steps
 from octomind_acp.features.workflows.workflow import (
     END,
@@ -114,8 +114,8 @@ class Flow:
             self._outputs[child.name] = own[child.name] if child.name in own else _joined(own)
         return _joined(results)
 
-    async def _fan_out(self, block: Parallel, splitter: Splitter) -> list[_Branch]:
-        matches = islice(splitter.items(self._outputs[block.source]), _MOST_MATCHES)
+    async def _fan_out(self, block: Parallel, finder: GroupFinder) -> list[_Branch]:
+        matches = islice(finder.items(self._outputs[block.source]), _MOST_MATCHES)
         found = await anyio.to_thread.run_sync(lambda: list(matches), abandon_on_cancel=True)
         items = list(filter(None, found))
         if len(items) > MOST_BRANCHES or len(found) == _MOST_MATCHES:

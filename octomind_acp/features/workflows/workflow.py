@@ -6,8 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator, model_validator
 
-from octomind_acp.config.guardrails_targets import Compiler, Pattern
-from octomind_acp.features.workflows.items import Splitter
+from octomind_acp.core.regex import GroupFinder, Pattern, RegexCompiler
 
 INPUT, END = "input", "$end"
 MOST_BRANCHES = 100
@@ -34,7 +33,7 @@ class Condition(_Table):
 
     output: str = ""
     contains: str = ""
-    matches: Annotated[Pattern, PlainValidator(lambda value: Compiler().pattern(_regex(value)))] | None = None
+    matches: Annotated[Pattern, PlainValidator(lambda value: RegexCompiler().pattern(_regex(value)))] | None = None
 
     @model_validator(mode="after")
     def _has_one_test(self) -> Self:
@@ -94,7 +93,7 @@ class Parallel(Block):
     min_success: int | None = Field(None, ge=1)
     max_parallel: int | None = Field(None, ge=1)
     source: str = ""
-    match: Annotated[Splitter, PlainValidator(lambda value: Splitter(_regex(value)))] | None = None
+    match: Annotated[GroupFinder, PlainValidator(lambda value: GroupFinder(_regex(value)))] | None = None
 
 
 class Loop(Block):
