@@ -1,6 +1,9 @@
+import gc
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import anyio
 import pytest
@@ -9,17 +12,69 @@ from hypothesis import HealthCheck, settings
 from harness import Editor, Model
 from harness.editor import PLAIN
 from harness.meaning import fetch_model
+from harness.processes import FORK_SERVER, fork_server
 from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
 
 # A file of its own outlives a test's rewriting of config.toml. It loads after that one and before any other.
 _SIDE_FILE = "0-side.toml"
 _SIDE_MODELS = '[supervisor.model]\nname = "local:supervisor"\n[compression.model]\nname = "local:compression"\n'
-# These look at the config folder as a whole, or script the decision model, which inherits the supervisor's name.
-_BARE = {"test_config_command", "test_configure", "test_routing", "test_signin"}
+_MARKERS = (
+    "installed_command: run the installed command and not a fork, for a test of start-up, imports, memory or /proc",
+    "bare_config: write config.toml alone, without the file that names the side models and turns the supervisor off",
+    "learning: leave learning on under the `supervised` fixture",
+)
 
 # Every property inherits this. By default, one fails when a busy machine is slow to make or to run its examples.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--installed-command", action="store_true", help="Run the installed command in every test.")
+
+
+def pytest_configure(config):
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    _stop_ignoring_signals()
+    # macOS's system libraries are not safe to use after a fork. Workers inherit the address of the one server.
+    if sys.platform == "linux" and not config.getoption("installed_command") and not hasattr(config, "workerinput"):
+        config.add_cleanup((stack := ExitStack()).close)
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv(FORK_SERVER, stack.enter_context(fork_server()))
+
+
+def _stop_ignoring_signals():
+    """Children inherit the signals that `nohup` and `&` ignore. A handler that does nothing is not inherited."""
+    for name in ("SIGHUP", "SIGINT", "SIGQUIT"):
+        if hasattr(signal, name) and signal.getsignal(number := getattr(signal, name)) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Give `-n auto` two workers more than cores, since many tests wait for a time-out or a child process."""
+    return None if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else len(_usable_cores()) + 2
+
+
+def _usable_cores():
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from scanning the imported modules, during collection and ever after."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def _installed_command(request, monkeypatch):
+    if request.node.get_closest_marker("installed_command"):
+        monkeypatch.delenv(FORK_SERVER, raising=False)
 
 
 @pytest.fixture
@@ -46,7 +101,7 @@ def data(tmp_path, request):
     """OCTOMIND_DATA_DIR, with a config that names the scripted model and turns the supervisor off."""
     (folder := tmp_path.resolve() / "data").joinpath("config").mkdir(parents=True)
     (folder / "config" / "config.toml").write_text('[model]\nname = "local:test"\nretry_timeout = 0.01\n')
-    if request.path.stem not in _BARE:
+    if not request.node.get_closest_marker("bare_config"):
         (folder / "config" / _SIDE_FILE).write_text(f"[supervisor]\nenabled = false\n{_SIDE_MODELS}")
     return folder
 
@@ -55,7 +110,7 @@ def data(tmp_path, request):
 def supervised(data, request):
     """Turns the supervisor on. Its requests are answered from `model.script(supervisor=[...])`."""
     # Learning asks in its own time, and would take the answers meant for another test's subject.
-    learning = "" if "memory" in request.path.stem else "[supervisor.learning]\nenabled = false\n"
+    learning = "" if request.node.get_closest_marker("learning") else "[supervisor.learning]\nenabled = false\n"
     (data / "config" / _SIDE_FILE).write_text(_SIDE_MODELS + learning)
 
 

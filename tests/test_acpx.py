@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from harness import call
-from harness.editor import OCTOMIND
+from harness.processes import OCTOMIND
 
 pytestmark = pytest.mark.skipif("ACPX" not in os.environ, reason="ACPX is not set")
 

@@ -5,55 +5,26 @@ import os
 import re
 import signal
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
-from test_shell import is_alive
 
 from harness import call
 from harness.editor import ZED
+from harness.jobs import WAITS, configure, job, posts, result_of, start
+from harness.jobs import release as release
+from harness.liveness import is_alive
 from harness.model import Raw, Reply
+from harness.paths import REPOSITORY
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="uses FIFOs and signals")]
 
 KEY = "sk-test-0123456789abcdefghij"
-BUILDER = str(Path(__file__).parent.parent / "fixtures" / "mcp" / "builder.py")
-WAITS = "cat gate"
-
-
-@pytest.fixture
-def release(project):
-    """Lets a command that begins with WAITS go on."""
-    os.mkfifo(project / "gate")
-    return lambda: asyncio.to_thread((project / "gate").write_text, "")
-
-
-def configure(data, text):
-    with (data / "config" / "config.toml").open("a") as file:
-        file.write(text)
-
-
-def job(command, **arguments):
-    return call("shell", command=command, background=True, **arguments)
+BUILDER = str(REPOSITORY / "fixtures" / "mcp" / "builder.py")
 
 
 def monitor(command, **arguments):
     return call("monitor", action="start", command=command, **{"flush_interval_seconds": 0.1} | arguments)
-
-
-async def result_of(editor, model, made):
-    model.script(made, "Waiting.")
-    await editor.prompt("Go")
-    return model.requests[-1].tool_results[-1]
-
-
-async def start(editor, model, made):
-    return re.search(r"(job|monitor)-[0-9a-f]{8}", await result_of(editor, model, made))[0]
-
-
-def posts(model):
-    return [text for text in model.requests[-1].user_texts if text.startswith(("[Job", "[Monitor"))]
 
 
 async def until_status(editor, line, text):
@@ -115,6 +86,7 @@ async def test_a_job_that_a_kill_ended_is_reported_once(spawn, editor, model):
     assert "The agent was stopped while this ran" in post
 
 
+@pytest.mark.installed_command
 async def test_a_flood_of_output_is_kept_in_bounded_memory(editor, model, release):
     await start(editor, model, job(f"{WAITS}; yes 'a line of output' | head -c 500000000; echo; echo the end"))
     agent = psutil.Process(editor.process.pid)

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from harness.editor import OCTOMIND
 from harness.model import Raw
+from harness.processes import OCTOMIND
 
 TOKEN = "gateway-token-0123456789"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 from acp import RequestError
-from file_calls import Files
 
 from harness import call
 from harness.editor import ZED
+from harness.file_calls import Files
 
 READ, WRITE = "fs/read_text_file", "fs/write_text_file"
 

@@ -10,11 +10,12 @@ import pytest
 from acp import RequestError
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_mcp import KEY, UNRULY, WORKSHOP, gone, saved, table
-from test_skills import turn_that_outlasts_loading
 
+from harness.mcp_servers import KEY, UNRULY, WORKSHOP, gone, saved, table
 from harness.meaning import until_matcher
 from harness.model import call
+from harness.skills import turn_that_outlasts_loading
+from harness.taps import configure, provider, write
 from octomind_acp.agents.capabilities import find_capability, list_capabilities
 from octomind_acp.agents.taps import BUILT_IN, Tap
 from octomind_acp.core.errors import ConfigError
@@ -25,21 +26,6 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs bash and links
 
 TRIGGERS = ["file a ticket in the bug tracker", "list open tracker tickets", "close the ticket in the tracker"]
 TICKET = "File a ticket in the bug tracker, and list the open tracker tickets"
-
-
-def provider(name, allowed=("pid",), more="", deps=()):
-    grants = f"[roles.mcp]\nserver_refs = ['{name}']\nallowed_tools = {list(allowed)}\n"
-    head = f"# Title: The {name}\n# Description: Works the {name}.\n[deps]\nrequire = {list(deps)}\n"
-    return head + grants + table(name, UNRULY, more)
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8", newline="")
-
-
-def configure(data, text):
-    write(data / "config" / "more.toml", text)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import Raw, Reply, call
+from harness.compaction import prose, say
 from octomind_acp.core.conversation import Conversation
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.features.compaction.ranges import whole
@@ -22,10 +23,6 @@ RULE = "Don't touch the migrations."
 TOO_LONG = Raw({"error": {"message": "prompt is too long"}}, 400)
 DOWN = Raw({"error": {"message": "no such model"}}, 404)
 READ = call("view", path="notes.txt")
-
-
-def prose(tokens, word="filler"):
-    return f"{word[:6]:6}, " * (tokens // 2)
 
 
 @pytest.fixture
@@ -49,11 +46,6 @@ def asked(model):
 
 def sent(model):
     return "\n".join(model.requests[-1].user_texts)
-
-
-async def say(editor, model, text="Go on", answer="Ok."):
-    model.script(answer)
-    return await editor.prompt(text)
 
 
 async def compact(editor, model, summary="SUMMARY", line="/compact"):

@@ -5,9 +5,10 @@ import sys
 import threading
 
 import pytest
-from test_background import WAITS, configure, job, release, start  # noqa: F401
 
 from harness import Reply, call
+from harness.jobs import WAITS, configure, job, start
+from harness.jobs import release as release
 
 pytestmark = pytest.mark.anyio
 
@@ -61,7 +62,7 @@ async def test_a_command_beside_a_turn_does_not_take_its_features_away(editor, m
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a FIFO")
-async def test_a_job_is_waited_for_at_eof_with_a_broken_config(editor, model, data, project, release):  # noqa: F811
+async def test_a_job_is_waited_for_at_eof_with_a_broken_config(editor, model, data, project, release):
     await start(editor, model, job(f"{WAITS}; sleep 0.3; touch done"))
     configure(data, BROKEN)
 

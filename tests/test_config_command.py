@@ -2,19 +2,20 @@
 
 import random
 import re
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
-from harness.editor import OCTOMIND
+from harness.processes import run_octomind
 from octomind_acp.agents.catalog import find_agent, list_agents
 from octomind_acp.config.loading import Config, combine
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.upgrading import upgrade
 from octomind_acp.core.text import plain
+
+pytestmark = pytest.mark.bare_config
 
 KEY = "sk-test-0123456789abcdef"
 OLD = b'# mine\r\nversion = 3\r\nmodel = "xai:grok"  # fast\r\ntemperature = 0.5  # calm\r\n'
@@ -26,7 +27,7 @@ def file(data):
 
 
 def config(env, flag):
-    return subprocess.run([OCTOMIND, "config", flag], env=env, capture_output=True, text=True)
+    return run_octomind("config", flag, env=env, capture_output=True, text=True)
 
 
 def test_show_says_why_no_model_is_in_use(env, file):

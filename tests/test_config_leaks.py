@@ -5,7 +5,8 @@ import sys
 
 import psutil
 import pytest
-from file_calls import Files
+
+from harness.file_calls import Files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="counts descriptors")]
 

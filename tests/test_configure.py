@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
-from harness.editor import OCTOMIND
 from harness.model import Raw
+from harness.processes import OCTOMIND, run_octomind
+
+pytestmark = pytest.mark.bare_config
 
 KEY = "sk-test-0123456789abcdef"
 MODELS, NO = Raw({"data": [{"id": "small"}, {"id": "large"}]}), Raw({"error": f"Bad key {KEY}"}, 401)
@@ -29,7 +31,7 @@ def env(env, model):
 @pytest.fixture
 def run(env):
     def command(*args, answers=""):
-        done = subprocess.run([OCTOMIND, *args], input=answers, env=env, capture_output=True, text=True)
+        done = run_octomind(*args, input=answers, env=env, capture_output=True, text=True)
         assert KEY not in done.stdout + done.stderr and "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -2,19 +2,20 @@
 
 import asyncio
 import json
+import os
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from harness import Reply, call
-from harness.editor import OCTOMIND
 from harness.frames import JUDGE, SCHEMA
+from harness.paths import REPOSITORY
+from harness.processes import OCTOMIND, run_octomind
 from octomind_acp.conformance import visit
 from octomind_acp.conformance.runner import REQUIREMENTS, examine
 
-REFERENCE = Path(__file__).parent.parent / "fixtures" / "agents" / "reference.py"
+REFERENCE = REPOSITORY / "fixtures" / "agents" / "reference.py"
 NAMES = [requirement.name for requirement in REQUIREMENTS]
 # Faults that cannot help breaking more than their own requirement.
 ALSO_BROKEN = {
@@ -46,12 +47,9 @@ def having(status, verdicts):
 
 
 async def kit(*arguments, env=None):
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        OCTOMIND, "conformance", *arguments, stdout=pipe, stderr=pipe, env=env
-    )
-    out, err = await process.communicate()
-    return process.returncode, out.decode(), err.decode()
+    env = env or {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
+    done = await asyncio.to_thread(run_octomind, "conformance", *arguments, env=env, capture_output=True)
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
 async def test_the_sound_agent_passes_everything_and_keeps_only_its_own_sessions(state):

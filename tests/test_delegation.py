@@ -5,82 +5,23 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
 from harness import Raw, Reply, call
+from harness.delegation import config as config
+from harness.delegation import lead, results, run, started, told, write
+from harness.delegation import repository as repository
 from harness.editor import ZED
 from harness.frames import SCHEMA
+from harness.paths import REPOSITORY
 
 pytestmark = pytest.mark.anyio
 
-ROLES = """
-[decision]
-taps = false
-[matcher]
-model = "none"
-[[roles]]
-name = "worker"
-system = "You work in {{CWD}}."
-[[roles]]
-name = "foreman"
-system = "You lead."
-[[roles]]
-name = "reader"
-system = "You read."
-model = "local:own"
-mcp.allowed_tools = ["view"]
-"""
 SUBAGENTS = {"clientCapabilities": {"subagents": {}}}
 STALL = Reply("Working", stall=True)
-
-
-@pytest.fixture(autouse=True)
-def config(data):
-    def add(text="", root=""):
-        path.write_text(root + path.read_text() + text)
-
-    path = data / "config" / "config.toml"
-    add(ROLES)
-    return add
-
-
-@pytest.fixture
-def repository(project):
-    """Only in one is it known what a command changed."""
-    subprocess.run(["git", "init", "-q", project], check=True)
-    return project
-
-
-def run(prompt, role="worker", **more):
-    return call("tap", action="run", prompt=prompt, role=role, **more)
-
-
-def write(path, text):
-    return call("text_editor", command="create", path=path, content=text)
-
-
-def lead(model, *steps, opening="Go"):
-    """The caller makes these calls, and then has a word for each time that it is woken."""
-    model.lane(opening, *steps, *["Fine."] * 20)
-
-
-def told(model, opening="Go"):
-    """The reports that the caller had by its last request."""
-    texts = "\n".join(model.asked(opening)[-1].user_texts)
-    return re.findall(r"(?s)\[Agent .*?(?=\n\[Agent |\Z)", texts)
-
-
-def results(model, opening="Go"):
-    return model.asked(opening)[-1].tool_results
-
-
-def started(model, place=0):
-    return json.loads(results(model)[place])
 
 
 async def until_working(editor, model, opening):
@@ -567,7 +508,7 @@ async def test_a_child_has_the_trust_of_its_caller_and_none_for_its_workdir(spaw
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="there is no sandbox here")
 async def test_a_child_is_in_the_sandbox_and_has_the_servers_of_the_editor(spawn, model, project):
     editor = await spawn("foreman", "--sandbox", session=False)
-    workshop = Path(__file__).parent.parent / "fixtures" / "mcp" / "workshop.py"
+    workshop = REPOSITORY / "fixtures" / "mcp" / "workshop.py"
     await editor.new_session(mcpServers=[{"name": "w", "command": sys.executable, "args": [str(workshop)], "env": []}])
     async with asyncio.timeout(30):
         while not any("pid" in request.tool_names for request in model.requests):

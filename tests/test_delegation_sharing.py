@@ -5,10 +5,12 @@ import sys
 import threading
 
 import pytest
-from test_capabilities import provider
-from test_delegation import config, lead, repository, results, run, started, told, write
 
 from harness import Raw, call
+from harness.delegation import config as config
+from harness.delegation import lead, results, run, started, told, write
+from harness.delegation import repository as repository
+from harness.taps import provider
 
 __all__ = ["config", "repository"]
 pytestmark = pytest.mark.anyio

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from harness import Raw, call
-from harness.editor import OCTOMIND
+from harness.processes import run_octomind
 
 FIX = {"command": "str_replace", "path": "durations.py", "old_text": "total = int", "new_text": "total += int"}
 
@@ -25,9 +25,7 @@ def demo(tmp_path, project, env):
             opened = keyboard, stdin = os.openpty()
             os.write(keyboard, typed)
         whole = env | {"TMPDIR": str(scratch)} | variables
-        done = subprocess.run(
-            [OCTOMIND, "demo", *args], cwd=project, env=whole, stdin=stdin, capture_output=True, text=True
-        )
+        done = run_octomind("demo", *args, cwd=project, env=whole, stdin=stdin, capture_output=True, text=True)
         for descriptor in opened:
             os.close(descriptor)
         assert (done.stderr, list(scratch.iterdir()), list(project.iterdir())) == ("", [], [])

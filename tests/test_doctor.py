@@ -1,18 +1,17 @@
 """`octomind doctor`."""
 
-import subprocess
 import sys
 
 import pytest
 
-from harness.editor import OCTOMIND
 from harness.model import Raw
+from harness.processes import run_octomind
 
 KEY = "sk-test-0123456789abcdef"
 
 
 def doctor(env, *args):
-    done = subprocess.run([OCTOMIND, "doctor", *args], env=env, capture_output=True, text=True)
+    done = run_octomind("doctor", *args, env=env, capture_output=True, text=True)
     assert KEY not in done.stdout and not done.stderr
     faults = [line for line in done.stdout.splitlines() if line.startswith("FAULT")]
     assert done.returncode == bool(faults)

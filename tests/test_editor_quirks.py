@@ -4,9 +4,9 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from test_delegation import ROLES, lead, run, told, write
 
 from harness import Reply, call
+from harness.delegation import ROLES, lead, run, told, write
 from harness.editor import CODECOMPANION, ZED
 from harness.learning import until
 from octomind_acp.acp.outbox import Outbox

@@ -7,11 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.editor import OCTOMIND
+from harness.paths import REPOSITORY
+from harness.processes import run_octomind
 from octomind_acp.cli.editor import snippet
 from octomind_acp.core.version import VERSION
 
-EDITORS = Path(__file__).parent.parent / "editors"
+EDITORS = REPOSITORY / "editors"
 FILES = {"zed": "zed.json", "jetbrains": "jetbrains.json", "neovim": "codecompanion.lua", "avante": "avante.lua"}
 
 
@@ -21,7 +22,7 @@ def test_the_files_are_what_the_command_prints(name):
 
 
 def test_the_printed_command_starts_the_agent(env):
-    printed = subprocess.run([OCTOMIND, "editor", "zed"], env=env, capture_output=True, check=True).stdout
+    printed = run_octomind("editor", "zed", env=env, capture_output=True, check=True).stdout
     server = json.loads(printed)["agent_servers"]["Octomind"]
 
     assert Path(server["command"]).is_absolute()

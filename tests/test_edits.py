@@ -6,9 +6,9 @@ import stat
 import sys
 
 import pytest
-from file_calls import Files, lay_out
 
 from harness import call
+from harness.file_calls import Files, lay_out
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 from acp import RequestError
-from file_calls import Files, lay_out
 
 from harness.editor import ZED
+from harness.file_calls import Files, lay_out
 
 CODE = "int add(int a, int b) { return a + b; }\r\n" * 40
 # The encoding, a comment in it, and new text that it can hold.

@@ -5,10 +5,10 @@ import os
 import shutil
 
 import pytest
-from file_calls import Files
 
 from harness import Model, call
 from harness.editor import PLAIN, ZED
+from harness.file_calls import Files
 
 
 @pytest.fixture

@@ -3,18 +3,17 @@
 import asyncio
 import os
 import shutil
-import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 from acp import RequestError
-from file_calls import Files
 
 from harness import Reply, call
-from harness.editor import OCTOMIND
+from harness.file_calls import Files
 from harness.model import Call
+from harness.processes import run_octomind
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="uses prlimit and FIFOs")]
 
@@ -73,13 +72,14 @@ async def test_an_edit_does_not_bring_back_a_workspace_that_is_gone(editor, mode
     assert edit.failed and "no longer exists" in edit.text and not project.exists()
 
 
+@pytest.mark.installed_command
 async def test_the_folder_that_the_process_started_in_may_be_gone(spawn, model, env, tmp_path, monkeypatch):
     (gone := tmp_path / "gone").mkdir()
     monkeypatch.chdir(gone)
     gone.rmdir()
 
     shell = await Files(await spawn(), model).call("shell", command="echo fine")
-    piped = subprocess.run([OCTOMIND, "run"], input="Hi", env=env, capture_output=True, text=True, timeout=60)
+    piped = run_octomind("run", input="Hi", env=env, capture_output=True, text=True, timeout=60)
 
     assert shell.text.startswith("fine")
     assert piped.returncode == 1 and piped.stderr.startswith("octomind: The current folder no longer exists")

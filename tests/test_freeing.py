@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_delegation import ROLES, lead, run, write
-from test_mcp import WORKSHOP, ready, stdio
 
 from harness import Reply, call
+from harness.delegation import ROLES, lead, run, write
+from harness.mcp_servers import WORKSHOP, ready, stdio
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the census needs SIGUSR1")]
 

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from test_sandbox import confined  # noqa: F401
 
 from harness import Model, call
+from harness.sandbox import confined as confined
 
 pytestmark = pytest.mark.anyio
 
@@ -68,7 +68,7 @@ async def test_the_specialists_of_a_local_agent_stay_local(start, model, other):
     assert (len(model.asked("Find the parser")), other.requests) == (1, [])
 
 
-async def test_a_confined_command_cannot_choose_the_key_or_the_endpoint(confined, project, model, other):  # noqa: F811
+async def test_a_confined_command_cannot_choose_the_key_or_the_endpoint(confined, project, model, other):
     editor = await confined(env={"LOCAL_API_KEY": KEY})
     await editor.prompt("/trust")
     editor.answer = lambda question: "allow_once" if question["toolCall"]["kind"] == "execute" else "reject_once"

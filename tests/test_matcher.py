@@ -15,9 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.editor import OCTOMIND
 from harness.meaning import embedder_for, until_matcher
 from harness.model import Raw
+from harness.processes import run_octomind
 from octomind_acp.semantic import link
 from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
 from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
@@ -250,7 +250,7 @@ def test_thresholds_keep_their_order(one, other):
 
 
 def octomind(env, *args, **options):
-    return subprocess.run([OCTOMIND, *args], env=env, capture_output=True, text=True, **options)
+    return run_octomind(*args, env=env, capture_output=True, text=True, **options)
 
 
 @runnable

@@ -6,49 +6,18 @@ import os
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from harness.editor import OCTOMIND
+from harness.mcp_servers import FIXTURES, KEY, TOKEN, UNRULY, WORKSHOP, gone, pairs, ready, saved, stdio, table
 from harness.model import Model, Raw, call
+from harness.processes import run_octomind
 
 pytestmark = pytest.mark.anyio
 
-FIXTURES = Path(__file__).parent.parent / "fixtures" / "mcp"
-WORKSHOP, UNRULY = str(FIXTURES / "workshop.py"), str(FIXTURES / "unruly.py")
 FORMS = {"clientCapabilities": {"elicitation": {"form": {}}}}
-TOKEN, KEY = "tok-5f1c9a7e3b2d4c6e8a01", "sk-provider-0123456789"
-
-
-def pairs(values):
-    return [{"name": name, "value": value} for name, value in values.items()]
-
-
-def stdio(name, script, **env):
-    return {"name": name, "command": sys.executable, "args": [script], "env": pairs(env)}
-
-
-def table(name, script, more=""):
-    return f"[[mcp.servers]]\nname = '{name}'\ncommand = '{sys.executable}'\nargs = ['{script}']\n{more}\n"
-
-
-async def ready(editor, name):
-    """Enabling what is enabled waits until it has started or failed."""
-    return (await editor.prompt(f"/mcp enable {name}")).text
-
-
-async def gone(pid):
-    with suppress(psutil.NoSuchProcess):
-        async with asyncio.timeout(30):
-            while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                await asyncio.sleep(0.02)
-
-
-def saved(data):
-    return b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file()).decode(errors="replace")
 
 
 @pytest.fixture
@@ -425,7 +394,7 @@ async def test_a_role_gets_its_refs_and_bindings_through_its_filter(spawn, use, 
     assert "cheese [redacted key]" in await use(editor, "crash")
     await editor.prompt("/role developer")
     assert "the variable UNSET" in (await editor.prompt("/mcp")).text
-    assert subprocess.run([OCTOMIND, "config", "--validate"], env=env, capture_output=True).returncode == 0
+    assert run_octomind("config", "--validate", env=env, capture_output=True).returncode == 0
 
 
 async def test_the_model_manages_servers_only_with_consent(editor, use, model, data):

@@ -8,7 +8,6 @@ import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -16,11 +15,12 @@ import httpx2
 import pytest
 
 from harness import Raw, call
+from harness.paths import REPOSITORY
 from octomind_acp.core.redaction import MARKER
 from octomind_acp.features.mcp.keystore import Keystore
 from octomind_acp.features.mcp.oauth import oauth_for
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "mcp" / "oauth_server.py"
+FIXTURE = REPOSITORY / "fixtures" / "mcp" / "oauth_server.py"
 OPENS_LINKS = {"clientCapabilities": {"elicitation": {"url": {}}}}
 SIGNED_IN = f"signed in with {MARKER}"
 

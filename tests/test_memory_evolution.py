@@ -10,7 +10,7 @@ from octomind_acp.config.settings import Evolution
 from octomind_acp.features.memory.evolution.candidates import compile_candidate
 from octomind_acp.features.memory.record import Memory
 
-pytestmark = pytest.mark.usefixtures("supervised")
+pytestmark = [pytest.mark.usefixtures("supervised"), pytest.mark.learning]
 GUARD = {"kind": "guardrail", "name": "no-push", "match": "shell(command=push main)"}
 SKILL = {"kind": "skill", "name": "shipping", "triggers": ["shipment"]}
 GOOD, BAD = ("verified", 1), ("rejected", 1)

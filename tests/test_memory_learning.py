@@ -5,28 +5,17 @@ import json
 
 import pytest
 
-from harness.learning import PASS, REFUSED, RULE, answer, lesson, questions, stored, until, work
+from harness.learning import PASS, REFUSED, RULE, answer, done, lesson, progress, questions, stored, until, work
 from harness.model import Raw, Reply, call
 from octomind_acp.core.messages import Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.features.memory.evidence import find_quote, transcribe
 
-pytestmark = pytest.mark.usefixtures("supervised")
+pytestmark = [pytest.mark.usefixtures("supervised"), pytest.mark.learning]
 STORY = "The parser was fixed by trimming the input first. " * 20
 
 
 def markers(data):
     return list(data.glob("learning-pending/*/*.jsonl"))
-
-
-def progress(data, session):
-    path = data / "acp-sessions" / f"{session}.files" / "learnt.json"
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-async def done(editor, data):
-    before = progress(data, editor.session).get("learnt", 0)
-    await editor.prompt("/done")
-    await until(lambda: progress(data, editor.session).get("learnt", 0) > before)
 
 
 def experience(**changes):

@@ -6,9 +6,10 @@ import anyio
 import pytest
 
 from harness import Raw, Reply, call
+from harness.learning import pack_of, recalled
 from harness.meaning import until_matcher
 
-pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("supervised")]
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("supervised"), pytest.mark.learning]
 
 UV = "Install Python packages with uv, never with pip."
 CENTS = "Store money as integer cents in invoices."
@@ -25,18 +26,6 @@ def keep(data):
         return path
 
     return write
-
-
-def pack_of(request):
-    packs = [text for text in request.user_texts if text.startswith("<memory>")]
-    assert len(packs) <= 1
-    return "".join(packs)
-
-
-async def recalled(editor, model, prompt):
-    model.script("Done.")
-    await editor.prompt(prompt)
-    return pack_of(model.requests[-1])
 
 
 async def test_a_store_of_one_is_recalled_by_words_and_never_logged(spawn, model, keep, data):

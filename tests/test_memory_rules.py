@@ -5,13 +5,11 @@ import json
 import sys
 
 import pytest
-from test_memory_learning import done
-from test_memory_recall import recalled
 
-from harness.learning import PASS, RULE, answer, lesson, questions, stored
+from harness.learning import PASS, RULE, answer, done, lesson, questions, recalled, stored
 from harness.model import call
 
-pytestmark = pytest.mark.usefixtures("supervised")
+pytestmark = [pytest.mark.usefixtures("supervised"), pytest.mark.learning]
 TABS, SPACES = "Always indent with tabs.", "Always indent with spaces."
 
 

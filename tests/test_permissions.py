@@ -4,9 +4,9 @@ import os
 import sys
 
 import pytest
-from file_calls import Files, lay_out
 
 from harness import Raw, call
+from harness.file_calls import Files, lay_out
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, modes and a POSIX shell")
 

@@ -8,32 +8,17 @@ import sys
 import threading
 
 import pytest
-from test_capabilities import provider
 
 from harness import Raw, Reply, call
+from harness.pipe import COMMAND, COUNT, configure
+from harness.pipe import pipe as pipe
+from harness.taps import provider
 
-COMMAND = [sys.executable, "-m", "octomind_acp"]
-COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals or a pseudo-terminal")
-
-
-@pytest.fixture
-def pipe(project, env):
-    def run(text, *args, **streams):
-        data = text if isinstance(text, bytes) else text.encode()
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        done = subprocess.run([*COMMAND, *args], input=data, cwd=project, env=env, timeout=50, **streams)
-        return done.returncode, (done.stdout or b"").decode(), done.stderr.decode()
-
-    return run
 
 
 def create(path="a.txt"):
     return call("text_editor", command="create", path=path, content="one\n")
-
-
-def configure(data, text):
-    (data / "config" / "more.toml").write_text(text)
 
 
 def test_only_the_last_reply_goes_to_stdout(pipe, model, project):
@@ -261,6 +246,7 @@ def test_the_notice_that_a_session_is_continued_is_not_saved(pipe, model, data):
 
 @posix
 @pytest.mark.parametrize(("closed", "code", "words"), [(1, 1, "Cannot write to stdout"), (2, 0, "Hi.\n")])
+@pytest.mark.installed_command
 def test_a_stream_that_is_closed_from_the_start_is_no_crash(pipe, model, closed, code, words):
     model.script("Hi.")
 

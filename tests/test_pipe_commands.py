@@ -1,23 +1,25 @@
 """Project tools in a pipe, the exit codes of refusals, and what a newcomer to the pipe is told."""
 
-# ruff: noqa: F811  (fixtures of the neighbouring files)
-
 import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from test_daemon import add_hook, send, start  # noqa: F401
-from test_pipe import COMMAND, COUNT, configure, pipe  # noqa: F401
-from test_project_tools import sh
-from test_workflows import BROKEN, save, step  # noqa: F401
 
 from harness import Reply, call
+from harness.daemon import add_hook
+from harness.daemon import send as send
+from harness.daemon import start as start
+from harness.paths import REPOSITORY
+from harness.pipe import COMMAND, COUNT, configure
+from harness.pipe import pipe as pipe
+from harness.scripts import sh
+from harness.workflows import BROKEN, step
+from harness.workflows import save as save
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs sh and signals")
-MANUAL = Path(__file__).parents[1] / "docs" / "pipes.md"
+MANUAL = REPOSITORY / "docs" / "pipes.md"
 DEAR = {"prompt_tokens": 10, "completion_tokens": 1, "cost": 2.0}
 
 

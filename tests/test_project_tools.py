@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 from harness import call
-from harness.editor import OCTOMIND, ZED
+from harness.editor import ZED
+from harness.processes import run_octomind
+from harness.scripts import sh
 from octomind_acp.features.project_tools.names import BUILT_IN_COMMANDS, BUILT_IN_TOOLS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="run bits, links and pipes")
@@ -27,10 +28,6 @@ ours = {{k[15:]: v for k, v in os.environ.items() if k.startswith("OCTOMIND_PARA
 given = json.load(sys.stdin)
 print(json.dumps([len(given["text"]) if len(given.get("text") or "") > 999 else given, ours]))
 """
-
-
-def sh(body, *tags):
-    return "\n".join(["#!/bin/sh", "# @description Do it.", *(f"# {tag}" for tag in tags), body, ""])
 
 
 @pytest.fixture
@@ -51,9 +48,7 @@ def ship(folder):
 @pytest.fixture
 def cli(env, project):
     def run(*words):
-        return subprocess.run(
-            [OCTOMIND, *words], cwd=project, env=env, capture_output=True, check=True, text=True
-        ).stdout
+        return run_octomind(*words, cwd=project, env=env, capture_output=True, check=True, text=True).stdout
 
     return run
 

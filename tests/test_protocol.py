@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -11,10 +10,11 @@ from acp import RequestError
 
 from harness import Reply, call
 from harness.editor import ZED
+from harness.paths import REPOSITORY
 from octomind_acp.conformance.runner import REQUIREMENTS
 from octomind_acp.core.version import VERSION
 
-PROTOCOL = Path(__file__).parent.parent / "protocol"
+PROTOCOL = REPOSITORY / "protocol"
 VARYING = {"sessionId": "session", "toolCallId": "call", "messageId": "message", "updatedAt": "time"}
 HEADING = """# Requirements
 

@@ -1,9 +1,9 @@
 """Each dialect, a retry and a failure, as an editor sees them."""
 
 import pytest
-from test_providers_dialects import stream
 
 from harness import Raw
+from harness.streams import stream
 
 KEY = "sk-test-0123456789"
 

@@ -1,9 +1,8 @@
 """What the three dialects read from a stream and write into a request, checked without any I/O."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -11,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.streams import EXPECTED, Heard, events, stream, user
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Media, Message, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Media, Message, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.model import Profile, Reply, Request, Usage
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import Adapter
@@ -22,28 +22,12 @@ from octomind_acp.providers.gateway import adapter_class
 from octomind_acp.providers.sse import LARGEST_EVENT
 from octomind_acp.providers.table import KEY_NAMES, SERVICES, split_name
 
-STREAMS = Path(__file__).parent.parent / "fixtures" / "streams"
-EXPECTED = json.loads((STREAMS / "expected.json").read_text(encoding="utf-8"))
 WHOLE = [name for name, case in EXPECTED.items() if not case["error"]]
 ONE_OF_EACH = ["local:m", "openai:gpt-6.2-sol", "anthropic:claude-sonnet-5-6"]
 TOOLS = (ToolSpec("view", "Reads a file.", {"type": "object"}, "read"),)
 PICTURE = Media("image/png", "cGljdHVyZQ==")
 ARGUMENTS = '{"path":"a.txt"}'
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
-
-
-@dataclass
-class Heard:
-    pieces: list[tuple[str, str]] = field(default_factory=list)
-
-    def text(self, piece: str) -> None:
-        self.pieces.append(("text", piece))
-
-    def thought(self, piece: str) -> None:
-        self.pieces.append(("thought", piece))
-
-    def retrying(self, why: str) -> None:
-        self.pieces.append(("retrying", why))
 
 
 def adapter_for(name: str, **env: str) -> Adapter:
@@ -57,18 +41,6 @@ def read(name: str, *chunks: bytes, sink: Heard | None = None) -> Reply:
     for chunk in chunks:
         reader.feed(chunk)
     return reader.finish()
-
-
-def stream(fixture: str) -> tuple[str, bytes]:
-    return f"{EXPECTED[fixture]['provider']}:m", (STREAMS / f"{fixture}.sse").read_bytes()
-
-
-def events(*values: Json) -> bytes:
-    return "".join(f"data: {json.dumps(value)}\n\n" for value in values).encode()
-
-
-def user(text: str = "Go.") -> UserMessage:
-    return UserMessage((Text(text),))
 
 
 def written_by(adapter: Adapter, request: Request) -> bytes:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from test_providers_dialects import Heard, events, stream, user
 
 from harness import Model, Raw
+from harness.streams import Heard, events, stream, user
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import (
     ConfigError,

@@ -18,9 +18,9 @@ from mcp.server.auth.provider import AccessToken, RefreshToken
 from mcp.shared.auth import OAuthClientInformationFull
 
 from harness import call, released
-from harness.editor import OCTOMIND
 from harness.learning import answer, lesson, until
 from harness.meaning import until_matcher
+from harness.processes import OCTOMIND
 from harness.tmux import Terminal
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the fixtures hold POSIX paths and modes")

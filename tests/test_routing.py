@@ -1,8 +1,6 @@
 """Routing a task to a specialist, mostly through `octomind tap route`."""
 
 import json
-import subprocess
-import sys
 
 import anyio
 import pytest
@@ -11,12 +9,15 @@ from hypothesis import strategies as st
 
 from harness.meaning import embedder_for
 from harness.model import Raw, Reply
+from harness.processes import run_octomind
 from octomind_acp.cli.taps.route import candidates
 from octomind_acp.config.loading import load_config
 from octomind_acp.features.delegation import deciding
 from octomind_acp.features.delegation.gist import MAX_GIST, gist
 from octomind_acp.features.delegation.passages import cut_prompt
 from octomind_acp.features.delegation.routing import Router
+
+pytestmark = pytest.mark.bare_config
 
 AUDIT = "Audit the login code for SQL injection, XSS and leaked secrets."
 VAGUE = "Have a look at that thing."
@@ -35,10 +36,10 @@ def brief(text, domain="developer", **label):
 @pytest.fixture
 def route(env, project):
     def run(*lines, options=("--jsonl",), file="-", more=None):
-        command = [sys.executable, "-m", "octomind_acp", "tap", "route", file, *options]
+        command = ["tap", "route", file, *options]
         text = "\n".join(lines)
-        return subprocess.run(
-            command, input=text, env=env | (more or {}), cwd=project, capture_output=True, encoding="utf-8", check=False
+        return run_octomind(
+            *command, input=text, env=env | (more or {}), cwd=project, capture_output=True, encoding="utf-8"
         )
 
     return run

@@ -8,40 +8,18 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 import pytest
-from file_calls import Files, lay_out
-from test_delegation import ROLES, lead, run, write
-from test_mcp import WORKSHOP, ready, stdio
-from test_shell import Lifeline
 
 from harness import call
-from harness.editor import OCTOMIND
+from harness.delegation import ROLES, lead, run, write
+from harness.file_calls import Files, lay_out
+from harness.liveness import Lifeline
+from harness.mcp_servers import WORKSHOP, ready, stdio
+from harness.processes import OCTOMIND
+from harness.sandbox import confined as confined
+from harness.sandbox import worked
 from octomind_acp.sandbox.seatbelt import profile_arguments
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
-
-
-@pytest.fixture
-def confined(spawn, model):
-    """`await confined()` gives an editor whose `sh` runs commands, each in its own step, and returns their results."""
-    bwrap = shutil.which("bwrap")
-    if not bwrap or subprocess.run([bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "true"]).returncode:
-        pytest.skip("needs a bubblewrap that can make namespaces")
-
-    async def start(**options):
-        async def sh(*commands, **arguments):
-            model.script(*(call("shell", command=command, **arguments) for command in commands), "Ok.")
-            await editor.prompt("Go")
-            return model.requests[-1].tool_results[-len(commands) :]
-
-        editor = await spawn("--sandbox", **options)
-        editor.sh = sh
-        return editor
-
-    return start
-
-
-def worked(results):
-    return [result.endswith("[Exit code 0]") for result in results]
 
 
 async def test_writes_stay_in_the_workspace_folders(confined, project, tmp_path):

@@ -6,12 +6,13 @@ import shutil
 import subprocess
 
 import pytest
-from test_background import posts
-from test_mcp import WORKSHOP, ready, stdio
-from test_sandbox import confined, worked
-from test_trust import asked, trust
 
 from harness import Model, call
+from harness.jobs import posts
+from harness.mcp_servers import WORKSHOP, ready, stdio
+from harness.sandbox import confined as confined
+from harness.sandbox import worked
+from harness.trust import asked, trust
 
 __all__ = ["confined"]
 

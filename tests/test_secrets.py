@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from file_calls import Files, lay_out
 
 from harness import call
+from harness.file_calls import Files, lay_out
 from octomind_acp.core.redaction import MARKER
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="runs POSIX commands")]

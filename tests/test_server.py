@@ -15,13 +15,13 @@ import pytest
 from acp import RequestError
 from acp.connection import Connection
 from acp.ws.client import create_websocket_stream
-from test_shell import is_alive
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from harness import Editor, Reply, call
-from harness.editor import OCTOMIND
 from harness.frames import check_frames
+from harness.liveness import is_alive
+from harness.processes import OCTOMIND
 
 HELLO = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}})
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a POSIX shell")

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import call
-from harness.editor import OCTOMIND
+from harness.processes import run_octomind
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 def sessions(env):
     def run(*words, stdin=subprocess.DEVNULL):
-        return subprocess.run([OCTOMIND, "sessions", *words], env=env, stdin=stdin, capture_output=True, text=True)
+        return run_octomind("sessions", *words, env=env, stdin=stdin, capture_output=True, text=True)
 
     return run
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import select
 import shlex
 import signal
 import subprocess
@@ -10,34 +9,16 @@ import sys
 
 import psutil
 import pytest
-from file_calls import Files
 
 from harness import call
+from harness.file_calls import Files
+from harness.liveness import Lifeline, is_alive
 from octomind_acp.host.git import find_root, git
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="uses FIFOs and signals")]
 
 KEY = "sk-test-0123456789abcdefghij"
 PYTHON = shlex.quote(sys.executable)
-
-
-class Lifeline:
-    """A FIFO that a command and all its descendants hold open, so it reaches its end when the last one is gone."""
-
-    def __init__(self, path):
-        os.mkfifo(path)
-        self.hold = f"exec 9>{shlex.quote(str(path))}; "
-        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-
-    def is_held(self):
-        try:
-            return os.read(self.fd, 1) != b""
-        except BlockingIOError:
-            return True
-
-    async def released(self):
-        await asyncio.to_thread(select.select, [self.fd], [], [], 30)
-        return not self.is_held()
 
 
 @pytest.fixture
@@ -130,6 +111,7 @@ async def test_output_is_live_and_a_character_may_span_two_writes(editor, model,
     assert "asleep\né" in (await turn).calls[0]["text"]
 
 
+@pytest.mark.installed_command
 async def test_a_flood_keeps_both_ends_and_little_memory(editor, model):
     await run(editor, model, "true")
     agent = psutil.Process(editor.process.pid)
@@ -216,13 +198,6 @@ async def test_no_child_outlives_the_agent(editor, model, lifeline, ending):
         assert [child for child in children if is_alive(child)] == []
 
 
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 async def test_commands_see_only_the_keys_that_are_passed_on(spawn, model, data, project):
     (data / "config" / ".env").write_text("DEPLOY_TOKEN=short\nREGION=north\n")
     (data / "config" / "shell.toml").write_text('[shell]\npass_env = ["ANTHROPIC_API_KEY"]\n')
@@ -237,6 +212,7 @@ async def test_commands_see_only_the_keys_that_are_passed_on(spawn, model, data,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.installed_command
 async def test_keys_are_not_in_the_proc_files_of_the_agent_or_its_watcher(spawn, model):
     editor = await spawn(env={"OPENAI_API_KEY": KEY})
     await run(editor, model, "true")

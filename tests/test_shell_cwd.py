@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from file_calls import Files
 
 from harness import call
+from harness.file_calls import Files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="uses sh and links")]
 

@@ -1,9 +1,9 @@
 """Where side questions go under a config that came from Octomind's template."""
 
 import pytest
-from test_compaction import prose, say
 
 from harness import Model
+from harness.compaction import prose, say
 from octomind_acp.config.profiles import side_profile
 from octomind_acp.config.settings import Settings
 

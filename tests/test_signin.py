@@ -6,8 +6,11 @@ import subprocess
 import pytest
 from acp import RequestError
 
-from harness.editor import CODECOMPANION, OCTOMIND, ZED
+from harness.editor import CODECOMPANION, ZED
 from harness.model import Raw
+from harness.processes import OCTOMIND
+
+pytestmark = pytest.mark.bare_config
 
 KEY = "sk-test-0123456789abcdef"
 TERMINAL = {"clientCapabilities": {"auth": {"terminal": True}}}

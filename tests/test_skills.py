@@ -3,7 +3,6 @@
 import re
 import shutil
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from harness import call
 from harness.meaning import until_matcher
 from harness.model import Raw
+from harness.skills import turn_that_outlasts_loading
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="run bits and links")
 
@@ -64,18 +64,6 @@ async def say(editor, model, text="Carry on with the work"):
 def commands(editor):
     lists = [each["availableCommands"] for each in editor.updates if "availableCommands" in each]
     return {each["name"]: each["description"] for each in lists[-1]} if lists else {}
-
-
-async def turn_that_outlasts_loading(editor, model, text, step):
-    """The model's first call waits until the matcher is ready. A few more follow, since any one answer may be late."""
-    ready = threading.Event()
-    model.script(lambda _: ready.wait(50) and step(), *(step() for _ in range(8)), "Ok.")
-    turn = editor.begin(text)
-    try:
-        await until_matcher(editor)
-    finally:
-        ready.set()
-    return await turn
 
 
 async def test_a_project_file_brings_its_skill_once_and_chat_brings_none(editor, model, project):

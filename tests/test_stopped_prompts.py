@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from harness.editor import OCTOMIND
 from harness.learning import PASS, RULE, answer, lesson, questions, stored, until, work
 from harness.model import Raw, Reply, call
+from harness.processes import OCTOMIND
 from octomind_acp.core.events import Compacted, MessageAdded, Quote, TurnEnded, TurnStarted
 from octomind_acp.core.history import History, all_messages
 from octomind_acp.core.messages import AssistantMessage, Text, UserMessage

@@ -10,10 +10,10 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_mcp import WORKSHOP, ready, stdio
-from test_project_tools import sh
 
+from harness.mcp_servers import WORKSHOP, ready, stdio
 from harness.model import Raw, Reply, call
+from harness.scripts import sh
 from octomind_acp.core.messages import AssistantMessage
 from octomind_acp.core.tags import LONGEST, Stripper, Tag, without
 from octomind_acp.features.supervisor.feature import INSTRUCTION, REPORT

@@ -5,9 +5,9 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_capabilities import configure, provider, write
 
 from harness.model import call
+from harness.taps import configure, provider, write
 from octomind_acp.agents.catalog import find_agent, list_agents, profile_for, reachable
 from octomind_acp.agents.manifest_body import load_manifest
 from octomind_acp.agents.manifests import list_manifests

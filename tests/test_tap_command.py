@@ -10,7 +10,7 @@ import anyio
 import pytest
 from filelock import FileLock
 
-from harness.editor import OCTOMIND
+from harness.processes import run_octomind
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="links and run bits")
 AGENT = "agents/legal/chief.toml"
@@ -55,7 +55,7 @@ def publish(git, tmp_path):
 @pytest.fixture
 def octomind(env, project, git):
     def run(*args, code=0):
-        done = subprocess.run([OCTOMIND, *args], env=env, cwd=project, capture_output=True, text=True, timeout=50)
+        done = run_octomind(*args, env=env, cwd=project, capture_output=True, text=True, timeout=50)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done.stdout + done.stderr

@@ -8,9 +8,9 @@ import threading
 
 import psutil
 import pytest
-from test_shell import is_alive
 
 from harness import Reply, call
+from harness.liveness import is_alive
 from harness.tmux import Terminal, eventually
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import call
-from harness.editor import OCTOMIND
+from harness.processes import OCTOMIND, run_octomind
 
 pytestmark = pytest.mark.anyio
 
@@ -55,7 +55,7 @@ async def equipped(spawn, data, project, env, tmp_path):
     (script := project / ".agents" / "tools" / "build").parent.mkdir(parents=True)
     script.write_text("#!/bin/sh\n# @description Builds.\n# @param target string What to build\n")
     script.chmod(0o755)
-    subprocess.run([OCTOMIND, "trust"], cwd=project, env=env, check=True, capture_output=True)
+    run_octomind("trust", cwd=project, env=env, check=True, capture_output=True)
     on_demand = {"OCTOMIND_CAPABILITIES": "mcp-servers,schedules,monitor,memory-read,memory-write"}
     editor = await spawn(env=on_demand, hello={"clientCapabilities": {"elicitation": {"form": {}}}})
     await editor.prompt("/mcp enable echo")

@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from harness import Model, call
-from harness.editor import OCTOMIND
+from harness.processes import run_octomind
+from harness.trust import asked, trust
 
 KEY = "sk-project-0123456789abcdef"
 
@@ -19,14 +20,6 @@ def elsewhere(project):
         )
         yield server
         server.shutdown()
-
-
-def trust(env, project, *flags):
-    return subprocess.run([OCTOMIND, "trust", *flags], cwd=project, env=env, capture_output=True, check=True).stdout
-
-
-def asked(turn):
-    return [question["toolCall"] for question in turn.permissions if question["toolCall"]["kind"] == "other"]
 
 
 @pytest.mark.parametrize("mode", ["ask", "auto"])
@@ -138,7 +131,7 @@ async def test_permissions_says_that_the_roots_trust_is_not_a_subfolders(env, pr
     (api := project / "api").mkdir()
     trust(env, project)
 
-    below = subprocess.run([OCTOMIND], input="/permissions", cwd=api, env=env, capture_output=True, text=True).stdout
+    below = run_octomind(input="/permissions", cwd=api, env=env, capture_output=True, text=True).stdout
     here = (await editor.prompt("/permissions")).text
 
     assert "not this one" in below

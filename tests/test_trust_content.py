@@ -3,21 +3,20 @@
 import hashlib
 import json
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import Model, call
-from harness.editor import OCTOMIND
+from harness.paths import REPOSITORY
+from harness.processes import run_octomind
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses sh and run bits")
 
 KEY, THEIRS = "sk-users-0123456789abcdef", "sk-project-0123456789abcdef"
 RULES = ".agents/guardrails.toml"
 VALIDATOR = "[[validator]]\nname = 'v'\nscript = '.agents/check'\n"
-WORKSHOP = Path(__file__).parent.parent / "fixtures" / "mcp" / "workshop.py"
+WORKSHOP = REPOSITORY / "fixtures" / "mcp" / "workshop.py"
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def put(project):
 @pytest.fixture
 def cli(env, project):
     def run(*args, stdin="", code=0):
-        done = subprocess.run([OCTOMIND, *args], input=stdin, cwd=project, env=env, capture_output=True, text=True)
+        done = run_octomind(*args, input=stdin, cwd=project, env=env, capture_output=True, text=True)
         assert done.returncode == code, done.stderr
         return done.stdout + done.stderr
 

@@ -17,7 +17,8 @@ import anyio
 import pytest
 
 from harness import call
-from harness.editor import OCTOMIND, ZED
+from harness.editor import ZED
+from harness.processes import OCTOMIND
 from octomind_acp.features.undo import copies, rescue
 from octomind_acp.features.undo.cleanup import drop_unused_copies
 from octomind_acp.features.undo.versions import digest_of

@@ -5,13 +5,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from file_calls import Files
 
 import octomind_acp
 from harness import call
-from harness.editor import OCTOMIND
+from harness.file_calls import Files
+from harness.processes import OCTOMIND
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.installed_command]
 
 RESTART = "Restart it to go on"
 

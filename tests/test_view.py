@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from file_calls import Files, lay_out
+
+from harness.file_calls import Files, lay_out
 
 TREE = {
     ".gitignore": "*.log\nnode_modules/\nbuild/**\n!build/keep.txt\n[\n",

@@ -12,8 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import Reply
-from harness.editor import OCTOMIND
+from harness.processes import OCTOMIND
 from octomind_acp.core.codec import decode, encode, printable
+
+pytestmark = pytest.mark.installed_command
 
 HELLO = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}}
 

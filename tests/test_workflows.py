@@ -3,61 +3,27 @@
 import asyncio
 import itertools
 import json
-import shutil
 import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
-from harness import Raw, Reply, call
+from harness import Reply, call
+from harness.processes import OCTOMIND, run_octomind
+from harness.workflows import BROKEN, block, child, edge, step
+from harness.workflows import save as save
 
 pytestmark = pytest.mark.anyio
 
-OCTOMIND = shutil.which("octomind", path=Path(sys.executable).parent)
 STALL = Reply("Working", stall=True)
-BROKEN = Raw({"error": {"message": "no such luck"}}, 404)
-
-
-def step(name, prompt, more="", table="steps"):
-    return f'[[{table}]]\nname = "{name}"\nrole = "worker"\nprompt = {json.dumps(prompt)}\n{more}\n'
-
-
-def child(name, prompt, more=""):
-    return step(name, prompt, more, "steps.run")
-
-
-def block(name, kind, more=""):
-    return f'[[steps]]\nname = "{name}"\n{kind} = true\n{more}\n'
-
-
-def edge(start, to, when=""):
-    return f'[[edges]]\nfrom = "{start}"\nto = "{to}"\n' + f'when = {{ contains = "{when}" }}\n' * bool(when)
-
-
-@pytest.fixture
-def save(data, tmp_path):
-    """Puts the workflow `job` in an installed tap."""
-    with (data / "config" / "config.toml").open("a") as config:
-        config.write('[matcher]\nmodel = "none"\n[[roles]]\nname = "worker"\nsystem = "You work in {{CWD}}."\n')
-    (folder := tmp_path / "our tap" / "workflows").mkdir(parents=True)
-    (data / "taps.toml").write_text(f"[[taps]]\nname = 'acme/team'\nlocal_path = '{folder.parent}'\n")
-
-    def write(*parts):
-        (folder / "job.toml").write_text('name = "job"\ndescription = "Our job"\n' + "".join(parts))
-        return folder / "job.toml"
-
-    return write
 
 
 @pytest.fixture
 def octomind(env, project):
     def run(*args, given="tea", code=0):
-        done = subprocess.run(
-            [OCTOMIND, *args], env=env, cwd=project, input=given, capture_output=True, encoding="utf-8", timeout=50
-        )
+        done = run_octomind(*args, env=env, cwd=project, input=given, capture_output=True, encoding="utf-8", timeout=50)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done

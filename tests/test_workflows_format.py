@@ -3,8 +3,8 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_workflows import block, child, edge, step
 
+from harness.workflows import block, child, edge, step
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.workflows.files import read_workflow
 

@@ -1,10 +1,9 @@
-"""An editor: spawns the installed command and drives it through the official SDK's connection."""
+"""An editor: starts the command and drives it through the official SDK's connection."""
 
 import asyncio
 import contextlib
 import inspect
 import json
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from acp import RequestError
 from acp.connection import Connection
 
 from harness.frames import check_frames
+from harness.processes import start_octomind
 
-OCTOMIND = str(Path(sysconfig.get_path("scripts"), "octomind"))
 PLAIN = {"clientCapabilities": {}}
 FILES = {"clientCapabilities": {"fs": {"readTextFile": True, "writeTextFile": True}}}
 ZED = {
@@ -85,10 +84,7 @@ class Editor:
 
     async def start(self, args, hello):
         with self._stderr_path.open("wb") as stderr:
-            pipe = asyncio.subprocess.PIPE
-            self.process = await asyncio.create_subprocess_exec(
-                OCTOMIND, "acp", *args, stdin=pipe, stdout=pipe, stderr=stderr, env=self.env, limit=2**28
-            )
+            self.process = await start_octomind("acp", *args, env=self.env, stderr=stderr)
         self._connection = Connection(self._serve, _Wire(self))
         if hello is not None:
             self.greeting = await self.request("initialize", protocolVersion=1, **hello)

@@ -1,12 +1,42 @@
 """Holds the agent's frames to the official schema when ACP_SCHEMA names it, and otherwise to the SDK's models."""
 
 import os
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import jsonschema_rs
 
 from octomind_acp.conformance.judge import CALLS, RESULTS, Judge
 
 SCHEMA = Path(os.environ["ACP_SCHEMA"]) if os.environ.get("ACP_SCHEMA") else None
-JUDGE = Judge(SCHEMA)
+_SLOW_JUDGE = Judge(SCHEMA)
+
+
+class _FastValidator:
+    """Passes a valid frame in microseconds, and leaves any other to the slow validator, which explains the fault."""
+
+    def __init__(self, slow):
+        self._slow, self._fast = slow, jsonschema_rs.Draft202012Validator(slow.schema)
+
+    def iter_errors(self, instance):
+        with suppress(ValueError):  # it cannot take a lone surrogate
+            if self._fast.is_valid(instance):
+                return []
+        return self._slow.iter_errors(instance)
+
+
+class _FastJudge(Judge):
+    def _validator(self, name):
+        return _fast_validator(name)
+
+
+@cache
+def _fast_validator(name):
+    return _FastValidator(_SLOW_JUDGE._validator(name))
+
+
+JUDGE = _FastJudge(None)
 
 
 def check_frames(frames):

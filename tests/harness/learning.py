@@ -39,3 +39,26 @@ async def until(condition):
     async with asyncio.timeout(30):
         while not condition():
             await asyncio.sleep(0.02)
+
+
+def progress(data, session):
+    path = data / "acp-sessions" / f"{session}.files" / "learnt.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+async def done(editor, data):
+    before = progress(data, editor.session).get("learnt", 0)
+    await editor.prompt("/done")
+    await until(lambda: progress(data, editor.session).get("learnt", 0) > before)
+
+
+def pack_of(request):
+    packs = [text for text in request.user_texts if text.startswith("<memory>")]
+    assert len(packs) <= 1
+    return "".join(packs)
+
+
+async def recalled(editor, model, prompt):
+    model.script("Done.")
+    await editor.prompt(prompt)
+    return pack_of(model.requests[-1])

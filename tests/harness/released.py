@@ -10,9 +10,10 @@ import shutil
 import sqlite3
 import zlib
 from contextlib import closing
-from pathlib import Path
 
-RELEASED = Path(__file__).parents[2] / "fixtures" / "released" / "0.1.0"
+from harness.paths import REPOSITORY
+
+RELEASED = REPOSITORY / "fixtures" / "released" / "0.1.0"
 HOME = "/home/me"
 _SQLITE = b"SQLite format 3\0"
 

@@ -2,12 +2,12 @@
 
 import shlex
 import subprocess
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
-OCTOMIND = str(Path(sysconfig.get_path("scripts"), "octomind"))
+from harness.processes import OCTOMIND
+
 # The shell outlives the program, to say how it ended and whether it left the terminal as it found it.
 _WRAPPER = """before=$(stty -g); sh -c 'echo $$ > "$0"; exec "$@"' "$@"; code=$?
 [ "$before" = "$(stty -g)" ] && echo "ended $code, restored" || echo "ended $code, changed"; exec cat"""
