@@ -77,6 +77,8 @@ class FeatureContext:
 
     When the config changes, the session makes a new context, and every feature is built again. The fields other than
     `config` stay the same for the whole session. The properties are made from the config when they are first used.
+
+    Only what several features share belongs here. What one feature needs goes in its own folder or in `resources`.
     """
 
     config: Config
@@ -180,7 +182,7 @@ class FeatureContext:
         if self.parent:
             return self.root.sandbox
         scratch = self.resources.get(ScratchFolder)
-        monitor = self.resources.get(SandboxMonitor, lambda: SandboxMonitor(self.start, self.warn))
+        monitor = self.resources.get(SandboxMonitor, lambda: SandboxMonitor(self.engine.start, self.notices.warn))
         wanted = self.settings.sandbox or self.engine.cli.sandbox
         return Sandbox(wanted, self.project, self.env, self.project.private, monitor, scratch)
 
@@ -204,7 +206,8 @@ class FeatureContext:
         """The local model for matching by meaning."""
         if self.parent:
             return self.root.embedder
-        return self.engine.embedders.get(Source(self.settings.matcher.model, self.config.data_dir, self.env), self.tell)
+        source = Source(self.settings.matcher.model, self.config.data_dir, self.env)
+        return self.engine.embedders.get(source, self.notices.weak_tell())
 
     @cached_property
     def gateway(self) -> Gateway:
@@ -261,7 +264,7 @@ class FeatureContext:
 
     def start(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` in the background. It is cancelled at exit; to end it sooner is the feature's job."""
-        self.engine.later(0, work)
+        self.engine.start(work)
 
     def warn(self, text: str) -> None:
         """Show the user a warning: now if a turn is running, and otherwise in the next."""

@@ -23,7 +23,6 @@ from octomind_acp.services.subagents.activity import SubagentActivity
 from octomind_acp.services.subagents.spec import NO_WORD, Report, SubagentSpec
 from octomind_acp.storage.info import SessionInfo
 from octomind_acp.storage.journal import Journal
-from octomind_acp.storage.reading import restore
 from octomind_acp.storage.store import SessionEntry
 from octomind_acp.storage.subagent_logs import mark_run, open_log
 
@@ -62,7 +61,7 @@ class Subagents:
         return self._subagent(f"tap-{stem}-{os.urandom(3).hex()}", agent, spec)
 
     def resume(self, subagent_id: str, readonly: bool = False) -> "Subagent":
-        """Return one that this session spawned, also in an earlier process. `readonly` can only be switched on."""
+        """Return a subagent that this session spawned, in any process. `readonly` can only be switched on."""
         if not (saved := self.ctx.state(_SAVED_SPECS).get(subagent_id)):
             raise UserError(f"This session has started no specialist {subagent_id[:100]!r}.")
         spec = SubagentSpec(**saved)
@@ -145,7 +144,7 @@ class Subagent:
         with open_log(parent.side_folder, run, not known, parent.redact).closed_on_failure() as log:
             journal = Journal(log, frontend := parent.frontend.child(run))
             if known:
-                await restore(journal)
+                await journal.load()
                 await anyio.lowlevel.checkpoint_if_cancelled()
             specs.put(self.id, vars(self.spec))
             mark_run(journal, run)
@@ -153,8 +152,8 @@ class Subagent:
             roots = tuple(str(each) for each in (root.project.cwd, *root.project.roots) if str(each) != run.cwd)
             # The entry has a title from the start, and so is never saved in the list of sessions.
             info = SessionInfo(root.info.store, SessionEntry(self.id, run.cwd, run.title, roots), journal.emit)
-            opening = OpenOptions(run.cwd, lambda _: frontend, roots, _settings(link), root.open_options().mcp_servers)
-            return parent.new_session(journal, info, frontend, opening, link), journal.history
+            options = OpenOptions(run.cwd, lambda _: frontend, roots, _settings(link), root.open_options().mcp_servers)
+            return parent.new_session(journal, info, frontend, options, link), journal.history
 
 
 def _settings(link: ParentLink) -> dict[str, str]:

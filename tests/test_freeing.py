@@ -57,7 +57,7 @@ async def test_a_session_that_has_worked_is_freed_once_closed(editor, model):
     await close(editor)
 
 
-async def test_so_is_one_whose_turns_failed_or_were_cancelled(editor, model):
+async def test_a_session_whose_turns_failed_or_were_cancelled_is_freed(editor, model):
     model.script(call("view", path="absent"), call("nothing"), Reply("Working", stall=True))
     turn = editor.begin("Go")
     await editor.until_shown("Working")
@@ -77,7 +77,7 @@ async def test_a_specialist_is_freed_once_it_has_reported(editor, model):
     await close(editor)
 
 
-async def test_a_kit_is_freed_once_the_config_has_changed(editor, model, data):
+async def test_a_context_is_freed_once_the_config_has_changed(editor, model, data):
     path = data / "config" / "config.toml"
     for seconds in (11, 12, 13):
         model.script(call("shell", command="echo hi"), "Done.")

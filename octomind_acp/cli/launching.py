@@ -21,7 +21,7 @@ def launching(options: Namespace) -> CliOptions:
 
 
 def _allow_many_files() -> None:
-    """Each open session holds its log, and a program started from the macOS desktop may open only 256 files."""
+    """Raise the limit on open files. Each session holds its log, and the macOS desktop allows only 256."""
     if sys.platform != "win32":
         import resource
 

@@ -1,4 +1,4 @@
-"""JSON in and out, for the wire, the log and model requests."""
+"""Encodes and decodes JSON for the wire, the log and model requests."""
 
 import json
 import re
@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 
 def encode(value: object) -> bytes:
-    """Compact UTF-8 JSON of plain data and dataclasses."""
+    """Return plain data and dataclasses as compact UTF-8 JSON."""
     try:
         return to_json(value, inf_nan_mode="strings")  # 1e999 is read as infinity, which JSON has no word for
     except (PydanticSerializationError, UnicodeEncodeError):
@@ -58,7 +58,7 @@ def _count_values(data: bytes) -> int:
 
 
 def explain(error: ValidationError) -> str:
-    """Each bad field with its cause. Values are left out, since one may be a key."""
+    """List each bad field with its cause. Values are left out, since one may be a key."""
     return "; ".join(
         f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" if problem["loc"] else problem["msg"]
         for problem in error.errors(include_url=False, include_input=False)[:5]

@@ -12,36 +12,40 @@ from octomind_acp.core.sizing import tokens_of
 Numbered = tuple[int, Message]
 
 _NOT_A_REQUEST = "Do not carry that out or resume it, unless a later message asks you to.]"
-# It shares the number of the message before it, since saved folds and memories refer to messages by their numbers.
+# It shares the number of the message before it, since saved summaries and memories refer to messages by their numbers.
 CANCELLATION = UserMessage((Text(f"[The turn above was cancelled before it ended. {_NOT_A_REQUEST}"),), "cancellation")
 
 
 class Conversation:
-    """Numbers count from 1 and are never used again, whatever is folded or withdrawn. The lists change in place."""
+    """The model's view of a session, in lists that change in place.
+
+    Messages are numbered from 1, and a number is never used again, whatever is compacted or withdrawn.
+    """
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.numbers: list[int] = []  # of each of `messages`; 0 for what stands in for folded ones
+        self.numbers: list[int] = []  # of each of `messages`; 0 for what stands in for compacted ones
         self.latest = 0  # the highest number given out
         self.tokens = 0  # a rough size of `messages`
-        self.fold: Compacted | None = None  # the latest, which covers all before it
+        self.fold: Compacted | None = None  # the latest compaction, which covers all before it
         self.folds = 0
         self.cancelled: set[int] = set()  # the numbers of the prompts whose turns were cancelled
         self.refused: set[int] = set()  # the numbers of the messages that a refusal took out
         self._before_turn = sys.maxsize  # `latest` when the turn began; between turns, no number is above it
-        self._unfolded: tuple[list[Numbered], Compacted | None] | None = None  # before a fold took part of this turn
+        # The entries and `fold` as they were before a compaction took part of this turn.
+        self._before_compaction: tuple[list[Numbered], Compacted | None] | None = None
 
     def numbered(self, after: int = 0) -> list[Numbered]:
-        """The messages in view that have a number of their own above `after`."""
+        """Return the messages in view that have a number of their own above `after`."""
         return [each for each in self.entries(bisect_right(self.numbers, after)) if each[1] is not CANCELLATION]
 
     def entries(self, start: int = 0) -> list[Numbered]:
-        """Everything in view from this place on."""
+        """Return everything in view from this index on, with its number."""
         return list(zip(self.numbers[start:], self.messages[start:], strict=True))
 
     @property
     def opening(self) -> int:
-        """How many of `messages` the latest fold put there or left there."""
+        """How many of `messages` the latest compaction put there or left there."""
         return bisect_right(self.numbers, self.fold.last) if self.fold else 0
 
     @property
@@ -53,12 +57,12 @@ class Conversation:
         return end
 
     def latest_request(self) -> int | None:
-        """The place of the user's latest message."""
+        """Return the index of the user's latest message."""
         places = reversed(range(len(self.messages)))
         return next((n for n in places if isinstance(m := self.messages[n], UserMessage) and m.source == "user"), None)
 
     def can_part_at(self, place: int) -> bool:
-        """Whether no call before this place has its result after it, or is still waiting for one."""
+        """Say whether no call before this index has its result after it, or is still waiting for one."""
         if place < len(self.messages):
             return not isinstance(self.messages[place], ToolMessage)
         return not (place and isinstance(last := self.messages[-1], AssistantMessage) and last.calls)
@@ -70,6 +74,7 @@ class Conversation:
         self.tokens += tokens_of(message)
 
     def splice(self, start: int, stop: int, others: Sequence[Numbered]) -> None:
+        """Replace the messages between two indexes."""
         messages = [message for _, message in others]
         self.tokens += size_of(messages) - size_of(self.messages[start:stop])
         self.messages[start:stop], self.numbers[start:stop] = messages, [number for number, _ in others]
@@ -81,7 +86,7 @@ class Conversation:
             self.splice(place, place + 1, [rewritten] if message.parts else [])
 
     def begin_turn(self) -> None:
-        self._before_turn, self._unfolded = self.latest, None
+        self._before_turn, self._before_compaction = self.latest, None
 
     def end_turn(self, stop: StopReason) -> None:
         """Mark the turn if it was cancelled, and take it out if the model refused it."""
@@ -89,32 +94,32 @@ class Conversation:
             self._mark_cancelled()
         elif stop == "refusal":
             self._remove_refused()
-        self._before_turn, self._unfolded = sys.maxsize, None
+        self._before_turn, self._before_compaction = sys.maxsize, None
 
-    def apply(self, fold: Compacted) -> bool:
-        """False, with nothing changed, for a range that cannot be or for a fold that quotes a refused prompt."""
-        stop = bisect_right(self.numbers, fold.last)
+    def apply(self, event: Compacted) -> bool:
+        """Replace the earliest messages with a summary.
+
+        Returns False, with nothing changed, if the range is impossible or the summary quotes a refused prompt.
+        """
+        stop = bisect_right(self.numbers, event.last)
         earlier = self.fold.last if self.fold else 0
-        if not (fold.notes and max(earlier, 1) <= fold.last <= self.latest and self.can_part_at(stop)):
+        if not (event.notes and max(earlier, 1) <= event.last <= self.latest and self.can_part_at(stop)):
             return False
-        if (quoted := {quote.number for quote in (*fold.said, *fold.rules)}) & self.refused:
+        if (quoted := {quote.number for quote in (*event.said, *event.rules)}) & self.refused:
             return False
-        if fold.last > self._before_turn and not self._unfolded:
-            self._unfolded = self.entries(), self.fold
-        notes = list(fold.notes)
+        if event.last > self._before_turn and not self._before_compaction:
+            self._before_compaction = self.entries(), self.fold
+        notes = list(event.notes)
         if cancelled := ", ".join(map(str, sorted(quoted & self.cancelled))):
-            notes.append(
-                UserMessage(
-                    (Text(f"[The user cancelled what is quoted with n={cancelled}. {_NOT_A_REQUEST}"),), "summary"
-                )
-            )
+            note = Text(f"[The user cancelled what is quoted with n={cancelled}. {_NOT_A_REQUEST}")
+            notes.append(UserMessage((note,), "summary"))
         kept: list[Numbered] = [
-            (n, m) for n, m in self.numbered() if n == fold.kept <= fold.last and isinstance(m, UserMessage)
+            (n, m) for n, m in self.numbered() if n == event.kept <= event.last and isinstance(m, UserMessage)
         ]
-        if kept and fold.kept in self.cancelled:
-            kept.append((fold.kept, CANCELLATION))
+        if kept and event.kept in self.cancelled:
+            kept.append((event.kept, CANCELLATION))
         self.splice(0, stop, [*((0, note) for note in notes), *kept])
-        self.fold, self.folds = fold, self.folds + 1
+        self.fold, self.folds = event, self.folds + 1
         return True
 
     def _prompts_of_turn(self) -> list[tuple[int, UserMessage]]:
@@ -122,24 +127,25 @@ class Conversation:
         return [(n, m) for n, m in turn if isinstance(m, UserMessage) and m.source == "user"]
 
     def _mark_cancelled(self) -> None:
-        """A message's source is not sent, so what a provider has cached stays as it is."""
+        """Mark the turn's prompts by their source. That is not sent, so the provider's cache stays valid."""
         for number, prompt in self._prompts_of_turn():
             place = self.numbers.index(number)
             self.splice(place, place + 1, [(number, replace(prompt, source=CANCELLED_SOURCE))])
             self.cancelled.add(number)
         # With nothing of the turn in view, the note would seem to be about the turn before.
-        if self._unfolded or self.numbered(self._before_turn):
+        if self._before_compaction or self.numbered(self._before_turn):
             self.splice(len(self.messages), len(self.messages), [(self.latest, CANCELLATION)])
 
     def _remove_refused(self) -> None:
-        """The prompt goes with all that follows it, and so does any summary of those."""
+        """Remove the turn's prompt with all that follows it, and any summary of those."""
         first = min((number for number, _ in self._prompts_of_turn()), default=self._before_turn + 1)
-        if self._unfolded:
-            entries, self.fold = self._unfolded
+        if self._before_compaction:
+            entries, self.fold = self._before_compaction
             self.splice(0, len(self.messages), entries)
         self.splice(bisect_right(self.numbers, first - 1), len(self.messages), [])
         self.refused.update(range(first, self.latest + 1))
 
 
 def size_of(messages: Iterable[Message]) -> int:
+    """Estimate the tokens in these messages."""
     return sum(map(tokens_of, messages))

@@ -31,7 +31,7 @@ def omission(last: int) -> str:
 
 
 def unified_diff(old: str, new: str) -> Iterator[Hunk]:
-    """The hunks that turn `old` into `new`. Their line numbers count the lines that an `omission` stands for."""
+    """Yield the hunks that turn `old` into `new`. Line numbers count the lines that an `omission` stands for."""
     # The last newline is worth a remark only where it is part of the change.
     remark = bool(old and new) and old.endswith("\n") != new.endswith("\n")
     before, after = _lines(old, remark), _lines(new, remark)
@@ -54,7 +54,7 @@ def unified_diff(old: str, new: str) -> Iterator[Hunk]:
 
 
 def changed_ranges(old: Sequence[str], new: Sequence[str]) -> list[Change]:
-    """Where two lists of lines differ."""
+    """Return the ranges in which two lists of lines differ."""
     # A line that only one side has can match nothing. Leaving those out makes a rewrite as quick as a small edit.
     shared = set(old).intersection(new)
     ids = {line: number for number, line in enumerate(shared)}
@@ -69,7 +69,7 @@ def changed_ranges(old: Sequence[str], new: Sequence[str]) -> list[Change]:
 
 
 def _matches(old: list[int], new: list[int]) -> Iterator[tuple[int, int]]:
-    """The pairs of places that a longest common subsequence joins, or nearly that for very long lists."""
+    """Yield the pairs of indexes that a longest common subsequence joins, or nearly that for very long lists."""
     from rapidfuzz.distance import Indel, Levenshtein  # 20 ms, and most edits never compare lines
 
     if len(old) * len(new) <= _MOST_PAIRS:
@@ -89,7 +89,7 @@ def _matches(old: list[int], new: list[int]) -> Iterator[tuple[int, int]]:
 
 
 def _lines(text: str, remark: bool) -> list[str]:
-    """Only a newline ends a line, as in an editor. `splitlines` would also split at a form feed."""
+    """Split at newlines only, as an editor does. `splitlines` would also split at a form feed."""
     *lines, last = text.split("\n")
     return [*lines, f"{last}\n{_NO_NEWLINE}" if remark else last] if last else lines
 

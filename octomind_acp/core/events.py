@@ -59,7 +59,7 @@ class Posted:
 
 @record
 class Delegated:
-    """A child session has begun on a prompt, or has ended if there is a `stop`. What it did includes its children's."""
+    """A subagent has begun on a prompt, or has ended if there is a `stop`. Its work includes its own subagents'."""
 
     id: str  # of this one prompt
     child: str
@@ -156,7 +156,7 @@ class Quote:
 class Compacted:
     """Messages 1 to `last` leave the model's view, except number `kept`, and `notes` stand in for them.
 
-    Each fold holds all that is kept of the ones before, so a damaged one can be passed over.
+    Each compaction holds all that is kept of the ones before, so a damaged one can be passed over.
     """
 
     summary: str  # first, so that the log knows the line by either end
@@ -241,7 +241,7 @@ class ToolProgress:
 
 
 class Choice(NamedTuple):
-    """One value that a picker offers."""
+    """One value that an option offers."""
 
     value: str
     name: str
@@ -265,7 +265,7 @@ class OptionsChanged(NamedTuple):
 
 
 class CommandsChanged(NamedTuple):
-    """All the slash commands: each one's name, description and hint."""
+    """The slash commands have changed. Each is given by its name, description and hint."""
 
     commands: tuple[tuple[str, str, str], ...]
 
@@ -277,7 +277,7 @@ class Retitled(NamedTuple):
 
 
 class Folding(NamedTuple):
-    """A fold has begun, or has come to nothing. One that succeeds ends in a Compacted with its id."""
+    """A compaction has begun, or has come to nothing. One that succeeds ends in a Compacted with its id."""
 
     id: str
     status: Literal["in_progress", "failed", "cancelled"]
@@ -290,7 +290,7 @@ RESTORED_FILES = "restored files"  # the undone turn, and the real paths that /u
 
 
 class Concluded(NamedTuple):
-    """The user says that the task which ends at this message is done. It comes before that task is folded."""
+    """The user says that the task which ends at this message is done. It comes before that task is compacted."""
 
     last: int
 
@@ -337,7 +337,7 @@ class Sink(Protocol):
     """Takes events in order."""
 
     def emit(self, event: Event) -> None:
-        """Never waits, so a cancelled turn can still close its calls."""
+        """Take an event. It never waits, so a cancelled turn can still close its calls."""
 
     async def drain(self) -> None:
         """Wait while the receiver is behind. Whoever emits without bound calls this in between."""

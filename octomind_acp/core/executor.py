@@ -24,10 +24,10 @@ class Consent(Protocol):
     """Decides whether a call may run."""
 
     def check(self, access: Access) -> None:
-        """Raises ToolError for a call that no answer could allow just now."""
+        """Raise ToolError for a call that no answer could allow just now."""
 
     def must_ask(self, card: ToolCard, access: Access) -> bool:
-        """Whether the call has to wait for the user."""
+        """Say whether the call has to wait for the user."""
 
     async def request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         """Return once there is nothing left to ask. Raises ToolError when the user declines."""
@@ -45,7 +45,7 @@ class Executor:
     keep: Callable[[str], PurePath] | None = None  # saves a text where the model can read it. Raises OSError.
 
     def cap(self, text: str) -> str:
-        """Within the limit, saying where the whole is."""
+        """Cut a result down to the limit, with a note that says where the whole is saved."""
         if not self.keep or not 0 < self.result_limit < len(text):
             return shorten(text, self.result_limit)
         try:
@@ -55,12 +55,13 @@ class Executor:
         return shorten(text, self.result_limit, f"\n[{where}]")
 
     async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[ToolResult]:
-        """Every call is finished when this ends, by cancellation too."""
-        runs = [_Run(self, call, tools) for call in calls]
+        """Run the calls, at once where they do not conflict. Each has a result afterwards, even after a cancel."""
+        runs = [_Execution(self, call, tools) for call in calls]
         try:
             async with anyio.create_task_group() as tasks:
                 for place, run in enumerate(runs):
-                    tasks.start_soon(run.execute, [other for other in runs[:place] if clash(other.access, run.access)])
+                    earlier = [other for other in runs[:place] if clash(other.access, run.access)]
+                    tasks.start_soon(run.execute, earlier)
         finally:
             for run in runs:
                 if not run.done.is_set():
@@ -69,7 +70,7 @@ class Executor:
 
 
 def clash(first: Access, second: Access) -> bool:
-    """Whether the second call must wait for the first, since one may depend on what the other writes."""
+    """Say whether the second call must wait for the first, since one may depend on what the other writes."""
     modes = {first.mode, second.mode}
     if (first.mode, second.mode) == ("run", "read") or (first.mode != "none" and second.mode == "none"):
         return True  # the latter, since a plan must not show a step as done before it is
@@ -88,7 +89,7 @@ def shorten(text: str, limit: int, note: str = "") -> str:
 
 
 def arguments_of(call: ToolCall) -> Json:
-    """Raises ToolError unless the model wrote a JSON object."""
+    """Parse a call's arguments. Raises ToolError unless the model wrote a JSON object."""
     try:
         arguments = decode(call.arguments)
     except ValueError as error:
@@ -98,8 +99,8 @@ def arguments_of(call: ToolCall) -> Json:
     return arguments
 
 
-class _Run:
-    """One call, from its announcement to its result. It is the call's Progress."""
+class _Execution:
+    """Takes one call from its announcement to its result, and serves as the call's Progress."""
 
     result: ToolResult
 
@@ -121,41 +122,41 @@ class _Run:
         if name not in tools:
             return ToolError(f"There is no tool named {name!r}. The tools are: {', '.join(tools) or 'none'}.")
         try:
-            action = tools[name].plan(arguments_of(self._call))
+            prepared = tools[name].plan(arguments_of(self._call))
         except Exception as error:
             return error
-        self._card = action.card
-        return action
+        self._card = prepared.card
+        return prepared
 
-    async def execute(self, earlier: Sequence["_Run"]) -> None:
+    async def execute(self, earlier: Sequence["_Execution"]) -> None:
         if earlier:
             self._announce(running=False)
             for run in earlier:
                 await run.done.wait()
             self._plan = self._make_plan()  # they may have changed what a path leads to
         try:
-            result = await self._carry_out()
+            result = await self._run()
         except Exception as error:
             result = ToolResult(self._describe(error), failed=True)
         self.finish(result)
 
-    async def _carry_out(self) -> ToolResult:
-        action, consent = self._plan, self._executor.consent
-        if isinstance(action, Exception):
-            raise action
-        consent.check(action.access)  # before the preview, which reads the file
+    async def _run(self) -> ToolResult:
+        prepared, consent = self._plan, self._executor.consent
+        if isinstance(prepared, Exception):
+            raise prepared
+        consent.check(prepared.access)  # before the preview, which reads the file
         try:
-            card = await action.preview()
+            card = await prepared.preview()
         except (ToolError, OSError):
             # Why it failed says something about the file, such as its nearest text.
-            if action.access.zone != "workspace":
-                await self._ask(consent, action.access)
+            if prepared.access.zone != "workspace":
+                await self._ask(consent, prepared.access)
             raise
-        self._card = replace(card, private=action.access.zone in ("outside", "secret"))
-        await self._ask(consent, action.access)
-        self._card = replace(card, private=action.access.zone == "secret")
+        self._card = replace(card, private=prepared.access.zone in ("outside", "secret"))
+        await self._ask(consent, prepared.access)
+        self._card = replace(card, private=prepared.access.zone == "secret")
         self._announce(running=True)
-        return await action.run(self)
+        return await prepared.run(self)
 
     async def _ask(self, consent: Consent, access: Access) -> None:
         if consent.must_ask(self._card, access):

@@ -56,7 +56,10 @@ KEPT_OUTPUT = 16_000  # characters of live output that the result of a cut call 
 
 
 class History:
-    """Folds events as they come, so that a step costs the same however long the session is."""
+    """The state that a session's saved events add up to.
+
+    It applies each event as it comes, so that a step costs the same however long the session is.
+    """
 
     def __init__(self) -> None:
         self.conversation = Conversation()
@@ -78,10 +81,11 @@ class History:
 
     @property
     def open_calls(self) -> list[ToolCall]:
+        """The calls of the latest reply that have no result yet."""
         return [call for call in self._calls if call.id not in self._results]
 
     def unanswered(self) -> Sequence[Message]:
-        """All that follows the last whole reply, and so has been in no request that a provider accepted."""
+        """Return all that follows the last whole reply, and so was in no request that a provider accepted."""
         return self.messages[self.conversation.answered :]
 
     def apply(self, event: Saved) -> None:
@@ -98,7 +102,7 @@ class History:
             case Delegated():
                 self.delegated[event.id] = event
             case JobChanged():
-                # An earlier report of the same child must not pass for this job's after a kill.
+                # An earlier report of the same subagent must not pass for this job's after a kill.
                 self.delegated = {
                     key: run for key, run in self.delegated.items() if run.child != event.id or not run.stop
                 }
@@ -119,7 +123,8 @@ class History:
             case Spent():
                 self.totals.add(event)
             case Compacted():
-                self._fold(event)
+                if self.conversation.apply(event):
+                    self.totals.shrink(event.used)
             case PlanChanged():
                 self.plan = event.entries
             case Notice() | CommandRan() | Judged():
@@ -133,10 +138,6 @@ class History:
             if state.pop(CHECKING_PROMPT, False):
                 self.conversation.rewrite(UserMessage(()))
         self.conversation.end_turn(stop)
-
-    def _fold(self, event: Compacted) -> None:
-        if self.conversation.apply(event):
-            self.totals.shrink(event.used)
 
     def _post(self, event: Posted) -> None:
         self.inbox[event.id] = event
@@ -176,7 +177,7 @@ class History:
         conversation.splice(start, len(self.messages), kept)
 
     def _put_back(self) -> None:
-        """What came from the inbox is tried again whole, then shortened, and at last as its first line."""
+        """Return refused messages to the inbox: at first whole, then shortened, and at last as their first line."""
         for posted in self._taken:
             self._refusals[posted.id] += 1
             if (refusals := self._refusals[posted.id]) > 1:
@@ -192,7 +193,7 @@ class History:
                 return
 
     def _answer(self, event: ToolFinished) -> None:
-        """Results arrive in any order, and join the conversation in the order of their calls."""
+        """Note a call's result. Results arrive in any order, and join the conversation in the order of the calls."""
         self._results[event.call_id] = event.result
         if not self.open_calls:
             for call in () if self._void else self._calls:
@@ -202,7 +203,7 @@ class History:
 
 
 def _abridged(message: UserMessage, room: int) -> UserMessage:
-    """Its first line, and the start of both its text and its last paragraph, where a job's traces are."""
+    """Keep a message's first line, and the start of both its text and its last paragraph, which lists a job's work."""
     heading, _, rest = words_of(message).partition("\n")
     body, _, traces = rest.rpartition("\n\n")
     note = "[Shortened: the request that held this failed.]" + _ASK_AGAIN * (message.source == "agent")
@@ -212,12 +213,12 @@ def _abridged(message: UserMessage, room: int) -> UserMessage:
 
 
 def cut_short(why: str, output: str) -> ToolResult:
-    """The result of a call that never returned one."""
+    """Make the result of a call that never returned one."""
     return ToolResult(f"{output[-KEPT_OUTPUT:].rstrip()}\n{why}".lstrip(), failed=True)
 
 
-def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, at: float) -> list[Saved]:
-    """The events that close a turn which a kill left open, keeping all that the user had seen of it."""
+def recovery_events(saved: Sequence[Saved], live: Iterable[Live], history: History, at: float) -> list[Saved]:
+    """Return the events that close a turn which a kill left open, keeping all that the user had seen of it."""
     lost = [replace(run, stop="cancelled", report=LOST) for run in history.delegated.values() if not run.stop]
     if not (history.in_turn or history.open_calls):
         return [*lost]
@@ -246,7 +247,10 @@ def loose_ends(saved: Sequence[Saved], live: Iterable[Live], history: History, a
 
 
 def all_messages(events: Iterable[Saved], ended: bool = False) -> dict[int, Message]:
-    """Every message by its number, folded or not, but for refused ones. With `ended`, an open turn is a killed one."""
+    """Return every message by its number, compacted or not, except refused ones.
+
+    With `ended`, a turn that is still open counts as killed.
+    """
     history = History()
     conversation = history.conversation
     found: dict[int, Message] = {}
@@ -261,7 +265,7 @@ def all_messages(events: Iterable[Saved], ended: bool = False) -> dict[int, Mess
 
 
 def in_display_order(events: Sequence[Saved]) -> Iterator[Saved]:
-    """The events with each reply's results right after it, in the order that its calls were shown."""
+    """Yield the events with each reply's results right after it, in the order that its calls were shown."""
     finished = {event.call_id: event for event in events if isinstance(event, ToolFinished)}
     for event in events:
         if not isinstance(event, ToolFinished):

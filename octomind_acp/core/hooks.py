@@ -14,4 +14,4 @@ class Hooks:
     on_input: Callable[[UserMessage], Awaitable[UserMessage | None]] | None = None  # context to add after it
     before_request: Callable[[Request], Awaitable[Request]] | None = None  # the request to send in its place
     after_tools: Callable[[Sequence[ToolMessage]], Awaitable[UserMessage | None]] | None = None  # a note to add
-    before_stop: Callable[[Reply], Awaitable[UserMessage | None]] | None = None  # an objection, which goes on
+    before_stop: Callable[[Reply], Awaitable[UserMessage | None]] | None = None  # an objection, to keep the turn going

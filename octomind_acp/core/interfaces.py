@@ -24,7 +24,7 @@ class EditorFiles(Protocol):
 
     @property
     def writable(self) -> bool:
-        """Some editors only lend their text."""
+        """Whether the editor takes changes too. Some only let their text be read."""
 
     async def read(self, path: str, limit: int | None = None) -> str | None:
         """Return the editor's text, up to `limit` lines, or None if it has none. Raises ToolError if it refuses."""
@@ -37,54 +37,60 @@ class State(Protocol):
     """One owner's JSON values, saved in the session's log and back after a restart."""
 
     def get(self, key: str) -> Any:
-        """The value, or None."""
+        """Return the value, or None."""
 
     def put(self, key: str, value: Any) -> None:
         """Save the value at once."""
 
 
 class Elicited(NamedTuple):
-    """What the user made of a form or a link."""
+    """The user's response to a form or a link."""
 
     action: Literal["accept", "decline", "cancel"]
     content: Json | None = None
 
 
 class Elicitor(Protocol):
-    """Puts someone else's forms and links to the user."""
+    """Shows the user the forms and links of an MCP server."""
 
     @property
     def elicits(self) -> Collection[str]:
         """The modes on offer, of "form" and "url"."""
 
     async def elicit(self, question: Json) -> Elicited:
-        """`question` has a `mode`, a `message`, and a `requestedSchema` or else a `url` and an `elicitationId`."""
+        """Put a question to the user.
+
+        It has a `mode`, a `message`, and a `requestedSchema` or else a `url` and an `elicitationId`.
+        """
 
     def elicitation_ended(self, elicitation_id: str) -> None:
-        """What an accepted link was for is over."""
+        """Tell the front end that the work behind an accepted link is over."""
 
     def say(self, text: str) -> None:
         """Show words at once, and do not save them."""
 
 
 class Frontend(Sink, Elicitor, Protocol):
-    """Whoever shows a session and answers for its user."""
+    """Shows a session, and puts its questions to the user."""
 
     async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
-        """`always` names the option to remember, if there is one. Only the user's own refusal is "no"."""
+        """Ask whether a call may run. Only the user's own refusal is "no".
+
+        `always` is the label of the option to remember the answer, if there is one.
+        """
 
     @property
     def can_ask(self) -> bool:
         """Whether a question can be put to the user in the middle of a turn."""
 
     async def ask(self, question: str, options: Sequence[str]) -> str | None:
-        """The user's answer, which need not be one of the options. None when they give none."""
+        """Return the user's answer, which need not be one of the options, or None if they give none."""
 
     def child(self, run: Delegated) -> "Frontend":
-        """The front end of the child session that has just been announced by `run`."""
+        """Return the front end of the subagent that `run` has just announced."""
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
-        """The editor's view of files, where it has one that is sound."""
+        """Return the editor's view of files, or None if it has no reliable one."""
 
 
 def without_advice(refusal: str) -> str:

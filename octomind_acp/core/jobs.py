@@ -1,4 +1,4 @@
-"""The seam between a session and work that goes on beside its turns."""
+"""The interface between a session and the work that goes on beside its turns."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, NamedTuple, Protocol
@@ -11,7 +11,10 @@ class StoppedError(Exception):
 
 
 class Job(NamedTuple):
-    """`work` returns what the model is to read, and raises ToolError or UserError with the same when it fails."""
+    """A piece of background work.
+
+    `work` returns what the model is to read, and raises ToolError or UserError with the same when it fails.
+    """
 
     id: str  # may be used again once the job has ended
     kind: JobKind

@@ -18,7 +18,7 @@ MAX_STEPS = 2000
 
 @record
 class Turn:
-    """What one turn works with. `sink` keeps `history` up to date."""
+    """Runs one turn of the model and its tools. `sink` keeps `history` up to date."""
 
     request: Request  # all but the messages and the tools
     provider: Provider
@@ -45,6 +45,7 @@ class Turn:
         return "limit"
 
     async def take_inbox(self) -> None:
+        """Add what background work has posted to the conversation."""
         while posted := next(iter(self.history.inbox.values()), None):
             await self.take(posted.message, posted.id)
 

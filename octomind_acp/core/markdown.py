@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 
 def fenced(text: str) -> str:
+    """Return the text as a code block that it cannot close."""
     fence = "`" * max(3, _longest_run(text) + 1)
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 def code(text: str) -> str:
-    """On one line."""
+    """Return the text as inline code, on one line."""
     ticks, line = "`" * (_longest_run(text) + 1), " ".join(text.splitlines())
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
 

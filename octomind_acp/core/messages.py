@@ -6,15 +6,15 @@ from dataclasses import field, replace
 from typing import Literal
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.quoting import tagged
 from octomind_acp.core.record import record
+from octomind_acp.core.text import tagged
 
 CANCELLED_SOURCE = "cancelled"  # replaces the source "user" once the turn of that prompt has been cancelled
 CANCELLED_MARK = "[This prompt was cancelled, so it is no longer a request.]"
 
 
 def new_id() -> str:
-    """Nine alphanumerics: the one shape that every provider accepts as a call id."""
+    """Make an id of nine alphanumerics, the one shape that every provider accepts for a call."""
     number, alphabet = int.from_bytes(os.urandom(8)), "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
     return "".join(alphabet[number // 62**place % 62] for place in range(9))
 
@@ -66,7 +66,7 @@ class UserMessage:
     type: Literal["user"] = "user"
 
     def written(self) -> str:
-        """Its text, without what is attached."""
+        """Return the message's text, without what is attached."""
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
@@ -74,7 +74,7 @@ class UserMessage:
         return self.source == CANCELLED_SOURCE
 
     def content(self) -> list[Text | Media]:
-        """The parts as a model takes them."""
+        """Return the parts as a model takes them."""
         return [part.as_text() if isinstance(part, Attachment) else part for part in self.parts]
 
 
@@ -89,7 +89,7 @@ class ToolCall:
     model: str = ""
 
     def id_for(self, model: str) -> str:
-        """A model gets its own ids back; another's may be in a shape that it refuses."""
+        """Return the id to send to a model. It gets its own ids back, and ours in place of another model's."""
         return self.wire_id if self.wire_id and model == self.model else self.id
 
 
@@ -126,7 +126,7 @@ def media_of(message: Message) -> tuple[Media, ...]:
 
 
 def keeping_media(message: Input, keep: Callable[[Media], bool], stand_in: str) -> Input:
-    """The message with words in place of each medium that is not kept."""
+    """Return the message with words in place of each image or sound that is not kept."""
     if all(map(keep, media_of(message))):
         return message
     if isinstance(message, ToolMessage):

@@ -1,4 +1,4 @@
-"""The seam between the engine and a model provider."""
+"""The interface between the engine and a model provider."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
@@ -39,7 +39,7 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     cache_key: str = ""  # steady for a session
     schema: Json | None = None  # the JSON schema that the reply is held to, where the provider can do that
-    on_unfinished: "Callable[[Usage], None] | None" = None  # hears what a cancelled or failed attempt had used
+    on_unfinished: "Callable[[Usage], None] | None" = None  # is told what a cancelled or failed attempt had used
 
 
 @record
@@ -70,13 +70,13 @@ class Reply:
 
 
 class StreamSink(Protocol):
-    """Hears a reply while it is written. The sink merges pieces that arrive together."""
+    """Receives a reply while it is written. The sink merges pieces that arrive together."""
 
     def text(self, piece: str) -> None:
-        """More of the answer."""
+        """Take more of the answer."""
 
     def thought(self, piece: str) -> None:
-        """More of the reasoning."""
+        """Take more of the reasoning."""
 
     def retrying(self, why: str) -> None:
         """What was streamed so far is void and the request will be sent again. `why` is shown to the user."""
@@ -86,11 +86,11 @@ class SideQuery(Protocol):
     """Puts a question to a model outside the conversation. It is metered like any request, and nobody sees it."""
 
     async def __call__(self, purpose: Purpose, system: str, question: str, schema: Json | None = None) -> str:
-        """Raises UserError."""
+        """Return the text of the answer. Raises UserError."""
 
 
 class Provider(Protocol):
     """Answers requests for any `provider:model`."""
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
-        """Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""
+        """Send a request. Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""

@@ -25,7 +25,7 @@ class Secret(NamedTuple):
 
 
 def url_secrets(url: str) -> set[str]:
-    """The login and the query's values, as written and decoded. Azure's `api-version` is known to be public."""
+    """Return a URL's login and query values, as written and decoded. Azure's `api-version` is public."""
     try:
         parts = urlsplit(url.strip())
     except ValueError:
@@ -36,18 +36,18 @@ def url_secrets(url: str) -> set[str]:
 
 
 def after_cut(text: str) -> str:
-    """Text that follows a cut, without its first word: that may be part of a key, which would not be recognised."""
+    """Drop the first word of text that follows a cut. It may be part of a key, which would not be recognised."""
     gap = re.search(r"[^!-~]|[\"',;]", text[:_LONGEST_WORD])
     return text[gap.end() if gap else _LONGEST_WORD :]
 
 
 def before_cut(text: str) -> str:
-    """Text that precedes a cut, without its last word."""
+    """Drop the last word of text that precedes a cut."""
     return after_cut(text[::-1])[::-1]
 
 
 def _spellings(text: str) -> list[bytes]:
-    """As it is and as JSON writers escape it, and each of those as the log escapes it in turn."""
+    """Return the text as it is and as JSON writers escape it, and each of those as the log escapes it in turn."""
     in_ascii = json.dumps(text)[1:-1]
     forms = [text, _escaped(text), in_ascii, in_ascii.replace("/", r"\/")]
     return [_encoded(form) for form in (*forms, *map(_escaped, forms))]
@@ -152,7 +152,7 @@ class Redactor:
         return matcher.mask(data) if matcher else data
 
     def split(self, text: str) -> tuple[str, str]:
-        """For a stream: the redacted text that can go now, and an end to hold back since a key may begin there."""
+        """Split streamed text into a redacted part that can go now, and an end in which a key may begin."""
         if not (matcher := self._current()):
             return text, ""
         data = matcher.mask(_encoded(text))

@@ -38,7 +38,7 @@ class RegexCompiler:
         self._spent = 0
 
     def pattern(self, source: str) -> Pattern:
-        """Raises ValueError with the cause."""
+        """Compile one regex. Raises ValueError with the cause."""
         if "\b" in source:
             raise ValueError(r"in double quotes, \b is a backspace; put the regex in single quotes")
         self._spent += weight(source)
@@ -73,7 +73,7 @@ class GroupFinder:
 
 
 def weight(source: str) -> int:
-    """Roughly how long the regex is with its counts written out. A group is taken to hold all that precedes it."""
+    """Estimate the regex's length with its counts written out. A group is taken to hold all that precedes it."""
     weight, end, repeated = 0, 0, 1
     for found in _COSTLY.finditer(source):
         weight, end = weight + found.start() - end, found.end()

@@ -23,7 +23,7 @@ _MEDIA_TOKENS = 1500
 
 
 def words_of(message: Message) -> str:
-    """What a model reads of a message, without its media."""
+    """Return what a model reads of a message, without its media."""
     match message:
         case UserMessage():
             texts = [part.text for part in message.content() if isinstance(part, Text)]
@@ -49,18 +49,18 @@ def tokens_of_tools(tools: Sequence[ToolSpec]) -> int:
 
 
 def window_of(profile: Profile, last: Spent | None) -> int:
-    """As configured, or else as listed for the last request, if that went to the same model."""
+    """Return the context window as configured, or else that of the last request, if it went to the same model."""
     listed = last.window if last and profile.name in ("", last.model) else 0
     return profile.context_window or listed or BOUNDLESS
 
 
 def capacity_of(profile: Profile, last: Spent | None, ceiling: int) -> int:
-    """What no request may pass. A ceiling of 0 is none."""
+    """Return the most tokens that a request may hold. A ceiling of 0 is none."""
     return min(window_of(profile, last), ceiling or BOUNDLESS)
 
 
 def duration(seconds: float) -> str:
-    """As a person would say it, in at most two units."""
+    """Word a length of time as a person would, in at most two units."""
     if seconds < 59.95:
         return f"{max(seconds, 0):.1f}s"
     minutes, rest = divmod(round(seconds), 60)

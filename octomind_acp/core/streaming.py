@@ -10,7 +10,7 @@ Channel = Literal["text", "thought"]
 
 
 class ReplyStream:
-    """A StreamSink for one reply."""
+    """A StreamSink that turns one reply into events."""
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink

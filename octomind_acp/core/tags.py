@@ -16,7 +16,7 @@ _TICKS = re.compile("`+")
 
 
 class Tag(NamedTuple):
-    """`<name>body</name>` on one line, outside code, in any letter case."""
+    """The form of a tag: `<name>body</name>` on one line, outside code, in any letter case."""
 
     name: str
     starts: tuple[str, ...]  # in lower case: a body that begins with none of them is passed on without waiting
@@ -63,7 +63,7 @@ class _Code:
 
 
 class Stripper:
-    """For one text. What it lets through does not depend on where the text is split."""
+    """Removes a tag from one streamed text. What it lets through does not depend on where the text is split."""
 
     def __init__(self, tag: Tag) -> None:
         self.cuts: list[Cut] = []
@@ -74,7 +74,7 @@ class Stripper:
         self._fed = 0
 
     def feed(self, piece: str) -> str:
-        """All that is now known to be no tag."""
+        """Take the next piece, and return all that is now known to be no tag."""
         self._fed += len(piece)
         if not self._held and "<" not in piece:
             self._code.unread.append(piece)
@@ -102,7 +102,7 @@ class Stripper:
         return "".join(passed) + text[done:]
 
     def flush(self) -> str:
-        """At the end of the text: the start of a tag that was never closed."""
+        """End the text, and return the start of a tag that was never closed."""
         held, self._held = self._held, ""
         return held
 
@@ -156,7 +156,7 @@ class Stripping:
 
 
 def without(tag: Tag, message: AssistantMessage) -> tuple[AssistantMessage, Sequence[Cut]]:
-    """The message as it is saved, and what was taken from it."""
+    """Remove the tag from a message, and return it with what was removed."""
     if "<" not in message.text:
         return message, ()
     stripper = Stripper(tag)
@@ -175,7 +175,7 @@ def _is_layout(value: object) -> bool:
 
 
 def _shortened(layout: list[Json], text: str, cuts: Sequence[Cut]) -> list[Json]:
-    """A layout places the text among signed reasoning by the lengths of its pieces, which the cuts have changed."""
+    """Correct a layout for the cuts. It places the text among signed reasoning by the lengths of its pieces."""
     kept, written, start = [], 0, 0
     for entry in layout:
         if "text" not in entry:

@@ -1,4 +1,4 @@
-"""Ways to run work with a helper beside it, whose caller expects the work's own errors."""
+"""Runs tasks side by side for a caller that expects their own errors, and no exception group."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -11,7 +11,7 @@ _GRACE = 2  # seconds that a cancel waits
 
 @asynccontextmanager
 async def plain_task_group() -> AsyncIterator[TaskGroup]:
-    """The first error is raised as it is, not in a group."""
+    """Open a task group whose first error is raised as it is, not in a group."""
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
@@ -39,6 +39,8 @@ async def with_grace(work: Callable[[], Awaitable[None]]) -> None:
 
 
 async def until_one_ends(*works: Callable[[], Awaitable[None]]) -> None:
+    """Run these side by side, and cancel the rest when one of them ends."""
+
     async def run(work: Callable[[], Awaitable[None]]) -> None:
         await work()
         tasks.cancel_scope.cancel()

@@ -1,4 +1,4 @@
-"""The seam between the engine and a tool: plan a call, preview it, get consent, run it."""
+"""The interface between the engine and a tool: plan a call, preview it, get consent, run it."""
 
 from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
@@ -9,6 +9,13 @@ from octomind_acp.core.record import record
 
 Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
 Zone = Literal["workspace", "outside", "secret", "guarded"]  # the last is for writes, and only consent assigns it
+
+# Why a path deserves a second look, in the words that every front end uses when it asks.
+CONCERNS: dict[Zone, str] = {
+    "outside": "This path is outside the workspace",
+    "secret": "This path may hold secrets",
+    "guarded": "This path can make git, an editor or an agent run code",
+}
 
 
 @record
@@ -78,7 +85,7 @@ class ToolResult:
 
 
 class Progress(Protocol):
-    """What a running call can do besides end."""
+    """Lets a running call show output and ask for further consent."""
 
     async def __call__(self, text: str) -> None:
         """Show the next piece of live output. Waits while the front end is behind."""
@@ -99,7 +106,7 @@ class PreparedCall(Protocol):
         """What running would touch. It may narrow until the call runs, so a wrapper asks anew each time."""
 
     async def preview(self) -> ToolCard:
-        """The card that consent is asked for, with its diff. Changes nothing."""
+        """Return the card that consent is asked for, with its diff. It changes nothing."""
 
     async def run(self, progress: Progress) -> ToolResult:
         """Do exactly what was previewed, or fail."""
@@ -107,7 +114,7 @@ class PreparedCall(Protocol):
 
 @record
 class SimpleCall:
-    """An PreparedCall whose card is complete from the start."""
+    """A PreparedCall whose card is complete from the start."""
 
     card: ToolCard
     access: Access
@@ -125,7 +132,7 @@ class Tool(Protocol):
 
     @property
     def spec(self) -> ToolSpec:
-        """Must stay the same object while the tool does, since requests cache it."""
+        """What the model is told. It must stay the same object while the tool does, since requests cache it."""
 
     def plan(self, arguments: Json) -> PreparedCall:
         """Check the arguments and say what they mean. Raises ToolError or pydantic's ValidationError."""
@@ -146,15 +153,18 @@ class WrappedTool:
 
 
 class WrappedCall:
-    """Forwards to an PreparedCall, for a subclass to add to. `card` is the previewed one, once there is one."""
+    """Forwards to a PreparedCall, for a subclass to add to. `card` is the previewed one, once there is one."""
 
-    def __init__(self, action: PreparedCall) -> None:
-        self._action = action
-        self.card = action.card
+    def __init__(self, prepared: PreparedCall) -> None:
+        self._action = prepared
+        self.card = prepared.card
 
     @property
     def access(self) -> Access:
-        """Never a copy: a guardrail narrows it after planning, and learns of the call's task by being asked."""
+        """The inner call's access, which is read each time.
+
+        A guardrail narrows it after planning, and learns of the call's task by being asked.
+        """
         return self._action.access
 
     async def preview(self) -> ToolCard:

@@ -19,4 +19,5 @@ class TrustItem:
 
 
 def digest_of(*parts: str) -> str:
+    """Return a hash of these texts that is the same in every process."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -8,7 +8,7 @@ from octomind_acp.core.events import Spent
 
 @dataclass
 class UsageTotals:
-    """Costs are in US dollars, and cover only the requests whose price is known."""
+    """What has been spent so far. Costs are in US dollars, and cover only the requests whose price is known."""
 
     tokens: Counter[str] = field(default_factory=Counter)  # by the fields of Usage
     requests: int = 0
@@ -33,7 +33,7 @@ class UsageTotals:
             self.last = spent
 
     def shrink(self, used: int) -> None:
-        """A fold has left this much of the context."""
+        """Note that a compaction has left this many tokens in the context."""
         self.last = self.last and replace(self.last, used=used)
 
     def begin_turn(self, at: float) -> None:
@@ -51,5 +51,5 @@ class UsageTotals:
 
 
 def dollars(cost: float, unpriced: bool = False) -> str:
-    """`unpriced` says that more was spent, at a price that is not known."""
+    """Word a cost. `unpriced` says that more was spent, at a price that is not known."""
     return f"{'at least ' * unpriced}${cost:.4f}" if cost or not unpriced else "unknown"

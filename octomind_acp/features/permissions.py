@@ -14,7 +14,8 @@ _MOST_QUESTIONS = 4  # before one turn, so that a file that never stops changing
 
 
 def build(ctx: FeatureContext) -> Feature:
-    notes = ctx.resources.get(PlanNotes, lambda: PlanNotes(lambda: ctx.options.mode, ctx.state("permissions")))
+    options = ctx.options  # the notes outlive this context, and must not keep it
+    notes = ctx.resources.get(PlanNotes, lambda: PlanNotes(lambda: options.mode, ctx.state("permissions")))
     manage, trust = partial(_permissions_command, ctx), partial(_trust_command, ctx)
     commands = [
         Command("permissions", "List or revoke what is always allowed", manage, "[revoke N|all|text]"),

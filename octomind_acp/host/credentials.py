@@ -69,12 +69,15 @@ def judge(name: str, value: str, own: bool = True) -> Verdict:
     `own` is true of the user's variables. Anyone may have written a project's, so they get less benefit of the doubt.
     """
     words = re.sub(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])", "_", name[-_LONGEST_NAME:]).upper().strip("_")
-    if not value or is_placeholder(value) or re.match(_URL, value) or re.fullmatch(_PATH, value):
+    named, issued = re.search(_SECRET_NAME, words), re.fullmatch(_ISSUED_TOKEN, value)
+    suspect = named or re.search(_POSSIBLY_SECRET_NAME, words)
+    if not (value and (suspect or issued)):  # true of most variables, which spares compiling the other patterns
         return "ordinary"
-    named = re.search(_SECRET_NAME, words)
-    if re.fullmatch(_ISSUED_TOKEN, value) and (named or (len(value) >= _SHORTEST_UNNAMED and _looks_random(value))):
+    if is_placeholder(value) or re.match(_URL, value) or re.fullmatch(_PATH, value):
+        return "ordinary"
+    if issued and (named or (len(value) >= _SHORTEST_UNNAMED and _looks_random(value))):
         return "strong"
-    if re.search(_PUBLIC_NAME, words) or not (named or re.search(_POSSIBLY_SECRET_NAME, words)):
+    if re.search(_PUBLIC_NAME, words) or not suspect:
         return "ordinary"
     if _looks_random(value):
         return "strong" if own or not re.search(r"\s|^[a-z_.]{4,}\(.*\)", value) else "weak"

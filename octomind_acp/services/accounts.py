@@ -32,26 +32,26 @@ class Account:
 
 @record
 class AuthStatus:
-    """How a new session would fare."""
+    """Says whether a new session could reach its model, and which keys are set."""
 
     state: State
     accounts: tuple[Account, ...] = ()
 
 
-def model_in_use(config: Config, launch: CliOptions) -> str:
-    """The model of a new session. Raises CredentialsError or ConfigError."""
-    profile = profile_for(find_agent(launch.tag, config), config.settings, launch.model)
+def model_in_use(config: Config, cli: CliOptions) -> str:
+    """Return the model of a new session. Raises CredentialsError or ConfigError."""
+    profile = profile_for(find_agent(cli.tag, config), config.settings, cli.model)
     return choose_model(profile.name, config.env, str(config.env_file))
 
 
 def endpoint_of(model: str, config: Config) -> Endpoint | None:
-    """None for a script. Raises CredentialsError or ConfigError."""
+    """Return where a model is served, or None for a scripted one. Raises CredentialsError or ConfigError."""
     provider = split_name(model)[0]
     return None if provider == REPLAY else locate(SERVICES[provider], config.env, str(config.env_file))
 
 
-def auth_status(environ: Mapping[str, str], launch: CliOptions, refused: Collection[Endpoint] = ()) -> AuthStatus:
-    """Reads the config and sends nothing. `refused` are endpoints that have turned their key down."""
+def auth_status(environ: Mapping[str, str], cli: CliOptions, refused: Collection[Endpoint] = ()) -> AuthStatus:
+    """Work out the status from the config, sending nothing. `refused` endpoints have turned their key down."""
     try:
         config = load_config(environ)
     except UserError:
@@ -59,21 +59,17 @@ def auth_status(environ: Mapping[str, str], launch: CliOptions, refused: Collect
     state: State
     endpoint = None
     try:
-        endpoint = endpoint_of(model_in_use(config, launch), config)
-        state = (
-            "unauthenticated"
-            if endpoint in refused
-            else "authenticated"
-            if endpoint and endpoint.key
-            else "not_required"
-        )
+        endpoint = endpoint_of(model_in_use(config, cli), config)
+        state = "authenticated" if endpoint and endpoint.key else "not_required"
+        if endpoint in refused:
+            state = "unauthenticated"
     except UserError as error:
         state = "unauthenticated" if isinstance(error, CredentialsError) else "unknown"
     return AuthStatus(state, accounts(config, endpoint))
 
 
 def accounts(config: Config, active: Endpoint | None) -> tuple[Account, ...]:
-    """One for each provider whose key is set."""
+    """Return an account for each provider whose key is set."""
     return tuple(
         Account(
             f"{row.title} key", f"{name} in {source_of(name, config)}", active is not None and active.service == row

@@ -14,7 +14,7 @@ _NEAR = 0.66  # one slip in a name of three letters
 
 
 class CommandRegistry:
-    """Of two commands with one name, the first stands."""
+    """The slash commands by name. Of two with one name, the first wins."""
 
     def __init__(self, commands: Iterable[Command]) -> None:
         self.commands = {"help": Command("help", "List the commands", self._help)}
@@ -25,7 +25,7 @@ class CommandRegistry:
         return tuple((each.name, each.description, each.hint) for each in self.commands.values())
 
     def parse(self, line: str) -> tuple[Command, str] | None:
-        """The command and its text, or None for a prompt, such as one that starts with a path."""
+        """Return the command and its text, or None for a prompt, such as one that starts with a path."""
         if not (match := _LINE.match(line)):
             return None
         name, text = match[1], line[match.end() :].strip()
@@ -36,7 +36,7 @@ class CommandRegistry:
         return Command(name, "", partial(self._unknown, name)), text
 
     def _nearest(self, name: str) -> str:
-        """The commands that tie for nearest, as words; empty when none is near."""
+        """Name the commands that are most like this one, or return "" if none is near."""
         from rapidfuzz.distance import OSA  # 20 ms that only a slip needs
 
         name = name.lower()

@@ -9,23 +9,23 @@ from octomind_acp.host.signatures import FileSignature, any_changed, settled, st
 
 
 class ConfigCache:
-    """One for each process."""
+    """Holds the config for a process, and reads it again when one of its files changes."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
         self._config: Config | None = None
-        self._stamps: dict[str, FileSignature] = {}
+        self._signatures: dict[str, FileSignature] = {}
 
     def current(self) -> Config:
-        """The same object until a file changes. Raises ConfigError."""
-        if self._config is None or any_changed(self._stamps):
+        """Return the config, which is the same object until a file changes. Raises ConfigError."""
+        if self._config is None or any_changed(self._signatures):
             environ, self._config = self._environ, None
-            # Each stamp is taken before what it covers is read, so that a save in between shows next time.
-            self._stamps = _stamps_of(config_dir(environ), env_path(environ), named_config(environ))
-            self._stamps |= _stamps_of(*toml_files(environ))
+            # Each signature is taken before what it covers is read, so that a save in between shows next time.
+            self._signatures = _signatures_of(config_dir(environ), env_path(environ), named_config(environ))
+            self._signatures |= _signatures_of(*toml_files(environ))
             self._config = load_config(environ)
         return self._config
 
 
-def _stamps_of(*paths: Path | None) -> dict[str, FileSignature]:
+def _signatures_of(*paths: Path | None) -> dict[str, FileSignature]:
     return {str(path): settled(stamp(str(path))) for path in paths if path}

@@ -38,6 +38,7 @@ class Diagnostics:
             self._write("debug", event, fields)
 
     def bug(self, error: BaseException) -> None:
+        """Log an unexpected error with its traceback."""
         if self.level != "none" and not isinstance(error, UpgradedError):  # that is no bug, and the next prompt says it
             self._write("error", "internal error", {"traceback": "".join(traceback.format_exception(error))})
 

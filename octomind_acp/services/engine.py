@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeVarTuple
 
 import anyio
@@ -51,7 +51,11 @@ class Engine:
 
     @cached_property
     def embedders(self) -> Embedders:
-        return Embedders(partial(self.later, 0))
+        return Embedders(self.start)
+
+    def start(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` in the background. It is cancelled at exit."""
+        self.later(0, work)
 
     def later(self, delay: float, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
         """Start `work` after `delay` seconds, and never before the caller has next had to wait."""

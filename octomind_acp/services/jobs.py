@@ -36,7 +36,7 @@ class Jobs:
     def __init__(self, journal: Journal, engine: Engine, wake: Callable[[], None]) -> None:
         self._journal, self._engine, self.wake = journal, engine, wake
         self._running: dict[str, _Running] = {}
-        self._news = anyio.Event()
+        self._changed = anyio.Event()
 
     @property
     def jobs(self) -> Mapping[str, JobChanged]:
@@ -64,7 +64,7 @@ class Jobs:
         return running.job.traces() if running else ""
 
     def behind(self, key: str, source: str) -> bool:
-        """Whether that post is about to be read, or the model is still answering any from that source."""
+        """Say whether that post is about to be read, or the model is still answering any from that source."""
         history = self._journal.history
         in_hand = history.unanswered() if history.in_turn else ()
         due = key in history.inbox and history.inbox[key].wakes  # one that was refused brings no turn of its own
@@ -83,42 +83,44 @@ class Jobs:
             self._post(key, source, text, wakes, None)
 
     def holding(self, *what: str) -> bool:
+        """Say whether a job is running whose `holds` is one of these."""
         return any(each.job.holds in what for each in self._running.values())
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """It is tested again whenever something is posted or a job ends."""
+        """Wait for a condition, which is tested again whenever something is posted or a job ends."""
         while not condition():
-            await self._news.wait()
+            await self._changed.wait()
 
     def notify(self) -> None:
         """Have the conditions of `until` tested again."""
-        self._news.set()
-        self._news = anyio.Event()
+        self._changed.set()
+        self._changed = anyio.Event()
 
     async def hold_turn(self, _: object) -> None:
-        """Some editors hide what comes between turns, so a turn waits for the work that it gave away."""
+        """Keep the turn open for the work that it delegated, since some editors hide what comes between turns."""
         await self.until(lambda: self._journal.history.inbox or not self.holding("turn"))
 
     def cancel(self, *what: str) -> None:
+        """Cancel each job whose `holds` is one of these."""
         for running in self._running.values():
             if running.job.holds in what:
                 running.scope.cancel()
 
     async def stop_holding(self, *what: str) -> None:
-        """Completes even in a cancelled scope."""
+        """Cancel jobs like `cancel`, and wait for their end, even in a cancelled scope."""
         self.cancel(*what)
         with anyio.CancelScope(shield=True):
             await self.until(lambda: not self.holding(*what))
 
     def close_lost(self) -> None:
         """End the jobs that were running when an earlier process was killed."""
-        for record in [each for each in self.jobs.values() if each.state == "running"]:
-            run = next((each for each in self._journal.history.delegated.values() if each.child == record.id), None)
+        for job in [each for each in self.jobs.values() if each.state == "running"]:
+            run = next((each for each in self._journal.history.delegated.values() if each.child == job.id), None)
             if run and run.stop and run.stop != "cancelled":  # the kill came between saving its report and posting it
                 state: JobState = "done" if run.stop == "end_turn" else "failed"
-                self._end(record, state, f"{run.report}\n\n{run.traces}", {}, wakes=False)
+                self._end(job, state, f"{run.report}\n\n{run.traces}", {}, wakes=False)
             else:
-                self._end(record, "stopped", LOST, {})
+                self._end(job, "stopped", LOST, {})
 
     async def _run(self, running: _Running) -> None:
         job = running.job
@@ -138,12 +140,10 @@ class Jobs:
             del self._running[job.id]
             self._end(self.jobs[job.id], state, f"{text}\n\n{job.traces()}".rstrip(), job.details())
 
-    def _end(
-        self, record: JobChanged, state: JobState, text: str, details: Mapping[str, str], wakes: bool = True
-    ) -> None:
-        heading = f"[{record.kind.capitalize()} {record.id} {state}: {' '.join(record.label[:200].split())}]"
-        ended = replace(record, state=state, ended=time.time(), details=tuple(details.items()))
-        self._post(record.result, record.kind, f"{heading}\n{text}", wakes and state != "stopped", ended)
+    def _end(self, job: JobChanged, state: JobState, text: str, details: Mapping[str, str], wakes: bool = True) -> None:
+        heading = f"[{job.kind.capitalize()} {job.id} {state}: {' '.join(job.label[:200].split())}]"
+        ended = replace(job, state=state, ended=time.time(), details=tuple(details.items()))
+        self._post(job.result, job.kind, f"{heading}\n{text}", wakes and state != "stopped", ended)
 
     def _post(self, key: str, source: str, text: str, wakes: bool, ends: JobChanged | None) -> None:
         text = shorten(self._journal.log.redact(printable(text)), LONGEST_POST)

@@ -39,7 +39,10 @@ class OpenOptions:
 
 @record
 class SessionOptions:
-    """A pick beats the config, and what was never picked follows it. `config` raises ConfigError."""
+    """Reads and sets a session's options.
+
+    A pick overrides the config, and what was never picked follows it. `config` raises ConfigError.
+    """
 
     journal: Journal
     config: Callable[[], Config]
@@ -55,12 +58,12 @@ class SessionOptions:
         return find_agent(self._picked("agent"), config)
 
     def profile(self, config: Config, agent: Agent) -> Profile:
-        """Raises CredentialsError when no model is named and no key is set."""
+        """Return the model and how to call it. Raises CredentialsError if none is named and no key is set."""
         profile = self._unchecked_profile(config, agent)
         return replace(profile, name=choose_model(profile.name, config.env, str(config.env_file)))
 
     def config_options(self) -> tuple[ConfigOption, ...]:
-        """Complete even when the config is broken, which the next prompt reports."""
+        """Return every option with its choices, even if the config is broken, which a prompt will report."""
         agent, model, effort = self._picked("agent") or "", self._picked("model") or "", Profile.reasoning_effort
         agents: list[Choice] = []
         models: list[Choice] = []
@@ -74,13 +77,13 @@ class SessionOptions:
         modes = tuple(Choice(mode, mode.capitalize(), meaning) for mode, meaning in MODES.items())
         return (
             ConfigOption("mode", "Mode", self.mode, modes),
-            _picker("model", model, models, _NO_MODEL),
+            _option("model", model, models, _NO_MODEL),
             ConfigOption("effort", "Effort", self._picked("effort") or effort, _EFFORTS),
-            _picker("agent", agent, agents, Choice("none", "No agent", "The config has a fault")),
+            _option("agent", agent, agents, Choice("none", "No agent", "The config has a fault")),
         )
 
     def pick(self, key: str, value: str) -> tuple[ConfigOption, ...]:
-        """The mode holds from the next call, and the others from the next turn."""
+        """Set an option, and return them all. A mode holds from the next call, the others from the next turn."""
         try:
             value = self._checked(key, asked := value.strip())
         except ConfigError as error:
@@ -111,14 +114,14 @@ class SessionOptions:
         return replace(profile, reasoning_effort=cast(Effort, self._picked("effort") or profile.reasoning_effort))
 
 
-def _picker(key: str, current: str, choices: Sequence[Choice], nothing: Choice) -> ConfigOption:
+def _option(key: str, current: str, choices: Sequence[Choice], nothing: Choice) -> ConfigOption:
     if all(choice.value != current for choice in choices):
         choices = [Choice(current, current) if current else nothing, *choices]
     return ConfigOption(key, key.capitalize(), current or nothing.value, tuple(choices))
 
 
 def _models(config: Config) -> list[Choice]:
-    """Those that the config names, then the usual ones of each provider whose key is set."""
+    """List the models that the config names, then the usual ones of each provider whose key is set."""
     settings = config.settings
     names = [settings.model.name, *settings.taps.values(), *(role.model.name for role in settings.roles)]
     keyed = [row for row in SERVICES.values() if row.key_variable(config.env)]

@@ -50,9 +50,7 @@ class ProjectSecrets:
     def __init__(self, cwd: Path, roots: Callable[[], Sequence[str]] = tuple) -> None:
         self._own = [str(folder) for folder, _ in reversed(folders_from_root(cwd))]
         self._roots, self._near = roots, self._own
-        self._listings: dict[
-            str, tuple[FileSignature, list[str], list[str]]
-        ] = {}  # a folder's env files and subfolders
+        self._listings: dict[str, tuple[FileSignature, list[str], list[str]]] = {}  # with env files and subfolders
         self._files: dict[str, tuple[FileSignature, int]] = {}  # with the hash of the content
         self._nested: list[str] = []
         self._next_walk = 0.0

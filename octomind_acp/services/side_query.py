@@ -32,6 +32,7 @@ async def side_query(
     question: str,
     schema: Json | None = None,
 ) -> str:
+    """Ask one question, and return the redacted answer. Raises UserError."""
     request = Request(profile, system, [UserMessage((Text(redact(question)),), purpose)], schema=schema)
     reply = await provider.stream(request, NullSink())
     if reply.stop != "end_turn":  # half a summary or a verdict would pass for the whole

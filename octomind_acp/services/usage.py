@@ -6,20 +6,22 @@ from dataclasses import replace
 import anyio
 
 from octomind_acp.config.settings import Settings
+from octomind_acp.core.conversation import size_of
 from octomind_acp.core.errors import TurnLimitError
 from octomind_acp.core.events import Metered, Notice, Spent
 from octomind_acp.core.messages import AssistantMessage
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink, Usage
 from octomind_acp.core.record import record
-from octomind_acp.core.sizing import tokens_in, tokens_of
+from octomind_acp.core.sizing import tokens_in
 from octomind_acp.core.usage import UsageTotals, dollars
 from octomind_acp.services.engine import Engine
 from octomind_acp.storage.journal import Journal
 
-ASSUMED_WINDOW = 128_000  # a gauge needs a size, and few models that can use tools have less
+ASSUMED_WINDOW = 128_000  # a front end needs a size to show, and few models that can use tools have less
 
 
 def show_usage(journal: Journal) -> None:
+    """Tell the front end how full the context is, and what the session has cost."""
     totals = journal.history.totals
     if totals.requests:  # which may all be those of specialists
         used, window = (totals.last.used, totals.last.window) if totals.last else (0, 0)
@@ -80,9 +82,7 @@ class MeteredProvider:
         cost = quote.cost if reply.cost is None else reply.cost
         if cost is None and not self.usage.payer.history.totals.unpriced and any(self._limits().values()):
             self.usage.payer.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
-        used = reply.usage.context or tokens_in(request.system) + sum(
-            map(tokens_of, (*request.messages, reply.message))
-        )
+        used = reply.usage.context or tokens_in(request.system) + size_of([*request.messages, reply.message])
         window = min(filter(None, (request.profile.context_window, reply.window)), default=quote.window or 0)
         self.usage.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
 

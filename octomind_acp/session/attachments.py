@@ -35,7 +35,7 @@ class _Mention:
         return self.text if lines is None else "\n".join(self.text.split("\n")[lines.start : lines.stop])
 
     def note_sent(self, seen: ReadTracker, sent: str, whole_lines: int | None) -> None:
-        """The model got `sent`, or only its first `whole_lines` lines."""
+        """Record that the model got `sent`, or only its first `whole_lines` lines."""
         text, shown, sent = self.text, self.selection, Document.of(sent).text
         if sent.rstrip("\n") != printable(self.excerpt).rstrip("\n"):  # the editor embedded some other version
             if shown is not None:
@@ -50,6 +50,7 @@ class _Mention:
 
 
 async def prepare_message(parts: Sequence[Part], ctx: FeatureContext) -> UserMessage:
+    """Turn the parts of a prompt into the message that is saved and sent."""
     ready: list[Part] = []
     room = ctx.result_limit
     for part in parts:
@@ -82,7 +83,7 @@ async def _attach(part: Attachment, ctx: FeatureContext, room: int) -> Attachmen
 
 
 async def _mention_in(part: Attachment, workspace: Workspace) -> _Mention | None:
-    """A link that needs consent, or is not to a text file, is left for the model to open with its tools."""
+    """Read the file that an attachment links to. One that needs consent, or is not text, is left to the tools."""
     if not part.uri.startswith("file:"):
         return None
     selection = _SELECTION.search(part.name) if "#" in part.uri else None

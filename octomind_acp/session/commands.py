@@ -33,7 +33,7 @@ async def run_command(ctx: FeatureContext, command: Command, text: str) -> Comma
     if command.exclusive:
         begin_request(ctx)
     if command.from_project:
-        ctx = await ask_for_trust(ctx)
+        ctx = await ask_for_trust(ctx.reload())  # the config may have changed while the command waited
         command = ctx.features.commands().commands.get(command.name.lower(), command)
     # A command that runs something needs what was typed. Any other could only store or echo a key.
     result = await command.run(text if command.from_project or command.secrets else ctx.redact(text))

@@ -12,10 +12,10 @@ from octomind_acp.session.registry import SessionRegistry
 
 
 @asynccontextmanager
-async def run_engine(launch: CliOptions) -> AsyncIterator[tuple[Engine, SessionRegistry]]:
-    """On leaving, however that comes about, every session is closed and no child process is left."""
+async def run_engine(cli: CliOptions) -> AsyncIterator[tuple[Engine, SessionRegistry]]:
+    """Run the engine for the length of the block. However that ends, no session or child process is left."""
     async with plain_task_group() as background:
-        engine = Engine(launch, dict(os.environ), background)
+        engine = Engine(cli, dict(os.environ), background)
         sessions = SessionRegistry(engine)
         try:
             yield engine, sessions

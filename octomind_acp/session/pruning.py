@@ -56,7 +56,7 @@ def _prune_stale_sessions(store: SessionStore) -> int:
 
 
 def _stale_indexes(store: SessionStore, data_dir: Path) -> Iterator[Path]:
-    """The indexes that are old, or whose name starts with the digest of no session's existing folder."""
+    """Yield the indexes that are old, or whose name starts with the digest of no session's existing folder."""
     folders = {folder for session in store.saved() for folder in (session.entry.cwd, *session.entry.roots)}
     in_use = {digest(form) for each in folders if os.path.isdir(each) for form in (each, os.path.realpath(each))}
     for path in (data_dir / "cache" / "search").glob("*.sqlite*"):

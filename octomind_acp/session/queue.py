@@ -90,8 +90,7 @@ class TurnQueue:
                 await release()
 
     def _inbox_wants_turn(self) -> bool:
-        history = self._journal.history
-        return any(posted.wakes for posted in history.inbox.values())
+        return any(posted.wakes for posted in self._journal.history.inbox.values())
 
     async def _run_background(self, scope: anyio.CancelScope, answer_inbox: Callable[[], Awaitable[object]]) -> None:
         """Run a background turn, unless by then another turn has read the inbox or the user has cancelled."""

@@ -22,7 +22,6 @@ from octomind_acp.session.session import Session
 from octomind_acp.session.turn import keep_saved
 from octomind_acp.storage.info import SessionInfo
 from octomind_acp.storage.journal import Journal
-from octomind_acp.storage.reading import reread, restore
 from octomind_acp.storage.store import Position, SessionEntry, SessionStore, UnknownSessionError
 from octomind_acp.storage.subagent_logs import transcript
 
@@ -30,7 +29,7 @@ PAGE = 100
 
 
 class SessionRegistry:
-    """A session is open in one process at a time."""
+    """Holds the open sessions. A session is open in one process at a time."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -38,7 +37,7 @@ class SessionRegistry:
         self._closing: dict[str, Session] = {}
         self._loading: dict[str, anyio.Event] = {}
         self._rest_of_list: dict[tuple[str | None, Position | None], Iterator[tuple[int, SessionEntry]]] = {}
-        self._launched = False
+        self._opened_first = False
 
     def __getitem__(self, session_id: str) -> Session:
         if session_id not in self._open:
@@ -48,47 +47,50 @@ class SessionRegistry:
     def holds(self, session: Session) -> bool:
         return session.id in self._open and self[session.id] is session
 
-    async def new(self, opening: OpenOptions) -> Session:
-        """The command line can name the first one, or make it an earlier one."""
-        launch, first = self._engine.cli, not self._launched
-        picks = {key: value for key, value in (("agent", launch.tag), ("model", launch.model)) if value}
-        opening = replace(opening, settings=picks | opening.settings)
-        self._launched = True  # at once, since another may come while a log is read
+    async def new(self, options: OpenOptions) -> Session:
+        """Open a new session. The command line can name the first one, or make it an earlier one."""
+        cli, first = self._engine.cli, not self._opened_first
+        picks = {key: value for key, value in (("agent", cli.tag), ("model", cli.model)) if value}
+        options = replace(options, settings=picks | options.settings)
+        self._opened_first = True  # at once, since another may come while a log is read
         try:
-            if first and (earlier := self._to_resume(opening.cwd)):
-                return await self._continue(earlier, opening)
-            with self._store().create(Path(opening.cwd), launch.name if first else None).closed_on_failure() as log:
-                frontend = opening.frontend(log.path.stem)
-                return self._add(Journal(log, frontend), frontend, opening, restored=False)
+            if first and (earlier := self._to_resume(options.cwd)):
+                return await self._continue(earlier, options)
+            with self._store().create(Path(options.cwd), cli.name if first else None).closed_on_failure() as log:
+                frontend = options.frontend(log.path.stem)
+                return self._add(Journal(log, frontend), frontend, options, restored=False)
         except BaseException:
-            self._launched = not first
+            self._opened_first = not first
             raise
 
-    async def load(self, session_id: str, opening: OpenOptions) -> tuple[Session, Sequence[Saved] | None]:
-        """The session and its events. One that is open already is stopped, and its events are left to `events`."""
+    async def load(self, session_id: str, options: OpenOptions) -> tuple[Session, Sequence[Saved] | None]:
+        """Open a saved session, and return it with its events.
+
+        One that is open already is stopped, and its events are left to `events`.
+        """
         await self.loaded(session_id)
         if session_id in self._open:
             session = self._open[session_id]
-            if session.info.entry.cwd != opening.cwd:
+            if session.info.entry.cwd != options.cwd:
                 raise BadInputError(f"Session {session_id} is open in {session.info.entry.cwd}.")
             session.cancel()
-            session.reopen(opening)
+            session.reopen(options)
             return session, None
         with self.loading(session_id):
             await self.closed(session_id)
             with self._store().open(session_id).closed_on_failure() as log:
-                journal = Journal(log, frontend := opening.frontend(session_id))
-                events = await restore(journal)
-                return self._add(journal, frontend, opening, restored=True), events
+                journal = Journal(log, frontend := options.frontend(session_id))
+                events = await journal.load()
+                return self._add(journal, frontend, options, restored=True), events
 
     async def events(self, session_id: str) -> Sequence[Saved]:
-        """All that an open session has saved."""
+        """Return all that an open session has saved."""
         session = self[session_id]
         keep_saved(session.journal, session.info, session.notices)
-        return await reread(session.journal)
+        return await session.journal.saved_events()
 
     async def transcript(self, session_id: str, run: Delegated) -> Sequence[Saved]:
-        """What a specialist of that session saved for one prompt."""
+        """Return what a subagent of that session saved for one prompt."""
         return await transcript(self._store().side_folder(session_id), run)
 
     def cancel_specialist(self, session_id: str, child_id: str) -> None:
@@ -96,7 +98,7 @@ class SessionRegistry:
 
     @contextmanager
     def loading(self, session_id: str) -> Iterator[None]:
-        """Meanwhile, `loaded` waits."""
+        """Mark a session as loading, so that `loaded` waits until the block ends."""
         self._loading[session_id] = anyio.Event()
         try:
             yield
@@ -109,7 +111,7 @@ class SessionRegistry:
             await loading.wait()
 
     def page(self, cwd: str | None, after: Position | None) -> tuple[list[tuple[int, SessionEntry]], Position | None]:
-        """The latest sessions first, and where the next page starts. An untitled one is listed only while open."""
+        """List sessions, the latest first, with the start of the next page. An untitled one is listed while open."""
         if not (found := self._rest_of_list.pop((cwd, after), None)):
             untitled = [entry for each in self._open.values() if not (entry := each.info.entry).title]
             found = self._store().newest_first(cwd, after, untitled)
@@ -144,7 +146,7 @@ class SessionRegistry:
             await session.aclose()
 
     async def delete(self, session_id: str) -> None:
-        """Deleting what is not there succeeds."""
+        """Close and delete a session. Deleting one that is not there succeeds."""
         with suppress(UnknownSessionError):
             await self.close(session_id)
         await self.closed(session_id)
@@ -152,6 +154,7 @@ class SessionRegistry:
             await anyio.to_thread.run_sync(delete_session, data_dir(self._engine.environ), session_id)
 
     async def hang_up(self) -> None:
+        """Tell every session that its user has gone."""
         for session_id in list(self._loading):  # prompts may be waiting behind it
             await self.loaded(session_id)
         for session in self._open.values():
@@ -174,9 +177,9 @@ class SessionRegistry:
                 await session.wait_until_idle()
         await self.close(session.id)
 
-    async def _continue(self, session_id: str, opening: OpenOptions) -> Session:
-        session, _ = await self.load(session_id, opening)
-        if not opening.replays and session.history.messages:
+    async def _continue(self, session_id: str, options: OpenOptions) -> Session:
+        session, _ = await self.load(session_id, options)
+        if not options.replays and session.history.messages:
             session.notices.warn_unsaved(f"This continues session {session_id}. The model remembers it.")
         return session
 
@@ -184,22 +187,22 @@ class SessionRegistry:
         return SessionStore(data_dir(self._engine.environ))
 
     def _to_resume(self, cwd: str) -> str | None:
-        launch, store = self._engine.cli, self._store()
-        if launch.resume_recent:
+        cli, store = self._engine.cli, self._store()
+        if cli.resume_recent:
             return next((entry.id for _, entry in store.newest_first(cwd)), None)
-        return launch.resume or (launch.name if launch.name and store.exists(launch.name) else None)
+        return cli.resume or (cli.name if cli.name and store.exists(cli.name) else None)
 
-    def _add(self, journal: Journal, frontend: Frontend, opening: OpenOptions, restored: bool) -> Session:
+    def _add(self, journal: Journal, frontend: Frontend, options: OpenOptions, restored: bool) -> Session:
         session_id, store = journal.log.path.stem, self._store()
-        entry = (store.entry(session_id) if restored else None) or SessionEntry(session_id, opening.cwd)
-        _require_same_folder(entry, opening.cwd)
-        session = Session(self._engine, journal, SessionInfo(store, entry, journal.emit), frontend, opening)
+        entry = (store.entry(session_id) if restored else None) or SessionEntry(session_id, options.cwd)
+        _require_same_folder(entry, options.cwd)
+        session = Session(self._engine, journal, SessionInfo(store, entry, journal.emit), frontend, options)
         self._open[session_id] = session
         self._engine.open_sessions.add(session_id)
         return session
 
 
 def _require_same_folder(entry: SessionEntry, cwd: str) -> None:
-    """Its history and its mode were meant for that folder. If that is gone, the project has moved."""
+    """Refuse a folder that the history and the mode were not meant for, unless the project has moved."""
     if os.path.isdir(entry.cwd) and not os.path.samefile(entry.cwd, cwd):
         raise BadInputError(f"Session {entry.id} belongs to {entry.cwd}. Open it there.")

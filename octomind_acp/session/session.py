@@ -30,7 +30,6 @@ from octomind_acp.services.secrets import ProjectSecrets, redactor, secrets_of
 from octomind_acp.services.subagents.pool import SubagentPool
 from octomind_acp.services.usage import UsageTracker
 from octomind_acp.session.commands import command_line, find_command, learn_secrets, run_command
-from octomind_acp.session.features import FEATURES
 from octomind_acp.session.queue import TurnQueue
 from octomind_acp.session.turn import answer_inbox, answer_prompt
 from octomind_acp.storage.info import SessionInfo
@@ -38,9 +37,14 @@ from octomind_acp.storage.journal import Journal, OwnedState
 
 T = TypeVar("T")
 
+_ALL_JOBS = ("turn", "exit", "nothing")  # every value of `Job.holds`
+
 
 class Session:
-    """One conversation. With a `parent` it is a subagent's, and shares that session's mode, trust and limits."""
+    """One conversation. With a `parent` it is a subagent's, and shares that session's mode, trust and limits.
+
+    It only owns the parts, takes turns and follows the config. Anything else that a session can do is a feature.
+    """
 
     def __init__(
         self,
@@ -48,11 +52,11 @@ class Session:
         journal: Journal,
         info: SessionInfo,
         frontend: Frontend,
-        opening: OpenOptions,
+        open_options: OpenOptions,
         parent: ParentLink | None = None,
     ) -> None:
         self.journal, self.info, self.history, self.redact = journal, info, journal.history, journal.log.redact
-        self._engine, self._frontend, self._opening, self._parent = engine, frontend, opening, parent
+        self._engine, self._frontend, self._open_options, self._parent = engine, frontend, open_options, parent
         self._context: FeatureContext | None = None
         self._replaced: list[FeatureContext] = []  # a turn or a job may still be using these
         self._resources = Resources()
@@ -64,7 +68,7 @@ class Session:
             self.options = SessionOptions(journal, lambda: parent.config, above.options)
             self._usage = UsageTracker(journal, above.usage, parent.activity.totals)
         else:
-            cwd = Path(opening.cwd)
+            cwd = Path(open_options.cwd)
             self.notices = Notices(journal, frontend)
             self.pool = SubagentPool(cwd)
             self._trust = ProjectTrust(cwd, data_dir(engine.environ), self.notices.warn)
@@ -76,7 +80,7 @@ class Session:
         unprompted = None if parent else lambda: answer_inbox(self._reload())
         self.queue: TurnQueue = TurnQueue(engine, journal, self.jobs, self._approvals, unprompted)
         journal.subscribe(self._on_event)
-        self.reopen(opening)
+        self.reopen(open_options)
         self.jobs.close_lost()
 
     @property
@@ -97,21 +101,21 @@ class Session:
         """Return the context for the config as it is now, or that of the running turn. Raises UserError."""
         return self._latest() if self.queue.lock.locked() else self._reload()
 
-    def reopen(self, opening: OpenOptions) -> None:
+    def reopen(self, open_options: OpenOptions) -> None:
         """Take the folders, servers and settings that the front end gives each time it opens the session."""
-        self._opening = opening
-        self.info.update(replace(self.info.entry, cwd=opening.cwd, roots=opening.roots))
-        for key, value in opening.settings.items():
+        self._open_options = open_options
+        self.info.update(replace(self.info.entry, cwd=open_options.cwd, roots=open_options.roots))
+        for key, value in open_options.settings.items():
             if self.history.settings.get(key, "") != value:
                 self.journal.emit(SettingChanged(key, value))
-        for text in opening.warnings:
+        for text in open_options.warnings:
             self.notices.warn(text)
 
     async def submit(self, parts: Sequence[Part]) -> StopReason:
         """Run a prompt or a slash command, after any that is running. Raises UserError when a turn fails."""
         if self.queue.lock.locked() and (found := find_command(parts, self._latest)) and found[0].live:
             return await self._run_in_transcript(parts, *found)
-        return await self._in_turn(partial(self._take, parts)) or "cancelled"
+        return await self._in_turn(partial(self._dispatch, parts)) or "cancelled"
 
     async def answer(self, parts: Sequence[Part]) -> StopReason:
         """Run a prompt that is not the user's own words, and so is never taken for a command."""
@@ -149,9 +153,8 @@ class Session:
         agent = (ctx := self.context()).agent()
         if not (text := agent.welcome.strip()):
             return ""
-        return self.redact(
-            expand(text, await Placeholders(agent.tag, ctx.workspace.cwd, ctx.env, str).values_for(text))
-        )
+        values = await Placeholders(agent.tag, ctx.workspace.cwd, ctx.env, str).values_for(text)
+        return self.redact(expand(text, values))
 
     async def wait_until_idle(self) -> None:
         """Wait until no job holds the exit, no message in the inbox is about to start a turn, and no turn runs."""
@@ -179,7 +182,7 @@ class Session:
             await self.queue.close(self._release)
 
     async def _release(self) -> None:
-        await self.jobs.stop_holding("turn", "exit", "nothing")
+        await self.jobs.stop_holding(*_ALL_JOBS)
         self._replaced += filter(None, [self._context])
         with closing(self.journal.log):
             try:
@@ -195,12 +198,12 @@ class Session:
             try:
                 return await work()
             finally:
-                if not self.jobs.holding("turn", "exit", "nothing"):
+                if not self.jobs.holding(*_ALL_JOBS):
                     await self._close_replaced()
 
         return await self.queue.run(run)
 
-    async def _take(self, parts: Sequence[Part]) -> StopReason:
+    async def _dispatch(self, parts: Sequence[Part]) -> StopReason:
         found = find_command(parts, self._reload)
         return await (self._run_in_transcript(parts, *found) if found else self._answer(parts))
 
@@ -235,11 +238,13 @@ class Session:
             ctx = self._build_context(config)
             if self._context:
                 self._replaced.append(self._context)
-                self._engine.later(0, self._context.features.aclose)
+                self._engine.start(self._context.features.aclose)
             self._context = ctx
         return self._context
 
     def _build_context(self, config: Config) -> FeatureContext:
+        from octomind_acp.session.features import FEATURES  # saves 15 ms before the reply that opens a session
+
         self.redact.add(secrets_of(config))  # what was secret under an earlier config stays so
         self._engine.diagnostics.configure(config.settings.log_level, self.redact)
         ctx = FeatureContext(
@@ -259,14 +264,14 @@ class Session:
             resources=self._resources,
             parent=self._parent,
             builders=FEATURES,
-            open_options=lambda: self._opening,
+            open_options=lambda: self._open_options,
             reload=self._reload,
             announce_commands=self._announce_commands,
             new_session=partial(Session, self._engine),
         )
-        for feature in ctx.features:
-            for task in () if self._parent else feature.background_tasks:
-                ctx.start(task)
+        tasks = [task for feature in ctx.features for task in feature.background_tasks]  # this builds the features
+        for task in () if self._parent else tasks:
+            ctx.start(task)
         return ctx
 
     async def _close_replaced(self) -> None:

@@ -8,6 +8,7 @@ import anyio
 
 from octomind_acp.agents.agent import Agent, instructed
 from octomind_acp.agents.system_prompt import system_prompt
+from octomind_acp.config.loading import Config
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import PromptRejectedError, ProviderError, RequestRejectedError, TurnLimitError, UserError
 from octomind_acp.core.events import MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
@@ -22,6 +23,8 @@ from octomind_acp.session.attachments import prepare_message
 from octomind_acp.storage.info import SessionInfo
 from octomind_acp.storage.journal import Journal
 
+_REFUSED = "The model refused, so this prompt and what followed it will not be sent again."
+
 
 async def answer_prompt(ctx: FeatureContext, parts: Sequence[Part], expanded: bool) -> StopReason:
     """Run a turn for a prompt, once the user has said whether the project is trusted. Raises UserError."""
@@ -29,7 +32,7 @@ async def answer_prompt(ctx: FeatureContext, parts: Sequence[Part], expanded: bo
     turn = await build_turn(ctx)
     ctx.gateway.require_takes(turn.request.profile.name, [part for part in parts if isinstance(part, Media)])
     message = await prepare_message(parts, ctx)
-    ctx.info.title_after(message)
+    ctx.info.set_title_from(message)
     begin_request(ctx)
     return await _run_turn(ctx, turn, replace(message, at=time.time(), expanded=expanded))
 
@@ -71,13 +74,13 @@ class _SystemPromptCache:
     """Keeps the system prompt until the agent or the config changes, since a new one voids the provider's cache."""
 
     def __init__(self) -> None:
-        self._latest: tuple[FeatureContext, Agent, str] | None = None
+        self._latest: tuple[Config, Agent, str] | None = None
 
     async def get(self, ctx: FeatureContext, agent: Agent) -> tuple[Agent, str]:
         """Return the prompt, and the agent object that it was made for, by which the tools are cached too."""
-        if self._latest is None or self._latest[:2] != (ctx, agent):
+        if self._latest is None or self._latest[0] is not ctx.config or self._latest[1] != agent:
             prompt = await system_prompt(agent, ctx.workspace.cwd, ctx.config, ctx.env)
-            self._latest = ctx, agent, ctx.redact(prompt.text)
+            self._latest = ctx.config, agent, ctx.redact(prompt.text)
             for text in prompt.warnings:
                 ctx.warn(text)
         return self._latest[1:]
@@ -96,9 +99,7 @@ async def _run_turn(ctx: FeatureContext, turn: Turn, message: UserMessage | None
         ctx.notices.show()
         stop = await turn.run()
         if stop == "refusal":
-            journal.emit(
-                Notice("The model refused, so this prompt and what followed it will not be sent again.", "warning")
-            )
+            journal.emit(Notice(_REFUSED, "warning"))
     except TurnLimitError as limit:
         journal.emit(Notice(str(limit), "warning"))
         stop = "limit"
@@ -119,7 +120,7 @@ async def _run_turn(ctx: FeatureContext, turn: Turn, message: UserMessage | None
 
 
 async def _take_prompt(turn: Turn, message: UserMessage) -> None:
-    """A prompt that a guardrail rejected, or had not finished checking at a cancel, must never reach a model."""
+    """Add the prompt, and take it out again if a guardrail rejects it or is still checking it at a cancel."""
     try:
         await turn.take(message)
     except (PromptRejectedError, anyio.get_cancelled_exc_class()):
@@ -128,7 +129,10 @@ async def _take_prompt(turn: Turn, message: UserMessage) -> None:
 
 
 def _to_withdraw(failure: ProviderError, history: History) -> tuple[Withdrawn, str]:
-    """Servers refuse an image with all kinds of status, so any failure may be down to one."""
+    """Decide what leaves the model's view after a failure, and what the user is told of that.
+
+    Servers refuse an image with all kinds of status, so any failure may be down to one.
+    """
     if isinstance(failure, RequestRejectedError):
         return "all", " What came after the last reply will not be sent again."
     if any(map(media_of, history.unanswered())):
@@ -140,7 +144,7 @@ def keep_saved(journal: Journal, info: SessionInfo, notices: Notices) -> None:
     """Save the session again if its file has been deleted, and tell the user."""
     log, warn = journal.log, notices.warn
     try:
-        if log.restore() and info.store.exists(info.entry.id):  # a subagent is in no list
+        if log.recreate_if_deleted() and info.store.exists(info.entry.id):  # a subagent is in no list
             warn(f"{log.path} was deleted and is saved again. If its side folder went too, /undo has no copies.")
             info.save_again()
     except OSError as error:

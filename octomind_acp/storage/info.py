@@ -10,16 +10,18 @@ from octomind_acp.core.events import Retitled
 from octomind_acp.core.messages import Attachment, Part, Text, UserMessage
 from octomind_acp.storage.store import SessionEntry, SessionStore
 
-LONGEST_TITLE, _LONGEST_MADE = 200, 60
-_READ = 4 * _LONGEST_MADE  # characters of each text in a prompt
+LONGEST_TITLE, _LONGEST_DEFAULT = 200, 60
+_READ = 4 * _LONGEST_DEFAULT  # characters of each text in a prompt
 
 
 class SessionInfo:
-    """Saved once the session has a title, so that the many an editor opens and never uses fill no list."""
+    """A session's id, title and folders.
 
-    def __init__(self, store: SessionStore, entry: SessionEntry, tell: Callable[[Retitled], None]) -> None:
-        self.store, self._tell = store, tell
-        self.entry = entry
+    They are saved once it has a title, so that the many which an editor opens and never uses fill no list.
+    """
+
+    def __init__(self, store: SessionStore, entry: SessionEntry, emit: Callable[[Retitled], None]) -> None:
+        self.store, self.entry, self._emit = store, entry, emit
 
     def roots(self) -> list[Path]:
         """Return the workspace's folders besides the session's own."""
@@ -35,14 +37,14 @@ class SessionInfo:
             self.store.save(self.entry, None)
 
     def rename(self, title: str) -> str:
-        """The title as it is stored: on one line, and cut to length."""
-        if not (title := _one_line(title, LONGEST_TITLE)):
+        """Set the title, and return it as it is stored: on one line, and cut to length."""
+        if not (title := _as_title(title, LONGEST_TITLE)):
             raise BadInputError("A title cannot be empty.")
         self.update(replace(self.entry, title=title))
-        self._tell(Retitled(title))
+        self._emit(Retitled(title))
         return title
 
-    def title_after(self, prompt: UserMessage) -> None:
+    def set_title_from(self, prompt: UserMessage) -> None:
         """Give an untitled session the start of its first prompt."""
         if not self.entry.title:
             self.set_default_title(" ".join(_words(prompt.parts)))
@@ -50,12 +52,12 @@ class SessionInfo:
     def set_default_title(self, text: str) -> None:
         """Give an untitled session the start of this text."""
         if not self.entry.title:
-            self.rename(_one_line(text, _LONGEST_MADE) or "Untitled")
+            self.rename(_as_title(text, _LONGEST_DEFAULT) or "Untitled")
 
 
 def _words(parts: Sequence[Part]) -> list[str]:
-    """What was typed, with the name of each attachment that it does not name already."""
-    own = [Text(part.text.lstrip()[:_READ]) if isinstance(part, Text) else part for part in parts[:_LONGEST_MADE]]
+    """Return what was typed, with the name of each attachment that it does not name already."""
+    own = [Text(part.text.lstrip()[:_READ]) if isinstance(part, Text) else part for part in parts[:_LONGEST_DEFAULT]]
     named = " ".join(part.text for part in own if isinstance(part, Text))
     words = []
     for part in own:
@@ -69,7 +71,7 @@ def _words(parts: Sequence[Part]) -> list[str]:
     return words
 
 
-def _one_line(text: str, limit: int) -> str:
+def _as_title(text: str, limit: int) -> str:
     words = text.lstrip()[: 4 * limit].split()
     line = "".join(each for each in " ".join(words) if each >= " " and not "\x7f" <= each <= "\x9f")
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"

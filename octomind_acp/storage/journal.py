@@ -1,21 +1,22 @@
-"""The one door for a session's events: each is saved, folded into the history, then shown."""
+"""Takes every event of a session: each is saved, applied to the history, then shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from octomind_acp.core.events import Derived, Event, FeatureState, Live, Saved, Sink, TurnEnded
-from octomind_acp.core.history import History, loose_ends
-from octomind_acp.storage.log import SessionLog
+from octomind_acp.core.history import History, recovery_events
+from octomind_acp.host.threads import offload_if_large
+from octomind_acp.storage.log import SessionLog, read_events
 
 
 class Journal:
-    """A Sink. Saving comes first, so a kill can lose nothing that the user saw."""
+    """A session's Sink. It saves an event before it shows it, so a kill can lose nothing that the user saw."""
 
-    def __init__(self, log: SessionLog, audience: Sink | None) -> None:
+    def __init__(self, log: SessionLog, frontend: Sink | None) -> None:
         self.log = log
         self.history = History()
         self._listeners: list[Callable[[Saved | Derived], None]] = []
-        self._audience = audience
+        self._frontend = frontend
 
     def subscribe(self, listener: Callable[[Saved | Derived], None]) -> None:
         """Tell `listener` of each event once it has been shown, apart from streamed pieces."""
@@ -26,26 +27,35 @@ class Journal:
         events = self.log.read()
         for event in events:
             self.history.apply(event)
-        ends = loose_ends(events, self.log.read_live(), self.history, self.log.last_written())
+        ends = recovery_events(events, self.log.read_live(), self.history, self.log.last_written())
         for event in ends:
             self._save(event)
         return events + ends
+
+    async def load(self) -> Sequence[Saved]:
+        """Run `restore`, in a thread if the log is long. Nothing else may use the journal meanwhile."""
+        return await offload_if_large(self.log.path.stat().st_size, self.restore)
+
+    async def saved_events(self) -> Sequence[Saved]:
+        """Read the events of an open session again. Its background work may add to them meanwhile."""
+        self.log.flush()
+        return await offload_if_large(self.log.path.stat().st_size, lambda: list(read_events(self.log.path)))
 
     def emit(self, event: Event) -> None:
         if isinstance(event, Live):
             self.log.append_live(event)
         elif isinstance(event, Saved):
             self._save(event)
-        if self._audience:
-            self._audience.emit(event)
+        if self._frontend:
+            self._frontend.emit(event)
         if not isinstance(event, Live):
             for listener in self._listeners:
                 listener(event)
 
     async def drain(self) -> None:
         self.log.flush()
-        if self._audience:
-            await self._audience.drain()
+        if self._frontend:
+            await self._frontend.drain()
 
     def _save(self, event: Saved) -> None:
         self.log.append(event)

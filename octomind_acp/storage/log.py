@@ -24,7 +24,7 @@ from octomind_acp.storage.log_diffs import EXCERPTS, from_excerpts, is_large, to
 FORMAT, VERSION = "octomind-acp-session", 2
 _VERSION_1 = re.compile(rb'"version"\s*:\s*(1)\b')
 SYNC_DELAY = 0.005  # seconds, so that the turn's reply leaves first
-_FOLD_START, _FOLD_END = b'{"summary":', b'"type":"folded"}'
+_SUMMARY_START, _SUMMARY_END = b'{"summary":', b'"type":"folded"}'
 _APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
@@ -50,6 +50,7 @@ class SessionLog:
             raise UserError(f"Session {path.stem} is open in another process. Close it there first.") from None
 
     def start(self, header: Json) -> None:
+        """Write the header of a new log."""
         self._unsaved += encode({"format": FORMAT, "version": VERSION} | header) + b"\n"
         self.flush()
 
@@ -60,6 +61,7 @@ class SessionLog:
             self.flush()
 
     def append_live(self, event: Live) -> None:
+        """Write a streamed piece to the side file."""
         with suppress(OSError):  # the saved event that follows meets the same fault, and reports it
             if self._live is None:
                 self._live = os.open(self._live_path, _APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
@@ -74,13 +76,13 @@ class SessionLog:
             raise UserError(f"Cannot save the session to {self.path}: {error.strerror}.") from None
 
     def forget_live(self) -> None:
-        """The file stays open, since making it anew would delay each reply's first words."""
+        """Empty the side file. It stays open, since making it anew would delay each reply's first words."""
         if self._live is not None:
             with suppress(OSError):
                 os.ftruncate(self._live, 0)
 
-    def restore(self) -> bool:
-        """If the file has lost its name, save it again from the descriptor, and say so. Raises OSError."""
+    def recreate_if_deleted(self) -> bool:
+        """Save a deleted log again from its descriptor, and say whether it was deleted. Raises OSError."""
         if self._fd < 0 or (self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._fd))):
             return False
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -107,7 +109,7 @@ class SessionLog:
                 await anyio.to_thread.run_sync(os.fsync, file.fileno())
 
     def read(self) -> list[Saved]:
-        """A last line that a kill tore is dropped."""
+        """Return the saved events, and cut off a last line that a kill tore. Raises UserError."""
         self.flush()
         with self.path.open("rb") as file:
             first, lines, size = file.readline(), list(file), file.tell()
@@ -127,8 +129,8 @@ class SessionLog:
             return self._header(file.readline())
 
     async def messages(self) -> dict[int, Message]:
-        """See `read_messages`."""
-        return await anyio.to_thread.run_sync(read_messages, self.path, abandon_on_cancel=True)
+        """Read every message of the session by its number, compacted or not."""
+        return await anyio.to_thread.run_sync(lambda: all_messages(read_events(self.path)), abandon_on_cancel=True)
 
     def read_live(self) -> list[Live]:
         events = []
@@ -138,7 +140,7 @@ class SessionLog:
         return events
 
     def last_written(self) -> float:
-        """As near as can be told to when a kill came."""
+        """Return the time of the last write, which is as near as can be told to when a kill came."""
         return max(path.stat().st_mtime for path in (self.path, self._live_path) if path.exists())
 
     def close(self) -> None:
@@ -191,28 +193,23 @@ class SessionLog:
 
     def _event(self, line: bytes, number: int) -> Saved:
         try:
-            return _saved(line)
+            return _parse(line)
         except ValidationError as error:
-            if line.startswith(_FOLD_START) or line.rstrip().endswith(_FOLD_END):  # the messages are all still here
+            if line.startswith(_SUMMARY_START) or line.rstrip().endswith(_SUMMARY_END):  # its messages are still here
                 return Notice(f"The summary on line {number} of the log is damaged, and is not used.", "warning")
             raise UserError(f"{self.path}, line {number}, is damaged: {explain(error)}") from None
 
 
 def read_events(path: Path) -> Iterator[Saved]:
-    """It blocks, takes no lock and repairs nothing, so any thread may read an open log. Raises OSError."""
+    """Yield a log's events. It takes no lock and repairs nothing, so it suits an open log too. Raises OSError."""
     with path.open("rb") as file:
         for line in file:
-            with suppress(ValidationError):  # the header, a damaged fold, or a line that is being written
-                yield _saved(line)
+            with suppress(ValidationError):  # the header, a damaged summary, or a line that is being written
+                yield _parse(line)
 
 
-def read_messages(path: Path) -> dict[int, Message]:
-    """Every message of a session by its number, folded or not, read like `read_events`."""
-    return all_messages(read_events(path))
-
-
-def _saved(line: bytes) -> Saved:
-    """Raises ValidationError."""
+def _parse(line: bytes) -> Saved:
+    """Parse one line of a log. Raises ValidationError."""
     reader: TypeAdapter[Saved] = _reader_for(Saved, line)
     return reader.validate_json(line)
 
@@ -242,7 +239,8 @@ def _private(name: str, _: int) -> int:
 def _lock(fd: int) -> None:
     """Lock the open log against other processes, or raise OSError.
 
-    The filelock package does not fit here: on Windows it locks a file's first byte, so nothing else could read the log.
+    `filelock.lock_descriptor` does not fit here. Importing it would add 10 ms to the opening of the first session,
+    and on Windows it locks a file's first byte, so that nothing else could read the log.
     """
     if sys.platform == "win32":
         import msvcrt

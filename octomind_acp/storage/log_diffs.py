@@ -36,7 +36,7 @@ def is_large(diff: Diff) -> bool:
 
 
 def to_excerpts(diff: Diff, redact: Redactor) -> Json:
-    """The saved form of a diff. Keys are redacted first, since one that a cut divided would not be recognised."""
+    """Return the saved form of a diff. Keys are redacted first, since one that a cut divided would be missed."""
     old, new = redact(diff.old or ""), redact(diff.new)
     excerpts, in_old, in_new, skipped, mark = [], 0, 0, 0, ""
     for run in _unchanged(old, new):
@@ -85,7 +85,7 @@ def _unchanged(old: str, new: str) -> Iterator[_Run]:
 
 
 def _within_lines(old: str, new: str, in_old: int, in_new: int) -> Iterator[_Run]:
-    """What changed lines have in common, which is nearly all of a minified file."""
+    """Yield what changed lines have in common, which is nearly all of a minified file."""
     from rapidfuzz.distance import Levenshtein  # 20 ms, and most edits never compare lines
 
     limit = _MOST_EDITS_IN_LINES
@@ -95,7 +95,7 @@ def _within_lines(old: str, new: str, in_old: int, in_new: int) -> Iterator[_Run
 
 
 def _between_changes(old: Sequence[str], new: Sequence[str], start: int) -> Iterator[_Run]:
-    """The runs before, between and after the changes of two lists of lines that begin at this offset."""
+    """Yield the runs before, between and after the changes of two lists of lines that begin at this offset."""
     old_offsets, new_offsets = ([*accumulate(map(len, lines), initial=start)] for lines in (old, new))
     in_old = in_new = start
     for removed, added in changed_ranges(old, new):

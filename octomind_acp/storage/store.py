@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import sys
 import time
 import zlib
@@ -51,7 +52,7 @@ class SavedSession(NamedTuple):
 
 
 class SessionStore:
-    """A folder of its own, apart from the `sessions` folder in which upstream Octomind keeps another format."""
+    """The folder of saved sessions. It is not `sessions`, where upstream Octomind keeps another format."""
 
     def __init__(self, data_dir: Path) -> None:
         self._folder = data_dir / SESSIONS
@@ -91,13 +92,11 @@ class SessionStore:
             return str(log.header().get("cwd"))
 
     def side_folder(self, session_id: str) -> Path:
-        """For what is too large for the log. Whoever first needs it makes it."""
+        """Return the folder for what is too large for the log. Whoever first needs it makes it."""
         return self._path(session_id).with_suffix(".files")
 
     def delete(self, session_id: str, unchanged_since: float | None = None) -> None:
         """Delete a session with its files. Refused while another process has it open."""
-        import shutil  # 3 ms off the start
-
         try:
             with closing(self.open(session_id)) as log:
                 if unchanged_since is not None and log.path.stat().st_mtime > unchanged_since:
@@ -113,7 +112,7 @@ class SessionStore:
             raise UserError(f"Cannot delete {error.filename}: {error.strerror}.") from None
 
     def saved(self) -> list[SavedSession]:
-        """Every session that has a log, the latest first, also one whose entry is lost or whose log is damaged."""
+        """List every session that has a log, the latest first, even if its entry is lost or its log damaged."""
         entries = {name[9:]: entry for name in self._entry_names() if (entry := self._read(name))}
         sessions = []
         for log in self._folder.glob("*.jsonl"):
@@ -125,13 +124,13 @@ class SessionStore:
         return sorted(sessions, key=lambda session: session.changed, reverse=True)
 
     def orphans(self) -> list[Path]:
-        """The side folders, side files and entries whose log is gone."""
+        """List the side folders, side files and entries whose log is gone."""
         owners = {path: path.stem for pattern in ("*.files", "*.live") for path in self._folder.glob(pattern)}
         owners |= {self._entries / name: name[9:] for name in self._entry_names()}
         return [path for path, owner in owners.items() if not os.path.lexists(self._folder / f"{owner}.jsonl")]
 
     def entry(self, session_id: str) -> SessionEntry | None:
-        """A session has none until it has a title."""
+        """Return a session's entry. It has none until it has a title."""
         return next(filter(None, (self._read(path.name) for path in self._entry_paths(session_id))), None)
 
     def save(self, entry: SessionEntry, replacing: SessionEntry | None) -> None:
@@ -149,7 +148,7 @@ class SessionStore:
     def newest_first(
         self, cwd: str | None, before: Position | None = None, unsaved: Sequence[SessionEntry] = ()
     ) -> Iterator[tuple[int, SessionEntry]]:
-        """Entries with the time of their last event in nanoseconds. Only those that the caller takes are read."""
+        """Yield entries with the time of their last event in nanoseconds. Only those taken are read."""
         prefix = "" if cwd is None else _folder_key(cwd)
         sources: dict[str, str | SessionEntry] = {entry.id: entry for entry in unsaved}
         sources |= {name[9:]: name for name in self._entry_names() if name.startswith(prefix)}
@@ -192,7 +191,7 @@ class SessionStore:
 
 
 def disk_size(path: Path) -> int:
-    """The bytes in a file, or in the files below a folder. Links are not followed."""
+    """Return the bytes in a file, or in the files below a folder. Links are not followed."""
     is_folder = os.path.isdir(path) and not os.path.islink(path)
     files = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names) if is_folder else [str(path)]
     size = 0
@@ -203,7 +202,7 @@ def disk_size(path: Path) -> int:
 
 
 def _without_entry(log: Path) -> tuple[SessionEntry, bool]:
-    """An entry made from the log's header, and whether the log holds only settings. A damaged one may hold more."""
+    """Make an entry from the log's header, and say whether the log is known to hold only settings."""
     entry = SessionEntry(log.stem, "")
     with suppress(OSError, ValueError, LookupError, TypeError), log.open("rb") as file:
         entry = SessionEntry(log.stem, str(decode(file.readline())["cwd"]))
@@ -212,5 +211,5 @@ def _without_entry(log: Path) -> tuple[SessionEntry, bool]:
 
 
 def _folder_key(cwd: str) -> str:
-    """Nine characters that begin an entry's name, so that a list for one folder opens no other's entries."""
+    """Return the nine characters that begin an entry's name, so that listing one folder opens no other's entries."""
     return f"{zlib.crc32(cwd.encode(errors='replace')):08x}-"

@@ -1,4 +1,4 @@
-"""The logs of child sessions, which lie in the side folder of the session at the top."""
+"""Opens and reads the logs of subagents, which lie in the side folder of the user's session."""
 
 import re
 import time
@@ -12,7 +12,6 @@ from octomind_acp.core.events import Delegated, FeatureState, Saved
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.storage.journal import Journal
 from octomind_acp.storage.log import SessionLog
-from octomind_acp.storage.reading import restore
 
 _OWNER = "runs"
 
@@ -33,16 +32,17 @@ def open_log(side_folder: Path, run: Delegated, create: bool, redact: Redactor |
 
 
 def mark_run(journal: Journal, run: Delegated) -> None:
+    """Note in a subagent's log that the events of this prompt begin here."""
     journal.emit(FeatureState(_OWNER, "latest", run.id))
 
 
 async def transcript(side_folder: Path, run: Delegated) -> Sequence[Saved]:
-    """The child's events for one prompt. A log that cannot be read gives none, since the report is saved apart."""
+    """Return a subagent's events for one prompt. An unreadable log gives none, since the report is saved apart."""
 
     def begins(event: Saved) -> object:
         return isinstance(event, FeatureState) and event.owner == _OWNER and event.value
 
     with suppress(UserError), closing(open_log(side_folder, run, create=False)) as log:
-        rest = dropwhile(lambda event: begins(event) != run.id, await restore(Journal(log, None)))
+        rest = dropwhile(lambda event: begins(event) != run.id, await Journal(log, None).load())
         return list(takewhile(lambda event: begins(event) in (False, run.id), rest))
     return ()

@@ -7,7 +7,7 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-COUNTED = ("Gateway", "Kit", "Session", "AssistantMessage", "ToolMessage")
+COUNTED = ("Gateway", "FeatureContext", "Session", "AssistantMessage", "ToolMessage")
 
 
 def report(*_):

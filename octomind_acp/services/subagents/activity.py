@@ -1,4 +1,4 @@
-"""Keeps count of what a child spends, changes and runs."""
+"""Keeps count of what a subagent spends, changes and runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,15 +6,7 @@ from pathlib import Path
 
 from octomind_acp.core.codec import Json
 from octomind_acp.core.text import one_line
-from octomind_acp.core.tool import (
-    Location,
-    PreparedCall,
-    Progress,
-    Tool,
-    ToolResult,
-    WrappedCall,
-    WrappedTool,
-)
+from octomind_acp.core.tool import Location, PreparedCall, Progress, Tool, ToolResult, WrappedCall, WrappedTool
 from octomind_acp.core.usage import UsageTotals, dollars
 from octomind_acp.host.workspace import Workspace
 
@@ -22,9 +14,9 @@ _LISTED = 40
 _UNSURE = " (uncertain: another agent's command ran at the same time)"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SubagentActivity:
-    """For one prompt, with the work of the child's own children. `workspace` is the caller's."""
+    """What a subagent and those below it have done for one prompt. `workspace` is the parent's."""
 
     workspace: Workspace
     totals: UsageTotals = field(default_factory=UsageTotals)
@@ -72,4 +64,4 @@ class _NotedCommand(WrappedCall):
     async def run(self, progress: Progress) -> ToolResult:
         for activity in self._activities:
             activity.commands.append(self.card.command or self.card.title)
-        return await self._action.run(progress)
+        return await super().run(progress)

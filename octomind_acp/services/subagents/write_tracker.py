@@ -1,4 +1,4 @@
-"""Knows which session of a tree changed a file, so that none overwrites another's work unseen."""
+"""Knows which session or subagent changed a file, so that none overwrites another's work unseen."""
 
 import math
 import time
@@ -28,18 +28,27 @@ _HEAD = 8192  # bytes
 
 
 class Writer(NamedTuple):
+    """A session or subagent that may change files."""
+
     session: str
     seen: ReadTracker
-    tallies: Sequence[SubagentActivity]  # its superiors', then its own; none for the session at the top
+    activities: Sequence[SubagentActivity]  # those of the subagents above it, then its own; none for the user's session
 
 
 class _Command:
+    """Who ran a command, and when."""
+
     def __init__(self, writer: Writer) -> None:
-        self.writer, self.began, self.ended = writer, time.time() - _TICK, math.inf
+        # It outlives a subagent, so it does not keep `writer.seen`, which leads to the whole session.
+        self.session, self.activities = writer.session, writer.activities
+        self.began, self.ended = time.time() - _TICK, math.inf
 
 
 class WriteTracker:
-    """A command's files are known by their times, which holds outside a repository and while it still runs."""
+    """Records the edits and commands of a session and its subagents since the user last wrote.
+
+    A command's files are known by their times, which works outside a repository and while it still runs.
+    """
 
     def __init__(self) -> None:
         self.editors: defaultdict[str, set[str]] = defaultdict(set)  # by real path
@@ -54,26 +63,29 @@ class WriteTracker:
         """Return the tool with its edits and commands recorded as those of `writer`."""
 
         def plan(tool: Tool, arguments: Json) -> PreparedCall:
-            action = tool.plan(arguments)
-            return _WatchedAction(action, self, writer) if action.access.mode in ("write", "run") else action
+            call = tool.plan(arguments)
+            return _TrackedCall(call, self, writer) if call.access.mode in ("write", "run") else call
 
         return WrappedTool(tool, plan)
 
     def require_seen(self, writer: Writer, real: Path) -> None:
-        """The file tools guard only what their own session has seen."""
+        """Raise ToolError if another agent has changed a file that this one has never seen.
+
+        The file tools guard only what their own session has seen.
+        """
         if writer.seen.last_digest(real) is None and self._by_another(writer.session, real) and _is_text(real):
             raise ToolError(f"Another agent may have changed {real}. Nothing was done: view it, then retry.")
 
-    def credit(self, places: Sequence[Location]) -> None:
-        """The first command to end is shown what all the running ones have changed."""
-        suspects = [command.writer.tallies for command in self.running]
-        for tally in {tally for tallies in suspects for tally in tallies}:
-            tally.note_changed(places, sure=all(tally in tallies for tallies in suspects))
+    def attribute(self, places: Sequence[Location]) -> None:
+        """Put changed files down to every running command, since the first to end finds the changes of all."""
+        suspects = [command.activities for command in self.running]
+        for activity in {activity for activities in suspects for activity in activities}:
+            activity.note_changed(places, sure=all(activity in activities for activities in suspects))
 
     def _by_another(self, session: str, real: Path) -> bool:
         if self.editors.get(str(real), set()) - {session}:
             return True
-        others = [each for each in self.commands if each.writer.session != session]
+        others = [each for each in self.commands if each.session != session]
         if not (others and real.exists()):
             return False
         status = real.stat()
@@ -81,16 +93,16 @@ class WriteTracker:
 
 
 def _is_text(real: Path) -> bool:
-    """Nothing else can be seen, so asking for a view would refuse its deletion for ever."""
+    """Say whether a file is text. No other can be viewed, so asking for a view would refuse its deletion for ever."""
     if real.is_symlink() or not real.is_file():
         return False
     with real.open("rb") as file:
         return not is_binary(file.read(_HEAD))
 
 
-class _WatchedAction(WrappedCall):
-    def __init__(self, action: PreparedCall, writes: WriteTracker, writer: Writer) -> None:
-        super().__init__(action)
+class _TrackedCall(WrappedCall):
+    def __init__(self, call: PreparedCall, writes: WriteTracker, writer: Writer) -> None:
+        super().__init__(call)
         self._writes, self._writer = writes, writer
 
     async def preview(self) -> ToolCard:
@@ -104,9 +116,9 @@ class _WatchedAction(WrappedCall):
 
     async def _edit(self, progress: Progress) -> ToolResult:
         self._writes.editors[self.access.target].add(self._writer.session)
-        result = await self._action.run(progress)
-        for tally in () if result.failed else self._writer.tallies:
-            tally.note_changed((result.card or self.card).locations, sure=True)
+        result = await super().run(progress)
+        for activity in () if result.failed else self._writer.activities:
+            activity.note_changed((result.card or self.card).locations, sure=True)
         return result
 
     async def _command(self, progress: Progress) -> ToolResult:
@@ -114,9 +126,9 @@ class _WatchedAction(WrappedCall):
         writes.commands.append(command)
         writes.running.add(command)
         try:
-            result = await self._action.run(progress)
+            result = await super().run(progress)
             # What it was found to change comes after the places that its card began with.
-            writes.credit((result.card or self.card).locations[len(self.card.locations) :])
+            writes.attribute((result.card or self.card).locations[len(self.card.locations) :])
             return result
         finally:
             writes.running.remove(command)
