@@ -1,4 +1,4 @@
-"""Chooses the messages that a fold takes."""
+"""Chooses the messages that a compaction replaces."""
 
 from operator import is_
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from octomind_acp.core.sizing import tokens_of
 
 
 class Range(NamedTuple):
-    """The start of a conversation, as it was when a fold began."""
+    """The first messages of a conversation, as they were when a compaction began."""
 
     id: str
     head: list[Message]
-    base: Compacted | None  # the fold that this one builds on
+    base: Compacted | None  # the previous compaction
     taken: list[Numbered]  # `head` without the notes of `base`
     kept: int  # the number of the request that is being worked on, if that is among them
     unread: list[Numbered]  # those that the model has not seen yet
@@ -24,17 +24,18 @@ class Range(NamedTuple):
         return max(self.taken[-1][0] if self.taken else 0, self.base.last if self.base else 0)
 
     def matches(self, conversation: Conversation) -> bool:
+        """Say whether the conversation still begins with these messages, and can be cut after them."""
         same = len(self.head) <= len(conversation.messages) and all(map(is_, self.head, conversation.messages))
         return same and conversation.fold is self.base and conversation.can_part_at(len(self.head))
 
 
 def whole(conversation: Conversation) -> Range:
-    """For between turns."""
+    """Return the range of all messages, which can be compacted only between turns."""
     return Range(new_id(), list(conversation.messages), conversation.fold, conversation.numbered(), 0, [])
 
 
 def before_tail(conversation: Conversation, tail: int, least: int, spare_unread: bool) -> Range | None:
-    """All but about `tail` tokens. None if no safe boundary has `least` tokens before it that could go."""
+    """Return all but the last `tail` tokens or so, or None if no safe cut would free `least` tokens."""
     messages, answered, request = conversation.messages, conversation.answered, conversation.latest_request()
     stop = len(messages)
     while stop and (tail := tail - tokens_of(messages[stop - 1])) >= 0:
@@ -43,7 +44,7 @@ def before_tail(conversation: Conversation, tail: int, least: int, spare_unread:
         stop += 1
     if spare_unread:
         stop = min(stop, answered)
-    elif request is not None and request >= answered:  # if it is what cannot fit, it must be possible to withdraw it
+    elif request is not None and request >= answered:  # an unanswered prompt stays, so that it can be withdrawn
         stop = min(stop, request)
     while stop and not conversation.can_part_at(stop):
         stop -= 1

@@ -1,57 +1,53 @@
-"""The `recall` tool, which searches and reads what has been folded."""
+"""The `recall` tool, which searches and reads the messages that have been compacted."""
 
 import heapq
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 import anyio.to_thread
 from pydantic import Field
 
-from octomind_acp.core.codec import Json
-from octomind_acp.core.conversation import Conversation
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Message, ToolMessage
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.compaction.notes import author
-from octomind_acp.features.compaction.words import typed
+from octomind_acp.features.compaction.words import user_text
 from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import TypedTool
 
 _HITS, _LEAD, _EXCERPT, _PAGE = 12, 100, 400, 8000  # the last three are characters
-_PROPERTIES = {"query": {"type": "string"}, "message": {"type": "integer"}, "offset": {"type": "integer"}}
 
 
-class _Arguments(Arguments):
+class RecallArgs(Arguments):
     query: str = Field("", max_length=500)
     message: int = Field(0, ge=0)
     offset: int = Field(0, ge=0)
 
 
-class Recall:
-    spec = ToolSpec(
-        "recall",
-        "Search this session's folded messages by words, or read one by number.",
-        {"type": "object", "properties": _PROPERTIES},
-        "search",
-    )
+class RecallTool(TypedTool[RecallArgs]):
+    name = "recall"
+    description = "Search this session's folded messages by words, or read one by number."
+    arguments = RecallArgs
+    kind = "search"
 
-    def __init__(self, archive: Callable[[], Awaitable[Mapping[int, Message]]], conversation: Conversation) -> None:
-        self._archive, self._conversation = archive, conversation
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._log, self._conversation = ctx.journal.log, ctx.history.conversation
 
-    def plan(self, arguments: Json) -> PreparedCall:
-        given = _Arguments.model_validate(arguments)
-        if not (given.message or given.query.strip()):
+    def prepare(self, args: RecallArgs) -> PreparedCall:
+        if not (args.message or args.query.strip()):
             raise ToolError("Give `query` or `message`.")
-        action, takes = ("Reading", ("message", "offset")) if given.message else ("A search", ("query",))
-        if problem := given.refusal(action, takes):
+        action, takes = ("Reading", ("message", "offset")) if args.message else ("A search", ("query",))
+        if problem := args.refusal(action, takes):
             raise ToolError(problem)
 
         async def run(_: Progress) -> ToolResult:
-            messages, fold = await self._archive(), self._conversation.fold
-            if given.message:
-                return ToolResult(_page(messages, given.message, given.offset))
-            return ToolResult(await anyio.to_thread.run_sync(_search, messages, given.query, fold.last if fold else 0))
+            messages, fold = await self._log.messages(), self._conversation.fold
+            if args.message:
+                return ToolResult(_page(messages, args.message, args.offset))
+            return ToolResult(await anyio.to_thread.run_sync(_search, messages, args.query, fold.last if fold else 0))
 
-        title = f"Recall message {given.message}" if given.message else f"Recall {' '.join(given.query.split())[:80]}"
+        title = f"Recall message {args.message}" if args.message else f"Recall {' '.join(args.query.split())[:80]}"
         return SimpleCall(ToolCard(title, "search"), Access("none"), run)
 
 
@@ -66,13 +62,13 @@ def _page(messages: Mapping[int, Message], number: int, offset: int) -> str:
 
 
 def _search(messages: Mapping[int, Message], query: str, last: int) -> str:
-    """Those with most of the words come first; of equals, the user's own, and then the latest."""
+    """List the messages that hold most of the query's words. Of equals, the user's come first, and then the latest."""
     words, hits = set(query.lower().split()), []
     for number, message in messages.items():
-        if number <= last and not (isinstance(message, ToolMessage) and message.call.name == Recall.spec.name):
+        if number <= last and not (isinstance(message, ToolMessage) and message.call.name == RecallTool.name):
             text = words_of(message).lower()
             if found := [word for word in words if word in text]:
-                hits.append((len(found), bool(typed(message)), number, text.index(max(sorted(found), key=len))))
+                hits.append((len(found), bool(user_text(message)), number, text.index(max(sorted(found), key=len))))
     lines = []
     for *_, number, place in heapq.nlargest(_HITS, hits):
         start, message = max(0, place - _LEAD), messages[number]

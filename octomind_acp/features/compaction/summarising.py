@@ -5,40 +5,40 @@ from collections import deque
 from typing import NamedTuple
 
 from octomind_acp.config.prompt_files import prompt
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.errors import ContextOverflowError, ProviderError
 from octomind_acp.core.executor import shorten
-from octomind_acp.core.model import SideQuery
-from octomind_acp.features.compaction.notes import sealed, written
+from octomind_acp.features.compaction.notes import escaped_block, format_message
 from octomind_acp.features.compaction.ranges import Range
 
 # All sizes are in characters.
 LARGEST_PIECE, _SMALLEST_PIECE, _LONGEST_MESSAGE, _LONGEST_FOCUS = 200_000, 2000, 12_000, 2000
 _NOMINATION = re.compile(r"<keep>((?:(?!<keep>).){1,4000}?)</keep>", re.DOTALL)
-_MOST_NOMINATIONS = 50  # from one reply
+_MAX_NOMINATIONS = 50  # from one reply
 
 
 class Summary(NamedTuple):
     text: str
-    nominated: list[str]  # what the model takes for the user's constraints
+    nominated: list[str]  # the sentences that the model takes for the user's constraints
 
 
-async def summarise(consult: SideQuery, span: Range, focus: str, piece: int, longest: int) -> Summary:
-    """Raises UserError. Pieces are halved for as long as the model finds them too long."""
+async def summarise(ctx: FeatureContext, span: Range, focus: str, piece: int, longest: int) -> Summary:
+    """Summarise `span` in pieces, which are halved while the model finds them too long. Raises UserError."""
     text, nominated, waiting = span.base.summary if span.base else "", [], deque(span.taken)
     request = f"Write the summary in at most {longest // 8} words."
-    ending = [sealed("focus", focus[:_LONGEST_FOCUS]), request] if focus else [request]
+    ending = [escaped_block("focus", focus[:_LONGEST_FOCUS]), request] if focus else [request]
     while waiting:
         messages = _next_piece(waiting, piece)
         try:
-            question = "\n\n".join([sealed("summary", text or "Nothing yet."), *messages, *ending])
-            reply = without_thinking(await consult("compression", prompt("compaction"), question))
+            question = "\n\n".join([escaped_block("summary", text or "Nothing yet."), *messages, *ending])
+            reply = without_thinking(await ctx.ask_model("compression", prompt("compaction"), question))
         except ContextOverflowError:
             if (piece := min(piece, sum(map(len, messages))) // 2) < _SMALLEST_PIECE:
                 raise
             continue
-        nominated += _NOMINATION.findall(reply)[:_MOST_NOMINATIONS]
+        nominated += _NOMINATION.findall(reply)[:_MAX_NOMINATIONS]
         if not (text := shorten(re.sub(r"</?summary>", "", _NOMINATION.sub("", reply)).strip(), longest)):
             raise ProviderError("The compression model wrote no summary.")
         for _ in messages:
@@ -50,7 +50,7 @@ def _next_piece(waiting: deque[Numbered], room: int) -> list[str]:
     texts: list[str] = []
     limit = min(_LONGEST_MESSAGE, room // 2)
     for number, message in waiting:
-        text = written(number, message, limit)
+        text = format_message(number, message, limit)
         if (room := room - len(text)) < 0 and texts:
             break
         texts.append(text)

@@ -1,4 +1,4 @@
-"""Picks the user's own words that outlive a fold. No model can reword or remove them."""
+"""Picks the user's own words that outlive a compaction. No model can reword or remove them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,33 +13,36 @@ RULES_ROOM = 16_000  # characters
 _SEARCHED = 1_000_000  # characters at each end of a message, which take 0.3 s
 
 
-class Words(NamedTuple):
-    """The fields of Folded that have these names."""
+class UserWords(NamedTuple):
+    """The user's whole messages and constraints that are kept, as in the fields of `Compacted` with these names."""
 
     said: tuple[Quote, ...] = ()
     rules: tuple[Quote, ...] = ()
     dropped: int = 0
 
 
-def typed(message: Message) -> str:
-    """Nothing of a tool's result, an attachment or a note of ours counts as the user's word."""
+def user_text(message: Message) -> str:
+    """Return what the user wrote in a message, which excludes tool results, attachments and our own notes."""
     if not (isinstance(message, UserMessage) and (message.source == "user" or message.cancelled)):
         return ""
     return message.written().strip()
 
 
 def _ends(text: str) -> str:
-    """Whole lines where there are any, so that a cut does not part a sentence from its "not"."""
+    """Cut a huge text down to its two ends, at line breaks, so that no sentence is parted from its "not"."""
     if len(text) <= 2 * _SEARCHED:
         return text
     head, tail = text[:_SEARCHED], text[-_SEARCHED:]
     return "\n\n".join([head.rsplit("\n", 1)[0], tail.split("\n", 1)[-1]])
 
 
-def keep_words(span: Range, nominated: Sequence[str], room: int) -> Words:
-    """`room` is for whole messages, in characters. A nomination counts only where the user did write it."""
-    base = Words(span.base.said, span.base.rules, span.base.dropped) if span.base else Words()
-    new = [Quote(number, text) for number, message in span.taken if (text := typed(message))]
+def keep_words(span: Range, nominated: Sequence[str], room: int) -> UserWords:
+    """Choose the words to keep, with `room` characters for whole messages.
+
+    A nomination counts only if the user wrote it.
+    """
+    base = UserWords(span.base.said, span.base.rules, span.base.dropped) if span.base else UserWords()
+    new = [Quote(number, text) for number, message in span.taken if (text := user_text(message))]
     rules = {plain(rule.text): rule for rule in base.rules}
     cancelled = {number for number, message in span.taken if isinstance(message, UserMessage) and message.cancelled}
     for message in new:
@@ -57,4 +60,4 @@ def keep_words(span: Range, nominated: Sequence[str], room: int) -> Words:
     messages = [each for each in (*base.said, *new) if each.number != span.kept and cost(each) <= room]
     said = fitting(messages[::-1], room)[::-1]
     dropped = base.dropped + len(constraints) - len(kept)
-    return Words((*said,), tuple(rule for rule in rules.values() if rule in chosen), dropped)
+    return UserWords((*said,), tuple(rule for rule in rules.values() if rule in chosen), dropped)

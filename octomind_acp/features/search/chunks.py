@@ -16,7 +16,7 @@ from octomind_acp.host.signatures import stamp_of
 from octomind_acp.host.text import with_lf
 
 LARGEST_FILE = 512 * 2**10
-_MOST_CHARACTERS = 1200
+_MAX_CHARACTERS = 1200
 _MINIFIED = 300  # characters in the average line
 _PROSE = (".md", ".mdx", ".rst", ".txt", ".adoc")  # often has a paragraph on each line
 _DEFINITION = re.compile(
@@ -25,6 +25,8 @@ _DEFINITION = re.compile(
 
 
 class Chunk(NamedTuple):
+    """A run of lines of one file, which is the unit that a search returns."""
+
     file: str
     first: int  # counted from 1
     last: int
@@ -33,16 +35,16 @@ class Chunk(NamedTuple):
 
     @property
     def text(self) -> str:
-        """What is matched."""
+        """The text that queries are matched against."""
         return f"{self.file} {self.within}\n{self.body}"
 
 
 def read_chunks(root: Path, name: str, stamp: str, redact: Redactor) -> list[Chunk]:
-    """Nothing unless the file is readable source and still has that stamp, which no link to it has."""
+    """Return a file's chunks, or none if it is not readable source, has changed, or has become a link."""
     path = root / name
     try:
         data = read_bytes(path)
-        if not data or not _has_stamp(path, stamp) or not (document := read_document(data)):
+        if not data or stamp_of(os.lstat(path)) != stamp or not (document := read_document(data)):
             return []
     except (OSError, ToolError):
         return []
@@ -56,15 +58,11 @@ def read_chunks(root: Path, name: str, stamp: str, redact: Redactor) -> list[Chu
     ]
 
 
-def _has_stamp(path: Path, stamp: str) -> bool:
-    return stamp_of(os.lstat(path)) == stamp
-
-
 def spans(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """Slices that hold every line with text once, and neither begin nor end with a blank one."""
+    """Yield slices that hold every line with text once, and neither begin nor end with a blank line."""
     offsets = [0, *accumulate(len(line) + 1 for line in lines)]
 
-    def unfitness(index: int) -> tuple[bool, bool, int, int]:
+    def cut_cost(index: int) -> tuple[bool, bool, int, int]:
         text = lines[index].lstrip()
         return not text, bool(lines[index - 1].strip()), len(lines[index]) - len(text), -index
 
@@ -73,9 +71,9 @@ def spans(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
         if not lines[start].strip():
             start += 1
             continue
-        end = bisect_left(offsets, offsets[start] + _MOST_CHARACTERS)
-        earliest = bisect_left(offsets, offsets[start] + _MOST_CHARACTERS // 4)
-        end = min(range(earliest, end + 1), key=unfitness) if end < len(lines) else len(lines)
+        end = bisect_left(offsets, offsets[start] + _MAX_CHARACTERS)
+        earliest = bisect_left(offsets, offsets[start] + _MAX_CHARACTERS // 4)
+        end = min(range(earliest, end + 1), key=cut_cost) if end < len(lines) else len(lines)
         while not lines[end - 1].strip():
             end -= 1
         yield start, end
@@ -83,7 +81,7 @@ def spans(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def _scopes(lines: Sequence[str]) -> Iterator[str]:
-    """For each line, the definitions that are open there, judged by indentation."""
+    """Yield for each line the names of the definitions that are open there, judged by indentation."""
     opened: list[tuple[int, str]] = [(-1, "")]
     for line in lines:
         if (text := line.lstrip()) and text[0] not in ")]{#":

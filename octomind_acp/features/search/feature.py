@@ -1,54 +1,47 @@
-"""The `semantic_search` tool. All but its spec loads at the first call."""
+"""The `semantic_search` tool, which finds code by words and by meaning."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Feature
-from octomind_acp.core.tool import PreparedCall, ToolSpec
+from octomind_acp.core.tool import PreparedCall
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import TypedTool
 
 if TYPE_CHECKING:
-    from octomind_acp.features.search.calls import Searches
+    from octomind_acp.features.search.searcher import Searcher
 
 
-class _SearchTool:
-    spec = ToolSpec(
-        "semantic_search",
-        "Find code by describing what it does, when you do not know its name. For exact text use view.",
-        {
-            "type": "object",
-            "properties": {
-                "query": {"type": "string"},
-                "path": {"type": "string", "description": "Only under this folder"},
-                "max_results": {"type": "integer"},
-            },
-            "required": ["query"],
-        },
-        "search",
-    )
+class SearchArgs(Arguments):
+    query: str | list[str]
+    path: str = Field(".", description="Only under this folder")
+    max_results: int = Field(0, ge=0)
 
-    def __init__(self, load: Callable[[], "Searches"]) -> None:
-        self._load = load
-        self._searches: Searches | None = None
 
-    def plan(self, arguments: Json) -> PreparedCall:
-        self._searches = self._searches or self._load()
-        return self._searches.plan(arguments)
+class SearchTool(TypedTool[SearchArgs]):
+    name = "semantic_search"
+    description = "Find code by describing what it does, when you do not know its name. For exact text use view."
+    arguments = SearchArgs
+    kind = "search"
+
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
+        self._searcher: Searcher | None = None
+
+    def prepare(self, args: SearchArgs) -> PreparedCall:
+        from octomind_acp.features.search.searcher import Searcher  # saves loading SQLite, pathspec and the index
+
+        self._searcher = self._searcher or Searcher(self._ctx)
+        queries = [args.query] if isinstance(args.query, str) else args.query
+        return self._searcher.prepare(queries, args.path, args.max_results)
 
     async def aclose(self) -> None:
-        if self._searches:
-            await self._searches.aclose()
+        if self._searcher:
+            await self._searcher.aclose()
 
 
 def build(ctx: FeatureContext) -> Feature:
-    def load() -> "Searches":
-        # SQLite, pathspec and process handling, which a session that never searches does without.
-        from octomind_acp.features.search.calls import Searches
-        from octomind_acp.features.search.index import Supplies
-
-        cache = ctx.config.data_dir / "cache" / "search"
-        return Searches(Supplies(ctx.workspace, ctx.env, cache, ctx.embedder, ctx.redact, ctx.start))
-
-    tool = _SearchTool(load)
+    tool = SearchTool(ctx)
     return Feature([tool], servers=("octocode",), aclose=tool.aclose)

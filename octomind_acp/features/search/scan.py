@@ -16,46 +16,51 @@ from octomind_acp.host.signatures import any_changed, settled, stamp, stamp_of
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.workspace import Workspace
 
-MOST_FILES = 50_000
+MAX_FILES = 50_000
 _GENERATED = (".lock", "-lock.json", "-lock.yaml", ".min.js", ".min.css", ".map", ".svg", ".pyc", "go.sum")
 
 
 class Scan(NamedTuple):
+    """The files that a scan found, and whether it reached all of them."""
+
     stamps: dict[str, str]  # by name, shallowest first
     finished: bool
 
 
 class Scanner:
-    """Matching ignore rules is most of a walk, so verdicts are kept until an ignore file changes. For a thread."""
+    """Lists a folder's files, in a worker thread.
+
+    Matching ignore rules is most of a walk, so the results are kept until an ignore file changes.
+    """
 
     def __init__(self, workspace: Workspace, root: Path) -> None:
         self._workspace, self._root = workspace, root
         self._prefix = os.path.join(root, "")
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         above = (self._root, *self._root.parents)
         sources = (str(folder / name) for folder in above for name in (".gitignore", ".git/info/exclude"))
         self._sources = {source: settled(stamp(source)) for source in sources}
-        self._verdicts: dict[str, bool] = {}
+        self._included: dict[str, bool] = {}
         self.tree = Tree(self._workspace, self._root, None, False, None)
 
     def scan(self, seconds: float) -> Scan:
-        """Spends at most `seconds` on names that it has not met before. The next scan gets further."""
+        """List the files, spending at most `seconds` on names that are new. The next scan gets further."""
         if any_changed(self._sources):
-            self._forget()
+            self._reset()
         stamps, folders, finished = dict[str, str](), deque([""]), True
         for name in self._names(folders):
-            if len(stamps) == MOST_FILES:
+            if len(stamps) == MAX_FILES:
                 break
-            if name not in self._verdicts:
+            if name not in self._included:
                 if seconds <= 0:
                     finished = False
                     continue
                 began = time.monotonic()
-                self._verdicts[name] = self._judge(name)
+                self._included[name] = self._includes(name)
                 seconds -= time.monotonic() - began
-            if not self._verdicts[name]:
+            if not self._included[name]:
                 continue
             if name[-1] == "/":
                 folders.append(name)
@@ -69,13 +74,13 @@ class Scanner:
         return Scan(stamps, finished)
 
     def _names(self, folders: deque[str]) -> Iterator[str]:
-        """Those in each folder of a queue, which may grow meanwhile."""
+        """Yield the names in each folder of a queue, which may grow meanwhile."""
         while folders:
             anyio.from_thread.check_cancelled()
             yield from self._entries(folders.popleft())
 
     def _entries(self, folder: str) -> list[str]:
-        """Folders and regular files. Links are neither."""
+        """List the regular files of a folder, and its subfolders with a slash at the end. Links are left out."""
         with suppress(OSError), os.scandir(self._prefix + folder) as entries:
             return [
                 folder + entry.name if is_file else f"{folder}{entry.name}/"
@@ -84,7 +89,7 @@ class Scanner:
             ]
         return []
 
-    def _judge(self, name: str) -> bool:
+    def _includes(self, name: str) -> bool:
         if printable(name) != name or name.lower().endswith(_GENERATED):
             return False
         if name[-1] != "/":

@@ -26,14 +26,14 @@ COMMIT;
 """
 _BEST = f"""
 SELECT name, stamp, words.rowid & {2**_BITS - 1} FROM words CROSS JOIN files ON id = words.rowid >> {_BITS}
-WHERE words MATCH :query AND name >= :start AND name < :start || char(1114111) ORDER BY bm25(words) LIMIT :limit
+WHERE words MATCH :query AND name >= :prefix AND name < :prefix || char(1114111) ORDER BY bm25(words) LIMIT :limit
 """
 
 T = TypeVar("T")
 
 
-class Spot(NamedTuple):
-    """A chunk of one version of a file."""
+class ChunkId(NamedTuple):
+    """Identifies a chunk of one version of a file."""
 
     file: str
     stamp: str
@@ -44,19 +44,19 @@ class Spot(NamedTuple):
         return f"{self.number} {self.stamp} {self.file}"
 
     @classmethod
-    def of(cls, key: str) -> "Spot":
+    def of(cls, key: str) -> "ChunkId":
         number, stamp, file = key.split(" ", 2)
         return cls(file, stamp, int(number))
 
 
-class Store:
-    """Other processes may use the same file. For one thread at a time."""
+class WordStore:
+    """The word index's database, for one thread at a time. Other processes may use the same file."""
 
     def __init__(self, folder: Path, root: Path) -> None:
         self._path: Path | None = folder / f"{digest(str(root))}-v{_VERSION}.sqlite"
         self._root = root
         self._db: sqlite3.Connection | None = None
-        self.losses = 0  # how often it had to start afresh
+        self.resets = 0  # how often it had to start afresh
 
     def stamps(self) -> dict[str, str]:
         return self._run(lambda db: dict(db.execute("SELECT name, stamp FROM files")))
@@ -65,12 +65,12 @@ class Store:
         query = "SELECT 1 FROM files WHERE name = ? AND stamp = ?"
         return bool(self._run(lambda db: db.execute(query, (name, stamp)).fetchall()))
 
-    def chunks_under(self, start: str) -> int:
+    def chunks_under(self, prefix: str) -> int:
         query = "SELECT total(chunks) FROM files WHERE substr(name, 1, ?) = ?"
-        return int(self._run(lambda db: db.execute(query, (len(start), start)).fetchall())[0][0])
+        return int(self._run(lambda db: db.execute(query, (len(prefix), prefix)).fetchall())[0][0])
 
     def put(self, files: Sequence[tuple[str, str, list[str]]]) -> None:
-        """Each with its name, its stamp and the terms of each chunk."""
+        """Index files, each given as its name, its stamp and the terms of each chunk."""
 
         def write(db: sqlite3.Connection) -> None:
             for name, stamp, chunks in files:
@@ -83,12 +83,12 @@ class Store:
     def drop(self, names: Collection[str]) -> None:
         self._run(lambda db: db.executemany("DELETE FROM files WHERE name = ?", ((name,) for name in names)))
 
-    def best(self, terms: Iterable[str], start: str, limit: int) -> list[Spot]:
-        """By BM25, among the files whose names have that start."""
+    def best(self, terms: Iterable[str], prefix: str, limit: int) -> list[ChunkId]:
+        """Return the best chunks by BM25, among the files whose names start with `prefix`."""
         if not (query := " OR ".join(f'"{term}"' for term in terms)):
             return []
-        values = {"query": query, "start": start, "limit": limit}
-        return self._run(lambda db: [Spot(*row) for row in db.execute(_BEST, values)])
+        values = {"query": query, "prefix": prefix, "limit": limit}
+        return self._run(lambda db: [ChunkId(*row) for row in db.execute(_BEST, values)])
 
     def close(self) -> None:
         if self._db:
@@ -96,7 +96,7 @@ class Store:
             self._db = None
 
     def _run(self, work: Callable[[sqlite3.Connection], T], rebuilt: bool = False) -> T:
-        """In one transaction. A damaged file is replaced, and memory stands in for one that cannot be used."""
+        """Run `work` in one transaction. A damaged file is replaced, and memory stands in for an unusable one."""
         try:
             with self._db or self._open() as db:
                 return work(db)
@@ -104,7 +104,7 @@ class Store:
             if self._path is None:
                 raise
             self.close()
-            self.losses += 1
+            self.resets += 1
             if rebuilt or isinstance(error, sqlite3.OperationalError | OSError):
                 self._path = None
             else:
