@@ -14,13 +14,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 
 from octomind_acp.config.settings import Settings
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.features.search.chunks import Chunk
-from octomind_acp.features.search.index import Index, Supplies
+from octomind_acp.features.search.index import Index
 from octomind_acp.features.search.scan import Scanner
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.semantic.embedder import Embedder, Embedders, Source
@@ -33,9 +34,10 @@ class Bench:
     """An index whose background work runs only when `catch_up` is awaited."""
 
     def __init__(self, root: Path, cache: Path, embedder: Embedder) -> None:
-        workspace, self._work = Workspace(root, (), (), None, {}), []
-        supplies = Supplies(workspace, dict(os.environ), cache, embedder, Redactor(()), self._work.append)
-        self.index = Index(supplies, root, Scanner(workspace, root))
+        workspace, self._work = Workspace(cwd=root, seen=None, link=None), []
+        ctx = SimpleNamespace(env=dict(os.environ), embedder=embedder, redact=Redactor(()), start=self._work.append)
+        ctx.config = SimpleNamespace(data_dir=cache)
+        self.index = Index(ctx, root, Scanner(workspace, root))
 
     async def search(self, query: str) -> list[Chunk]:
         return await self.index.search([query], "", bool, 5)
@@ -89,7 +91,7 @@ async def speed(source: Path, scratch: Path, embedder: Embedder) -> None:
     print(f"first search {await bench.timed(QUESTIONS[0]['question']):.0f} ms")
     began = time.perf_counter()
     await bench.catch_up()
-    size = sum(file.stat().st_size for file in (scratch / "cache").iterdir())
+    size = sum(file.stat().st_size for file in (scratch / "cache").rglob("*.sqlite"))
     print(f"indexed after {time.perf_counter() - began:.0f} s more, in {size / 2**20:.0f} MiB")
     cpu, times = time.process_time(), [await bench.timed(each["question"]) for each in QUESTIONS]
     cpu = (time.process_time() - cpu) / len(times) * 1000

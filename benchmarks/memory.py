@@ -20,9 +20,9 @@ import anyio
 from client import Agent
 
 from octomind_acp.core.sizing import tokens_in
-from octomind_acp.features.memory.pack_text import pack_for
+from octomind_acp.features.memory.pack import pack_for
 from octomind_acp.features.memory.record import Memory, timestamp
-from octomind_acp.features.memory.retrieval import Evidence, weigh
+from octomind_acp.features.memory.retrieval import Scores, score_prompt
 from octomind_acp.features.memory.retrieval_index import RECIPE, Index
 from octomind_acp.features.memory.store.format import render
 from octomind_acp.semantic.embedder import Embedders, Source
@@ -83,7 +83,7 @@ def build(size: int) -> tuple[dict[str, Memory], list[Case]]:
     return records, cases
 
 
-def report(name: str, index: Index, weighed: list[tuple[Case, Evidence]]) -> None:
+def report(name: str, index: Index, weighed: list[tuple[Case, Scores]]) -> None:
     marks, sizes = defaultdict(list), []
     for case, evidence in weighed:
         text = pack.text if (pack := pack_for(index, evidence, str)) else ""
@@ -106,9 +106,9 @@ async def quality(folder: Path, tuning: bool, size: int) -> None:
         await index.update(records)
         if not await index.matcher.shelves[0].filled():
             sys.exit("The embedding model is not to be had.")
-        weighed = [(case, await weigh(index, case.prompt, 10)) for case in cases if case.tunes == tuning]
+        weighed = [(case, await score_prompt(index, case.prompt, 10)) for case in cases if case.tunes == tuning]
         # The child remembers its last few queries, so these are the other half's.
-        hurried = [await weigh(index, case.prompt) for case in cases if case.tunes != tuning]
+        hurried = [await score_prompt(index, case.prompt) for case in cases if case.tunes != tuning]
         tasks.cancel_scope.cancel()
     print(f"{len(weighed)} of {len(cases)} model-labelled cases, {len(records):,} records")
     print(f"meaning came within a turn's wait for {sum(each.cosines is not None for each in hurried)}/{len(hurried)}")

@@ -1,9 +1,11 @@
 """Takes every event of a session: each is saved, applied to the history, then shown."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from typing import Any
 
-from octomind_acp.core.events import Derived, Event, FeatureState, Live, Saved, Sink, TurnEnded
+from octomind_acp.core.errors import UserError
+from octomind_acp.core.events import Derived, Event, FeatureState, Live, Saved, Sink, Spent, TurnEnded
 from octomind_acp.core.history import History, recovery_events
 from octomind_acp.host.threads import offload_if_large
 from octomind_acp.storage.log import SessionLog, read_events
@@ -42,6 +44,9 @@ class Journal:
         return await offload_if_large(self.log.path.stat().st_size, lambda: list(read_events(self.log.path)))
 
     def emit(self, event: Event) -> None:
+        if self.log.closed:
+            self._save_late(event)
+            return
         if isinstance(event, Live):
             self.log.append_live(event)
         elif isinstance(event, Saved):
@@ -56,6 +61,13 @@ class Journal:
         self.log.flush()
         if self._frontend:
             await self._frontend.drain()
+
+    def _save_late(self, event: Event) -> None:
+        """Of work that outlasts its session, such as learning, save only the cost, by opening the log again."""
+        if isinstance(event, Spent):
+            self.history.apply(event)
+            with suppress(OSError, UserError), closing(SessionLog(self.log.path, create=False)) as log:
+                log.append(event)
 
     def _save(self, event: Saved) -> None:
         self.log.append(event)

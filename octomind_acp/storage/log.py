@@ -49,6 +49,10 @@ class SessionLog:
             os.close(self._fd)
             raise UserError(f"Session {path.stem} is open in another process. Close it there first.") from None
 
+    @property
+    def closed(self) -> bool:
+        return self._fd < 0
+
     def start(self, header: Json) -> None:
         """Write the header of a new log."""
         self._unsaved += encode({"format": FORMAT, "version": VERSION} | header) + b"\n"

@@ -8,10 +8,9 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.retrieval import search
 from octomind_acp.features.memory.store.format import render
 from octomind_acp.features.memory.store.store import Store
-from octomind_acp.features.memory.surroundings import Surroundings
-from octomind_acp.semantic.embedder import Embedder
 
 _PAGE = 20
 _USAGE = (
@@ -20,18 +19,18 @@ _USAGE = (
 )
 
 
-async def run_learning(around: Surroundings, word: str, rest: str) -> str:
-    await (store := around.store()).refresh()
+async def run_learning(store: Store, settings: Settings, word: str, rest: str) -> str:
+    """Carry out the subcommand `word`, and return its reply. Raises UserError."""
     if word.isdecimal() and not rest:
         word, rest = "list", word
     match word, bool(rest):
         case "" | "list" | "archive", _:
-            return _listing(store, around.config.settings, word == "archive", rest)
+            return _listing(store, settings, word == "archive", rest)
         case "show", True:
             memory = store.named(rest)
             return f"{code(printable(memory.path))}\n\n{fenced(store.redact(render(memory)))}"
         case "search", True:
-            return await _search(store, around.embedder, rest)
+            return _lines(store, await search(await store.index(), rest, _PAGE)) or "No memory matches."
         case "restore", True:
             if not (memory := store.named(rest)).archived:
                 raise UserError(f"{memory.id} is not archived.")
@@ -47,19 +46,19 @@ async def run_learning(around: Surroundings, word: str, rest: str) -> str:
     raise UserError(_USAGE)
 
 
-def _listing(store: Store, settings: Settings, cold: bool, page: str) -> str:
-    """The newest first."""
-    chosen = [memory for memory in store.everything.values() if memory.archived == cold]
+def _listing(store: Store, settings: Settings, in_archive: bool, page: str) -> str:
+    """Return one page of the active or the archived memories, the newest first."""
+    chosen = [memory for memory in store.everything.values() if memory.archived == in_archive]
     chosen.sort(key=lambda memory: memory.created, reverse=True)
     pages, page = max(1, -(-len(chosen) // _PAGE)), page or "1"
     if not (page.isdecimal() and len(page) < 9 and 1 <= (number := int(page)) <= pages):
         raise UserError(f"The page should be a number from 1 to {pages}.")
     counts = [len(chosen), len(store.everything) - len(chosen)]
-    hot, archived = counts[::-1] if cold else counts
+    active, archived = counts[::-1] if in_archive else counts
     supervisor, folder = settings.supervisor, Path(store.place.root, store.place.homes[0])
     withheld = filter(Path.is_dir, (store.place.root / home for home in store.place.withheld))
     parts = [
-        f"Memories: {hot} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
+        f"Memories: {active} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
         "" if supervisor.enabled and supervisor.learning.enabled else "Learning is off, so none is sent with a prompt.",
         *(
             f"{code(printable(str(path)))} belongs to another project of this name, and is not read. "
@@ -67,19 +66,12 @@ def _listing(store: Store, settings: Settings, cold: bool, page: str) -> str:
             for path in withheld
         ),
         _lines(store, chosen[(number - 1) * _PAGE : number * _PAGE]),
-        f"Page {number} of {pages}. `/learning {'archive' if cold else 'list'} PAGE` shows another." * (pages > 1),
-        f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.stock.faults[:_PAGE])}"
-        * bool(store.stock.faults),
+        f"Page {number} of {pages}. `/learning {'archive' if in_archive else 'list'} PAGE` shows another."
+        * (pages > 1),
+        f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.cache.faults[:_PAGE])}"
+        * bool(store.cache.faults),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-async def _search(store: Store, embedder: Embedder, query: str) -> str:
-    # Listing does without the matcher.
-    from octomind_acp.features.memory.retrieval import search
-    from octomind_acp.features.memory.tools_calls import MATCHER_WAIT
-
-    return _lines(store, await search(store, embedder, query, _PAGE, MATCHER_WAIT)) or "No memory matches."
 
 
 async def _clear(store: Store, words: Sequence[str]) -> str:

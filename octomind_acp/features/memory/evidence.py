@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from pathlib import Path
 
 from octomind_acp.core.codec import Json
+from octomind_acp.core.history import all_messages
 from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import after_cut, before_cut
 from octomind_acp.semantic.intent import prose_lines
 from octomind_acp.semantic.words import terms
+from octomind_acp.storage.log import read_events
 
 LONGEST_RULE = 600  # characters
 _ROOM = 80_000  # characters of one range
@@ -31,7 +34,7 @@ _HERE = re.compile(
 
 @record
 class Transcript:
-    """The messages after the watermark, up to number `last`."""
+    """A range of a session's messages, up to number `last`, shortened for the extracting model."""
 
     entries: Sequence[Json]
     last: int
@@ -43,7 +46,7 @@ class Transcript:
 
     @property
     def worth_a_call(self) -> bool:
-        """False for a greeting, or for one small question."""
+        """Whether there may be something to learn, which there is not in a greeting or one small question."""
         messages = [sentences for sentences in self.said.values() if len(terms(" ".join(sentences))) > 1]
         statements = " ".join(each for sentences in messages for each in sentences if not each.endswith("?"))
         return (
@@ -54,11 +57,11 @@ class Transcript:
         )
 
     def supports(self, cited: Sequence[int]) -> bool:
-        """Whether these are distinct messages of the user or of tools."""
+        """Say whether the cited numbers are distinct messages of the user or of tools."""
         return 0 < len(cited) == len(set(cited)) and all(each in self.said or each in self.results for each in cited)
 
     def outcome(self, claimed: str, cited: Sequence[int]) -> str:
-        """Only the gate's verdict on the turn of the last cited message can make it "verified"."""
+        """Check a claimed outcome. Only the supervisor's verdict on the last cited turn can make it "verified"."""
         last = max(cited)
         end = min((number for number in self.said if number > last), default=self.last + 1)
         judged = [verdict for number, verdict in sorted(self.verdicts.items()) if last <= number < end]
@@ -67,10 +70,15 @@ class Transcript:
         return "verified" if claimed == "verified" and judged[:1] == ["verified"] else "unknown"
 
 
+def finished_messages(log: Path) -> dict[int, Message]:
+    """Read a session's messages by number, compacted ones too, without those of a running turn. Raises OSError."""
+    return all_messages(read_events(log), ended=True)
+
+
 def transcribe(
     messages: Mapping[int, Message], after: int, until: int, verdicts: Mapping[int, str], redact: Callable[[str], str]
 ) -> Transcript:
-    """As much of the range as fits one question. It blocks."""
+    """Return a transcript of as many messages after `after` and up to `until` as fit one request. It blocks."""
     entries: list[Json] = []
     said: dict[int, list[str]] = {}
     room, last = _ROOM, until
@@ -97,9 +105,9 @@ def transcribe(
 
 
 def find_quote(said: Mapping[int, Sequence[str]], quote: str) -> tuple[int, str] | None:
-    """The latest message of the user's that holds the quote, and its whole sentences that the quote touches.
+    """Return the number of the user's latest message that holds the quote, and the sentences that it touches.
 
-    Whole ones, because "push to main" is also a verbatim quote of "never push to main".
+    They are whole sentences, because "push to main" is also a verbatim quote of "never push to main".
     """
     if len(quote := " ".join(quote.split())) > LONGEST_RULE or len(terms(quote)) < 2:
         return None
@@ -111,22 +119,23 @@ def find_quote(said: Mapping[int, Sequence[str]], quote: str) -> tuple[int, str]
     return None
 
 
-def unasked(words: str) -> str:
-    """Without an opening such as "Remember that"."""
+def without_preamble(words: str) -> str:
+    """Remove an opening such as "Remember that"."""
     bare = _ASKING.sub("", words)
     return words if bare == words else bare[:1].upper() + bare[1:]
 
 
 def wording(rule: str) -> list[str]:
-    """Its sentences, as two rules are compared. One word can reverse a rule, so every word counts."""
-    sentences = (unasked(each).casefold().split() for each in _SENTENCE_END.split(rule))
+    """Return a rule's sentences in the form in which rules are compared. Every word counts, as one can reverse it."""
+    sentences = (without_preamble(each).casefold().split() for each in _SENTENCE_END.split(rule))
     return [" ".join(word.strip(".,;:!") for word in words) for words in sentences if words]
 
 
 def typed_sentences(message: UserMessage) -> list[str]:
-    """Without attachments, code, logs, tagged blocks and `>` quotations. An item of a list keeps its lead-in.
+    """Return the sentences that the user typed, without attachments, code, logs, tagged blocks and quotations.
 
-    A sentence has a mark where lines were left out, or "Never do this:" would run on into the advice after the code.
+    An item of a list keeps its lead-in. A sentence has a mark where lines were left out, or "Never do this:" would run
+    on into the advice after the code.
     """
     if message.source != "user" or message.expanded:
         return []
@@ -147,22 +156,22 @@ def typed_sentences(message: UserMessage) -> list[str]:
 
 
 def holds_everywhere(rule: str) -> bool:
-    """Whether its own words allow a rule to be global."""
+    """Say whether a rule's own words allow it to be global."""
     return bool(_EVERYWHERE.search(rule)) and not _HERE.search(rule)
 
 
-def handles(session: str, numbers: Iterable[int]) -> tuple[str, ...]:
+def message_uris(session: str, numbers: Iterable[int]) -> tuple[str, ...]:
     return tuple(f"session://{session}/message/{number}" for number in sorted(numbers))
 
 
-def likeness(one: str, other: str) -> float:
-    """The share of their terms that two texts have in common."""
+def similarity(one: str, other: str) -> float:
+    """Return the share of their terms that two texts have in common."""
     first, second = set(terms(one)), set(terms(other))
     return len(first & second) / (len(first | second) or 1)
 
 
 def _own_lines(text: str) -> Iterator[tuple[str, str]]:
-    """Each line of prose, after a mark if something was left out just before it."""
+    """Yield each line of prose, after a mark that is empty unless something was left out just before it."""
     end = 0
     for line in prose_lines(text):
         if not line.lstrip().startswith(">"):

@@ -15,7 +15,10 @@ TYPES: tuple[MemoryType, ...] = ("learning", "orientation", "experience")
 
 @record
 class Memory:
-    """The fields up to `forgotten` are saved. The store fills in the rest, and `created`, `role` and `project`."""
+    """A rule, a note or an experience.
+
+    The fields up to `forgotten` are saved. The store fills in the rest, and `created`, `role` and `project`.
+    """
 
     content: str
     title: str = ""
@@ -47,7 +50,7 @@ class Memory:
 
     @property
     def is_rule(self) -> bool:
-        """Whether it is the user's own word. A lesson is: it was either quoted from them or typed by them."""
+        """Whether it is the user's own word, as every "learning" is: they either wrote it or were quoted."""
         return self.user_rule or self.memory_type == "learning"
 
     @property
@@ -63,15 +66,17 @@ class Memory:
         return max(0, (now - datetime.fromisoformat(latest)).total_seconds() / 86400) if latest else 0
 
     def strength(self, now: datetime) -> float:
+        """Score it by importance, confidence, use and recency. The weakest are archived first."""
         use = min(1, math.log1p(self.use_count) / math.log(11))
         sure = 1 if self.confidence == "high" else 0.5
         return 0.55 * self.importance + 0.15 * (sure + use + 1 / (1 + self.idle_days(now) / 180))
 
 
 def is_users(memory: Memory) -> bool:
+    """Say whether a memory is a rule of the user's, and not one that the agent wrote."""
     return memory.is_rule and memory.author != "agent"
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """Of now, by default."""
+    """Format a moment, by default the present one, in UTC and so that it sorts."""
     return (moment or datetime.now(UTC)).astimezone(UTC).replace(tzinfo=None).isoformat(timespec="seconds") + "Z"

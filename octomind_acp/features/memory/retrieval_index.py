@@ -16,16 +16,16 @@ RECIPE = Recipe((View("best", 1),), 0.03, Cut(0.39, 0), Cut(3.6, 0), Tuning(b=0.
 
 _BATCH = 200  # memories that are indexed before other sessions get a turn; 10,000 take half a second
 _WHOLE = 300  # characters of a memory that is one passage
-_SHORTEST, _MOST_PASSAGES = 50, 200
+_SHORTEST, _MAX_PASSAGES = 50, 200
 _BREAK = re.compile(r"(?<=[.!?])\s|[\n。]")
 _COMMONEST = 100  # passages that a word may be in, and still say that two of them have one subject
 
 
 def passages(text: str) -> list[str]:
-    """Sentences, the short ones joined, so that a small fact is not lost in a long text."""
+    """Split a text into sentences, with the short ones joined, so that a small fact is not lost in a long text."""
     if len(text) <= _WHOLE:
         return [text]
-    found, start, least = [], 0, max(_SHORTEST, len(text) // _MOST_PASSAGES)
+    found, start, least = [], 0, max(_SHORTEST, len(text) // _MAX_PASSAGES)
     while start < len(text):
         most = start + least + _WHOLE
         pause = _BREAK.search(text, start + least, most)
@@ -35,27 +35,27 @@ def passages(text: str) -> list[str]:
     return found
 
 
-def place_of(passage: str) -> tuple[str, int]:
-    """The key of a passage's memory, and its number there."""
+def parse_passage_key(passage: str) -> tuple[str, int]:
+    """Return the key of a passage's memory, and the passage's number in it."""
     key, _, number = passage.rpartition("#")
     return key, int(number)
 
 
 class Index:
-    """Only hot, scoped memories call for the model. Archived ones are known by their words alone."""
+    """The search index of a store. Archived memories are not embedded, and so are found by their words alone."""
 
     def __init__(self, embedder: Embedder, recipe: Recipe = RECIPE) -> None:
         self.matcher, self.source = Matcher(embedder, recipe), embedder.source
         self.records: dict[str, Memory] = {}
-        self.standing: dict[str, Memory] = {}  # the user's global rules
-        self.scoped: set[str] = set()  # the hot ones
-        self.version = -1  # of the store
-        self.turn = anyio.Lock(fast_acquire=True)
+        self.global_rules: dict[str, Memory] = {}  # the user's own
+        self.scoped: set[str] = set()  # the keys of the active memories that are not global
+        self.version = -1  # that of the cache when it was last indexed
+        self.lock = anyio.Lock(fast_acquire=True)
         self._sizes: dict[str, int] = {}
         self._correctors: dict[str, set[str]] = {}  # keys, by the id that they supersede
 
     async def update(self, records: Mapping[str, Memory], changed: Collection[str] | None = None) -> None:
-        """What is done before a cancel need not be done again."""
+        """Index the memories with the `changed` keys, or all. What is done before a cancel is not done again."""
         keys = [*records, *(self.records.keys() - records.keys())] if changed is None else changed
         for number, key in enumerate(keys, 1):
             if (memory := records.get(key)) is not self.records.get(key):
@@ -64,7 +64,7 @@ class Index:
                 await anyio.lowlevel.checkpoint()
 
     def latest(self, memory: Memory) -> Memory:
-        """The end of its chain of corrections. Only the user overrules the user, and in a ring the newest stands."""
+        """Follow a memory's corrections to the last. Only the user overrules the user; in a cycle the newest wins."""
         chain = [memory]
         while keys := self._correctors.get(chain[-1].id):
             able = [each for key in keys if is_users(each := self.records[key]) or not is_users(chain[-1])]
@@ -75,16 +75,16 @@ class Index:
             chain.append(newest)
         return chain[-1]
 
-    def kindred(self, memory: Memory) -> dict[str, float]:
-        """By key, how much of a short memory's wording each other one shares."""
+    def similar_to(self, memory: Memory) -> dict[str, float]:
+        """Return, by key, how much of a short memory's wording each other memory shares."""
         if self._sizes.get(memory.key) != 1:
             return {}
         shares = self.matcher.alike(f"{memory.key}#0", _COMMONEST)
-        return {place_of(passage)[0]: shares[passage] for passage in sorted(shares, key=shares.__getitem__)}
+        return {parse_passage_key(passage)[0]: shares[passage] for passage in sorted(shares, key=shares.__getitem__)}
 
     def _replace(self, key: str, memory: Memory | None) -> None:
         if old := self.records.pop(key, None):
-            self.standing.pop(key, None)
+            self.global_rules.pop(key, None)
             self.scoped.discard(key)
             for name in set(old.supersedes) - {old.id}:
                 self._correctors[name].discard(key)
@@ -101,7 +101,7 @@ class Index:
         if not memory.archived and memory.scope == "scoped":
             self.scoped.add(key)
         elif not memory.archived and is_users(memory):
-            self.standing[key] = memory
+            self.global_rules[key] = memory
 
 
 def _age(memory: Memory) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
-from octomind_acp.features.memory.evidence import handles, holds_everywhere, unasked, wording
+from octomind_acp.features.memory.evidence import holds_everywhere, message_uris, without_preamble, wording
 from octomind_acp.features.memory.record import Memory, is_users, timestamp
 from octomind_acp.features.memory.store.dropped import dropped_since
 from octomind_acp.features.memory.store.store import Store
@@ -22,52 +22,56 @@ class Statement(NamedTuple):
     at: float
 
     def rule(self, everywhere: bool) -> Memory:
-        """It has none of the model's words, not even a title."""
+        """Make the memory for it, which has none of the model's words, not even a title."""
         return Memory(
-            unasked(self.words),
+            without_preamble(self.words),
             importance=0.9,
             confidence="high",
             scope="global" if everywhere and holds_everywhere(self.words) else "scoped",
             created=timestamp(datetime.fromtimestamp(self.at, UTC)),
             source=self.session,
-            evidence=handles(self.session, [self.number]),
+            evidence=message_uris(self.session, [self.number]),
             user_rule=True,
             quote=self.words,
         )
 
 
-def standing(memories: Iterable[Memory]) -> list[Memory]:
-    """Those that nothing has corrected."""
+def uncorrected(memories: Iterable[Memory]) -> list[Memory]:
+    """Return the memories that none of the others supersedes."""
     every = list(memories)
     corrected = {name for memory in every for name in memory.supersedes}
     return [memory for memory in every if memory.id not in corrected]
 
 
-async def twins_of(store: Store, rule: Memory) -> list[Memory]:
-    """The records with its wording, forgotten and corrected ones too."""
+async def duplicates_of(store: Store, rule: Memory) -> list[Memory]:
+    """Return the user's rules that have the same wording, forgotten and corrected ones too."""
     wanted, every = wording(rule.content), store.everything.values()
     return await run_sync(lambda: [each for each in every if is_users(each) and wording(each.content) == wanted])
 
 
-async def keep_rule(store: Store, rule: Memory, said: float, twins: list[Memory]) -> Memory | None:
-    """The new record, or the twin that took it in. None if it was forgotten, deleted or corrected after it was said."""
+async def keep_rule(store: Store, rule: Memory, said: float, duplicates: list[Memory]) -> Memory | None:
+    """Store a rule or merge it into a duplicate. Returns None if it was dropped or corrected after it was said."""
     homes = [store.place.root / home for home in store.place.homes]
-    live = any(each.key in store.records for each in twins)
+    live = any(each.key in store.records for each in duplicates)
     if not live and await run_sync(dropped_since, homes, rule.content, said):
         return None
-    reversals = await run_sync(lambda: [_reversals(store.records.values(), twin) for twin in twins])
-    if twin := next((twin for twin, found in zip(twins, reversals, strict=True) if not found), None):
-        await store.promote(twin.key)
-        return await store.update(twin.key, lambda known: _repeated(known, rule))
+    reversals = await run_sync(lambda: [_reversals(store.records.values(), duplicate) for duplicate in duplicates])
+    if duplicate := next(
+        (duplicate for duplicate, found in zip(duplicates, reversals, strict=True) if not found), None
+    ):
+        await store.promote(duplicate.key)
+        return await store.update(duplicate.key, lambda known: _repeated(known, rule))
     later = [each for found in reversals for each in found]
-    if any(each.created > rule.created for each in later) or any(rule.evidence[0] in each.evidence for each in twins):
+    if any(each.created > rule.created for each in later) or any(
+        rule.evidence[0] in each.evidence for each in duplicates
+    ):
         return None
-    overruled = (*rule.supersedes, *(each.id for each in standing(later)))
+    overruled = (*rule.supersedes, *(each.id for each in uncorrected(later)))
     return await store.add(replace(rule, supersedes=tuple(dict.fromkeys(overruled))))
 
 
 def _reversals(memories: Iterable[Memory], rule: Memory) -> list[Memory]:
-    """The rules that corrected it, those that corrected them, and so on."""
+    """Return the rules that corrected this one, those that corrected them, and so on."""
     correctors = [each for each in memories if each.supersedes and is_users(each)]
     chain = [rule]
     for link in chain:

@@ -21,7 +21,7 @@ from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.semantic.intent import typed_text
 
 Stage = Literal["shadow", "trial", "active", "rejected", "rolled back"]
-Sample = tuple[bool, float]  # whether the gate verified a turn, and what the turn cost
+Sample = tuple[bool, float]  # whether the supervisor verified a turn, and what the turn cost
 
 _NAME = r"[a-z][a-z0-9-]{2,47}"
 _TRIGGER = re.compile(r"\w[\w .+-]{1,38}\w")
@@ -30,6 +30,8 @@ _EVEN = 0.5  # the rate to stay above where there is no baseline
 
 
 class Candidate(BaseModel):
+    """A skill or a guard that was made from a memory, with its stage and its samples. It is saved by field name."""
+
     id: str = Field(pattern=f"^{_NAME}$")
     kind: Literal["skill", "guardrail"]
     text: str
@@ -39,7 +41,7 @@ class Candidate(BaseModel):
     from_user: bool  # made of the user's own words; no other takes effect without approval
     evidence: list[str]
     stage: Stage = "shadow"
-    baseline: list[Sample] = []  # from the shadow
+    baseline: list[Sample] = []  # from the shadow stage, in which it has no effect
     samples: list[Sample] = []  # since it took effect
     uses: int = 0  # turns of the trial, judged or not
     history: list[str] = []
@@ -57,7 +59,7 @@ class Candidate(BaseModel):
         self.history.append(f"{timestamp()} {stage}: {why}")
 
     def bears_on(self, messages: Sequence[Message], cwd: Path) -> bool:
-        """The same test in the shadow and in the trial, so that like turns are compared."""
+        """Say whether it applies to a turn. The test is the same at every stage, so that like turns are compared."""
         if self.kind == "skill":
             text = " ".join(typed_text(each) for each in messages if isinstance(each, UserMessage))
             return any(re.search(rf"\b{re.escape(trigger)}\b", text, re.IGNORECASE) for trigger in self.triggers)
@@ -65,7 +67,7 @@ class Candidate(BaseModel):
         return any(guard.match.matches(call) for guard in _guards(self.text) for call in calls)
 
     def weigh(self, verdict: str, cost: float, limits: settings.Evolution) -> None:
-        """Take in one turn that it bore on."""
+        """Count one turn that it applied to, and move it to another stage if the samples call for that."""
         judged = [(verdict == "verified", cost)] if verdict in ("verified", "rejected") else []
         if self.stage == "shadow":
             self.baseline = (self.baseline + judged)[-limits.min_samples :]
@@ -92,7 +94,7 @@ class Candidate(BaseModel):
 
 
 def compile_candidate(memory: Memory, plan: Json) -> Candidate | None:
-    """The model says only when it applies. What the agent reads is the memory's own text."""
+    """Build a candidate from the model's plan, which says only when it applies. Its text is the memory's own."""
     name, triggers = str(plan.get("name")), list[str]()
     if not re.fullmatch(_NAME, name):
         return None
@@ -111,7 +113,7 @@ def compile_candidate(memory: Memory, plan: Json) -> Candidate | None:
 
 
 def _skill(name: str, memory: Memory, triggers: list[str]) -> str:
-    """Empty unless it reads back as it was meant."""
+    """Return the text of a SKILL.md, or "" if that would not parse back to the same fields."""
     rules = [f"content({trigger})" for trigger in triggers]
     fields = {"name": name, "description": memory.heading, "domains": memory.role}
     front = "".join(f"{key}: {_string(value)}\n" for key, value in fields.items())
@@ -120,7 +122,7 @@ def _skill(name: str, memory: Memory, triggers: list[str]) -> str:
 
 
 def _guard(target: str, when: object, memory: Memory) -> str:
-    """Empty unless it is one guard that picks out some commands or paths, and not all of them."""
+    """Return the TOML of one guard, or "" unless it matches some commands or paths and not all of them."""
     text = f"[[guard]]\nmatch = {_string(target)}\nwhen = {_string(when)}\nmessage = {_string(memory.content)}\n"
     match _guards(text):
         case [Guard(match=found)] if found.pattern and _ARGUMENTS.get(found.capability) == found.argument:

@@ -5,26 +5,26 @@ from dataclasses import replace
 
 from anyio.to_thread import run_sync
 
-from octomind_acp.features.memory.evidence import likeness
-from octomind_acp.features.memory.extraction.asking import Asker
+from octomind_acp.features.memory.evidence import similarity
 from octomind_acp.features.memory.record import Memory
+from octomind_acp.features.memory.side_model import SideModel
 from octomind_acp.features.memory.store.store import Store
 
 _SIMILAR = 0.5
 
 
-async def merge_one(store: Store, ask: Asker, new: Sequence[Memory]) -> None:
-    """One of the pair is new, so a pair that was refused is never asked about again. The sources are archived."""
+async def merge_one(store: Store, model: SideModel, new: Sequence[Memory]) -> None:
+    """Merge a new memory with its closest match, and archive both. So a refused pair is never asked about again."""
     if not (pair := await run_sync(_closest, new, store.records.values())):
         return
     first, second = pair
     sources = [{"title": each.title, "content": each.content} for each in pair]
-    match await ask("memory_merging", {"sources": sources}):
+    match await model.ask("memory_merging", {"sources": sources}):
         case {"title": str(title), "content": str(content)} if 0 < len(content) <= len(first.content + second.content):
             merged = {"title": " ".join(title.split())[:100], "content": content.strip()}
         case _:
             return
-    if await ask.objections("merge", {"sources": sources, "merged": merged}):
+    if await model.objections("merge", {"sources": sources, "merged": merged}):
         return
     await store.refresh()
     if all(store.records.get(each.key) == each for each in pair):  # neither was edited meanwhile
@@ -45,13 +45,13 @@ async def merge_one(store: Store, ask: Asker, new: Sequence[Memory]) -> None:
 
 
 def _closest(new: Sequence[Memory], every: Iterable[Memory]) -> tuple[Memory, Memory] | None:
-    """Only what was extracted: a record with no evidence was typed by the user, or has nothing to vouch for it."""
-    hot = [each for each in every if each.evidence and not (each.is_rule or each.archived)]
+    """Return the most similar pair of extracted memories. One with no evidence may be the user's own, and is left."""
+    active = [each for each in every if each.evidence and not (each.is_rule or each.archived)]
     pairs = [
-        (likeness(one.content, other.content), one, other)
+        (similarity(one.content, other.content), one, other)
         for one in new
-        if one in hot
-        for other in hot
+        if one in active
+        for other in active
         if other.key != one.key and _kind(other) == _kind(one)
     ]
     best = max(pairs, key=lambda pair: pair[0], default=None)

@@ -1,4 +1,4 @@
-"""Decides which memories go cold, and keeps the catalog of those that have."""
+"""Decides which memories are archived, and keeps the archive's catalog."""
 
 import os
 from collections import defaultdict
@@ -13,7 +13,7 @@ from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.store.files import ARCHIVE, folders_of
 from octomind_acp.host.files import read_bytes, write_private
 
-BUDGETS = {  # tokens of hot memories
+BUDGETS = {  # tokens of active memories
     ("learning", "scoped"): 16_000,
     ("learning", "global"): 4_000,
     ("orientation", "scoped"): 24_000,
@@ -27,20 +27,20 @@ _WORTHLESS = 0.1
 _CATALOG = "catalog.jsonl"
 
 
-def going_cold(memories: Iterable[Memory], now: datetime, decay_days: float) -> list[Memory]:
-    """A record marked as the user's rule never fades, and is the last to go for want of room."""
-    cold: list[Memory] = []
+def due_for_archive(memories: Iterable[Memory], now: datetime, decay_days: float) -> list[Memory]:
+    """Return what has faded or is over a budget. A user's rule never fades, and is the last to go for room."""
+    due: list[Memory] = []
     groups: defaultdict[tuple[str, str], list[Memory]] = defaultdict(list)
     for memory in memories:
         if not memory.archived:
-            (cold if _faded(memory, now, decay_days) else groups[memory.memory_type, memory.scope]).append(memory)
+            (due if _faded(memory, now, decay_days) else groups[memory.memory_type, memory.scope]).append(memory)
     for group, members in groups.items():
         if (total := sum(memory.tokens for memory in members)) > BUDGETS[group]:
             members.sort(key=lambda memory: (memory.user_rule, memory.strength(now), memory.created), reverse=True)
             while total > _LEFT * BUDGETS[group]:
-                cold.append(members.pop())
-                total -= cold[-1].tokens
-    return cold
+                due.append(members.pop())
+                total -= due[-1].tokens
+    return due
 
 
 def _faded(memory: Memory, now: datetime, decay_days: float) -> bool:
@@ -53,24 +53,24 @@ def _faded(memory: Memory, now: datetime, decay_days: float) -> bool:
 
 
 def promoted(home: Path) -> list[Path]:
-    """The hot files that the catalog still lists, so that a move counts even if it was made while no agent ran."""
+    """List the active files that the catalog still names, which have left the archive, perhaps while no agent ran."""
     names = set()
     for line in (read_bytes(home / ARCHIVE / _CATALOG) or b"").splitlines():
         with suppress(ValueError, KeyError, TypeError):
             names.add(Path(decode(line)["file"]).name)
-    *cold, _ = folders_of(home)
-    hot = names.intersection(os.listdir(home)) if names else ()
-    return [home / name for name in hot if not any((folder / name).exists() for folder in cold)]
+    *archives, _ = folders_of(home)
+    active = names.intersection(os.listdir(home)) if names else ()
+    return [home / name for name in active if not any((folder / name).exists() for folder in archives)]
 
 
 def revived(memory: Memory) -> Memory:
-    """Without this, whatever sent it to the archive would send it straight back."""
+    """Mark a memory as just used, or whatever sent it to the archive would send it straight back."""
     importance = memory.importance if memory.importance > _WORTHLESS else 0.3
     return replace(memory, last_used=timestamp(), forgotten=False, importance=importance)
 
 
 def write_catalog(home: Path, archived: Iterable[Memory]) -> None:
-    """For Octomind itself and for people. We search the files, so a catalog that is behind misleads no recall."""
+    """Write the catalog, which is for Octomind itself and for people. Recall searches the files instead."""
     lines = (
         {
             "memory_type": memory.memory_type,

@@ -14,14 +14,14 @@ _FILE = ".dropped.jsonl"
 
 
 def note_dropped(home: Path, rules: Iterable[str]) -> None:
-    """Under the store's lock."""
+    """Record that these rules were dropped just now. The caller holds the store's lock."""
     if digests := sorted({digest for rule in rules for digest in _digests(rule)}):
         line = encode({"version": 1, "at": time.time(), "sentences": digests})
         write_private(home / _FILE, (read_bytes(home / _FILE) or b"") + line + b"\n")
 
 
 def dropped_since(homes: Iterable[Path], rule: str, said: float) -> bool:
-    """Sentence by sentence, since the next quote of the same message may be longer or shorter."""
+    """Say whether any sentence of a rule was dropped after `said`. Two quotes of one message may differ in length."""
     wanted = _digests(rule)
     for line in (line for home in homes for line in (read_bytes(home / _FILE) or b"").splitlines()):
         with suppress(ValueError):

@@ -22,13 +22,13 @@ _TRIES = 3
 
 
 def folders_of(home: Path) -> list[Path]:
-    """The hot one comes last."""
+    """Return the folders of one home: those of its archive, and last the one of the active memories."""
     return [*(home / ARCHIVE / kind for kind in TYPES), home / ARCHIVE, home]
 
 
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
-    """Keeps other agents out. An editor takes no lock, which `rewrite` allows for."""
+    """Keep other agents out of the store. An editor takes no lock, which `rewrite` allows for."""
     from filelock import FileLock  # 29 ms, which recall does without
 
     try:
@@ -46,7 +46,7 @@ def make_folder(folder: Path) -> None:
 
 
 def load(root: Path, home: str, path: Path) -> Memory:
-    """Raises ConfigError, naming the file and the cause."""
+    """Read one memory. Raises ConfigError, naming the file and the cause."""
     return _read(root, home, path)[1]
 
 
@@ -64,6 +64,7 @@ def _read(root: Path, home: str, path: Path) -> tuple[str, Memory]:
 
 
 def create(home: Path, memory: Memory) -> Path:
+    """Write a new memory under a free name made of its date and first words, and return its path."""
     words = re.sub(r"[^\w\s-]", "", memory.content[:400].lower())
     slug = re.sub(r"[\s_-]+", "-", words).strip("-")[:40].rstrip("-")
     data = printable(render(memory)).encode()
@@ -104,7 +105,7 @@ def rewrite(root: Path, home: str, path: Path, change: Callable[[Memory], Memory
 
 
 def move(path: Path, folder: Path) -> Path:
-    """Never over another file."""
+    """Move a file into a folder, under another name if its own is taken."""
     make_folder(folder)
     target = _free([folder], folder, path.stem)
     if path.is_symlink():  # a relative link would point elsewhere from its new folder

@@ -86,7 +86,7 @@ SAVED = ("content", *_READERS)
 
 
 def parse(text: str) -> dict[str, Any]:
-    """The fields of a Memory that the text gives. Raises ValueError with the key and the cause."""
+    """Return the fields of a Memory that the text gives. Raises ValueError with the key and the cause."""
     front, body = split(text)
     if front.pop("version", _VERSION) != _VERSION:
         raise ValueError(f"version: only {_VERSION} can be read")
@@ -104,7 +104,7 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def render(memory: Memory) -> str:
-    """With the text as the body, where it is easiest to read and edit."""
+    """Return the text of a new file. The content is its body, where it is easiest to read and edit."""
     blank = Memory("")
     given = {name: getattr(memory, name) for name in _READERS}
     shown = {name: value for name, value in given.items() if name in _ALWAYS or value != getattr(blank, name)}
@@ -113,7 +113,7 @@ def render(memory: Memory) -> str:
 
 
 def edited(exact: str, changes: Mapping[str, Any]) -> str:
-    """The text with only those keys changed. Its comments, other keys, body, BOM and line endings stay."""
+    """Return the text with only these keys changed. Its comments, other keys, body, BOM and line endings stay."""
     text = plain(exact)
     found = _FRONT.match(text)
     opening, front, rest = (found[1], found[2], text[found.end(2) :]) if found else ("---\n", "", f"---\n{text}")

@@ -1,4 +1,4 @@
-"""Which folders hold the memories of a project and a role."""
+"""Finds which folders hold the memories of a project and a role."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from octomind_acp.config.paths import SESSIONS
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import decode
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.features.memory.store.repository import Repository, read_repository
+from octomind_acp.host.git import find_root
 
 GLOBAL = "_"
 _OURS = re.compile(r".*@[0-9a-f]{12}")
@@ -19,10 +19,25 @@ _OWNER = ".for-"  # with a project's own folder, names an empty file in a plain 
 _LINKS = ".links/v1"  # holds a folder for each clone, address and path, with an empty file for each of its links
 _PROVENANCE = re.compile(r'^(project|source): "([^"/\\]*)"', re.MULTILINE)
 _LARGEST = 2**20
+_REMOTE = re.compile(r'^\s*\[remote "([^"\n]+)"\][^[]*?^\s*url\s*=\s*(.+)', re.MULTILINE)
+_ADDRESS = re.compile(r"(?:\w[\w+]*://)?(?:[^/]*@)?([\w.-]{2,})(?::\d+/|[:/])/*(.+?)(?:\.git)?/*")
+
+
+class Repository(NamedTuple):
+    """A git clone with its worktrees. Addresses have no scheme or login, so those of ssh and https are equal."""
+
+    top: Path  # the main work tree, or the folder itself when it is in no repository
+    clone_id: str  # outlasts any change of remotes, and differs for a new clone at the same path
+    created: float  # the Unix time of `git init` or `git clone`
+    remotes: dict[str, str]  # addresses by name
+    cloned_from: str
 
 
 class Place(NamedTuple):
-    """`homes` are relative to `root`. New scoped memories go to the first, and the last is the global one."""
+    """The folders, called homes, that hold the memories of one project and role.
+
+    They are relative to `root`. New scoped memories go to the first, and the last is the global one.
+    """
 
     root: Path
     project: str
@@ -32,9 +47,9 @@ class Place(NamedTuple):
 
 
 def locate(root: Path, cwd: Path, tag: str) -> Place:
-    """A repository is known by its origin, so clones share. It keeps what it learned under another, or none."""
+    """Find the homes for a folder and an agent. Clones of one origin share them, and they outlast a new origin."""
     real, role = Path(os.path.realpath(cwd)), _safe(tag.partition(":")[0])
-    repository = read_repository(real)
+    repository = _read_repository(real)
     top, folders = repository.top, _project_folders(root, repository)
     # Plain names are what Octomind itself and people use.
     names = [name for name in (cwd.name, top.name) if name not in ("", "..", GLOBAL) and not _OURS.fullmatch(name)]
@@ -44,7 +59,7 @@ def locate(root: Path, cwd: Path, tag: str) -> Place:
 
 
 def _project_folders(root: Path, repository: Repository) -> list[str]:
-    """The folders of a repository's present and past origins and paths. New memories go to the first.
+    """Return the folders of a repository's present and past origins and paths. New memories go to the first.
 
     A remote that has never been the origin does not count, since it may be another project, such as a vendored one.
     """
@@ -72,7 +87,7 @@ def _project_folders(root: Path, repository: Repository) -> list[str]:
 
 
 def _earlier_folders(root: Path, repository: Repository) -> set[str]:
-    """For a clone that has no links yet, the folder of the address it came from, and those that its sessions wrote."""
+    """For a clone with no links yet, return the folder of its first address and those that its sessions wrote."""
     found = {_folder(repository.cloned_from)} if repository.cloned_from else set()
     for home in root.glob("*@*/*"):
         with suppress(OSError):
@@ -83,14 +98,14 @@ def _earlier_folders(root: Path, repository: Repository) -> set[str]:
 
 
 def _learned_in(repository: Repository, memory: Path, sessions: Path) -> bool:
-    """Whether a memory comes from a session that ran in this clone."""
+    """Say whether a memory comes from a session that ran in this clone."""
     with suppress(ConfigError, OSError, ValueError):
         keys = dict(_PROVENANCE.findall(read_text(memory, _LARGEST)))
         if keys.get("project") == repository.top.name and (source := keys.get("source")):
             with (sessions / f"{source}.jsonl").open("rb") as log:
                 match decode(log.readline()):
                     case {"cwd": str(cwd), "created": float(created)} if created >= repository.created:
-                        return read_repository(Path(os.path.realpath(cwd))).clone_id == repository.clone_id
+                        return _read_repository(Path(os.path.realpath(cwd))).clone_id == repository.clone_id
     return False
 
 
@@ -109,7 +124,7 @@ def _link(folder: Path, names: set[str]) -> None:
 
 
 def _claim(plain: Path, folders: list[str]) -> bool:
-    """Nothing in a plain folder tells which project it is about, so it goes to the first that finds it."""
+    """Say whether a folder with a plain name belongs to this project. It goes to the first project that finds it."""
     with suppress(OSError):
         owners = {name.removeprefix(_OWNER) for name in os.listdir(plain) if name.startswith(_OWNER)}
         if owners and owners.isdisjoint(folders):
@@ -125,3 +140,43 @@ def _folder(identity: str) -> str:
 
 def _safe(name: str) -> str:
     return re.sub(r"[^\w.-]", "-", name)[:48].strip(".") or "unnamed"
+
+
+def _read_repository(cwd: Path) -> Repository:
+    """Read what identifies a repository from its files, since running git takes 10 ms."""
+    if not (top := find_root(cwd)):
+        return Repository(cwd, "", 0, {}, "")
+    git = top / ".git"
+    with suppress(ConfigError):
+        git = top / read_text(git, _LARGEST).removeprefix("gitdir:").strip()
+        git = Path(os.path.realpath(git / read_text(git / "commondir", _LARGEST).strip()))
+        top = git.parent if git.name == ".git" else git
+    remotes: dict[str, str] = {}
+    with suppress(ConfigError):
+        for name, url in _REMOTE.findall(read_text(git / "config", _LARGEST)):
+            remotes.setdefault(name, _address(url))
+    return Repository(top, *_creation(git), remotes, _cloned_from(git))
+
+
+def _creation(git: Path) -> tuple[str, float]:
+    """Return a clone's id and age, from its git folder's inode and (as inodes are reused) a file written only once."""
+    for name in ("description", "objects/info"):  # a repository made without a template has only the second
+        with suppress(OSError):
+            written = (git / name).stat()
+            return f"{git.stat().st_ino}-{written.st_mtime_ns}", written.st_mtime
+    return "", 0
+
+
+def _cloned_from(git: Path) -> str:
+    """Return the address in the first line of the reflog."""
+    if not os.path.isfile(reflog := git / "logs" / "HEAD"):
+        return ""
+    with suppress(OSError), reflog.open(encoding="utf-8", errors="replace") as file:
+        return _address(file.readline(_LARGEST).partition("\tclone: from ")[2])
+    return ""
+
+
+def _address(url: str) -> str:
+    """Return the host and path of a URL, or "" for a local path."""
+    found = None if url.startswith(".") else _ADDRESS.fullmatch(url.strip()[:1000])
+    return f"{found[1]}/{found[2]}".lower() if found else ""

@@ -29,5 +29,5 @@ _SHAPES = re.compile(
 
 
 def holds_secret(text: str, redact: Redactor) -> bool:
-    """Also true of text that a key was taken out of, since what is left is about that key."""
+    """Say whether a text holds a credential, or had one masked, since what is left is about that credential."""
     return MARKER in redact(text) or bool(_SHAPES.search(text))

@@ -7,21 +7,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 from octomind_acp.core.codec import decode, encode
-from octomind_acp.features.memory.surroundings import PENDING
+from octomind_acp.core.errors import UserError
+from octomind_acp.storage.log import SessionLog
 
+PENDING = "learning-pending"  # the queues' folder, in the data folder
 VERSION = 1
 
 
 class Marker(NamedTuple):
-    """What a session's log does not tell."""
+    """What learning needs to know about a session, and cannot read from its log."""
 
-    model: str  # its supervisor's
+    model: str  # the model of its supervisor
     tag: str
-    verdicts: dict[int, str]  # the gate's, by the number of the reply that it judged
+    verdicts: dict[int, str]  # the supervisor's, by the number of the reply that it judged
 
 
-class Queue:
-    """One folder's sessions. A marker has a line for each change, so it is never read in order to be written."""
+class LearningQueue:
+    """The sessions of one project folder that have something left to learn.
+
+    Each has a marker file with a line for each change, so that it is written without being read.
+    """
 
     def __init__(self, data_dir: Path, cwd: Path) -> None:
         self.folder = data_dir / PENDING / f"{zlib.crc32(os.fsencode(cwd)):08x}"
@@ -31,13 +36,13 @@ class Queue:
         return self.folder / f"{session}.jsonl"
 
     def waiting(self) -> list[str]:
-        """By name alone, since every session that opens asks."""
+        """List the queued sessions. It reads only file names, since every session that opens asks."""
         with suppress(OSError):
             return [name.removesuffix(".jsonl") for name in os.listdir(self.folder) if name.endswith(".jsonl")]
         return []
 
     def oldest_first(self, sessions: list[str]) -> list[str]:
-        """Those that still wait, so ordered that a correction is learnt after what it corrects."""
+        """Sort those still queued by age, so that a correction is learnt after what it corrects."""
         marked = {}
         for session in sessions:
             with suppress(OSError):
@@ -45,12 +50,12 @@ class Queue:
         return sorted(marked, key=marked.__getitem__)
 
     def mark(self, session: str, model: str, tag: str, number: int, verdict: str) -> None:
-        """Raises OSError."""
+        """Add a line to a session's marker. Raises OSError."""
         line = {"version": VERSION, "cwd": self._cwd, "model": model, "tag": tag, "number": number, "verdict": verdict}
         self._append(self.path(session), line)
 
     def marker(self, session: str) -> Marker | None:
-        """None when no line is whole, of this version and of this folder. Raises OSError."""
+        """Read a marker, or return None if no line is whole and of this version and folder. Raises OSError."""
         found, verdicts = None, dict[int, str]()
         for line in _lines(self.path(session)):
             match line:
@@ -60,12 +65,12 @@ class Queue:
                         verdicts[number] = str(verdict)
         return found
 
-    def leave_word(self, text: str) -> None:
-        """For the next session here, when the one that learnt something has closed."""
+    def leave_notice(self, text: str) -> None:
+        """Keep a notice for the next session in this folder, since the one that it is about has closed."""
         with suppress(OSError):
             self._append(self.folder / "untold", {"version": VERSION, "text": text})
 
-    def take_word(self) -> list[str]:
+    def take_notices(self) -> list[str]:
         with suppress(OSError):
             lines = _lines(self.folder / "untold")
             (self.folder / "untold").unlink()
@@ -77,6 +82,15 @@ class Queue:
         self.folder.mkdir(0o700, exist_ok=True)
         with path.open("ab") as file:
             file.write(b"\n" + encode(line))  # the break comes first, to end any line that a kill tore
+
+
+def is_open(log: Path) -> bool:
+    """Say whether any process has this session open."""
+    try:
+        SessionLog(log, create=False).close()
+    except (OSError, UserError) as error:
+        return isinstance(error, UserError)
+    return False
 
 
 def _lines(path: Path) -> list[dict[str, object]]:
