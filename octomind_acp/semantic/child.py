@@ -1,4 +1,4 @@
-"""The child's entry: one of three jobs, each in a process of its own so that their memory does not add up."""
+"""Runs one job of the embedding process. Each job has a process of its own, so that their memory does not add up."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def repack(original: Path, target: Path) -> None:
 
 
 def serve(answer: Callable[[int, object], None], original: Path, repacked: Path, revision: str, cache: Path) -> None:
-    from octomind_acp.semantic.encoder import Encoder
+    from octomind_acp.semantic.encoder import Encoder  # the other jobs do without fastembed and numpy
     from octomind_acp.semantic.worker import Worker
 
     try:
@@ -58,7 +58,7 @@ def serve(answer: Callable[[int, object], None], original: Path, repacked: Path,
 
 
 def _end_with_parent() -> None:
-    """Call it after the imports: on Windows, loading a library can wait for a read of stdin."""
+    """Exit when stdin closes. Call it after the imports, which on Windows can wait for a read of stdin."""
 
     def watch() -> None:
         os.read(0, 1)

@@ -1,4 +1,4 @@
-"""Parts what a user typed into passages, and ranks each by how likely it is to bind the agent."""
+"""Splits what a user typed into passages, and ranks each by how likely it is to be a constraint on the agent."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -46,7 +46,10 @@ class _Passage(NamedTuple):
 
 
 def quotes_in(number: int, text: str, nominated: Sequence[str] = ()) -> list[Quote]:
-    """In order, and each once. Sentences are whole, so that a nomination cannot leave out a "not"."""
+    """Return the ranked quotes of message `number`, in order and each once.
+
+    `nominated` holds quotes that a model picked. Whole sentences are kept, so that it cannot leave out a "not".
+    """
     whole = plain(text) if nominated else ""
     wanted = {quote for each in nominated if len(quote := plain(each)) >= _SHORTEST_NOMINATION and quote in whole}
     places = (re.search(r"\s+".join(map(re.escape, quote.split())), text, re.IGNORECASE) for quote in wanted)
@@ -62,7 +65,7 @@ def quotes_in(number: int, text: str, nominated: Sequence[str] = ()) -> list[Quo
 
 
 def best(quotes: Sequence[Quote], room: int) -> list[Quote]:
-    """Those that fit, in their order. Of the first rank that does not fit, the earliest and the latest stay."""
+    """Return the best-ranked quotes that fit, in order. Of a rank that does not fit, the earliest and latest stay."""
     chosen: set[Quote] = set()
     for rank in sorted({quote.rank for quote in quotes}):
         queue = [quote for quote in quotes if quote.rank == rank]
@@ -75,7 +78,7 @@ def best(quotes: Sequence[Quote], room: int) -> list[Quote]:
 
 
 def fitting(quotes: Sequence[Quote], room: int) -> list[Quote]:
-    """As many from the start as fit."""
+    """Return as many quotes from the start as fit in `room` characters."""
     return [quote for quote in quotes if (room := room - cost(quote)) >= 0]
 
 
@@ -104,7 +107,7 @@ def _passages(text: str) -> Iterator[_Passage]:
 
 
 def _sentences(text: str, start: int, end: int) -> Iterator[_Passage]:
-    """A sentence of prose may run over several lines. Each pasted line stands alone."""
+    """Yield the sentences of prose, which may run over several lines, and each pasted line on its own."""
     is_prose = cache(lambda line: bool(prose_lines(line)))
     for prose, group in groupby(_LINE.finditer(text, start, end), lambda line: is_prose(line[0])):
         lines = list(group)
@@ -121,7 +124,7 @@ def _sentences(text: str, start: int, end: int) -> Iterator[_Passage]:
 
 
 def _ranked(text: str, passage: _Passage, nominated: Sequence[tuple[int, int]]) -> Iterator[tuple[int, str]]:
-    """Fenced text needs a nomination, and pasted text a key word."""
+    """Yield the quotes of a passage with their ranks. Fenced text needs a nomination, and pasted text a key word."""
     start, end, kind = passage
     words = text[start:end]
     marks = [
@@ -139,6 +142,7 @@ def _ranked(text: str, passage: _Passage, nominated: Sequence[tuple[int, int]]) 
 
 
 def _around(sentence: str, marks: Sequence[tuple[int, int]]) -> Iterator[tuple[int, str]]:
+    """Cut an overlong sentence into windows around its key words."""
     ranks: dict[int, int] = {}  # of each window, by where it begins
     begin = -_LONGEST
     for at, rank in marks:

@@ -1,12 +1,13 @@
-"""Vectors from a child process, which holds the model and does all the arithmetic."""
+"""Compares texts by meaning. A child process holds the model and does all the arithmetic."""
 
 import marshal
 import zlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from inspect import ismethod
 from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
-from weakref import WeakSet
+from weakref import WeakMethod, WeakSet
 
 import anyio
 
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
 
 # How an entry's texts make one cosine: the best, the mean of the best three, or that of their mean direction.
 Pool = Literal["best", "top3", "centroid"]
+# Returns the function that shows the user a notice, or None once its session is gone.
+Listener = Callable[[], Callable[[str], None] | None]
 
 _LONGEST = 1500  # characters; the model reads 256 tokens
-_SMALL = 500  # entries; a query does not wait for more, and only a shelf with more compresses its texts
+_SMALL = 500  # entries; a query does not wait for more, and only a collection with more compresses its texts
 
 
 class Source(NamedTuple):
-    """Which model to use, and what the child may know."""
+    """Says which model to use, and in what environment its process runs."""
 
     model: str  # `[matcher] model`
     data_dir: Path
@@ -29,87 +32,90 @@ class Source(NamedTuple):
 
 
 class _Shared:
-    """What the sessions with one source have in common."""
+    """Holds what the sessions with the same model settings have in common."""
 
     def __init__(self, source: Source, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
         self.source, self._start = source, start
-        self.shelves = WeakSet["Shelf"]()
+        self.collections = WeakSet["Shelf"]()
         self.numbers = count()
-        self.link: Link | None = None
+        self.process: Link | None = None
 
-    def wanted(self, tell: Callable[[str], None]) -> "Link":
-        if not self.link:
-            from octomind_acp.semantic.link import Link  # spares a few ms when nothing is matched
+    def request_process(self, listener: Listener) -> "Link":
+        """Start the embedding process, or put off its idle exit."""
+        if not self.process:
+            from octomind_acp.semantic.link import Link  # saves a few ms when nothing is matched
 
-            self.link = Link(self.source, self.shelves, self._start)
-        self.link.want(tell)
-        return self.link
+            self.process = Link(*self.source, self.collections, self._start)
+        self.process.request(listener)
+        return self.process
 
 
 class Embedders:
-    """One for the process. Sessions with the same settings share a child."""
+    """Gives each session an embedder. Sessions with the same settings share one embedding process."""
 
     def __init__(self, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
-        """`start` runs work that is cancelled at exit."""
-        self._start = start
+        self._start = start  # runs work that is cancelled at exit
         self._known: list[_Shared] = []
 
     def get(self, source: Source, tell: Callable[[str], None]) -> "Embedder":
-        """Costs nothing until it is used. `tell` is for what the session's user should hear, such as a download."""
+        """Return an embedder, which starts nothing until it is used.
+
+        `tell` shows the user a notice, such as that of a download. If it is a method, its object is not kept alive,
+        since the embedding process and shared indexes outlive a session.
+        """
         shared = next((each for each in self._known if each.source == source), None)
         if not shared:
             self._known.append(shared := _Shared(source, self._start))
-        return Embedder(shared, tell)
+        return Embedder(shared, WeakMethod(tell) if ismethod(tell) else lambda: tell)
 
 
 class Embedder:
-    def __init__(self, shared: _Shared, tell: Callable[[str], None]) -> None:
-        self._shared, self._tell = shared, tell
+    """A session's access to the embedding model."""
+
+    def __init__(self, shared: _Shared, listener: Listener) -> None:
+        self.source, self._shared, self._listener = shared.source, shared, listener
 
     def shelf(self, pool: Pool) -> "Shelf":
-        return Shelf(self._shared, self._tell, pool)
-
-    @property
-    def source(self) -> Source:
-        return self._shared.source
+        """Make an empty collection of texts."""
+        return Shelf(self._shared, self._listener, pool)
 
     @property
     def state(self) -> str:
-        """A few words for the user. It is "ready" only when nothing is left to embed."""
-        if not (link := self._shared.link):
-            return "off" if self._shared.source.model.strip().lower() == "none" else "not started"
-        if not link.child:
-            return link.state
-        left = sum(shelf.left for shelf in self._shared.shelves)
+        """The model's state in a few words for the user. It is "ready" only when nothing is left to embed."""
+        if not (process := self._shared.process):
+            return "off" if self.source.model.strip().lower() == "none" else "not started"
+        if not process.child:
+            return process.state
+        left = sum(collection.left for collection in self._shared.collections)
         return f"indexing ({left:,} to go)" if left else "ready"
 
     @property
     def started(self) -> bool:
-        """Whether the model runs or is on its way, so that a question that it missed is worth asking again."""
-        return bool(self._shared.link and self._shared.link.busy)
+        """Whether the model runs or is loading, so that a query that it missed is worth repeating."""
+        return bool(self._shared.process and self._shared.process.busy)
 
     @property
     def ready(self) -> bool:
-        """Whether the child runs and has its model loaded."""
-        return bool(self._shared.link and self._shared.link.child)
+        """Whether the embedding process runs and has its model loaded."""
+        return bool(self._shared.process and self._shared.process.child)
 
 
 class Shelf:
-    """Texts by key. The child embeds them in the background, and starts when `prepare` or `cosines` needs it.
+    """Holds texts by key, which the embedding process embeds in the background once `prepare` or `cosines` starts it.
 
-    The child knows an entry by its slot, a number that is never used again, so a late answer cannot be misread.
+    That process knows an entry by its slot, a number that is never used again, so a late answer cannot be misread.
     """
 
-    def __init__(self, shared: _Shared, tell: Callable[[str], None], pool: Pool) -> None:
-        self._shared, self._tell, self.pool = shared, tell, pool
+    def __init__(self, shared: _Shared, listener: Listener, pool: Pool) -> None:
+        self._shared, self._listener, self.pool = shared, listener, pool
         self.number = next(shared.numbers)
         self._slots: dict[str, int] = {}
         self._keys: dict[int, str] = {}
-        self._texts: dict[int, tuple[str, ...] | bytes] = {}  # kept for the next child
+        self._texts: dict[int, tuple[str, ...] | bytes] = {}  # kept, since the process may be restarted
         self._waiting: dict[int, None] = {}  # slots with no vectors, in order
 
     def put(self, key: str, texts: Sequence[str], compress: bool = False) -> None:
-        """Never waits. To `compress` saves memory only where nothing else holds the texts."""
+        """Add or replace an entry, without waiting. `compress` saves memory only if nothing else holds the texts."""
         clipped = tuple(text[:_LONGEST] for text in texts)
         if key in self._slots and self._unpacked(self._slots[key]) == clipped:
             return
@@ -120,12 +126,12 @@ class Shelf:
         self._keys[slot], self._waiting[slot] = key, None
         compress = compress and len(self._slots) > _SMALL
         self._texts[slot] = zlib.compress(marshal.dumps(clipped), 1, -11) if compress else clipped
-        self._shared.shelves.add(self)
-        if link := self._shared.link:
-            link.nudge()
+        self._shared.collections.add(self)
+        if process := self._shared.process:
+            process.wake()
 
     def drop(self, key: str) -> None:
-        """Never waits."""
+        """Remove an entry if it is there, without waiting."""
         if (slot := self._slots.pop(key, None)) is not None:
             del self._keys[slot], self._texts[slot]
             self._waiting.pop(slot, None)
@@ -134,7 +140,7 @@ class Shelf:
     def prepare(self) -> None:
         """Have the texts embedded, without waiting for that."""
         if self._slots:
-            self._shared.wanted(self._tell)
+            self._shared.request_process(self._listener)
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -142,48 +148,50 @@ class Shelf:
         return len(self._slots) - self.left, len(self._slots)
 
     async def filled(self, progress: Callable[[int, int], None] | None = None) -> bool:
-        """Wait, for the download too, until every text has its vector. False when there is no model to be had."""
-        while (link := self._shared.wanted(self._tell)).busy:
+        """Wait, through a download too, until every text has its vector. Returns False if there is no model."""
+        while (process := self._shared.request_process(self._listener)).busy:
             if progress:
                 progress(*self.progress)
-            if link.child and not self.left:
+            if process.child and not self.left:
                 return True
-            await link.news()
+            await process.changed()
         return False
 
     async def cosines(
         self, query: str, wait: float, among: Collection[str] | None = None, limit: int = 0, partial: bool = False
     ) -> dict[str, float] | None:
-        """By key, only the best `limit` if that is set. None at once while the model loads or is not to be had, and
-        after `wait` seconds with no answer. Also None while a wanted key has no vectors yet, unless `partial`.
+        """Return the query's cosine with each entry by key, or with only the best `limit` if that is set.
+
+        It returns None at once while the model is loading or unavailable, and after `wait` seconds with no answer.
+        Unless `partial` is set, it also returns None while a wanted key has no vectors yet.
         """
         slots = None if among is None else [self._slots[key] for key in among if key in self._slots]
         if not self._slots or slots == []:
-            return {} if self._shared.link and self._shared.link.child else None
-        link = self._shared.wanted(self._tell)
+            return {} if self._shared.process and self._shared.process.child else None
+        process = self._shared.request_process(self._listener)
         with anyio.move_on_after(wait):
-            # A new session's shelf comes from the disk cache in a few milliseconds.
+            # A new session's collection comes from the disk cache in a few milliseconds.
             while not partial and self.left and (slots is None or not self._waiting.keys().isdisjoint(slots)):
-                if not link.child or self.left > _SMALL:
+                if not process.child or self.left > _SMALL:
                     return None
-                await link.news()
-            question = self.number, self.pool, query[:_LONGEST], slots, link.dropped, limit
-            if link.child and (found := await link.child.call("ask", *question)) is not None:
+                await process.changed()
+            request = self.number, self.pool, query[:_LONGEST], slots, process.dropped, limit
+            if process.child and (found := await process.child.call("ask", *request)) is not None:
                 return {self._keys[slot]: cosine for slot, cosine in found if slot in self._keys}
         return None
 
     def close(self) -> None:
-        """Free what the child holds for it."""
+        """Free what the embedding process holds for this collection."""
         self._release(self._keys)
         self._slots, self._keys, self._texts, self._waiting = {}, {}, {}, {}
-        self._shared.shelves.discard(self)
+        self._shared.collections.discard(self)
 
     @property
     def left(self) -> int:
         return len(self._waiting)
 
     def next_batch(self, size: int) -> list[tuple[int, tuple[str, ...]]]:
-        """For the link, like the next two."""
+        """Return the next entries that have no vectors yet, with their slots."""
         return [(slot, self._unpacked(slot)) for slot in islice(self._waiting, size)]
 
     def embedded(self, slots: Iterable[int]) -> None:
@@ -198,6 +206,6 @@ class Shelf:
         return marshal.loads(zlib.decompress(kept, -11)) if isinstance(kept, bytes) else kept
 
     def _release(self, slots: Iterable[int]) -> None:
-        if (link := self._shared.link) and link.child:
-            link.dropped.extend(slots)
-            link.nudge()
+        if (process := self._shared.process) and process.child:
+            process.dropped.extend(slots)
+            process.wake()

@@ -1,4 +1,4 @@
-"""What a message asks for, without what was pasted into it."""
+"""Extracts what a message asks for, leaving out what was pasted into it."""
 
 import re
 
@@ -31,7 +31,7 @@ _SENTENCE = re.compile(r"(?:[^\W\d_]+[,:]? ){5}")
 
 
 def typed_text(message: UserMessage) -> str:
-    """What the user wrote, with `<tag>…</tag>` blocks left out. Empty when that is too little to match on."""
+    """Return what the user wrote without `<tag>…</tag>` blocks, or "" if that is too little to match on."""
     if message.source != "user":
         return ""
     texts = (part.text for part in message.parts if isinstance(part, Text))
@@ -41,7 +41,7 @@ def typed_text(message: UserMessage) -> str:
 
 
 def intent(text: str) -> str:
-    """The prose of a text: no code, logs or tags, and short enough to embed quickly."""
+    """Return the prose of a text, with no code, logs or tags, and short enough to embed quickly."""
     prose = " ".join(word for line in prose_lines(text) for word in line.split())
     if len(prose) <= MAX_INTENT:
         return prose
@@ -50,14 +50,14 @@ def intent(text: str) -> str:
 
 
 def prose_lines(text: str) -> list[str]:
-    """The lines that are no code, log or tagged block."""
+    """Return the lines that are not code, a log or a tagged block."""
     text = _unfenced(_untagged(text.removeprefix("\ufeff"))).strip()
     ends = [text] if len(text) <= 2 * _END else [text[:_END], text[-_END:].split("\n", 1)[-1]]
     return [line for end in ends for line in _prose(end)]
 
 
 def _untagged(text: str) -> str:
-    """A tag that is never closed stays, since `Vec<String>` is no block."""
+    """Remove `<tag>…</tag>` blocks. A tag that is never closed stays, since `Vec<String>` is no block."""
     if "<" not in text:  # a search for one character is twenty times as fast as one for two
         return text
     kept, start, place = [], 0, 0
@@ -83,7 +83,7 @@ def _untagged(text: str) -> str:
 
 
 def _unfenced(text: str) -> str:
-    """A fence that is never closed runs to the end."""
+    """Remove fenced blocks. One that is never closed runs to the end."""
     kept, place = list[str](), 0
     for _ in range(_MAX_MARKS):
         if (start := text.find("```", place)) < 0:

@@ -1,4 +1,4 @@
-"""The life of the embedding child: fetch the model, start, feed, restart after a crash, and end when idle."""
+"""Manages the embedding process: downloads the model, starts it, restarts it after a crash, and ends it when idle."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import anyio
 from anyio.abc import Process
@@ -22,16 +22,13 @@ from octomind_acp.host.installation import require_same_version
 from octomind_acp.host.process_reaper import CREATION_FLAGS, start_in_job
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, Files, Model, can_run, named_model
 
-if TYPE_CHECKING:
-    from octomind_acp.semantic.embedder import Shelf, Source
-
 IDLE = 300.0  # seconds
-_GIVE_WAY = 0.1  # seconds before the start, so that the prompt which wanted a child need not share a core with it
+_START_DELAY = 0.1  # seconds before the start, so that the prompt that asked for it has the processor to itself
 _RETRY = 900  # seconds before a failed download is tried again
-_STARTS = 3  # that may end in a crash, one after the other
+_MAX_STARTS = 3  # attempts in a row that may crash
 _BATCH = 64  # entries
-_GONE = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead)
-_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_PIPE_ERRORS = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead)
+_HUB_TOKENS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _CHILD_ENV = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -43,8 +40,22 @@ _CHILD_ENV = {
 _SERVING_ENV = {"MALLOC_MMAP_THRESHOLD_": "1000000", "MALLOC_TRIM_THRESHOLD_": "4000000"}
 
 
+class _Collection(Protocol):
+    """The part of a vector collection through which its texts are embedded."""
+
+    @property
+    def number(self) -> int: ...
+    @property
+    def pool(self) -> str: ...
+    @property
+    def left(self) -> int: ...
+    def next_batch(self, size: int) -> list[tuple[int, tuple[str, ...]]]: ...
+    def embedded(self, slots: Iterable[int]) -> None: ...
+    def forget_vectors(self) -> None: ...
+
+
 class _Child:
-    """Requests and their answers, a line of JSON each. Number 0 answers the command line."""
+    """Exchanges requests and answers with a child process, a line of JSON each. Answer 0 is to its command line."""
 
     def __init__(self, process: Process) -> None:
         assert process.stdin and process.stdout
@@ -63,8 +74,8 @@ class _Child:
             if deliver := self._waiting.get(number):
                 deliver(answer)
 
-    async def call(self, verb: str, *arguments: object) -> Any:
-        """None when the child has gone."""
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Send a request and return its answer, or None if the child has ended."""
         number, answers, answered = next(self._numbers), [None], anyio.Event()
 
         def deliver(answer: Any) -> None:
@@ -73,8 +84,8 @@ class _Child:
 
         self._waiting[number] = deliver
         try:
-            with suppress(*_GONE):
-                await self._input.send(json.dumps([number, verb, *arguments]).encode() + b"\n")
+            with suppress(*_PIPE_ERRORS):
+                await self._input.send(json.dumps([number, method, *arguments]).encode() + b"\n")
                 await answered.wait()
             return answers[0]
         finally:
@@ -90,13 +101,13 @@ class _Child:
 
 @asynccontextmanager
 async def _running(env: Mapping[str, str], *arguments: str | Path) -> AsyncIterator[_Child]:
-    """A child that has done what its arguments ask. Nothing of the project is on its import path."""
+    """Start a child, and yield it once it has done what its arguments ask. It cannot import the project's code."""
     require_same_version(module := "octomind_acp.semantic.child")
     process = await anyio.open_process(
         [sys.executable, "-E", "-P", "-m", module, *arguments],
         stderr=subprocess.DEVNULL,
         cwd=Path(sys.executable).anchor,
-        env={name: value for name, value in env.items() if name not in _TOKENS} | _CHILD_ENV,
+        env={name: value for name, value in env.items() if name not in _HUB_TOKENS} | _CHILD_ENV,
         start_new_session=True,
         creationflags=CREATION_FLAGS,
     )
@@ -115,29 +126,36 @@ async def _running(env: Mapping[str, str], *arguments: str | Path) -> AsyncItera
 
 
 class Link:
-    """Only one batch is with the child at a time, so the texts wait here and a small shelf can go first."""
+    """Runs the embedding process on demand. It sends one batch at a time, so a small collection can go first."""
 
     def __init__(
-        self, source: "Source", shelves: Iterable["Shelf"], start: Callable[[Callable[[], Awaitable[None]]], None]
+        self,
+        setting: str,
+        data_dir: Path,
+        env: Mapping[str, str],
+        collections: Iterable[_Collection],
+        start: Callable[[Callable[[], Awaitable[None]]], None],
     ) -> None:
-        self._source, self._shelves, self._start = source, shelves, start
+        self._setting, self._data_dir, self._env = setting, data_dir, env
+        self._collections, self._start = collections, start
         self.child: _Child | None = None
-        self.busy = False  # from the wish for a child to its end
+        self.busy = False  # from the request for a child until its end
         self.state = "not started"
         self.dropped: list[int] = []  # slots that the child may still hold
-        self._tell: Callable[[str], None] | None = None
+        self._listener: Callable[[], Callable[[str], None] | None] = lambda: None
         self._told: set[str] = set()
         self._not_before = -math.inf
-        self._work, self._news = anyio.Event(), anyio.Event()
+        self._work, self._changed = anyio.Event(), anyio.Event()
 
-    def want(self, tell: Callable[[str], None]) -> None:
-        """Start the child, or put off its idle exit."""
-        self._tell = tell
-        self.nudge()
+    def request(self, listener: Callable[[], Callable[[str], None] | None]) -> None:
+        """Start the child, or put off its idle exit. Notices go to the latest session that asked."""
+        if listener():  # a shared index may still have that of a closed session
+            self._listener = listener
+        self.wake()
         if self.busy or anyio.current_time() < self._not_before:
             return
         try:
-            model = named_model(self._source.model, self._source.env)
+            model = named_model(self._setting, self._env)
         except UserError as error:
             self._give_up(str(error))
             return
@@ -151,25 +169,25 @@ class Link:
             self.busy, self.state = True, "loading"
             self._start(lambda: self._run(model))
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         self._work.set()
 
-    async def news(self) -> None:
+    async def changed(self) -> None:
         """Wait until the child has started, done a batch or ended."""
-        await self._news.wait()
+        await self._changed.wait()
 
-    def _announce(self) -> None:
-        self._news.set()
-        self._news = anyio.Event()
+    def _notify_changed(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
 
     async def _run(self, model: Model) -> None:
         try:
-            await anyio.sleep(_GIVE_WAY)
+            await anyio.sleep(_START_DELAY)
             if files := model.files() or await self._download(model):
                 await self._keep_serving(model, files)
         finally:
             self.busy = False
-            self._announce()
+            self._notify_changed()
 
     async def _download(self, model: Model) -> Files | None:
         self.state = "downloading"
@@ -177,23 +195,23 @@ class Link:
             f"Words alone serve meanwhile. If this run ends first, {HOW_TO_DOWNLOAD}. "
             'To do without it, set model = "none" under [matcher].'
         )
-        self._say("download", f"Downloading {model.name} in the background, to match by meaning. {advice}")
+        self._tell_once("download", f"Downloading {model.name} in the background, to match by meaning. {advice}")
         cause = "it has no ONNX weights with a tokenizer"
         try:
             async with _running(model.env, "download", model.name, model.revision, model.hub_cache):
                 if files := model.files():
                     return files
-        except (UserError, *_GONE) as error:
+        except (UserError, *_PIPE_ERRORS) as error:
             cause = _cause(error)
         self._give_up(f"{model.name} could not be downloaded: {cause}", _RETRY)
         return None
 
     async def _keep_serving(self, model: Model, files: Files) -> None:
-        for _ in range(_STARTS):
+        for _ in range(_MAX_STARTS):
             self.state = "loading"
             try:
                 await self._serve(files)
-            except (UserError, *_GONE) as error:
+            except (UserError, *_PIPE_ERRORS) as error:
                 cause = _cause(error)
             else:
                 self.state = "asleep"
@@ -201,9 +219,9 @@ class Link:
         self._give_up(f"{model.name} could not be run: {cause}")
 
     async def _serve(self, files: Files) -> None:
-        env, cache = self._source.env, self._source.data_dir.absolute() / "cache"
+        env, cache = self._env, self._data_dir.absolute() / "cache"
         if not files.repacked.is_dir():
-            with suppress(UserError, *_GONE):  # the original serves too, in more memory
+            with suppress(UserError, *_PIPE_ERRORS):  # the original serves too, in more memory
                 async with _running(env, "repack", files.folder, files.repacked):
                     pass
         env = {**env, **_SERVING_ENV}
@@ -215,27 +233,29 @@ class Link:
                     await self._feed(child)
                     tasks.cancel_scope.cancel()
             finally:
-                # A wish that comes while the child is being ended finds it busy, and the next one starts another.
+                # A request that comes while the child is ending finds `busy` set. The next request starts another.
                 self.child = None
                 self.dropped.clear()
-                for shelf in self._shelves:
-                    shelf.forget_vectors()
+                for collection in self._collections:
+                    collection.forget_vectors()
 
     async def _feed(self, child: _Child) -> None:
-        """Returns when nothing was wanted for a while."""
+        """Send the child what is to be dropped or embedded, and return once it has been idle for a while."""
         size = _BATCH
         while True:
             self._work = anyio.Event()
-            self._announce()
+            self._notify_changed()
             if dropped := self.dropped[:10_000]:
                 await child.call("drop", dropped)
                 del self.dropped[: len(dropped)]
-            elif shelf := min((each for each in self._shelves if each.left), key=lambda each: each.left, default=None):
-                batch = shelf.next_batch(size)
-                done = await child.call("put", shelf.number, shelf.pool, batch)
+            elif collection := min(
+                (each for each in self._collections if each.left), key=lambda each: each.left, default=None
+            ):
+                batch = collection.next_batch(size)
+                done = await child.call("put", collection.number, collection.pool, batch)
                 if done is None:
                     raise anyio.BrokenResourceError
-                shelf.embedded(slot for slot, _ in batch[:done])
+                collection.embedded(slot for slot, _ in batch[:done])
                 # The child takes what it can in a short time, and the rest would only be sent again.
                 size = min(_BATCH, 2 * (size if done == len(batch) else done))
             else:
@@ -246,12 +266,12 @@ class Link:
 
     def _give_up(self, cause: str, pause: float = math.inf) -> None:
         self.state, self._not_before = f"words only ({cause})", anyio.current_time() + pause
-        self._say("failure", f"{cause}. Matching uses words alone.")
+        self._tell_once("failure", f"{cause}. Matching uses words alone.")
 
-    def _say(self, topic: str, text: str) -> None:
-        if self._tell and topic not in self._told:
+    def _tell_once(self, topic: str, text: str) -> None:
+        if (tell := self._listener()) and topic not in self._told:
             self._told.add(topic)
-            self._tell(text)
+            tell(text)
 
 
 def _cause(error: Exception) -> str:

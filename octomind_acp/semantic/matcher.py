@@ -1,4 +1,4 @@
-"""The one matcher: cosines from the embedder and BM25, weighted by a recipe, behind a floor and a margin."""
+"""Ranks entries for a query by a weighted sum of embedding cosines and BM25."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class View(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """The numbers belong to the default model's pinned revision."""
+    """The weights and thresholds of a matcher, which are fitted to the default model's pinned revision."""
 
     views: tuple[View, ...]
     words_weight: float
@@ -28,6 +28,8 @@ class Recipe(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """The texts by which one item is found."""
+
     words: str
     texts: tuple[tuple[str, ...], ...]  # for each view of the recipe
 
@@ -43,7 +45,7 @@ class Ranking(NamedTuple):
 
 
 class Matcher:
-    """A catalogue that can be asked what fits a text."""
+    """An index of entries that is searched by meaning and by words."""
 
     def __init__(self, embedder: Embedder, recipe: Recipe) -> None:
         self.recipe, self._embedder = recipe, embedder
@@ -52,7 +54,7 @@ class Matcher:
         self._entries: dict[str, Entry] = {}
 
     def update(self, entries: Mapping[str, Entry]) -> None:
-        """Hold exactly these. Only what changed is indexed."""
+        """Make the index hold exactly these entries. Only those that changed are indexed again."""
         for key in self._entries.keys() - entries.keys():
             self.drop(key)
         for key, entry in entries.items():
@@ -72,15 +74,15 @@ class Matcher:
             shelf.drop(key)
 
     def word_scores(self, query: str) -> dict[str, float]:
-        """BM25 alone, unweighted."""
+        """Return the unweighted BM25 score of each entry that shares a term with the query."""
         return self._words.scores(query)
 
     def alike(self, key: str, commonest: int) -> dict[str, float]:
-        """The entries that share rare words with this one, from 0 to 1."""
+        """Score the entries that share rare words with this one, from 0 to 1."""
         return self._words.alike(key, commonest)
 
     async def rank(self, query: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
-        """Words alone serve unless every view answers within `wait` seconds. Only `start` may start the model."""
+        """Rank the entries, by words alone unless the model answers in `wait` seconds. `start` lets it start."""
         recipe, deadline = self.recipe, anyio.current_time() + wait
         by_words = {key: recipe.words_weight * score for key, score in self._words.scores(query, among).items()}
         scores = dict(by_words)

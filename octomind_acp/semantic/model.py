@@ -1,4 +1,4 @@
-"""Which model `[matcher] model` names, and where its files are. It loads nothing and asks no server."""
+"""Finds the model that `[matcher] model` names, and its files. It loads nothing and asks no server."""
 
 import os
 import re
@@ -17,14 +17,14 @@ TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 POOLING = "1_Pooling/config.json"
 EXTRAS = ("config.json", "special_tokens_map.json", POOLING)
 
-CANNOT_RUN = "onnxruntime is not installed for this version of Python"
+CANNOT_RUN = "fastembed is not installed for this version of Python"
 HOW_TO_DOWNLOAD = "`octomind doctor --download` fetches it"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", re.ASCII)
 
 
 class Files(NamedTuple):
-    """A model that is on this machine."""
+    """Says where a model is on this machine."""
 
     folder: Path
     revision: str  # changes with the weights
@@ -32,6 +32,8 @@ class Files(NamedTuple):
 
 
 class Model(NamedTuple):
+    """An embedding model, which may not have been downloaded yet."""
+
     name: str  # on the hub, or a folder
     revision: str  # empty for a folder
     env: Mapping[str, str]
@@ -64,14 +66,14 @@ class Model(NamedTuple):
         return repository / "snapshots" / (branch.read_text("ascii").strip() if branch.is_file() else self.revision)
 
     def _cache(self, variable: str, name: str) -> Path:
-        """By the rules of huggingface_hub, which takes 300 ms and 30 MB to import."""
+        """Find a cache folder as huggingface_hub would, which takes 300 ms and 30 MB to import."""
         caches = self.env.get("XDG_CACHE_HOME") or "~/.cache"
         home = self.env.get("HF_HOME") or os.path.join(caches, "huggingface")
         return Path(os.path.expanduser(self.env.get(variable) or os.path.join(home, name))).absolute()
 
 
 def named_model(setting: str, env: Mapping[str, str]) -> Model | None:
-    """None for "none". Raises UserError for what is neither a name on the hub nor a folder with a model."""
+    """Return the model for a setting, or None for "none". Raises UserError if it is no hub name or model folder."""
     setting = setting.strip() or DEFAULT
     if setting.lower() == "none":
         return None
@@ -86,7 +88,7 @@ def named_model(setting: str, env: Mapping[str, str]) -> Model | None:
 
 
 def can_run() -> bool:
-    return all(map(find_spec, ("onnxruntime", "tokenizers")))
+    return find_spec("fastembed") is not None
 
 
 def graph_in(folder: Path) -> str | None:

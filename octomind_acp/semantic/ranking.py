@@ -1,4 +1,4 @@
-"""Decisions on ranked lists: who wins clearly, how lists combine, and which names are near."""
+"""Ranks scores, picks a clear winner, combines rankings, and suggests names for a mistyped one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,19 +13,19 @@ class Match(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """What the best match needs: this score, and this much more than the second."""
+    """A threshold that the best match must pass: a lowest score, and a lead over the second."""
 
     floor: float
     lead: float
 
 
 def ranked(scores: Mapping[str, float]) -> list[Match]:
-    """The best first, and ties by key."""
+    """Sort scores with the best first, and ties by key."""
     return [Match(*item) for item in sorted(scores.items(), key=lambda item: (-item[1], item[0]))]
 
 
 def clear_winner(matches: Sequence[Match], cut: Cut) -> Match | None:
-    """The best match, or nothing when it is weak or the call is close."""
+    """Return the best match, or None when it is weak or the call is close."""
     if not matches or matches[0].score < cut.floor:
         return None
     if len(matches) > 1 and matches[0].score - matches[1].score < cut.lead:
@@ -34,7 +34,7 @@ def clear_winner(matches: Sequence[Match], cut: Cut) -> Match | None:
 
 
 def fuse(*orders: Iterable[str]) -> list[Match]:
-    """Reciprocal rank fusion of lists that each have their best key first."""
+    """Combine lists that each have their best key first, by reciprocal rank fusion."""
     scores: defaultdict[str, float] = defaultdict(float)
     for order in orders:
         for place, key in enumerate(order, 1):
@@ -43,8 +43,8 @@ def fuse(*orders: Iterable[str]) -> list[Match]:
 
 
 def near_names(wanted: str, names: Iterable[str], limit: int = 5) -> list[str]:
-    """What a mistyped name may have meant, the nearest first."""
-    from rapidfuzz import process, utils  # 20 ms that only a slip needs
+    """Return the names that a mistyped one may have meant, the nearest first."""
+    from rapidfuzz import process, utils  # 20 ms that only a mistyped name needs
 
     return [
         name for name, *_ in process.extract(wanted[:200], list(names), processor=utils.default_process, limit=limit)

@@ -1,4 +1,4 @@
-"""In the child: vectors on disk, by revision and text. Whatever goes wrong here only costs time."""
+"""Caches vectors on disk by model revision and text, for the embedding process. An error only costs a cache miss."""
 
 import hashlib
 import sqlite3

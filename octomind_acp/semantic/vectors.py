@@ -1,4 +1,4 @@
-"""In the child: the vectors of each shelf, at a byte a number, and their cosines with a query."""
+"""Stores vectors at one byte a number, and computes their cosines with a query. It runs in the embedding process."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ def row_type(width: int) -> np.dtype[Any]:
 
 
 def to_rows(vectors: NDArray[np.float32]) -> Rows:
-    """Rounding moves a cosine by about 0.0004."""
+    """Quantise vectors to bytes, which moves a cosine by about 0.0004."""
     rows = np.zeros(len(vectors), row_type(vectors.shape[1]))
     steps = np.rint(vectors * 127 / np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-9))
     rows["vector"], rows["scale"] = steps, 1 / np.maximum(np.linalg.norm(steps, axis=1), 1)
@@ -26,31 +26,37 @@ def centroid(rows: Rows) -> Rows:
     return to_rows((rows["vector"] * rows["scale"][:, None]).mean(axis=0, keepdims=True))
 
 
-class Shelves:
-    """Blocks are replaced and never changed, so one thread may ask while another adds or drops."""
+class VectorStore:
+    """Holds each collection's vectors in blocks that never change, so one thread can query while another adds."""
 
     def __init__(self) -> None:
         self._blocks: dict[int, list[Rows]] = {}
 
-    def add(self, shelf: int, rows: Rows) -> None:
-        blocks = self._blocks.get(shelf, [])
+    def add(self, collection: int, rows: Rows) -> None:
+        blocks = self._blocks.get(collection, [])
         if blocks and len(blocks[-1]) < _BLOCK:
             blocks, rows = blocks[:-1], np.concatenate([blocks[-1], rows])
-        self._blocks[shelf] = [*blocks, rows]
+        self._blocks[collection] = [*blocks, rows]
 
     def drop(self, slots: Sequence[int]) -> None:
         gone = np.array(slots)
-        for shelf, blocks in list(self._blocks.items()):
+        for collection, blocks in list(self._blocks.items()):
             kept = (block[~hit] if (hit := np.isin(block["slot"], gone)).any() else block for block in blocks)
-            self._blocks[shelf] = [block for block in kept if len(block)]
-            if not self._blocks[shelf]:
-                del self._blocks[shelf]
+            self._blocks[collection] = [block for block in kept if len(block)]
+            if not self._blocks[collection]:
+                del self._blocks[collection]
 
     def cosines(
-        self, shelf: int, query: NDArray[np.float32], best: int, among: list[int] | None, gone: list[int], limit: int
+        self,
+        collection: int,
+        query: NDArray[np.float32],
+        best: int,
+        among: list[int] | None,
+        gone: list[int],
+        limit: int,
     ) -> list[tuple[int, float]]:
-        """For each slot, the mean of its `best` highest cosines."""
-        if not (blocks := self._blocks.get(shelf)):
+        """Return each slot with the mean of its `best` highest cosines, the highest first."""
+        if not (blocks := self._blocks.get(collection)):
             return []
         slots = np.concatenate([block["slot"] for block in blocks])
         scores = np.concatenate([block["vector"].astype(np.float32) @ query * block["scale"] for block in blocks])
@@ -62,7 +68,7 @@ class Shelves:
 
 
 def _pooled(slots: NDArray[Any], scores: NDArray[Any], best: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The rows of a slot are next to each other."""
+    """Reduce the scores of each slot, whose rows are adjacent, to the mean of the `best` highest."""
     first = np.diff(slots, prepend=-1) != 0
     if first.all():
         return slots, scores

@@ -1,4 +1,4 @@
-"""Matching by words: how text becomes terms, and BM25 over them."""
+"""Splits text into terms, and ranks texts by BM25."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _STOP = frozenset(_FILLER.split())
 
 
 def terms(text: str) -> list[str]:
-    """Stems in order, with identifiers taken apart and filler words left out.
+    """Return a text's stems in order, with identifiers taken apart and stop words left out.
 
     A script without spaces gives each pair of neighbouring characters.
     """
@@ -35,7 +35,7 @@ def terms(text: str) -> list[str]:
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether its script puts no spaces between words."""
+    """Return whether the character's script puts no spaces between words."""
     return not character.isascii() and bool(re.match(_UNSPACED, character))
 
 
@@ -52,7 +52,7 @@ def _stem(word: str) -> str:
 
 
 class Tuning(NamedTuple):
-    """How shared words are counted. The defaults are the usual BM25."""
+    """The parameters of BM25. The defaults are the usual ones."""
 
     k1: float = 1.2  # how much a repeated word adds
     b: float = 0.75  # how much a long text is marked down
@@ -64,7 +64,7 @@ BM25 = Tuning()
 
 
 class WordIndex:
-    """Texts by key. A query costs as much as the entries that share a term with it."""
+    """An inverted index of texts by key. A query costs as much as the entries that share a term with it."""
 
     def __init__(self, tuning: Tuning = BM25) -> None:
         self._tuning = tuning
@@ -87,7 +87,7 @@ class WordIndex:
                 del self._postings[term]
 
     def alike(self, key: str, commonest: int) -> dict[str, float]:
-        """Each other entry's share of this one's terms, by rarity. A term in over `commonest` entries earns none."""
+        """Return each other entry's share of this one's terms, by rarity. Those in over `commonest` count as 0."""
         entries, shares, whole = max(len(self._lengths), self._tuning.least_entries), dict[str, float](), 0.0
         for term in self._terms.get(key, ()):
             found = self._postings[term]
@@ -97,7 +97,7 @@ class WordIndex:
         return {other: share / whole for other, share in shares.items() if other != key}
 
     def scores(self, query: str, among: Collection[str] | None = None) -> dict[str, float]:
-        """BM25, evened out for the length of the query. How rare a term is counts only `among` those keys."""
+        """Return BM25 scores, normalised for the query's length. Rarity is judged only `among` those keys."""
         lengths = self._lengths
         if among is not None:
             lengths = {key: lengths[key] for key in among if key in lengths}
