@@ -1,4 +1,4 @@
-"""An agent: who answers in a session, and with which tools."""
+"""Defines an agent, which is a system prompt and a set of tools under a tag."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
@@ -13,10 +13,10 @@ _WHERE = "Working directory: {{CWD}}"
 
 @record
 class AgentDefinition:
-    """The part of an agent that takes reading its whole manifest."""
+    """An agent's prompt and tools, which take reading its whole manifest."""
 
     system: str  # placeholders are still unexpanded
-    welcome: str = ""  # and here too
+    welcome: str = ""  # also with unexpanded placeholders
     allowed_tools: tuple[str, ...] = ()  # empty allows all
     ceiling: tuple[str, ...] = ()  # the user's own filter, which a manifest cannot widen
     withheld: tuple[str, ...] = ()  # names of tools that `allowed_tools` covers only by accident
@@ -28,14 +28,12 @@ class AgentDefinition:
 
 @record
 class Agent:
-    """Who answers in a session."""
+    """An agent from a tap's manifest or from a role of the config."""
 
     tag: str
     title: str
     description: str
-    definition: Callable[[], AgentDefinition] = field(
-        repr=False
-    )  # late, so that a list of agents costs only their headers
+    definition: Callable[[], AgentDefinition] = field(repr=False)  # lazy, so that listing agents reads only headers
     tap: str = ""  # empty for a role from the config
     role: Role | None = None  # holds the model overrides of an agent from the config
     editor_prompt: str = ""  # follows `system`, and has no placeholders
@@ -58,7 +56,7 @@ class Agent:
         return self.definition().capabilities
 
     def allows(self, tool_name: str, servers: Sequence[str]) -> bool:
-        """Whether the agent is offered a tool, whose server goes by these names."""
+        """Return whether the agent is offered a tool, whose server goes by these names."""
         definition = self.definition()
         if tool_name in definition.withheld and "core" in servers:
             return False
@@ -69,11 +67,11 @@ class Agent:
         )
 
     def uses(self, server: McpServer) -> bool:
-        """Whether the agent gets a server of the config."""
+        """Return whether the agent gets this server of the config."""
         refs = self.definition().server_refs
         return refs is None or server.name in refs or self.tag in server.auto_bind
 
 
 def instructed(agent: Agent, mode: str, text: str) -> Agent:
-    """The agent with an editor's system prompt, which `override`s its own or is `append`ed to it."""
+    """Return the agent with an editor's system prompt, which `mode` says to "override" or "append" to its own."""
     return replace(agent, overridden=mode == "override", editor_prompt=text) if mode else agent

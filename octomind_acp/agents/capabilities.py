@@ -20,13 +20,13 @@ from octomind_acp.core.record import record
 
 MAX_BYTES = 64 * 1024
 MAX_ENTRIES = 200  # of any one list
-_STOOD_IN = ("octofs", "octocode", "octobrain")  # our own tools answer to these names
+_REPLACED_SERVERS = ("octofs", "octocode", "octobrain")  # our own tools answer to these names
 _NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 
 @record
 class Capability:
-    """One provider of a capability. `deps` and `servers` leave out what our own tools stand in for."""
+    """A capability as one provider defines it. `deps` and `servers` leave out what our own tools replace."""
 
     name: str
     title: str = ""
@@ -41,20 +41,27 @@ class Capability:
     tap: Tap = BUILT_IN
 
     def serves(self, tag: str) -> bool:
-        """Whether it is meant for the domain of this agent."""
+        """Return whether it is meant for the domain of this agent."""
         return not self.domains or tag.partition(":")[0].lower() in self.domains
 
     def grants(self, tool_name: str, servers: Sequence[str]) -> bool:
-        """Whether it lists a tool, whose server goes by these names."""
-        own = self.server_refs or [server.name for server in self.servers]
-        return any(entry_grants(entry, tool_name, servers) for entry in self.allowed_tools or [f"{n}:*" for n in own])
+        """Return whether it lists a tool, whose server goes by these names."""
+        return any(entry_grants(entry, tool_name, servers) for entry in self.tool_patterns)
+
+    @property
+    def server_names(self) -> Sequence[str]:
+        return self.server_refs or [server.name for server in self.servers]
+
+    @property
+    def tool_patterns(self) -> Sequence[str]:
+        return self.allowed_tools or [f"{name}:*" for name in self.server_names]
 
 
 Reader = Callable[[Tap, str, str], Capability]  # `read_capability`, or something that remembers its answers
 
 
 def entry_grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
-    """An entry of `allowed_tools` is `server:name` or `name`, either with a last `*`."""
+    """Return whether an entry of `allowed_tools` covers a tool. It is `server:name` or `name`, and may end in `*`."""
     server, colon, name = entry.strip().rpartition(":")
     if colon and server not in servers:
         return False
@@ -64,7 +71,7 @@ def entry_grants(entry: str, tool_name: str, servers: Sequence[str]) -> bool:
 def list_capabilities(
     taps: Sequence[Tap], providers: Mapping[str, str], read: Reader | None = None
 ) -> tuple[dict[str, Capability], list[str]]:
-    """Those that load, each from the first tap that has its name, and what is wrong with each other one."""
+    """Return the capabilities that load, each from the first tap with its name, and the others' errors."""
     homes: dict[str, Tap] = {}
     faults = []
     for tap in taps:
@@ -91,9 +98,9 @@ def find_capability(
     own: Tap | None = None,
     read: Reader | None = None,
 ) -> Capability:
-    """`name` looks in `own` first, `octomind/name` in the public tap and ours, and `org/name` in that org's taps.
+    """Load the capability that a reference names, or raise ConfigError.
 
-    Raises ConfigError.
+    `name` looks in `own` first, `octomind/name` in the public tap and ours, and `org/name` in that org's taps.
     """
     org, _, name = reference.strip().rpartition("/")
     if org == "octomind":
@@ -109,7 +116,7 @@ def find_capability(
 
 
 def script_path(capability: Capability, dep: str) -> Path:
-    """Raises ConfigError when a link leads out of the tap."""
+    """Return the path of a dependency's script. Raises ConfigError if a link leads out of the tap."""
     path = capability.tap.folder / "deps" / f"{dep}.sh"
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(capability.tap.folder)):
         raise ConfigError(f"{path}: leads out of its tap")
@@ -124,7 +131,7 @@ def _load(tap: Tap, name: str, providers: Mapping[str, str], read: Reader | None
 
 
 def read_capability(tap: Tap, name: str, provider: str) -> Capability:
-    """Raises ConfigError."""
+    """Read a capability from its provider's file and its `config.toml`. Raises ConfigError."""
     folder = tap.folder / "capabilities" / name
     path, config_path = folder / f"{provider}.toml", folder / "config.toml"
     text = read_text(path, MAX_BYTES)
@@ -148,7 +155,7 @@ def read_capability(tap: Tap, name: str, provider: str) -> Capability:
 
 
 def _header(text: str, key: str) -> str:
-    """From the comments before the first line of TOML."""
+    """Return a field of the comments that come before the first line of TOML."""
     for line in filter(None, map(str.strip, text.splitlines())):
         if not line.startswith("#"):
             break
@@ -159,7 +166,7 @@ def _header(text: str, key: str) -> str:
 
 
 def list_at(path: Path, tables: Json, key: str, kind: type = str) -> tuple[Any, ...]:
-    """Checked by hand, since every session reads our own tap and a pydantic schema takes milliseconds to build."""
+    """Return the list at a dotted key. It is checked by hand, since a pydantic schema would slow every start."""
     *parents, last = key.split(".")
     for parent in parents:
         if not isinstance(tables := tables.get(parent, {}), dict):
@@ -177,13 +184,13 @@ def deps_in(path: Path, tables: Json) -> tuple[str, ...]:
     for dep in deps:
         if not all(map(_NAME.fullmatch, dep.split("/"))):
             raise ConfigError(f"{path}: deps.require: {dep[:200]!r} is not a name such as org/tool")
-    return tuple(dep for dep in deps if dep not in [f"muvon/{name}" for name in _STOOD_IN])
+    return tuple(dep for dep in deps if dep not in [f"muvon/{name}" for name in _REPLACED_SERVERS])
 
 
 def servers_in(path: Path, tables: Json) -> tuple[McpServer, ...]:
     servers: dict[str, McpServer] = {}
     for table in list_at(path, tables, "mcp.servers", dict):
-        if str(table.get("type")).lower() != "builtin" and table.get("name") not in _STOOD_IN:
+        if str(table.get("type")).lower() != "builtin" and table.get("name") not in _REPLACED_SERVERS:
             try:
                 server = McpServer.model_validate(table)
             except ValidationError as error:

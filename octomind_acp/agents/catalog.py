@@ -1,4 +1,4 @@
-"""Finds the agent that a tag names, in the config or a tap, and those whom it may hand a task."""
+"""Finds the agent that a tag names, in the config or a tap, and the agents to which it may delegate."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from octomind_acp.agents.agent import NO_TOOLS, Agent, AgentDefinition
-from octomind_acp.agents.definitions import of_manifest, of_role
+from octomind_acp.agents.definitions import resolve_manifest, resolve_role
 from octomind_acp.agents.manifests import EVERY_CHIEF, Header, agents_folder, domains_in, find_manifest, list_manifests
-from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, find_taps
+from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, find_taps, register_path
 from octomind_acp.config.loading import Config
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.settings import Role, Settings
@@ -21,47 +21,46 @@ from octomind_acp.host.signatures import FileSignature, any_changed, stamp
 from octomind_acp.semantic.ranking import near_names
 
 T = TypeVar("T")
-_Stamps = dict[str, FileSignature]
+_Signatures = dict[str, FileSignature]
 
 
-class _Kept(NamedTuple, Generic[T]):
-    """A result, which holds for as long as the settings and the files that it came from are unchanged."""
+class _Cached(NamedTuple, Generic[T]):
+    """A result that is valid while the settings and the files that it came from are unchanged."""
 
     value: T
     settings: Settings  # held, so that no other takes its id
-    stamps: _Stamps
+    signatures: _Signatures
 
-    def holds(self) -> bool:
-        return not any_changed(self.stamps)
+    def is_fresh(self) -> bool:
+        return not any_changed(self.signatures)
 
 
-_found: dict[tuple[Path, int, str], _Kept[Agent]] = {}
-_listed: dict[tuple[Path, int], _Kept[list[Agent]]] = {}
+_found: dict[tuple[Path, int, str], _Cached[Agent]] = {}
+_listed: dict[tuple[Path, int], _Cached[list[Agent]]] = {}
 
 
 def find_agent(tag: str | None, config: Config) -> Agent:
-    """The agent for `tag`, or for the configured default: the same object, until it changes. Raises ConfigError."""
+    """Return the agent for `tag`, or else the default: the same object until it changes. Raises ConfigError."""
     wanted = tag or config.settings.default
-    kept = _found.get(key := (config.data_dir, id(config.settings), wanted))
-    if not kept or not kept.holds():
-        if not (kept := _look_up(wanted, config)):
-            raise ConfigError(
-                ("" if tag else f"{config.settings.default_source}: default: ") + _unknown(wanted, config)
-            )
-        _found[key] = kept
-    return kept.value
+    cached = _found.get(key := (config.data_dir, id(config.settings), wanted))
+    if not cached or not cached.is_fresh():
+        if not (cached := _look_up(wanted, config)):
+            source = "" if tag else f"{config.settings.default_source}: default: "
+            raise ConfigError(source + _unknown_agent_message(wanted, config))
+        _found[key] = cached
+    return cached.value
 
 
 def list_agents(config: Config) -> list[Agent]:
-    """The built-in agents, those of the other taps, then the user's. A broken one has no prompt and no tools."""
-    kept = _listed.get(key := (config.data_dir, id(config.settings)))
-    if not kept or not kept.holds():
-        kept = _listed[key] = _list(config)
-    return list(kept.value)
+    """List the built-in agents, those of other taps, then the user's. A broken one has no prompt and no tools."""
+    cached = _listed.get(key := (config.data_dir, id(config.settings)))
+    if not cached or not cached.is_fresh():
+        cached = _listed[key] = _list(config)
+    return list(cached.value)
 
 
 def reachable(caller: Agent, config: Config) -> list[Agent]:
-    """Those to whom `caller` may hand a task."""
+    """Return the agents to which `caller` may delegate."""
     agents = list_agents(config)
     others = [agent for agent in agents if agent.tag != caller.tag]
     if not caller.tap:
@@ -73,19 +72,19 @@ def reachable(caller: Agent, config: Config) -> list[Agent]:
 
 
 def renaming_note(wanted: str, tag: str) -> str:
-    """What to tell a user who asked for the agent `tag` as `wanted`, if anything."""
+    """Return the notice for a user who asked for the agent `tag` by an old name, or else ""."""
     return f"{code(wanted)} is now called {code(tag)}." if ":" in wanted and tag != wanted else ""
 
 
 def profile_for(agent: Agent, settings: Settings, runtime_name: str | None = None) -> Profile:
-    """The model that `agent` talks to. `runtime_name` is one that the user chose for this run."""
+    """Return the model profile of `agent`. `runtime_name` is a model that the user chose for this run."""
     return resolve_profile(settings, "main", agent.tag, agent.role, runtime_name)
 
 
-def _look_up(wanted: str, config: Config) -> _Kept[Agent] | None:
+def _look_up(wanted: str, config: Config) -> _Cached[Agent] | None:
     settings, (taps, fault) = config.settings, _taps(config)
     roles = {role.name: role for role in settings.roles}
-    stamps = _stamps(config, [agents_folder(tap, domain_of(wanted)) for tap in taps if tap != BUILT_IN])
+    signatures = _signatures(config, [agents_folder(tap, domain_of(wanted)) for tap in taps if tap != BUILT_IN])
     header = find_manifest(wanted, taps)
     is_itself = header and header.tag == wanted
     names = [wanted] if is_itself else [wanted, canonical(wanted), *([header.tag] if header else [])]
@@ -93,37 +92,39 @@ def _look_up(wanted: str, config: Config) -> _Kept[Agent] | None:
         note = (
             header and f"Using your own role {code(role.name)}. The tap {header.tap.name} has {code(header.tag)} too."
         )
-        return _Kept(_from_role(role, settings, note or ""), settings, stamps)
+        return _Cached(_from_role(role, settings, note or ""), settings, signatures)
     if not header:
         return None
-    stamps |= {path: stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
-    definition, files = of_manifest(header, taps, settings)
+    signatures |= {path: stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
+    definition, files = resolve_manifest(header, taps, settings)
     notes = (renaming_note(wanted, header.tag), fault and f"Only the built-in tap is in use: {code(fault)}")
     definition = replace(definition, warnings=(*filter(None, notes), *definition.warnings))
-    stamps |= {str(path): stamp(str(path)) for path in files}
+    signatures |= {str(path): stamp(str(path)) for path in files}
     agent = Agent(header.tag, header.title, header.description, lambda: definition, header.tap.name)
-    return _Kept(agent, settings, stamps)
+    return _Cached(agent, settings, signatures)
 
 
-def _list(config: Config) -> _Kept[list[Agent]]:
+def _list(config: Config) -> _Cached[list[Agent]]:
     taps = _taps(config)[0]
     folders = [agents_folder(tap, domain) for tap in taps if tap != BUILT_IN for domain in ("", *domains_in(tap))]
-    stamps = _stamps(config, folders)
+    signatures = _signatures(config, folders)
     first: dict[str, Header] = {}
     for header in (header for tap in taps for header in list_manifests(tap)):
         first.setdefault(header.tag, header)
-    stamps |= {header.file: stamp(header.file) for header in first.values() if header.tap is not BUILT_IN}
+    signatures |= {header.file: stamp(header.file) for header in first.values() if header.tap is not BUILT_IN}
     headers = sorted(first.values(), key=lambda each: (each.tap is not BUILT_IN, not each.tag.endswith(":chief")))
     agents = {
-        each.tag: Agent(each.tag, each.title, each.description, partial(_makeup, each.tag, config), each.tap.name)
+        each.tag: Agent(
+            each.tag, each.title, each.description, partial(_definition_or_empty, each.tag, config), each.tap.name
+        )
         for each in headers
         if not each.alias_of
     }
     agents |= {role.name: _from_role(role, config.settings) for role in config.settings.roles}
-    return _Kept(list(agents.values()), config.settings, stamps)
+    return _Cached(list(agents.values()), config.settings, signatures)
 
 
-def _makeup(tag: str, config: Config) -> AgentDefinition:
+def _definition_or_empty(tag: str, config: Config) -> AgentDefinition:
     try:
         return find_agent(tag, config).definition()
     except ConfigError:  # starting it will say why
@@ -131,18 +132,19 @@ def _makeup(tag: str, config: Config) -> AgentDefinition:
 
 
 def _from_role(role: Role, settings: Settings, note: str = "") -> Agent:
-    definition = replace(of_role(role, settings), warnings=(note,) if note else ())
+    definition = replace(resolve_role(role, settings), warnings=(note,) if note else ())
     return Agent(role.name, role.name, "A role from your config.", lambda: definition, role=role)
 
 
 def _leads(agents: Sequence[Agent]) -> set[str]:
+    """Return the tag of each domain's chief."""
     tags, leads = {agent.tag for agent in agents if agent.tap or ":" in agent.tag}, set[str]()
     for domain in set(map(domain_of, tags)):
         leads |= tags & {domain, f"{domain}:chief"} or tags.intersection(former_lead(domain))
     return leads
 
 
-def _unknown(wanted: str, config: Config) -> str:
+def _unknown_agent_message(wanted: str, config: Config) -> str:
     taps, fault = _taps(config)
     tags = {agent.tag: agent.tag for agent in list_agents(config)}
     if ":" not in wanted:  # a mistyped domain is nearest to its chief
@@ -153,14 +155,14 @@ def _unknown(wanted: str, config: Config) -> str:
 
 
 def _taps(config: Config) -> tuple[list[Tap], str]:
-    """With what is wrong with `taps.toml`, which leaves our own tap usable."""
+    """Return the taps, and any error in `taps.toml`, which leaves only the built-in tap."""
     try:
         return find_taps(config.data_dir), ""
     except ConfigError as fault:
         return [BUILT_IN], str(fault)
 
 
-def _stamps(config: Config, paths: Sequence[str]) -> _Stamps:
-    """Of these, and of what decides which taps there are."""
-    always = (config.data_dir / "taps.toml", clone_folder(config.data_dir, PUBLIC) / "agents")
+def _signatures(config: Config, paths: Sequence[str]) -> _Signatures:
+    """Return the signatures of these paths, and of those that decide which taps there are."""
+    always = (register_path(config.data_dir), clone_folder(config.data_dir, PUBLIC) / "agents")
     return {path: stamp(path) for path in (*map(str, always), *paths)}

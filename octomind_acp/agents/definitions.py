@@ -1,4 +1,4 @@
-"""Works out the prompt and the tools that a manifest or a role comes to, with ours standing in for upstream's."""
+"""Resolves a manifest or a role to a prompt and tools, with our tools in place of upstream's."""
 
 import re
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 
-# An upstream tool that we lack, and ours that a grant of it gives.
-_STAND_INS = {
+# Maps each upstream tool that we lack to the tool of ours that is granted in its place.
+_REPLACEMENTS = {
     "octofs:batch_edit": "octofs:text_editor",
     "octofs:extract_lines": "octofs:text_editor",
     "octocode:graphrag": "octocode:semantic_search",
@@ -27,21 +27,21 @@ _STAND_INS = {
 }
 
 
-def of_role(role: Role, settings: Settings) -> AgentDefinition:
+def resolve_role(role: Role, settings: Settings) -> AgentDefinition:
     allowed = settings.mcp.allowed_tools if role.mcp.allowed_tools is None else role.mcp.allowed_tools
     refs = tuple(role.mcp.server_refs)
-    return AgentDefinition(role.system, role.welcome, _with_bound(allowed, role.name, settings), server_refs=refs)
+    return AgentDefinition(role.system, role.welcome, _with_auto_bound(allowed, role.name, settings), server_refs=refs)
 
 
-def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tuple[AgentDefinition, list[Path]]:
-    """With the other files that it was made from. Raises ConfigError."""
+def resolve_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tuple[AgentDefinition, list[Path]]:
+    """Return a manifest's definition, and the other files that it depends on. Raises ConfigError."""
     manifest = load_manifest(header, taps)
     named, warnings = _capabilities(manifest, header, taps, settings)
-    every, users = [*named, manifest.own], _with_bound(settings.mcp.allowed_tools, header.tag, settings)
+    every, user_filter = [*named, manifest.own], _with_auto_bound(settings.mcp.allowed_tools, header.tag, settings)
     definition = AgentDefinition(
         manifest.system,
         manifest.welcome,
-        users,
+        user_filter,
         capabilities=tuple(each for each in every if each.servers or each.deps),
         reach=manifest.uses,
         warnings=tuple(warnings),
@@ -50,20 +50,19 @@ def of_manifest(header: Header, taps: Sequence[Tap], settings: Settings) -> tupl
         grants = _grants(every)
         definition = replace(
             definition,
-            allowed_tools=_with_bound(grants or NO_TOOLS, header.tag, settings),
-            ceiling=users,
+            allowed_tools=_with_auto_bound(grants or NO_TOOLS, header.tag, settings),
+            ceiling=user_filter,
             # Upstream's `core` reaches no network, and every manifest has it.
             withheld=() if _gives([each for each in grants if each != "core:*"], "core:fetch") else ("fetch",),
-            server_refs=tuple(name for each in every for name in _server_names(each)),
+            server_refs=tuple(name for each in every for name in each.server_names),
         )
     files = [
         each.tap.folder / "capabilities" / each.name / f"{settings.capabilities.get(each.name, 'default')}.toml"
         for each in named
     ]
     files += [tap.folder / "capabilities" for tap in taps if warnings]  # what is missing may be added
-    return replace(
-        definition, system="\n\n".join(filter(None, [manifest.system.strip(), _ending(header, definition)]))
-    ), files
+    system = "\n\n".join(filter(None, [manifest.system.strip(), _prompt_suffix(header, definition)]))
+    return replace(definition, system=system), files
 
 
 def _capabilities(
@@ -78,17 +77,9 @@ def _capabilities(
     return found, warnings
 
 
-def _server_names(capability: Capability) -> Sequence[str]:
-    return capability.server_refs or [server.name for server in capability.servers]
-
-
 def _grants(capabilities: Sequence[Capability]) -> list[str]:
-    entries = [
-        entry.strip()
-        for each in capabilities
-        for entry in each.allowed_tools or [f"{name}:*" for name in _server_names(each)]
-    ]
-    return list(dict.fromkeys([*entries, *(ours for theirs, ours in _STAND_INS.items() if _gives(entries, theirs))]))
+    entries = [entry.strip() for each in capabilities for entry in each.tool_patterns]
+    return list(dict.fromkeys([*entries, *(ours for theirs, ours in _REPLACEMENTS.items() if _gives(entries, theirs))]))
 
 
 def _gives(entries: Sequence[str], tool: str) -> bool:
@@ -96,12 +87,12 @@ def _gives(entries: Sequence[str], tool: str) -> bool:
     return any(entry_grants(entry, name, (server,)) for entry in entries)
 
 
-def _ending(header: Header, definition: AgentDefinition) -> str:
-    """Our agents share their rules of work. Others are told what to use for a tool that their prompt names."""
+def _prompt_suffix(header: Header, definition: AgentDefinition) -> str:
+    """Return the shared rules for a built-in agent, or for another, which tools replace those that it names."""
     if header.tap == BUILT_IN:
         return prompt("working" if canonical(header.tag).endswith(":chief") else "specialist")
     notes = []
-    for theirs, ours in _STAND_INS.items():
+    for theirs, ours in _REPLACEMENTS.items():
         name = theirs.partition(":")[2]
         # "knowledge" is also a plain word.
         if re.search(r"`knowledge\b|\bknowledge\(" if name == "knowledge" else rf"\b{name}\b", definition.system):
@@ -111,8 +102,8 @@ def _ending(header: Header, definition: AgentDefinition) -> str:
     return f"Some tools named above do not exist here. Use {', '.join(notes)}." if notes else ""
 
 
-def _with_bound(allowed: Sequence[str] | None, tag: str, settings: Settings) -> tuple[str, ...]:
-    """A filter, widened by the servers that bind themselves to this agent."""
+def _with_auto_bound(allowed: Sequence[str] | None, tag: str, settings: Settings) -> tuple[str, ...]:
+    """Widen a tool filter by the servers whose `auto_bind` names this agent."""
     if not allowed:
         return ()
     return (*allowed, *(f"{server.name}:*" for server in settings.mcp.read_servers()[0] if tag in server.auto_bind))

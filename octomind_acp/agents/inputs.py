@@ -1,4 +1,4 @@
-"""The values of `{{INPUT:K}}` and `{{ENV:K}}` in a manifest's prompt, secrets apart."""
+"""Supplies the values of `{{INPUT:K}}` and `{{ENV:K}}` in a manifest's prompt, unless they are secrets."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -14,13 +14,13 @@ from octomind_acp.host.environment import secret_values
 from octomind_acp.providers.table import KEY_NAMES
 
 _UNSET = "(not set: ask the user)"
-_SAMPLE_SECRET = "q7Zk2Vx9Lp4m"  # leaves the verdict to the name
+_SAMPLE_SECRET = "q7Zk2Vx9Lp4m"  # stands in for a missing value, so that the name alone decides
 
 
 def input_values(
     references: Iterable[str], config: Config, child_env: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
-    """By reference, such as `ENV:K`, with what the user should hear. One with no value is to stay as it is written."""
+    """Return the values by reference, such as `ENV:K`, and warnings. One with no value stays as it is written."""
     path = config.data_dir / "inputs.toml"
     inputs, warnings = _inputs(path)
     values = {}

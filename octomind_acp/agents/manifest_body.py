@@ -18,7 +18,7 @@ MAX_BYTES = 256 * 1024
 
 @record
 class Manifest:
-    """`system` and `welcome` have their placeholders unexpanded."""
+    """The content of an agent's manifest. The placeholders in `system` and `welcome` are not yet expanded."""
 
     system: str
     welcome: str
@@ -29,7 +29,7 @@ class Manifest:
 
 
 def load_manifest(header: Header, taps: Sequence[Tap]) -> Manifest:
-    """`taps` are where the targets of `# Uses:` are looked for. Raises ConfigError."""
+    """Read a whole manifest, looking up the targets of `# Uses:` in `taps`. Raises ConfigError."""
     path = header.path
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(header.tap.folder)):
         raise ConfigError(f"{path}: leads out of its tap")

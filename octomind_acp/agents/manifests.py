@@ -37,7 +37,7 @@ class Header(NamedTuple):
 
 
 def list_manifests(tap: Tap) -> list[Header]:
-    """Aliases and broken ones included, in the order of their files' names."""
+    """List a tap's manifests in the order of their file names, including aliases and broken ones."""
     return [
         _header(tap, domain, found[1])
         for domain in domains_in(tap)
@@ -55,7 +55,7 @@ def agents_folder(tap: Tap, domain: str = "") -> str:
 
 
 def find_manifest(tag: str, taps: Sequence[Tap]) -> Header | None:
-    """From the first tap that has it. An alias, a bare domain or a lead's former name gives the agent that it means."""
+    """Find a manifest in the first tap that has it, following an alias, a bare domain or a chief's old name."""
     if not _TAG.fullmatch(tag):
         return None
     domain, _, name = tag.partition(":")
@@ -78,7 +78,7 @@ def find_manifest(tag: str, taps: Sequence[Tap]) -> Header | None:
 
 
 def used_tags(header: Header, taps: Sequence[Tap]) -> list[str]:
-    """What the entries of `# Uses:` mean, `*` staying as it is. Raises ConfigError."""
+    """Resolve the entries of `# Uses:` to tags, leaving `*` as it is. Raises ConfigError."""
     return [entry if entry == EVERY_CHIEF else _used_tag(entry, header, taps) for entry in header.uses]
 
 
@@ -106,7 +106,7 @@ def _tag(domain: str, stem: str) -> str:
 def _header(tap: Tap, domain: str, stem: str) -> Header:
     folder = agents_folder(tap, domain)
     tag, file = _tag(domain, stem), f"{folder}{os.sep}{stem}.toml"
-    text = _opening(file)
+    text = _read_start(file)
     # Where there are no links, git checks one out as a file that holds its target's name.
     target = os.path.realpath(file) if os.path.islink(file) else text.strip()
     sibling = _FILE.fullmatch(target) or (
@@ -123,8 +123,8 @@ def _header(tap: Tap, domain: str, stem: str) -> Header:
     return Header(tag, tap, file, fields.get("title") or tag, fields.get("description", ""), uses)
 
 
-def _opening(file: str) -> str:
-    """Nothing when it cannot be read, which loading it will explain."""
+def _read_start(file: str) -> str:
+    """Return the start of a file, or "" if it cannot be read. Loading the manifest reports that error."""
     if not os.path.isfile(file):  # opening a pipe waits for a writer
         return ""
     try:

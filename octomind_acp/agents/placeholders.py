@@ -6,9 +6,10 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, assert_never, cast, get_args
+
+from octomind_acp.host.git import git
 
 Name = Literal[
     "CWD", "DATE", "ROLE", "SHELL", "OS", "BINARIES", "GIT_STATUS", "GIT_TREE", "README", "SYSTEM", "CONTEXT"
@@ -24,42 +25,39 @@ _PLACEHOLDER = re.compile(
 
 
 def names_in(text: str) -> list[Name]:
-    """Each use of a placeholder, in order."""
+    """List each use of a named placeholder, in order."""
     return [cast(Name, found["name"]) for found in _PLACEHOLDER.finditer(text) if found["name"]]
 
 
 def inputs_in(text: str) -> list[str]:
-    """Each `INPUT:K` and `ENV:K`."""
+    """List each use of `INPUT:K` and `ENV:K`."""
     return [found["input"] for found in _PLACEHOLDER.finditer(text) if found["input"]]
 
 
 def expand(text: str, values: Mapping[str, str]) -> str:
-    """One pass, so what a value brings in stays as it is. `{{{{X}}}}` gives `{{X}}`."""
+    """Fill in the placeholders in one pass, so that a value is never expanded itself. `{{{{X}}}}` gives `{{X}}`."""
     return _PLACEHOLDER.sub(
         lambda found: found["escaped"] or values.get(found["name"] or found["input"], found[0]), text
     )
 
 
-@dataclass
 class Placeholders:
-    """The values for one session, each worked out on first use."""
+    """Computes the values of placeholders for one session, each on first use."""
 
-    role: str
-    cwd: Path
-    env: Mapping[str, str] = field(repr=False)
-    readme: Callable[[], str]
-    _known: dict[Name, str] = field(default_factory=dict)
+    def __init__(self, role: str, cwd: Path, env: Mapping[str, str], readme: Callable[[], str]) -> None:
+        self.role, self.cwd, self.env, self.readme = role, cwd, env, readme
+        self._known: dict[Name, str] = {}
 
     async def values_for(self, text: str) -> dict[str, str]:
-        """What `expand` needs for this text."""
+        """Return the values that `expand` needs for this text."""
         return {name: await self._value(name) for name in names_in(text)}
 
     async def _value(self, name: Name) -> str:
         if name not in self._known:
-            self._known[name] = await self._work_out(name)
+            self._known[name] = await self._compute(name)
         return self._known[name]
 
-    async def _work_out(self, name: Name) -> str:
+    async def _compute(self, name: Name) -> str:
         match name:
             case "CWD":
                 return str(self.cwd)
@@ -91,8 +89,6 @@ class Placeholders:
         return "\n".join(f"{label}:{gap}{value}" for label, value in values.items() if value)
 
     async def _git(self, *arguments: str) -> str:
-        from octomind_acp.host.git import git  # only a prompt that asks about git needs it
-
         # With -z, git leaves names outside ASCII unquoted.
         output = await git([*arguments, "-z"], self.cwd, self.env) or b""
         lines = output.decode(errors="replace").split("\0")[:-1]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from octomind_acp.agents.agent import Agent
@@ -24,15 +23,15 @@ _PREFACE = "The project's instructions follow. Where two files disagree, the lat
 
 @record
 class SystemPrompt:
-    """The text for the model, and what the user should hear about what was left out."""
+    """The text for the model, and warnings for the user about what was left out."""
 
     text: str
     warnings: tuple[str, ...] = ()
 
 
 async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapping[str, str]) -> SystemPrompt:
-    """The agent's prompt, then each instruction file from the repository's root down to `cwd`."""
-    project = Project.around(cwd)
+    """Join the agent's prompt and each instruction file from the repository's root down to `cwd`."""
+    project = ProjectDocs(cwd)
     placeholders = Placeholders(agent.tag, cwd, child_env, project.readme)
     own, warnings = await _own_prompt(agent, placeholders, config)
     own = "\n\n".join(filter(None, [own, agent.editor_prompt]))
@@ -49,7 +48,7 @@ async def system_prompt(agent: Agent, cwd: Path, config: Config, child_env: Mapp
 
 
 async def _own_prompt(agent: Agent, placeholders: Placeholders, config: Config) -> tuple[str, list[str]]:
-    """With warnings. Only a manifest gets inputs and variables: a project's files never do."""
+    """Return the agent's expanded prompt, and warnings. Only a manifest can use `INPUT` and `ENV`."""
     values, warnings = await placeholders.values_for(agent.system), list(agent.definition().warnings)
     references = inputs_in(agent.system) if agent.tap else []
     if references:
@@ -62,21 +61,17 @@ async def _own_prompt(agent: Agent, placeholders: Placeholders, config: Config) 
     return expand(agent.system, values), warnings
 
 
-@dataclass
-class Project:
-    """Reads files that a stranger may have committed, and that reach the model with nobody asked."""
+class ProjectDocs:
+    """Reads a project's instruction files and README, which are untrusted and reach the model without consent."""
 
-    folders: list[Path]  # from the root down to the working directory, links resolved
-    warnings: list[str] = field(default_factory=list)
-
-    @classmethod
-    def around(cls, cwd: Path) -> "Project":
+    def __init__(self, cwd: Path) -> None:
         here = _real(cwd)
         root = find_root(here) or here
-        return cls([folder for folder in (*reversed(here.parents), here) if folder.is_relative_to(root)])
+        self.folders = [folder for folder in (*reversed(here.parents), here) if folder.is_relative_to(root)]
+        self.warnings: list[str] = []
 
     def instruction_files(self, custom_name: str) -> list[Path]:
-        """A file that goes by two names, through a link, counts once."""
+        """List the instruction files from the root down. One that is linked under two names counts once."""
         names = ("AGENTS.md", custom_name) if custom_name else ("AGENTS.md",)
         by_target: dict[Path, Path] = {}
         for path in filter(None, (_in_any_case(folder / name) for folder in self.folders for name in names)):
@@ -84,13 +79,13 @@ class Project:
         return list(by_target.values())
 
     def readme(self) -> str:
-        """The text of the README nearest to the working directory."""
+        """Return the text of the README nearest to the working directory."""
         found = (_in_any_case(folder / name) for folder in reversed(self.folders) for name in _READMES)
         path = next(filter(None, found), None)
         return self.read(path) if path else ""
 
     def read(self, path: Path) -> str:
-        """The file's text, or nothing and a warning."""
+        """Return the file's text, or else add a warning and return ""."""
         try:
             self._check_target(path)
             return read_text(path, MAX_BYTES).strip()
@@ -111,7 +106,7 @@ def _real(path: Path) -> Path:
 
 
 def _in_any_case(path: Path) -> Path | None:
-    """The entry of that name, the exact spelling first."""
+    """Find a file by its name in any letter case, preferring the exact spelling."""
     try:
         names = os.listdir(path.parent)
     except (OSError, ValueError):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Container, Mapping
 from dataclasses import field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.record import record
@@ -28,7 +29,7 @@ _VARIABLES = {
 async def must_git(
     args: list[str], cwd: Path, env: Mapping[str, str], own: bool = False, ok: Container[int] = (0,)
 ) -> str:
-    """Git's output, or a UserError with its reason. With `own`, it never falls back on a repository above `cwd`."""
+    """Run git and return its output, or raise UserError. With `own`, it never uses a repository above `cwd`."""
     output = bytearray()
 
     async def collect(data: bytes) -> None:
@@ -46,15 +47,13 @@ async def must_git(
 
 @record
 class Mirror:
-    """Its methods raise UserError when git fails."""
+    """The clone of a tap, which is kept equal to its remote. Its methods raise UserError when git fails."""
 
     folder: Path
     env: Mapping[str, str] = field(repr=False)
 
     async def clone(self, url: str) -> None:
-        """The folder appears whole or not at all."""
-        from tempfile import TemporaryDirectory  # a sync has no use for it
-
+        """Clone the remote, so that the folder appears whole or not at all."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".cloning-", dir=self.folder.parent) as draft:
             await must_git(["clone", "-q", "--no-tags", "--origin=origin", "--", url, "new"], Path(draft), self.env)
@@ -63,19 +62,19 @@ class Mirror:
 
     def is_due(self) -> bool:
         try:
-            return abs(time.time() - self._stamp.stat().st_mtime) >= INTERVAL
+            return abs(time.time() - self._attempt_file.stat().st_mtime) >= INTERVAL
         except OSError:
             return os.path.isdir(self.folder / ".git")
 
     def note_attempt(self, fault: str) -> None:
-        """A failed attempt counts too, so that a machine that is offline does not try at every start."""
-        self._stamp.write_text(fault, "utf-8")
+        """Record an attempt to sync. A failed one counts too, so that being offline does not slow every start."""
+        self._attempt_file.write_text(fault, "utf-8")
 
     def last_fault(self) -> str:
-        return self._stamp.read_text("utf-8") if os.path.isfile(self._stamp) else ""
+        return self._attempt_file.read_text("utf-8") if os.path.isfile(self._attempt_file) else ""
 
     async def sync(self, on_saved: Callable[[str], None]) -> None:
-        """`on_saved` hears the ref that holds the local changes, before they leave the folder."""
+        """Update the clone. Local changes are first saved under a ref, which is passed to `on_saved`."""
         # What the remote once had is no local work, though it may since have rewritten its history.
         published = (await self._git("rev-parse", "--remotes")).split()
         refs = ("+refs/heads/*:refs/remotes/origin/*", f"+HEAD:{_UPSTREAM}")
@@ -96,16 +95,16 @@ class Mirror:
         await with_grace(replace_files)
 
     async def saved(self) -> list[str]:
-        """The refs that syncs made, oldest first."""
+        """List the refs under which syncs saved local changes, oldest first."""
         return (await self._git("for-each-ref", "--sort=committerdate", "--format=%(refname)", _SAVED)).split()
 
     async def holds_own_work(self) -> bool:
-        """Whether it has a file, commit or stash that the remote lacks."""
+        """Return whether it has a file, commit or stash that the remote lacks."""
         files = await self._git("status", "--porcelain", "--ignored", "--untracked-files=normal")
         return bool(files or await self._git("rev-list", "-1", "--all", "--not", "--remotes"))
 
     @property
-    def _stamp(self) -> Path:
+    def _attempt_file(self) -> Path:
         return self.folder / ".git" / "octomind-sync-v1"
 
     async def _commit(self, message: str) -> None:

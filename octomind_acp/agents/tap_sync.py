@@ -19,7 +19,7 @@ _DELAY = 1  # seconds, so that a prompt that comes with the session has the proc
 async def sync_mirrors(
     current: Callable[[], Config], redactor: Callable[[Config], Redactor], warn: Callable[[str], None]
 ) -> None:
-    """Only saved work is announced. `octomind tap` shows a failure, and the next prompt a bad config."""
+    """Sync each clone that is due, and warn only of saved local changes. `octomind tap` shows any failure."""
     await anyio.sleep(_DELAY)
     with suppress(UserError):
         config = current()  # without a project's `.env`, which could redirect git
@@ -34,7 +34,7 @@ def git_environment(config: Config) -> dict[str, str]:
 
 
 def lock_path(data_dir: Path) -> Path:
-    """Held while a clone or `taps.toml` is changed."""
+    """Return the lock file that is held while a clone or `taps.toml` is changed."""
     return data_dir / "taps.lock"
 
 

@@ -1,4 +1,4 @@
-"""Which taps are installed, and where."""
+"""Finds which taps are installed, and where."""
 
 import os
 import re
@@ -17,6 +17,8 @@ _NAME = r"[A-Za-z0-9][\w-]{0,38}/\w[\w.-]{0,90}(?<!\.)"
 
 
 class Tap(NamedTuple):
+    """A folder of agents, capabilities, skills and workflows."""
+
     name: str  # user/repo
     folder: Path
 
@@ -25,18 +27,18 @@ BUILT_IN = Tap("built-in", Path(__file__).parent.parent / "tap")
 
 
 def find_taps(data_dir: Path) -> list[Tap]:
-    """In the order in which they are searched: those of `taps.toml`, a clone of the public tap, then our own."""
+    """List the taps in search order: those of `taps.toml`, a clone of the public tap, then the built-in one."""
     return [*(tap for tap in _candidates(data_dir, _text(data_dir)) if os.path.isdir(tap.folder)), BUILT_IN]
 
 
 def known_taps(data_dir: Path) -> list[Tap]:
-    """Those that the user added, also where the folder has gone."""
+    """List the taps that the user added, even those whose folder is gone."""
     listed = [tap for tap, _ in _entries(data_dir, _text(data_dir))]
     return list(dict.fromkeys([*listed, *find_taps(data_dir)[:-1]]))
 
 
 def is_mirror(tap: Tap, data_dir: Path) -> bool:
-    """Whether its folder is ours to update. One that is linked, or that any `local_path` names, is the user's."""
+    """Return whether we may update the tap's folder. One that is linked, or in a `local_path`, is the user's."""
     if tap.folder != clone_folder(data_dir, tap.name) or any(map(os.path.islink, (tap.folder, tap.folder.parent))):
         return False
     local = [os.path.realpath(each.folder) for each, is_local in _entries(data_dir, _text(data_dir)) if is_local]
@@ -44,7 +46,7 @@ def is_mirror(tap: Tap, data_dir: Path) -> bool:
 
 
 def tap_name(text: str) -> str:
-    """`text` as the name of a tap. Raises ConfigError."""
+    """Check and normalise the name of a tap. Raises ConfigError."""
     if not re.fullmatch(_NAME, name := text.strip(), re.ASCII):
         raise ConfigError(f"{text[:200]!r} is not a tap's name. Write user/repo, in letters, digits, - and _.")
     return PUBLIC if name.lower() == PUBLIC else name
@@ -71,7 +73,7 @@ def _candidates(data_dir: Path, text: str) -> tuple[Tap, ...]:
 
 
 def _entries(data_dir: Path, text: str) -> list[tuple[Tap, bool]]:
-    """The first tap of each name, and whether it has a `local_path`."""
+    """Parse `taps.toml` into the first tap of each name, and whether it has a `local_path`."""
     path = register_path(data_dir)
     entries = parse_toml(path, text).get("taps", [])
     if not isinstance(entries, list):

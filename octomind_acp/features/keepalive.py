@@ -13,35 +13,35 @@ from octomind_acp.core.events import Compacted, Derived, OptionsChanged, Saved, 
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Provider, Reply, Request, StreamSink
-from octomind_acp.core.record import record
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.services.side_query import NullSink
 
 
-@record
 class _Refresher:
     """A provider that renews the cache for a request, and asks for no answer."""
 
-    gateway: Gateway
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
-        return await self.gateway.refresh(request)
+        return await self._gateway.refresh(request)
 
 
-@record
-class _Watched:
-    provider: Provider
-    note: Callable[[Request, Reply, float], None]
+class _ObservedProvider:
+    """A provider that reports each request, its reply and when it began."""
+
+    def __init__(self, provider: Provider, on_reply: Callable[[Request, Reply, float], None]) -> None:
+        self._provider, self._on_reply = provider, on_reply
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
         sent, began = replace(request, messages=tuple(request.messages)), time.time()  # the history's list will grow
-        reply = await self.provider.stream(request, sink)
-        self.note(sent, reply, began)
+        reply = await self._provider.stream(request, sink)
+        self._on_reply(sent, reply, began)
         return reply
 
 
 class _Keepalive:
-    """Goes by the wall clock, as the provider does: a timer stands still while a laptop sleeps."""
+    """Refreshes the cache between turns. It goes by the wall clock, since a timer stops while a laptop sleeps."""
 
     def __init__(self, ctx: FeatureContext) -> None:
         self._ctx, self._settings, self._gateway = ctx, ctx.settings, ctx.gateway
@@ -51,14 +51,14 @@ class _Keepalive:
         self._timer = anyio.CancelScope()
         self._count, self._state = 0, "nothing is cached yet"
 
-    def note(self, request: Request, reply: Reply, began: float) -> None:
+    def on_reply(self, request: Request, reply: Reply, began: float) -> None:
         self._last, self._renewed = None, began
         if not self._gateway.cache_lifetime(request):
             self._state = f"{code(request.profile.name)} has no cheap refresh with these settings"
         elif reply.usage.cache_read or reply.usage.cache_write:
             self._last, self._state = request, "on"
 
-    def hear(self, event: Saved | Derived) -> None:
+    def on_event(self, event: Saved | Derived) -> None:
         if isinstance(event, TurnStarted | Compacted) or (isinstance(event, OptionsChanged) and event.key != "mode"):
             self._timer.cancel()
             self._last = None
@@ -80,13 +80,13 @@ class _Keepalive:
                 self._state = f"stopped: {code(str(fault))}"
 
     async def _keep_warm(self, request: Request, idle_since: float) -> str:
-        """Returns why it stopped."""
-        ceiling = self._settings.cache_keepalive_max_idle_seconds
+        """Refresh the cache for as long as that pays, and return why it stopped."""
+        max_idle = self._settings.cache_keepalive_max_idle_seconds
         while True:
             due = self._renewed + self._settings.cache_keepalive_interval_seconds
             await anyio.sleep(max(0, due - time.time()))  # a long reply may have taken it all
             now = time.time()
-            if 0 < ceiling < now - idle_since:
+            if 0 < max_idle < now - idle_since:
                 return "the session has been idle for too long"
             # To go on would pay for writing a cache that may never be read.
             if now - self._renewed >= self._gateway.cache_lifetime(request):
@@ -102,8 +102,8 @@ def build(ctx: FeatureContext) -> Feature:
         return Feature()
     keepalive = _Keepalive(ctx)
     return Feature(
-        wrap_provider=lambda provider: _Watched(provider, keepalive.note),
-        on_event=keepalive.hear,
+        wrap_provider=lambda provider: _ObservedProvider(provider, keepalive.on_reply),
+        on_event=keepalive.on_event,
         info=keepalive.info,
         aclose=keepalive.aclose,
     )

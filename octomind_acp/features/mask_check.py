@@ -13,9 +13,9 @@ _MASK = re.compile(rb"\[redacted\\* key\\*\]")  # also as it is escaped for sed 
 
 
 def _plan(tool: Tool, arguments: Json) -> PreparedCall:
-    """Reads and searches may hold the mask. An edit is checked by its own tool, which knows what the file held."""
-    action = tool.plan(arguments)
-    if _MASK.search(encode(arguments)) and (access := action.access).mode == "run":
+    """Refuse a command that holds the mask, unless it only reads. The edit tool does its own check."""
+    call = tool.plan(arguments)
+    if _MASK.search(encode(arguments)) and (access := call.access).mode == "run":
         from octomind_acp.permissions.read_only import only_reads  # saves loading the shell parser
 
         if not (access.shell and only_reads(access.target)):
@@ -24,7 +24,7 @@ def _plan(tool: Tool, arguments: Json) -> PreparedCall:
                 "place. Refer to the secret by its variable or file, or leave its line alone. "
                 "To search for these words, leave out the brackets."
             )
-    return action
+    return call
 
 
 def build(ctx: FeatureContext) -> Feature:

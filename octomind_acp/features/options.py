@@ -13,15 +13,14 @@ def build(ctx: FeatureContext) -> Feature:
     options, diagnostics = ctx.options, ctx.engine.diagnostics
 
     async def pick(key: str, text: str) -> CommandResult:
-        picker = next(
-            each for each in (options.pick(key, text) if text else options.config_options()) if each.key == key
-        )
+        offered = options.pick(key, text) if text else options.config_options()
+        option = next(each for each in offered if each.key == key)
         if text:
-            return CommandResult(f"{picker.title}: {code(picker.current)}")
-        others = bullets(f"{code(choice.value)} {choice.description}".rstrip() for choice in picker.choices)
-        return CommandResult(f"{picker.title}: {code(picker.current)}\n\n{others}")
+            return CommandResult(f"{option.title}: {code(option.current)}")
+        others = bullets(f"{code(choice.value)} {choice.description}".rstrip() for choice in option.choices)
+        return CommandResult(f"{option.title}: {code(option.current)}\n\n{others}")
 
-    async def retitle(text: str) -> CommandResult:
+    async def rename(text: str) -> CommandResult:
         return CommandResult(f"Title: {code(ctx.info.rename(text))}")
 
     async def log_level(text: str) -> CommandResult:
@@ -37,7 +36,7 @@ def build(ctx: FeatureContext) -> Feature:
         Command(
             "effort", "Show or set the reasoning effort", partial(pick, "effort"), "[none|low|medium|high|xhigh|max]"
         ),
-        Command("rename", "Set the session's title", retitle, "title"),
+        Command("rename", "Set the session's title", rename, "title"),
         Command("loglevel", "Show or set the level of the log on stderr", log_level, f"[{'|'.join(LEVELS)}]"),
     )
     return Feature(commands=commands)

@@ -10,7 +10,7 @@ from octomind_acp.core.interfaces import DECLINED
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.permissions.policy import PlanNotes
 
-_MOST_QUESTIONS = 4  # before one turn, so that a file that never stops changing cannot hold it up for ever
+_MAX_QUESTIONS = 4  # before one turn, so that a file that never stops changing cannot hold it up for ever
 
 
 def build(ctx: FeatureContext) -> Feature:
@@ -30,7 +30,7 @@ async def ask_for_trust(ctx: FeatureContext) -> FeatureContext:
 
     A yes may bring more to light, such as the scripts behind a link. A subagent never asks.
     """
-    for _ in range(0 if ctx.parent else _MOST_QUESTIONS):
+    for _ in range(0 if ctx.parent else _MAX_QUESTIONS):
         if not ctx.trust.must_ask(items := _items(ctx)):
             break
         if not await _ask(ctx, items):

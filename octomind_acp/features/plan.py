@@ -1,46 +1,50 @@
 """The `plan` tool, with which the model keeps a task list in the editor's plan view, and `/plan`."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.codec import Json
 from octomind_acp.core.events import PlanChanged, PlanEntry, Sink
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.markdown import bullets
-from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import HIDDEN, TypedTool
 
-_STEP = {"content": {"type": "string"}, "status": {"type": "string", "enum": ["pending", "in_progress", "completed"]}}
-_ENTRIES = {"type": "array", "items": {"type": "object", "properties": _STEP, "required": ["content", "status"]}}
 _MARKS = {"pending": "[ ]", "in_progress": "[ ] (in progress)", "completed": "[x]"}
 
 
-class _Entry(Arguments):
+class StepArgs(Arguments):
     content: str = Field(min_length=1, max_length=2000)
-    status: Literal["pending", "in_progress", "completed"] = "pending"
-    priority: Literal["high", "medium", "low"] = "medium"
+    status: Literal["pending", "in_progress", "completed"]
+    priority: Annotated[Literal["high", "medium", "low"], HIDDEN] = "medium"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_status(cls, given: Any) -> Any:
+        """Accept a step with no status, although the model is told that one is required."""
+        return given | {"status": "pending"} if isinstance(given, dict) and given.get("status") is None else given
 
 
-class _Arguments(Arguments):
-    entries: list[_Entry] = Field(max_length=200)
+class PlanArgs(Arguments):
+    entries: list[StepArgs] = Field(max_length=200)
 
 
-class _PlanTool:
-    spec = ToolSpec(
-        "plan",
+class PlanTool(TypedTool[PlanArgs]):
+    name = "plan"
+    description = (
         "Show the user your plan for work of three or more steps. Send the whole list each time a status changes, "
-        "beside your other calls, with one step in_progress.",
-        {"type": "object", "properties": {"entries": _ENTRIES}, "required": ["entries"]},
-        "think",
+        "beside your other calls, with one step in_progress."
     )
+    arguments = PlanArgs
+    kind = "think"
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
 
-    def plan(self, arguments: Json) -> PreparedCall:
-        entries = tuple(PlanEntry(**entry.model_dump()) for entry in _Arguments.model_validate(arguments).entries)
+    def prepare(self, args: PlanArgs) -> PreparedCall:
+        entries = tuple(PlanEntry(**entry.model_dump()) for entry in args.entries)
 
         async def show(_: Progress) -> ToolResult:
             self._sink.emit(PlanChanged(entries))
@@ -58,5 +62,5 @@ def build(ctx: FeatureContext) -> Feature:
 
     command = Command("plan", "Show the current plan", show)
     return Feature(
-        [_PlanTool(ctx.journal)], [command], pinned=lambda: f"Your plan:\n{steps()}" if ctx.history.plan else ""
+        [PlanTool(ctx.journal)], [command], pinned=lambda: f"Your plan:\n{steps()}" if ctx.history.plan else ""
     )

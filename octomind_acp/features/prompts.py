@@ -17,9 +17,8 @@ def build(ctx: FeatureContext) -> Feature:
         for saved in sorted(prompts, key=lambda saved: -len(saved.name)):  # a name may hold spaces
             name, rest = text[: len(saved.name)], text[len(saved.name) :]
             if name.lower() == saved.name.lower() and not rest[:1].strip():
-                return CommandResult(
-                    prompt=f"{saved.prompt}\n\n{rest.strip()}" if rest else saved.prompt, expanded=True
-                )
+                prompt = f"{saved.prompt}\n\n{rest.strip()}" if rest else saved.prompt
+                return CommandResult(prompt=prompt, expanded=True)
         raise UserError(f"There is no saved prompt {code(text.split()[0])}.\n\n{listing}")
 
     return Feature(commands=[Command("prompt", "List your saved prompts, or send one", send, "[name] [more text]")])

@@ -19,7 +19,7 @@ def build(ctx: FeatureContext) -> Feature:
     history = ctx.history
 
     async def info(_: str) -> CommandResult:
-        lines = {label: code(value) for label, value in ctx.describe().items() if value} | _figures(history.totals)
+        lines = {label: code(value) for label, value in ctx.describe().items() if value} | _usage_lines(history.totals)
         lines |= ctx.features.info() | {"Matcher": ctx.embedder.state}
         return CommandResult(bullets(f"{label}: {value}" for label, value in lines.items()))
 
@@ -37,7 +37,7 @@ def build(ctx: FeatureContext) -> Feature:
 
 
 def figures(totals: UsageTotals) -> Json:
-    """The numbers behind `/info`, for programs. None is unknown."""
+    """Return the numbers behind `/info`, for programs. None means unknown."""
     last, turns, requests, seconds = totals.last, totals.turns, totals.requests, totals.model_seconds
     return {
         "tokens": {kind: totals.tokens[kind] for kind in ("input", "output", "reasoning", "cache_read", "cache_write")},
@@ -55,13 +55,17 @@ def figures(totals: UsageTotals) -> Json:
     }
 
 
-def _figures(totals: UsageTotals) -> dict[str, str]:
+def _usage_lines(totals: UsageTotals) -> dict[str, str]:
     numbers = figures(totals)
     tokens = (
         "{input:,} in, {output:,} out ({reasoning:,} of them reasoning), "
         "{cache_read:,} cache read, {cache_write:,} cache write"
     )
-    lines = {"Tokens": tokens.format_map(numbers["tokens"]), "Cost": totals.cost_in_words(), "Context": _fill(totals)}
+    lines = {
+        "Tokens": tokens.format_map(numbers["tokens"]),
+        "Cost": totals.cost_in_words(),
+        "Context": _context_usage(totals),
+    }
     if totals.turns:
         turns = "{turns} in {turn_seconds:.2f} s (last {last_turn_seconds:.2f} s, average {average_turn_seconds:.2f} s)"
         lines["Turns"] = turns.format_map(numbers)
@@ -72,7 +76,7 @@ def _figures(totals: UsageTotals) -> dict[str, str]:
     return lines
 
 
-def _fill(totals: UsageTotals) -> str:
+def _context_usage(totals: UsageTotals) -> str:
     if not (last := totals.last):
         return "nothing sent yet"
     if not last.window:
@@ -81,7 +85,7 @@ def _fill(totals: UsageTotals) -> str:
 
 
 def _summary(history: History) -> str:
-    lines = [f"At the last request: {_fill(history.totals)}"]
+    lines = [f"At the last request: {_context_usage(history.totals)}"]
     for kind, role in _ROLES.items():
         sizes = [tokens_of(message) for message in history.messages if isinstance(message, kind)]
         lines.append(f"{role.capitalize()} messages: {len(sizes):,}, about {sum(sizes):,} tokens")

@@ -1,14 +1,11 @@
 """The `showcase` tool, with which `replay:showcase` shows a client every kind of call without touching anything."""
 
-from collections.abc import Callable
-from pathlib import Path
+from typing import Annotated
 
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.codec import Json
-from octomind_acp.core.events import Notice, Sink
+from octomind_acp.core.events import Notice
 from octomind_acp.core.feature import Feature, Toolset
 from octomind_acp.core.messages import Media
-from octomind_acp.core.record import record
 from octomind_acp.core.tool import (
     Access,
     Diff,
@@ -19,52 +16,53 @@ from octomind_acp.core.tool import (
     SimpleCall,
     ToolCard,
     ToolResult,
-    ToolSpec,
 )
 from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import HIDDEN, TypedTool
 
 _MODEL = "replay:showcase"
+_Text = Annotated[str | None, HIDDEN]  # only the replay calls this tool, and it reads no schema
 
 
-class _Arguments(Arguments):
-    kind: Kind
-    title: str
-    output: str = ""
-    file: str | None = None
-    old: str | None = None
-    new: str | None = None
-    png: str | None = None  # base64
-    notice: str | None = None
-    failed: bool = False
+class ShowcaseArgs(Arguments):
+    kind: Annotated[Kind, HIDDEN]
+    title: Annotated[str, HIDDEN]
+    output: Annotated[str, HIDDEN] = ""
+    file: _Text = None
+    old: _Text = None
+    new: _Text = None
+    png: _Text = None  # base64
+    notice: _Text = None
+    failed: Annotated[bool, HIDDEN] = False
 
 
-@record
-class _Showcase:
-    sink: Sink
-    cwd: Path
-    pick: Callable[[str, str], object]
-    spec = ToolSpec("showcase", "Show a call that does nothing.", {"type": "object"}, "other")
+class ShowcaseTool(TypedTool[ShowcaseArgs]):
+    name = "showcase"
+    description = "Show a call that does nothing."
+    arguments = ShowcaseArgs
 
-    def plan(self, arguments: Json) -> PreparedCall:
-        given = _Arguments.model_validate(arguments)
-        paths = [str(self.cwd / given.file)] if given.file else []
-        diffs = tuple(Diff(path, given.old, given.new) for path in paths if given.new is not None)
-        command = given.title if given.kind == "execute" else None
-        card = ToolCard(given.title, given.kind, tuple(Location(path, 1) for path in paths), diffs, command)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
+
+    def prepare(self, args: ShowcaseArgs) -> PreparedCall:
+        paths = [str(self._ctx.project.cwd / args.file)] if args.file else []
+        diffs = tuple(Diff(path, args.old, args.new) for path in paths if args.new is not None)
+        command = args.title if args.kind == "execute" else None
+        card = ToolCard(args.title, args.kind, tuple(Location(path, 1) for path in paths), diffs, command)
 
         async def pretend(progress: Progress) -> ToolResult:
-            for line in given.output.splitlines(keepends=True) if command else ():
+            for line in args.output.splitlines(keepends=True) if command else ():
                 await progress(line)
-            if given.notice:
-                self.sink.emit(Notice(given.notice))
-            if given.kind == "switch_mode":
-                self.pick("mode", "plan")  # the one mode that can grant nothing
-            media = (Media("image/png", given.png),) if given.png else ()
-            return ToolResult(given.output, given.failed, media, exit_code=0 if command else None)
+            if args.notice:
+                self._ctx.journal.emit(Notice(args.notice))
+            if args.kind == "switch_mode":
+                self._ctx.options.pick("mode", "plan")  # the one mode that can grant nothing
+            media = (Media("image/png", args.png),) if args.png else ()
+            return ToolResult(args.output, args.failed, media, exit_code=0 if command else None)
 
         return SimpleCall(card, Access("run", command) if command else Access("none"), pretend)
 
 
 def build(ctx: FeatureContext) -> Feature:
-    shown, picked = [Toolset([_Showcase(ctx.journal, ctx.project.cwd, ctx.options.pick)])], ctx.history.settings
+    shown, picked = [Toolset([ShowcaseTool(ctx)])], ctx.history.settings
     return Feature(dynamic_tools=lambda: shown if picked.get("model", ctx.settings.model.name) == _MODEL else ())

@@ -1,80 +1,107 @@
-"""Delegation as a feature: `tap`, the tools of `[[agents]]`, and `/run`. All but their specs load at the first use."""
+"""Declares the ways to delegate a task: the `tap` tool, a tool for each of `[[agents]]`, and `/run`."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
+from pydantic import ConfigDict, Field
+
+from octomind_acp.config.settings import ConfiguredAgent
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.codec import Json
 from octomind_acp.core.feature import Command, CommandResult, Feature
-from octomind_acp.core.tool import PreparedCall, ToolSpec
+from octomind_acp.core.tool import PreparedCall
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import HIDDEN, TypedTool
 
 if TYPE_CHECKING:
-    from octomind_acp.config.settings import ConfiguredAgent
-    from octomind_acp.features.delegation.tap import TapCalls
+    from octomind_acp.features.delegation.configured import ConfiguredAgents
+    from octomind_acp.features.delegation.tap import TapHandler
 
-_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
-_PROPERTIES = {
-    "action": _TEXT | {"enum": ["run", "list", "stop", "workflow"]},
-    "prompt": _TEXT,
-    "role": _TEXT,
-    "session": _TEXT | {"description": "A run's id, to follow up or stop"},
-    "workdir": _TEXT,
-    "readonly": _FLAG,
-    "name": _TEXT | {"description": "A workflow; omit to list them"},
-    "input": _TEXT,
-}
+
+class TapArgs(Arguments):
+    model_config = ConfigDict(str_strip_whitespace=True)
+    by_action: ClassVar = {
+        "run": ("prompt", "role", "session", "workdir", "readonly", "background"),
+        "list": (),
+        "stop": ("session",),
+        "workflow": ("name", "input", "prompt", "background"),
+    }
+
+    action: Literal["run", "list", "stop", "workflow"]
+    prompt: str = ""
+    role: str = ""
+    session: str = Field("", description="A run's id, to follow up or stop")
+    workdir: str = ""
+    readonly: bool | None = None
+    name: str = Field("", description="A workflow; omit to list them")
+    input: str = ""
+    background: Annotated[bool | None, HIDDEN] = None  # older prompts still send it
+
+
+class TapTool(TypedTool[TapArgs]):
+    name = "tap"
+    description = (
+        "Hand a sizeable task to a specialist, matched to the prompt unless you give a role. It sees only the prompt. "
+        "run returns at once and the report comes as a message: end your reply to wait, never poll."
+    )
+    arguments = TapArgs
+
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
+        self._handler: TapHandler | None = None
+
+    def prepare(self, args: TapArgs) -> PreparedCall:
+        from octomind_acp.features.delegation.tap import TapHandler  # saves loading subagents and routing
+
+        handler = self._handler = self._handler or TapHandler(self._ctx)
+        match args.action:
+            case "run":
+                return handler.run(args.prompt, args.role, args.session, args.workdir, args.readonly, args.background)
+            case "list":
+                return handler.list_runs()
+            case "stop":
+                return handler.stop(args.session)
+            case "workflow":
+                return handler.workflow(args.name, args.input, args.prompt)
+
+    async def aclose(self) -> None:
+        if self._handler:
+            self._handler.close()
+
+
+class AgentArgs(Arguments):
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    task: str = Field(min_length=1)
+    background: bool = Field(False, alias="async", description="Return at once; the report comes as a message")
+
+
+class AgentTool(TypedTool[AgentArgs]):
+    """Hands a task to one of the `[[agents]]` of the config."""
+
+    arguments = AgentArgs
+
+    def __init__(self, ctx: FeatureContext, entry: ConfiguredAgent) -> None:
+        self._ctx, self._entry = ctx, entry
+        self.name, self.description = f"agent_{entry.name}", entry.description
+
+    def prepare(self, args: AgentArgs) -> PreparedCall:
+        return _configured_agents(self._ctx).prepare_call(self._entry, args.task, args.background)
 
 
 def build(ctx: FeatureContext) -> Feature:
-    tool = _TapTool(ctx)
+    tool = TapTool(ctx)
     return Feature([tool], servers=("orchestration",), aclose=tool.aclose)
 
 
 def build_configured_agents(ctx: FeatureContext) -> Feature:
     async def run(text: str) -> CommandResult:
-        from octomind_acp.features.delegation.configured import run_command
-
-        return await run_command(text, ctx)
+        return await _configured_agents(ctx).run_command(text)
 
     command = Command("run", "Run a command of your config", run, "[name] [text]", exclusive=True, from_project=True)
-    tools = [_AgentTool(entry, ctx) for entry in ctx.settings.agents]
+    tools = [AgentTool(ctx, entry) for entry in ctx.settings.agents]
     return Feature(tools, [command] if ctx.settings.commands else [], servers=("agent",))
 
 
-class _TapTool:
-    spec = ToolSpec(
-        "tap",
-        "Hand a sizeable task to a specialist, matched to the prompt unless you give a role. It sees only the prompt. "
-        "run returns at once and the report comes as a message: end your reply to wait, never poll.",
-        {"type": "object", "properties": _PROPERTIES, "required": ["action"]},
-        "other",
-    )
+def _configured_agents(ctx: FeatureContext) -> "ConfiguredAgents":
+    from octomind_acp.features.delegation.configured import ConfiguredAgents  # saves loading subagents
 
-    def __init__(self, ctx: FeatureContext) -> None:
-        self._ctx = ctx
-
-    def plan(self, arguments: Json) -> PreparedCall:
-        return self._calls.plan(arguments)
-
-    async def aclose(self) -> None:
-        if "_calls" in vars(self):
-            self._calls.close()
-
-    @cached_property
-    def _calls(self) -> "TapCalls":
-        from octomind_acp.features.delegation.tap import TapCalls
-
-        return TapCalls(self._ctx)
-
-
-class _AgentTool:
-    def __init__(self, entry: "ConfiguredAgent", ctx: FeatureContext) -> None:
-        self._entry, self._ctx = entry, ctx
-        properties = {"task": _TEXT, "async": _FLAG | {"description": "Return at once; the report comes as a message"}}
-        parameters = {"type": "object", "properties": properties, "required": ["task"]}
-        self.spec = ToolSpec(f"agent_{entry.name}", entry.description, parameters, "other")
-
-    def plan(self, arguments: Json) -> PreparedCall:
-        from octomind_acp.features.delegation.configured import plan_agent
-
-        return plan_agent(self._entry, arguments, self._ctx)
+    return ConfiguredAgents(ctx)

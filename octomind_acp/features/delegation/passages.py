@@ -17,7 +17,7 @@ _CLAUSE_END = re.compile(r"[,;·](?![^()]{0,200}\))\s+|(?<=[.!?])\s+(?=[A-Z])")
 _SECTION = re.compile(r"\s*<(/?)([a-z_]+)>")
 
 
-class Prompt(NamedTuple):
+class PromptTexts(NamedTuple):
     claims: tuple[str, ...]  # who the agent says it is, and what it owns
     passages: tuple[str, ...]  # all of it, in order
 
@@ -27,20 +27,20 @@ def clauses(description: str) -> list[str]:
 
 
 def long_lines(system: str) -> set[str]:
-    """Those that two authors would not write alike by chance."""
+    """Return the lines that are too long for two authors to write alike by chance."""
     return {line for line in system[:_LONGEST].splitlines() if len(line) > _OWN_WORDING}
 
 
-def cut_prompt(system: str, stock: Container[str] = ()) -> Prompt:
-    """Lines in `stock` are left out."""
+def split_prompt(system: str, boilerplate: Container[str] = ()) -> PromptTexts:
+    """Split a system prompt into claims and passages, leaving out the lines in `boilerplate`."""
     claims, lines = list[str](), list[str]()
-    for section, line in _owned_lines(line for line in system[:_LONGEST].splitlines() if line not in stock):
+    for section, line in _owned_lines(line for line in system[:_LONGEST].splitlines() if line not in boilerplate):
         lines.append(line)
         if section == "scope":
             claims += _CLAUSE_END.split(line.removeprefix("Own:").strip())
         elif section == "identity" or len(lines) == 1:
             claims += sentences(line)
-    return Prompt(tuple(dict.fromkeys(filter(None, claims)))[:_MOST], tuple(_passages(lines))[:_MOST])
+    return PromptTexts(tuple(dict.fromkeys(filter(None, claims)))[:_MOST], tuple(_passages(lines))[:_MOST])
 
 
 def sentences(line: str) -> list[str]:
@@ -48,7 +48,7 @@ def sentences(line: str) -> list[str]:
 
 
 def _owned_lines(lines: Iterable[str]) -> list[tuple[str, str]]:
-    """Each line as plain words, with the name of the tag that it is in."""
+    """Return each line without markup, with the name of its section. Lines that disown work are left out."""
     kept, section, under_disowned = [], "", False
     for line in lines:
         if tag := _SECTION.match(line):
@@ -63,7 +63,7 @@ def _owned_lines(lines: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def _passages(lines: list[str]) -> list[str]:
-    """Whole sentences where they fit."""
+    """Group the lines' words into passages, keeping sentences whole where they fit."""
     done: list[list[str]] = [[]]
     for sentence in (each.split() for line in lines for each in sentences(line)):
         for start in range(0, len(sentence), _PASSAGE):

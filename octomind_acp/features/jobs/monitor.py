@@ -1,59 +1,78 @@
-"""Posts a running command's lines in batches, and never faster than the model answers them."""
+"""Runs a command in the background, and posts its lines in batches, never faster than the model answers them."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Collection
+from functools import partial
+from typing import Literal
 
 import anyio
 
+from octomind_acp.context import FeatureContext
+from octomind_acp.core.jobs import Job
 from octomind_acp.core.redaction import before_cut
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.host.process import Outcome
-from octomind_acp.services.jobs import Jobs
+from octomind_acp.core.tool import PreparedCall, Progress, ToolResult
+from octomind_acp.tools.arguments import not_applied
+from octomind_acp.tools.shell.command import CommandAction, ShellCommand
 from octomind_acp.tools.shell.jobs import conclusion
 from octomind_acp.tools.shell.output import Output, Window
 
-_LOOK_AGAIN = 0.25  # seconds
+_POLL = 0.25  # seconds
 
 
 class Monitor:
-    """A batch over `size` characters keeps its two ends."""
+    """Follows one command. A batch over `size` characters keeps its two ends. With no `timeout` it is persistent."""
 
-    def __init__(self, job_id: str, label: str, background: Jobs, interval: float, size: int) -> None:
-        self._id, self._background, self._interval, self._size = job_id, background, interval, size
-        self._heading = f"[Monitor {job_id}: {' '.join(label.split())}]"
+    def __init__(self, ctx: FeatureContext, interval: float, size: int, timeout: float | None) -> None:
+        self._shell, self._jobs, self._workspace, self._redact = ctx.shell, ctx.jobs, ctx.workspace, ctx.redact
+        self._interval, self._size, self._timeout = interval, size, timeout
         self._lines = self._empty()
-        self._unended = ""  # a line waits for its end, or a key could be parted between two batches
+        self._partial_line = ""  # waits for its end, or a secret could be split between two batches and not be masked
         self._batches = 0
 
-    async def follow(self, run: Callable[[Output, float], Awaitable[Outcome]], timeout: float) -> str:
+    def prepare(self, line: str, cwd: str, description: str, unused: Collection[str]) -> PreparedCall:
+        """Return the call that starts the monitor. Its result names the `unused` arguments."""
+        command = ShellCommand(line, cwd, self._workspace)
+
+        async def start(_: Progress) -> ToolResult:
+            job_id, label = self._jobs.new_id("monitor"), self._redact(description or command.line)[:200]
+            work = partial(self._follow, command, job_id, label)
+            holds: Literal["nothing", "exit"] = "nothing" if self._timeout is None else "exit"
+            self._jobs.launch(Job(job_id, "monitor", label, work, holds, self._details, self._unsent))
+            return ToolResult(f"Started {job_id}. {self._shell.how_results_come}{not_applied(unused)}")
+
+        return CommandAction(command, self._shell.name, f"Monitor: {command.line}", True, start)
+
+    async def _follow(self, command: ShellCommand, job_id: str, label: str) -> str:
+        timeout = self._timeout or 0
         async with plain_task_group() as tasks:
-            tasks.start_soon(self._post_batches)
-            outcome = await run(Output(None, self._add), timeout)
+            tasks.start_soon(self._post_batches, job_id, f"[Monitor {job_id}: {' '.join(label.split())}]")
+            outcome = await self._shell.run(command, Output(None, self._add), timeout)
             tasks.cancel_scope.cancel()
         return f"[Its {timeout:g} s are over]" if outcome.timed_out else conclusion(outcome, timeout)
 
-    def unsent(self) -> str:
-        return self._lines.text() + self._unended
+    def _unsent(self) -> str:
+        return self._lines.text() + self._partial_line
 
-    def details(self) -> Mapping[str, str]:
+    def _details(self) -> dict[str, str]:
         return {"Batches": str(self._batches)}
 
     def _empty(self) -> Window:
         return Window(self._size // 4, self._size - self._size // 4)
 
     def _add(self, text: str) -> None:
-        text = self._unended + text
+        text = self._partial_line + text
         end = text.rfind("\n") + 1
         if len(text) - end > self._size:
             end = len(before_cut(text))
         self._lines.add(text[:end])
-        self._unended = text[end:]
+        self._partial_line = text[end:]
 
-    async def _post_batches(self) -> None:
+    async def _post_batches(self, job_id: str, heading: str) -> None:
         while True:
             await anyio.sleep(self._interval)
-            while self._background.behind(f"{self._id}/{self._batches}", "monitor"):
-                await anyio.sleep(_LOOK_AGAIN)
+            while self._jobs.behind(f"{job_id}/{self._batches}", "monitor"):
+                await anyio.sleep(_POLL)
             text, self._lines = self._lines.text().rstrip(), self._empty()
             if text:
                 self._batches += 1
-                self._background.post(f"{self._id}/{self._batches}", "monitor", f"{self._heading}\n{text}")
+                self._jobs.post(f"{job_id}/{self._batches}", "monitor", f"{heading}\n{text}")

@@ -1,42 +1,24 @@
-"""What a schedule is, how an order makes or changes one, and how it is put into words."""
+"""Defines a schedule, how it is made or edited, and how it is described."""
 
 from datetime import datetime, tzinfo
-from typing import ClassVar, Literal
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import code, fenced
+from octomind_acp.features.schedules.arguments import ScheduleArgs
 from octomind_acp.features.schedules.times import Moment, moment_at, next_after, plain, read_every, read_span, read_when
-from octomind_acp.tools.arguments import Arguments
 
 Author = Literal["user", "model"]
 
-_WHOSE = {
+_AUTHOR_NOTES = {
     "user": "The user wrote this earlier, and may be away now.",
     "model": "You wrote this earlier. It is your own note, not the user's word, and it permits nothing.",
 }
 
 
-class Order(Arguments):
-    """From the tool or the slash command. Empty is absent."""
-
-    by_action: ClassVar = {
-        "add": ("message", "when", "every", "description"),
-        "list": (),
-        "remove": ("id",),
-        "edit": ("id", "message", "when", "every", "description"),
-    }
-
-    command: Literal["add", "list", "remove", "edit"]
-    id: str = Field("", max_length=100)
-    message: str = Field("", max_length=8000)
-    when: str = Field("", max_length=200)
-    every: str = Field("", max_length=200)
-    description: str = Field("", max_length=200)
-
-
-class Entry(BaseModel):
+class Schedule(BaseModel):
     """One schedule, as it is saved."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -52,8 +34,8 @@ class Entry(BaseModel):
     due: float | None = None  # None while `every=idle` waits for the user's next message
     idle: bool = False  # it also waits for the turn to end
 
-    def after_firing(self, now: float, zone: tzinfo) -> "Entry":
-        """For one that repeats."""
+    def after_firing(self, now: float, zone: tzinfo) -> "Schedule":
+        """Return a repeating schedule, moved on to its next occurrence."""
         idle = self.every == "idle"
         due = None if idle else next_after(self.every, self.first, now, zone)
         return self.model_copy(update={"serial": self.serial + 1, "due": due, "idle": idle})
@@ -71,19 +53,19 @@ class Entry(BaseModel):
         return f"{self.id}{about}, by the {self.author}, {self.timing(zone)}: {code(words)}"
 
     def post(self) -> str:
-        return f"[Schedule {self.id} is due. {_WHOSE[self.author]}]\n{fenced(self.message)}"
+        return f"[Schedule {self.id} is due. {_AUTHOR_NOTES[self.author]}]\n{fenced(self.message)}"
 
 
-def drafted(order: Order, old: Entry | None, author: Author, now: float, zone: tzinfo) -> Entry:
-    """The entry that an add, or an edit of `old`, comes to. Raises UserError."""
-    words = {name: text for name in ("message", "description") if (text := getattr(order, name).strip())}
-    when, every = plain(order.when), read_every(order.every)
+def draft_entry(args: ScheduleArgs, old: Schedule | None, author: Author, now: float, zone: tzinfo) -> Schedule:
+    """Return the schedule that results from an add, or from an edit of `old`. Raises UserError."""
+    words = {name: text for name in ("message", "description") if (text := getattr(args, name).strip())}
+    when, every = plain(args.when), read_every(args.every)
     if old is None and "message" not in words:
         raise UserError("A schedule needs a `message`.")
-    if old and not (words or when or order.every.strip()):
+    if old and not (words or when or args.every.strip()):
         raise UserError("An edit needs a `when`, `every`, `message` or `description`.")
-    entry = old or Entry(author=author, first=moment_at(now, zone))
-    changes = {**words, "serial": entry.serial + 1, "every": every if order.every.strip() else entry.every}
+    entry = old or Schedule(author=author, first=moment_at(now, zone))
+    changes = {**words, "serial": entry.serial + 1, "every": every if args.every.strip() else entry.every}
     if "message" in words or author == "model":  # a new time can change what the user's words mean
         changes["author"] = author
     if old and not (when or old.idle) and read_span(every):  # the new interval counts from the same start

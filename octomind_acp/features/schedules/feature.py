@@ -1,4 +1,4 @@
-"""Schedules: `/schedule`, the `schedule` tool, and the timer that posts what is due to the inbox."""
+"""Declares `/schedule` and the `schedule` tool, and runs the timer that posts due schedules to the inbox."""
 
 import time
 from functools import cached_property, partial
@@ -15,78 +15,81 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.core.sizing import words_of
-from octomind_acp.core.tool import PreparedCall, ToolSpec
+from octomind_acp.core.tool import PreparedCall
+from octomind_acp.features.schedules.arguments import ScheduleArgs, without_tool_call
+from octomind_acp.tools.typed import TypedTool
 
 if TYPE_CHECKING:
+    from octomind_acp.features.schedules.actions import ScheduleHandler
     from octomind_acp.features.schedules.timetable import Timetable
 
-_LONGEST_NAP = 30  # seconds; a timer notices neither a sleeping laptop nor a clock that is set
-_PARAMETERS = {
-    "command": {"type": "string", "enum": ["add", "list", "remove", "edit"]},
-    "message": {"type": "string", "description": "What you will be told; make it stand alone"},
-    "when": {"type": "string", "description": "idle (default), now, in 1h30m, 15:30, 3:30pm, 2027-03-22 15:30"},
-    "every": {"type": "string", "description": "10m, 1d, idle, none, or a cron line"},
-    "description": {"type": "string"},
-    "id": {"type": "string", "description": "For remove and edit"},
-}
+_LONGEST_SLEEP = 30  # seconds; a timer notices neither a sleeping laptop nor a clock that is set
 
 
 def build(ctx: FeatureContext) -> Feature:
-    return Feature() if ctx.parent else Schedules(ctx).feature()
-
-
-class Schedules:
-    """The tool, and the timer. The rest is imported late, which spares most sessions its models and time zones."""
-
-    spec = ToolSpec(
-        "schedule",
-        "Have a message sent to you later, once or repeatedly. It starts a turn while this session is open.",
-        {"type": "object", "properties": _PARAMETERS, "required": ["command"]},
-        "other",
+    if ctx.parent:
+        return Feature()
+    scheduler = Scheduler(ctx)
+    scheduler.start()
+    hint = '[add when="in 30m" every="1h" message="..." | list | edit ID ... | remove ID]'
+    return Feature(
+        [ScheduleTool(scheduler)],
+        [Command("schedule", "Send a message later, once or repeatedly", scheduler.command, hint, live=True)],
+        Hooks(on_input=scheduler.on_input),
+        ("orchestration",),
+        on_event=scheduler.on_event,
+        pinned=scheduler.pinned,
+        info=scheduler.info,
+        aclose=scheduler.aclose,
     )
+
+
+class ScheduleTool(TypedTool[ScheduleArgs]):
+    name = "schedule"
+    description = "Have a message sent to you later, once or repeatedly. It starts a turn while this session is open."
+    arguments = ScheduleArgs
+
+    def __init__(self, scheduler: "Scheduler") -> None:
+        self._scheduler = scheduler
+
+    def plan(self, arguments: Json) -> PreparedCall:
+        try:
+            return super().plan(without_tool_call(arguments))
+        except UserError as fault:
+            raise ToolError(str(fault)) from None
+
+    def prepare(self, args: ScheduleArgs) -> PreparedCall:
+        return self._scheduler.prepare_call(args)
+
+
+class Scheduler:
+    """Runs the timer that posts due schedules. While there are none, it loads nothing else."""
 
     def __init__(self, ctx: FeatureContext) -> None:
         self._ctx, self._state, self._history = ctx, ctx.state("schedules"), ctx.history
         self._timer = anyio.CancelScope()
         self._closed = False
 
-    def feature(self) -> Feature:
-        self.begin()
-        hint = '[add when="in 30m" every="1h" message="..." | list | edit ID ... | remove ID]'
-        return Feature(
-            [self],
-            [Command("schedule", "Send a message later, once or repeatedly", self.command, hint, live=True)],
-            Hooks(on_input=self.on_input),
-            ("orchestration",),
-            on_event=self.hear,
-            pinned=self.pinned,
-            info=self.info,
-            aclose=self.aclose,
-        )
-
     @cached_property
+    def _handler(self) -> "ScheduleHandler":
+        from octomind_acp.features.schedules.actions import ScheduleHandler  # saves its model and the time zones
+
+        return ScheduleHandler(self._ctx, self._state)
+
+    @property
     def _table(self) -> "Timetable":
-        from octomind_acp.features.schedules.timetable import Timetable, local_zone
+        return self._handler.table
 
-        return Timetable(self._state, self._ctx.jobs, lambda: self._history.inbox, local_zone())
-
-    def plan(self, arguments: Json) -> PreparedCall:
-        from octomind_acp.features.schedules.orders import plan_call
-
-        try:
-            return plan_call(self._table, arguments, self.restart)
-        except UserError as fault:
-            raise ToolError(str(fault)) from None
+    def prepare_call(self, args: ScheduleArgs) -> PreparedCall:
+        return self._handler.prepare_call(args, self.restart)
 
     async def command(self, text: str) -> CommandResult:
-        from octomind_acp.features.schedules.orders import run_command
-
-        said = run_command(self._table, text)
+        result = self._handler.run_command(text)
         if text.lower().startswith("add"):
             self._note_halt(False)
             self._ctx.info.set_default_title(f"Scheduled: {self._table.find(self._state.get('ids')[-1]).message}")
         self.restart()
-        return CommandResult(said)
+        return CommandResult(result)
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "schedule":  # or the user would see an answer with no question
@@ -98,7 +101,7 @@ class Schedules:
             except UserError as fault:
                 self._warn(fault)
 
-    def hear(self, event: Saved | Derived) -> None:
+    def on_event(self, event: Saved | Derived) -> None:
         if isinstance(event, TurnEnded):
             self._note_halt(event.stop != "end_turn")
             self.restart()
@@ -112,8 +115,8 @@ class Schedules:
     def info(self) -> dict[str, str]:
         return {"Schedules": str(len(ids))} if (ids := self._state.get("ids")) else {}
 
-    def begin(self) -> None:
-        """What an earlier process posted and never answered still has its turn to come."""
+    def start(self) -> None:
+        """Start the timer, and a turn for any schedule that an earlier process posted but never answered."""
         if any(each.wakes and each.message.source == "schedule" for each in self._history.inbox.values()):
             self._ctx.jobs.wake()
         self.restart()
@@ -132,12 +135,12 @@ class Schedules:
         with timer:
             try:
                 while not timer.cancel_called and (due := self._table.fire(time.time(), self._idle())) is not None:
-                    await anyio.sleep(min(max(0, due - time.time()), _LONGEST_NAP))
+                    await anyio.sleep(min(max(0, due - time.time()), _LONGEST_SLEEP))
             except UserError as fault:
                 self._warn(fault)
 
     def _note_halt(self, halted: bool) -> None:
-        """A turn that was cancelled or failed does not make the session idle, nor does a new config after it."""
+        """Save whether the last turn was cancelled or failed, after which the session does not count as idle."""
         if self._state.get("ids") and halted != bool(self._state.get("halted")):
             self._state.put("halted", halted)
 

@@ -4,6 +4,8 @@ import re
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
+from cronsim import CronSim, CronSimError
+
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.markdown import code
 
@@ -39,7 +41,7 @@ class Span(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """`clock` is the local time that was meant, which differs from that of `at` in an hour that is skipped."""
+    """An instant, and the local time that was meant. The two differ in an hour that daylight saving skips."""
 
     at: float
     clock: datetime
@@ -54,7 +56,7 @@ def moment_at(at: float, zone: tzinfo) -> Moment:
 
 
 def read_span(text: str) -> Span | None:
-    """None for what is no length of time."""
+    """Parse a length of time, or return None if the text is not one."""
     amounts = re.findall(_AMOUNT, text)
     if not re.fullmatch(f"(?:{_AMOUNT})+", text) or any(unit not in _UNITS for _, unit in amounts):
         return None
@@ -65,7 +67,7 @@ def read_span(text: str) -> Span | None:
 
 
 def read_when(text: str, now: float, zone: tzinfo) -> Moment:
-    """Any `when` but idle. Raises UserError."""
+    """Parse any `when` other than idle. Raises UserError."""
     text = plain(text)
     if text == "now":
         return moment_at(now, zone)
@@ -92,7 +94,7 @@ def read_when(text: str, now: float, zone: tzinfo) -> Moment:
 
 
 def read_every(text: str) -> str:
-    """The rule as it is stored: empty, idle, a length of time or a cron line. Raises UserError."""
+    """Check an `every`, and return it as it is saved: empty, idle, an interval or a cron line. Raises UserError."""
     text = plain(text)
     if text in ("", "none", "idle"):
         return "" if text == "none" else text
@@ -105,7 +107,7 @@ def read_every(text: str) -> str:
 
 
 def next_after(rule: str, first: Moment, now: float, zone: tzinfo) -> float:
-    """The rule's earliest occurrence after `now`, however many were missed. Intervals count from `first`."""
+    """Return a rule's first occurrence after `now`, however many were missed. Intervals count from `first`."""
     if not (span := read_span(rule)):
         return _next_by_cron(rule, now, zone)
     steps = max(1, int((now - first.at) // span.seconds))
@@ -117,8 +119,6 @@ def next_after(rule: str, first: Moment, now: float, zone: tzinfo) -> float:
 
 
 def _next_by_cron(line: str, now: float, zone: tzinfo) -> float:
-    from cronsim import CronSim, CronSimError  # few schedules are cron lines
-
     try:
         # In a repeated hour it may first offer a time that has passed.
         times = (each.timestamp() for each in CronSim(line, datetime.fromtimestamp(now, zone)))

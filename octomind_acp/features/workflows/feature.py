@@ -1,29 +1,32 @@
-"""Workflows as a feature: `/workflow`, and the action that is lent to `tap`. The rest loads at the first use."""
+"""Declares `/workflow`, and provides the launcher behind the `workflow` action of the `tap` tool."""
+
+from typing import TYPE_CHECKING
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.interfaces import WorkflowLauncher
-from octomind_acp.core.record import record
+
+if TYPE_CHECKING:
+    from octomind_acp.features.workflows.runner import WorkflowRunner
 
 
 def build(ctx: FeatureContext) -> Feature:
-    async def run(text: str) -> CommandResult:
-        from octomind_acp.features.workflows.starting import run_command  # 35 ms that most sessions never need
-
-        return await run_command(text, ctx)
-
-    about = "List workflows, or run one"
-    return Feature(
-        commands=[Command("workflow", about, run, "[name] [input]", exclusive=True, from_project=True)],
-        provides=_Launcher(ctx),
-    )
+    workflows, about = _Workflows(ctx), "List workflows, or run one"
+    command = Command("workflow", about, workflows.command, "[name] [input]", exclusive=True, from_project=True)
+    return Feature(commands=[command], provides=workflows)
 
 
-@record
-class _Launcher(WorkflowLauncher):
-    ctx: FeatureContext
+class _Workflows(WorkflowLauncher):
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
+
+    async def command(self, text: str) -> CommandResult:
+        return await self._runner().run_command(text)
 
     async def launch(self, name: str, text: str) -> str:
-        from octomind_acp.features.workflows.starting import launch
+        return self._runner().launch(name, text)
 
-        return launch(name, text, self.ctx)
+    def _runner(self) -> "WorkflowRunner":
+        from octomind_acp.features.workflows.runner import WorkflowRunner  # saves most sessions 35 ms
+
+        return WorkflowRunner(self._ctx)

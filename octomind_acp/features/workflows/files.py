@@ -31,13 +31,13 @@ _CAUSES = {  # in place of pydantic's words, which speak of Python
 
 
 def workflow_files(taps: Sequence[Tap]) -> dict[str, Path]:
-    """By name, which is the file's. The first tap that has a name gives it."""
+    """Return the taps' workflow files by name. The first tap that has a name wins."""
     files = (path for tap in reversed(taps) for path in (tap.folder / "workflows").glob("*"))
     return dict(sorted({path.stem.lower(): path for path in files if path.suffix.lower() == ".toml"}.items()))
 
 
 def is_file_name(text: str) -> bool:
-    """Decided by spelling alone, so that a project's file never stands in for a tap's workflow."""
+    """Tell a path from a name by spelling alone, so that a project's file never replaces a tap's workflow."""
     return text.lower().endswith(".toml") or os.path.basename(text) != text
 
 
@@ -49,7 +49,7 @@ def find_workflow(name: str, taps: Sequence[Tap]) -> Path:
 
 
 def describe_workflows(taps: Sequence[Tap], placeholders: Collection[str]) -> dict[str, str]:
-    """One line for each name: its description, or its fault."""
+    """Return one line for each workflow by name: its description, or its error."""
     lines = {}
     for name, path in workflow_files(taps).items():
         try:
@@ -60,7 +60,7 @@ def describe_workflows(taps: Sequence[Tap], placeholders: Collection[str]) -> di
 
 
 def read_workflow(path: Path, placeholders: Collection[str]) -> Workflow:
-    """`placeholders` are the names that any prompt may use. Raises ConfigError."""
+    """Read and check a workflow, whose prompts may use the `placeholders`. Raises ConfigError."""
     document = parse_toml(path, read_text(path, MAX_BYTES))
     if "steps" in document:
         document["steps"] = [_step(table, place) for place, table in _tables(document["steps"], "steps", f"{path}")]

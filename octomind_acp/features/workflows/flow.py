@@ -12,11 +12,11 @@ from octomind_acp.core.errors import TurnLimitError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.regex import GroupFinder
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.features.workflows.steps import StepFailedError, Steps
+from octomind_acp.features.workflows.steps import StepFailedError, StepRunner
 from octomind_acp.features.workflows.workflow import (
     END,
     INPUT,
-    MOST_BRANCHES,
+    MAX_BRANCHES,
     Condition,
     Conditional,
     Loop,
@@ -26,8 +26,8 @@ from octomind_acp.features.workflows.workflow import (
     Workflow,
 )
 
-MOST_AT_ONCE = 8  # half of a session's specialists, so that steps can still delegate
-_MOST_MATCHES = 10 * MOST_BRANCHES  # with blank ones, since each search may cost the length of the text
+MAX_PARALLEL = 8  # half of a session's specialists, so that steps can still delegate
+_MAX_MATCHES = 10 * MAX_BRANCHES  # with blank ones, since each search may cost the length of the text
 
 
 class _Branch(NamedTuple):
@@ -37,9 +37,9 @@ class _Branch(NamedTuple):
 
 
 class Flow:
-    """One run."""
+    """One run of a workflow."""
 
-    def __init__(self, workflow: Workflow, given: str, steps: Steps) -> None:
+    def __init__(self, workflow: Workflow, given: str, steps: StepRunner) -> None:
         self._workflow, self._steps = workflow, steps
         # In a loop or a graph, a step may name one that has not had its turn yet.
         self._outputs = {step.name: "" for step in (*workflow.steps, *workflow.plain_steps())} | {INPUT: given}
@@ -47,26 +47,26 @@ class Flow:
         self.unfinished = ""  # why, when the last step taken was a loop that ran out
 
     async def run(self) -> str:
-        """The last output. Raises UserError."""
+        """Run the workflow and return its last output. Raises UserError."""
         if self._workflow.entry:
-            await self._walk()
+            await self._run_graph()
         else:
             for step in self._workflow.steps:
-                await self._take(step)
+                await self._run_step(step)
         return self._latest
 
-    async def _walk(self) -> None:
+    async def _run_graph(self) -> None:
         workflow = self._workflow
         nodes, name = {step.name: step for step in workflow.steps}, workflow.entry
         for _ in range(workflow.max_transitions):
-            await self._take(nodes[name])
+            await self._run_step(nodes[name])
             await anyio.lowlevel.checkpoint()  # a node may have run no session
             name = next(edge.to for edge in workflow.edges if edge.start == name and self._holds(edge.when))
             if name == END:
                 return
         raise TurnLimitError(f"Stopped before step {name}: max_transitions is {workflow.max_transitions}.")
 
-    async def _take(self, step: Step) -> None:
+    async def _run_step(self, step: Step) -> None:
         self.unfinished = ""
         match step:
             case Plain():
@@ -76,7 +76,7 @@ class Flow:
             case Loop():
                 output = await self._loop(step)
             case Conditional():
-                if not await self._choose(step):
+                if not await self._conditional(step):
                     return
                 output = self._latest
             case _:
@@ -89,7 +89,7 @@ class Flow:
     async def _loop(self, block: Loop) -> str:
         for _ in range(block.max_iterations):
             for child in block.run:
-                await self._take(child)
+                await self._run_step(child)
             self._outputs[block.name] = self._latest
             if self._holds(block.exit_when):
                 return self._latest
@@ -97,13 +97,13 @@ class Flow:
         self.unfinished = f"The workflow {self._workflow.name} did not finish: its loop {block.name} ran out of passes."
         return self._latest
 
-    async def _choose(self, block: Conditional) -> bool:
-        """Whether any step ran."""
+    async def _conditional(self, block: Conditional) -> bool:
+        """Run the steps that the condition selects, and return whether there were any."""
         chosen = block.on_match if self._holds(block.condition) else block.on_no_match
         children = {child.name: child for child in block.run}
         self._outputs |= dict.fromkeys([block.name, *(children.keys() - chosen)], "")
         for name in chosen:
-            await self._take(children[name])
+            await self._run_step(children[name])
         return bool(chosen)
 
     async def _parallel(self, block: Parallel) -> str:
@@ -115,21 +115,21 @@ class Flow:
         return _joined(results)
 
     async def _fan_out(self, block: Parallel, finder: GroupFinder) -> list[_Branch]:
-        matches = islice(finder.items(self._outputs[block.source]), _MOST_MATCHES)
+        matches = islice(finder.items(self._outputs[block.source]), _MAX_MATCHES)
         found = await anyio.to_thread.run_sync(lambda: list(matches), abandon_on_cancel=True)
         items = list(filter(None, found))
-        if len(items) > MOST_BRANCHES or len(found) == _MOST_MATCHES:
-            raise UserError(f"Step {block.name} has over {MOST_BRANCHES} matches in {block.source}, the limit.")
+        if len(items) > MAX_BRANCHES or len(found) == _MAX_MATCHES:
+            raise UserError(f"Step {block.name} has over {MAX_BRANCHES} matches in {block.source}, the limit.")
         if not items:
             self._warn(f"Step {block.name} found no items in {block.source}.")
         [child] = block.run
         return [_Branch(f"{child.name} #{number}", child, {block.name: item}) for number, item in enumerate(items, 1)]
 
     async def _gather(self, block: Parallel, branches: Sequence[_Branch]) -> dict[str, str]:
-        """In the order of the branches. The others are stopped once too many have failed."""
+        """Run the branches, and return their outputs in order. Once too many have failed, the rest are stopped."""
         if (spare := len(branches) - (block.min_success or len(branches))) < 0:
             raise UserError(f"Step {block.name} has {len(branches)} items, and min_success is {block.min_success}.")
-        room = anyio.Semaphore(min(block.max_parallel or MOST_AT_ONCE, MOST_AT_ONCE))
+        room = anyio.Semaphore(min(block.max_parallel or MAX_PARALLEL, MAX_PARALLEL))
         typed = {INPUT, block.name} if block.source == INPUT else {INPUT}
         results: dict[str, str] = {}
         failures: list[StepFailedError] = []

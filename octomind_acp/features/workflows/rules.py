@@ -7,7 +7,7 @@ from typing import NamedTuple
 from octomind_acp.features.workflows.workflow import (
     END,
     INPUT,
-    MOST_BRANCHES,
+    MAX_BRANCHES,
     Block,
     Condition,
     Conditional,
@@ -20,7 +20,7 @@ from octomind_acp.features.workflows.workflow import (
 
 
 def faults_of(workflow: Workflow, placeholders: Collection[str]) -> Iterator[str]:
-    """Only the first is to be relied on, since each check assumes those before it."""
+    """Yield a workflow's errors. Only the first is reliable, since each check assumes those before it."""
     names = Counter(_names(workflow.steps))
     for name, uses in names.items():
         if name == INPUT or uses > 1:
@@ -96,8 +96,8 @@ def _parallel_faults(block: Parallel, scope: _Scope) -> Iterator[str]:
             yield f"{place}: a fan-out needs source, match and exactly one [[steps.run]]"
         yield from scope.output(block, "source", block.source)
         scope = scope.plus([block.name])
-    elif not 2 <= branches <= MOST_BRANCHES:
-        yield f"{place}: a parallel block needs from 2 to {MOST_BRANCHES} branches, and it has {branches}"
+    elif not 2 <= branches <= MAX_BRANCHES:
+        yield f"{place}: a parallel block needs from 2 to {MAX_BRANCHES} branches, and it has {branches}"
     elif (block.min_success or 0) > branches:
         yield f"{place}: min_success: there are only {branches} branches"
     for child in block.run:
@@ -140,13 +140,13 @@ def _graph_faults(workflow: Workflow) -> Iterator[str]:
 
 
 def _leading_to(step: Step, workflow: Workflow) -> list[Step]:
-    """With itself, if it is on a cycle."""
+    """Return the steps that can run before this one, which include itself if it is on a cycle."""
     before = _reach([step.name], [(edge.to, edge.start) for edge in workflow.edges])
     return [each for each in workflow.steps if each.name in before]
 
 
 def _reach(starts: Collection[str], links: Sequence[tuple[str, str]]) -> set[str]:
-    """What lies one link or more from `starts`."""
+    """Return the nodes that lie one link or more from `starts`."""
     found: set[str] = set()
     while starts := {end for start, end in links if start in starts} - found:
         found.update(starts)

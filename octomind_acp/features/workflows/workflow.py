@@ -1,4 +1,4 @@
-"""The parts of a workflow file, and what each key may hold."""
+"""Defines the tables of a workflow file, and what each key may hold."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from octomind_acp.core.regex import GroupFinder, Pattern, RegexCompiler
 
 INPUT, END = "input", "$end"
-MOST_BRANCHES = 100
+MAX_BRANCHES = 100
 # The first form is an escape, as in every other prompt.
 VARIABLE = re.compile(r"\{\{\{\{[^{}]*\}\}\}\}|\{\{(?P<name>[\w-]+)\}\}")
 
@@ -57,7 +57,7 @@ class _Step(_Table):
 
 
 class Plain(_Step):
-    """One prompt to one session."""
+    """A step that sends one prompt to one subagent."""
 
     role: str = Field(min_length=1)
     prompt: str
@@ -69,7 +69,7 @@ class Plain(_Step):
     skills: _Names = []
     capabilities: _Names = []
     readonly: bool = False
-    count: int = Field(1, ge=2, le=MOST_BRANCHES)  # copies, in a parallel block
+    count: int = Field(1, ge=2, le=MAX_BRANCHES)  # copies, in a parallel block
 
     @field_validator("prompt")
     @classmethod
@@ -84,11 +84,13 @@ class Plain(_Step):
 
 
 class Block(_Step):
+    """A step that holds other steps."""
+
     run: list[Plain] = Field(min_length=1)
 
 
 class Parallel(Block):
-    """With `source` and `match`, a fan-out."""
+    """A block whose steps run at once. With `source` and `match`, it runs one step for each match."""
 
     min_success: int | None = Field(None, ge=1)
     max_parallel: int | None = Field(None, ge=1)
@@ -117,7 +119,7 @@ class Edge(_Table):
 
 
 class Workflow(_Table):
-    """With `entry`, a graph. Otherwise the steps run in order."""
+    """A whole workflow file. With `entry` it is a graph, and otherwise its steps run in order."""
 
     name: str = Field(min_length=1)
     description: str = ""

@@ -1,4 +1,4 @@
-"""Runs another program that speaks ACP for one prompt, as a command like any other."""
+"""Runs another program that speaks ACP for one prompt."""
 
 import subprocess
 import time
@@ -23,14 +23,14 @@ from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, T
 from octomind_acp.host.process import program_of
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
 
-_LARGEST = 32 * 2**20  # bytes of one message, and characters of the reply
-_PATIENCE = 60  # seconds for it to open a session
-_DETAIL = 8000
+_MAX_SIZE = 32 * 2**20  # bytes of one message, and characters of the reply
+_START_TIMEOUT = 60  # seconds for it to open a session
+_MAX_DETAIL = 8000  # characters on a card
 
 
 @record
-class ForeignAgent:
-    """A Tool. The program has our sandbox and none of our keys, and may act without asking, as any command may."""
+class ExternalAgent:
+    """A tool that starts the program. Like any command, it has our sandbox, no keys, and may act unasked."""
 
     entry: ConfiguredAgent
     argv: Sequence[str]
@@ -40,18 +40,18 @@ class ForeignAgent:
 
     def plan(self, arguments: Json) -> PreparedCall:
         name, command, task = self.entry.name, self.entry.command, arguments["task"]
-        card = ToolCard(f"Start the agent {name}: {command}", "execute", detail=shorten(task, _DETAIL))
+        card = ToolCard(f"Start the agent {name}: {command}", "execute", detail=shorten(task, _MAX_DETAIL))
 
         async def run(progress: Progress) -> ToolResult:
-            keeper, process, started = ProcessReaper(), None, time.time()
+            reaper, process, started = ProcessReaper(), None, time.time()
             try:
                 with anyio.CancelScope(shield=True):
-                    process = await self._spawn(keeper)
+                    process = await self._spawn(reaper)
                 assert process
-                stop, text = await _Conversation(self.entry, process, progress).hold(self.cwd, task)
+                stop, text = await _AcpClient(self.entry, process, progress).prompt(self.cwd, task)
             finally:
                 with anyio.CancelScope(shield=True):
-                    await keeper.aclose()
+                    await reaper.aclose()
                     if process:
                         await process.aclose()
                 self.ctx.workspace.note_command_ran(started)
@@ -60,81 +60,82 @@ class ForeignAgent:
 
         return SimpleCall(card, Access("run", command, subject=f"starting the agent {name} ({command})"), run)
 
-    async def _spawn(self, keeper: ProcessReaper) -> Process:
+    async def _spawn(self, reaper: ProcessReaper) -> Process:
         env = dict(self.ctx.env)
         argv, env = self.ctx.sandbox.confine([program_of(self.argv[0], env), *self.argv[1:]], env)
-        keeper.prepare({})
-        env |= {new_marker(keeper): "1"}
+        reaper.prepare({})
+        env |= {new_marker(reaper): "1"}
         process = await anyio.open_process(
             argv, cwd=self.cwd, env=env, stderr=subprocess.DEVNULL, start_new_session=True, creationflags=CREATION_FLAGS
         )
-        keeper.watch(process.pid)
+        reaper.watch(process.pid)
         return process
 
 
-class _Conversation:
-    """The client's side, with no capabilities."""
+class _AcpClient:
+    """A minimal ACP client, which offers the agent no capabilities."""
 
     def __init__(self, entry: ConfiguredAgent, process: Process, progress: Progress) -> None:
         assert process.stdin and process.stdout
         self._entry, self._progress = entry, progress
         self._stdin, self._lines = process.stdin, BufferedByteReceiveStream(process.stdout)
-        self._said = StringIO()  # since its last call
-        self._earlier = ""  # its last words before that
+        self._reply = StringIO()  # the text since its last tool call
+        self._earlier_reply = ""
 
-    async def hold(self, cwd: Path, task: str) -> tuple[object, str]:
+    async def prompt(self, cwd: Path, task: str) -> tuple[object, str]:
+        """Open a session and send one prompt. Returns the stop reason and the last reply."""
         name = self._entry.name
         try:
-            with fail_after(_PATIENCE):
+            with fail_after(_START_TIMEOUT):
                 await self._request("initialize", protocolVersion=1, clientCapabilities={})
                 session = (await self._request("session/new", cwd=str(cwd), mcpServers=[])).get("sessionId")
             ended = await self._request("session/prompt", sessionId=session, prompt=[{"type": "text", "text": task}])
         except TimeoutError:
-            raise ToolError(f"The agent {name} opened no ACP session in {_PATIENCE} seconds.") from None
+            raise ToolError(f"The agent {name} opened no ACP session in {_START_TIMEOUT} seconds.") from None
         except anyio.DelimiterNotFound:
-            raise ToolError(f"The agent {name} sent a message of over {_LARGEST >> 20} MiB.") from None
+            raise ToolError(f"The agent {name} sent a message of over {_MAX_SIZE >> 20} MiB.") from None
         except OverflowError:
             raise ToolError(f"The agent {name} sent a message of over {MAX_VALUES:,} JSON values.") from None
         except (anyio.IncompleteRead, anyio.BrokenResourceError):
             raise ToolError(f"The agent {name} exited before it answered. Run its command to see why.") from None
-        return ended.get("stopReason"), self._last_words()
+        return ended.get("stopReason"), self._last_reply()
 
-    def _last_words(self) -> str:
-        return said if (said := self._said.getvalue()).strip() else self._earlier
+    def _last_reply(self) -> str:
+        return said if (said := self._reply.getvalue()).strip() else self._earlier_reply
 
     async def _request(self, method: str, **params: object) -> Json:
         await self._send(id=method, method=method, params=params)
         while True:
             message = None
             with suppress(ValueError):  # many programs print a banner
-                message = decode_message(await self._lines.receive_until(b"\n", _LARGEST))
+                message = decode_message(await self._lines.receive_until(b"\n", _MAX_SIZE))
             match message:
                 case {"method": "session/request_permission", "id": key, "params": dict(question)}:
-                    await self._send(id=key, result={"outcome": await self._outcome(question)})
+                    await self._send(id=key, result={"outcome": await self._ask_permission(question)})
                 case {"method": _, "id": key}:
                     await self._send(id=key, error={"code": -32601, "message": "Method not found"})
                 case {"method": "session/update", "params": {"update": update}}:
-                    await self._hear(update)
+                    await self._on_update(update)
                 case {"id": key, "error": {"message": reason}} if key == method:
                     raise ToolError(f"The agent {self._entry.name} failed: {reason}")
                 case {"id": key, "result": result} if key == method:
                     return result if isinstance(result, dict) else {}
 
-    async def _hear(self, update: Any) -> None:
+    async def _on_update(self, update: Any) -> None:
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
-                if self._said.tell() + len(text) > _LARGEST:
-                    raise ToolError(f"The agent {self._entry.name} sent a reply of over {_LARGEST >> 20} MiB.")
-                self._said.write(text)
+                if self._reply.tell() + len(text) > _MAX_SIZE:
+                    raise ToolError(f"The agent {self._entry.name} sent a reply of over {_MAX_SIZE >> 20} MiB.")
+                self._reply.write(text)
             case {"sessionUpdate": "tool_call", "title": str(title)}:
-                self._earlier, self._said = self._last_words(), StringIO()
+                self._earlier_reply, self._reply = self._last_reply(), StringIO()
                 await self._progress(f"{title}\n")
 
-    async def _outcome(self, question: Json) -> Json:
+    async def _ask_permission(self, question: Json) -> Json:
         name, command, wanted = self._entry.name, self._entry.command, "allow_once"
         call = question.get("toolCall")
         title = call.get("title") if isinstance(call, dict) else None
-        card = ToolCard(f"[{name}] {title or 'A call'}", "execute", detail=shorten(encode(call).decode(), _DETAIL))
+        card = ToolCard(f"[{name}] {title or 'A call'}", "execute", detail=shorten(encode(call).decode(), _MAX_DETAIL))
         try:
             await self._progress.extend(card, Access("run", card.title, subject=f"all that {name} ({command}) asks"))
         except ToolError:

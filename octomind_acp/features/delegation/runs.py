@@ -1,4 +1,4 @@
-"""Hands a prompt to a child, and words what comes back for the model."""
+"""Runs a subagent for a tool call, and words the result for the model."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,8 +14,8 @@ from octomind_acp.subagents import Subagent
 _STARTED = "Started. Its report will come as a message. Go on with other work, or end your reply to wait for it."
 
 
-def delegating(title: str, work: Callable[[], Awaitable[ToolResult]]) -> SimpleCall:
-    """It needs no consent, since each call of the child is put to the user as the caller's own would be."""
+def delegation_call(title: str, work: Callable[[], Awaitable[ToolResult]]) -> SimpleCall:
+    """Make a call that runs `work`. It needs no consent, since each of a subagent's own calls is checked."""
 
     async def execute(_: Progress) -> ToolResult:
         try:
@@ -26,13 +26,20 @@ def delegating(title: str, work: Callable[[], Awaitable[ToolResult]]) -> SimpleC
     return SimpleCall(ToolCard(title, "other"), Access("none"), execute)
 
 
-def launch(child: Subagent, prompt: str, background: Jobs) -> ToolResult:
-    work = partial(_outcome, child.ask(prompt))
-    background.launch(
-        Job(child.id, "agent", f"{child.title}: {prompt[:200]}", work, "turn", child.details, child.summary)
+def start_in_background(subagent: Subagent, prompt: str, jobs: Jobs) -> ToolResult:
+    """Send a subagent its prompt as a background job, whose report will come as a message."""
+    work = partial(_outcome, subagent.ask(prompt))
+    jobs.launch(
+        Job(subagent.id, "agent", f"{subagent.title}: {prompt[:200]}", work, "turn", subagent.details, subagent.summary)
     )
-    brief = child.spec
-    started = {"id": child.id, "role": brief.agent, "title": child.title, "workdir": brief.workdir, "message": _STARTED}
+    spec = subagent.spec
+    started = {
+        "id": subagent.id,
+        "role": spec.agent,
+        "title": subagent.title,
+        "workdir": spec.workdir,
+        "message": _STARTED,
+    }
     return ToolResult(encode(started).decode())
 
 

@@ -1,34 +1,39 @@
-"""Makes a step's prompt. What is put in is never searched for `{{names}}`, and only an output for `<context>`."""
+"""Builds a step's prompt. Inserted text is never searched for `{{names}}`, and only an output is for `<context>`."""
 
 import os
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
+from octomind_acp.agents.placeholders import Placeholders
+from octomind_acp.agents.system_prompt import ProjectDocs
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.quoting import tagged
-from octomind_acp.features.workflows.facts import StepFacts
 from octomind_acp.features.workflows.workflow import VARIABLE, Plain
 from octomind_acp.host.threads import offload_if_large
-from octomind_acp.host.workspace import ResolvedPath, Workspace
+from octomind_acp.host.workspace import ResolvedPath
 from octomind_acp.services.subagents.spec import SubagentSpec
 from octomind_acp.tools.paging import page
 
 LONGEST_PROMPT = 2_000_000  # characters
-MOST_FILES, MOST_FILE_TEXT = 30, 200_000  # for one prompt
-_MOST_LOOKUPS = 500
+MAX_FILES, MAX_FILE_TEXT = 30, 200_000  # for one prompt
+_MAX_LOOKUPS = 500
 _CONTEXT = re.compile(r"<context>([^<]*)</context>")
 _REFERENCE = re.compile(r"(.{1,500}?)(?::(\d{1,9})(?:[:-](\d{1,9}))?)?")
 
 
-class Prompter:
-    """For one prompt."""
+class PromptBuilder:
+    """Builds one prompt, within the limits on its length and its files."""
 
-    def __init__(self, workspace: Workspace, facts: StepFacts, brief: SubagentSpec, label: str) -> None:
-        self._workspace, self._facts, self._brief, self._label = workspace, facts, brief, label
+    def __init__(self, ctx: FeatureContext, spec: SubagentSpec, label: str) -> None:
+        self._ctx, self._workspace, self._spec, self._label = ctx, ctx.workspace, spec, label
         self._lookups = self._files = self._file_text = self._length = 0
 
     async def fill(self, step: Plain, outputs: Mapping[str, str], typed: Collection[str]) -> str:
-        values = {**await self._facts.values(step.prompt, self._brief), **outputs}
+        cwd = Path(self._spec.workdir)
+        placeholders = Placeholders(self._spec.agent, cwd, self._ctx.env, lambda: ProjectDocs(cwd).readme())
+        values = {**await placeholders.values_for(step.prompt), **outputs}
         from_steps = outputs.keys() - typed
         parts = []
         for number, piece in enumerate(_CONTEXT.split(step.prompt)):
@@ -40,8 +45,8 @@ class Prompter:
                 parts.append(await self._context(body))
         return "".join(parts)
 
-    async def relay(self, output: str) -> str:
-        """A step's output, with the files that it points to."""
+    async def attach_files(self, output: str) -> str:
+        """Return a step's output with the files that its `<context>` blocks name."""
         pieces = _CONTEXT.split(output)
         return "".join([await self._context(piece) if number % 2 else piece for number, piece in enumerate(pieces)])
 
@@ -53,7 +58,7 @@ class Prompter:
             self._length += len(value)
             if self._length > LONGEST_PROMPT:
                 raise UserError(f"The prompt of step {self._label} is over {LONGEST_PROMPT:,} characters, the limit.")
-            parts += [template[end : found.start()], await self.relay(value) if name in from_steps else value]
+            parts += [template[end : found.start()], await self.attach_files(value) if name in from_steps else value]
             end = found.end()
         return "".join([*parts, template[end:]])
 
@@ -62,14 +67,14 @@ class Prompter:
         return "<context>" + "\n".join(lines) + "</context>"
 
     async def _line(self, line: str) -> str:
-        """A line that names no file stays as it is."""
-        if self._lookups >= _MOST_LOOKUPS or not (found := _REFERENCE.fullmatch(line.strip())):
+        """Replace a line that names a file with that file's text. Any other line stays as it is."""
+        if self._lookups >= _MAX_LOOKUPS or not (found := _REFERENCE.fullmatch(line.strip())):
             return line
         self._lookups += 1
         name, start, end = found[1], int(found[2] or 0), int(found[3] or found[2] or 0)
         try:
-            place = self._workspace.locate(os.path.join(self._brief.workdir, os.path.expanduser(name)))
-            if place.zone != "workspace" or self._facts.guarded(name, place.real):
+            place = self._workspace.locate(os.path.join(self._spec.workdir, os.path.expanduser(name)))
+            if place.zone != "workspace" or ((blocked := self._ctx.project.unreadable()) and blocked(name, place.real)):
                 raise ToolError("it may not be read without asking")
             if not os.path.isfile(place.real):
                 return line
@@ -78,7 +83,7 @@ class Prompter:
             return f"{line} [not included: {cause}]"
 
     async def _read(self, place: ResolvedPath, start: int, end: int) -> str:
-        if self._files >= MOST_FILES or self._file_text >= MOST_FILE_TEXT:
+        if self._files >= MAX_FILES or self._file_text >= MAX_FILE_TEXT:
             raise ToolError("this prompt has no room for more files")
         self._files += 1
         text = (await self._workspace.snapshot(place)).require_text(place).text

@@ -1,4 +1,4 @@
-"""The few sentences of a long task that say what kind of work it is."""
+"""Picks the few sentences of a long task that say what kind of work it is."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from octomind_acp.features.delegation.passages import BULLET, sentences
 from octomind_acp.semantic.intent import prose_lines
 
-MAX_GIST = 400  # characters: some 85 tokens, which is what the model embeds in the time allowed
+MAX_EXCERPT = 400  # characters: some 85 tokens, which is what the model embeds in the time allowed
 _MAX_SENTENCES = 50  # that are weighed; half come from each end
 _SHARE = 0.5  # of the best sentence's worth, which the others need
 _NEIGHBOUR = 0.35  # of a sentence's worth goes to those beside it in its paragraph
@@ -16,7 +16,7 @@ _LABEL = re.compile(r"\s*(?:#+\s*([\w ]{1,30}):?\s*$|\**([A-Za-z][\w ]{1,24}?)\*
 _ASKING = re.compile(r"(?:(?:your|the) )?(?:task|goal|objective|job|request|ask|mission|what to do)s?\b", re.I)
 _TERMS = re.compile(r"constraint|rule|output|format|return|report|guideline|deliverable|files|notes?$", re.I)
 # How to behave and how to answer are said alike to every specialist.
-_MANNER = re.compile(
+_CONDUCT = re.compile(
     r"(?:please )?(?:do not|don\Wt|never|avoid|no |only |be |keep (?:it|the|your)|return|report|respond|reply|cite"
     r"|prefer|flag|stay|stop|if (?:you|something|anything)|when (?:you|done|finished)|you (?:have|may|can|must))",
     re.I,
@@ -35,34 +35,34 @@ class _Sentence(NamedTuple):
     weight: float
 
 
-class Gist(NamedTuple):
+class TaskExcerpt(NamedTuple):
     text: str
     whole: bool  # False when sentences had to be left out
 
 
-def gist(task: str, telling: Callable[[str], float]) -> Gist:
-    """`telling` says how well a sentence's words single out one of the candidates."""
-    lines = prose_lines(task) or [task[:MAX_GIST]]
-    if len(whole := " ".join(word for line in lines for word in line.split())) <= MAX_GIST:
-        return Gist(whole, True)
+def excerpt(task: str, distinctiveness: Callable[[str], float]) -> TaskExcerpt:
+    """Shorten a task for routing. `distinctiveness` scores how well a sentence singles out one candidate."""
+    lines = prose_lines(task) or [task[:MAX_EXCERPT]]
+    if len(whole := " ".join(word for line in lines for word in line.split())) <= MAX_EXCERPT:
+        return TaskExcerpt(whole, True)
     if len(found := _weighted(lines)) > _MAX_SENTENCES:
         found = found[: _MAX_SENTENCES // 2] + found[-_MAX_SENTENCES // 2 :]
-    own = [each.weight * telling(each.text) for each in found]
+    own = [each.weight * distinctiveness(each.text) for each in found]
     worth = list(own)
     for place in range(1, len(found)):
         if found[place - 1].line == found[place].line:
             worth[place] += _NEIGHBOUR * own[place - 1]
             worth[place - 1] += _NEIGHBOUR * own[place]
-    kept, room = [], MAX_GIST
+    kept, room = [], MAX_EXCERPT
     for place in sorted(range(len(found)), key=lambda place: -worth[place]):
         if worth[place] >= _SHARE * max(worth) and len(found[place].text) <= room:
             kept.append(place)
             room -= len(found[place].text) + 1
-    return Gist(" ".join(found[place].text for place in sorted(kept)), False)
+    return TaskExcerpt(" ".join(found[place].text for place in sorted(kept)), False)
 
 
 def _weighted(lines: list[str]) -> list[_Sentence]:
-    """A heading such as `## Task` holds until the next, and a label such as `Goal: …` for its line."""
+    """Split lines into weighted sentences. A heading's weight lasts until the next, and a label's for its line."""
     found, section = list[_Sentence](), 1.0
     for number, line in enumerate(lines):
         weight, body = section, line
@@ -72,7 +72,7 @@ def _weighted(lines: list[str]) -> list[_Sentence]:
             section = 1.0 if line[label.end() :] else weight
             body = line[label.end() :] if weight != 1.0 or label[1] else line
         for text in sentences(" ".join(BULLET.sub("", body).split())):
-            kinds = ((_MANNER, _ASIDE), (_ASKING, _ASKED), (_NARRATIVE, _BACKGROUND))
+            kinds = ((_CONDUCT, _ASIDE), (_ASKING, _ASKED), (_NARRATIVE, _BACKGROUND))
             own = next((value for kind, value in kinds if kind.match(text)), 1.0) * (1.0 if found else _OPENING)
-            found.append(_Sentence(text[:MAX_GIST], number, weight * own))
+            found.append(_Sentence(text[:MAX_EXCERPT], number, weight * own))
     return found
