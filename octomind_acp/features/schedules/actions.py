@@ -14,8 +14,7 @@ from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.schedules.arguments import ScheduleArgs, without_tool_call
-from octomind_acp.features.schedules.entries import Author, Schedule, draft_entry
-from octomind_acp.features.schedules.timetable import Timetable
+from octomind_acp.features.schedules.timetable import Author, Schedule, Timetable, draft_entry
 
 _WORD = re.compile(r"""(?:(\w+)=)?(?:"((?:\\.|[^"\\])*)"|'([^']*)'|“([^”]*)”|([^\s"'“=]+))(?:\s+|$)""", re.DOTALL)
 _USAGE = 'Write `/schedule add when="in 30m" message="..."`, `list`, `edit ID every="1h"` or `remove ID`.'

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.events import Notice
-from octomind_acp.core.feature import Feature, Toolset
 from octomind_acp.core.messages import Media
 from octomind_acp.core.tool import (
     Access,
@@ -20,7 +19,6 @@ from octomind_acp.core.tool import (
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.typed import HIDDEN, TypedTool
 
-_MODEL = "replay:showcase"
 _Text = Annotated[str | None, HIDDEN]  # only the replay calls this tool, and it reads no schema
 
 
@@ -61,8 +59,3 @@ class ShowcaseTool(TypedTool[ShowcaseArgs]):
             return ToolResult(args.output, args.failed, media, exit_code=0 if command else None)
 
         return SimpleCall(card, Access("run", command) if command else Access("none"), pretend)
-
-
-def build(ctx: FeatureContext) -> Feature:
-    shown, picked = [Toolset([ShowcaseTool(ctx)])], ctx.history.settings
-    return Feature(dynamic_tools=lambda: shown if picked.get("model", ctx.settings.model.name) == _MODEL else ())
