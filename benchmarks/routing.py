@@ -24,7 +24,7 @@ from octomind_acp.agents.taps import BUILT_IN, Tap
 from octomind_acp.cli.taps.route import candidates
 from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.config.loading import load_config
-from octomind_acp.features.delegation.roster import DESCRIPTION_WEIGHT, RECIPE, Roster
+from octomind_acp.features.delegation.agent_index import DESCRIPTION_WEIGHT, WEIGHTS, AgentIndex
 from octomind_acp.semantic.embedder import Embedders, Source
 from octomind_acp.semantic.model import DEFAULT
 
@@ -34,9 +34,9 @@ WAIT = 30
 CLAIMS, PASSAGES, WORDS, BREVITY, DESCRIPTION = range(5)
 
 
-async def signals(roster: Roster, tags: Sequence[str], brief: str) -> Floats:
+async def signals(roster: AgentIndex, tags: Sequence[str], brief: str) -> Floats:
     """Candidate x signal."""
-    asked = roster.gist(brief).text
+    asked = roster.excerpt(brief).text
     claims, passages, descriptions = [
         await shelf.cosines(asked, WAIT) or {} for shelf in (*roster.matcher.shelves, roster.descriptions)
     ]
@@ -62,10 +62,10 @@ def refit(rows: Sequence[Floats], labels: Integers, groups: list[int]) -> None:
         scores = scored.features @ fit(full.where(~out), CAPS).weights
         places += list((scores > scores[np.arange(len(scores)), scored.labels, None]).sum(axis=1))
     print(f"{'  top one, top five':34}{np.less(places, 1).mean():.1%}, {np.less(places, 5).mean():.1%}")
-    early, weights = Cases(table[..., [DESCRIPTION, WORDS]], labels), [DESCRIPTION_WEIGHT, RECIPE.words_weight]
+    early, weights = Cases(table[..., [DESCRIPTION, WORDS]], labels), [DESCRIPTION_WEIGHT, WEIGHTS.words_weight]
     validated("Descriptions and words, left out", early, groups, EARLY_CAPS, np.array(weights))
     alone = Cases(table[..., [WORDS]], labels)
-    validated("Words alone, left out", alone, groups, EARLY_CAPS, np.array([RECIPE.words_weight]))
+    validated("Words alone, left out", alone, groups, EARLY_CAPS, np.array([WEIGHTS.words_weight]))
 
 
 async def measure(tap: Tap, lines: Sequence[Line], scratch: Path, data_dir: Path) -> None:
@@ -75,9 +75,9 @@ async def measure(tap: Tap, lines: Sequence[Line], scratch: Path, data_dir: Path
     config = load_config({"OCTOMIND_DATA_DIR": str(scratch)})
     rows, labels, groups, picks, close, times = [], [], [], [], [], []
     async with anyio.create_task_group() as tasks:
-        roster = Roster(Embedders(tasks.start_soon).get(Source(DEFAULT, data_dir, os.environ), print))
+        roster = AgentIndex(Embedders(tasks.start_soon).get(Source(DEFAULT, data_dir, os.environ), print))
         for group, domain in enumerate(dict.fromkeys(line.domain for line in lines if line.domain)):
-            roster.hold(agents := candidates(domain, config, tap))
+            roster.update(agents := candidates(domain, config, tap))
             if not await roster.filled():
                 raise RuntimeError(f"{DEFAULT} is not to be had")
             tags = [agent.tag for agent in agents]

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -14,6 +15,7 @@ from prompt_toolkit.application import Application
 import octomind_acp
 from harness.model import call
 from octomind_acp.core.regex import GroupFinder, RegexCompiler
+from octomind_acp.semantic.model import named_model
 
 SOURCE = Path(octomind_acp.__file__).parent
 PLUGIN = """
@@ -25,6 +27,15 @@ class Plugin:
         return None, None, None
 
 plugin = Plugin()
+"""
+ENCODE = """
+import sys
+from pathlib import Path
+from octomind_acp.semantic.encoder import Encoder
+
+encoder, start = Encoder(Path(sys.argv[1])), "word " * 254  # with the two marks around a text, 256 tokens
+whole, longer, other = encoder.encode([start, start + "bread " * 200, start[5:] + "bread"])
+print(len(encoder.tokens(start * 3)), abs(whole - longer).max() < 1e-6, abs(whole - other).max() < 1e-6)
 """
 
 
@@ -68,6 +79,14 @@ async def test_no_pydantic_plugin_is_used_and_commands_get_the_users_own_variabl
 
     assert f"<{given or 'unset'}>" in model.requests[1].tool_results[0]
     assert not (tmp_path / "site" / "used").exists()
+
+
+def test_fastembed_cuts_a_text_at_256_tokens_through_its_undocumented_tokenizer(meaning):
+    folder = named_model("", meaning).files().folder
+
+    done = subprocess.run([sys.executable, "-c", ENCODE, folder], capture_output=True, text=True, check=True)
+
+    assert done.stdout.split() == ["256", "True", "False"]
 
 
 def test_prompt_toolkit_has_the_private_methods_that_the_footer_overrides():

@@ -12,9 +12,9 @@ from harness.model import Raw, Reply
 from harness.processes import run_octomind
 from octomind_acp.cli.taps.route import candidates
 from octomind_acp.config.loading import load_config
-from octomind_acp.features.delegation import deciding
-from octomind_acp.features.delegation.gist import MAX_GIST, gist
-from octomind_acp.features.delegation.passages import cut_prompt
+from octomind_acp.features.delegation import routing
+from octomind_acp.features.delegation.excerpt import MAX_EXCERPT, excerpt
+from octomind_acp.features.delegation.passages import split_prompt
 from octomind_acp.features.delegation.routing import Router
 
 pytestmark = pytest.mark.bare_config
@@ -193,7 +193,7 @@ def test_a_failed_or_stray_decision_leaves_the_refusal(route, model):
 
 @pytest.mark.anyio
 async def test_a_silent_decision_model_leaves_the_refusal(data, env, monkeypatch):
-    monkeypatch.setattr(deciding, "_PATIENCE", 0.01)
+    monkeypatch.setattr(routing, "_DECISION_TIMEOUT", 0.01)
 
     async with embedder_for(data, env, "none") as embedder:
         roster = candidates("developer", load_config(env), None)
@@ -219,7 +219,9 @@ async def test_a_router_follows_its_candidates(data, env):
 
 
 def test_what_a_prompt_disowns_is_not_matched():
-    prompt = cut_prompt("You bake. {{CWD}}\n<scope>\n✅ Own: bread, cakes (plain, iced)\n❌ Don't own: beer\n</scope>")
+    prompt = split_prompt(
+        "You bake. {{CWD}}\n<scope>\n✅ Own: bread, cakes (plain, iced)\n❌ Don't own: beer\n</scope>"
+    )
 
     assert prompt.claims == ("You bake.", "bread", "cakes (plain, iced)")
     assert prompt.passages == ("You bake. Own: bread, cakes (plain, iced)",)
@@ -228,4 +230,4 @@ def test_what_a_prompt_disowns_is_not_matched():
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.sampled_from(["## Task\n", "Goal: ", "```", "\n", "- ", "Do not. ", "word " * 90]) | st.text()))
 def test_any_text_has_a_short_gist(pieces):
-    assert len(gist("".join(pieces), len).text) <= MAX_GIST
+    assert len(excerpt("".join(pieces), len).text) <= MAX_EXCERPT

@@ -36,7 +36,7 @@ class _Shared:
 
     def __init__(self, source: Source, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
         self.source, self._start = source, start
-        self.collections = WeakSet["Shelf"]()
+        self.collections: WeakSet[Shelf] = WeakSet()
         self.numbers = count()
         self.process: Link | None = None
 
@@ -48,56 +48,6 @@ class _Shared:
             self.process = Link(*self.source, self.collections, self._start)
         self.process.request(listener)
         return self.process
-
-
-class Embedders:
-    """Gives each session an embedder. Sessions with the same settings share one embedding process."""
-
-    def __init__(self, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
-        self._start = start  # runs work that is cancelled at exit
-        self._known: list[_Shared] = []
-
-    def get(self, source: Source, tell: Callable[[str], None]) -> "Embedder":
-        """Return an embedder, which starts nothing until it is used.
-
-        `tell` shows the user a notice, such as that of a download. If it is a method, its object is not kept alive,
-        since the embedding process and shared indexes outlive a session.
-        """
-        shared = next((each for each in self._known if each.source == source), None)
-        if not shared:
-            self._known.append(shared := _Shared(source, self._start))
-        return Embedder(shared, WeakMethod(tell) if ismethod(tell) else lambda: tell)
-
-
-class Embedder:
-    """A session's access to the embedding model."""
-
-    def __init__(self, shared: _Shared, listener: Listener) -> None:
-        self.source, self._shared, self._listener = shared.source, shared, listener
-
-    def shelf(self, pool: Pool) -> "Shelf":
-        """Make an empty collection of texts."""
-        return Shelf(self._shared, self._listener, pool)
-
-    @property
-    def state(self) -> str:
-        """The model's state in a few words for the user. It is "ready" only when nothing is left to embed."""
-        if not (process := self._shared.process):
-            return "off" if self.source.model.strip().lower() == "none" else "not started"
-        if not process.child:
-            return process.state
-        left = sum(collection.left for collection in self._shared.collections)
-        return f"indexing ({left:,} to go)" if left else "ready"
-
-    @property
-    def started(self) -> bool:
-        """Whether the model runs or is loading, so that a query that it missed is worth repeating."""
-        return bool(self._shared.process and self._shared.process.busy)
-
-    @property
-    def ready(self) -> bool:
-        """Whether the embedding process runs and has its model loaded."""
-        return bool(self._shared.process and self._shared.process.child)
 
 
 class Shelf:
@@ -209,3 +159,53 @@ class Shelf:
         if (process := self._shared.process) and process.child:
             process.dropped.extend(slots)
             process.wake()
+
+
+class Embedders:
+    """Gives each session an embedder. Sessions with the same settings share one embedding process."""
+
+    def __init__(self, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
+        self._start = start  # runs work that is cancelled at exit
+        self._known: list[_Shared] = []
+
+    def get(self, source: Source, tell: Callable[[str], None]) -> "Embedder":
+        """Return an embedder, which starts nothing until it is used.
+
+        `tell` shows the user a notice, such as that of a download. If it is a method, its object is not kept alive,
+        since the embedding process and shared indexes outlive a session.
+        """
+        shared = next((each for each in self._known if each.source == source), None)
+        if not shared:
+            self._known.append(shared := _Shared(source, self._start))
+        return Embedder(shared, WeakMethod(tell) if ismethod(tell) else lambda: tell)
+
+
+class Embedder:
+    """A session's access to the embedding model."""
+
+    def __init__(self, shared: _Shared, listener: Listener) -> None:
+        self.source, self._shared, self._listener = shared.source, shared, listener
+
+    def shelf(self, pool: Pool) -> Shelf:
+        """Make an empty collection of texts."""
+        return Shelf(self._shared, self._listener, pool)
+
+    @property
+    def state(self) -> str:
+        """The model's state in a few words for the user. It is "ready" only when nothing is left to embed."""
+        if not (process := self._shared.process):
+            return "off" if self.source.model.strip().lower() == "none" else "not started"
+        if not process.child:
+            return process.state
+        left = sum(collection.left for collection in self._shared.collections)
+        return f"indexing ({left:,} to go)" if left else "ready"
+
+    @property
+    def started(self) -> bool:
+        """Whether the model runs or is loading, so that a query that it missed is worth repeating."""
+        return bool(self._shared.process and self._shared.process.busy)
+
+    @property
+    def ready(self) -> bool:
+        """Whether the embedding process runs and has its model loaded."""
+        return bool(self._shared.process and self._shared.process.child)

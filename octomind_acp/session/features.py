@@ -10,7 +10,6 @@ from octomind_acp.features import (
     plan,
     prompts,
     reports,
-    showcase,
     status,
     subagent_tracking,
 )
@@ -27,6 +26,7 @@ from octomind_acp.features.project_tools import feature as project_tools
 from octomind_acp.features.schedules import feature as schedules
 from octomind_acp.features.search import feature as search
 from octomind_acp.features.share import feature as share
+from octomind_acp.features.showcase import feature as showcase
 from octomind_acp.features.skills import feature as skills
 from octomind_acp.features.supervisor import feature as supervisor
 from octomind_acp.features.undo import feature as undo
