@@ -12,7 +12,7 @@ from typing import NamedTuple
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.features.undo.survey import REWRITING, Repository, Survey
+from octomind_acp.features.undo.git_status import REWRITING, GitStatus, Repository
 from octomind_acp.features.undo.versions import MISSING, Version, digest_of, unread
 from octomind_acp.host.files import LARGEST_FILE, read_bytes
 
@@ -21,8 +21,12 @@ _BUDGET = 256 * 2**20
 _ENTRY = re.compile(rb"(\w) (1[02]0\d+) (\w+) 0\t([^\0]*)\0(?:.*\n){4} *size: (\d+)")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 
+CleanVersions = dict[str, tuple[Version, bytes | None]]  # by path, with the bytes where they are certain
 
-class _Entry(NamedTuple):
+
+class _IndexEntry(NamedTuple):
+    """One file in git's index."""
+
     mode: bytes
     blob: bytes
     size: int  # on disk, when git last looked; 0 also when it does not know
@@ -30,22 +34,22 @@ class _Entry(NamedTuple):
 
 
 async def clean_versions(
-    repository: Repository, survey: Survey, paths: Sequence[str], attributes_changed: bool
-) -> dict[str, tuple[Version, bytes | None]]:
-    """Those of `paths` that the survey's index has, as they were then, with their bytes where those are certain."""
-    if not (paths and survey.index and (entries := await _entries(repository, survey, paths))):
+    repository: Repository, status: GitStatus, paths: Sequence[str], attributes_changed: bool
+) -> CleanVersions:
+    """Return the versions that `paths` had in the index of `status`."""
+    if not (paths and status.index and (entries := await _entries(repository, status, paths))):
         return {}
-    found: dict[str, tuple[Version, bytes | None]] = dict.fromkeys(entries, (MISSING, None))
+    found: CleanVersions = dict.fromkeys(entries, (MISSING, None))
     entries = {path: entry for path, entry in entries.items() if not entry.skipped}
-    attributes = await repository.attributes(list(entries), survey.index if attributes_changed else None)
+    attributes = await repository.attributes(list(entries), status.index if attributes_changed else None)
     blobs = await _blobs(repository, list(entries.values()))
     unsized = any(not entry.size and blobs.get(entry.blob) for entry in entries.values())
     autocrlf = unsized and await repository.converts_all_endings()
     lfs = await _lfs_objects(repository) if any(each.get("filter") == "lfs" for each in attributes.values()) else Path()
     for path, entry in entries.items():
-        data, mode, converting = blobs.get(entry.blob), survey.modes[entry.mode == b"100755"], attributes.get(path, {})
+        data, mode, converting = blobs.get(entry.blob), status.modes[entry.mode == b"100755"], attributes.get(path, {})
         if data is not None and entry.mode == b"120000":
-            found[path] = Version("link", digest_of(data), 0, len(data), owner=survey.owner), data
+            found[path] = Version("link", digest_of(data), 0, len(data), owner=status.owner), data
             continue
         if data is not None and converting.get("filter") == "lfs":
             data = await anyio.to_thread.run_sync(_from_lfs, data, entry.size, lfs)
@@ -54,19 +58,19 @@ async def clean_versions(
         else:
             data = None
         version = unread(entry.size, mode) if data is None else Version("file", digest_of(data), mode, len(data))
-        found[path] = version._replace(owner=survey.owner), data
+        found[path] = version._replace(owner=status.owner), data
     return found
 
 
-async def left_out(repository: Repository, survey: Survey, paths: Sequence[str]) -> set[str]:
-    """Return those of `paths` that the survey's sparse checkout leaves out."""
-    entries = await _entries(repository, survey, paths) if paths and survey.index else {}
+async def sparse_paths(repository: Repository, status: GitStatus, paths: Sequence[str]) -> set[str]:
+    """Return those of `paths` that a sparse checkout left out at the time of `status`."""
+    entries = await _entries(repository, status, paths) if paths and status.index else {}
     return {path for path, entry in entries.items() if entry.skipped}
 
 
 async def _lfs_objects(repository: Repository) -> Path:
-    common = await repository.ask("rev-parse", "--git-common-dir")
-    storage = await repository.ask("config", "--default=lfs", "lfs.storage")
+    common = await repository.run_git("rev-parse", "--git-common-dir")
+    storage = await repository.run_git("config", "--default=lfs", "lfs.storage")
     return Path(repository.root, *(os.fsdecode(line.removesuffix(b"\n")) for line in (common, storage)), "objects")
 
 
@@ -85,7 +89,7 @@ def _from_lfs(blob: bytes, size: int, objects: Path) -> bytes | None:
 
 
 def _on_disk(blob: bytes, size: int, converts_endings: bool) -> bytes | None:
-    """The size in the index tells LF from CRLF, and either from a mixture."""
+    """Return the bytes that a blob had on disk, if its size there tells whether the line endings were LF or CRLF."""
     if not size:
         return None if converts_endings and b"\n" in blob else blob
     if len(blob) == size:
@@ -94,21 +98,22 @@ def _on_disk(blob: bytes, size: int, converts_endings: bool) -> bytes | None:
     return crlf if len(crlf) == size and b"\r" not in blob else None
 
 
-async def _entries(repository: Repository, survey: Survey, paths: Sequence[str]) -> dict[str, _Entry]:
+async def _entries(repository: Repository, status: GitStatus, paths: Sequence[str]) -> dict[str, _IndexEntry]:
     names = [f":(literal){repository.relative(path)}" for path in paths] if len(paths) <= _MOST_NAMED else []
-    listing = await repository.ask("ls-files", "-z", "-t", "--stage", "--debug", "--", *names, index=survey.index)
+    listing = await repository.run_git("ls-files", "-z", "-t", "--stage", "--debug", "--", *names, index=status.index)
     wanted = {os.fsencode(repository.relative(path)): path for path in paths}
     rows = (row for row in _ENTRY.findall(listing) if row[3] in wanted)
-    return {wanted[name]: _Entry(mode, blob, int(size), tag == b"S") for tag, mode, blob, name, size in rows}
+    return {wanted[name]: _IndexEntry(mode, blob, int(size), tag == b"S") for tag, mode, blob, name, size in rows}
 
 
-async def _blobs(repository: Repository, entries: Sequence[_Entry]) -> dict[bytes, bytes]:
+async def _blobs(repository: Repository, entries: Sequence[_IndexEntry]) -> dict[bytes, bytes]:
+    """Read the entries' blobs by object id, as many as fit the budget."""
     wanted, room = set(), _BUDGET
     for entry in entries:
         if entry.size <= min(LARGEST_FILE, room):
             wanted.add(entry.blob)
             room -= entry.size
-    stream, blobs = io.BytesIO(await repository.ask("cat-file", "--batch", stdin=b"\n".join(wanted))), {}
+    stream, blobs = io.BytesIO(await repository.run_git("cat-file", "--batch", stdin=b"\n".join(wanted))), {}
     while header := stream.readline().split():
         if header[1] == b"blob":
             blobs[header[0]] = stream.read(int(header[2]))

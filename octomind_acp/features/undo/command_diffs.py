@@ -20,8 +20,8 @@ _BUDGET = 2 * 2**20  # characters for one call
 
 
 @record
-class Shown:
-    """`note` is a line on the files that have no diff, if there are any."""
+class CommandDiffs:
+    """The diffs to show for a command. `note` is a line on the files that have no diff, if there are any."""
 
     diffs: tuple[Diff, ...]
     locations: tuple[Location, ...]
@@ -29,10 +29,11 @@ class Shown:
 
 
 class _NoDiffError(Exception):
-    """Says what kind of file it is."""
+    """Raised for a file that gets no diff. The message says what kind of file it is."""
 
 
-def show_changes(changes: Sequence[Change], records: Records, workspace: Workspace, redact: Redactor) -> Shown:
+def diffs_of(changes: Sequence[Change], records: Records, workspace: Workspace, redact: Redactor) -> CommandDiffs:
+    """Return the redacted diffs of a command's changes, within the limits for one call."""
     diffs, locations, room = [], [], _BUDGET
     left_out = Counter({"over the limit for one call": len(changes[_MOST_FILES:])})
     # By content, so that a secrets file stays hidden under a new name.
@@ -55,7 +56,7 @@ def show_changes(changes: Sequence[Change], records: Records, workspace: Workspa
         locations.append(Location(path, line))
     reasons = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count)
     note = f"[Files changed: {len(changes):,}. No diff is shown for {reasons}.]" if reasons else ""
-    return Shown(tuple(diffs), tuple(locations), note)
+    return CommandDiffs(tuple(diffs), tuple(locations), note)
 
 
 def _text(version: Version, records: Records, room: int) -> str:

@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -59,11 +60,13 @@ class Copies:
     def __init__(self, data_dir: Path, holder: str, stack: ExitStack) -> None:
         self._data_dir, self._holder, self._stack = data_dir, holder, stack
         self._path = database_in(data_dir)
+        self._db: sqlite3.Connection | None = None
 
     def has(self, digest: str) -> bool:
         return _name(digest.encode()) in self._held
 
     def keep(self, digest: str, data: bytes) -> None:
+        """Store the bytes of a file for this session, unless it has them already."""
         if self.has(digest):
             return
         self._lock()
@@ -84,11 +87,12 @@ class Copies:
             return None
 
     def hold_only(self, digests: Iterable[str]) -> None:
-        """Give up this session's other copies."""
+        """Release all of this session's copies except those with these digests."""
         unneeded = self._held.keys() - {_name(digest.encode()) for digest in digests}
         self._release(self._holder, [self._held.pop(name) for name in unneeded])
 
     def drop_deleted_sessions(self) -> None:
+        """Release the copies of the sessions whose undo records are gone."""
         for holder in self._holders():
             if not (self._data_dir / holder / "undo.db").exists():
                 self._release_all(holder)
@@ -103,7 +107,7 @@ class Copies:
                 self._release_all(holder)
 
     def commit(self) -> None:
-        if "_db" in vars(self) and self._db.in_transaction:
+        if self._db and self._db.in_transaction:
             self._execute("COMMIT")
 
     def _add(self, digest: str, data: bytes) -> int:
@@ -117,14 +121,15 @@ class Copies:
         return copy
 
     def _read(self, query: str, key: bytes) -> bytes:
-        (sealed,) = self._execute(query, _name(key)).fetchone() or (b"",)
-        return zlib.decompress(AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], None))
+        (encrypted,) = self._execute(query, _name(key)).fetchone() or (b"",)
+        return zlib.decompress(AESGCM(key).decrypt(encrypted[:_NONCE], encrypted[_NONCE:], None))
 
     def _release_all(self, holder: str) -> None:
         self._lock()
         self._release(holder, self._column("SELECT copy FROM holders WHERE folder = ?", holder))
 
     def _release(self, holder: str, copies: Collection[int]) -> None:
+        """Take copies from a session, and delete those that no other session holds."""
         for copy in copies:
             self._lock()
             self._execute("DELETE FROM holders WHERE folder = ? AND copy = ?", holder, copy)
@@ -140,7 +145,7 @@ class Copies:
             self._execute("DELETE FROM copies WHERE id = ?", copy)
 
     def _holders(self) -> list[str]:
-        return [holder for (holder,) in self._execute("SELECT DISTINCT folder FROM holders").fetchall()]
+        return self._column("SELECT DISTINCT folder FROM holders")
 
     def _last_alive(self, holder: str) -> float:
         try:
@@ -154,11 +159,11 @@ class Copies:
 
     @cached_property
     def _held(self) -> dict[bytes, int]:
+        """The row ids of this session's copies, by name."""
         query = "SELECT name, id FROM holders JOIN copies ON id = copy WHERE folder = ?"
         return dict(self._execute(query, self._holder).fetchall())
 
-    @cached_property
-    def _db(self) -> sqlite3.Connection:
+    def _connect(self) -> sqlite3.Connection:
         if not self._path.exists():
             self._path.parent.mkdir(0o700, exist_ok=True)
             self._path.touch(0o600)
@@ -173,11 +178,12 @@ class Copies:
         return db
 
     def _lock(self) -> None:
-        if not self._db.in_transaction:
+        if not (self._db and self._db.in_transaction):
             self._execute("BEGIN IMMEDIATE")
 
     def _execute(self, query: str, *values: object) -> sqlite3.Cursor:
         try:
+            self._db = self._db or self._connect()
             return self._db.execute(query, values)
         except sqlite3.Error as error:
             raise UserError(f"{self._path} cannot be used: {error}") from error
@@ -185,11 +191,11 @@ class Copies:
     def _insert(self, query: str, *values: object) -> int:
         return self._execute(query, *values).lastrowid or 0
 
-    def _column(self, query: str, *values: object) -> list[int]:
+    def _column(self, query: str, *values: object) -> list[Any]:
         return [value for (value,) in self._execute(query, *values).fetchall()]
 
     def _value(self, query: str, *values: object) -> int:
-        return next(iter(self._column(query, *values)), 0)
+        return int(next(iter(self._column(query, *values)), 0))
 
 
 def _name(key: bytes) -> bytes:

@@ -1,31 +1,37 @@
-"""Stands around the calls that may change files, and adds what each changed to its turn's record."""
+"""Adds the changes of each call that may change files to the record of its turn."""
 
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
+import anyio.to_thread
 from pydantic import TypeAdapter
 
+from octomind_acp.context import FeatureContext
+from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.executor import clash
 from octomind_acp.core.markdown import code
-from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.core.tool import PreparedCall, Progress, ToolCard, ToolResult
-from octomind_acp.features.undo.command_diffs import Shown, show_changes
-from octomind_acp.features.undo.comparing import Findings, Look, Watcher
-from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore
+from octomind_acp.core.tool import Access, PreparedCall, Progress, ToolCard, ToolResult
+from octomind_acp.features.undo.command_diffs import CommandDiffs, diffs_of
+from octomind_acp.features.undo.rescue import ProviderKeys
+from octomind_acp.features.undo.snapshots import Comparison, Snapshotter, WorkspaceSnapshot
+from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore, tidy
 from octomind_acp.features.undo.versions import Change, Version, digest_of
-from octomind_acp.host.workspace import Workspace
+from octomind_acp.host.environment import secret_values
+from octomind_acp.providers.table import KEY_NAMES
 
-_COMMANDS = ""  # the name of the one watch that commands share; an edit's is its path
-_SCRIPTS = "scripts"  # that of the one which hooks and validators share
-_BEAT = 0.1  # seconds
+_COMMANDS = ""  # the name of the watch that all commands share; an edit's watch is named after its file
+_SCRIPTS = "scripts"  # the name of the watch that hooks and validators share
+_HEARTBEAT = 0.1  # seconds
+_MOST_FAULTS = 20
 _MAY_INIT = re.compile(r"\b(init|clone|new|create)\b")
 _UNWATCHED = "Whatever commands did to ignored files, to git's index and stash, or outside the workspace stays."
 
@@ -34,125 +40,157 @@ T = TypeVar("T")
 
 @dataclass
 class _Watch:
-    """Saved while calls run, so that what they changed can be found after a kill."""
+    """The snapshot from before running calls. It is saved by field name, so that a kill does not lose their changes."""
 
     name: str
     turn: int
-    look: Look
-    seen: str | None = None
+    look: WorkspaceSnapshot  # taken before the calls
+    seen: str | None = None  # the digest of the edited file as the model last read it
     unsaved: Version | None = None  # the editor's text, which an edit replaces together with the disk's
 
 
 class Recorder:
-    """Never fails a call: `on_fault` is told the turn whose record is incomplete, and why."""
+    """Takes a snapshot before and after each call, and saves the difference in the record of the current turn.
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        env: Mapping[str, str],
-        redact: Redactor,
-        store: UndoStore,
-        on_fault: Callable[[int, str], None],
-    ) -> None:
-        self.store = store
-        self._workspace, self._redact, self._on_fault = workspace, redact, on_fault
-        self._watcher = Watcher(workspace, env, self.store)
+    A failure to record never fails the call. It is noted in `faults`.
+    """
+
+    def __init__(self, ctx: FeatureContext, current_turn: Callable[[], int]) -> None:
+        config = ctx.config
+        keys = ProviderKeys(secret_values(config.env, config.file_env, KEY_NAMES), KEY_NAMES, ctx.env, ctx.redact)
+        self.store = UndoStore(config.data_dir, ctx.side_folder, keys)
+        self._workspace, self._redact, self._state = ctx.project, ctx.redact, ctx.state("undo")
+        self._current_turn = current_turn
+        self._snapshotter = Snapshotter(ctx.project, ctx.env, self.store)
+        self._running: dict[anyio.Event, Access] = {}  # each running call's access, by the event of its end
         self._watches: dict[str, _Watch] = {}
-        self._running = 0  # commands
-        self._turn = 0
-        self._untidy = True  # the store may hold copies or open watches from earlier turns
+        self._running_commands = 0
+        self._turn = 0  # of the latest watch
+        self._needs_cleanup = True  # the store may hold copies or open watches from earlier turns
         self._lock = anyio.Lock()
 
-    async def run(self, turn: int, action: PreparedCall, card: ToolCard, progress: Progress) -> ToolResult:
-        """`card` is the one that was previewed."""
-        is_command = action.access.mode == "run"
-        name = _COMMANDS if is_command else action.access.target
-        self._running += is_command
+    @property
+    def faults(self) -> dict[int, str]:
+        """Why a turn's record is incomplete, by turn. They are saved in the log, since the store may be what failed."""
+        return dict(self._state.get("faults") or ())
+
+    def drop_faults_from(self, turn: int) -> None:
+        """Forget the faults of this turn and of the later ones."""
+        if max(self.faults, default=0) >= turn:
+            self._state.put("faults", [fault for fault in self.faults.items() if fault[0] < turn])
+
+    async def aclose(self) -> None:
+        with suppress(OSError, UserError):  # the session's next turn frees the same space
+            await anyio.to_thread.run_sync(tidy, self.store.data_dir, self.store.folder)
+
+    async def run(self, call: PreparedCall, card: ToolCard, progress: Progress) -> ToolResult:
+        """Run a call and record its changes. A command's diffs are added to `card`, the one that was previewed."""
+        # Wait for conflicting calls of parallel subagents, whose changes could not be told from this call's.
+        access = call.access
+        while other := next((ended for ended, each in self._running.items() if clash(each, access)), None):
+            await other.wait()
+        self._running[ended := anyio.Event()] = access
         try:
-            await self._attempt(turn, lambda: self._open(turn, name, action.access.target))
-            result = await self._run_beating(action, progress)
+            return await self._run(self._current_turn(), call, card, progress)
+        finally:
+            del self._running[ended]
+            ended.set()
+
+    async def _run(self, turn: int, call: PreparedCall, card: ToolCard, progress: Progress) -> ToolResult:
+        is_command = call.access.mode == "run"
+        name = _COMMANDS if is_command else call.access.target
+        self._running_commands += is_command
+        try:
+            await self._try(turn, lambda: self._open(turn, name, call.access.target))
+            result = await self._run_with_heartbeat(call, progress)
         finally:
             with anyio.CancelScope(shield=True):
-                shown = await self._attempt(turn, lambda: self._close(name))
-        if shown is None:
+                changes = await self._try(turn, lambda: self._close(name))
+        if changes is None:
             return result
         card = result.card or card
-        card = replace(card, locations=card.locations + shown.locations, diffs=card.diffs + shown.diffs)
-        if shown.note:
-            await progress(f"\n{shown.note}\n")
-        return replace(result, card=card, text="\n".join(filter(None, [shown.note, result.text])))
+        card = replace(card, locations=card.locations + changes.locations, diffs=card.diffs + changes.diffs)
+        if changes.note:
+            await progress(f"\n{changes.note}\n")
+        return replace(result, card=card, text="\n".join(filter(None, [changes.note, result.text])))
 
     @asynccontextmanager
-    async def following(self, turn: int) -> AsyncIterator[None]:
-        """What happens meanwhile to the files that the turn has changed is recorded too. No other file is watched."""
+    async def track_changes(self) -> AsyncIterator[None]:
+        """Record what happens meanwhile to the files that the turn has changed. No other file is watched."""
+        turn = self._current_turn()
         try:
             if turn == self._turn:
-                await self._attempt(turn, lambda: self._open(turn, _SCRIPTS, ""))
+                await self._try(turn, lambda: self._open(turn, _SCRIPTS, ""))
             yield
         finally:
             with anyio.CancelScope(shield=True):
-                await self._attempt(turn, lambda: self._close(_SCRIPTS))
+                await self._try(turn, lambda: self._close(_SCRIPTS))
 
     async def recover(self) -> None:
         """Finish the records of the calls that a kill cut short."""
         for record in await self.store.use(Records.watches):
             watch = TypeAdapter(_Watch).validate_python(json.loads(record))
             try:
-                await self._settle(watch)
+                await self._finish_interrupted(watch)
             except OSError as error:
-                await self._record(watch, Findings(Look(faults=[str(error)])))
+                await self._record(watch, Comparison(WorkspaceSnapshot(faults=[str(error)])))
 
-    async def _settle(self, watch: _Watch) -> None:
-        findings, died = await self._watcher.since(watch.look), self.store.last_beat() + _BEAT
-        late = {change.path for change in findings.changes if _changed_after(change, died)}
-        findings.changes = [change for change in findings.changes if change.path not in late]
+    async def _finish_interrupted(self, watch: _Watch) -> None:
+        """Record the changes of an interrupted call, apart from those made after the process died."""
+        comparison, died = await self._snapshotter.compare_with(watch.look), self.store.last_heartbeat() + _HEARTBEAT
+        late = {change.path for change in comparison.changes if _changed_after(change, died)}
+        comparison.changes = [change for change in comparison.changes if change.path not in late]
         if late:
             names = ", ".join(code(self._workspace.label(Path(path))) for path in sorted(late)[:20])
-            findings.limits.append(f"Files that changed after the agent was killed stay as they are: {names}.")
-        await self._record(watch, findings)
+            comparison.limits.append(f"Files that changed after the agent was killed stay as they are: {names}.")
+        await self._record(watch, comparison)
 
-    async def _attempt(self, turn: int, step: Callable[[], Awaitable[T]]) -> T | None:
+    async def _try(self, turn: int, step: Callable[[], Awaitable[T]]) -> T | None:
+        """Run one step of recording under the lock. If it fails, note a fault and return None."""
         async with self._lock:
             try:
                 return await step()
             except (OSError, UserError, ValueError) as error:
-                self._on_fault(turn, str(error))
+                self._note_fault(turn, str(error))
                 return None
 
-    async def _run_beating(self, action: PreparedCall, progress: Progress) -> ToolResult:
-        async def beat() -> None:
+    def _note_fault(self, turn: int, reason: str) -> None:
+        if turn not in self.faults:
+            self._state.put("faults", [*self.faults.items(), (turn, printable(reason))][-_MOST_FAULTS:])
+
+    async def _run_with_heartbeat(self, call: PreparedCall, progress: Progress) -> ToolResult:
+        async def heartbeat() -> None:
             while True:
-                self.store.beat()
-                await anyio.sleep(_BEAT)
+                self.store.heartbeat()
+                await anyio.sleep(_HEARTBEAT)
 
         async with plain_task_group() as tasks:
-            tasks.start_soon(beat)
-            result = await action.run(progress)
+            tasks.start_soon(heartbeat)
+            result = await call.run(progress)
             tasks.cancel_scope.cancel()
         return result
 
     async def _open(self, turn: int, name: str, target: str) -> None:
+        """Start a watch with a snapshot. `target` is the command line, for a command."""
         if name in self._watches:
-            return  # a command that starts beside another shares its look
+            return  # a command that starts beside another shares its snapshot
         first, self._turn = turn != self._turn, turn
-        if first and self._untidy:
+        if first and self._needs_cleanup:
             await self.recover()
-            await self.store.prune(self._watcher.latest.files.values())
-            self._untidy = False
+            await self.store.prune(self._snapshotter.latest.files.values())
+            self._needs_cleanup = False
         if name == _COMMANDS:
             # Files that the turn has changed are followed even where git does not see them.
             touched = [] if first else await self._touched(turn)
-            watch = _Watch(name, turn, await self._watcher.look_around(touched, bool(_MAY_INIT.search(target))))
-            self._watcher.drop_old_indexes()
-        elif name == _SCRIPTS:
-            watch = _Watch(name, turn, await self._watcher.look_at(await self._touched(turn)))
+            snapshot = await self._snapshotter.snapshot_workspace(touched, bool(_MAY_INIT.search(target)))
+            self._snapshotter.drop_old_indexes()
         else:
-            watch = _Watch(
-                name, turn, await self._watcher.look_at([name]), self._workspace.seen.last_digest(Path(name))
-            )
-        self.store.beat()
-        if watch.look.files or watch.look.surveys:  # or else a kill would leave nothing to compare with
-            self._untidy = True
+            snapshot = await self._snapshotter.snapshot_files(await self._touched(turn) if name == _SCRIPTS else [name])
+        seen = None if name in (_COMMANDS, _SCRIPTS) else self._workspace.seen.last_digest(Path(name))
+        watch = _Watch(name, turn, snapshot, seen)
+        self.store.heartbeat()
+        if snapshot.files or snapshot.surveys:  # or else a kill would leave nothing to compare with
+            self._needs_cleanup = True
             await self.store.use(lambda records: records.open_watch(name, watch))
         self._watches[name] = watch
 
@@ -161,34 +199,36 @@ class Recorder:
         files = (await self.store.use(lambda records: records.turn(turn))).files
         return [path for path in files if self._workspace.root_of(Path(path))]
 
-    async def _close(self, name: str) -> Shown | None:
-        self._running -= name == _COMMANDS
+    async def _close(self, name: str) -> CommandDiffs | None:
+        """End a watch and record its changes. Return their diffs if commands made them."""
+        self._running_commands -= name == _COMMANDS
         if not (watch := self._watches.pop(name, None)):
             return None
-        findings = await self._watcher.since(watch.look)
-        successor = replace(watch, look=findings.now) if name == _COMMANDS and self._running else None
-        await self._record(watch, findings, successor)
+        comparison = await self._snapshotter.compare_with(watch.look)
+        successor = replace(watch, look=comparison.now) if name == _COMMANDS and self._running_commands else None
+        await self._record(watch, comparison, successor)
         if successor:
             self._watches[name] = successor
-        if name != _COMMANDS or not findings.changes:
+        if name != _COMMANDS or not comparison.changes:
             return None
-        return await self.store.use(lambda kept: show_changes(findings.changes, kept, self._workspace, self._redact))
+        return await self.store.use(lambda kept: diffs_of(comparison.changes, kept, self._workspace, self._redact))
 
-    async def _record(self, watch: _Watch, findings: Findings, successor: _Watch | None = None) -> None:
+    async def _record(self, watch: _Watch, comparison: Comparison, successor: _Watch | None = None) -> None:
         def record(records: Records) -> None:
             turn = records.turn(watch.turn)
-            _add(turn, watch, findings)
+            _add_changes(turn, watch, comparison)
             if turn.files or turn.limits or turn.ran_commands:
                 records.save(turn)
             records.close_watch(watch.name)
             if successor:
                 records.open_watch(watch.name, successor)
 
-        for fault in (*watch.look.faults, *findings.now.faults):
-            self._on_fault(watch.turn, fault)
+        for fault in (*watch.look.faults, *comparison.now.faults):
+            self._note_fault(watch.turn, fault)
         await self.store.use(record)
 
     async def keep_unsaved(self, real: Path, data: bytes) -> None:
+        """Save the editor's unsaved text as the version to restore of a file that is being edited."""
         if not (watch := self._watches.get(str(real))):
             return
         on_disk = watch.look.files[watch.name]
@@ -198,12 +238,13 @@ class Recorder:
             records.copies.keep(unsaved.digest, data)
             records.open_watch(watch.name, watch)
 
-        await self._attempt(watch.turn, lambda: self.store.use(keep))
+        await self._try(watch.turn, lambda: self.store.use(keep))
 
 
-def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
+def _add_changes(turn: TurnRecord, watch: _Watch, comparison: Comparison) -> None:
+    """Merge the changes that one watch found into the record of its turn."""
     unattributed = set(turn.unattributed)
-    for path, on_disk, after in findings.changes:
+    for path, on_disk, after in comparison.changes:
         before = watch.unsaved or on_disk
         if path not in turn.files and watch.name != _COMMANDS:
             turn.seen[path] = watch.seen
@@ -214,16 +255,16 @@ def _add(turn: TurnRecord, watch: _Watch, findings: Findings) -> None:
             unattributed.add(path)
         turn.files[path] = first, after
     turn.unattributed = sorted(unattributed)
-    turn.removed_folders = findings.removed_folders | turn.removed_folders
+    turn.removed_folders = comparison.removed_folders | turn.removed_folders
     turn.ran_commands |= watch.name == _COMMANDS
-    turn.folders = sorted({*turn.folders, *findings.folders})
-    turn.note(findings.limits)
+    turn.folders = sorted({*turn.folders, *comparison.folders})
+    turn.note(comparison.limits)
     if watch.look.surveys and turn.files:
         turn.note([_UNWATCHED])
 
 
 def _changed_after(change: Change, moment: float) -> bool:
-    """A deletion has no time, and taking one back loses nothing."""
+    """Return whether a file changed after `moment`. A deletion never did, since taking one back loses nothing."""
     if change.after.kind == "missing":
         return False
     status = os.lstat(change.path)

@@ -1,4 +1,4 @@
-"""Keeps the files that an undo is about to remove or overwrite, since any of them may be the only copy."""
+"""Backs up the files that an undo is about to remove or overwrite, since any of them may be the only copy."""
 
 import io
 import os
@@ -13,18 +13,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from octomind_acp.core.redaction import MARKER, SHORTEST_KEY, Redactor
-from octomind_acp.features.undo.versions import Reader
+from octomind_acp.features.undo.versions import VersionReader
 from octomind_acp.host.credentials import secrets_in
 from octomind_acp.host.signatures import stamp_of
 
-MOST_BYTES = 2**30  # in the rescue folders of all sessions
-_RECENT = 3600  # seconds for which a rescue folder is safe from that limit
+MOST_BYTES = 2**30  # in the backup folders of all sessions
+_RECENT = 3600  # seconds for which a backup folder is safe from that limit
 _CHUNK, _OVERLAP = 2**20, 64 * 2**10  # the overlap finds a key that lies across two chunks
 _ASSIGNED = rb"""["']?[ \t]*[=:][ \t]*["']?([^\s"',;]{%d,})""" % SHORTEST_KEY
 
 
 @dataclass
-class Rescue:
+class Backup:
     """The files as they were just before an undo, by real path."""
 
     folder: Path | None = None  # None when no file existed
@@ -41,7 +41,7 @@ class Rescue:
 
 
 class ProviderKeys:
-    """Finds the keys that no rescue copy may hold. A project's other secrets are copied as they are.
+    """Finds the keys that no backup may hold. A project's other secrets are copied as they are.
 
     These are the user's own `values`, and any secret that a file assigns to one of the providers' variable `names`.
     The secrets in `env` count too, but no file is their only copy.
@@ -67,14 +67,14 @@ class ProviderKeys:
         return sorted(found, key=len, reverse=True)
 
 
-class Rescues:
-    """Makes one folder for each undo, named after its time on the clock that turns use."""
+class Backups:
+    """A session's backups: one folder for each undo, named after its time in microseconds, as a turn is."""
 
     def __init__(self, folder: Path, keys: ProviderKeys) -> None:
         self._folder, self._keys = folder, keys
 
     def would_lose_key(self, path: str, coming_back: Callable[[], bytes | None]) -> bool:
-        """Whether the file holds a key that its earlier bytes lack."""
+        """Return whether the file holds a key that the bytes about to be restored lack."""
         try:
             with _opened(path) as file:
                 keys = set(self._keys.find(file)) - self._keys.exported
@@ -83,32 +83,32 @@ class Rescues:
         earlier = (coming_back() or b"") if keys else b""
         return not all(key in earlier for key in keys)
 
-    def keep(self, paths: Iterable[str], cwd: Path) -> Rescue:
+    def keep(self, paths: Iterable[str], cwd: Path) -> Backup:
         """Copy those of `paths` that exist. Raises OSError, and then leaves no folder."""
-        reader, folder = Reader(), self._folder / str(time.time_ns() // 1000)
+        reader, folder = VersionReader(), self._folder / str(time.time_ns() // 1000)
         statuses = {path: reader.status(path) for path in paths}
         present = {path: status for path, status in statuses.items() if status and _has_content(status)}
         copies = {path: folder / name for path, name in _relative(present, cwd).items()}
-        rescue = Rescue(folder if present else None, present, copies)
+        backup = Backup(folder if present else None, present, copies)
         try:
             for path in present:
-                self._copy(path, rescue)
+                self._copy(path, backup)
             for path, status in present.items():
                 if stamp_of(os.lstat(path)) != stamp_of(status):
                     raise OSError(f"{path} changed while it was copied")
         except OSError:
-            rescue.discard()
+            backup.discard()
             raise
-        return rescue
+        return backup
 
     def prune(self, turns: Iterable[int], most: int) -> None:
-        """An undo counts as a turn, so that undoing again and again also makes room."""
+        """Delete the backups older than the last `most` turns, where each undo counts as a turn too."""
         folders = {int(path.name): path for path in self._folder.glob("*") if path.name.isdecimal()}
         for moment in folders.keys() & sorted([*turns, *folders])[:-most]:
             shutil.rmtree(folders[moment], ignore_errors=True)
 
     def keep_within_limit(self) -> None:
-        """Delete the oldest rescue folders of all sessions while they are over the limit together."""
+        """Delete the oldest backup folders of all sessions while they are over the limit together."""
         sessions, size = self._folder.parents[2], 0
         folders = [path for path in sessions.glob("*/undo/rescued/*") if path.name.isdecimal()]
         for folder in sorted(folders, key=lambda path: int(path.name), reverse=True):
@@ -117,8 +117,8 @@ class Rescues:
             if size > MOST_BYTES and int(folder.name) / 1e6 < time.time() - _RECENT:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _copy(self, path: str, rescue: Rescue) -> None:
-        copy = rescue.copies[path]
+    def _copy(self, path: str, backup: Backup) -> None:
+        copy = backup.copies[path]
         for parent in reversed(copy.relative_to(self._folder).parents):
             (self._folder / parent).mkdir(0o700, exist_ok=True)
         copy.touch(0o600, exist_ok=False)
@@ -128,14 +128,14 @@ class Rescues:
             if not keys:
                 shutil.copyfileobj(file, out)
                 return
-            data = rescue.masked[path] = file.read()
+            data = backup.masked[path] = file.read()
             for key in keys:
                 data = data.replace(key, MARKER.encode())
             out.write(data)
 
 
 def _opened(path: str) -> BinaryIO:
-    """A link reads as a file that holds its target, so that no copy leads out of its folder. A pipe reads as empty."""
+    """Open a file for copying. A link reads as its target's name, so no copy leads elsewhere, and a pipe as empty."""
     if os.path.islink(path):
         return io.BytesIO(os.fsencode(os.readlink(path)))
     return open(path, "rb") if os.path.isfile(path) else io.BytesIO()
@@ -146,7 +146,7 @@ def _has_content(status: os.stat_result) -> bool:
 
 
 def _relative(paths: Collection[str], cwd: Path) -> dict[str, Path]:
-    """From the nearest folder that holds `cwd` and all the paths, so that no two get the same name."""
+    """Name each path from the nearest folder that holds `cwd` and all of them, so that no two names are the same."""
     try:
         top = os.path.commonpath([os.path.realpath(cwd), *paths])
     except ValueError:  # on Windows, two drives have no such folder

@@ -16,7 +16,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.features.undo.copies import Copies, open_copies
-from octomind_acp.features.undo.rescue import ProviderKeys, Rescues
+from octomind_acp.features.undo.rescue import Backups, ProviderKeys
 from octomind_acp.features.undo.versions import Permissions, Version
 
 FORMAT_VERSION = 2
@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 @dataclass
 class TurnRecord:
-    """The sum of one turn's changes, by real path."""
+    """All that one turn changed, by real path. It is saved by field name."""
 
     id: int
     files: dict[str, tuple[Version, Version]] = field(default_factory=dict)  # before the first and after the last
@@ -50,14 +50,16 @@ class TurnRecord:
 
     @property
     def changed(self) -> dict[str, tuple[Version, Version]]:
+        """The files that ended the turn different from how they began it."""
         return {path: pair for path, pair in self.files.items() if not pair[0].same(pair[1])}
 
     def note(self, limits: Iterable[str]) -> None:
+        """Add those of `limits` that are new."""
         self.limits = list(dict.fromkeys([*self.limits, *limits]))
 
 
 def dump(record: object) -> str:
-    """The standard encoder is several times slower, but keeps a file name that is not UTF-8."""
+    """Encode a record as JSON. The slower standard encoder is needed for a file name that is not UTF-8."""
     try:
         return to_json(record).decode()
     except (PydanticSerializationError, UnicodeEncodeError):
@@ -65,19 +67,20 @@ def dump(record: object) -> str:
 
 
 class Records:
-    """The store during one transaction."""
+    """Reads and writes a session's undo records during one transaction."""
 
     def __init__(self, db: sqlite3.Connection, copies: Copies) -> None:
         self._db, self.copies = db, copies
 
     def has(self, version: Version) -> bool:
+        """Return whether this version of a file can be restored."""
         return version.kind == "missing" or self.copies.has(version.digest)
 
     def content(self, version: Version) -> bytes | None:
         return self.copies.content(version.digest)
 
     def turns(self, only: int | None = None) -> list[TurnRecord]:
-        """The newest first."""
+        """Return the records of all turns, the newest first, or `only` that of one."""
         rows = self._db.execute("SELECT record FROM turns WHERE id = coalesce(?, id) ORDER BY id DESC", (only,))
         return [_turn_reader().validate_python(json.loads(record)) for (record,) in rows]
 
@@ -107,13 +110,13 @@ class Records:
         needed, size = {version.digest for version in in_use}, 0
         kept: list[int] = []
         for turn in self.turns():
-            olds = [before for before, _ in turn.changed.values()]
-            size += sum(old.size for old in olds if old.was_read)
+            earlier = [before for before, _ in turn.changed.values()]
+            size += sum(old.size for old in earlier if old.was_read)
             if len(kept) >= most or (kept and size > _MOST_BYTES):
                 self._db.execute("DELETE FROM turns WHERE id <= ?", (turn.id,))
                 break
-            kept += [turn.id] if olds else []
-            needed.update(old.digest for old in olds)
+            kept += [turn.id] if earlier else []
+            needed.update(old.digest for old in earlier)
         self.copies.hold_only(needed)
         self.copies.keep_within_limit()
         return kept
@@ -137,29 +140,23 @@ class UndoStore:
     """A session's undo records, in one SQLite file so that a kill leaves no half record."""
 
     def __init__(self, data_dir: Path, side_folder: Path, keys: ProviderKeys) -> None:
-        self._data_dir, self.folder = data_dir, side_folder / "undo"
-        self.rescues = Rescues(self.folder / "rescued", keys)
+        self.data_dir, self.folder = data_dir, side_folder / "undo"
+        self.backups = Backups(self.folder / "rescued", keys)
 
     async def use(self, work: Callable[[Records], T]) -> T:
         """Run `work` in a thread, as one transaction. Raises OSError or UserError."""
-        return await anyio.to_thread.run_sync(_transact, self._data_dir, self.folder, work)
+        return await anyio.to_thread.run_sync(_transact, self.data_dir, self.folder, work)
 
     async def prune(self, in_use: Iterable[Version]) -> None:
         """Make room for one more turn."""
-        await self.use(lambda records: self.rescues.prune(records.prune(in_use, MOST_TURNS - 1), MOST_TURNS))
+        await self.use(lambda records: self.backups.prune(records.prune(in_use, MOST_TURNS - 1), MOST_TURNS))
 
-    async def tidy(self) -> None:
-        await anyio.to_thread.run_sync(tidy, self._data_dir, self.folder)
-
-    def drop_indexes(self, in_use: Container[str]) -> None:
-        _drop_indexes(self.folder, in_use)
-
-    def beat(self) -> None:
-        """Leave the time on disk, so that after a kill it is known when the process last lived."""
+    def heartbeat(self) -> None:
+        """Save the present time, so that after a kill it is known when the process was last alive."""
         with suppress(OSError):
             (self.folder / "alive").touch(0o600)
 
-    def last_beat(self) -> float:
+    def last_heartbeat(self) -> float:
         return os.stat(self.folder / "alive").st_mtime
 
 
@@ -169,19 +166,21 @@ def tidy(data_dir: Path, folder: Path) -> None:
     def work(records: Records) -> None:
         if not records.watches():
             records.prune((), MOST_TURNS)
-            _drop_indexes(folder, ())
+            drop_indexes(folder, ())
 
     if (folder / "undo.db").exists():
         _transact(data_dir, folder, work)
 
 
-def _drop_indexes(folder: Path, in_use: Container[str]) -> None:
+def drop_indexes(folder: Path, in_use: Container[str]) -> None:
+    """Delete the copies of git's indexes in a session's undo folder, except those in use."""
     for path in folder.glob("index-*"):
         if str(path) not in in_use:
             path.unlink()
 
 
 def _transact(data_dir: Path, folder: Path, work: Callable[[Records], T]) -> T:
+    """Run `work` as one transaction, after creating or migrating the database if that is needed."""
     path = folder / "undo.db"
     if not path.exists():
         folder.parent.mkdir(0o700, exist_ok=True)
@@ -206,5 +205,5 @@ def _transact(data_dir: Path, folder: Path, work: Callable[[Records], T]) -> T:
 
 @cache
 def _turn_reader() -> TypeAdapter[TurnRecord]:
-    """Built in the store's thread, since that takes 5 ms."""
+    """Return the validator of saved turns. It is built on first use, in the store's thread, since that takes 5 ms."""
     return TypeAdapter(TurnRecord)

@@ -1,4 +1,4 @@
-"""What a path holds at one moment, in a form that can be compared and saved."""
+"""Reads what a path holds at one moment, in a form that can be compared and saved."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.host.files import LARGEST_FILE, read_bytes
 from octomind_acp.host.signatures import stamp_of
 
-_READ_BUDGET = 256 * 2**20  # bytes that one look at a workspace may copy
+_READ_BUDGET = 256 * 2**20  # bytes that one snapshot may copy
 _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # nanoseconds
 _UNREAD = "unread:"
 
@@ -30,16 +30,20 @@ class Permissions(NamedTuple):
 
 
 class Version(NamedTuple):
-    """A folder, pipe or device counts as missing. A tuple, since thousands are saved for each command."""
+    """What a path holds at one moment. A folder, pipe or device counts as missing.
+
+    Thousands are saved for each command, so it is a tuple, and the order of its fields is part of the stored format.
+    """
 
     kind: Literal["missing", "file", "link"]
     digest: str = ""  # of the bytes or the link's target; for an unread file, its size and time stand in
     mode: int = 0
     size: int = 0
-    stamp: str = ""  # while the file's status gives this stamp, it need not be read again
+    stamp: str = ""  # while the file's status gives this signature, it need not be read again
     owner: Owner = None
 
     def same(self, other: "Version") -> bool:
+        """Return whether the kind, the content and the mode are equal."""
         return self[:3] == other[:3]
 
     @property
@@ -48,7 +52,7 @@ class Version(NamedTuple):
 
 
 class Change(NamedTuple):
-    """`path` has the links among its folders resolved."""
+    """A file's versions before and after a call. `path` has the links among its folders resolved."""
 
     path: str
     before: Version
@@ -68,7 +72,7 @@ def permissions_of(status: os.stat_result) -> Permissions:
 
 
 def folder_permissions(paths: Iterable[str]) -> dict[str, Permissions]:
-    """Return those of each folder above the paths."""
+    """Return the permissions of each folder above the paths."""
     found: dict[str, Permissions] = {}
     for folder in {path.rpartition(os.sep)[0] for path in paths}:
         while os.sep in folder and folder not in found:
@@ -80,12 +84,12 @@ def folder_permissions(paths: Iterable[str]) -> dict[str, Permissions]:
 
 
 def unread(size: int, mode: int, mark: object = "") -> Version:
-    """A file of whose bytes there is no copy."""
+    """Return the version of a file whose bytes were not copied."""
     return Version("file", f"{_UNREAD}{size}:{mark}", mode, size)
 
 
-class Reader:
-    """One look at the disk."""
+class VersionReader:
+    """Reads the versions of files for one snapshot, up to a budget, and passes their bytes to `keep`."""
 
     def __init__(self, keep: Keep = lambda digest, data: None) -> None:
         self._keep = keep
@@ -94,13 +98,14 @@ class Reader:
         self._now = time.time_ns()
 
     def status(self, path: str) -> os.stat_result | None:
-        """None also where a link has taken the place of a folder, since what lies behind it is another file."""
+        """Return a path's status, or None if it is missing or a link has replaced one of its folders."""
         try:
             return os.lstat(path) if self._is_direct(path[: path.rfind(os.sep) + 1]) else None
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def read(self, path: str, known: Version | None = None) -> Version:
+        """Return a path's version, which is `known` if the file's signature has not changed."""
         status = self.status(path)
         if status is None:
             return MISSING
@@ -113,6 +118,7 @@ class Reader:
         return self._read_file(path, status, known) if stat.S_ISREG(status.st_mode) else MISSING
 
     def holds(self, path: str, version: Version) -> bool:
+        """Return whether the path has this version now, by its bytes and not its signature."""
         self._budget = _READ_BUDGET
         return self.read(path, version._replace(stamp="")).same(version)
 
@@ -136,15 +142,15 @@ class Reader:
 
 
 def birth_time(path: str) -> float | None:
-    """When a file or folder was made, where the system records that."""
+    """Return when a file or folder was made, if the system records that."""
     if sys.platform == "linux":
         import ctypes  # 3 ms, and only for a command that makes files; os.stat lacks the birth time here
 
         at_cwd, wanted, offset = -100, 0x800, 80  # AT_FDCWD, STATX_BTIME, and stx_btime in struct statx
-        statx, answer = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(256)
-        if not statx or statx(at_cwd, os.fsencode(path), 0, wanted, answer):
+        statx, buffer = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(256)
+        if not statx or statx(at_cwd, os.fsencode(path), 0, wanted, buffer):
             return None
-        seconds, nanos = ctypes.c_int64.from_buffer(answer, offset), ctypes.c_uint32.from_buffer(answer, offset + 8)
-        return seconds.value + nanos.value / 1e9 if ctypes.c_uint32.from_buffer(answer).value & wanted else None
+        seconds, nanos = ctypes.c_int64.from_buffer(buffer, offset), ctypes.c_uint32.from_buffer(buffer, offset + 8)
+        return seconds.value + nanos.value / 1e9 if ctypes.c_uint32.from_buffer(buffer).value & wanted else None
     status = os.stat(path)
     return getattr(status, "st_birthtime", status.st_ctime if sys.platform == "win32" else None)

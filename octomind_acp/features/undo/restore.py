@@ -13,10 +13,10 @@ import anyio.to_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.features.undo.rescue import Rescue, Rescues
+from octomind_acp.features.undo.rescue import Backup, Backups
 from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore
-from octomind_acp.features.undo.versions import MISSING, Reader, Version
-from octomind_acp.features.undo.writing import Writer, remove_empty
+from octomind_acp.features.undo.versions import MISSING, Version, VersionReader
+from octomind_acp.features.undo.writer import Writer, remove_empty
 from octomind_acp.host.buffers import same_but_for_saving
 from octomind_acp.host.encodings import read_document
 from octomind_acp.host.git import find_root
@@ -30,27 +30,27 @@ _MOST_LOCKED = 100  # each lock is an open file, and macOS allows a process 256
 
 
 @dataclass
-class Restoration:
-    """By real path. With anything in `edited`, nothing is changed."""
+class RestorePlan:
+    """What undoing a turn does to each file, by real path."""
 
-    targets: dict[str, Version] = field(default_factory=dict)
-    edited: list[str] = field(default_factory=list)
+    targets: dict[str, Version] = field(default_factory=dict)  # the versions to restore
+    edited: list[str] = field(default_factory=list)  # changed by someone else since; with any, nothing is restored
     lost: list[str] = field(default_factory=list)  # there is no copy to restore
-    dropped: bool = False  # some of those were read, so their copies may have made room for other sessions
-    spared: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
+    dropped: bool = False  # some of `lost` had a copy, which may have been dropped to make room
+    maybe_moved: list[str] = field(default_factory=list)  # new, but perhaps a lost file under another name
     in_git: list[str] = field(default_factory=list)  # git's own files, which are never written
     with_keys: list[str] = field(default_factory=list)  # left alone, as perhaps the only copy of a provider key
     outside: list[str] = field(default_factory=list)  # changed by a command in what is not the workspace now
-    disowned: list[str] = field(default_factory=list)  # restored, but not to their earlier owner
-    rescue: Rescue = field(default_factory=Rescue)
+    wrong_owner: list[str] = field(default_factory=list)  # restored, but not to their earlier owner
+    backup: Backup = field(default_factory=Backup)
 
 
-async def preview(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> Restoration:
+async def preview(turn: TurnRecord, store: UndoStore, workspace: Workspace) -> RestorePlan:
     """Work out what undoing the turn would do, and change nothing."""
     return (await _prepare(turn, store, workspace))[0]
 
 
-async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> Restoration:
+async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> RestorePlan:
     """Restore those of `paths` that can be, and forget this turn and the later ones.
 
     Raises UserError when that fails, with the files as they were.
@@ -60,16 +60,16 @@ async def restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, wo
         return await _restore(turn, paths, store, workspace)
 
 
-async def _restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> Restoration:
+async def _restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, workspace: Workspace) -> RestorePlan:
     plan, texts = await _prepare(turn, store, workspace, paths)
     if plan.edited:
         return plan
     try:
-        plan.rescue = await anyio.to_thread.run_sync(store.rescues.keep, plan.targets, workspace.cwd)
+        plan.backup = await anyio.to_thread.run_sync(store.backups.keep, plan.targets, workspace.cwd)
     except OSError as error:
         reason = f"Nothing was undone, because the present files could not be copied first: {error}."
         raise UserError(printable(f"{reason} Repeat /undo once that is fixed.")) from None
-    writer, started = Writer(plan.targets, turn.removed_folders, plan.rescue), time.time()
+    writer, started = Writer(plan.targets, turn.removed_folders, plan.backup), time.time()
 
     def write(records: Records) -> list[str]:
         records.drop_from(turn.id)
@@ -77,44 +77,45 @@ async def _restore(turn: TurnRecord, paths: Collection[str], store: UndoStore, w
 
     try:
         await _through_editor(plan.targets, texts, writer, store, workspace)
-        plan.disowned = await store.use(write)
+        plan.wrong_owner = await store.use(write)
     except BaseException as error:
         with anyio.CancelScope(shield=True):
             failed = await anyio.to_thread.run_sync(writer.roll_back)
         if not failed:
-            plan.rescue.discard()
+            plan.backup.discard()
         if isinstance(error, OSError | ToolError | UserError):
-            raise UserError(printable(_failure(error, failed, plan.rescue))) from None
+            raise UserError(printable(_failure(error, failed, plan.backup))) from None
         raise
     finally:
         workspace.note_command_ran(started)
-    remove_empty(folder for folder in turn.folders if not _is_gits(folder, ()))
+    remove_empty(folder for folder in turn.folders if not _is_git_internal(folder, ()))
     for path in turn.seen.keys() & plan.targets.keys():
         workspace.seen.rewind(Path(path), turn.seen[path])
-    await anyio.to_thread.run_sync(store.rescues.keep_within_limit)
+    await anyio.to_thread.run_sync(store.backups.keep_within_limit)
     return plan
 
 
-def _failure(error: Exception, failed: Collection[str], rescue: Rescue) -> str:
+def _failure(error: Exception, failed: Collection[str], backup: Backup) -> str:
+    """Return the message for an undo that failed. `failed` are the files that could not be rolled back."""
     if not failed:
         return f"Nothing was undone, because a file could not be written: {error}. Repeat /undo once that is fixed."
-    kept = f" The files as they were before it are in {rescue.folder}." if rescue.folder else ""
+    kept = f" The files as they were before it are in {backup.folder}." if backup.folder else ""
     return f"The undo failed: {error}. These files could not be put back as they were: {', '.join(failed)}.{kept}"
 
 
 async def _prepare(
     turn: TurnRecord, store: UndoStore, workspace: Workspace, only: Collection[str] | None = None
-) -> tuple[Restoration, dict[str, Snapshot]]:
+) -> tuple[RestorePlan, dict[str, Snapshot]]:
     """Return the plan, and the present text of the files to write through the editor."""
     roots = filter(None, map(find_root, (workspace.cwd, *workspace.roots)))
     linked = tuple(os.path.realpath(root / ".git") + os.sep for root in roots)
     # The `.git` file of a removed submodule comes back with its work tree.
     folders = {path: os.path.dirname(path) for path, (_, after) in turn.changed.items() if after == MISSING}
     links = {path: folder for path, folder in folders.items() if os.path.basename(path) == ".git"}
-    in_git = {path for path in turn.changed if _is_gits(links.get(path, path), linked)}
+    in_git = {path for path in turn.changed if _is_git_internal(links.get(path, path), linked)}
     outside = {path for path in turn.changed if path not in turn.seen and not workspace.root_of(Path(path))}
     files = {path: turn.files[path] for path in turn.files.keys() - in_git - outside}
-    planning = partial(_plan, replace(turn, files=files), only, store.rescues)
+    planning = partial(_plan, replace(turn, files=files), only, store.backups)
     plan = await store.use(planning)
     texts: dict[str, Snapshot] = {}
     for path, target in plan.targets.items() if workspace.editor else ():
@@ -129,19 +130,20 @@ async def _prepare(
     return replace(plan, in_git=sorted(in_git), outside=sorted(outside)), texts
 
 
-def _is_gits(path: str, git_folders: tuple[str, ...]) -> bool:
+def _is_git_internal(path: str, git_folders: tuple[str, ...]) -> bool:
     return ".git" in path.lower().split(os.sep) or path.startswith(git_folders)
 
 
-def _plan(turn: TurnRecord, only: Collection[str] | None, rescues: Rescues, records: Records) -> Restoration:
-    plan, reader, changed = Restoration(), Reader(), turn.changed
+def _plan(turn: TurnRecord, only: Collection[str] | None, backups: Backups, records: Records) -> RestorePlan:
+    """Sort the turn's files into those to restore and those to leave, by what is on disk now."""
+    plan, reader, changed = RestorePlan(), VersionReader(), turn.changed
     plan.lost = [path for path, (before, _) in changed.items() if not records.has(before)]
     plan.dropped = any(changed[path][0].was_read for path in plan.lost)
     lost_sizes = {changed[path][0].size for path in plan.lost}
     coming_back = {before.digest for before, _ in changed.values() if records.has(before)}
 
     def moved_in(path: str, now: Version) -> bool:
-        """Older than the turn, and not a rename that is being undone: this may be the only copy."""
+        """Return whether a new file may be an only copy: it is older than the turn, and no rename is being undone."""
         return now.digest not in coming_back and os.lstat(path).st_mtime < turn.id / 1e6 - _CLOCK_SLACK
 
     for path, (before, after) in sorted(changed.items()):
@@ -150,19 +152,19 @@ def _plan(turn: TurnRecord, only: Collection[str] | None, rescues: Rescues, reco
         if path in turn.interleaved or not reader.holds(path, after):
             plan.edited.append(path)
         elif before == MISSING and (after.size in lost_sizes or moved_in(path, after)):
-            plan.spared.append(path)
-        elif after != MISSING and rescues.would_lose_key(path, partial(records.content, before)):
+            plan.maybe_moved.append(path)
+        elif after != MISSING and backups.would_lose_key(path, partial(records.content, before)):
             plan.with_keys.append(path)
         elif only is None or path in only:
             plan.targets[path] = before
-    doomed = {path for path, target in plan.targets.items() if target == MISSING}
-    in_the_way = {other for path in plan.targets.keys() - doomed for other in _in_the_way(path)}
-    plan.edited += sorted(in_the_way - doomed - set(plan.edited))
+    removals = {path for path, target in plan.targets.items() if target == MISSING}
+    in_the_way = {other for path in plan.targets.keys() - removals for other in _in_the_way(path)}
+    plan.edited += sorted(in_the_way - removals - set(plan.edited))
     return plan
 
 
 def _in_the_way(path: str) -> list[str]:
-    """What stands where the file needs a folder, and what lies in a folder that stands where the file should."""
+    """Return what blocks a file: a file or link in place of one of its folders, or the contents of a folder there."""
     for folder in reversed(Path(path).parents):
         if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
             return [str(folder)]
@@ -171,26 +173,27 @@ def _in_the_way(path: str) -> list[str]:
     return [entry for entry in entries if os.path.islink(entry) or not os.path.isdir(entry)]
 
 
-def _place(workspace: Workspace, path: str) -> ResolvedPath:
+def _locate(workspace: Workspace, path: str) -> ResolvedPath:
     return workspace.locate(str(workspace.named(Path(path))))
 
 
 async def _snapshot(workspace: Workspace, path: str) -> Snapshot | None:
-    """None for what no buffer stands for: a link, a folder, a huge file."""
+    """Read a file as the editor has it. Return None for what has no buffer: a link, a folder or a huge file."""
     with suppress(ToolError, OSError):
-        if str((place := _place(workspace, path)).real) == path:
-            return await workspace.snapshot(place)
+        if str((resolved := _locate(workspace, path)).real) == path:
+            return await workspace.snapshot(resolved)
     return None
 
 
 async def _document(store: UndoStore, version: Version) -> Document | None:
+    """Return a version's text, or None if it has no copy or is not valid text."""
     data = await store.use(lambda records: records.content(version)) if version.kind == "file" else None
     document = None if data is None else await anyio.to_thread.run_sync(read_document, data)
     return None if document is None or document.has_invalid_bytes else document
 
 
 async def _buffer_holds(workspace: Workspace, path: str, document: Document | None) -> bool:
-    """A buffer that never caught up with the turn has nothing to lose."""
+    """Return whether the editor's buffer still has the text to restore, in which case it has nothing to lose."""
     buffer = await workspace.editor.read(str(workspace.named(Path(path)))) if workspace.editor else None
     return buffer is not None and document is not None and same_but_for_saving(buffer, document.text)
 
@@ -202,8 +205,9 @@ async def _through_editor(
     store: UndoStore,
     workspace: Workspace,
 ) -> None:
+    """Restore the text files through the editor, so that its buffers follow."""
     for path in texts.keys() & targets.keys():
         if document := await _document(store, targets[path]):
             writer.begin(path)
             with suppress(ToolError, OSError):  # the disk is written next, whatever the editor made of it
-                await workspace.write(_place(workspace, path), texts[path], document)
+                await workspace.write(_locate(workspace, path), texts[path], document)

@@ -8,17 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.features.undo.rescue import Rescue
-from octomind_acp.features.undo.versions import MISSING, Permissions, Reader, Version, permissions_of
+from octomind_acp.features.undo.rescue import Backup
+from octomind_acp.features.undo.versions import MISSING, Permissions, Version, VersionReader, permissions_of
 from octomind_acp.host.files import write_atomic
 from octomind_acp.host.signatures import stamp_of
 
 
 class Writer:
-    """Carries out one undo. `rescue` has the present files, and `folders` how the folders to make again were."""
+    """Writes the files of one undo. `backup` has the present files, and `folders` the removed folders' permissions."""
 
-    def __init__(self, targets: Mapping[str, Version], folders: Mapping[str, Permissions], rescue: Rescue) -> None:
-        self._targets, self._folders, self._rescue = targets, dict(folders), rescue
+    def __init__(self, targets: Mapping[str, Version], folders: Mapping[str, Permissions], backup: Backup) -> None:
+        self._targets, self._folders, self._backup = targets, dict(folders), backup
         self._begun: list[str] = []
         self._made: list[Path] = []
         self._removed: list[Path] = []
@@ -33,28 +33,28 @@ class Writer:
         for path in (path for path, target in self._targets.items() if target == MISSING):
             self.begin(path)
             os.unlink(path)
-        disowned = []
+        wrong_owner = []
         for path, target in self._targets.items():
             if target == MISSING:
                 continue
             self.begin(path)
-            if not Reader().holds(path, target):
+            if not VersionReader().holds(path, target):
                 if (data := content(target)) is None:
                     raise OSError(f"the copy of {path} is gone or damaged")
                 self._put(Path(path), target.kind == "link", data)
             if not _set_permissions(Path(path), Permissions(target.mode, target.owner)):
-                disowned.append(path)
+                wrong_owner.append(path)
         for folder in reversed(self._made):  # last, since a folder may have been read-only
             if known := self._folders.get(str(folder)):
                 _set_permissions(folder, known)
-        return disowned
+        return wrong_owner
 
     def roll_back(self) -> list[str]:
         """Put back the files as they were before the undo, and return those for which that failed."""
-        failed, statuses, begun = [], self._rescue.statuses, list(dict.fromkeys(reversed(self._begun)))
+        failed, statuses, begun = [], self._backup.statuses, list(dict.fromkeys(reversed(self._begun)))
         for path in begun:
             try:
-                if path not in statuses and Reader().read(path) != MISSING:
+                if path not in statuses and VersionReader().read(path) != MISSING:
                     os.unlink(path)
             except OSError:
                 failed.append(path)
@@ -71,16 +71,17 @@ class Writer:
         return failed
 
     def _put_back(self, path: str, status: os.stat_result) -> None:
-        if (now := Reader().status(path)) and stamp_of(now) == stamp_of(status):
+        if (now := VersionReader().status(path)) and stamp_of(now) == stamp_of(status):
             return
         is_link = stat.S_ISLNK(status.st_mode)
-        self._put(Path(path), is_link, self._rescue.content(path))
+        self._put(Path(path), is_link, self._backup.content(path))
         _set_permissions(Path(path), permissions_of(status))
         if not is_link:
             with suppress(PermissionError):  # only its owner may set a file's time
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _put(self, path: Path, is_link: bool, data: bytes) -> None:
+        """Write a file or a link, in place of whatever is there, and make the folders that it needs."""
         if path.is_dir() and not path.is_symlink():
             for folder, _, _ in os.walk(path, topdown=False):
                 self._folders[folder] = permissions_of(os.lstat(folder))

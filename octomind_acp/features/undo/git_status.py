@@ -35,8 +35,8 @@ _ATTEMPTS = 3
 
 
 @dataclass
-class Survey:
-    """A repository at one moment. Paths are real and absolute."""
+class GitStatus:
+    """A repository at one moment, with real and absolute paths. It is saved by field name."""
 
     root: str
     head: str = ""  # empty before the first commit
@@ -50,7 +50,7 @@ class Survey:
 
 
 @dataclass
-class _Usual:
+class _CommonPermissions:
     """The permissions that most tracked files have, and the files with others. Git records only the execute bit."""
 
     modes: tuple[int, int]
@@ -60,7 +60,7 @@ class _Usual:
 
 
 @dataclass
-class _Tracked:
+class _IndexContents:
     """What one version of the index says of the files in the workspace."""
 
     index: str = ""
@@ -68,11 +68,11 @@ class _Tracked:
     submodules: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
     converted: list[str] = field(default_factory=list)  # their bytes on disk cannot be worked out from git's
-    usual: _Usual | None = None
+    common: _CommonPermissions | None = None
 
 
 class Repository:
-    """The part of a repository that lies in `scopes`, which are workspace folders or its root.
+    """Runs git on the part of a repository that lies in `scopes`, which are workspace folders or its root.
 
     Methods raise UserError when git fails. Copies of the index go in `folder`. With `git_dir`, the work tree is gone.
     """
@@ -87,9 +87,10 @@ class Repository:
         # The untracked files of a home folder are all that the user has, and no project's.
         home = Path(os.path.realpath(os.path.expanduser("~")))
         self._tracked_only = any(home.is_relative_to(scope) for scope in scopes)
-        self._tracked = _Tracked()
+        self._tracked = _IndexContents()
 
-    async def ask(self, *args: str, stdin: bytes | None = None, index: str | None = None) -> bytes:
+    async def run_git(self, *args: str, stdin: bytes | None = None, index: str | None = None) -> bytes:
+        """Run git and return its output. `index` is a copy to use in place of the repository's own."""
         # Without this setting, git would read the skip-worktree marks of an earlier index by what is on disk now.
         env = _with_setting(self._env, "sparse.expectFilesOutsideOfPatterns") if index else self._env
         cwd = self._folder if self._git_dir else Path(self.root)
@@ -104,35 +105,36 @@ class Repository:
     def relative(self, path: str) -> str:
         return path.removeprefix(self._prefix).replace(os.sep, "/")
 
-    async def survey(self) -> tuple[Survey, list[str]]:
-        """With the paths that the index cannot stand in for."""
+    async def status(self) -> tuple[GitStatus, list[str]]:
+        """Return the status, and the paths whose bytes cannot be worked out from the index."""
         others = ("-uno",) if self._tracked_only else ("-uall", "--ignored=matching")
         for _ in range(_ATTEMPTS):
             source, copy = self._index_names()
-            status = await self.ask(*_STATUS, *others, "--", *self._pathspecs)
+            output = await self.run_git(*_STATUS, *others, "--", *self._pathspecs)
             if copy != self._tracked.index or not os.path.exists(copy):
                 self._tracked = await self._read_index(source, copy)
             if self._index_names()[1] == copy:  # or else a command that runs beside us has staged something
-                return await anyio.to_thread.run_sync(self._parse, status, self._tracked)
-            self._tracked = _Tracked()
+                return await anyio.to_thread.run_sync(self._parse, output, self._tracked)
+            self._tracked = _IndexContents()
         raise UserError(f"the index of {self.root} kept changing")
 
     async def tracked(self, index: str) -> list[str]:
-        output = await self.ask("ls-files", "-z", index=index)
+        output = await self.run_git("ls-files", "-z", index=index)
         return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
 
     async def committed_between(self, old: str, new: str) -> list[str]:
+        """Return the paths that differ between two commits, either of which may be "" for none."""
         if old == new:
             return []
         listing = ("diff-tree", "--no-renames", old, new) if old and new else ("ls-tree", old or new)
-        output = await self.ask(listing[0], "-r", "-z", "--name-only", *listing[1:], "--", *self._pathspecs)
+        output = await self.run_git(listing[0], "-r", "-z", "--name-only", *listing[1:], "--", *self._pathspecs)
         return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
 
     async def attributes(self, paths: Sequence[str], index: str | None = None) -> dict[str, dict[str, str]]:
         """Return the attributes of each file that git converts, by the `.gitattributes` on disk or else in `index`."""
         names = b"\0".join(os.fsencode(self.relative(path)) for path in paths)
         options = ("-z", "--stdin", "--all", *(["--cached"] if index else []))
-        words = os.fsdecode(await self.ask("check-attr", *options, stdin=names, index=index)).split("\0")
+        words = os.fsdecode(await self.run_git("check-attr", *options, stdin=names, index=index)).split("\0")
         found: dict[str, dict[str, str]] = {}
         for name, attribute, value in zip(words[::3], words[1::3], words[2::3], strict=False):
             if attribute in REWRITING + ENDINGS and value != "unset":
@@ -140,27 +142,27 @@ class Repository:
         return found
 
     async def converts_all_endings(self) -> bool:
-        return await self.ask("config", "--default=false", "core.autocrlf") != b"false\n"
+        return await self.run_git("config", "--default=false", "core.autocrlf") != b"false\n"
 
     def _index_names(self) -> tuple[Path, str]:
-        """The index, and a name for its copy that changes when it does."""
+        """Return the path of the index, and a path for its copy that changes when the index does."""
         folder = Path(self.root, ".git")
         if folder.is_file():
             folder = Path(self.root, os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip())
         try:
             with open(folder / "index", "rb") as file:
-                status = os.fstat(file.fileno())
-                file.seek(max(status.st_size - 32, 0))
-                mark = digest_of(stamp_of(status).encode() + file.read())  # it ends in its checksum
+                stat = os.fstat(file.fileno())
+                file.seek(max(stat.st_size - 32, 0))
+                mark = digest_of(stamp_of(stat).encode() + file.read())  # it ends in its checksum
         except FileNotFoundError:
             return folder / "index", ""
         return folder / "index", str(self._folder / f"index-{mark}")
 
-    async def _read_index(self, source: Path, copy: str) -> _Tracked:
+    async def _read_index(self, source: Path, copy: str) -> _IndexContents:
         if not copy:
-            return _Tracked()
+            return _IndexContents()
         await anyio.to_thread.run_sync(shutil.copyfile, source, copy)
-        output = await self.ask("ls-files", "-z", "-v", "--stage", "--", *self._pathspecs, index=copy)
+        output = await self.run_git("ls-files", "-z", "-v", "--stage", "--", *self._pathspecs, index=copy)
         listing = "\0" + os.fsdecode(output)
 
         def paths(start: str) -> list[str]:
@@ -169,7 +171,7 @@ class Repository:
         marked, files = paths("[a-zS] "), paths("H 100")
         if len(marked) > _MOST_CHECKED:  # a sparse checkout marks every file that it leaves out
             marked = await anyio.to_thread.run_sync(_existing, marked)
-        return _Tracked(copy, marked, paths("H 160000"), files, await self._converted(files))
+        return _IndexContents(copy, marked, paths("H 160000"), files, await self._converted(files))
 
     async def _converted(self, paths: Sequence[str]) -> list[str]:
         """Find the files under a filter other than LFS, and those with mixed line endings that git evens out."""
@@ -181,27 +183,29 @@ class Repository:
         texts = [path for path in (paths if await self.converts_all_endings() else attributes) if path not in lfs]
         return rewritten + await anyio.to_thread.run_sync(lambda: list(filter(_has_mixed_endings, texts)))
 
-    def _parse(self, status: bytes, tracked: _Tracked) -> tuple[Survey, list[str]]:
-        if tracked.usual is None or len(tracked.paths) <= _MOST_CHECKED:
-            tracked.usual = _usual(tracked.paths)
-        usual = tracked.usual
-        survey = Survey(self.root, "", tracked.index, list(tracked.submodules), usual.modes, usual.owner, usual.folders)
-        survey.nested = [path for path in tracked.submodules if os.path.exists(os.path.join(path, ".git"))]
-        survey.opaque += self.scopes if self._tracked_only else []
+    def _parse(self, output: bytes, tracked: _IndexContents) -> tuple[GitStatus, list[str]]:
+        if tracked.common is None or len(tracked.paths) <= _MOST_CHECKED:
+            tracked.common = _common_permissions(tracked.paths)
+        common = tracked.common
+        status = GitStatus(
+            self.root, "", tracked.index, list(tracked.submodules), common.modes, common.owner, common.folders
+        )
+        status.nested = [path for path in tracked.submodules if os.path.exists(os.path.join(path, ".git"))]
+        status.opaque += self.scopes if self._tracked_only else []
         differing = _existing(tracked.marked) + tracked.converted
         if self.root in self.scopes and os.path.isfile(link := self.absolute(".git")):
-            survey.git_dir = os.path.realpath(self._index_names()[0].parent)
+            status.git_dir = os.path.realpath(self._index_names()[0].parent)
             differing.append(link)
-        for line in os.fsdecode(status).split("\0"):
+        for line in os.fsdecode(output).split("\0"):
             if skipped := _FIELDS_BEFORE_PATH.get(line[:1]):
                 path, is_folder = self.absolute(line.split(" ", skipped)[-1]), line[-1] == "/"
                 # An ignored secrets file is followed, since nothing else has a copy of it.
                 is_opaque = is_folder or (line[0] == "!" and not is_secret(Path(path)))
-                (survey.opaque if is_opaque else differing).append(path)
-                survey.nested += [path] if is_folder and line[0] == "?" else []
+                (status.opaque if is_opaque else differing).append(path)
+                status.nested += [path] if is_folder and line[0] == "?" else []
             elif line.startswith("# branch.oid ") and not line.endswith("(initial)"):
-                survey.head = line.rpartition(" ")[2]
-        return survey, differing + usual.exceptions[:_MOST_CHECKED]
+                status.head = line.rpartition(" ")[2]
+        return status, differing + common.exceptions[:_MOST_CHECKED]
 
 
 def _with_setting(env: Mapping[str, str], name: str) -> dict[str, str]:
@@ -222,7 +226,7 @@ def _has_mixed_endings(path: str) -> bool:
     return False
 
 
-def _usual(paths: Sequence[str]) -> _Usual:
+def _common_permissions(paths: Sequence[str]) -> _CommonPermissions:
     found = {}
     for path in paths:
         try:
@@ -234,4 +238,4 @@ def _usual(paths: Sequence[str]) -> _Usual:
     modes = plain, plain if sys.platform == "win32" else plain | (plain & 0o444) >> 2
     owner = ranked[0].owner if ranked else None
     exceptions = [path for path, each in found.items() if each.mode not in modes or each.owner != owner]
-    return _Usual(modes, owner, exceptions, folder_permissions(paths))
+    return _CommonPermissions(modes, owner, exceptions, folder_permissions(paths))
