@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +11,13 @@ import anyio
 
 from octomind_acp.config.guardrails import Guard, Rules
 from octomind_acp.config.guardrails_targets import BUILT_IN, READ, WRITE, Call, Target
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, decode
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.interfaces import Capabilities, State
 from octomind_acp.core.messages import ToolMessage
 from octomind_acp.core.tool import Access, PreparedCall, Progress, Tool, ToolCard, ToolResult, ToolSpec
 from octomind_acp.features.guardrails.history import CallHistory
-from octomind_acp.host.workspace import Workspace
 
 _OCTOFS = BUILT_IN | {"workdir": READ, "batch_edit": WRITE, "extract_lines": WRITE}
 # A server's tool may be offered under any name, but its subject gives its server and its own name.
@@ -25,22 +25,25 @@ _SUBJECT = re.compile("the tool (?P<tool>.*) of the MCP server (?P<server>.*)", 
 
 
 @dataclass(eq=False)
-class _Checked:
-    """One call of a batch."""
+class _CheckedCall:
+    """One call of a batch, and the guards' verdict on it."""
 
     tool: str
     call: Call
     guards: list[Guard]  # those that block it if their `when` holds
     called: set[Target]  # those of their targets that were called before this batch
-    awaited: list["_Checked"]  # the earlier calls of the batch that its verdict hangs on
-    refusal: str | None = None
+    awaited: list["_CheckedCall"]  # the earlier calls of the batch on which its verdict depends
+    refusal: str | None = None  # the message of the guard that blocks it
     claimed: bool = False  # its own task has begun
     took_place: bool = False
     ended: anyio.Event = field(default_factory=anyio.Event)
     planned_in: object = field(default_factory=asyncio.current_task)
 
     def claim(self) -> bool:
-        """Tie it to the running task, if that is its own. A tool hears of no declined call, but sees that task end."""
+        """Tie the call to the running task, unless it has one or was planned there. Return whether that was done.
+
+        A tool is not told that its call was declined, so the end of this task is what marks the end of the call.
+        """
         task = asyncio.current_task()
         if self.claimed or task is None or task is self.planned_in:
             return False
@@ -48,8 +51,8 @@ class _Checked:
         task.add_done_callback(lambda _: self.ended.set())
         return True
 
-    def judge(self) -> None:
-        """Only once all that it awaited has ended. The history is not asked again, since later calls must not count."""
+    def decide(self) -> None:
+        """Set `refusal`, once the awaited calls have ended. Later calls must not count, so the history is not read."""
         made, self.awaited = [each.call for each in self.awaited if each.took_place], []
 
         def was_called(target: Target) -> bool:
@@ -62,21 +65,15 @@ class _Checked:
 class Guards:
     """The guards of one turn. A change to the file adds to them, and takes none away."""
 
-    def __init__(
-        self,
-        rules: Rules,
-        workspace: Workspace,
-        state: State,
-        servers: Callable[[], Collection[str]],
-        taps: Capabilities,
-    ) -> None:
-        self._taps = taps
-        self._workspace, self._history, self._servers = workspace, CallHistory(state), servers
+    def __init__(self, rules: Rules, ctx: FeatureContext, state: State) -> None:
+        self._ctx, self._workspace, self._history = ctx, ctx.project, CallHistory(state)
+        self._capabilities = ctx.features.get(Capabilities)
         self._guards: dict[Guard, None] = {}
         self._watched = {each.target for validator in rules.validators for each in validator.when}
         self._keeps_calls = bool(rules.validators)
-        self._batch: list[_Checked] = []
-        self._seen_servers = set(servers())  # of the whole turn, or the model could lift a guard by disabling one
+        self._batch: list[_CheckedCall] = []
+        # A server counts for the whole turn, or the model could lift a guard by disabling it.
+        self._seen_servers = set(ctx.server_names())
         self.add(rules)
 
     def add(self, rules: Rules) -> None:
@@ -86,23 +83,23 @@ class Guards:
 
     def begin_batch(self) -> None:
         self._batch = []
-        self._seen_servers.update(self._servers())
+        self._seen_servers.update(self._ctx.server_names())
 
     def check(self, tool: Tool, arguments: Json) -> PreparedCall:
-        """The tool's action, which shows the same card and fails if a guard blocks it."""
+        """Plan a call, and wrap it so that it shows the same card but fails if a guard blocks it."""
         made = tool.spec.name, arguments
         # A call that waited is planned again, in its own task. It is claimed first, since planning may fail.
-        again = next((each for each in self._batch if (each.tool, each.call.params) == made and each.claim()), None)
-        action = tool.plan(arguments)
-        checked = again or self._enter(*made, action.access)
-        if self._fault and action.access.mode in ("write", "run"):
+        replanned = next((each for each in self._batch if (each.tool, each.call.params) == made and each.claim()), None)
+        prepared = tool.plan(arguments)
+        checked = replanned or self._add_to_batch(*made, prepared.access)
+        if self._fault and prepared.access.mode in ("write", "run"):
             checked.refusal = f"Nothing can be changed or run until the user repairs {self._fault}"
             checked.awaited = []
-        return _Guarded(action, checked, self._record)
+        return _GuardedCall(prepared, checked, self._record)
 
     def unreadable(self) -> Callable[[str, Path], bool] | None:
-        """Tells whether a `view` of a file would be blocked just now. It may be called from a thread."""
-        reading = (guard for guard in self._armed() if guard.match.capability == READ)
+        """Return a test of whether a `view` of a file would be blocked just now. It may be called from a thread."""
+        reading = (guard for guard in self._active_guards() if guard.match.capability == READ)
         targets = [guard.match for guard in reading if self._history.holds(guard.when)]
 
         def blocked(name: str, real: Path) -> bool:
@@ -111,7 +108,8 @@ class Guards:
 
         return blocked if targets else None
 
-    def that_took_place(self, results: Sequence[ToolMessage]) -> Iterator[tuple[Call, ToolMessage]]:
+    def calls_made(self, results: Sequence[ToolMessage]) -> Iterator[tuple[Call, ToolMessage]]:
+        """Yield each call of the batch that took place, with its result, and remove it from the batch."""
         for result in results:
             with suppress(ValueError):  # arguments that are no JSON were never planned
                 made = result.call.name, decode(result.call.arguments)
@@ -120,20 +118,22 @@ class Guards:
                     if checked.took_place:
                         yield checked.call, result
 
-    def _armed(self) -> Iterator[Guard]:
+    def _active_guards(self) -> Iterator[Guard]:
+        """Return the guards whose `has` is met."""
         if any(not self._seen_servers.issuperset(guard.has) for guard in self._guards):
-            self._seen_servers.update(self._servers())
+            self._seen_servers.update(self._ctx.server_names())
         return (guard for guard in self._guards if self._seen_servers.issuperset(guard.has))
 
     def _relative(self, real: Path) -> str:
         return self._workspace.label(self._workspace.named(real))
 
     def _describe(self, tool: str, arguments: Json, access: Access) -> Call:
+        """Return a call as rules match it: its capability, its arguments and the path that it concerns."""
         if access.shell:  # whichever tool runs the command line
             return Call("shell", arguments, self._relative(Path(access.cwd)))
         if external := _SUBJECT.fullmatch(access.subject):
             if external["server"] != "octofs" or not (capability := _OCTOFS.get(external["tool"])):
-                return Call(self._taps.capability_of(external["server"], external["tool"]), arguments)
+                return Call(self._capabilities.capability_of(external["server"], external["tool"]), arguments)
             path = arguments.get("append_path", arguments.get("path"))  # the former is what `extract_lines` changes
             with suppress(ToolError, OSError, ValueError):
                 # On Windows, a mere look at a network path signs in to that host.
@@ -143,26 +143,26 @@ class Guards:
         on_file = access.mode in ("read", "write") and tool in BUILT_IN
         return Call(BUILT_IN.get(tool, ""), arguments, self._relative(Path(access.target)) if on_file else "")
 
-    def _enter(self, tool: str, arguments: Json, access: Access) -> _Checked:
+    def _add_to_batch(self, tool: str, arguments: Json, access: Access) -> _CheckedCall:
         call = self._describe(tool, arguments, access)
-        guards = [guard for guard in self._armed() if guard.match.matches(call)]
+        guards = [guard for guard in self._active_guards() if guard.match.matches(call)]
         targets = {each.target for guard in guards for each in guard.when}
         called = set(filter(self._history.called, targets))
         pending = (each for each in self._batch if each.refusal is None)
         awaited = [each for each in pending if any(target.matches(each.call) for target in targets - called)]
-        self._batch.append(checked := _Checked(tool, call, guards, called, awaited))
+        self._batch.append(checked := _CheckedCall(tool, call, guards, called, awaited))
         if not awaited:
-            checked.judge()
+            checked.decide()
         return checked
 
-    def _record(self, checked: _Checked) -> None:
+    def _record(self, checked: _CheckedCall) -> None:
         checked.took_place = True
         self._history.record(checked.call, self._watched, self._keeps_calls)
 
 
-def why_never(target: Target, tools: Sequence[ToolSpec], taps: Capabilities) -> str:
-    """Why a target cannot mean what it says, if that is so."""
-    if target.capability not in BUILT_IN.values() and target.capability not in taps.with_servers():
+def why_never(target: Target, tools: Sequence[ToolSpec], capabilities: Capabilities) -> str:
+    """Return why no call can match a target, or "" if one can."""
+    if target.capability not in BUILT_IN.values() and target.capability not in capabilities.with_servers():
         known = f"{', '.join(BUILT_IN.values())}, and a tap's capabilities that have a server"
         return f"there is no capability {target.capability!r} that owns a tool, so no call matches. Rules take {known}."
     owned = [spec for spec in tools if _OCTOFS.get(spec.name.removeprefix("octofs_")) == target.capability]
@@ -172,30 +172,30 @@ def why_never(target: Target, tools: Sequence[ToolSpec], taps: Capabilities) -> 
     return ""
 
 
-class _Guarded:
-    """It joins the history when it runs or fails, so a call that the user declines satisfies no `when`."""
+class _GuardedCall:
+    """A call under the guards. It joins the history when it runs or fails, so a declined one satisfies no `when`."""
 
-    def __init__(self, action: PreparedCall, checked: _Checked, record: Callable[[_Checked], None]) -> None:
-        self._action, self._checked, self._record = action, checked, record
-        self.card = action.card
+    def __init__(self, prepared: PreparedCall, checked: _CheckedCall, record: Callable[[_CheckedCall], None]) -> None:
+        self._call, self._checked, self._record = prepared, checked, record
+        self.card = prepared.card
 
     @property
     def access(self) -> Access:
-        """A blocked call touches nothing, so no mode refuses it and no question is asked about it."""
-        self._checked.claim()  # here, since a call that the mode refuses never comes to its preview
-        return self._action.access if self._checked.refusal is None else Access("none")
+        """What the call would touch. A blocked call touches nothing, so it is neither refused nor asked about."""
+        self._checked.claim()  # this cannot wait for the preview, which a call that the mode refuses never has
+        return self._call.access if self._checked.refusal is None else Access("none")
 
     async def preview(self) -> ToolCard:
         checked = self._checked
         if checked.awaited:
-            # As in the executor, a call waits only for earlier ones, and before its question. So none waits in a ring.
+            # As in the executor, a call waits only for earlier ones, and before its question, so none can deadlock.
             for earlier in checked.awaited:
                 await earlier.ended.wait()
-            checked.judge()
+            checked.decide()
         if checked.refusal is not None:
             return self.card
         try:
-            return await self._action.preview()
+            return await self._call.preview()
         except (ToolError, OSError):
             self._record(checked)
             raise
@@ -204,4 +204,4 @@ class _Guarded:
         if self._checked.refusal is not None:
             return ToolResult(f"[guardrail] {self._checked.refusal}", failed=True)
         self._record(self._checked)
-        return await self._action.run(progress)
+        return await self._call.run(progress)

@@ -1,16 +1,17 @@
-"""What the `when` of a guardrail knows about a session's earlier calls."""
+"""Saves what the `when` of a guardrail needs to know about a session's earlier calls."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from octomind_acp.config.guardrails import InheritedTarget, Validator
 from octomind_acp.config.guardrails_targets import Call, Condition, Target
 from octomind_acp.core.interfaces import State
 
-KEPT_CALLS = 100  # for a validator's `triggered_by`
+_KEPT_CALLS = 100  # for a validator's `triggered_by`
 
 
 def _key(target: Target) -> str:
-    """The same words may mean other paths in another folder's file."""
+    """Return the name under which a target is saved. The same words may mean other paths in another folder's file."""
     return f"{target} above {target.below}" if isinstance(target, InheritedTarget) else str(target)
 
 
@@ -19,13 +20,13 @@ def _run_key(validator: Validator) -> str:
 
 
 class CallHistory:
-    """Calls are numbered, and each target keeps the number of its latest match, so that no check walks the calls."""
+    """Numbers the calls, and saves for each target the number of its latest match, so that no check scans them."""
 
     def __init__(self, state: State) -> None:
         self._state = state
 
     def record(self, call: Call, targets: Iterable[Target], keep: bool) -> None:
-        """`keep` saves the call itself, which only validators need."""
+        """Note which of `targets` a call matches. With `keep`, save the call itself too, which only validators need."""
         matched = {_key(target) for target in targets if target.matches(call)}
         if not (matched or keep):
             return
@@ -33,21 +34,22 @@ class CallHistory:
         for target in matched:
             self._state.put(f"latest {target}", number)
         if keep:
-            self._state.put(f"call {number % KEPT_CALLS}", [number, call.capability, call.params, call.relative_path])
+            self._state.put(f"call {number % _KEPT_CALLS}", [number, call.capability, call.params, call.relative_path])
 
     def called(self, target: Target, since: int = 0) -> bool:
         return self._number(f"latest {_key(target)}") > since
 
     def holds(self, conditions: Iterable[Condition], since: int = 0) -> bool:
+        """Return whether every condition holds for the calls after number `since`."""
         return all(each.called == self.called(each.target, since) for each in conditions)
 
     def triggers(self, validator: Validator) -> list[Call] | None:
-        """The calls since its last run that make it due, or None when it is not."""
+        """Return the calls since a validator's last run that make it due, or None when it is not due."""
         since, latest = self._number(_run_key(validator)), self._number("calls")
         if not self.holds(validator.when, since=since):
             return None
-        numbers = range(max(since, latest - KEPT_CALLS) + 1, latest + 1)
-        saved = ((number, self._state.get(f"call {number % KEPT_CALLS}")) for number in numbers)
+        numbers = range(max(since, latest - _KEPT_CALLS) + 1, latest + 1)
+        saved = ((number, self._state.get(f"call {number % _KEPT_CALLS}")) for number in numbers)
         calls = [Call(*slot[1:]) for number, slot in saved if slot and slot[0] == number]
         wanted = [each.target for each in validator.when if each.called]
         return [call for call in calls if not wanted or any(target.matches(call) for target in wanted)]
@@ -57,3 +59,25 @@ class CallHistory:
 
     def _number(self, key: str) -> int:
         return int(self._state.get(key) or 0)
+
+
+class SubagentState:
+    """A subagent's guardrails state, which shares the calls and the saved rules of the user's session.
+
+    Its validators see only the calls that are made after it has joined.
+    """
+
+    _SHARED = ("call", "latest ")
+
+    def __init__(self, own: State, root: State) -> None:
+        self._own, self._root, self._joined_at = own, root, root.get("calls")
+
+    def get(self, key: str) -> Any:
+        if key.startswith(self._SHARED):
+            return self._root.get(key)
+        if key.startswith("ran "):
+            return max(self._own.get(key) or 0, self._joined_at or 0)
+        return self._root.get(key) if key.startswith("texts") else self._own.get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        (self._root if key.startswith(self._SHARED) else self._own).put(key, value)

@@ -1,4 +1,4 @@
-"""Runs the pipes, hooks and validators of one turn, and words what they report."""
+"""Runs the pipes, hooks and validators of one turn, and turns their output into messages."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -25,7 +25,7 @@ _FOR_MODEL, _FOR_USER = 16_000, 600  # characters of one script's output
 
 
 class Scripts:
-    """Made when a turn begins, which is when each script is read."""
+    """The scripts of one turn. Each is pinned as it is when the turn begins, so the model cannot change what runs."""
 
     def __init__(self, rules: Rules, ctx: FeatureContext, state: State) -> None:
         self._rules, self._history, self._ctx, self._state = rules, CallHistory(state), ctx, state
@@ -37,7 +37,7 @@ class Scripts:
         self._retries = 0
 
     async def pipe(self, message: UserMessage) -> UserMessage | None:
-        """What the model sees in place of the message. Raises PromptRejectedError."""
+        """Return what the model sees in place of the message, if a pipe applies. Raises PromptRejectedError."""
         ctx, count = self._ctx, (self._state.get("messages") or 0) + 1
         text = message.written()
         due = [pipe for pipe in self._rules.pipes if pipe.when == "any" or count == 1]
@@ -51,11 +51,11 @@ class Scripts:
             names = " and ".join(pipe.name for pipe in due)
             raise PromptRejectedError(f"The message was not sent: the pipes {names} match it, and only one may.")
         try:
-            for pipe in reversed(due):  # the root's pipe has the last word
+            for pipe in reversed(due):  # the root's pipe runs last
                 self._state.put(CHECKING_PROMPT, True)
-                text = await self._through(pipe, text, count)
+                text = await self._run_pipe(pipe, text, count)
         except anyio.get_cancelled_exc_class():
-            # Or the next turn would send it unpiped. The scope stays cancelled, and ends the turn at its next wait.
+            # Blank the message, or the next turn would send it unpiped. The turn still ends at its next await.
             return UserMessage((), "pipe", instead=True)
         finally:
             if due:
@@ -64,15 +64,17 @@ class Scripts:
         attached = (part for part in message.parts if not isinstance(part, Text))
         return UserMessage((Text(text), *attached), "pipe", instead=True) if due else None
 
-    async def hooks(self, calls: Iterable[tuple[Call, ToolMessage]]) -> UserMessage | None:
+    async def run_hooks(self, calls: Iterable[tuple[Call, ToolMessage]]) -> UserMessage | None:
+        """Run the hooks that match these calls, and return their objections as one message."""
         reports = []
         for call, result in calls:
             for hook in self._rules.hooks:
-                if _is_hit(hook, call, result) and self._may_run(hook):
+                if _hook_matches(hook, call, result) and self._may_run(hook):
                     reports.append(await self._run_hook(hook, call, result))
         return _feedback(reports, "hook")
 
-    async def validators(self, reply: str) -> UserMessage | None:
+    async def run_validators(self, reply: str) -> UserMessage | None:
+        """Run the validators that are due, and return their objections unless the retries are used up."""
         reports = []
         for validator in self._rules.validators:
             calls = self._history.triggers(validator)
@@ -87,31 +89,34 @@ class Scripts:
         return objection
 
     def _may_run(self, rule: Scripted) -> bool:
-        """Asked before each script, since the mode, the trust and the script's helpers may change in a turn."""
+        """Return whether a script may run now. The mode, the trust and the files that it uses may change in a turn."""
         return self._ctx.mode() != "plan" and self._is_trusted(rule)
 
     def _takes_message(self, pipe: Pipe) -> bool:
-        """A pipe may be what keeps personal data from the model, so only the user can choose to go on without it."""
-        if self._ctx.trust.is_pending(self._item(pipe)):
+        """Return whether a pipe is trusted, and reject the message while the user has yet to decide that.
+
+        A pipe may be what keeps personal data from the model, so only the user can choose to go on without it.
+        """
+        if self._ctx.trust.is_pending(self._trust_item(pipe)):
             raise PromptRejectedError(
                 f"The message was not sent: it must go through the pipe {pipe.name}, "
                 f"and {pipe.script} is not trusted as it is now. {HOW_TO_TRUST}"
             )
         return self._is_trusted(pipe)
 
-    def _item(self, rule: Scripted) -> TrustItem:
+    def _trust_item(self, rule: Scripted) -> TrustItem:
         return script_item(self._pinned[rule.folder / rule.script], rule.folder, self._rules.scripted)
 
     def _is_trusted(self, rule: Scripted) -> bool:
         ctx = self._ctx
-        if ctx.trust.allows(self._item(rule)):
+        if ctx.trust.allows(self._trust_item(rule)):
             return True
         if rule not in self._skipped and ctx.trust.allows():
             self._skipped.add(rule)
             ctx.warn(f"{code(rule.script)} did not run, since it is new or has changed. {HOW_TO_TRUST}")
         return False
 
-    async def _through(self, pipe: Pipe, text: str, count: int) -> str:
+    async def _run_pipe(self, pipe: Pipe, text: str, count: int) -> str:
         state, key = self._state, f"runs {pipe.name} {pipe.below}".rstrip()
         state.put(key, runs := (state.get(key) or 0) + 1)
         variables = {"PIPE_NAME": pipe.name, "PIPE_RUN_COUNT": str(runs), "SESSION_MESSAGE_COUNT": str(count)}
@@ -130,29 +135,29 @@ class Scripts:
         return ending.stdout
 
     async def _run_hook(self, hook: Hook, call: Call, result: ToolMessage) -> str:
-        given = _described(call) | {"tool": result.call.name, "tool_id": result.call.id}
-        given |= {"result": result.text, "success": not result.failed}
+        payload = _call_payload(call) | {"tool": result.call.name, "tool_id": result.call.id}
+        payload |= {"result": result.text, "success": not result.failed}
         variables = {
             "OCTOMIND_CAPABILITY": call.capability,
             "OCTOMIND_TOOL": result.call.name,
             "OCTOMIND_SUCCESS": "0" if result.failed else "1",
         }
-        report = await self._report(f"The hook {code(hook.script)}", hook, given, variables)
+        report = await self._run_check(f"The hook {code(hook.script)}", hook, payload, variables)
         return report and f'<hook script="{hook.script}" tool="{result.call.name}">\n{report}\n</hook>'
 
     async def _run_validator(self, validator: Validator, reply: str, calls: list[Call]) -> str:
         name = validator.name
-        given: Json = {"validator": name, "role": self._ctx.agent().tag, "assistant_text": reply}
-        given["triggered_by"] = [_described(call) for call in calls]
-        report = await self._report(f"The validator {code(name)}", validator, given, {"OCTOMIND_VALIDATOR": name})
+        payload: Json = {"validator": name, "role": self._ctx.agent().tag, "assistant_text": reply}
+        payload["triggered_by"] = [_call_payload(call) for call in calls]
+        report = await self._run_check(f"The validator {code(name)}", validator, payload, {"OCTOMIND_VALIDATOR": name})
         self._history.note_run(validator)
         return report and f'<validation validator="{name}">\n{report}\n</validation>'
 
-    async def _report(self, who: str, rule: Scripted, given: Json, variables: Mapping[str, str]) -> str:
-        """What the model should hear, if anything. The user hears of every failure."""
+    async def _run_check(self, who: str, rule: Scripted, payload: Json, variables: Mapping[str, str]) -> str:
+        """Run a hook or a validator, warn the user of any failure, and return the objection for the model, if any."""
         warn = self._ctx.warn
         try:
-            ending = await self._run(rule, encode(given), variables)
+            ending = await self._run(rule, encode(payload), variables)
         except ToolError as error:
             warn(f"{who} did not run: {error}")
             return ""
@@ -176,7 +181,7 @@ class Scripts:
         return replace(ending, stdout=ctx.redact(ending.stdout), stderr=ctx.redact(ending.stderr))
 
 
-def _is_hit(hook: Hook, call: Call, result: ToolMessage) -> bool:
+def _hook_matches(hook: Hook, call: Call, result: ToolMessage) -> bool:
     return (
         hook.on in ("any", "error" if result.failed else "success")
         and (not hook.match or hook.match.matches(call))
@@ -184,7 +189,7 @@ def _is_hit(hook: Hook, call: Call, result: ToolMessage) -> bool:
     )
 
 
-def _described(call: Call) -> Json:
+def _call_payload(call: Call) -> Json:
     return {"capability": call.capability or None, "params": call.params}
 
 

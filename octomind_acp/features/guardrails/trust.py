@@ -16,15 +16,15 @@ Scripted = Pipe | Hook | Validator
 
 
 def script_items(rules: Sequence[Scripted]) -> Iterator[TrustItem]:
-    """One for each script, as it is now."""
+    """Yield a trust item for each script that the rules run, as it is now."""
     for folder, script in dict.fromkeys((rule.folder, rule.script) for rule in rules):
         yield script_item(PinnedScript.of(folder / script), folder, rules)
 
 
 def script_item(script: PinnedScript, folder: Path, rules: Sequence[Scripted]) -> TrustItem:
-    """It covers the script, its helpers, and the rules that say when it runs."""
+    """Return the trust item that covers a script, the files that it uses, and the rules that say when it runs."""
     rules = [rule for rule in rules if rule.folder == folder and folder / rule.script == script.path]
-    files, triggers = script_with_helpers(script, folder), [_written(rule) for rule in rules]
+    files, triggers = script_with_helpers(script, folder), [_rule_text(rule) for rule in rules]
     kinds = " and ".join(dict.fromkeys(type(rule).__name__.lower() for rule in rules))
     above = f" of {folder}" if rules[0].below else ""
     return TrustItem(
@@ -37,24 +37,26 @@ def script_item(script: PinnedScript, folder: Path, rules: Sequence[Scripted]) -
 
 
 def link_item(folder: Path, holds_secrets: Callable[[Path], bool]) -> TrustItem | None:
-    """For a guardrails file that leads out of its folder or to secrets. The link may be `.agents` itself."""
+    """Return a trust item if the guardrails file, or `.agents` itself, links out of its folder or to secrets."""
     real, root = Path(os.path.realpath(folder / GUARDRAILS)), Path(os.path.realpath(folder))
     if real == root / GUARDRAILS or (real.is_relative_to(root) and not holds_secrets(real)):
         return None
     return TrustItem(f"link {root}", f"{GUARDRAILS}, a link to {real}", digest_of(str(real)), folder=folder)
 
 
-def _written(rule: Scripted) -> str:
+def _rule_text(rule: Scripted) -> str:
     keys = sorted(rule.model_fields_set - {"script", "folder", "below"})
-    return " ".join([f"[[{type(rule).__name__.lower()}]]", *(f"{key}={_value(getattr(rule, key))}" for key in keys)])
+    return " ".join(
+        [f"[[{type(rule).__name__.lower()}]]", *(f"{key}={_value_text(getattr(rule, key))}" for key in keys)]
+    )
 
 
-def _value(value: object) -> str:
+def _value_text(value: object) -> str:
     match value:
         case Pattern():
             return value.source
         case Condition():
             return f"{'+' if value.called else '-'}{value.target}"
         case tuple():
-            return ",".join(map(_value, value))
+            return ",".join(map(_value_text, value))
     return str(value)
