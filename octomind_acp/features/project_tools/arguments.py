@@ -1,4 +1,4 @@
-"""A project tool's arguments: read from a typed line, checked, shown, and put in the environment."""
+"""Parses, validates and formats a project tool's arguments, and puts them in the environment."""
 
 import json
 import os
@@ -13,17 +13,18 @@ from octomind_acp.features.project_tools.header import Header
 PREFIX = "OCTOMIND_PARAM_"
 
 _LARGEST_VARIABLE = 32_767 if sys.platform == "win32" else 128 * 1024  # bytes, with its name
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _VALUE = r"""(?s)"((?:\\.|[^"\\])*)"|'([^']*)'|“([^”]*)”|(?!["'“])(\S*)"""
 
 
 def usage(header: Header) -> str:
+    """Return the parameters as a usage line, with the optional ones in brackets."""
     pairs = ((f"{each.name}=<{each.type}>", each.required) for each in header.parameters)
     return " ".join(pair if required else f"[{pair}]" for pair, required in pairs)
 
 
-def shown(name: str, arguments: Json) -> str:
-    """The call on one line, with anything but a plain word as JSON."""
+def format_call(name: str, arguments: Json) -> str:
+    """Return the call on one line, with any value but a plain word as JSON."""
     words = (
         f"{key}={value if isinstance(value, str) and re.fullmatch(r'[-+:,./@A-Za-z0-9_]+', value) else _json(value)}"
         for key, value in arguments.items()
@@ -32,7 +33,7 @@ def shown(name: str, arguments: Json) -> str:
 
 
 def checked(name: str, header: Header, arguments: Json) -> Json:
-    """The arguments as the script is to get them. Raises ToolError. An optional parameter may be null."""
+    """Validate the arguments, and return them as the script is to get them. An optional one may be null."""
     from jsonschema import Draft202012Validator  # 40 ms that only a call needs
 
     optional = {each.name for each in header.parameters if not each.required}
@@ -52,7 +53,7 @@ def checked(name: str, header: Header, arguments: Json) -> Json:
 
 
 def variables(arguments: Json) -> tuple[dict[str, str], list[str]]:
-    """The arguments as environment variables, and a note on each that only stdin can carry."""
+    """Return the arguments as environment variables, and a note on each that only stdin can carry."""
     room = sys.maxsize
     if sys.platform != "win32":
         room = os.sysconf("SC_ARG_MAX") // 2  # the rest is for the inherited environment
@@ -70,7 +71,7 @@ def variables(arguments: Json) -> tuple[dict[str, str], list[str]]:
 
 
 def parse_line(header: Header, line: str) -> Json:
-    """`name=value` pairs, converted by declared type. What does not convert stays text, for `checked` to refuse."""
+    """Parse `name=value` pairs by their declared types. What does not convert stays text, and fails validation."""
     types: Mapping[str, str] = {each.name: each.type for each in header.parameters}
     arguments: Json = {}
     while line := line.lstrip():
@@ -80,7 +81,7 @@ def parse_line(header: Header, line: str) -> Json:
             raise ToolError(f"{name} is given twice.")
         if line.startswith("="):
             text, line = _take_value(name, line[1:], declared)
-            arguments[name] = _converted(text, declared)
+            arguments[name] = _convert(text, declared)
         elif declared == "boolean":
             arguments[name] = True
         else:
@@ -89,7 +90,7 @@ def parse_line(header: Header, line: str) -> Json:
 
 
 def _take_value(name: str, line: str, declared: str) -> tuple[str, str]:
-    """The value at the start, and the rest. Not shlex, which drops the quotes in JSON and the slashes in C:\\src."""
+    """Split a line into its first value and the rest. `shlex` would drop JSON's quotes and Windows' backslashes."""
     if declared in ("array", "object") and line.startswith(("[", "{")):
         try:
             end = json.JSONDecoder().raw_decode(line)[1]
@@ -102,9 +103,9 @@ def _take_value(name: str, line: str, declared: str) -> tuple[str, str]:
     return re.sub(r'\\(["\\])', r"\1", text) if match.lastindex == 1 else text, line[match.end() :]
 
 
-def _converted(text: str, declared: str) -> object:
+def _convert(text: str, declared: str) -> object:
     if declared == "boolean":
-        return _TRUTHS.get(text.lower(), text)
+        return _BOOLEANS.get(text.lower(), text)
     try:
         return text if declared == "string" else decode(text)
     except ValueError:

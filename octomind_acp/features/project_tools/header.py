@@ -25,6 +25,8 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 class Parameter(NamedTuple):
+    """One `@param` line of a header."""
+
     name: str
     type: str  # as JSON Schema names it
     text: str
@@ -32,6 +34,8 @@ class Parameter(NamedTuple):
 
 
 class Header(NamedTuple):
+    """What a script's first comments declare."""
+
     description: str
     parameters: tuple[Parameter, ...] = ()
     kind: Kind = "execute"
@@ -42,6 +46,7 @@ class Header(NamedTuple):
         return self.description.partition("\n")[0][:200]
 
     def schema(self) -> Json:
+        """Return the JSON schema of the parameters."""
         properties: Json = {
             each.name: {"type": each.type}
             | ({"items": {}} if each.type == "array" else {})  # some providers refuse an array without it
@@ -53,7 +58,7 @@ class Header(NamedTuple):
 
 
 def parse_header(start: bytes) -> Header:
-    """`start` is up to HEADER_BYTES of the file. Raises ToolError, which says what is wrong and where."""
+    """Parse the first HEADER_BYTES of a script. Raises ToolError, which says what is wrong and where."""
     description: list[str] = []
     parameters: list[Parameter] = []
     kind: Kind = "execute"
@@ -80,6 +85,7 @@ def parse_header(start: bytes) -> Header:
 
 
 def _comments(start: bytes) -> Iterator[tuple[int, str]]:
+    """Yield the line number and the text of each comment in the first block of them."""
     lines, begun = start.splitlines(), False
     for number, raw in enumerate(lines[:_HEADER_LINES], 1):
         line = raw.decode(errors="replace").removeprefix("\ufeff").strip()
