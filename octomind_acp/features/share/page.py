@@ -1,4 +1,4 @@
-"""A session's events as one HTML page that runs nothing and loads nothing."""
+"""Renders a session's events as one HTML page that runs nothing and loads nothing."""
 
 import html
 import re
@@ -22,12 +22,15 @@ _SPEAKERS = {"user": "User", "job": "Background job", "monitor": "Monitor", "sch
 _SPEAKERS |= {"webhook": "Webhook"}
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which can hold scripts
 _LEFT_OUT = '<p class="note">The contents are private, and are left out.</p>'
-_QUOTING = re.compile(r"\s*/context\s+\S", re.IGNORECASE)  # it quotes messages, those of secrets files too
+_CONTEXT_COMMAND = re.compile(r"\s*/context\s+\S", re.IGNORECASE)  # its output may quote a secrets file
 _ENDINGS = {"cancelled": "Cancelled.", "max_tokens": "The reply was cut off.", "refusal": "The model refused."}
 
 
 class Page:
-    """All text passes `_text` or `_markdown`, which redact it first, since an escaped key would not be recognised."""
+    """Renders one transcript.
+
+    All text goes through `_text` or `_markdown`, which redact it first, since an escaped key would not be recognised.
+    """
 
     def __init__(self, redact: Redactor) -> None:
         self._redact = redact
@@ -35,12 +38,13 @@ class Page:
         self._parser = MarkdownIt("js-default").disable(["link", "image", "autolink", "reference"])
         self._calls: dict[str, ToolCall] = {}
         self._command = ""  # the latest that was typed
-        self._ledger = UsageTotals()
+        self._usage = UsageTotals()
 
-    def render(self, facts: Mapping[str, str], events: Sequence[saved.Saved]) -> str:
+    def render(self, details: Mapping[str, str], events: Sequence[saved.Saved]) -> str:
+        """Return the HTML. `details` are the session's title, id and options, by label."""
         body = "\n".join(piece for event in in_display_order(events) for piece in self._event(event))
-        title = self._text(facts["Title"] or facts["Session"])
-        shown = {label: value for label, value in facts.items() if value and label != "Title"} | _totals(self._ledger)
+        title = self._text(details["Title"] or details["Session"])
+        shown = {label: value for label, value in details.items() if value and label != "Title"} | _totals(self._usage)
         rows = "".join(f"<dt>{self._text(label)}</dt><dd>{self._text(value)}</dd>" for label, value in shown.items())
         return (
             '<!doctype html>\n<html>\n<head>\n<meta charset="utf-8">\n'
@@ -60,15 +64,15 @@ class Page:
                 self._command = event.line
                 yield self._prompt("User", [Text(event.line)])
             case saved.CommandRan():
-                yield _LEFT_OUT if _QUOTING.match(self._command) else self._markdown(event.output)
+                yield _LEFT_OUT if _CONTEXT_COMMAND.match(self._command) else self._markdown(event.output)
             case saved.Delegated() if event.stop:
                 inside = self._pre(event.task) + self._markdown(event.report)
-                yield self._details(f"Specialist: {event.title}", inside)
+                yield self._collapsible(f"Specialist: {event.title}", inside)
             case saved.PlanChanged():
                 steps = "\n".join(f"[{entry.status}] {entry.content}" for entry in event.entries)
-                yield self._details("Plan", self._pre(steps))
+                yield self._collapsible("Plan", self._pre(steps))
             case saved.Compacted():
-                yield self._details(f"Messages 1 to {event.last:,} were summarised", self._markdown(event.summary))
+                yield self._collapsible(f"Messages 1 to {event.last:,} were summarised", self._markdown(event.summary))
             case saved.Judged():
                 yield self._note(f"{event.verdict.capitalize()}. {event.reason}")
             case saved.Notice():
@@ -78,7 +82,7 @@ class Page:
             case saved.TurnEnded() if event.stop in _ENDINGS:
                 yield self._note(_ENDINGS[event.stop])
             case saved.Spent():
-                self._ledger.add(event)
+                self._usage.add(event)
             case saved.TurnStarted() | saved.TurnEnded() | saved.Posted() | saved.JobChanged() | saved.Delegated():
                 pass
             case saved.Condensed() | saved.SettingChanged() | saved.FeatureState():
@@ -92,7 +96,7 @@ class Page:
             if void:  # it broke off, and was asked for again
                 return
             if message.thought:
-                yield self._details("Thinking", self._markdown(message.thought), "thought")
+                yield self._collapsible("Thinking", self._markdown(message.thought), "thought")
             yield self._markdown(message.text)
         elif message.source in _SPEAKERS:
             yield self._prompt(_SPEAKERS[message.source], message.parts)
@@ -112,7 +116,7 @@ class Page:
                 if part.text is None:
                     return self._note(f"Mentioned: {part.name}")
                 private = is_secret(Path(re.sub(r"(\?[^/]*|#L[\d:L-]+)$", "", part.name)))  # without the selection
-                return self._details(part.name, _LEFT_OUT if private else self._pre(part.text))
+                return self._collapsible(part.name, _LEFT_OUT if private else self._pre(part.text))
             case _:
                 assert_never(part)
 
@@ -123,10 +127,10 @@ class Page:
         if result.failed:  # a call with bad arguments has a bare card, and they may not even be JSON
             paths += re.findall(r'(?i)"(?:\w*path|file|file_?name)"\s*:\s*"([^"]*)"', call.arguments)
         if card.private or any(is_secret(Path(path)) for path in paths):
-            return self._details(title, _LEFT_OUT, kind)  # the arguments and the result would repeat the diff
+            return self._collapsible(title, _LEFT_OUT, kind)  # the arguments and the result would repeat the diff
         given = card.command or ("" if card.diffs else f"{call.name} {call.arguments}")
         pieces = [self._pre(given), *map(self._diff, card.diffs), self._pre(result.text)]
-        return self._details(title, "".join([*pieces, *map(self._part, result.media)]), kind, bool(card.diffs))
+        return self._collapsible(title, "".join([*pieces, *map(self._part, result.media)]), kind, bool(card.diffs))
 
     def _diff(self, diff: Diff) -> str:
         hunks = unified_diff(self._redact(diff.old or ""), self._redact(diff.new))
@@ -136,7 +140,7 @@ class Page:
             lines.append(f"<{tag}>{self._text(line)}</{tag}>" if tag else f"{self._text(line)}\n")
         return f"<pre><b>{self._text(diff.path)}</b>\n{''.join(lines)}</pre>"
 
-    def _details(self, summary: str, inside: str, kind: str = "call", opened: bool = False) -> str:
+    def _collapsible(self, summary: str, inside: str, kind: str = "call", opened: bool = False) -> str:
         return f'<details class="{kind}"{" open" * opened}><summary>{self._text(summary)}</summary>{inside}</details>'
 
     def _pre(self, text: str) -> str:

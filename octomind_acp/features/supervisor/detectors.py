@@ -9,7 +9,7 @@ _REMEMBERED = 64  # calls
 _Call = tuple[str, str]
 
 
-class Rut(NamedTuple):
+class LoopStatus(NamedTuple):
     """How stuck the agent is after a round."""
 
     tool: str  # the one with the most `repeats`
@@ -18,14 +18,15 @@ class Rut(NamedTuple):
 
 
 class Rounds:
-    """A result is new when it differs from the one that the same call had last time."""
+    """Counts the rounds of calls with nothing new. A result is new if it differs from the same call's last one."""
 
     def __init__(self) -> None:
         self._latest: dict[_Call, ToolMessage] = {}
         self._repeats: dict[_Call, int] = {}
         self._stale = 0
 
-    def add(self, results: Sequence[ToolMessage]) -> Rut:
+    def add(self, results: Sequence[ToolMessage]) -> LoopStatus:
+        """Take in the results of one round, and return how stuck the agent is now."""
         calls = {(result.call.name, result.call.arguments): result for result in results}
         self._stale += 1
         for call, result in calls.items():
@@ -38,17 +39,17 @@ class Rounds:
         for call in calls:
             self._repeats[call] = self._repeats.get(call, 0) + 1
         most = max(calls, key=self._repeats.__getitem__)
-        return Rut(most[0], self._repeats[most], self._stale)
+        return LoopStatus(most[0], self._repeats[most], self._stale)
 
 
-def steering(rut: Rut, loop_threshold: int, no_progress_window: int) -> str:
-    """The note for the model, if one is due. A limit of 0 is off."""
-    if 0 < loop_threshold <= rut.repeats:
-        if not rut.stale or rut.repeats % loop_threshold:
+def steering(status: LoopStatus, loop_threshold: int, no_progress_window: int) -> str:
+    """Return the note for the model if one is due, or else "". A limit of 0 is off."""
+    if 0 < loop_threshold <= status.repeats:
+        if not status.stale or status.repeats % loop_threshold:
             return ""
-        seen = f"The same {rut.tool} call has now given the same result {rut.repeats} times."
-    elif rut.stale and no_progress_window and not rut.stale % no_progress_window:
-        seen = f"Your last {rut.stale} rounds of calls brought nothing that you had not already seen."
+        seen = f"The same {status.tool} call has now given the same result {status.repeats} times."
+    elif status.stale and no_progress_window and not status.stale % no_progress_window:
+        seen = f"Your last {status.stale} rounds of calls brought nothing that you had not already seen."
     else:
         return ""
     return f"{seen} Use what you have and try another way, or stop and tell the user what is in the way."

@@ -1,4 +1,4 @@
-"""Turns a trail into the bounded data that the verifier reads."""
+"""Turns an evidence log into the bounded data that the verifier reads."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,10 +11,11 @@ from octomind_acp.core.executor import shorten
 from octomind_acp.core.messages import CANCELLED_MARK, AssistantMessage, Message, Text, UserMessage
 from octomind_acp.core.sizing import words_of
 from octomind_acp.core.tool import Diff
-from octomind_acp.features.supervisor.trail import Step, Trail
+from octomind_acp.features.supervisor.evidence_log import EvidenceLog, Step
 from octomind_acp.semantic.constraints import best, quotes_in
 
-Redact = Callable[[str], str]  # always comes before cutting, since it would not know a part of a key
+# Text is always redacted before it is cut, since a part of a key would not be recognised.
+Redact = Callable[[str], str]
 
 # In characters. Together they come to about 40,000 tokens at the very most.
 _REQUEST, _EARLIER, _REPLY, _DIFFS, _OUTPUTS, _REPORTS, _TITLE = 10_000, 8000, 6000, 30_000, 12_000, 6000, 200
@@ -23,40 +24,41 @@ _EARLIER_MESSAGES, _SPECIALISTS, _LISTED = 12, 6, 10
 _INSTRUCTION_FILE = re.compile(r'^<instructions path="([^"]*)">\n(.*?)\n</instructions>', re.DOTALL | re.MULTILINE)
 
 
-def gather(trail: Trail, reply: str, redact: Redact) -> Json:
-    conversation, later = trail.up_to_date(trail.conversation), trail.up_to_date(trail.later)
-    request, earlier = _asked(trail.cause, conversation)
-    replies = list(trail.replies)[: -1 if reply.strip() else None]
-    found = _fitted([redact(search.output) for search in trail.searches], _FOUND, shorten)
-    outputs = _fitted([redact(step.output) for step in trail.steps], _OUTPUTS, _tail)
-    runs = trail.delegated[-_SPECIALISTS:]
-    reports = _fitted([redact(run.report) for run in runs], _REPORTS, shorten)
-    before, since = _talk(earlier, _EARLIER, redact), _talk(later, _LATER, redact)
+def gather(log: EvidenceLog, reply: str, redact: Redact) -> Json:
+    """Return the evidence on a final reply, redacted and cut to size, without the keys that are empty."""
+    conversation, later = log.up_to_date(log.conversation), log.up_to_date(log.later)
+    request, earlier = _request_and_context(log.cause, conversation)
+    replies = list(log.replies)[: -1 if reply.strip() else None]
+    found = _fit([redact(search.output) for search in log.searches], _FOUND, shorten)
+    outputs = _fit([redact(step.output) for step in log.steps], _OUTPUTS, _tail)
+    runs = log.delegated[-_SPECIALISTS:]
+    reports = _fit([redact(run.report) for run in runs], _REPORTS, shorten)
+    before, since = _dialogue(earlier, _EARLIER, redact), _dialogue(later, _LATER, redact)
     asked = shorten(redact(words_of(replace(request, source="user"))), _REQUEST) if request else ""
     shown = "\n".join([asked, *(each["text"] for each in (*before, *since) if each["from"] != "agent")])
-    diffs = _fitted([_changes(each, redact) for each in trail.files.values()], _DIFFS, shorten)
+    diffs = _fit([_changes(each, redact) for each in log.files.values()], _DIFFS, shorten)
     evidence = {
-        "project_instructions": _instructions(trail.system, redact),
+        "project_instructions": _instructions(log.system, redact),
         "earlier": before,
         "request": asked,
         "request_cancelled": bool(request and request.cancelled),
         "later": since,
-        "user_also_said": _left_out(trail, [*conversation, *later], shown, redact),
-        "looked_at": [_title(title, redact) for title in dict.fromkeys(trail.reads)],
-        "searches": [_step(search, text, redact) for search, text in zip(trail.searches, found, strict=True)],
-        "files": [{"path": path, "diff": diff} for path, diff in zip(trail.files, diffs, strict=True)],
-        "more_files_changed": trail.more_files,
-        "earlier_steps_left_out": trail.step_count - len(trail.steps),
-        "steps": [_step(step, output, redact) for step, output in zip(trail.steps, outputs, strict=True)],
+        "user_also_said": _hidden_quotes(log, [*conversation, *later], shown, redact),
+        "looked_at": [_title(title, redact) for title in dict.fromkeys(log.reads)],
+        "searches": [_step(search, text, redact) for search, text in zip(log.searches, found, strict=True)],
+        "files": [{"path": path, "diff": diff} for path, diff in zip(log.files, diffs, strict=True)],
+        "more_files_changed": log.more_files,
+        "earlier_steps_left_out": log.step_count - len(log.steps),
+        "steps": [_step(step, output, redact) for step, output in zip(log.steps, outputs, strict=True)],
         "specialists": [_specialist(run, report, redact) for run, report in zip(runs, reports, strict=True)],
-        "replies": _fitted([redact(each) for each in replies], _REPLIES, shorten),
+        "replies": _fit([redact(each) for each in replies], _REPLIES, shorten),
         "final_reply": shorten(redact(reply), _REPLY),
     }
     return {key: value for key, value in evidence.items() if value}
 
 
 def _instructions(system: str, redact: Redact) -> list[dict[str, str]]:
-    """The project's instruction files as the agent was given them. A cut spares the constraints that it would hide."""
+    """Return the instruction files in the system prompt. The constraints in a part that is cut are kept."""
 
     def cut(text: str, room: int) -> str:
         if len(text) <= room:
@@ -66,33 +68,35 @@ def _instructions(system: str, redact: Redact) -> list[dict[str, str]]:
         return "\n".join([ends, "[From the part that was cut:]", *(quote.text for quote in best(hidden, room // 2))])
 
     files = _INSTRUCTION_FILE.findall(redact(system))
-    texts = _fitted([text for _, text in files], _INSTRUCTIONS, cut)
+    texts = _fit([text for _, text in files], _INSTRUCTIONS, cut)
     return [{"path": path, "text": text} for (path, _), text in zip(files, texts, strict=True)]
 
 
-def _asked(cause: UserMessage | None, conversation: Sequence[Message]) -> tuple[UserMessage | None, list[Message]]:
-    """The request as the model got it; and the user's earlier words, with the reply that the request may answer."""
+def _request_and_context(
+    cause: UserMessage | None, conversation: Sequence[Message]
+) -> tuple[UserMessage | None, list[Message]]:
+    """Return the request as the model got it, and the user's earlier messages with the reply that it may answer."""
     inputs = [each for each in conversation if isinstance(each, UserMessage)]
     users = [each for each in inputs if each.source == "user" or each.cancelled]
     request = users.pop() if users and cause and cause.source == "user" else cause
     replies = [each for each in conversation if isinstance(each, AssistantMessage) and not each.calls]
-    folded = [each for each in inputs if each.source == "summary"]
-    return request, [*folded, *users[:-_EARLIER_MESSAGES][:1], *users[-_EARLIER_MESSAGES:], *replies[-1:]]
+    summaries = [each for each in inputs if each.source == "summary"]
+    return request, [*summaries, *users[:-_EARLIER_MESSAGES][:1], *users[-_EARLIER_MESSAGES:], *replies[-1:]]
 
 
-def _talk(messages: Sequence[Message], room: int, redact: Redact) -> list[dict[str, str]]:
-    texts = _fitted([redact(words_of(each)) for each in messages], room, shorten)
+def _dialogue(messages: Sequence[Message], room: int, redact: Redact) -> list[dict[str, str]]:
+    texts = _fit([redact(words_of(each)) for each in messages], room, shorten)
     return [
         {"from": each.source if isinstance(each, UserMessage) else "agent", "text": text}
         for each, text in zip(messages, texts, strict=True)
     ]
 
 
-def _left_out(trail: Trail, messages: Sequence[Message], shown: str, redact: Redact) -> list[str]:
-    """The user's own words that the cuts hide, with constraints first in line for the room."""
-    fold = trail.fold
-    quotes = [Quote(rule.number, redact(rule.text), rule.rank) for rule in fold.rules] if fold else []
-    said = list(fold.said) if fold else []
+def _hidden_quotes(log: EvidenceLog, messages: Sequence[Message], shown: str, redact: Redact) -> list[str]:
+    """Return the user's own sentences that the cuts hide, with constraints first in line for the room."""
+    compaction = log.compaction
+    quotes = [Quote(rule.number, redact(rule.text), rule.rank) for rule in compaction.rules] if compaction else []
+    said = list(compaction.said) if compaction else []
     for message in messages:
         if isinstance(message, UserMessage) and message.source == "user":
             said += [Quote(0, part.text) for part in message.parts if isinstance(part, Text)]
@@ -104,7 +108,7 @@ def _left_out(trail: Trail, messages: Sequence[Message], shown: str, redact: Red
         if quote.text not in shown:
             hidden.setdefault(quote.text, quote)
     chosen = best(list(hidden.values()), _RULES)
-    return [f"{quote.text} {CANCELLED_MARK}" if quote.number in trail.cancelled else quote.text for quote in chosen]
+    return [f"{quote.text} {CANCELLED_MARK}" if quote.number in log.cancelled else quote.text for quote in chosen]
 
 
 def _step(step: Step, output: str, redact: Redact) -> Json:
@@ -132,8 +136,8 @@ def _tail(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"[start cut]\n{text[-limit:]}"
 
 
-def _fitted(texts: Sequence[str], room: int, cut: Callable[[str, int], str]) -> list[str]:
-    """Short texts stay whole, and the long ones share what is left."""
+def _fit(texts: Sequence[str], room: int, cut: Callable[[str, int], str]) -> list[str]:
+    """Fit texts into `room` characters. Short texts stay whole, and the long ones share what is left."""
     for place, size in enumerate(sorted(map(len, texts))):
         if size > (share := room // (len(texts) - place)):
             return [cut(text, share) for text in texts]

@@ -1,4 +1,4 @@
-"""The supervisor: watches for loops, hears the agent's own report of its state, and checks its claims to be done."""
+"""The supervisor, which detects loops, reads the agent's reports of its state, and verifies its claims to be done."""
 
 import re
 from collections.abc import Sequence
@@ -26,10 +26,10 @@ from octomind_acp.core.messages import Text, ToolMessage, UserMessage
 from octomind_acp.core.model import Provider, Reply, Request
 from octomind_acp.core.tags import Stripping, Tag
 from octomind_acp.features.supervisor.detectors import Rounds, steering
-from octomind_acp.features.supervisor.trail import Trail
+from octomind_acp.features.supervisor.evidence_log import EvidenceLog
 
 if TYPE_CHECKING:
-    from octomind_acp.features.supervisor.gate import Finding
+    from octomind_acp.features.supervisor.verdicts import Verdict
 
 _STATES = ("exploring", "progressing", "need_input", "blocked", "done")
 REPORT = Tag("sup", _STATES, re.compile(rf"({'|'.join(_STATES)})\b[\s·•:|,.\u2013\u2014-]*(.*)", re.IGNORECASE))
@@ -43,120 +43,130 @@ _LINE = 240  # characters of a reason that the user sees
 
 
 def build(ctx: FeatureContext) -> Feature:
-    """A specialist has only the detectors: its work is checked as part of its caller's."""
-    settings, supervisor = ctx.settings.supervisor, _Supervisor(ctx)
+    """Build the supervisor. A subagent gets only loop detection, since its work is verified with its parent's."""
+    settings = ctx.settings.supervisor
     if not (settings.enabled or ctx.settings.max_identical_rounds):
         return Feature()
-    whole = settings.enabled and not ctx.parent
-    gated = supervisor.gated
+    self_reports = settings.enabled and not ctx.parent
+    verifies = self_reports and settings.gate.enabled
+    supervisor = _Supervisor(ctx, verifies)
     return Feature(
         hooks=Hooks(
             supervisor.on_input,
-            supervisor.before_request if gated else None,
+            supervisor.before_request if verifies else None,
             supervisor.after_tools,
-            supervisor.before_stop if gated else None,
+            supervisor.before_stop if verifies else None,
         ),
-        wrap_tool=supervisor.trail.watch if gated else None,
-        wrap_provider=supervisor.wrap_provider if whole else None,
-        on_event=supervisor.hear,
+        wrap_tool=supervisor.evidence.wrap_tool if verifies else None,
+        wrap_provider=supervisor.wrap_provider if self_reports else None,
+        on_event=supervisor.on_event,
         info=supervisor.info,
     )
 
 
 class _Supervisor:
-    def __init__(self, ctx: FeatureContext) -> None:
-        self._ctx, self._settings = ctx, ctx.settings.supervisor
-        self.gated = self._settings.enabled and self._settings.gate.enabled and not ctx.parent
-        self.trail = Trail(ctx.history)
-        self._rounds = Rounds()
-        self._report: SelfReported | None = None  # of the latest reply
-        self._sent_back = 0
-        self._open_gaps: Sequence[str] = ()
+    """Implements the feature's hooks, and counts what they did for `/info`."""
 
-    def hear(self, event: Saved | Derived) -> None:
+    def __init__(self, ctx: FeatureContext, verifies: bool) -> None:
+        self._ctx, self._settings, self._state = ctx, ctx.settings.supervisor, ctx.state("supervisor")
+        self._verifies = verifies
+        self.evidence = EvidenceLog(ctx.history)
+        self._loops = Rounds()
+        self._report: SelfReported | None = None  # of the latest reply
+        self._sent_back = 0  # times since the user's last message
+        self._open_gaps: Sequence[str] = ()  # those for which the work was last sent back
+
+    def on_event(self, event: Saved | Derived) -> None:
         if isinstance(event, TurnStarted):
-            self.trail.begin_turn()
+            self.evidence.begin_turn()
             self._open_gaps, self._report = (), None
-        elif isinstance(event, TurnEnded) and self.gated:
-            self.trail.end_turn(event.stop)
-        elif isinstance(event, MessageAdded) and self.gated:
-            self.trail.note_reply(event)
+        elif isinstance(event, TurnEnded) and self._verifies:
+            self.evidence.end_turn(event.stop)
+        elif isinstance(event, MessageAdded) and self._verifies:
+            self.evidence.note_reply(event)
         elif isinstance(event, FeatureState) and event.key == RESTORED_FILES:
-            self.trail.note_undo(set(event.value[1]))
+            self.evidence.note_undo(set(event.value[1]))
         elif isinstance(event, Concluded):
-            self.trail.clear()
+            self.evidence.clear()
 
     async def on_input(self, message: UserMessage) -> None:
-        self._rounds = Rounds()
-        self.trail.note_input(message)
+        self._loops = Rounds()
+        self.evidence.note_input(message)
         if message.source == "user":
             self._sent_back = 0
 
     async def before_request(self, request: Request) -> Request:
-        self.trail.system = request.system
+        self.evidence.system = request.system
         return request
 
     async def after_tools(self, results: Sequence[ToolMessage]) -> UserMessage | None:
-        rut, limit = self._rounds.add(results), self._ctx.settings.max_identical_rounds
-        if not rut.stale:
+        """Steer an agent that repeats itself, or end its turn with TurnLimitError."""
+        status, limit = self._loops.add(results), self._ctx.settings.max_identical_rounds
+        if not status.stale:
             return None
-        if 0 < (self._settings.max_identical_rounds if limit is None else limit) <= rut.repeats:
+        if 0 < (self._settings.max_identical_rounds if limit is None else limit) <= status.repeats:
             self._count("stopped")
             raise TurnLimitError(
-                f"Stopped: the same {code(rut.tool[:80])} call gave the same result {rut.repeats} times, "
+                f"Stopped: the same {code(status.tool[:80])} call gave the same result {status.repeats} times, "
                 "which is max_identical_rounds. Send another message to go on."
             )
         detectors = self._settings.detectors
-        if self._settings.enabled and (note := steering(rut, detectors.loop_threshold, detectors.no_progress_window)):
+        if self._settings.enabled and (
+            note := steering(status, detectors.loop_threshold, detectors.no_progress_window)
+        ):
             self._count("steered")
             return _note(note)
         return None
 
     def wrap_provider(self, provider: Provider) -> Provider:
-        return Stripping(provider, REPORT, INSTRUCTION, self._heard)
+        return Stripping(provider, REPORT, INSTRUCTION, self._on_report)
 
     async def before_stop(self, reply: Reply) -> UserMessage | None:
+        """Verify a reply that claims to have finished some changes, and return an objection if it has not."""
         if reply.stop != "end_turn" or (self._report and self._report.state != "done"):
             if self._open_gaps:
-                self._conclude(Judged("rejected", self._line(self._open_gaps)))
+                self._conclude(Judged("rejected", self._summarize(self._open_gaps)))
             return None
         # An earlier turn's changes wait for a plain claim, since this turn may be about something else.
-        claimed = self._report or self.trail.woken or self._open_gaps
-        if not (self.trail.has_changes() or (self.trail.carried and claimed)):
+        claimed = self._report or self.evidence.started_by_job or self._open_gaps
+        if not (self.evidence.has_changes() or (self.evidence.has_earlier_changes and claimed)):
             return None
-        from octomind_acp.features.supervisor.gate import judge  # a turn that only talks or reads needs none of it
+        from octomind_acp.features.supervisor.verdicts import (
+            verify,  # saves the verifier until a turn changes something
+        )
 
-        return self._act_on(await judge(self.trail, reply.message.text, self._ctx.ask_model, self._ctx.redact))
+        return self._apply_verdict(await verify(self.evidence, reply.message.text, self._ctx))
 
     def info(self) -> dict[str, str]:
-        counts = self._ctx.state("supervisor").get("counts") or {}
+        counts = self._state.get("counts") or {}
         lines = {"Supervisor": ", ".join(f"{counts.get(name, 0)} {name}" for name in _COUNTS)}
         if report := self._report:
             lines["Status"] = code(" · ".join(filter(None, report)))
         return lines
 
-    def _heard(self, bodies: Sequence[re.Match[str]]) -> None:
-        self._report = SelfReported(bodies[-1][1].lower(), self._line([bodies[-1][2]])) if bodies else None
+    def _on_report(self, bodies: Sequence[re.Match[str]]) -> None:
+        self._report = SelfReported(bodies[-1][1].lower(), self._summarize([bodies[-1][2]])) if bodies else None
         if self._report:
             self._ctx.journal.emit(self._report)
 
-    def _act_on(self, finding: "Finding") -> UserMessage | None:
-        if finding.overruled:
+    def _apply_verdict(self, verdict: "Verdict") -> UserMessage | None:
+        """Record the verdict, or return the message that sends the work back."""
+        if verdict.overruled:
             self._count("overruled")
-        if finding.fault:
-            self._conclude(Judged("unverified", self._line([finding.fault])))
-        elif not finding.gaps:
+        if verdict.fault:
+            self._conclude(Judged("unverified", self._summarize([verdict.fault])))
+        elif not verdict.gaps:
             self._conclude(Judged("verified"))
         elif self._sent_back >= self._settings.gate.max_iterations:
-            self._conclude(Judged("rejected", self._line(finding.gaps)))
+            self._conclude(Judged("rejected", self._summarize(verdict.gaps)))
         else:
             self._sent_back += 1
-            self._open_gaps = finding.gaps
+            self._open_gaps = verdict.gaps
             self._count("sent back")
-            self._ctx.journal.emit(Notice(f"The verifier sent the work back: {code(self._line(finding.gaps))}"))
+            self._ctx.journal.emit(Notice(f"The verifier sent the work back: {code(self._summarize(verdict.gaps))}"))
             return _note(
                 "A check of your work against the request found these gaps:\n"
-                + "".join(f"- {gap}\n" for gap in finding.gaps)
+                + "".join(f"- {gap}\n" for gap in verdict.gaps)
                 + "Close them, within what the user asked for and allowed. If one is mistaken or cannot be closed, "
                 "say why. Then give your final reply again."
             )
@@ -164,15 +174,16 @@ class _Supervisor:
 
     def _conclude(self, judged: Judged) -> None:
         self._open_gaps = ()
-        self.trail.settle()
+        self.evidence.settle()
         self._count(judged.verdict)
         self._ctx.journal.emit(judged)
 
     def _count(self, name: str) -> None:
-        counts = self._ctx.state("supervisor").get("counts") or {}
-        self._ctx.state("supervisor").put("counts", counts | {name: counts.get(name, 0) + 1})
+        counts = self._state.get("counts") or {}
+        self._state.put("counts", counts | {name: counts.get(name, 0) + 1})
 
-    def _line(self, reasons: Sequence[str]) -> str:
+    def _summarize(self, reasons: Sequence[str]) -> str:
+        """Join reasons into one short, redacted line."""
         line = " ".join(self._ctx.redact("; ".join(reasons)).split())
         return line if len(line) <= _LINE else f"{line[:_LINE]}…"
 

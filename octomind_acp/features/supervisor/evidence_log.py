@@ -27,7 +27,7 @@ from octomind_acp.core.tool import (
 _STEPS, _FILES, _LATER, _REPLIES, _CHECKPOINTS = 40, 100, 12, 100, 20
 _DIFFS = 10  # of one file
 _ENDED_BADLY = re.compile(r"\[\w+ \S+ (?:failed|stopped):")  # the heading of a job's post
-_OUTPUT = 16_000  # far more than is sent, so that a key which this cuts in two is out of sight
+_OUTPUT = 16_000  # far more than is sent, so that a key which this cuts in two is never sent
 
 
 class Step(NamedTuple):
@@ -50,8 +50,8 @@ class _Checkpoint(NamedTuple):
     runs: dict[str, Delegated]
 
 
-class Trail:
-    """Calls that were refused never ran, and leave no trace here."""
+class EvidenceLog:
+    """Collects what the verifier needs as a turn goes on. A call that was refused never ran, so it is not here."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -59,19 +59,19 @@ class Trail:
         self.clear()
 
     def clear(self) -> None:
-        self.cause: UserMessage | None = None
-        self.conversation: list[Numbered] = []  # as it stood at the request, since a fold may take that away
-        self.fold: Compacted | None = None  # likewise
+        self.cause: UserMessage | None = None  # the message that asked for the work
+        self.conversation: list[Numbered] = []  # as it stood at the request, since a compaction may take that away
+        self.compaction: Compacted | None = None  # the latest at the time of the request
         self.later: deque[Numbered] = deque(maxlen=_LATER)  # what was said since, while changes had no verdict
         self.steps: deque[Step] = deque(maxlen=_STEPS)  # edits, commands and other programs' tools
         self.reads: deque[str] = deque(maxlen=_STEPS)
         self.searches: deque[Step] = deque(maxlen=_STEPS)
         self.replies: deque[str] = deque(maxlen=_REPLIES)  # of this turn
         self.step_count = 0
-        self.files: dict[str, tuple[Diff, ...]] = {}  # no diffs where the text is not to be had
-        self.more_files = False
-        self.carried = False  # an earlier turn left changes that have no verdict
-        self.woken = False  # the end of a job began this turn, and the user has said nothing in it
+        self.files: dict[str, tuple[Diff, ...]] = {}  # a file whose text is not known has no diffs
+        self.more_files = False  # some did not fit in `files`
+        self.has_earlier_changes = False  # an earlier turn left changes that have no verdict
+        self.started_by_job = False  # the end of a job began this turn, and the user has said nothing in it
         self._changed = self._begun = False
         self._noted = 0  # the number of the last message in `conversation` or `later`
         self._runs: dict[str, Delegated] = {}  # of earlier turns
@@ -79,20 +79,21 @@ class Trail:
         self._checkpoints: deque[_Checkpoint] = deque(maxlen=_CHECKPOINTS)
 
     def begin_turn(self) -> None:
-        if not self.carried:
+        if not self.has_earlier_changes:
             self.clear()
-        self._changed = self._begun = self.woken = False
+        self._changed = self._begun = self.started_by_job = False
         self.replies.clear()
 
     def end_turn(self, stop: StopReason) -> None:
-        if stop == "refusal" and not self.carried:  # its request may not be sent again
+        if stop == "refusal" and not self.has_earlier_changes:  # its request may not be sent again
             self.clear()
             return
-        self.carried = self.carried or self.has_changes()
+        self.has_earlier_changes = self.has_earlier_changes or self.has_changes()
         self._runs = {run.id: run for run in self.delegated[-_STEPS:]}
 
     @property
     def delegated(self) -> list[Delegated]:
+        """The subagent runs that have ended, in this turn or in earlier ones with no verdict."""
         return [run for run in (self._runs | self._history.delegated).values() if run.stop]
 
     @property
@@ -101,7 +102,7 @@ class Trail:
         return self._history.conversation.cancelled
 
     def up_to_date(self, messages: Iterable[Numbered]) -> list[Message]:
-        """The messages without those that were refused since they were noted, and with the cancelled ones marked."""
+        """Return the messages without those that have since been refused, and with the cancelled ones marked."""
         return [
             replace(each, source=CANCELLED_SOURCE) if isinstance(each, UserMessage) and n in self.cancelled else each
             for n, each in messages
@@ -138,36 +139,41 @@ class Trail:
         return None
 
     def note_input(self, message: UserMessage) -> None:
+        """Note an incoming message as the request, as later dialogue, or as the result of background work."""
         conversation, by_user = self._history.conversation, message.source == "user"
-        self.woken = not by_user and (self.woken or (not self._begun and message.source in ("job", "agent")))
+        self.started_by_job = not by_user and (
+            self.started_by_job or (not self._begun and message.source in ("job", "agent"))
+        )
         self._begun = True
-        if by_user and self.carried:
+        if by_user and self.has_earlier_changes:
             self._checkpoints.append(
                 _Checkpoint(dict(self.files), self.more_files, tuple(self.steps), self.step_count, self._runs)
             )
         if message.source in ("job", "monitor"):
             heading, _, output = words_of(message).partition("\n")
             self._note_step(Step(heading, bool(_ENDED_BADLY.match(heading)), None, output[-_OUTPUT:]))
-        elif self.carried:
-            self.later.extend(each for each in conversation.numbered(self._noted) if _is_talk(each[1]))
+        elif self.has_earlier_changes:
+            self.later.extend(each for each in conversation.numbered(self._noted) if _is_dialogue(each[1]))
             self._noted = conversation.latest
-        if not self.cause or (by_user and not self.carried):
-            self.cause, self.conversation, self.fold = message, conversation.entries(), conversation.fold
+        if not self.cause or (by_user and not self.has_earlier_changes):
+            self.cause, self.conversation, self.compaction = message, conversation.entries(), conversation.fold
             self._noted = conversation.latest
 
     def has_changes(self) -> bool:
-        """Since the turn began, or since its last verdict."""
+        """Return whether anything may have changed since the turn began, or since its last verdict."""
         runs = (run for run in self._history.delegated.values() if run.stop and run.id not in self._settled)
         return self._changed or any(run.changed or not all(map(_only_reads, run.commands)) for run in runs)
 
     def settle(self) -> None:
-        self._changed, self.carried, self._settled = False, False, {run.id for run in self.delegated}
+        """Mark all the work so far as having a verdict."""
+        self._changed, self.has_earlier_changes, self._settled = False, False, {run.id for run in self.delegated}
 
-    def watch(self, tool: Tool) -> Tool:
-        """The tool, with its calls going into this trail."""
-        return WrappedTool(tool, lambda inner, arguments: _WatchedAction(inner.plan(arguments), self))
+    def wrap_tool(self, tool: Tool) -> Tool:
+        """Return the tool with its calls added to this log."""
+        return WrappedTool(tool, lambda inner, arguments: _LoggedCall(inner.plan(arguments), self))
 
     def add(self, access: Access, previewed: ToolCard, result: ToolResult) -> None:
+        """Note a call that has run, and the files that it changed."""
         card = result.card or previewed
         private, writes = card.private or access.zone == "secret", access.mode == "write"
         if access.mode not in ("write", "run", "query"):
@@ -194,7 +200,7 @@ class Trail:
         self.step_count += 1
 
     def _note_file(self, path: str, diff: Diff | None) -> None:
-        """Join a diff to the one before only if it starts where that ended, which a large file's excerpts do not."""
+        """Add a diff. It is merged with the last only if it starts where that ended, which excerpts do not."""
         earlier = self.files.get(path, ())
         if path not in self.files and len(self.files) == _FILES:
             self.more_files = True
@@ -204,7 +210,7 @@ class Trail:
             self.files[path] = (*earlier, diff)[-_DIFFS:] if diff else ()
 
 
-def _is_talk(message: Message) -> bool:
+def _is_dialogue(message: Message) -> bool:
     if isinstance(message, UserMessage):
         return message.source in ("user", CANCELLED_SOURCE, "command", "schedule")
     return isinstance(message, AssistantMessage) and not message.calls
@@ -216,12 +222,14 @@ def _only_reads(line: str) -> bool:
     return only_reads(line)
 
 
-class _WatchedAction(WrappedCall):
-    def __init__(self, action: PreparedCall, trail: Trail) -> None:
-        super().__init__(action)
-        self._trail = trail
+class _LoggedCall(WrappedCall):
+    """A call that is added to the log once it has run."""
+
+    def __init__(self, call: PreparedCall, log: EvidenceLog) -> None:
+        super().__init__(call)
+        self._log = log
 
     async def run(self, progress: Progress) -> ToolResult:
         result = await self._action.run(progress)
-        self._trail.add(self.access, self.card, result)
+        self._log.add(self.access, self.card, result)
         return result

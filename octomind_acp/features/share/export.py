@@ -1,21 +1,42 @@
-"""Puts a transcript into a new file that only its owner can read."""
+"""Writes a session's transcript to a new file that only its owner can read."""
 
 import itertools
 import os
 from contextlib import suppress
 from pathlib import Path
 
+import anyio.to_thread
+
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.markdown import code
+from octomind_acp.features.share.page import Page
+from octomind_acp.storage.log import read_events
 
 
-def save(page: str, wanted: str, cwd: Path, usual: Path, name: str) -> Path:
-    """`wanted` is a file or a folder, as typed. In a folder, the file gets the first free name that starts so."""
+async def export(ctx: FeatureContext, wanted: str) -> CommandResult:
+    """Save the session's transcript. `wanted` is a file or a folder as the user typed it, or "" for the default."""
+    details, log = ctx.describe(), ctx.journal.log
+
+    def write() -> Path:
+        page = Page(ctx.redact).render(details, list(read_events(log.path)))
+        return _save(page, wanted, ctx.project.cwd, ctx.config.data_dir / "shares", details["Session"])
+
+    path = await anyio.to_thread.run_sync(write)
+    return CommandResult(
+        f"Saved the transcript to {code(str(path))}. Nothing was uploaded. "
+        "It holds your code and the output of commands, so read it before you pass it on."
+    )
+
+
+def _save(page: str, wanted: str, cwd: Path, default_folder: Path, name: str) -> Path:
+    """Write the page, and return its path. In a folder, it gets the first free name that starts with `name`."""
     wanted = wanted.strip().strip("\"'")
-    path = cwd / os.path.expanduser(wanted) if wanted else usual
+    path = cwd / os.path.expanduser(wanted) if wanted else default_folder
     try:
         if not wanted:
-            usual.mkdir(mode=0o700, exist_ok=True)
+            default_folder.mkdir(mode=0o700, exist_ok=True)
         if path.is_dir() or wanted.endswith(("/", os.sep)):
             return _create_in(path, name, page)
         return _create(path, page)
