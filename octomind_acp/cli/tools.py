@@ -7,8 +7,9 @@ from pathlib import Path
 from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import ToolError
+from octomind_acp.features.project_tools import FOLDER
 from octomind_acp.features.project_tools.arguments import usage
-from octomind_acp.features.project_tools.folder import FOLDER, ScriptFolder
+from octomind_acp.features.project_tools.folder import ScriptFolder
 from octomind_acp.features.project_tools.names import settle_names
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.permissions.store import GrantStore

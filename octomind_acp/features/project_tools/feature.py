@@ -72,7 +72,7 @@ class _ProjectTools:
 
     def _refresh(self) -> "ToolRegistry | None":
         if not self._registry and os.path.exists(self._folder):
-            from octomind_acp.features.project_tools.registry import ToolRegistry  # saves seven modules
+            from octomind_acp.features.project_tools.registry import ToolRegistry  # saves the rest of the feature
 
             self._registry = ToolRegistry(self._ctx)
         # The session announces the commands that it opens with, so that first look needs no announcement.
