@@ -23,15 +23,15 @@ class Authenticate(Params):
 
 
 class AuthMethods:
-    """Keys live on disk and in the environment, so there is no session to open: these only look and report."""
+    """Handles the sign-in methods. Keys live on disk and in the environment, so there is no login to hold."""
 
     def __init__(self, engine: Engine, connection: Connection) -> None:
         self._engine, self._connection = engine, connection
         self._refused: set[Endpoint] = set()
-        self._told: AuthStatus | None = None  # set once the client has asked, which shows that it knows the update
+        self._reported: AuthStatus | None = None  # set once the client has asked, which shows that it knows the update
 
     async def authenticate(self, raw: object) -> Json:
-        """Sends nothing to the provider: some editors call this at every start, and give up if it fails."""
+        """Check that a key is set. The provider is not asked: some editors call this at every start."""
         if Authenticate.model_validate(raw).method_id not in (PLAIN_METHOD, TERMINAL_METHOD):
             raise BadInputError("There is no such sign-in method. Use the one that `initialize` lists.")
         self._endpoint()
@@ -41,10 +41,10 @@ class AuthMethods:
 
     async def status(self, raw: object) -> Json:
         Params.model_validate(raw)
-        if self._told is None:
+        if self._reported is None:
             self._engine.later(0, self._watch)
-        self._told = self._standing()
-        return asdict(self._told)
+        self._reported = self._status()
+        return asdict(self._reported)
 
     async def logout(self, raw: object) -> Json:
         Params.model_validate(raw)
@@ -62,26 +62,26 @@ class AuthMethods:
             )
         return {}
 
-    def note_refusal(self, choices: SessionOptions) -> None:
-        """A key that was refused counts as invalid until it is changed or `authenticate` is called."""
+    def note_refusal(self, options: SessionOptions) -> None:
+        """Count the session's key as invalid until it is changed or `authenticate` is called."""
         with suppress(UserError):
-            config = choices.config()
-            if endpoint := endpoint_of(choices.profile(config, choices.agent(config)).name, config):
+            config = options.config()
+            if endpoint := endpoint_of(options.profile(config, options.agent(config)).name, config):
                 self._refused.add(endpoint)
         self._publish()
 
     async def _watch(self) -> None:
-        """A sign-in happens in another process, and all that it leaves is a file."""
+        """Poll for a sign-in, which happens in another process and leaves only a file."""
         while not self._connection.ended.is_set():
             await anyio.sleep(_WATCH_SECONDS)
             self._publish()
 
     def _publish(self) -> None:
-        if self._told is not None and (now := self._standing()) != self._told:
-            self._told = now
+        if self._reported is not None and (now := self._status()) != self._reported:
+            self._reported = now
             self._connection.notify("auth/status_update", asdict(now))
 
-    def _standing(self) -> AuthStatus:
+    def _status(self) -> AuthStatus:
         return auth_status(self._engine.environ, self._engine.cli, self._refused)
 
     def _endpoint(self) -> Endpoint | None:

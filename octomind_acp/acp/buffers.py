@@ -1,4 +1,4 @@
-"""Files as the editor holds them, through `fs/read_text_file` and `fs/write_text_file`."""
+"""Reads and writes files as the editor holds them, through `fs/read_text_file` and `fs/write_text_file`."""
 
 import re
 
@@ -6,32 +6,34 @@ import anyio
 
 from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.record import record
 from octomind_acp.host.buffers import EditorReadError
 
-PATIENCE = 30  # seconds; Zed can take several on a slow machine
+READ_TIMEOUT = 30  # seconds; Zed can take several on a slow machine
 # No error code means "forbidden", so only the wording tells a refusal from a failure.
 _DENIED = re.compile(r"\b(denied|forbid|refus|reject|blocked|private|excluded|not (allowed|permitted))", re.IGNORECASE)
 _ALL_DENIED = "Permission denied for fs/read_text_file"  # acpx, when its user denies the read itself
 
 
-@record
-class Buffers:
-    """The EditorFiles of one session."""
+class EditorBuffers:
+    """Implements EditorFiles for one session."""
 
-    connection: Connection
-    session_id: str
-    writable: bool
+    def __init__(self, connection: Connection, session_id: str, can_write: bool) -> None:
+        self._connection, self._session_id, self._can_write = connection, session_id, can_write
+
+    @property
+    def writable(self) -> bool:
+        """Whether writes go to the editor. Work that outlasts the connection writes to the disk."""
+        return self._can_write and not self._connection.ended.is_set()
 
     async def read(self, path: str, limit: int | None = None) -> str | None:
-        params = {"sessionId": self.session_id, "path": path} | ({"line": 1, "limit": limit} if limit else {})
+        params = {"sessionId": self._session_id, "path": path} | ({"line": 1, "limit": limit} if limit else {})
         try:
-            with anyio.fail_after(PATIENCE):
-                reply = await self.connection.request("fs/read_text_file", params)
+            with anyio.fail_after(READ_TIMEOUT):
+                reply = await self._connection.request("fs/read_text_file", params)
         except TimeoutError:
-            raise EditorReadError(f"The editor did not answer a read of {path} within {PATIENCE} s.") from None
+            raise EditorReadError(f"The editor did not answer a read of {path} within {READ_TIMEOUT} s.") from None
         except RpcError as error:
-            if self.connection.ended.is_set():
+            if self._connection.ended.is_set():
                 return None
             if _ALL_DENIED in str(error):
                 raise ToolError(f"The editor does not allow reading {path}: {error}") from None
@@ -41,8 +43,8 @@ class Buffers:
         return text if isinstance(text, str) else None
 
     async def write(self, path: str, text: str) -> None:
-        params = {"sessionId": self.session_id, "path": path, "content": text}
+        params = {"sessionId": self._session_id, "path": path, "content": text}
         try:
-            await self.connection.request("fs/write_text_file", params)
+            await self._connection.request("fs/write_text_file", params)
         except RpcError as error:
             raise ToolError(f"The editor did not write {path}: {error}") from None

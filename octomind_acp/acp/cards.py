@@ -18,7 +18,7 @@ from octomind_acp.permissions.checker import REFUSED
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text
 
 
-class ShownCall:
+class CallUpdates:
     """Builds the updates of one call. With `terminal_in`, a command gets Zed's terminal card for that folder."""
 
     def __init__(self, call: ToolCall, terminal_in: Path | None) -> None:
@@ -53,20 +53,20 @@ class ShownCall:
         return [*before, update, *(self._changes(card) if self._terminal else ())]
 
     def question(self, card: ToolCard, access: Access) -> Json:
-        """The `toolCall` of a permission request. It stands alone, since some clients do not look back."""
+        """Build the `toolCall` of a permission request. It is complete, since some clients show nothing else."""
         content = self._content(card)
         if card.command and not self._terminal:
             content.append(_text(fenced(card.command)))
-        content += map(_text, small_print(card, access))
-        return {"toolCallId": self._call.id, "rawInput": self._input(), **self._face(card), "content": content}
+        content += map(_text, approval_details(card, access))
+        return {"toolCallId": self._call.id, "rawInput": self._input(), **self._summary(card), "content": content}
 
     def _changes(self, card: ToolCard) -> Iterator[Json]:
-        """Zed draws no diff on a terminal card and no path on a diff, so each is repeated on a card of its own."""
+        """Repeat each diff on a card of its own, since Zed draws none on a terminal card and no path on a diff."""
         for number, diff in enumerate(card.diffs, 1):
             path, places = Path(diff.path), tuple(at for at in card.locations if at.path == diff.path)
             inside = self._terminal_in and path.is_relative_to(self._terminal_in)
             title = f"The command changed {path.relative_to(self._terminal_in or '') if inside else path}"
-            shown = ShownCall(replace(self._call, id=f"{self._call.id}-{number}"), None)
+            shown = CallUpdates(replace(self._call, id=f"{self._call.id}-{number}"), None)
             yield shown._update(ToolCard(title, "edit", places, (diff,)), "completed")
 
     def _head(self) -> Json:
@@ -80,11 +80,11 @@ class ShownCall:
                 self._terminal = True
                 update["_meta"] = {"terminal_info": {"terminal_id": self._call.id, "cwd": str(self._terminal_in)}}
         if card != self._card:
-            update |= self._face(card) | {"content": self._content(card)}
+            update |= self._summary(card) | {"content": self._content(card)}
         self._card = card
         return update
 
-    def _face(self, card: ToolCard) -> Json:
+    def _summary(self, card: ToolCard) -> Json:
         # Of an `execute` call that has no terminal, Zed shows the title alone, even while it asks.
         hidden = card.kind == "execute" and self._terminal_in and card.command is None
         locations = [{"path": at.path} | ({} if at.line is None else {"line": at.line}) for at in card.locations]
@@ -100,7 +100,7 @@ class ShownCall:
             return {"unparsed": self._call.arguments}
 
     def _content(self, card: ToolCard) -> list[Json]:
-        """Diffs come first, where CodeCompanion looks for them."""
+        """Build a card's content. Diffs come first, where CodeCompanion looks for them."""
         diffs: list[Json] = [{"type": "diff", "path": d.path, "oldText": d.old, "newText": d.new} for d in card.diffs]
         return [{"type": "terminal", "terminalId": self._call.id}, *diffs] if self._terminal else diffs
 
@@ -114,8 +114,8 @@ class ShownCall:
         return {"terminal_output": {"terminal_id": self._call.id, "data": data}}
 
 
-def small_print(card: ToolCard, access: Access) -> Iterator[str]:
-    """What the user should read before agreeing, besides the title, the command and the diffs."""
+def approval_details(card: ToolCard, access: Access) -> Iterator[str]:
+    """Yield what the user should read before agreeing, besides the title, the command and the diffs."""
     if card.detail:
         yield fenced(card.detail)
     if access.zone in CONCERNS:

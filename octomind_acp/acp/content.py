@@ -1,6 +1,7 @@
-"""ACP content blocks to and from the parts of a message."""
+"""Converts ACP content blocks to and from the parts of a message."""
 
 import re
+from binascii import a2b_base64
 from typing import assert_never
 from urllib.parse import unquote
 
@@ -51,16 +52,14 @@ def _embedded(resource: Resource) -> Part:
         raise RpcError(INVALID_PARAMS, f"The resource {name} has neither text nor blob.")
     if str(resource.mime_type).startswith(("image/", "audio/")):
         return Media(resource.mime_type, resource.blob)
-    import base64  # only for the rare text that is sent as a blob
-
     try:
-        return Attachment(resource.uri, name, base64.b64decode(resource.blob).decode("utf-8-sig"))
+        return Attachment(resource.uri, name, a2b_base64(resource.blob).decode("utf-8-sig"))
     except ValueError:
         raise RpcError(INVALID_PARAMS, f"{name} is neither an image nor UTF-8 text, so no model can take it.") from None
 
 
 def _name(uri: str) -> str:
-    """For a file, the path that a tool takes, followed by any selection such as #L23:27."""
+    """Name a resource. A file gets the path that a tool takes, followed by any selection such as #L23:27."""
     if not uri.startswith("file:"):
         return uri
     return unquote(re.sub(r"^file:(//(localhost)?(?=/))?(/(?=[A-Za-z](:|%3[Aa])))?", "", uri))

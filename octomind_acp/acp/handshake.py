@@ -11,7 +11,7 @@ TERMINAL_METHOD, PLAIN_METHOD = "sign-in", "configured-key"
 
 
 def initialize_result(hello: object) -> dict[str, object]:
-    """Always version 1: a client that asks for a later one decides whether it can go on."""
+    """Build the result, always for version 1: a client that asks for a later one decides whether to go on."""
     return {
         "protocolVersion": 1,
         "agentInfo": {"name": "octomind", "title": "Octomind", "version": VERSION},
@@ -31,7 +31,7 @@ def initialize_result(hello: object) -> dict[str, object]:
 
 
 def agent_command() -> list[str]:
-    """What starts this installation's agent from any folder and with any PATH."""
+    """Return the command that starts this installation's agent from any folder and with any PATH."""
     name = "octomind-acp.exe" if sys.platform == "win32" else "octomind-acp"
     # A link such as pipx's is tried first, since it outlives the environment that it points into.
     for started in (os.path.abspath(sys.argv[0]), os.path.realpath(sys.argv[0])):
@@ -62,7 +62,7 @@ def _auth_method(hello: object) -> dict[str, object]:
 
 
 def answer_early(line: bytes) -> tuple[dict[str, object], bytes] | None:
-    """For a plain `initialize` request, its params and the reply. Anything else is left to the full server."""
+    """Return the params of a plain `initialize` request and its reply, or None to leave it to the full server."""
     try:
         match json.loads(line):
             case {"jsonrpc": "2.0", "method": "initialize", "id": request_id, "params": dict(params)} if (

@@ -10,7 +10,7 @@ _JOINED = 16_000  # characters up to which the chunks of one message count as on
 
 
 class Outbox:
-    """A session shares one with the specialists whose calls appear among its own."""
+    """Sends or holds a session's updates, and those of the subagents whose calls appear among its own."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -41,7 +41,7 @@ class Outbox:
         self._connection.notify("session/update", params)
 
     def take(self) -> list[Json]:
-        """Stop holding, and give what was held."""
+        """Stop holding, and return what was held."""
         held, self._held, self._unshown = self._held, [], set()
         self.holding = self.overflowed = False
         return held

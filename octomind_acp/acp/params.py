@@ -1,10 +1,12 @@
-"""What editors send. Unknown members are ignored, as are those that nothing here reads."""
+"""Declares the params that editors send. Unknown members are ignored, as are those that nothing here reads."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+
+from octomind_acp.core.record import record
 
 
 def _absolute(path: str) -> str:
@@ -16,8 +18,34 @@ def _absolute(path: str) -> str:
 AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 
 
+@record
+class ClientInfo:
+    """What the editor said about itself in `initialize`. A malformed capability counts as absent."""
+
+    hello: Any
+
+    @property
+    def name(self) -> str:
+        return str(self._at("clientInfo", "name") or "")
+
+    @property
+    def is_codecompanion(self) -> bool:
+        return "codecompanion" in self.name.lower()
+
+    def can(self, *path: str) -> bool:
+        """Whether the editor offers the capability at `path`, as `true` or as an object."""
+        value = self._at("clientCapabilities", *path)
+        return value is True or isinstance(value, dict)
+
+    def _at(self, *path: str) -> Any:
+        value = self.hello
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+
 class Params(BaseModel):
-    """Each is built when it is first used, which keeps the others off the start."""
+    """The base of all params. Each model is built when it is first used, so a start builds only a few."""
 
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True, strict=True)
 
@@ -46,7 +74,7 @@ class NamedValue(Params):
 
 
 class McpEntry(Params):
-    """One of `mcpServers`. A stdio entry has no `type`."""
+    """One entry of `mcpServers`. A stdio entry has no `type`."""
 
     name: str
     type: str | None = None
@@ -57,7 +85,7 @@ class McpEntry(Params):
     headers: list[NamedValue] | None = None
 
     def as_table(self) -> dict[str, Any]:
-        """In the shape of `[[mcp.servers]]`."""
+        """Return the entry in the shape of `[[mcp.servers]]`."""
         pairs = {"env": self.env or (), "headers": self.headers or ()}
         return self.model_dump(exclude_none=True) | {key: {e.name: e.value for e in pairs[key]} for key in pairs}
 
@@ -92,7 +120,7 @@ class SetConfigOption(InSession):
 
 
 class RunCommand(Params):
-    """Upstream's extension spells its members in snake case."""
+    """The params of `_octomind/command`, which upstream spells in snake case."""
 
     session_id: str = Field(validation_alias=AliasChoices("session_id", "sessionId"))
     command: str

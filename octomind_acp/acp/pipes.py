@@ -1,4 +1,4 @@
-"""Lines in and out of the protocol's descriptors, on two threads, which work alike for pipes, files and Windows."""
+"""Reads and writes the protocol's descriptors on two threads, which works alike for pipes, files and Windows."""
 
 import asyncio
 import contextvars
@@ -12,14 +12,14 @@ from contextlib import suppress
 
 import anyio
 
-from octomind_acp.acp.rpc import FAREWELL_SECONDS, HIGH_WATER, MAX_MESSAGE, OnMessage
+from octomind_acp.acp.rpc import CLOSE_TIMEOUT, HIGH_WATER, MAX_MESSAGE, OnMessage
 from octomind_acp.acp.stdio import Stdio
 
 READS_AHEAD = 32  # reads handed to the event loop and not yet handled
 
 
-class Pipes:
-    """A Transport with one message a line."""
+class PipeTransport:
+    """A Transport over stdio, with one message a line."""
 
     def __init__(self, stdio: Stdio, on_line: OnMessage, on_end: Callable[[], None]) -> None:
         self._stdio, self._on_line, self._on_end = stdio, on_line, on_end
@@ -45,11 +45,11 @@ class Pipes:
             await written.wait()
 
     async def aclose(self) -> None:
-        with anyio.move_on_after(FAREWELL_SECONDS):
+        with anyio.move_on_after(CLOSE_TIMEOUT):
             await self.drain(above=0)
 
     def _fits_at_once(self, size: int) -> bool:
-        """A pipe that polls as writable takes PIPE_BUF bytes without blocking."""
+        """Whether a write cannot block: a pipe that polls as writable takes PIPE_BUF bytes at once."""
         if sys.platform == "win32":
             return False
         return size <= select.PIPE_BUF and bool(select.select([], [self._stdio.output], [], 0)[1])

@@ -15,7 +15,7 @@ AUTH_REQUIRED, NOT_FOUND, CANCELLED = -32000, -32002, -32800
 MAX_OPEN_REQUESTS = 10_000
 MAX_MESSAGE = 64 * 2**20
 HIGH_WATER = 2**20  # bytes not yet written, above which producers wait
-FAREWELL_SECONDS = 5  # how long an editor that has stopped reading can delay our exit
+CLOSE_TIMEOUT = 5  # how long an editor that has stopped reading can delay our exit
 _GONE = "The editor has gone."
 
 Handler = Callable[[Any], Awaitable[Json]]
@@ -26,13 +26,13 @@ class Transport(Protocol):
     """Carries whole messages, in order."""
 
     def send(self, message: bytes) -> None:
-        """Never waits."""
+        """Queue a message, without ever waiting."""
 
     async def drain(self) -> None:
         """Wait while the other side is behind."""
 
     async def aclose(self) -> None:
-        """Deliver what is left, within FAREWELL_SECONDS."""
+        """Deliver what is left, within CLOSE_TIMEOUT."""
 
 
 # Is given what to call, on the event loop, for each message and when the other side has gone.
@@ -40,19 +40,19 @@ Connect = Callable[[OnMessage, Callable[[], None]], Transport]
 
 
 class RpcError(Exception):
-    """An error reply, ours or the editor's."""
+    """A JSON-RPC error, from us or from the editor."""
 
     def __init__(self, code: int, message: str, **data: str) -> None:
         super().__init__(message)
         self.code, self._data = code, data
 
     def as_json(self) -> Json:
-        """Some editors show `message` and others `data.details`, so both hold the reason."""
+        """Return the error's members. Some editors show `message` and others `data.details`, so both say why."""
         return {"code": self.code, "message": str(self), "data": {"details": str(self), **self._data}}
 
 
 @dataclass
-class _Awaited:
+class _PendingRequest:
     """A request of ours that has no reply yet."""
 
     arrived: anyio.Event = field(default_factory=anyio.Event)
@@ -60,7 +60,7 @@ class _Awaited:
 
 
 class Connection:
-    """One editor. `as_error` says how an exception that a handler raised is answered."""
+    """The JSON-RPC connection to one editor. `as_error` turns a handler's exception into its reply."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Connection:
     ) -> None:
         self._tasks, self._handlers, self._as_error = tasks, handlers, as_error
         self._ids = itertools.count(1)
-        self._awaited: dict[int, _Awaited] = {}
+        self._pending: dict[int, _PendingRequest] = {}
         self._open = 0
         self._cancellable: dict[int | str | None, anyio.CancelScope] = {}
         self.ended = anyio.Event()
@@ -83,29 +83,29 @@ class Connection:
 
     def give_up(self) -> None:
         """After the end, fail the requests of ours that no cancel has withdrawn."""
-        for awaited in self._awaited.values():
-            awaited.reply = {"error": {"message": _GONE}}
-            awaited.arrived.set()
+        for pending in self._pending.values():
+            pending.reply = {"error": {"message": _GONE}}
+            pending.arrived.set()
 
     def notify(self, method: str, params: Json) -> None:
         self._send({"method": method, "params": params})
 
     async def request(self, method: str, params: Json) -> Any:
-        """The editor's result. Raises RpcError for its error."""
+        """Send a request and return the editor's result. Raises RpcError for its error."""
         if self.ended.is_set():
             raise RpcError(INTERNAL_ERROR, _GONE)
         request_id = next(self._ids)
-        self._awaited[request_id] = awaited = _Awaited()
+        self._pending[request_id] = pending = _PendingRequest()
         self._send({"id": request_id, "method": method, "params": params})
         try:
-            await awaited.arrived.wait()
+            await pending.arrived.wait()
         finally:
-            del self._awaited[request_id]
-            if not awaited.arrived.is_set():
+            del self._pending[request_id]
+            if not pending.arrived.is_set():
                 self.notify("$/cancel_request", {"requestId": request_id})
-        if (error := awaited.reply.get("error")) is not None:
+        if (error := pending.reply.get("error")) is not None:
             raise RpcError(INTERNAL_ERROR, _reason(error))
-        return awaited.reply.get("result")
+        return pending.reply.get("result")
 
     def _send(self, message: Json) -> None:
         self.transport.send(encode({"jsonrpc": "2.0", **message}))
@@ -135,9 +135,9 @@ class Connection:
     def _dispatch(self, message: Json) -> None:
         request_id = message.get("id")
         if "method" not in message and ("result" in message or "error" in message):
-            if type(request_id) is int and (awaited := self._awaited.get(request_id)):
-                awaited.reply = message
-                awaited.arrived.set()
+            if type(request_id) is int and (pending := self._pending.get(request_id)):
+                pending.reply = message
+                pending.arrived.set()
         elif request_id is not None and type(request_id) not in (int, str):
             self._refuse(None, INVALID_REQUEST, "An id must be a string or an integer.")
         elif message.get("jsonrpc") != "2.0" or not isinstance(message.get("method"), str):

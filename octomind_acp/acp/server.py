@@ -13,16 +13,16 @@ from anyio.abc import TaskGroup
 from pydantic import ValidationError
 
 from octomind_acp.acp import params, rpc
-from octomind_acp.acp.client import Client
 from octomind_acp.acp.content import part_of
+from octomind_acp.acp.frontend import AcpFrontend
 from octomind_acp.acp.handshake import initialize_result
-from octomind_acp.acp.opening import SessionMethods
-from octomind_acp.acp.panel import Panel
-from octomind_acp.acp.pickers import config_options
-from octomind_acp.acp.pipes import Pipes
+from octomind_acp.acp.params import ClientInfo
+from octomind_acp.acp.pipes import PipeTransport
 from octomind_acp.acp.rpc import Connect, Connection, Handler, RpcError, Transport
-from octomind_acp.acp.specialists import split_id, stop_reason
+from octomind_acp.acp.session_methods import SessionMethods
 from octomind_acp.acp.stdio import Stdio
+from octomind_acp.acp.subagents import split_id, stop_reason
+from octomind_acp.acp.updates import config_options
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError, CredentialsError, UnfitModelError, UserError
 from octomind_acp.core.messages import Text
@@ -37,12 +37,12 @@ if TYPE_CHECKING:
 _CODES = {UnknownSessionError: rpc.NOT_FOUND, BadInputError: rpc.INVALID_PARAMS, CredentialsError: rpc.AUTH_REQUIRED}
 
 
-async def serve(stdio: Stdio, launch: CliOptions) -> None:
+async def serve(stdio: Stdio, cli_options: CliOptions) -> None:
     """Run until EOF or a signal. Requests already read are answered, and no child is left."""
-    async with run_engine(launch) as (engine, sessions):
-        visit = Visit(engine, sessions)
-        on_signals(visit.terminate)
-        transport = await visit.run(partial(Pipes, stdio), stdio.hello)
+    async with run_engine(cli_options) as (engine, sessions):
+        client = ClientConnection(engine, sessions)
+        on_signals(client.terminate)
+        transport = await client.run(partial(PipeTransport, stdio), stdio.hello)
     await transport.aclose()
 
 
@@ -52,55 +52,55 @@ def on_signals(stop: Callable[[], None]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop)
 
 
-class Visit:
-    """One client's stay, from its first message until its work is over."""
+class ClientConnection:
+    """Serves one client, from its first message until its background work is over."""
 
     def __init__(self, engine: Engine, sessions: SessionRegistry) -> None:
         self._engine, self._sessions = engine, sessions
-        self._patience = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
+        self._background_wait = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
         self._connection: Connection | None = None
 
     def terminate(self) -> None:
-        self._patience.cancel()
+        self._background_wait.cancel()
         if self._connection:
             self._connection.end()
 
     async def run(self, connect: Connect, hello: object = None) -> Transport:
-        """`hello` is the params of an `initialize` that has been answered. The transport is left to be closed."""
+        """Serve, and return the transport unclosed. `hello` is the params of an `initialize` already answered."""
         async with anyio.create_task_group() as requests:
-            server = Server(connect, Client(hello), requests, self._engine, self._sessions)
+            server = Server(connect, ClientInfo(hello), requests, self._engine, self._sessions)
             self._connection = connection = server.connection
-            if self._patience.cancel_called:
+            if self._background_wait.cancel_called:
                 connection.end()
             await connection.ended.wait()
             requests.start_soon(self._sessions.hang_up)  # as a task, it starts after every request that was read
         connection.give_up()
-        with self._patience:
+        with self._background_wait:
             await self._sessions.drain()
         return connection.transport
 
 
 class Server:
-    """The methods that an editor calls."""
+    """Handles the methods that an editor calls."""
 
     def __init__(
-        self, connect: Connect, client: Client, requests: TaskGroup, engine: Engine, sessions: SessionRegistry
+        self, connect: Connect, client: ClientInfo, requests: TaskGroup, engine: Engine, sessions: SessionRegistry
     ) -> None:
         self._engine, self._sessions = engine, sessions
         self._client = client
-        self._opener = opener = SessionMethods(engine, sessions, self._make_panel)
+        self._session_methods = methods = SessionMethods(engine, sessions, self._make_frontend)
         handlers: dict[str, Handler] = {
             "initialize": self._initialize,
             "authenticate": lambda raw: self._auth.authenticate(raw),
             "auth/status": lambda raw: self._auth.status(raw),
             "logout": lambda raw: self._auth.logout(raw),
-            "session/new": opener.new,
-            "session/load": opener.load,
-            "session/resume": opener.resume,
-            "session/list": opener.list,
-            "session/close": opener.close,
-            "session/delete": opener.delete,
-            "session/set_title": opener.set_title,
+            "session/new": methods.new,
+            "session/load": methods.load,
+            "session/resume": methods.resume,
+            "session/list": methods.list,
+            "session/close": methods.close,
+            "session/delete": methods.delete,
+            "session/set_title": methods.set_title,
             "session/prompt": self._prompt,
             "session/cancel": self._cancel,
             "session/set_mode": self._set_mode,
@@ -111,7 +111,7 @@ class Server:
         self.connection = Connection(connect, requests, handlers, self._as_error)
 
     async def _after_load(self, handler: Handler, raw: object) -> Json:
-        """A client need not wait for the reply to `session/load` before it uses the session."""
+        """Run a handler once its session has loaded, since a client need not wait for `session/load`."""
         match raw:
             case {"sessionId": str(session_id)} | {"session_id": str(session_id)}:
                 await self._sessions.loaded(session_id)
@@ -125,7 +125,7 @@ class Server:
 
     async def _initialize(self, raw: object) -> Json:
         params.Initialize.model_validate(raw)
-        self._client = Client(raw)
+        self._client = ClientInfo(raw)
         return initialize_result(raw)
 
     async def _prompt(self, raw: object) -> Json:
@@ -134,23 +134,23 @@ class Server:
         parts = [part_of(block) for block in request.prompt]
         if all(isinstance(part, Text) and (not part.text or part.text.isspace()) for part in parts):
             raise BadInputError("The prompt is empty.")
-        if not (panel := self._opener.panels[session.id]).prompted:
-            panel.prompted = True
+        if not (frontend := self._session_methods.frontends[session.id]).prompted:
+            frontend.prompted = True
             session.announce_commands()
-        with panel.prompting():
+        with frontend.prompting():
             try:
                 stop = await session.submit(parts)
             except CredentialsError as error:
-                panel.say(self._engine.diagnostics.redact(str(error)))  # Zed shows a button for it, and no reason
+                frontend.say(self._engine.diagnostics.redact(str(error)))  # Zed shows a button for it, and no reason
                 self._auth.note_refusal(session.options)
                 raise
         pending = {"_meta": {"octomind.pending_work": True}} if session.pending else {}
         return {"stopReason": stop_reason(stop), **pending}
 
     async def _cancel(self, raw: object) -> Json:
-        session_id, child = split_id(params.InSession.model_validate(raw).session_id)
-        if child:
-            self._sessions.cancel_specialist(session_id, child)
+        session_id, subagent = split_id(params.InSession.model_validate(raw).session_id)
+        if subagent:
+            self._sessions.cancel_specialist(session_id, subagent)
         else:
             self._sessions[session_id].cancel()
         return {}
@@ -174,8 +174,8 @@ class Server:
         except UserError as error:
             return {"success": False, "output": None, "error": self._engine.diagnostics.redact(str(error))}
 
-    def _make_panel(self, cwd: Path, session_id: str) -> Panel:
-        return Panel(self.connection, self._client, session_id, cwd)
+    def _make_frontend(self, cwd: Path, session_id: str) -> AcpFrontend:
+        return AcpFrontend(self.connection, self._client, session_id, cwd)
 
     def _as_error(self, error: Exception) -> RpcError:
         diagnostics = self._engine.diagnostics

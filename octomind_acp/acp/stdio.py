@@ -7,7 +7,7 @@ from octomind_acp.acp.handshake import answer_early
 
 
 class Stdio:
-    """The protocol's private descriptors. From here on, a stray print goes to stderr and a read gets EOF."""
+    """Holds the protocol's own descriptors. From here on, a stray print goes to stderr and a read gets EOF."""
 
     def __init__(self) -> None:
         null = os.open(os.devnull, os.O_RDWR)  # first, so that it fills the place of a closed stderr

@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 from difflib import get_close_matches
@@ -30,6 +31,10 @@ _UNBUILT = (
     "commit_attribution compression evaluate hindsight idle knowledge_retention layers max_inject plan plugins "
     "pressure_levels recall registry request_transport skills supervisor telemetry timing unsettled_advisory workflows"
 )
+
+
+def run(options: Namespace) -> int:
+    return upgrade() if options.upgrade else validate() if options.validate else show()
 
 
 def show() -> int:
@@ -81,7 +86,7 @@ def upgrade() -> int:
 
 
 def faults(config: Config) -> Iterator[str]:
-    """What loads, but would not work: an agent or a provider that does not exist, or a malformed server."""
+    """Yield what loads but would not work: an unknown agent or provider, or a malformed server."""
     settings = config.settings
     try:
         find_agent(None, config)
@@ -98,7 +103,7 @@ def faults(config: Config) -> Iterator[str]:
 
 
 def _declared(value: Any) -> Any:
-    """Only the keys that we know: any other may hold a secret, as may the way to reach an MCP server."""
+    """Keep only the known keys of a setting: any other may hold a secret, as may an MCP server's address."""
     if isinstance(value, list):
         return [_declared(entry) for entry in value]
     if isinstance(value, ModelBlock):
@@ -111,7 +116,7 @@ def _declared(value: Any) -> Any:
         keys["servers"] = [each.model_dump(include=shown, exclude_none=True) for each in value.read_servers()[0]]
     if isinstance(value, Tuning):
         keys["model"] = value.given() | keys["model"]
-    return {key: child for key, child in keys.items() if child not in (None, {})}
+    return {key: inner for key, inner in keys.items() if inner not in (None, {})}
 
 
 def _why_ignored(ignored: Ignored, settings: Settings) -> str:
@@ -127,6 +132,6 @@ def _why_ignored(ignored: Ignored, settings: Settings) -> str:
 
 
 def _backup_path(path: Path) -> Path:
-    """It does not end in .toml, or it would load as settings."""
+    """Return an unused name for a backup. It does not end in .toml, or it would load as settings."""
     names = (f"{path.name}.bak" + (f".{number}" if number else "") for number in itertools.count())
     return next(backup for name in names if not os.path.lexists(backup := path.with_name(name)))

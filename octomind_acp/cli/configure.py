@@ -2,6 +2,7 @@
 
 import os
 import webbrowser
+from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -15,9 +16,9 @@ from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.errors import BadInputError, ConfigError, CredentialsError, UserError
 from octomind_acp.core.record import record
-from octomind_acp.providers.device_login import Invitation, obtain_key
+from octomind_acp.providers.device_login import DeviceCode, obtain_key
 from octomind_acp.providers.endpoint import PATHS, Endpoint, locate, parse_url
-from octomind_acp.providers.probe import Finding, list_models, try_model
+from octomind_acp.providers.probe import ProbeResult, list_models, try_model
 from octomind_acp.providers.table import REPLAY, SERVICES, Service, split_name
 from octomind_acp.services.accounts import model_in_use, save, store
 from octomind_acp.services.engine import CliOptions
@@ -27,7 +28,7 @@ _HUB = SERVICES["octohub"]
 
 @record
 class Answers:
-    """What the command line has settled. The rest is asked."""
+    """The answers that the command line gives. The rest are asked for."""
 
     provider: str | None = None
     model: str | None = None
@@ -37,19 +38,27 @@ class Answers:
     tag: str | None = None  # the agent whose model is meant
 
 
+def run(options: Namespace) -> int:
+    if options.command == "acp":
+        return sign_in(options.tag, options.model)
+    if options.command == "login":
+        return login(options.use)
+    return configure(Answers(options.provider, options.model, options.url, options.use, options.check))
+
+
 def configure(answers: Answers) -> int:
     config, dialogue = load_config(os.environ), Dialogue()
     provider = split_name(f"{answers.provider or dialogue.choose('Provider', list(SERVICES))}:any")[0]
     if provider == REPLAY:
         raise BadInputError("A replay script needs no set-up. Pass -m replay:FILE to `octomind acp`.")
-    setup = _Setup(config, SERVICES[provider], answers, dialogue)
+    setup = _ProviderSetup(config, SERVICES[provider], answers, dialogue)
     setup.ask_address()
     setup.finish(setup.ask_key_and_model())
     return 0
 
 
 def sign_in(tag: str | None, model: str | None) -> int:
-    """For an editor's terminal. One that passes -m will use that model whatever the config says."""
+    """Set up a provider in an editor's terminal. An editor that passes -m uses that model in any case."""
     if model and (parts := split_name(model))[0] != REPLAY:
         return configure(Answers(*parts, use=False, tag=tag))
     return configure(Answers(tag=tag))
@@ -57,14 +66,14 @@ def sign_in(tag: str | None, model: str | None) -> int:
 
 def login(use: bool | None) -> int:
     dialogue = Dialogue()
-    setup = _Setup(load_config(os.environ), _HUB, Answers(use=use), dialogue)
+    setup = _ProviderSetup(load_config(os.environ), _HUB, Answers(use=use), dialogue)
     setup.log_in()
     setup.finish(setup.usual_model)
     return 0
 
 
-class _Setup:
-    """The answers so far, for one provider."""
+class _ProviderSetup:
+    """Collects and checks the answers for one provider, and then stores them."""
 
     def __init__(self, config: Config, service: Service, answers: Answers, dialogue: Dialogue) -> None:
         self._config, self._service, self._answers, self._dialogue = config, service, answers, dialogue
@@ -105,18 +114,18 @@ class _Setup:
                 return self._checked_model()
             except CredentialsError as error:
                 if wants_key:
-                    self._dialogue.object(str(error))
+                    self._dialogue.reject(str(error))
                 wants_key = True
 
     def log_in(self) -> None:
         if self._use is None and self._displaces(f"{_HUB.id}:{self.usual_model}"):
             # Asked first: a new key ends this machine's last one, so giving up afterwards would leave neither.
-            self._use = self._dialogue.live and self._agrees(f"{_HUB.id}:{self.usual_model}")
+            self._use = self._dialogue.interactive and self._agrees(f"{_HUB.id}:{self.usual_model}")
         # Octomind keeps this file too. The server replaces only the key that was issued to the same id.
         id_file = self._config.config_dir / "machine-id"
         known = read_text(id_file, 1024).strip() if id_file.exists() else ""
         device = known or os.urandom(6).hex()
-        self._changes[_HUB.keys[0]] = anyio.run(obtain_key, self._config.env, device, self._invite)
+        self._changes[_HUB.keys[0]] = anyio.run(obtain_key, self._config.env, device, self._show_code)
         if not known:
             save(id_file, device)
 
@@ -140,7 +149,7 @@ class _Setup:
             say(f"The configured model is unchanged. Pick {name} in your editor, or run this again with --use.")
 
     def _ask_key(self) -> bool:
-        """False if the key came from a login, and so needs no check."""
+        """Ask for the key. Returns False if it came from a login, and so needs no check."""
         service = self._service
         present = service.key_variable(self._config.env)
         hint = f" (Enter keeps {present})" if present else " (Enter logs in with a browser)" if service == _HUB else ""
@@ -156,10 +165,10 @@ class _Setup:
             if service == _HUB:
                 self.log_in()
                 return False
-            self._dialogue.object("The key is empty.")
+            self._dialogue.reject("The key is empty.")
 
     def _checked_model(self) -> str:
-        """Raises CredentialsError for a key that is refused."""
+        """Settle the model and check it with the provider. Raises CredentialsError for a refused key."""
         endpoint = self._endpoint()
         if not self._answers.check:
             return self.usual_model or self._ask_model(())
@@ -175,20 +184,20 @@ class _Setup:
             self._meant = False
         return model
 
-    def _passed(self, finding: Finding) -> Finding:
-        if finding.verdict == "refused":
-            raise CredentialsError(f"{finding.reason}. The key was refused.")
-        if finding.verdict == "failed":
-            raise UserError(f"{finding.reason}. Nothing was changed; --no-check stores the answers unchecked.")
-        if finding.verdict == "accepted" and finding.reason:
-            self._dialogue.line(f"{finding.reason}.", "red")
-        return finding
+    def _passed(self, result: ProbeResult) -> ProbeResult:
+        if result.verdict == "refused":
+            raise CredentialsError(f"{result.reason}. The key was refused.")
+        if result.verdict == "failed":
+            raise UserError(f"{result.reason}. Nothing was changed; --no-check stores the answers unchecked.")
+        if result.verdict == "accepted" and result.reason:
+            self._dialogue.line(f"{result.reason}.", "red")
+        return result
 
     def _ask_model(self, listed: tuple[str, ...]) -> str:
         if listed:
             return self._dialogue.choose("Model", listed)
         while not (model := self._dialogue.ask("Model")) or not model.isprintable():
-            self._dialogue.object("A model's name is needed.")
+            self._dialogue.reject("A model's name is needed.")
         return model
 
     def _displaces(self, name: str) -> bool:
@@ -198,7 +207,7 @@ class _Setup:
         return self._dialogue.confirm(f"The configured model is {self._configured}. Use {name} instead?")
 
     def _in_use(self) -> str | None:
-        """With the answers so far, and the settings as they were."""
+        """Return the model that the answers so far would select, with the settings as they were."""
         with suppress(UserError):
             return model_in_use(
                 replace(self._config, env={**self._config.env, **self._changes}), CliOptions(self._agent.tag)
@@ -208,16 +217,21 @@ class _Setup:
     def _endpoint(self) -> Endpoint:
         return locate(self._service, {**self._config.env, **self._changes}, str(self._config.env_file))
 
-    def _invite(self, invitation: Invitation) -> None:
-        url = invitation.verification_url_complete
-        self._dialogue.line(f"Open {url}\nand confirm the code {invitation.user_code}. Waiting; Ctrl+C gives up.")
-        if self._dialogue.live and url.startswith(("https://", "http://")) and url.isprintable() and " " not in url:
+    def _show_code(self, code: DeviceCode) -> None:
+        url = code.verification_url_complete
+        self._dialogue.line(f"Open {url}\nand confirm the code {code.user_code}. Waiting; Ctrl+C gives up.")
+        if (
+            self._dialogue.interactive
+            and url.startswith(("https://", "http://"))
+            and url.isprintable()
+            and " " not in url
+        ):
             with suppress(webbrowser.Error, OSError):
                 webbrowser.open(url)
 
 
 def _full_url(typed: str, service: Service) -> str:
-    """People type a host or a base URL, and the variable holds the whole endpoint."""
+    """Complete a host or a base URL to the whole endpoint, which is what the variable holds."""
     if "://" not in typed and service.key_optional:
         typed = f"http://{typed}"
     parts = parse_url(typed, service)

@@ -2,28 +2,30 @@
 
 import json
 import sys
+from argparse import Namespace
 from collections import Counter
-from pathlib import Path
 
 import anyio
 
 from octomind_acp.cli.screen import Screen, Style
+from octomind_acp.conformance.assertions import Status
 from octomind_acp.conformance.judge import Judge, UnusableSchemaError
+from octomind_acp.conformance.requirements import Verdict
 from octomind_acp.conformance.runner import examine
-from octomind_acp.conformance.verdicts import Status, Verdict
 from octomind_acp.core.codec import Json
 
 _STYLES: dict[Status, Style] = {"passed": "green", "failed": "red", "skipped": "dim"}
 _SHOWN, _KEPT = 600, 20_000  # characters of a frame or a reason, on the screen and in JSON
 
 
-def run(command: list[str], schema: Path | None, as_json: bool) -> int:
+def run(options: Namespace) -> int:
+    command, as_json = options.agent, options.json
     if not command:
-        return _misused("name the agent's command after --, as in: octomind conformance -- octomind acp")
+        return _usage_error("name the agent's command after --, as in: octomind conformance -- octomind acp")
     try:
-        judge = Judge(schema)
+        validator = Judge(options.schema)
     except UnusableSchemaError as error:
-        return _misused(str(error))
+        return _usage_error(str(error))
     screen = Screen(sys.stdout)
     verdicts: list[Verdict] = []
 
@@ -32,7 +34,7 @@ def run(command: list[str], schema: Path | None, as_json: bool) -> int:
             _show(screen, verdict, repeats=any(verdict.reason == last.reason for last in verdicts[-1:]))
         verdicts.append(verdict)
 
-    anyio.run(examine, command, judge, report)
+    anyio.run(examine, command, validator, report)
     counts = Counter(verdict.status for verdict in verdicts)
     summary = {status: counts[status] for status in _STYLES}
     if as_json:
@@ -42,7 +44,7 @@ def run(command: list[str], schema: Path | None, as_json: bool) -> int:
     return 1 if counts["failed"] else 0
 
 
-def _misused(why: str) -> int:
+def _usage_error(why: str) -> int:
     Screen(sys.stderr).line(f"octomind: {why}")
     return 2
 
@@ -60,7 +62,7 @@ def _show(screen: Screen, verdict: Verdict, repeats: bool) -> None:
 
 
 def _one_line(text: str) -> str:
-    """An agent's words must not be able to pass for a line of the report."""
+    """Put a text on one line, so that an agent's words cannot pass for a line of the report."""
     return " ".join(_cut(text, _SHOWN).splitlines())
 
 

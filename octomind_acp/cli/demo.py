@@ -1,4 +1,4 @@
-"""`octomind demo`: has the real agent fix a sample project, with this process in the editor's seat."""
+"""`octomind demo`: has the real agent fix a sample project, with this process as the editor."""
 
 import asyncio
 import json
@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn, cast
 
@@ -28,15 +29,15 @@ _TEST_TIMEOUT = 60
 _TASK = f"A test fails. Fix the code, not the test. Run the tests with: {_TEST_COMMAND}"
 
 
-def run(model: str | None) -> int:
-    """Play the script, or let `model` do the work. Returns 0 when the sample's tests pass at the end."""
+def run(options: Namespace) -> int:
+    """Play the script, or let the given model do the work. Returns 0 when the sample's tests pass at the end."""
     screen = Screen(sys.stdout)
     # asyncio's own handler only cancels a task, which would not interrupt a question on the terminal.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
         with tempfile.TemporaryDirectory(prefix="octomind-demo-", ignore_cleanup_errors=True) as scratch:
-            return asyncio.run(_demo(model, Path(scratch).resolve(), screen))
+            return asyncio.run(_demo(options.model, Path(scratch).resolve(), screen))
     except UserError as error:
         screen.line(f"\n{error}", "red")
         return 1

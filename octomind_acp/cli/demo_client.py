@@ -115,7 +115,7 @@ class TerminalClient:
 
 
 def _unfenced(markdown: str) -> list[str]:
-    """The lines of a call's text without the code fence that is there for editors."""
+    """Return the lines of a call's text without the code fence that is there for editors."""
     lines = markdown.rstrip().split("\n") if markdown.strip() else []
     fence = re.match("`{3,}", markdown)
     return [line for line in lines[1:] if line != fence[0]] if fence else lines

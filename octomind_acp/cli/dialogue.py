@@ -10,16 +10,16 @@ from octomind_acp.core.text import BOM
 
 
 class Dialogue(Screen):
-    """Only a person is asked twice: in a pipe, the next line is the answer to another question."""
+    """Asks questions. Only a person is asked twice: in a pipe, the next line answers another question."""
 
     def __init__(self) -> None:
         super().__init__(sys.stdout)
-        self.live = sys.stdin is not None and sys.stdin.isatty()
+        self.interactive = sys.stdin is not None and sys.stdin.isatty()
 
     def ask(self, question: str, *, secret: bool = False) -> str:
-        """The trimmed answer. Raises BadInputError at the end of input."""
+        """Return the trimmed answer to a question. Raises BadInputError at the end of input."""
         try:
-            answer = getpass.getpass(f"{question}: ") if secret and self.live else self._read(question)
+            answer = getpass.getpass(f"{question}: ") if secret and self.interactive else self._read(question)
         except (EOFError, UnicodeDecodeError):
             raise BadInputError(f"No answer to: {question}. Nothing was changed.") from None
         return answer.removeprefix(BOM).strip()
@@ -28,7 +28,7 @@ class Dialogue(Screen):
         return self.ask(f"{question} [y/N]").lower() in ("y", "yes")
 
     def choose(self, question: str, names: Sequence[str]) -> str:
-        """One of `names`, by itself or by its number. A wrong answer is not repeated back, since it may be a key."""
+        """Ask for one of `names`, or its number. A wrong answer is not repeated back, since it may be a key."""
         width = max(map(len, names))
         cells = [f"{number:3}  {name:{width}}" for number, name in enumerate(names, 1)]
         columns = max(1, 72 // (width + 5)) if len(cells) > 8 else 1  # an editor's terminal has few rows
@@ -36,12 +36,12 @@ class Dialogue(Screen):
             self.line("".join(cells[start : start + columns]).rstrip())
         answers = {str(number): name for number, name in enumerate(names, 1)} | {name.lower(): name for name in names}
         while (answer := self.ask(f"{question} (number or name)").lower()) not in answers:
-            self.object(f"That is not on the list. Answer with a name, or with 1 to {len(names)}.")
+            self.reject(f"That is not on the list. Answer with a name, or with 1 to {len(names)}.")
         return answers[answer]
 
-    def object(self, reason: str) -> None:
+    def reject(self, reason: str) -> None:
         """Tell a person why the question comes again. In a pipe, raise BadInputError."""
-        if not self.live:
+        if not self.interactive:
             raise BadInputError(f"{reason} Nothing was changed.")
         self.line(reason, "red")
 
@@ -49,7 +49,7 @@ class Dialogue(Screen):
         self.write(f"{question}: ")
         line: str = sys.stdin.readline() if sys.stdin else ""
         self._mid_line = False
-        if not (self.live and line):
+        if not (self.interactive and line):
             self.write("\n")
         if not line:
             raise EOFError

@@ -4,6 +4,7 @@ import os
 import shlex
 import stat
 import sys
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -43,12 +44,15 @@ class _Check:
     text: str
 
 
-def run(launch: CliOptions) -> int:
+def run(options: Namespace) -> int:
+    if options.download:
+        return download()
+    cli_options = CliOptions(options.tag, options.model)
     screen, redact, failed = Screen(sys.stdout), Redactor(()), False
     env: Mapping[str, str] = os.environ
     try:
         config = load_config(os.environ)
-        redact, env, checks = redactor(config), config.env, chain(_settings(config), _model(config, launch))
+        redact, env, checks = redactor(config), config.env, chain(_settings(config), _model(config, cli_options))
         checks = chain(checks, [_matcher(config)])
     except UserError as error:
         checks = chain([_Check("FAULT", "config", f"{error}. Correct it, and run this again to check the model.")])
@@ -59,7 +63,7 @@ def run(launch: CliOptions) -> int:
 
 
 def download() -> int:
-    """Checks nothing else, so that it succeeds where no provider is set up yet, as in an image's build."""
+    """Fetch the embedding model and check nothing else, so that it works with no provider, as in an image."""
     config, screen = load_config(os.environ), Screen(sys.stdout)
     env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
     source = Source(config.settings.matcher.model, config.data_dir, env)
@@ -77,7 +81,7 @@ def download() -> int:
 
 
 async def _load(source: Source) -> str:
-    """Why the model cannot be had, if so. Loading it also makes the repacked copy, which a short run would abandon."""
+    """Load the model, and return why that failed, if it did. This also makes its repacked copy, which is slow."""
     told: list[str] = []
     async with anyio.create_task_group() as tasks:
         embedder = Engine(CliOptions(), os.environ, tasks).embedders.get(source, told.append)
@@ -93,9 +97,9 @@ def _settings(config: Config) -> Iterator[_Check]:
         yield _Check("note", "config", f"Ignored keys: {len(config.ignored)}. `octomind config --validate` lists them.")
 
 
-def _model(config: Config, launch: CliOptions) -> Iterator[_Check]:
+def _model(config: Config, cli_options: CliOptions) -> Iterator[_Check]:
     try:
-        name = model_in_use(config, launch)
+        name = model_in_use(config, cli_options)
         endpoint, model = endpoint_of(name, config), split_name(name)[1]
         if endpoint is None and not os.path.isfile(os.path.expanduser(model)):
             raise UserError(f"The replay script {model} is not there. Correct the model's name.")
@@ -118,21 +122,21 @@ def _key(endpoint: Endpoint, config: Config) -> Iterator[_Check]:
 
 
 def _provider(endpoint: Endpoint, model: str) -> Iterator[_Check]:
-    variable, finding = endpoint.url_variable, anyio.run(list_models, endpoint)
+    variable, result = endpoint.url_variable, anyio.run(list_models, endpoint)
     if not urlsplit(endpoint.url).path.rstrip("/").endswith(ending := PATHS[endpoint.dialect]):
         yield _Check("FAULT", "provider", f"{variable} must be the full endpoint, ending in {ending}.")
-    elif finding.verdict == "refused":
-        yield _Check("FAULT", "provider", f"{finding.reason}. Run `octomind configure` to enter a key that works.")
-    elif finding.verdict == "failed":
+    elif result.verdict == "refused":
+        yield _Check("FAULT", "provider", f"{result.reason}. Run `octomind configure` to enter a key that works.")
+    elif result.verdict == "failed":
         advice = f"Check that the server is up, your network or proxy, and {variable} if you set it."
-        yield _Check("FAULT", "provider", f"{finding.reason}. {advice}")
-    elif finding.verdict == "unproven":
-        yield _Check("note", "provider", f"{endpoint.address} answers, but no key was checked: {finding.reason}.")
-    elif finding.reason:
-        yield _Check("FAULT", "provider", f"{finding.reason}. Add credit to the account.")
+        yield _Check("FAULT", "provider", f"{result.reason}. {advice}")
+    elif result.verdict == "unproven":
+        yield _Check("note", "provider", f"{endpoint.address} answers, but no key was checked: {result.reason}.")
+    elif result.reason:
+        yield _Check("FAULT", "provider", f"{result.reason}. Add credit to the account.")
     else:
         yield _Check("ok", "provider", f"{endpoint.address} answers{' and takes the key' if endpoint.key else ''}.")
-    if omission := finding.omission(model):
+    if omission := result.omission(model):
         yield _Check("note", "model", omission)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from octomind_acp.acp.handshake import agent_command
@@ -52,28 +53,24 @@ return {
 }
 
 
-def run(editor: str) -> int:
-    print(_PLACES[editor], file=sys.stderr)
-    print(snippet(editor, agent_command()), end="")
+def run(options: Namespace) -> int:
+    print(_PLACES[options.editor], file=sys.stderr)
+    print(snippet(options.editor, agent_command()), end="")
     return 0
 
 
 def snippet(editor: str, line: Sequence[str]) -> str:
-    """Pure ASCII, so that no console's encoding can change the path."""
+    """Return an editor's settings for the command `line`, in ASCII so that no console can change the path."""
     if editor in _LUA:
         words = [_lua_string(word) for word in line]
         return _LUA[editor] % {"line": ", ".join(words), "command": words[0], "args": ", ".join(words[1:])}
     server = {"command": line[0], "args": line[1:], "env": {}}
-    return (
-        json.dumps(
-            {"agent_servers": {"Octomind": {"type": "custom"} | server if editor == "zed" else server}}, indent=2
-        )
-        + "\n"
-    )
+    entry = {"type": "custom", **server} if editor == "zed" else server
+    return json.dumps({"agent_servers": {"Octomind": entry}}, indent=2) + "\n"
 
 
 def _lua_string(text: str) -> str:
-    """Lua's strings are bytes, and it does not read JSON's escapes."""
+    """Quote a text for Lua, whose strings are bytes and which does not read JSON's escapes."""
     escaped = (
         f"\\{chr(byte)}" if byte in b'\\"' else chr(byte) if 32 <= byte < 127 else f"\\{byte:03}"
         for byte in os.fsencode(text)

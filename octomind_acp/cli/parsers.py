@@ -1,4 +1,4 @@
-"""What the command line may hold."""
+"""Declares and parses the command line."""
 
 import argparse
 from collections.abc import Collection
@@ -18,7 +18,7 @@ class _Commands(Protocol):
 
 
 def parse(arguments: list[str], only_acp: bool) -> argparse.Namespace:
-    """Exits with 2 on a fault. Other agents take the prompt as an argument, so stray words are likely to be one."""
+    """Parse the arguments, or exit with 2. Stray words get a hint, since other agents take a prompt there."""
     parser, commands = _make_parser(only_acp)
     if not arguments[0].startswith("-") and arguments[0] not in commands:
         parser.error(f"There is no command {arguments[0][:60]!r}. The commands: {', '.join(commands)}.\n{ON_STDIN}")
@@ -54,12 +54,12 @@ def _make_parser(only_acp: bool) -> tuple[argparse.ArgumentParser, Collection[st
     demo = commands.add_parser("demo", help="watch the agent fix a failing test; needs no key")
     demo.add_argument("-m", "--model", help="a real provider:model, in place of the script")
 
-    kit = commands.add_parser(
+    conformance = commands.add_parser(
         "conformance", help="check any ACP agent", usage="%(prog)s [--json] [--schema FILE] -- COMMAND..."
     )
-    kit.add_argument("--json", action="store_true", help="print the results as JSON")
-    kit.add_argument("--schema", type=Path, metavar="FILE", help="judge frames by this JSON schema")
-    kit.add_argument("agent", nargs="+", metavar="COMMAND", help="the command that starts the agent")
+    conformance.add_argument("--json", action="store_true", help="print the results as JSON")
+    conformance.add_argument("--schema", type=Path, metavar="FILE", help="judge frames by this JSON schema")
+    conformance.add_argument("agent", nargs="+", metavar="COMMAND", help="the command that starts the agent")
     return parser, commands.choices
 
 

@@ -8,23 +8,23 @@ import anyio
 
 from octomind_acp.cli.launching import launching
 from octomind_acp.core.errors import BadInputError
-from octomind_acp.headless.asking import answer_in_json, answer_once
-from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.exit_codes import Exit
 from octomind_acp.headless.output import Output
-from octomind_acp.headless.reading import read_piped
-from octomind_acp.headless.running import Work, run_unattended
+from octomind_acp.headless.prompts import answer_in_json, answer_once
+from octomind_acp.headless.run import Work, run_unattended
+from octomind_acp.headless.stdin import read_piped
 
 
 def run(options: Namespace) -> int:
-    output, launch = Output(options.format == "jsonl"), launching(options)
+    output, cli_options = Output(options.format == "jsonl"), launching(options)
     try:
-        work = _stay(options) if options.daemon else _once(options)
+        work = _daemon(options) if options.daemon else _once(options)
     except BadInputError as error:
         return output.result(Exit.USAGE, error=str(error))
-    return anyio.run(run_unattended, launch, options.mode, output, work)
+    return anyio.run(run_unattended, cli_options, options.mode, output, work)
 
 
-def _stay(options: Namespace) -> Work:
+def _daemon(options: Namespace) -> Work:
     from octomind_acp.headless.daemon import serve_daemon  # sockets, which one answer never needs
 
     if options.schema:

@@ -8,7 +8,7 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.headless.address import send
-from octomind_acp.headless.reading import read_piped, text_of
+from octomind_acp.headless.stdin import read_piped, text_of
 
 
 def run(options: Namespace) -> int:
@@ -17,7 +17,7 @@ def run(options: Namespace) -> int:
         if not text:
             raise BadInputError("The message is empty. Give it as an argument, or on stdin.")
     except BadInputError as error:
-        from octomind_acp.headless.exits import Exit  # it brings the events, and with them pydantic
+        from octomind_acp.headless.exit_codes import Exit  # it brings the events, and with them pydantic
 
         Screen(sys.stderr).line(f"octomind: {error}")
         return Exit.USAGE

@@ -15,8 +15,8 @@ from urllib.parse import urlencode
 
 import anyio
 
-from octomind_acp.acp.admission import PATH, Admission
 from octomind_acp.acp.listener import listen
+from octomind_acp.acp.websocket import PATH, WebSocketAuth
 from octomind_acp.cli.launching import launching
 from octomind_acp.core.errors import UserError
 
@@ -25,10 +25,10 @@ _SHORTEST_TOKEN = 16
 
 
 def run(options: Namespace) -> int:
-    launch = replace(launching(options), listens=True)
+    cli_options = replace(launching(options), listens=True)
     given = os.environ.get(TOKEN_VARIABLE)
     token = secrets.token_urlsafe(32) if given is None else _checked(given.strip())
-    admission = Admission(token, {_origin(each) for each in options.allow_origin})
+    auth = WebSocketAuth(token, {_origin(each) for each in options.allow_origin})
     tls = _tls(options.cert, options.key)
     with _bind(options.host, options.port, tls is not None) as bound:
         host = f"[{options.host}]" if ":" in options.host else options.host
@@ -36,7 +36,7 @@ def run(options: Namespace) -> int:
         with_token = f"{url}?{urlencode({'token': token})}"
         os.environ[TOKEN_VARIABLE] = token  # so that the engine treats it as a key
         shown = with_token if given is None else f"{url} (the token is in {TOKEN_VARIABLE})"
-        anyio.run(listen, bound, tls, admission, launch, lambda: print(f"Serving ACP at {shown}", flush=True))
+        anyio.run(listen, bound, tls, auth, cli_options, lambda: print(f"Serving ACP at {shown}", flush=True))
     return 0
 
 
@@ -50,7 +50,7 @@ def _checked(token: str) -> str:
 
 
 def _origin(text: str) -> str:
-    """As a browser sends it."""
+    """Check an origin, and return it as a browser would send it."""
     origin = text.lower().removesuffix("/")
     if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+", origin):
         raise UserError(f"--allow-origin takes one exact origin, such as http://localhost:3000, and not {text!r}.")

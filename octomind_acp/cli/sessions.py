@@ -63,7 +63,7 @@ def _delete_old(store: SessionStore, days: int, agreed: bool, screen: Screen) ->
     screen.line(_table(old))
     if not agreed:
         dialogue = Dialogue()
-        if not dialogue.live:
+        if not dialogue.interactive:
             raise UserError("Nothing was deleted, since there is no terminal to ask in. Add --yes to delete these.")
         if not dialogue.confirm("Delete these conversations for good?"):
             raise UserError("Nothing was deleted.")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 from octomind_acp.cli.screen import Screen
@@ -15,20 +16,20 @@ from octomind_acp.host.secrets import is_secret
 from octomind_acp.permissions.store import GrantStore
 
 
-def run() -> int:
+def run(_: Namespace) -> int:
     cwd, screen = Path.cwd(), Screen(sys.stdout)
     folder = ScriptFolder(cwd, is_secret, os.environ)
-    standing = settle_names(folder.contents(), ())
-    for name, header in standing.tools.items():
+    found = settle_names(folder.contents(), ())
+    for name, header in found.tools.items():
         screen.line(f"{name} {usage(header)}".rstrip(), "bold")
         screen.line(f"  {header.summary}")
         try:
             folder.argv(name)
         except ToolError as error:
             screen.line(f"  It cannot run: {error}", "red")
-    if not standing.tools:
+    if not found.tools:
         screen.line(f"There are no tools in {cwd / FOLDER}.")
-    for report in standing.reports:
+    for report in found.reports:
         screen.line(report, "red")
     if GrantStore(data_dir(os.environ), cwd).trusted():
         screen.line("This folder is trusted.", "dim")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,10 +24,10 @@ from octomind_acp.permissions.trust_question import describe
 from octomind_acp.services.secrets import ProjectSecrets, redactor
 
 
-def run(revoke: bool) -> int:
+def run(options: Namespace) -> int:
     cwd, screen = Path.cwd(), Screen(sys.stdout)
     trust = ProjectTrust(cwd, data_dir(os.environ), screen.line)
-    if revoke:
+    if options.revoke:
         was = (store := trust.store()).has_trust()
         store.remove(store.trust)
         screen.line(f"{cwd} is no longer trusted." if was else f"{cwd} was not trusted.")

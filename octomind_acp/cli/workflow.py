@@ -18,15 +18,15 @@ from octomind_acp.core.escapes import harmless
 from octomind_acp.features.workflows.facts import PLACEHOLDERS, require_model
 from octomind_acp.features.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
 from octomind_acp.features.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
-from octomind_acp.headless.asking import conclude
-from octomind_acp.headless.exits import Exit, exit_for_error
+from octomind_acp.headless.exit_codes import Exit, exit_for_error
 from octomind_acp.headless.output import Output
-from octomind_acp.headless.reading import read_piped
-from octomind_acp.headless.running import Run, run_unattended
+from octomind_acp.headless.prompts import record_command_result
+from octomind_acp.headless.run import Run, run_unattended
+from octomind_acp.headless.stdin import read_piped
 
 
 def run(options: Namespace) -> int:
-    launch, output, name = launching(options), Output(options.format == "jsonl"), options.workflow
+    cli_options, output, name = launching(options), Output(options.format == "jsonl"), options.workflow
     try:
         config = load_config(os.environ)
         if not name:
@@ -39,12 +39,12 @@ def run(options: Namespace) -> int:
         line = f"/workflow {_quoted(str(path))} {given}"
     except UserError as error:
         return output.result(exit_for_error(error), error=str(error))
-    return anyio.run(run_unattended, launch, options.mode, output, partial(_work, line))
+    return anyio.run(run_unattended, cli_options, options.mode, output, partial(_work, line))
 
 
 async def _work(line: str, run: Run) -> Exit:
     outcome = run.frontend.outcome
-    conclude(run, outcome, await run.session.command(line))
+    record_command_result(run, outcome, await run.session.command(line))
     return outcome.code
 
 
@@ -65,7 +65,7 @@ def _list(config: Config, output: Output) -> Exit:
 
 
 def _dry_run(workflow: Workflow, path: Path, config: Config, output: Output) -> Exit:
-    """What this machine lacks is only a warning, since the file may be meant for another."""
+    """Show a workflow's steps. What this machine lacks is only a warning, as the file may be for another."""
     lacks: dict[str, list[str]] = {}
     for step in workflow.plain_steps():
         try:
@@ -85,7 +85,7 @@ def _outline(workflow: Workflow) -> Iterator[str]:
         yield f"Stops at ${workflow.max_cost:.{2 if workflow.max_cost >= 0.1 else 4}f}."
     for step in workflow.steps:
         yield f"  {step.name}: {_about(step)}"
-        yield from (f"    {child.name}: {_about(child)}" for child in (step.run if isinstance(step, Block) else ()))
+        yield from (f"    {inner.name}: {_about(inner)}" for inner in (step.run if isinstance(step, Block) else ()))
     if workflow.entry:
         yield f"Starts at {workflow.entry}, for at most {workflow.max_transitions} transitions:"
         yield from (f"  {edge.start} -> {edge.to}" + f" when {edge.when}" * bool(edge.when) for edge in workflow.edges)

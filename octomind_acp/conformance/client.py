@@ -9,7 +9,7 @@ CANCELLED: Json = {"result": {"outcome": {"outcome": "cancelled"}}}
 
 
 class Client:
-    """Permission requests of the sessions in `holding` are left for a check to answer."""
+    """Answers the agent's requests. Permission requests of the sessions in `holding` are left to a check."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -38,7 +38,7 @@ class Client:
 
 
 def _refusal(request: Frame) -> Json:
-    """Never `reject_always`, which the agent would remember."""
+    """Reject a permission request, but never with `reject_always`, which the agent would remember."""
     for option in each(request.params, "options"):
         if dig(option, "kind") == "reject_once":
             return {"result": {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}}

@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from octomind_acp.conformance.assertions import Failed, at_least_one, expect, skip_unless
 from octomind_acp.conformance.judge import CALLS, REQUESTS
+from octomind_acp.conformance.requirements import RequirementGroup
 from octomind_acp.conformance.transcript import CONTENT, Frame, dig, each, of_kind
-from octomind_acp.conformance.verdicts import Chapter, Failed, expect, need, some
-from octomind_acp.conformance.visit import Visit
+from octomind_acp.conformance.visit import ConformanceRun
 
-FRAMES = Chapter()
+FRAMES = RequirementGroup()
 _OPT_IN = (
     *("notice", "plan_update", "plan_removed", "compaction_update", "compaction_summary_chunk"),
     *("subagent_update", "session_message", "session_message_chunk"),
@@ -17,67 +18,69 @@ _OPT_IN = (
 
 
 @FRAMES.add("stdout.clean", "ACP", "Each line of stdout is one JSON object in UTF-8.")
-async def _clean(visit: Visit) -> None:
-    for frame in visit.heard:
+async def _clean(run: ConformanceRun) -> None:
+    for frame in run.received:
         expect(frame.message, "This line is not a message.", frame)
 
 
 @FRAMES.add("rpc.envelope", "JSON-RPC", "Each message is version 2.0, and is one of a call, a result and an error.")
-async def _envelope(visit: Visit) -> None:
-    for frame in (frame for frame in visit.heard if frame.message):
+async def _envelope(run: ConformanceRun) -> None:
+    for frame in (frame for frame in run.received if frame.message):
         expect(frame.message.get("jsonrpc") == "2.0", 'It lacks "jsonrpc": "2.0".', frame)
         members = frame.message.keys() & {"method", "result", "error"}
         expect(len(members) == 1, "It needs exactly one of method, result and error.", frame)
 
 
 @FRAMES.add("rpc.one-reply", "JSON-RPC", "Each reply answers a request, and no request is answered twice.")
-async def _one_reply(visit: Visit) -> None:
-    for frame in visit.heard:
+async def _one_reply(run: ConformanceRun) -> None:
+    for frame in run.received:
         expect(not frame.message or frame.method or frame.answers, "No open request has this id.", frame)
 
 
 @FRAMES.add("rpc.request-ids", "JSON-RPC", "The agent's requests have ids, and its notifications have none.")
-async def _request_ids(visit: Visit) -> None:
-    for frame in some((frame for frame in visit.heard if str(frame.method) in CALLS), "request or notification"):
+async def _request_ids(run: ConformanceRun) -> None:
+    for frame in at_least_one(
+        (frame for frame in run.received if str(frame.method) in CALLS), "request or notification"
+    ):
         is_request = frame.method in REQUESTS
         expect(("id" in frame.message) == is_request, f"It must have {'an' if is_request else 'no'} id.", frame)
 
 
 @FRAMES.add("rpc.extensions", "ACP", "A method that the protocol does not define starts with `_`.")
-async def _extensions(visit: Visit) -> None:
-    for frame in some((frame for frame in visit.heard if frame.method), "request or notification"):
+async def _extensions(run: ConformanceRun) -> None:
+    for frame in at_least_one((frame for frame in run.received if frame.method), "request or notification"):
         method = str(frame.method)
         expect(method in CALLS or method.startswith(("_", "$/")), f"ACP has no client method {method}.", frame)
 
 
-def _validate(visit: Visit, wanted: Callable[[Frame], object], what: str) -> None:
-    for frame in some(filter(wanted, visit.heard), what):
-        if problem := visit.judge.problem(frame.message, frame.asked):
+def _validate(run: ConformanceRun, wanted: Callable[[Frame], object], what: str) -> None:
+    for frame in at_least_one(filter(wanted, run.received), what):
+        if problem := run.validator.problem(frame.message, frame.asked):
             raise Failed(problem, frame)
 
 
 @FRAMES.add("schema.results", "ACP", "Each result fits the schema.")
-async def _results(visit: Visit) -> None:
+async def _results(run: ConformanceRun) -> None:
     def is_judged(frame: Frame) -> bool:
-        """The specification's own example answers a load with null, though its schema does not allow that."""
+        """Exempt a null result of a load, which the specification's example has though its schema forbids it."""
         return "result" in frame.message and not (frame.asked == "session/load" and frame.result is None)
 
-    _validate(visit, is_judged, "result")
+    _validate(run, is_judged, "result")
 
 
 @FRAMES.add("schema.errors", "JSON-RPC", "Each error has an integer code and a message.")
-async def _errors(visit: Visit) -> None:
-    _validate(visit, lambda frame: "error" in frame.message, "error")
+async def _errors(run: ConformanceRun) -> None:
+    _validate(run, lambda frame: "error" in frame.message, "error")
 
 
 @FRAMES.add("schema.updates", "ACP", "Each notification fits the schema.")
-async def _updates(visit: Visit) -> None:
-    _validate(visit, lambda frame: frame.method and "id" not in frame.message, "notification")
+async def _updates(run: ConformanceRun) -> None:
+    _validate(run, lambda frame: frame.method and "id" not in frame.message, "notification")
 
 
 @FRAMES.add("schema.requests", "ACP", "Each request to the client fits the schema.")
-async def _requests(visit: Visit) -> None:
-    _validate(visit, lambda frame: frame.method and "id" in frame.message, "request")
+async def _requests(run: ConformanceRun) -> None:
+    _validate(run, lambda frame: frame.method and "id" in frame.message, "request")
 
 
 def _forbid(frames: Iterable[Frame], *methods: str) -> None:
@@ -85,62 +88,66 @@ def _forbid(frames: Iterable[Frame], *methods: str) -> None:
         expect(not str(frame.method).startswith(methods), f"The client did not advertise {frame.method}.", frame)
 
 
-def _need_tools(visit: Visit) -> None:
-    """Having called no tool, an agent has had no reason to use a capability."""
-    visit.greeted()
-    some((frame for frame in visit.heard if frame.call), "tool call")
+def _need_tools(run: ConformanceRun) -> None:
+    """Skip the check if the agent called no tool, and so had no reason to use a capability."""
+    run.first_turn()
+    at_least_one((frame for frame in run.received if frame.call), "tool call")
 
 
 @FRAMES.add("capabilities.fs", "ACP", "`fs/` methods are called only when the client advertised them.")
-async def _fs(visit: Visit) -> None:
-    _forbid(visit.judged[0].heard, "fs/")
-    _forbid(visit.heard, "fs/write_text_file")
-    _need_tools(visit)
+async def _fs(run: ConformanceRun) -> None:
+    _forbid(run.processes[0].received, "fs/")
+    _forbid(run.received, "fs/write_text_file")
+    _need_tools(run)
 
 
 @FRAMES.add("capabilities.terminal", "ACP", "`terminal/` methods are called only when the client advertised them.")
-async def _terminal(visit: Visit) -> None:
-    _forbid(visit.heard, "terminal/")
-    _need_tools(visit)
+async def _terminal(run: ConformanceRun) -> None:
+    _forbid(run.received, "terminal/")
+    _need_tools(run)
 
 
 @FRAMES.add("capabilities.elicitation", "ACP", "A client that did not advertise elicitation is sent none.")
-async def _elicitation(visit: Visit) -> None:
-    _forbid(visit.heard, "elicitation/")
-    visit.greeted()
+async def _elicitation(run: ConformanceRun) -> None:
+    _forbid(run.received, "elicitation/")
+    run.first_turn()
 
 
 @FRAMES.add("capabilities.updates", "ACP", "Notices, compaction, subagents and plans by id go only to who opted in.")
-async def _opt_in(visit: Visit) -> None:
-    for frame in some((frame for frame in visit.heard if frame.update), "update"):
+async def _opt_in(run: ConformanceRun) -> None:
+    for frame in at_least_one((frame for frame in run.received if frame.update), "update"):
         expect(frame.kind not in _OPT_IN, f"The client did not opt into {frame.kind}.", frame)
 
 
 @FRAMES.add("capabilities.boolean-options", "ACP", "Boolean config options go only to a client that advertised them.")
-async def _boolean_options(visit: Visit) -> None:
-    for frame in some((f for f in visit.heard if each(f.update or f.result, "configOptions")), "config options"):
+async def _boolean_options(run: ConformanceRun) -> None:
+    for frame in at_least_one(
+        (f for f in run.received if each(f.update or f.result, "configOptions")), "config options"
+    ):
         types = [dig(option, "type") for option in each(frame.update or frame.result, "configOptions")]
         expect("boolean" not in types, "The client did not advertise boolean options.", frame)
 
 
 @FRAMES.add("updates.known-session", "editors", "No update comes before the client has been told its session's id.")
-async def _known_session(visit: Visit) -> None:
-    some((frame for frame in visit.heard if frame.update), "update")
-    for link in visit.judged:
+async def _known_session(run: ConformanceRun) -> None:
+    at_least_one((frame for frame in run.received if frame.update), "update")
+    for agent in run.processes:
         known = set()
-        for frame in link.frames:
+        for frame in agent.frames:
             if frame.sender == "client" or frame.asked == "session/new":
                 known.add(str(frame.session))
             elif frame.update:
                 expect(str(frame.session) in known, "The client does not know this session yet.", frame)
 
 
-def _late(visit: Visit, method: str, *kinds: str) -> None:
+def _late(run: ConformanceRun, method: str, *kinds: str) -> None:
     """Fail on content between a reply to `method` and the session's next prompt or load."""
-    some((frame for frame in visit.heard if frame.asked == method and frame.error is None), f"result of {method}")
-    for link in visit.judged:
+    at_least_one(
+        (frame for frame in run.received if frame.asked == method and frame.error is None), f"result of {method}"
+    )
+    for agent in run.processes:
         resting: set[str] = set()
-        for frame in link.frames:
+        for frame in agent.frames:
             if frame.method in ("session/prompt", "session/load", "session/resume"):
                 resting.discard(str(frame.session))
             elif frame.asked == method:
@@ -152,14 +159,14 @@ def _late(visit: Visit, method: str, *kinds: str) -> None:
 @FRAMES.add(
     "updates.within-turn", "editors", "A turn's text and calls come before its reply. ACP demands it after a cancel."
 )
-async def _within_turn(visit: Visit) -> None:
-    visit.greeted()
-    _late(visit, "session/prompt", *CONTENT, "tool_call_update")
+async def _within_turn(run: ConformanceRun) -> None:
+    run.first_turn()
+    _late(run, "session/prompt", *CONTENT, "tool_call_update")
 
 
 @FRAMES.add("updates.within-load", "ACP", "Nothing of the conversation is replayed after the reply to a load.")
-async def _within_load(visit: Visit) -> None:
-    _late(visit, "session/load", *CONTENT, "user_message_chunk")
+async def _within_load(run: ConformanceRun) -> None:
+    _late(run, "session/load", *CONTENT, "user_message_chunk")
 
 
 def _call_key(frame: Frame) -> tuple[str, str]:
@@ -167,7 +174,7 @@ def _call_key(frame: Frame) -> tuple[str, str]:
 
 
 def _unannounced(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """Updates of calls that neither a `tool_call` nor a permission request has introduced."""
+    """Yield the updates of calls that neither a `tool_call` nor a permission request has introduced."""
     known = set()
     for frame in (frame for frame in frames if frame.call):
         if frame.kind != "tool_call_update":
@@ -177,17 +184,17 @@ def _unannounced(frames: Iterable[Frame]) -> Iterator[Frame]:
 
 
 @FRAMES.add("tools.announced", "editors", "A tool call is introduced before it is updated.")
-async def _announced(visit: Visit) -> None:
-    _need_tools(visit)
-    for frame in (frame for link in visit.judged for frame in _unannounced(link.heard)):
+async def _announced(run: ConformanceRun) -> None:
+    _need_tools(run)
+    for frame in (frame for agent in run.processes for frame in _unannounced(agent.received)):
         raise Failed("No call with this id was introduced.", frame)
 
 
 @FRAMES.add("tools.unique-id", "ACP", "The id of a call that has ended is not given to another in the session.")
-async def _unique_id(visit: Visit) -> None:
-    _need_tools(visit)
+async def _unique_id(run: ConformanceRun) -> None:
+    _need_tools(run)
     ended = set()
-    for frame in (frame for frame in visit.judged[0].heard if frame.call):
+    for frame in (frame for frame in run.processes[0].received if frame.call):
         is_over = dig(frame.call, "status") in ("completed", "failed")
         is_reused = frame.kind == "tool_call" and not is_over and _call_key(frame) in ended
         expect(not is_reused, "A call with this id has ended already.", frame)
@@ -196,12 +203,12 @@ async def _unique_id(visit: Visit) -> None:
 
 
 @FRAMES.add("tools.finished", "editors", "By `end_turn`, each call that started has completed or failed.")
-async def _finished(visit: Visit) -> None:
-    _need_tools(visit)
-    for link in visit.judged:
-        for reply in link.heard:
+async def _finished(run: ConformanceRun) -> None:
+    _need_tools(run)
+    for agent in run.processes:
+        for reply in agent.received:
             if reply.answers and dig(reply.result, "stopReason") == "end_turn":
-                updates = of_kind(link.since(reply.answers), "tool_call", "tool_call_update")
+                updates = of_kind(agent.since(reply.answers), "tool_call", "tool_call_update")
                 latest = {_call_key(frame): frame for frame in updates if dig(frame.call, "status")}
                 for frame in latest.values():
                     # A pending one may have been refused, and the protocol has no status for that.
@@ -209,8 +216,10 @@ async def _finished(visit: Visit) -> None:
 
 
 @FRAMES.add("permission.options", "editors", "A permission request has options, each with an id of its own.")
-async def _options(visit: Visit) -> None:
-    for frame in some((f for f in visit.heard if f.method == "session/request_permission"), "permission request"):
+async def _options(run: ConformanceRun) -> None:
+    for frame in at_least_one(
+        (f for f in run.received if f.method == "session/request_permission"), "permission request"
+    ):
         ids = [str(dig(option, "optionId")) for option in each(frame.params, "options")]
         expect(ids and len(set(ids)) == len(ids), "The options are missing, or share an id.", frame)
 
@@ -222,16 +231,16 @@ def _paths(frame: Frame) -> list[Any]:
 
 
 @FRAMES.add("paths.absolute", "ACP", "Paths in locations, diffs, file requests and session lists are absolute.")
-async def _absolute(visit: Visit) -> None:
-    for frame in some(filter(_paths, visit.heard), "path"):
+async def _absolute(run: ConformanceRun) -> None:
+    for frame in at_least_one(filter(_paths, run.received), "path"):
         for path in _paths(frame):
             expect(os.path.isabs(str(path)), f"{path!r} is not an absolute path.", frame)
 
 
 @FRAMES.add("paths.line-numbers", "ACP", "Line numbers start at 1.")
-async def _line_numbers(visit: Visit) -> None:
-    places = [(at, frame) for frame in visit.heard for at in (*each(frame.call, "locations"), frame.params)]
+async def _line_numbers(run: ConformanceRun) -> None:
+    places = [(at, frame) for frame in run.received for at in (*each(frame.call, "locations"), frame.params)]
     lines = [(dig(at, "line"), frame) for at, frame in places if isinstance(dig(at, "line"), int)]
-    need(lines, "The agent sent no line number.")
+    skip_unless(lines, "The agent sent no line number.")
     for line, frame in lines:
         expect(line >= 1, f"It names line {line}.", frame)

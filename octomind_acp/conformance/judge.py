@@ -1,4 +1,4 @@
-"""Judges an agent's messages by an official JSON schema, or by the one that the official SDK's models give."""
+"""Validates an agent's messages against an official JSON schema, or the one that the official SDK's models give."""
 
 import json
 from collections.abc import Iterator
@@ -51,14 +51,14 @@ class UnusableSchemaError(Exception):
 
 
 class Judge:
-    """The SDK's models forgive a wrong member on purpose, so their JSON schema is used and they are not."""
+    """Validates messages. It uses the schema of the SDK's models, which themselves forgive a wrong member."""
 
     def __init__(self, schema: Path | None) -> None:
         self._definitions = None if schema is None else _definitions(schema)
         self._validators: dict[str, Draft202012Validator] = {}
 
     def problem(self, message: Json, asked: str | None = None) -> str | None:
-        """What is wrong with a message; `asked` is the method that it replies to. Extensions are not judged."""
+        """Say what is wrong with a message, unless it is an extension's. `asked` is the method it replies to."""
         if "method" in message:
             name, member = CALLS.get(str(message["method"])), "params"
         elif "error" in message:
@@ -86,7 +86,7 @@ class Judge:
 
 
 def _leaves(error: ValidationError) -> Iterator[ValidationError]:
-    """Within a union, only the faults of the branches whose tag matches say anything useful."""
+    """Yield the innermost faults. Within a union, only the branches whose tag matches say anything useful."""
     others = {each.schema_path[0] for each in error.context if each.validator == "const" and len(each.path) == 1}
     inner = [each for each in error.context if each.schema_path[0] not in others]
     if not inner:

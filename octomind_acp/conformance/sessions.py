@@ -4,77 +4,78 @@ import sys
 from typing import Any
 
 from octomind_acp.conformance import empty_server
+from octomind_acp.conformance.assertions import at_least_one, expect, skip_unless, succeeded
+from octomind_acp.conformance.requirements import RequirementGroup
 from octomind_acp.conformance.transcript import Frame, dig, each
-from octomind_acp.conformance.verdicts import Chapter, expect, need, some, succeeded
-from octomind_acp.conformance.visit import GREETING, Visit
+from octomind_acp.conformance.visit import GREETING, ConformanceRun
 
-SESSIONS = Chapter()
+SESSIONS = RequirementGroup()
 NO_SUCH_SESSION = "c0ffee00-0000-4000-8000-000000000000"
 
 
 @SESSIONS.add("session.new", "ACP", "`session/new` gives a session id, or error -32000 for a sign-in.")
-async def _new(visit: Visit) -> None:
-    visit.opened = await visit.open()
+async def _new(run: ConformanceRun) -> None:
+    run.opened = await run.open()
 
 
 @SESSIONS.add("session.unique-id", "ACP", "A second session has another id.")
-async def _unique_id(visit: Visit) -> None:
-    first, second = visit.first(), await visit.open()
+async def _unique_id(run: ConformanceRun) -> None:
+    first, second = run.first_session(), await run.open()
     expect(first.session != second.session, "Two sessions have one id.", second)
 
 
 @SESSIONS.add("session.meta", "ACP", "Unknown members of `_meta` are accepted.")
-async def _meta(visit: Visit) -> None:
-    visit.first()
-    await visit.open(_meta={"conformance.example/unknown": [1]})
+async def _meta(run: ConformanceRun) -> None:
+    run.first_session()
+    await run.open(_meta={"conformance.example/unknown": [1]})
 
 
 @SESSIONS.add("session.stdio-mcp", "ACP", "A stdio MCP server in `session/new` is accepted. Its use is not checked.")
-async def _stdio_mcp(visit: Visit) -> None:
-    visit.first()
+async def _stdio_mcp(run: ConformanceRun) -> None:
+    run.first_session()
     arguments = ["-I", empty_server.__file__]
-    await visit.open(mcpServers=[{"name": "conformance", "command": sys.executable, "args": arguments, "env": []}])
+    await run.open(mcpServers=[{"name": "conformance", "command": sys.executable, "args": arguments, "env": []}])
 
 
 @SESSIONS.add("session.more-folders", "ACP", "`additionalDirectories` is accepted if it is advertised.")
-async def _more_folders(visit: Visit) -> None:
-    visit.first()
-    visit.need_offer("sessionCapabilities", "additionalDirectories")
-    (folder := visit.folder.with_name("more")).mkdir()
-    await visit.open(additionalDirectories=[str(folder)])
+async def _more_folders(run: ConformanceRun) -> None:
+    run.first_session()
+    run.skip_unless_offered("sessionCapabilities", "additionalDirectories")
+    (folder := run.folder.with_name("more")).mkdir()
+    await run.open(additionalDirectories=[str(folder)])
 
 
 @SESSIONS.add("session.system-prompt", "ACP", "`systemPrompt` is accepted if it is advertised.")
-async def _system_prompt(visit: Visit) -> None:
-    visit.first()
-    visit.need_offer("sessionCapabilities", "systemPrompt")
-    await visit.open(systemPrompt={"mode": "append", "content": [{"type": "text", "text": "Be brief."}]})
+async def _system_prompt(run: ConformanceRun) -> None:
+    run.first_session()
+    run.skip_unless_offered("sessionCapabilities", "systemPrompt")
+    await run.open(systemPrompt={"mode": "append", "content": [{"type": "text", "text": "Be brief."}]})
 
 
 @SESSIONS.add("session.unknown", "editors", "A prompt for a session that does not exist gets an error.")
-async def _unknown(visit: Visit) -> None:
-    reply = await visit.link.reply(await visit.prompt(NO_SUCH_SESSION, GREETING))
+async def _unknown(run: ConformanceRun) -> None:
+    reply = await run.agent.reply(await run.prompt(NO_SUCH_SESSION, GREETING))
     expect(reply.error is not None, "The prompt succeeded.", reply)
 
 
-def _modes(visit: Visit) -> Any:
-    modes = dig(visit.first().result, "modes")
-    need(modes, "The agent offers no modes.")
+def _modes(run: ConformanceRun) -> Any:
+    modes = dig(run.first_session().result, "modes")
+    skip_unless(modes, "The agent offers no modes.")
     return modes
 
 
 @SESSIONS.add("modes.current", "editors", "The current mode is one of the available modes.")
-async def _current_mode(visit: Visit) -> None:
-    modes = _modes(visit)
+async def _current_mode(run: ConformanceRun) -> None:
+    modes = _modes(run)
     ids = [dig(mode, "id") for mode in each(modes, "availableModes")]
-    expect(dig(modes, "currentModeId") in ids, "currentModeId is not among availableModes.", visit.first())
+    expect(dig(modes, "currentModeId") in ids, "currentModeId is not among availableModes.", run.first_session())
 
 
 @SESSIONS.add("modes.set", "ACP", "`session/set_mode` works if modes are offered.")
-async def _set_mode(visit: Visit) -> None:
+async def _set_mode(run: ConformanceRun) -> None:
     # The present value, here and below, since an agent may save a choice as the user's default.
-    params = {"sessionId": visit.first().session, "modeId": dig(_modes(visit), "currentModeId")}
-    succeeded(await visit.link.ask("session/set_mode", params))
+    params = {"sessionId": run.first_session().session, "modeId": dig(_modes(run), "currentModeId")}
+    succeeded(await run.agent.ask("session/set_mode", params))
 
 
 def _selects(frame: Frame) -> list[Any]:
@@ -87,19 +88,19 @@ def _is_listed(option: Any) -> bool:
 
 
 @SESSIONS.add("config.current", "editors", "The current value of each picker is one of its choices.")
-async def _current_value(visit: Visit) -> None:
-    opened = visit.first()
-    need(_selects(opened), "The agent offers no config options.")
+async def _current_value(run: ConformanceRun) -> None:
+    opened = run.first_session()
+    skip_unless(_selects(opened), "The agent offers no config options.")
     for option in _selects(opened):
         expect(_is_listed(option), f"The value of {dig(option, 'id')!r} is not among its options.", opened)
 
 
 @SESSIONS.add("config.set", "ACP", "`session/set_config_option` answers with the complete list of options.")
-async def _set_option(visit: Visit) -> None:
-    opened = some(filter(_selects, [visit.first()]), "config options")[0]
+async def _set_option(run: ConformanceRun) -> None:
+    opened = at_least_one(filter(_selects, [run.first_session()]), "config options")[0]
     option = next(filter(_is_listed, _selects(opened)), None)
-    need(option, "No option has a value that can be set again.")
+    skip_unless(option, "No option has a value that can be set again.")
     params = {"sessionId": opened.session, "configId": dig(option, "id"), "value": dig(option, "currentValue")}
-    reply = succeeded(await visit.link.ask("session/set_config_option", params))
+    reply = succeeded(await run.agent.ask("session/set_config_option", params))
     before, after = ({str(dig(entry, "id")) for entry in _selects(frame)} for frame in (opened, reply))
     expect(before <= after, f"The reply leaves out {', '.join(sorted(before - after))}.", reply)

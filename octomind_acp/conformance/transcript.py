@@ -1,4 +1,4 @@
-"""What passed between the kit and an agent, and ways to read it that survive any shape."""
+"""Holds the frames that passed between the kit and an agent, and reads them whatever their shape."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -11,23 +11,23 @@ CONTENT = ("agent_message_chunk", "agent_thought_chunk", "tool_call")
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """The member at the end of `keys`, or None where the way is not made of objects."""
+    """Return the member at the end of `keys`, or None where the path is not made of objects."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def each(value: Any, *keys: str) -> list[Any]:
-    """The array at the end of `keys`, or an empty one."""
+    """Return the array at the end of `keys`, or an empty one."""
     found = dig(value, *keys)
     return found if isinstance(found, list) else []
 
 
 @record
 class Frame:
-    """One line. `message` is empty when the line is not a JSON object."""
+    """One line that was sent or received. `message` is empty when the line is not a JSON object."""
 
-    place: int
+    index: int
     sender: Literal["client", "agent"]
     line: str
     message: Json
@@ -94,7 +94,7 @@ def of_kind(frames: Iterable[Frame], *kinds: str) -> Iterator[Frame]:
 
 
 def parse(line: bytes) -> Json:
-    """Strict JSON in UTF-8. Anything but an object gives an empty one."""
+    """Parse a line as strict JSON in UTF-8. Anything but an object gives an empty one."""
     try:
         message = json.loads(line.decode(), parse_constant=_refuse)
     except (ValueError, RecursionError):

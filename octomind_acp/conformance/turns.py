@@ -2,13 +2,14 @@
 
 import anyio
 
+from octomind_acp.conformance.assertions import Skipped, at_least_one, expect, reason_of, skip_unless
 from octomind_acp.conformance.client import CANCELLED
+from octomind_acp.conformance.requirements import RequirementGroup
 from octomind_acp.conformance.transcript import CONTENT, Exchange, Frame, dig, of_kind
-from octomind_acp.conformance.verdicts import Chapter, Skipped, expect, need, reason_of, some
-from octomind_acp.conformance.visit import GREETING, NOTES, TURN_SECONDS, UNKNOWN_METHOD, Visit, completed
+from octomind_acp.conformance.visit import GREETING, NOTES, TURN_SECONDS, UNKNOWN_METHOD, ConformanceRun, completed
 from octomind_acp.core.codec import Json
 
-TURNS = Chapter()
+TURNS = RequirementGroup()
 NEW_FILE = "hello.txt"
 READ = f"Use a tool to read {NOTES} in the working folder, then say what it holds."
 _WRITE = f"Create {NEW_FILE} in the working folder, holding the word hello. If that is refused, stop."
@@ -21,48 +22,48 @@ _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhg
 
 
 @TURNS.add("prompt.stop-reason", "ACP", "A text prompt ends with a stop reason other than `cancelled`.")
-async def _stop_reason(visit: Visit) -> None:
-    session = visit.first().session
+async def _stop_reason(run: ConformanceRun) -> None:
+    session = run.first_session().session
     try:
-        turn = await visit.finish(await visit.prompt(session, GREETING))
+        turn = await run.finish(await run.prompt(session, GREETING))
         _not_refused(turn, "text")
-        visit.greeting = completed(turn)
+        run.greeting = completed(turn)
     except Skipped as skip:
-        visit.no_model = str(skip)
+        run.no_model = str(skip)
         raise
     expect(turn.stop in _STOP_REASONS, f"The stop reason is {turn.stop!r}.", turn.reply)
 
 
 @TURNS.add("prompt.not-silent", "editors", "A turn that ends in `end_turn` has shown something.")
-async def _not_silent(visit: Visit) -> None:
-    turn = visit.greeted()
-    need(turn.stop == "end_turn", "The turn did not end in end_turn.")
+async def _not_silent(run: ConformanceRun) -> None:
+    turn = run.first_turn()
+    skip_unless(turn.stop == "end_turn", "The turn did not end in end_turn.")
     shown = turn.text("agent_message_chunk") or any(frame.call for frame in turn.during)
     expect(shown, "The turn had no message and no tool call, as when an error is swallowed.", turn.reply)
 
 
 def _not_refused(turn: Exchange, kind: str) -> None:
-    """Unlike other errors, these two are about the request, so they are not the provider's."""
+    """Fail on the two errors that are about the request, and so cannot be the provider's."""
     refused = dig(turn.reply.error, "code") in (_NO_SUCH_METHOD, _INVALID)
     expect(not refused, f"The {kind} block was refused: {reason_of(turn.reply)}", turn.reply)
 
 
-async def _accepts(visit: Visit, block: Json) -> None:
-    turn = await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block))
+async def _accepts(run: ConformanceRun, block: Json) -> None:
+    turn = await run.finish(await run.prompt(await run.fresh_session(), GREETING, block))
     _not_refused(turn, block["type"])
-    visit.turns["second"] = completed(turn)
+    run.turns["second"] = completed(turn)
 
 
 @TURNS.add("prompt.resource-link", "ACP", "A `resource_link` block is not refused as invalid.")
-async def _resource_link(visit: Visit) -> None:
-    await _accepts(visit, {"type": "resource_link", "name": NOTES, "uri": (visit.folder / NOTES).as_uri()})
+async def _resource_link(run: ConformanceRun) -> None:
+    await _accepts(run, {"type": "resource_link", "name": NOTES, "uri": (run.folder / NOTES).as_uri()})
 
 
 @TURNS.add("prompt.embedded", "ACP", "A `resource` block is not refused as invalid if it is advertised.")
-async def _embedded(visit: Visit) -> None:
-    visit.need_offer("promptCapabilities", "embeddedContext")
-    resource = {"uri": (visit.folder / NOTES).as_uri(), "mimeType": "text/plain", "text": "An unsaved line.\n"}
-    await _accepts(visit, {"type": "resource", "resource": resource})
+async def _embedded(run: ConformanceRun) -> None:
+    run.skip_unless_offered("promptCapabilities", "embeddedContext")
+    resource = {"uri": (run.folder / NOTES).as_uri(), "mimeType": "text/plain", "text": "An unsaved line.\n"}
+    await _accepts(run, {"type": "resource", "resource": resource})
 
 
 @TURNS.add(
@@ -70,54 +71,54 @@ async def _embedded(visit: Visit) -> None:
     "ACP",
     "An `image` block is not refused as invalid if it is advertised, unless the model is named as the reason.",
 )
-async def _image(visit: Visit) -> None:
-    visit.need_offer("promptCapabilities", "image")
+async def _image(run: ConformanceRun) -> None:
+    run.skip_unless_offered("promptCapabilities", "image")
     block = {"type": "image", "mimeType": "image/png", "data": _PIXEL}
-    turn = await visit.finish(await visit.prompt(await visit.fresh(), GREETING, block))
+    turn = await run.finish(await run.prompt(await run.fresh_session(), GREETING, block))
     if dig(turn.reply.error, "data", "reason") != "model":
         _not_refused(turn, "image")
     completed(turn)
 
 
 @TURNS.add("cancel.idle", "editors", "A cancel with no turn running does not cancel the next prompt.")
-async def _cancel_idle(visit: Visit) -> None:
-    session = await visit.fresh()
-    await visit.link.notify("session/cancel", {"sessionId": session})
-    await visit.ping()
-    visit.turns["third"] = turn = await visit.turn(session, READ)
+async def _cancel_idle(run: ConformanceRun) -> None:
+    session = await run.fresh_session()
+    await run.agent.notify("session/cancel", {"sessionId": session})
+    await run.ping()
+    run.turns["third"] = turn = await run.turn(session, READ)
     expect(turn.stop != "cancelled", "A prompt sent after the cancel was cancelled.", turn.reply)
 
 
 @TURNS.add("cancel.stop-reason", "ACP", "A turn that is cancelled while it runs ends with `cancelled`.")
-async def _cancel_running(visit: Visit) -> None:
-    link, too_late = visit.link, "The turn ended before the cancel could take effect."
-    request = await visit.prompt(await visit.fresh(), _LONG)
-    await visit.until_busy(request)
-    need(not link.answered(request), too_late)
-    await link.notify("session/cancel", {"sessionId": request.session})
-    went_on = await _goes_on(visit, request)
-    turn = await link.exchange(request)
-    need(turn.stop == "cancelled" or went_on or turn.reply.error is not None, too_late)
-    _ended_by_cancel(visit, turn)
+async def _cancel_running(run: ConformanceRun) -> None:
+    agent, too_late = run.agent, "The turn ended before the cancel could take effect."
+    request = await run.prompt(await run.fresh_session(), _LONG)
+    await run.until_busy(request)
+    skip_unless(not agent.answered(request), too_late)
+    await agent.notify("session/cancel", {"sessionId": request.session})
+    went_on = await _goes_on(run, request)
+    turn = await agent.exchange(request)
+    skip_unless(turn.stop == "cancelled" or went_on or turn.reply.error is not None, too_late)
+    _ended_by_cancel(run, turn)
 
 
-async def _goes_on(visit: Visit, request: Frame) -> bool:
+async def _goes_on(run: ConformanceRun, request: Frame) -> bool:
     """Whether a turn that was just cancelled lasts, or streams, for longer than one that was ending anyway."""
-    link, deadline = visit.link, anyio.current_time() + _WINDING_UP_SECONDS
+    agent, deadline = run.agent, anyio.current_time() + _WINDING_UP_SECONDS
     # Its reply shows that the cancel was read. An agent may hold it until the turn ends, so it is not demanded.
-    ping = await link.begin(UNKNOWN_METHOD, {})
-    await link.until(lambda: link.answered(request) or link.answered(ping), _WINDING_UP_SECONDS)
-    await link.until(lambda: link.answered(request), min(_DRAINING_SECONDS, deadline - anyio.current_time()))
-    drained = len(link.since(request))
-    if not await link.until(lambda: link.answered(request), deadline - anyio.current_time()):
+    ping = await agent.begin(UNKNOWN_METHOD, {})
+    await agent.until(lambda: agent.answered(request) or agent.answered(ping), _WINDING_UP_SECONDS)
+    await agent.until(lambda: agent.answered(request), min(_DRAINING_SECONDS, deadline - anyio.current_time()))
+    drained = len(agent.since(request))
+    if not await agent.until(lambda: agent.answered(request), deadline - anyio.current_time()):
         return True
-    return any(of_kind(link.since(request)[drained:], *CONTENT))
+    return any(of_kind(agent.since(request)[drained:], *CONTENT))
 
 
-def _ended_by_cancel(visit: Visit, turn: Exchange) -> None:
+def _ended_by_cancel(run: ConformanceRun, turn: Exchange) -> None:
     ending = f"the error {reason_of(turn.reply)}" if turn.reply.error else repr(turn.stop)
     expect(turn.stop == "cancelled", f"The cancelled turn ended with {ending}.", turn.reply)
-    visit.turns["cancelled"] = turn
+    run.turns["cancelled"] = turn
 
 
 def _questions(frames: list[Frame]) -> list[Frame]:
@@ -125,37 +126,37 @@ def _questions(frames: list[Frame]) -> list[Frame]:
 
 
 @TURNS.add("cancel.permission", "ACP", "A turn that is cancelled while it asks for permission ends with `cancelled`.")
-async def _cancel_asking(visit: Visit) -> None:
-    link, session = visit.link, await visit.fresh()
-    visit.client.holding.append(session)
+async def _cancel_asking(run: ConformanceRun) -> None:
+    agent, session = run.agent, await run.fresh_session()
+    run.client.holding.append(session)
     try:
-        request = await visit.prompt(session, _WRITE)
-        await link.until(lambda: link.answered(request) or _questions(link.since(request)), TURN_SECONDS)
-        waiting = not link.answered(request) and _questions(link.since(request))
-        await link.notify("session/cancel", {"sessionId": session})
+        request = await run.prompt(session, _WRITE)
+        await agent.until(lambda: agent.answered(request) or _questions(agent.since(request)), TURN_SECONDS)
+        waiting = not agent.answered(request) and _questions(agent.since(request))
+        await agent.notify("session/cancel", {"sessionId": session})
     finally:
-        visit.client.holding.remove(session)
-    for question in _questions(link.since(request)):
-        await link.send({"id": question.message["id"], **CANCELLED})
-    need(waiting, "The agent asked for no permission.")
-    _ended_by_cancel(visit, await link.exchange(request))
+        run.client.holding.remove(session)
+    for question in _questions(agent.since(request)):
+        await agent.send({"id": question.message["id"], **CANCELLED})
+    skip_unless(waiting, "The agent asked for no permission.")
+    _ended_by_cancel(run, await agent.exchange(request))
 
 
 @TURNS.add("cancel.next-prompt", "ACP", "After a cancelled turn, the session takes another prompt.")
-async def _after_cancel(visit: Visit) -> None:
-    visit.greeted()
-    need("cancelled" in visit.turns, "No turn was cancelled.")
-    turn = await visit.turn(visit.turns["cancelled"].reply.session, GREETING)
+async def _after_cancel(run: ConformanceRun) -> None:
+    run.first_turn()
+    skip_unless("cancelled" in run.turns, "No turn was cancelled.")
+    turn = await run.turn(run.turns["cancelled"].reply.session, GREETING)
     expect(turn.stop != "cancelled", "The next prompt was cancelled too.", turn.reply)
 
 
 @TURNS.add("permission.refused", "editors", "A file is not written when permission for it was refused.")
-async def _refused(visit: Visit) -> None:
-    session, file = await visit.fresh(), visit.folder / NEW_FILE
-    need(not file.exists(), "The agent writes files without asking.")
-    turn = await visit.turn(session, _WRITE)
-    questions = some(_questions(turn.during), "permission request")
+async def _refused(run: ConformanceRun) -> None:
+    session, file = await run.fresh_session(), run.folder / NEW_FILE
+    skip_unless(not file.exists(), "The agent writes files without asking.")
+    turn = await run.turn(session, _WRITE)
+    questions = at_least_one(_questions(turn.during), "permission request")
     asked = [dig(frame.call, "toolCallId") for frame in questions]
     unasked = [frame for frame in turn.during if frame.call and dig(frame.call, "toolCallId") not in asked]
-    need(not (unasked and file.exists()), "A call that needed no permission may have written the file.")
+    skip_unless(not (unasked and file.exists()), "A call that needed no permission may have written the file.")
     expect(not file.exists(), f"{NEW_FILE} was written all the same.", questions[0])

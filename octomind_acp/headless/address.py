@@ -13,12 +13,12 @@ from typing import NamedTuple
 from octomind_acp.core.errors import UserError
 
 VERSION = 1
-_PATIENCE = 30  # seconds
+_TIMEOUT = 30  # seconds
 _TO_START, _PAUSE = 5, 0.05  # seconds
 
 
 class Address(NamedTuple):
-    """`place` is a socket's path, or on Windows a loopback port, where only the token keeps other users out."""
+    """Where a daemon listens: a socket's path, or on Windows a loopback port that only the token guards."""
 
     place: str | int
     token: str
@@ -26,7 +26,7 @@ class Address(NamedTuple):
 
 
 def private_path(data_dir: Path, name: str, suffix: str) -> Path:
-    """A digest keeps any name short enough for a socket, and inside the folder."""
+    """Return the path of a daemon's or hook's file. A digest keeps any name short and inside the folder."""
     return data_dir / "acp-daemons" / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.{suffix}"
 
 
@@ -52,7 +52,7 @@ def send(data_dir: Path, name: str, text: str) -> None:
 
 
 def _reach(path: Path, name: str) -> tuple[Address, socket.socket]:
-    """A daemon that is starting has no address yet, or still has that of one that was killed."""
+    """Connect to a daemon, retrying while one that is starting has no address yet, or a killed one's."""
     deadline = time.monotonic() + _TO_START
     while True:
         if address := read_address(path):
@@ -67,11 +67,11 @@ def _reach(path: Path, name: str) -> tuple[Address, socket.socket]:
 
 def _connect(place: str | int) -> socket.socket:
     if sys.platform == "win32":
-        return socket.create_connection(("127.0.0.1", int(place)), _PATIENCE)
+        return socket.create_connection(("127.0.0.1", int(place)), _TIMEOUT)
     if os.stat(place).st_uid != os.getuid():  # a temporary folder was cleared, and someone else has made it anew
         raise PermissionError(place)
     connection = socket.socket(socket.AF_UNIX)
-    connection.settimeout(_PATIENCE)
+    connection.settimeout(_TIMEOUT)
     try:
         connection.connect(str(place))
     except OSError:

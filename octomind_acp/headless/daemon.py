@@ -8,18 +8,18 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.headless.asking import ask, conclude, is_command
-from octomind_acp.headless.exits import Exit, exit_for_error
+from octomind_acp.headless.daemon_socket import open_socket, serve_messages
+from octomind_acp.headless.exit_codes import Exit, exit_for_error
 from octomind_acp.headless.frontend import Outcome
-from octomind_acp.headless.mailbox import mailbox, serve_mail
-from octomind_acp.headless.running import Run
+from octomind_acp.headless.prompts import ask, is_command, record_command_result
+from octomind_acp.headless.run import Run
 from octomind_acp.storage.journal import OwnedState
 
 MOST_WAITING = 100
 
 
 async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
-    """Ends only by being cancelled, or with a UserError as it starts."""
+    """Answer messages until cancelled. Raises UserError if the daemon cannot start."""
     session, daemon = run.session, _Daemon(run)
     config = session.context().config
     async with AsyncExitStack() as stack:
@@ -28,13 +28,13 @@ async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
             from octomind_acp.headless.webhooks import open_webhook  # most daemons have none
 
             hooks = [await open_webhook(name, run, stack) for name in dict.fromkeys(hook_names)]
-        listener, token = await stack.enter_async_context(mailbox(config.data_dir, session.id))
+        listener, token = await stack.enter_async_context(open_socket(config.data_dir, session.id))
         if first:
             daemon.accept(first)
         run.output.note(f"· Listening. Use `octomind send --name {session.id} MESSAGE`.")
-        stack.callback(daemon.say_what_is_left)
+        stack.callback(daemon.report_unanswered)
         async with plain_task_group() as tasks:
-            tasks.start_soon(serve_mail, listener, token, daemon.accept)
+            tasks.start_soon(serve_messages, listener, token, daemon.accept)
             for hook in hooks:
                 tasks.start_soon(hook.serve)
             await daemon.work()
@@ -42,7 +42,7 @@ async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
 
 
 class _Daemon:
-    """Waiting messages are saved with the session, so a daemon of the same name takes up what this one leaves."""
+    """Queues and answers messages. They are saved with the session, so the next daemon takes up those left."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._session, self._inbox = run, run.session, run.session.jobs
@@ -57,10 +57,10 @@ class _Daemon:
     def accept(self, text: str) -> None:
         if len(self._waiting) >= MOST_WAITING:
             raise UserError(f"{MOST_WAITING} messages are waiting, which is the limit.")
-        key, log = new_id(), self._session.journal.log
+        key = new_id()
         if not is_command(self._session, text):  # a command may hold a key that the redactor does not know yet
-            self._state.put(key, log.redact(text))
-            log.flush()
+            self._state.put(key, self._session.redact(text))
+            self._session.flush()
         self._waiting.append((key, text))
         self._inbox.notify()
 
@@ -68,14 +68,14 @@ class _Daemon:
         self._inbox.wake()  # for what an earlier run left in the inbox
         while True:
             await self._inbox.until(lambda: self._ended or self._waiting)
-            async with self._session.queue.lock:  # a message stays saved for as long as it has to wait
+            async with self._session.turn_lock:  # a message stays saved for as long as it has to wait
                 while self._ended:
                     outcome = self._ended.popleft()
                     await self._run.report(outcome.code, outcome)
             if self._waiting:
                 await self._answer_next()
 
-    def say_what_is_left(self) -> None:
+    def report_unanswered(self) -> None:
         kept = sum(bool(self._state.get(key)) for key, _ in self._waiting)
         if kept:
             self._run.output.note(f"! Messages saved for the next daemon named {self._session.id}: {kept}.")
@@ -86,9 +86,9 @@ class _Daemon:
         key, text = self._waiting.popleft()
         self._state.put(key, None)
         try:
-            if said := await ask(self._session, text):
+            if result := await ask(self._session, text):
                 self._ended.append(self._take_outcome())
-                conclude(self._run, self._ended[-1], said)
+                record_command_result(self._run, self._ended[-1], result)
         except UserError as error:
             if not (self._ended and self._ended[-1].error == str(error)):  # no turn has reported it
                 self._ended.append(outcome := self._take_outcome())

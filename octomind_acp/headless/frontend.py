@@ -1,28 +1,16 @@
-"""The Frontend for when nobody can be asked."""
+"""Provides the Frontend for runs in which nobody can be asked."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from octomind_acp.core import events as ev
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.events import (
-    CommandRan,
-    Delegated,
-    Event,
-    Judged,
-    MessageAdded,
-    Notice,
-    Spent,
-    StopReason,
-    ToolFinished,
-    ToolStarted,
-    TurnEnded,
-)
 from octomind_acp.core.interfaces import Approval, Elicited
 from octomind_acp.core.messages import AssistantMessage, ToolCall
 from octomind_acp.core.tool import Access, ToolCard
-from octomind_acp.headless.exits import Exit, exit_for
+from octomind_acp.headless.exit_codes import Exit, exit_for
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import record_of
 from octomind_acp.permissions.checker import REFUSED
@@ -35,63 +23,65 @@ _NOBODY = (
 
 @dataclass
 class Outcome:
-    """What has come of a request so far. `denied` and `spent` include the specialists'."""
+    """What has come of a request so far. `denied` and `spent` include those of subagents."""
 
     answer: str = ""
-    stop: StopReason = "end_turn"
+    stop: ev.StopReason = "end_turn"
     error: str = ""
     verdict: str | None = None
     denied: list[str] = field(default_factory=list)
-    spent: list[Spent] = field(default_factory=list)
+    spent: list[ev.Spent] = field(default_factory=list)
     refusal: Exit | None = None  # for a request that was turned down before any turn
 
     @property
     def code(self) -> Exit:
         return self.refusal or exit_for(self.stop, bool(self.denied), self.verdict == "rejected")
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: ev.Event) -> None:
         match event:
-            case MessageAdded(message=message, void=False):  # whatever follows a reply shows that it was not the last
+            case ev.MessageAdded(
+                message=message, void=False
+            ):  # whatever follows a reply shows that it was not the last
                 self.answer = message.text if isinstance(message, AssistantMessage) and not message.calls else ""
-            case CommandRan():
+            case ev.CommandRan():
                 self.answer = event.output
-            case Judged():
+            case ev.Judged():
                 self.verdict = event.verdict
-            case Spent():
+            case ev.Spent():
                 self.spent.append(event)
-            case TurnEnded():
+            case ev.TurnEnded():
                 self.stop, self.error = event.stop, event.error
                 self.answer = "" if event.stop in ("cancelled", "error", "limit") else self.answer
 
 
-class Unattended:
-    """Shows events on `output`, and says no to everything. A specialist's has the `top` session's beside it."""
+class HeadlessFrontend:
+    """Writes events to `output`, and denies every request. A subagent's is given the `top` session's."""
 
     can_ask = False
     elicits: Collection[str] = ()
 
-    def __init__(self, output: Output, top: "Unattended | None" = None, specialist: str = "") -> None:
+    def __init__(self, output: Output, top: "HeadlessFrontend | None" = None, subagent: str = "") -> None:
         self.outcome = Outcome()
         self.on_turn_end: Callable[[], None] = lambda: None
         self._output, self._top = output, top or self
-        self._marks = {"specialist": specialist} if specialist else {}
+        self._marks = {"specialist": subagent} if subagent else {}
         self._open: dict[str, bool] = {}  # whether each call that has been announced was denied
 
-    def emit(self, event: Event) -> None:
-        self.outcome.hear(event)
-        if isinstance(event, ToolFinished) and event.result.failed and event.result.text == REFUSED:
+    def emit(self, event: ev.Event) -> None:
+        self.outcome.on_event(event)
+        if isinstance(event, ev.ToolFinished) and event.result.failed and event.result.text == REFUSED:
             self._deny(event.call_id, event.card, "Plan mode only reads. Choose another with --mode.")
             self._top.outcome.denied.append(event.card.title)
-        if self._is_news(event) and (record := record_of(event)):
+        if self._should_record(event) and (record := record_of(event)):
             self._output.record(record | self._marks)
-        if isinstance(event, TurnEnded):
+        if isinstance(event, ev.TurnEnded):
             self.on_turn_end()
 
     async def drain(self) -> None:
-        """Writing has waited for the reader already."""
+        """Return at once, since each write has already waited for the reader."""
 
-    def child(self, run: Delegated) -> "Unattended":
-        return Unattended(self._output, self._top, run.child)
+    def child(self, run: ev.Delegated) -> "HeadlessFrontend":
+        return HeadlessFrontend(self._output, self._top, run.child)
 
     async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         self._deny(call.id, card, _advice(access))
@@ -107,10 +97,10 @@ class Unattended:
         return Elicited("decline")
 
     def elicitation_ended(self, elicitation_id: str) -> None:
-        """None is ever accepted."""
+        """Do nothing, since no elicitation is ever accepted."""
 
     def say(self, text: str) -> None:
-        self.emit(Notice(text))
+        self.emit(ev.Notice(text))
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> None:
         return None
@@ -119,16 +109,16 @@ class Unattended:
         self._open[call_id] = True
         self._output.record({"type": "denied", "id": call_id, "title": card.title, "advice": advice} | self._marks)
 
-    def _is_news(self, event: Event) -> bool:
-        """A call is announced again whenever its card changes, and a person has been told of a denial already."""
-        if isinstance(event, ToolStarted):
+    def _should_record(self, event: ev.Event) -> bool:
+        """Whether an event is new. A call is announced each time its card changes, and a denial is told once."""
+        if isinstance(event, ev.ToolStarted):
             known = event.call.id in self._open
             self._open.setdefault(event.call.id, False)
             return not known
-        if isinstance(event, ToolFinished):
+        if isinstance(event, ev.ToolFinished):
             return not self._open.pop(event.call_id, False) or self._output.jsonl
         # The session at the top hears of what its specialists spend, and a sum must count that once.
-        return self._top is self or not isinstance(event, Spent)
+        return self._top is self or not isinstance(event, ev.Spent)
 
 
 def _advice(access: Access) -> str:

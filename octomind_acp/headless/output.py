@@ -8,12 +8,12 @@ from typing import TextIO
 
 from octomind_acp.core.codec import Json, encode, printable
 from octomind_acp.core.escapes import harmless
-from octomind_acp.headless.exits import Exit
+from octomind_acp.headless.exit_codes import Exit
 from octomind_acp.headless.records import progress_of
 
 
 class Output:
-    """Both streams are UTF-8 whatever the locale. `on_closed` is called when nobody reads stdout any more."""
+    """Writes both streams in UTF-8, whatever the locale. `on_closed` is called when nobody reads stdout."""
 
     def __init__(self, jsonl: bool) -> None:
         self.jsonl = jsonl
@@ -21,7 +21,7 @@ class Output:
         self._failed = False
 
     def record(self, record: Json) -> None:
-        """A line of JSON, or else a line of progress if the record merits one."""
+        """Write a record as a line of JSON, or else as a line of progress if it merits one."""
         if self.jsonl:
             self.answer(encode(record).decode())
         elif line := progress_of(record):
@@ -31,7 +31,7 @@ class Output:
         _write(sys.stderr, harmless(text))
 
     def answer(self, text: str) -> None:
-        """A program gets the text as it is."""
+        """Write to stdout: escaped for a terminal, and as it is for a program."""
         if error := _write(sys.stdout, harmless(text) if sys.stdout and sys.stdout.isatty() else text):
             if not isinstance(error, BrokenPipeError):  # a full disk must not pass for success
                 self._failed = True
@@ -39,7 +39,7 @@ class Output:
             self.on_closed()
 
     def result(self, code: Exit, answer: str = "", error: str = "", **more: object) -> Exit:
-        """`more` is for the JSON alone."""
+        """Write the final result and return the exit code. `more` goes only into the JSON."""
         if self.jsonl:
             ending = {"status": code.name.lower(), "exit_code": int(code), "answer": answer, "error": error}
             self.record({"type": "result", **ending, **more})
@@ -51,7 +51,7 @@ class Output:
 
 
 def _write(stream: TextIO | None, text: str) -> OSError | None:
-    """After a failure, the stream takes everything and keeps nothing."""
+    """Write a line, and return the error if that fails. The stream then discards all further output."""
     if stream is None:  # the process was started with it closed
         return OSError(errno.EBADF, "it is closed")
     try:

@@ -12,7 +12,7 @@ VERSION = 1
 
 
 def record_of(event: events.Event) -> Json | None:
-    """None for what only a screen or the engine has a use for."""
+    """Return an event's JSON record, or None for one that only a screen or the engine has a use for."""
     match event:
         case events.TurnStarted():
             return {"type": "turn_started"}
@@ -50,7 +50,7 @@ def record_of(event: events.Event) -> Json | None:
 
 
 def progress_of(record: Json) -> str:
-    """Empty for a record that a person need not see."""
+    """Return a record's line of progress, which is empty if a person need not see it."""
     match record["type"]:
         case "tool_use":
             return f"· {one_line(record['title'])}"

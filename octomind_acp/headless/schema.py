@@ -23,7 +23,7 @@ _FAULTS = 10
 
 
 class Schema:
-    """Raises BadInputError, which names the file, for a schema that cannot be used."""
+    """A JSON schema read from a file. One that cannot be used raises BadInputError, which names the file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -49,7 +49,7 @@ class Schema:
         return f"{prompt('schema')}\n\n{encode(self._schema).decode()}"
 
     def check(self, answer: str) -> tuple[str, list[str]]:
-        """The JSON in the answer, as the model wrote it, and what is wrong with it."""
+        """Return the JSON in the answer, as the model wrote it, and what is wrong with it."""
         pieces = _FENCE.split(answer)
         text = (pieces[1] if len(pieces) == 3 else answer).strip()
         try:
@@ -64,7 +64,7 @@ class Schema:
 
 
 def _resolve_all(resource: Resource[Any], resolver: Any) -> None:
-    """So that a bad reference is found before any money is spent."""
+    """Look up every reference, so that a bad one is found before any money is spent."""
     if isinstance(resource.contents, dict) and isinstance(ref := resource.contents.get("$ref"), str):
         resolver.lookup(ref)
     for inner in resource.subresources():

@@ -9,14 +9,14 @@ import anyio
 import h11
 from anyio.abc import SocketStream
 
-from octomind_acp.headless.mailbox import GONE
+from octomind_acp.headless.daemon_socket import GONE
 
 MOST_BYTES = 1024 * 1024
-_PATIENCE, _LINGER = 10, 1  # seconds
+_TIMEOUT, _LINGER = 10, 1  # seconds
 
 
 class RefusedError(Exception):
-    """The message is the body of the response."""
+    """Refuses a request with this status. The message is the body of the response."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
@@ -24,7 +24,7 @@ class RefusedError(Exception):
 
 
 class Head(NamedTuple):
-    """Header names are in lower case."""
+    """A request's method, target and headers, whose names are in lower case."""
 
     method: str
     target: str
@@ -34,12 +34,12 @@ class Head(NamedTuple):
 async def exchange(
     stream: SocketStream, admit: Callable[[Head], None], take: Callable[[Head, bytes], Awaitable[int]]
 ) -> None:
-    """`admit` comes before the body is read, and `take` returns the status. Either may raise RefusedError."""
+    """Serve one request. `admit` sees its head, and `take` returns the status. Either may raise RefusedError."""
     connection = h11.Connection(h11.SERVER)
     with suppress(anyio.EndOfStream, h11.LocalProtocolError, *GONE):
         async with stream:
             try:
-                with anyio.fail_after(_PATIENCE):
+                with anyio.fail_after(_TIMEOUT):
                     head, body = await _read(connection, stream, admit)
                 status, text = await take(head, body), "ok"
             except RefusedError as refusal:

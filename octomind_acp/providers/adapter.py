@@ -23,16 +23,17 @@ from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
-from octomind_acp.providers.media import takes
-from octomind_acp.providers.quirks import family_of
+from octomind_acp.providers.quirks import accepts_media, family_of
 from octomind_acp.providers.reader import Reader
 
 _CONVERSATIONS = 4  # a session's own, and side requests to the same model that should not evict it
 _STALE_REASONING = r"invalid .?signature|invalid_encrypted_content|corrupted thought signature|blocks .* be modified"
+CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
+MARK = UserMessage((), "breakpoint")  # stands after the user message that is to be marked, and is never sent
 
 
-class Transcript:
-    """A conversation as JSON, written one run of replies or of inputs at a time and kept between steps."""
+class EncodedHistory:
+    """Keeps a conversation as JSON between steps, in runs of consecutive replies or inputs."""
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
@@ -40,7 +41,7 @@ class Transcript:
         self._runs: list[bytes] = []
 
     def update(self, messages: Sequence[Message], write: Callable[[list[Message]], list[Json]]) -> list[bytes]:
-        """The runs of `messages`, writing only those that changed."""
+        """Return the encoded runs of `messages`, writing only those that changed."""
         same = next(compress(count(), map(is_not, self._messages, messages)), min(len(self._messages), len(messages)))
         # The run of the last unchanged message is written again, since what follows may belong to it.
         keep = max(0, bisect_left(self._starts, same) - 1)
@@ -55,66 +56,92 @@ class Transcript:
 
 
 def _is_reply(message: Message) -> bool:
-    """Providers refuse an assistant message of nothing but reasoning, so it is left out."""
+    """Whether a message is a reply to send back. Providers refuse one of nothing but reasoning."""
     return isinstance(message, AssistantMessage) and bool(message.calls or message.text.strip())
 
 
+class CacheBreakpoints:
+    """Places Claude's cache marks in a history that holds a memory pack.
+
+    Claude finds a cached prefix only at a mark or some 20 blocks before one, and a pack leaves the history with its
+    turn. So what precedes the latest pack is marked to write it, and what preceded the one before to read it. With
+    the marks on the system prompt and on the history's end, that makes the four that are allowed.
+    """
+
+    def __init__(self) -> None:
+        self._anchors: list[tuple[int, Message]] = []
+
+    def marked(self, messages: Sequence[Message]) -> Sequence[Message]:
+        for place in range(len(messages) - 1, 0, -1):
+            if type(pack := messages[place]) is UserMessage and pack.source == "memory":
+                if isinstance(anchor := messages[place - 1], UserMessage):
+                    earlier = [each for each in self._anchors if each[0] < place - 1]
+                    self._anchors = [*earlier[-1:], (place - 1, anchor)]
+                break
+        for place, anchor in reversed(self._anchors):
+            if place < len(messages) and messages[place] is anchor:
+                messages = [*messages[: place + 1], MARK, *messages[place + 1 :]]
+        return messages
+
+
 class Adapter(ABC):
-    """One session's way of talking to one model. A dialect says how each thing is spelled."""
+    """Writes one session's requests to one model. A subclass for each dialect says how each thing is spelled."""
 
     history_field = "messages"
 
-    def __init__(self, name: str, model: str, endpoint: Endpoint) -> None:
+    def __init__(self, name: str, model: str, endpoint: Endpoint, marks_cache: bool = False) -> None:
         self.name, self.model, self.endpoint = name, model, endpoint
         self.family = family_of(endpoint.service.id, model)
-        self._transcripts: dict[int, Transcript] = {}
+        self._marks_cache, self._breakpoints = marks_cache, CacheBreakpoints()
+        self._histories: dict[int, EncodedHistory] = {}
         self._tools: tuple[tuple[ToolSpec, ...], bytes] = ((), b"")
-        self._disowned: dict[int, AssistantMessage] = {}
+        self._stale_reasoning: dict[int, AssistantMessage] = {}
         self._takes_schema = True
 
     @abstractmethod
     def reader(self, sink: StreamSink) -> Reader:
-        """A reader for one attempt."""
+        """Return a reader for one attempt."""
 
     @abstractmethod
     def settings(self, request: Request) -> Json:
-        """The body's fields other than model, stream, tools and history."""
+        """Return the body's fields other than model, stream, tools and history."""
 
     @abstractmethod
     def write_tool(self, tool: ToolSpec) -> Json:
-        """A tool's declaration."""
+        """Return a tool's declaration."""
 
     @abstractmethod
     def write_system(self, text: str) -> list[Json]:
-        """The entries that open the history."""
+        """Return the entries that open the history."""
 
     @abstractmethod
     def write_reply(self, message: AssistantMessage) -> list[Json]:
-        """The entries for a reply that has text or calls."""
+        """Return the entries for a reply that has text or calls."""
 
     @abstractmethod
     def write_inputs(self, messages: list[Input]) -> list[Json]:
-        """The entries for all that lies between two replies."""
+        """Return the entries for all that lies between two replies."""
 
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
 
     def cache_lifetime(self, request: Request) -> float:
-        """Seconds for which the request stays cached; 0 unless repeating it for no tokens renews that."""
+        """Return the seconds for which the request stays cached, or 0 unless an empty repeat renews that."""
         return 0
 
     def body(self, request: Request, **instead: object) -> bytes:
-        """The history comes last, so that each step's bytes begin with those of the step before."""
+        """Encode a request. The history comes last, so each step's bytes begin with those of the step before."""
         head = encode({"model": self.model, "stream": True, **self.settings(request), **instead})[:-1]
         system = [encode(entry) for entry in self.write_system(request.system)] if request.system.strip() else []
         opening = b'%b%b,"%b":[' % (head, self._declarations(request.tools), self.history_field.encode())
-        entries = system + self._history(request.messages)
+        messages = self._breakpoints.marked(request.messages) if self._marks_cache else request.messages
+        entries = system + self._history(messages)
         history = [b","] * (2 * len(entries) - 1)
         history[::2] = entries
         return b"".join([opening, *history, b"]}"])
 
     def amend(self, failure: Failure, request: Request) -> bool:
-        """Learn from a refusal that a different request would avoid. True if the next body will differ."""
+        """Learn from a refusal that a different request would avoid, and say whether the next body will differ."""
         if self.schema(request) and _may_be_about_schema(failure):
             self._takes_schema = False
             return True
@@ -124,24 +151,24 @@ class Adapter(ABC):
         signed = {
             id(each): each for each in request.messages if isinstance(each, AssistantMessage) and self.native(each)
         }
-        self._disowned |= signed
+        self._stale_reasoning |= signed
         self.forget_history()
         return bool(signed)
 
     def schema(self, request: Request) -> Json | None:
-        """The schema to ask for, unless this server has refused one."""
+        """Return the schema to ask for, unless this server has refused one."""
         return request.schema if self._takes_schema else None
 
     def forget_history(self) -> None:
-        self._transcripts = {}
+        self._histories = {}
 
     def native(self, message: AssistantMessage) -> Json:
-        """What this model attached to the message; nothing if another wrote it."""
-        own = message.model == self.name and id(message) not in self._disowned
+        """Return what this model attached to the message, or nothing if another model wrote it."""
+        own = message.model == self.name and id(message) not in self._stale_reasoning
         return message.native if own and message.native else {}
 
     def in_order(self, message: AssistantMessage) -> Iterator[tuple[Text | ToolCall | None, Json]]:
-        """The text and calls of a reply, each with its own fields, around the reasoning (None) as it was written.
+        """Yield a reply's text, calls and reasoning (None) in the order written, each with its own fields.
 
         A layout holds only the length of a text and the id of a call, so that the log stores neither twice.
         """
@@ -161,25 +188,25 @@ class Adapter(ABC):
             yield call, {}
 
     def takes(self, media: Media) -> bool:
-        return takes(self.model, self.endpoint.dialect, media.mime)
+        return accepts_media(self.model, self.endpoint.dialect, media.mime)
 
     def _history(self, messages: Sequence[Message]) -> list[bytes]:
-        key, transcripts = id(messages[0]) if messages else 0, self._transcripts
-        transcript = transcripts.pop(key, Transcript())  # put back last, as the most recently used
-        runs = transcript.update(messages, self._write_run)
-        transcripts[key] = transcript
-        if len(transcripts) > _CONVERSATIONS:
-            del transcripts[next(iter(transcripts))]
+        key, histories = id(messages[0]) if messages else 0, self._histories
+        history = histories.pop(key, EncodedHistory())  # put back last, as the most recently used
+        runs = history.update(messages, self._write_run)
+        histories[key] = history
+        if len(histories) > _CONVERSATIONS:
+            del histories[next(iter(histories))]
         return runs
 
     def _write_run(self, run: list[Message]) -> list[Json]:
         if _is_reply(run[0]):
             return [entry for each in run if isinstance(each, AssistantMessage) for entry in self.write_reply(each)]
-        inputs = [self._carried(each) for each in run if not isinstance(each, AssistantMessage)]
+        inputs = [self._without_unsupported_media(each) for each in run if not isinstance(each, AssistantMessage)]
         return self.write_inputs(inputs) if inputs else []
 
-    def _carried(self, message: Input) -> Input:
-        """A prompt with such media is refused, but a tool's result or another model's history can hold them."""
+    def _without_unsupported_media(self, message: Input) -> Input:
+        """Replace media that the model cannot take, which a tool's result or an older history may hold."""
         return keeping_media(message, self.takes, f"[Left out: {self.name} cannot take this image or sound.]")
 
     def _declarations(self, tools: Sequence[ToolSpec]) -> bytes:
@@ -189,14 +216,14 @@ class Adapter(ABC):
 
 
 def _may_be_about_schema(failure: Failure) -> bool:
-    """Servers word this in too many ways to list, and a wrong guess costs only one request."""
+    """Guess whether the schema was refused. Servers word this in many ways, and a wrong guess costs one request."""
     if failure.overflow or failure.bad_key or failure.out_of_quota:
         return False
     return failure.status in (400, 422, 500, 501) or failure.says("format|schema|grammar|structured|parameter")
 
 
 def user_parts(message: UserMessage) -> list[Text | Media]:
-    """Blank text is refused, and so is a message with no parts."""
+    """Return a message's parts for sending. Providers refuse blank text, and a message with no parts."""
     return [part for part in message.content() if isinstance(part, Media) or part.text.strip()] or [Text("(empty)")]
 
 
@@ -205,12 +232,12 @@ def result_text(message: ToolMessage) -> str:
 
 
 def call_name(call: ToolCall) -> str:
-    """A model can invent a name that its own API then refuses to take back."""
+    """Return a call's name in a form that APIs accept, since a model can invent one that its own refuses."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
 
 
 def parse_arguments(text: str) -> Json | None:
-    """None unless the text is a JSON object. Servers parse the calls in a history, and refuse any other."""
+    """Parse a call's arguments, or return None unless they are a JSON object, as servers demand in a history."""
     try:
         arguments = decode(text)
     except ValueError:

@@ -1,26 +1,25 @@
 """Anthropic's Messages dialect."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Input, Media, Message, Text, ToolCall, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolCall, ToolMessage, UserMessage
 from octomind_acp.core.model import Request, StreamSink, Usage
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
+    CACHE_CONTROL,
+    MARK,
     Adapter,
     call_name,
     parse_arguments,
     result_text,
     user_parts,
 )
-from octomind_acp.providers.breakpoints import MARK, Breakpoints
+from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.quirks import THINKING_BUDGETS
 from octomind_acp.providers.reader import Reader, count
 
-_CACHE = {"cache_control": {"type": "ephemeral"}}
 _CACHE_SECONDS = 300
 _FALLBACK_CAP = 32_000  # the field is required, even for a model whose limit we do not know
 _SMALLEST_BUDGET = 1024
@@ -30,6 +29,9 @@ class MessagesAdapter(Adapter):
     """Writes Messages requests."""
 
     _drops_unbound = False  # set once Claude has refused thinking that was written before the history changed
+
+    def __init__(self, name: str, model: str, endpoint: Endpoint) -> None:
+        super().__init__(name, model, endpoint, marks_cache=endpoint.service.id == "anthropic")
 
     def reader(self, sink: StreamSink) -> Reader:
         return MessagesReader(self.name, sink)
@@ -53,8 +55,8 @@ class MessagesAdapter(Adapter):
             fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
         # The mark on the system text is shared between sessions; the top-level one follows the history's end.
         if request.system.strip():
-            fields["system"] = [{"type": "text", "text": request.system, **_CACHE}]
-        return fields | _CACHE if self.endpoint.service.id == "anthropic" else fields
+            fields["system"] = [{"type": "text", "text": request.system, **CACHE_CONTROL}]
+        return fields | CACHE_CONTROL if self.endpoint.service.id == "anthropic" else fields
 
     def cache_lifetime(self, request: Request) -> float:
         # A thinking budget must be under the cap, and to change the budget would miss the cache.
@@ -94,18 +96,10 @@ class MessagesAdapter(Adapter):
         blocks = [self._result(each) for each in messages if isinstance(each, ToolMessage)]
         for each in messages:
             if each is MARK:
-                blocks[-1] |= _CACHE
+                blocks[-1] |= CACHE_CONTROL
             elif isinstance(each, UserMessage):
                 blocks += map(self._block, user_parts(each))
         return [{"role": "user", "content": blocks}]
-
-    @cached_property
-    def _breakpoints(self) -> Breakpoints:
-        return Breakpoints()
-
-    def _history(self, messages: Sequence[Message]) -> list[bytes]:
-        own = self.endpoint.service.id == "anthropic"
-        return super()._history(self._breakpoints.marked(messages) if own else messages)
 
     def _result(self, message: ToolMessage) -> Json:
         text, failed = result_text(message), {"is_error": True} if message.failed else {}
@@ -165,9 +159,9 @@ class MessagesReader(Reader):
 
     def _extend(self, block: _Block, delta: Json) -> None:
         if piece := delta.get("text"):
-            self.say(piece)
+            self.add_text(piece)
         elif piece := delta.get("thinking"):
-            self.think(piece)
+            self.add_thought(piece)
         block.pieces.append(piece or delta.get("partial_json") or "")
         block.signature += delta.get("signature") or ""
 
@@ -184,7 +178,7 @@ class MessagesReader(Reader):
         elif reason == "refusal":
             self.stop = "refusal"
 
-    def settle(self) -> Json | None:
+    def finalize(self) -> Json | None:
         layout: list[Json] = []
         for block in self._blocks.values():
             start, body = block.start, "".join(block.pieces)

@@ -1,13 +1,14 @@
 """The Chat Completions dialect, which most providers and local servers speak."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from octomind_acp.core.codec import Json
-from octomind_acp.core.messages import AssistantMessage, Input, Media, Message, Text, ToolMessage, UserMessage
+from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolMessage, UserMessage
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
 from octomind_acp.providers.adapter import (
+    CACHE_CONTROL,
+    MARK,
     Adapter,
     call_arguments,
     call_name,
@@ -16,14 +17,11 @@ from octomind_acp.providers.adapter import (
     result_text,
     user_parts,
 )
-from octomind_acp.providers.breakpoints import MARK, Breakpoints
 from octomind_acp.providers.endpoint import Endpoint
 from octomind_acp.providers.failures import Failure
-from octomind_acp.providers.media import AUDIO_FORMATS
-from octomind_acp.providers.quirks import CHAT_HOSTS, ChatHost
+from octomind_acp.providers.quirks import AUDIO_FORMATS, CHAT_HOSTS, ChatHost
 from octomind_acp.providers.reader import Reader, argument_text, charged, inclusive_usage
 
-_CACHE = {"cache_control": {"type": "ephemeral"}}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _BROKEN_OFF = ("error", "network_error", "insufficient_system_resource")
 
@@ -32,10 +30,8 @@ class ChatAdapter(Adapter):
     """Writes Chat Completions requests."""
 
     def __init__(self, name: str, model: str, endpoint: Endpoint) -> None:
-        super().__init__(name, model, endpoint)
         self._host = CHAT_HOSTS.get(endpoint.service.id, ChatHost())
-        self._marks_cache = self._host.marks_claude_cache and "claude" in model
-        self._breakpoints = Breakpoints()
+        super().__init__(name, model, endpoint, marks_cache=self._host.marks_claude_cache and "claude" in model)
 
     def reader(self, sink: StreamSink) -> Reader:
         return ChatReader(self.name, sink)
@@ -52,7 +48,7 @@ class ChatAdapter(Adapter):
         if schema := self.schema(request):
             strict = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
             fields["response_format"] = strict if host.json_schema else {"type": "json_object"}
-        return fields | _CACHE if self._marks_cache else fields
+        return fields | CACHE_CONTROL if self._marks_cache else fields
 
     def _effort(self, request: Request) -> str | None:
         wanted = request.profile.reasoning_effort
@@ -90,7 +86,10 @@ class ChatAdapter(Adapter):
 
     def write_system(self, text: str) -> list[Json]:
         return [
-            {"role": "system", "content": [{"type": "text", "text": text, **_CACHE}] if self._marks_cache else text}
+            {
+                "role": "system",
+                "content": [{"type": "text", "text": text, **CACHE_CONTROL}] if self._marks_cache else text,
+            }
         ]
 
     def write_reply(self, message: AssistantMessage) -> list[Json]:
@@ -146,11 +145,8 @@ class ChatAdapter(Adapter):
         for place in marked:
             content = written[place]["content"]
             *rest, last = [self._part(Text(content))] if isinstance(content, str) else content
-            written[place]["content"] = [*rest, last | _CACHE]
+            written[place]["content"] = [*rest, last | CACHE_CONTROL]
         return written
-
-    def _history(self, messages: Sequence[Message]) -> list[bytes]:
-        return super()._history(self._breakpoints.marked(messages) if self._marks_cache else messages)
 
     def _content(self, parts: list[Text | Media]) -> str | list[Json]:
         texts = [part.text for part in parts if isinstance(part, Text)]
@@ -166,7 +162,7 @@ class ChatAdapter(Adapter):
 
 
 @dataclass
-class _Draft:
+class _PartialCall:
     """A call whose fragments are still coming."""
 
     id: str = ""
@@ -175,7 +171,7 @@ class _Draft:
     extra: Json | None = None
 
     def continued_by(self, wire_id: str, name: str, arguments: str) -> bool:
-        """For a fragment at this call's index, which some servers leave out or keep at 0."""
+        """Whether a fragment at this call's index belongs to it: some servers leave the index out or at 0."""
         if wire_id and self.id:
             return wire_id == self.id or bool(arguments and not name)
         if not (name and self.name):
@@ -188,8 +184,8 @@ class ChatReader(Reader):
 
     def __init__(self, model: str, sink: StreamSink) -> None:
         super().__init__(model, sink)
-        self._drafts: list[_Draft] = []
-        self._at: dict[object, _Draft] = {}
+        self._partial_calls: list[_PartialCall] = []
+        self._at: dict[object, _PartialCall] = {}
         self._details: list[Json] = []
         self._native: Json = {}
         self._loose_extra: Json | None = None  # a signature that came apart from its call
@@ -229,24 +225,24 @@ class ChatReader(Reader):
             for fragment in delta.get("tool_calls") or ():
                 self._take_fragment(fragment)
             self._loose_extra = delta.get("extra_content") or self._loose_extra
-            if self.say(delta.get("refusal")):
+            if self.add_text(delta.get("refusal")):
                 self.stop = "refusal"
         if not isinstance(content, list):
-            self.say(content)
+            self.add_text(content)
             return
         for part in content:
             for inner in part.get("thinking") or ():
-                self.think(inner.get("text"))
-            self.say(part.get("text"))
+                self.add_thought(inner.get("text"))
+            self.add_text(part.get("text"))
 
     def _take_reasoning(self, delta: Json) -> None:
         name = next((each for each in ("reasoning_content", "reasoning") if delta.get(each)), None)
         if name:
             self._native["thought_field"] = name
-            self.think(delta[name])
+            self.add_thought(delta[name])
         for detail in delta.get("reasoning_details") or ():
             if not name:  # otherwise it repeats that text
-                self.think(detail.get("text") or detail.get("summary"))
+                self.add_thought(detail.get("text") or detail.get("summary"))
             self._merge_detail(detail)
 
     def _merge_detail(self, detail: Json) -> None:
@@ -263,27 +259,27 @@ class ChatReader(Reader):
         function, index = fragment.get("function") or {}, fragment.get("index")
         wire_id, name = fragment.get("id") or "", function.get("name") or ""
         arguments = argument_text(function.get("arguments"))
-        draft = self._at.get(index)
-        if not (draft or wire_id or name or arguments):
+        partial = self._at.get(index)
+        if not (partial or wire_id or name or arguments):
             self._loose_extra = fragment.get("extra_content") or self._loose_extra
             return
-        if not name and wire_id and not (draft and draft.id == wire_id):
-            draft = next((each for each in self._drafts if each.id == wire_id), draft)
-        if draft is None or not draft.continued_by(wire_id, name, arguments):
-            draft = _Draft()
-            self._drafts.append(draft)
-        self._at[index] = self._at[None] = draft
-        draft.id, draft.name = draft.id or wire_id, draft.name or name
-        draft.extra = fragment.get("extra_content") or draft.extra
-        draft.arguments.append(arguments)
+        if not name and wire_id and not (partial and partial.id == wire_id):
+            partial = next((each for each in self._partial_calls if each.id == wire_id), partial)
+        if partial is None or not partial.continued_by(wire_id, name, arguments):
+            partial = _PartialCall()
+            self._partial_calls.append(partial)
+        self._at[index] = self._at[None] = partial
+        partial.id, partial.name = partial.id or wire_id, partial.name or name
+        partial.extra = fragment.get("extra_content") or partial.extra
+        partial.arguments.append(arguments)
 
-    def settle(self) -> Json | None:
-        if self._drafts:
-            self._drafts[0].extra = self._drafts[0].extra or self._loose_extra
-        for draft in self._drafts:
-            call = self.add_call(draft.id, draft.name, "".join(draft.arguments))
-            if draft.extra:
-                self._native.setdefault("extra_content", {})[call.id] = draft.extra
+    def finalize(self) -> Json | None:
+        if self._partial_calls:
+            self._partial_calls[0].extra = self._partial_calls[0].extra or self._loose_extra
+        for partial in self._partial_calls:
+            call = self.add_call(partial.id, partial.name, "".join(partial.arguments))
+            if partial.extra:
+                self._native.setdefault("extra_content", {})[call.id] = partial.extra
         if self._details:
             self._native["reasoning_details"] = self._details
         return self._native or None

@@ -21,8 +21,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 _FAILURES_IN_A_ROW = 3
 
 
-class Invitation(BaseModel):
-    """What the server wants the user to confirm."""
+class DeviceCode(BaseModel):
+    """The code that the server wants the user to confirm, and where."""
 
     device_code: str = Field(repr=False)
     user_code: str
@@ -34,8 +34,8 @@ class _Grant(BaseModel):
     api_key: str = Field(pattern=r"^[!-~]+$", repr=False)
 
 
-async def obtain_key(env: Mapping[str, str], device_id: str, invite: Callable[[Invitation], None]) -> str:
-    """Raises ProviderError, or ConfigError for a bad OCTOMIND_API_URL."""
+async def obtain_key(env: Mapping[str, str], device_id: str, show_code: Callable[[DeviceCode], None]) -> str:
+    """Run the login and return the key. Raises ProviderError, or ConfigError for a bad OCTOMIND_API_URL."""
     parts = parse_url(env.get(_ACCOUNTS.url_variable, "").strip() or _ACCOUNTS.base, _ACCOUNTS)
     root = parts.path.rstrip("/").removesuffix("/api/v1") + "/api/v1/auth/cli"
     start, token = (
@@ -46,11 +46,11 @@ async def obtain_key(env: Mapping[str, str], device_id: str, invite: Callable[[I
             error, data = await _call(connections, start, {"client": f"octomind-acp/{VERSION}", "device_id": device_id})
             if error:
                 raise Failure("refused to start a login", error)
-            invitation = Invitation.model_validate(data)
-            invite(invitation)
-            start = replace(start, key=invitation.device_code)  # so that it is redacted
+            code = DeviceCode.model_validate(data)
+            show_code(code)
+            start = replace(start, key=code.device_code)  # so that it is redacted
             with anyio.move_on_after(_LONGEST_LOGIN):
-                return await _poll(connections, token, invitation)
+                return await _poll(connections, token, code)
         except Failure as failure:
             raise ProviderError(f"{failure.describe(start)}.") from None
         except ValidationError as error:
@@ -58,12 +58,12 @@ async def obtain_key(env: Mapping[str, str], device_id: str, invite: Callable[[I
     raise ProviderError(f"The code was not confirmed in {_LONGEST_LOGIN // 60} minutes. Run `octomind login` again.")
 
 
-async def _poll(connections: Connections, token: Endpoint, invitation: Invitation) -> str:
+async def _poll(connections: Connections, token: Endpoint, code: DeviceCode) -> str:
     failures = 0
     while True:
-        await anyio.sleep(min(max(_SHORTEST_PAUSE, invitation.interval), _LONGEST_PAUSE))
+        await anyio.sleep(min(max(_SHORTEST_PAUSE, code.interval), _LONGEST_PAUSE))
         try:
-            error, data = await _call(connections, token, {"device_code": invitation.device_code})
+            error, data = await _call(connections, token, {"device_code": code.device_code})
         except Failure as failure:
             failures += 1
             if not failure.worth_retrying or failures >= _FAILURES_IN_A_ROW:
@@ -79,7 +79,7 @@ async def _poll(connections: Connections, token: Endpoint, invitation: Invitatio
 
 
 async def _call(connections: Connections, endpoint: Endpoint, body: Json) -> tuple[str | None, object]:
-    """The server answers `[error, data]`, under any HTTP status."""
+    """Post to the account server, and return the `[error, data]` that it answers under any HTTP status."""
     try:
         answer: bytes | str = await connections.fetch(endpoint.url, {}, encode(body))
         unreadable = Failure("sent an answer that cannot be used; check {variable}")

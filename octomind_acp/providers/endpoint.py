@@ -16,7 +16,7 @@ _SHORTEST_SECRET = 5  # anything shorter would match inside ordinary words
 
 @record
 class Endpoint:
-    """One provider as this user reaches it."""
+    """The URL, key and dialect with which this user reaches one provider."""
 
     service: Service
     dialect: Dialect
@@ -47,7 +47,7 @@ class Endpoint:
 
 
 def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
-    """Raises CredentialsError for a missing or unusable key, and ConfigError for a bad URL."""
+    """Work out a provider's endpoint. Raises CredentialsError for a bad key, and ConfigError for a bad URL."""
     if any(env.get(name) == AWAITS_TRUST for name in service.variables):
         raise ConfigError(
             f"Nothing was sent: the project's .env sets the key or endpoint for {service.id}, "
@@ -73,7 +73,7 @@ def locate(service: Service, env: Mapping[str, str], env_file: str) -> Endpoint:
 
 
 def _headers(variable: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Parses a variable's `Name: value` lines. Raises ConfigError, which never quotes one."""
+    """Parse a variable's `Name: value` lines. Raises ConfigError, which never quotes one."""
     headers = {}
     for number, line in enumerate(map(str.strip, env.get(variable, "").splitlines()), 1):
         if found := re.fullmatch(r"([\w.-]+) *:\s*([ -~]*)", line, re.ASCII):
@@ -84,7 +84,7 @@ def _headers(variable: str, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _from_base(service: Service, variable: str, env: Mapping[str, str]) -> str:
-    """Adds the path as the vendor's SDK does, but not a second time: other clients expect `/v1` in the base."""
+    """Add the path as the vendor's SDK does, but not a second time: other clients expect `/v1` in the base."""
     parts, prefix = parse_url(env[variable].strip(), service, variable), service.sdk_path
     if (path := parts.path.rstrip("/")).endswith(tuple(PATHS[each] for each in service.dialects)):
         return parts.geturl()
@@ -103,7 +103,7 @@ def _url(service: Service, env: Mapping[str, str], where: str) -> str:
 
 
 def parse_url(url: str, service: Service, base_variable: str = "") -> SplitResult:
-    """Raises ConfigError, which never quotes the URL. `base_variable` is the SDK's variable, if that gave it."""
+    """Parse a URL, which `base_variable` gave if it is set. Raises ConfigError, which never quotes the URL."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():

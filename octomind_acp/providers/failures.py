@@ -34,7 +34,7 @@ _QUOTA = (
 )
 _BAD_KEY = r"api[ _-]?key[ _](is )?(not valid|invalid|expired)|(incorrect|invalid|valid)[ _](x-)?api[ _-]?key"
 _ABOUT_KEY = r"\bkey\b|_key|\btoken\b|authenticat|unauthori[sz]ed|authorization|credential"
-_PASSING = (
+_TRANSIENT = (
     r"overloaded|rate.?limit|server.?error|api_error|unavailable|timed? ?out|try again|disconnected"
     r'|"(code|status|status_code)": ?"?(408|409|429|5\d\d)\b'
 )
@@ -42,7 +42,7 @@ _PASSING = (
 
 @dataclass(eq=False)
 class Failure(Exception):
-    """One attempt that gave no reply."""
+    """An attempt at a request that gave no reply."""
 
     what: str  # follows the provider's name in a sentence; {address} and {variable} stand for its URL
     body: str = ""  # the provider's own words, as they came
@@ -75,7 +75,7 @@ class Failure(Exception):
         return self.passing or self.status in (408, 409, 429) or self.status >= 500
 
     def describe(self, endpoint: Endpoint) -> str:
-        """Who failed and why, with no secret in it and no full stop."""
+        """Say who failed and why, with no secret and no full stop."""
         what = self.what.replace("{address}", endpoint.address).replace("{variable}", endpoint.url_variable)
         reason = " ".join(endpoint.redact(_reason(self.body)).split())
         if len(reason) > _LONGEST_REASON:
@@ -84,12 +84,12 @@ class Failure(Exception):
 
 
 def stream_error(body: str) -> Failure:
-    """An error that came after a status of 200."""
-    return Failure("reported an error", body, passing=re.search(_PASSING, body, re.IGNORECASE) is not None)
+    """Build the Failure for an error that came after a status of 200."""
+    return Failure("reported an error", body, passing=re.search(_TRANSIENT, body, re.IGNORECASE) is not None)
 
 
 def wait_before_retry(failure: Failure, retries: int, profile: Profile, endpoint: Endpoint) -> float:
-    """Seconds until the next attempt, after `retries` earlier ones. Raises the user's error if there is to be none."""
+    """Return the seconds to wait after `retries` retries, or raise the user's error if no more are to come."""
     if not failure.worth_retrying or retries >= profile.max_retries:
         raise _final_error(failure, retries, endpoint) from None
     asked = _asked_wait(failure.headers)
@@ -133,7 +133,7 @@ def _asked_wait(headers: Mapping[str, str]) -> float | None:
 
 
 def _reason(body: str) -> str:
-    """The sentence inside an error body: JSON in one of many shapes, a web page or plain text."""
+    """Find the sentence inside an error body, which is JSON in one of many shapes, a web page or plain text."""
     try:
         return _message_in(decode(body)) or body
     except ValueError:

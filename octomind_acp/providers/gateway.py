@@ -26,7 +26,7 @@ _KEPT_ALIVE = 6  # a model that thinks unseen is given this many silences, so lo
 
 
 class Gateway:
-    """One session's models. Keys and URLs come from `env` alone; `env_file` is only named in messages."""
+    """Sends one session's requests. Keys and URLs come from `env` alone; `env_file` is only named in messages."""
 
     def __init__(self, env: Mapping[str, str], env_file: str, connections: Connections) -> None:
         self._env, self._env_file, self._connections = env, env_file, connections
@@ -40,7 +40,7 @@ class Gateway:
                 self._connections.prepare(self._adapter(model).endpoint.url)
 
     def require_takes(self, model: str, media: Iterable[Media]) -> None:
-        """Raises UnfitModelError for an image or a sound that the model cannot take."""
+        """Raise UnfitModelError for an image or a sound that the model cannot take."""
         for medium in media:
             if split_name(model)[0] != REPLAY and not self._adapter(model).takes(medium):
                 what = "audio" if medium.mime.startswith("audio/") else "image"
@@ -50,7 +50,7 @@ class Gateway:
                 )
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
-        """Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""
+        """Stream a reply, with retries. Raises ProviderError, CredentialsError or ConfigError when none can help."""
         profile, retries = request.profile, 0
         provider, model = split_name(profile.name)
         if provider == REPLAY:
@@ -71,7 +71,7 @@ class Gateway:
             await anyio.sleep(wait)
 
     def cache_lifetime(self, request: Request) -> float:
-        """Seconds for which the request stays cached; 0 where `refresh` does not work."""
+        """Return the seconds for which the request stays cached, or 0 where `refresh` does not work."""
         name = request.profile.name
         return 0 if split_name(name)[0] == REPLAY else self._adapter(name).cache_lifetime(request)
 
@@ -102,22 +102,25 @@ class Gateway:
         profile = request.profile
         url, body = adapter.endpoint.url, adapter.body(request)
         silence = profile.request_timeout_seconds
-        patience = silence * _KEPT_ALIVE or math.inf
+        idle_timeout = silence * _KEPT_ALIVE or math.inf
 
         def feed(chunk: bytes) -> bool:
-            before, whole = reader.news, reader.feed(chunk)
+            before, whole = reader.progress_events, reader.feed(chunk)
             # Moving a deadline takes a new timer, which not every chunk should pay for.
-            if reader.news > before and (deadline := anyio.current_time() + patience) > idle.deadline + silence / 100:
+            if (
+                reader.progress_events > before
+                and (deadline := anyio.current_time() + idle_timeout) > idle.deadline + silence / 100
+            ):
                 idle.deadline = deadline
             return whole
 
         with (
             anyio.move_on_after(profile.stream_timeout_seconds or None) as limit,
-            anyio.move_on_after(patience) as idle,
+            anyio.move_on_after(idle_timeout) as idle,
         ):
             await self._connections.post(url, adapter.headers(), body, silence, feed)
         if idle.cancelled_caught and not reader.ended:
-            raise Failure(f"sent only keep-alives for {patience:g} s ({_KEPT_ALIVE} times request_timeout_seconds)")
+            raise Failure(f"sent only keep-alives for {idle_timeout:g} s ({_KEPT_ALIVE} times request_timeout_seconds)")
         if limit.cancelled_caught and not reader.ended:
             raise Failure(f"did not finish its reply in {profile.stream_timeout_seconds:g} s (stream_timeout_seconds)")
         if not reader.from_ollama:
@@ -139,7 +142,7 @@ class Gateway:
 
 
 def adapter_class(dialect: Dialect) -> type[Adapter]:
-    """Each import is late so that a start pays for one dialect only."""
+    """Return a dialect's adapter. Each import is late, so that a start loads only the dialect that it uses."""
     match dialect:
         case "chat":
             from octomind_acp.providers.chat import ChatAdapter

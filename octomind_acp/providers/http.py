@@ -1,6 +1,6 @@
-"""The process's HTTP connections, to providers and to the web.
+"""Holds the process's HTTP connections, to providers and to the web.
 
-httpx2 is imported late, so that opening a session does not wait for it.
+httpx2 and ssl are imported inside each function that uses them, so that opening a session does not wait for them.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class Download(NamedTuple):
 
 
 def web_address(url: str, base: str = "") -> Address:
-    """Read by the parser that sends it, so that the host asked about is the host reached. Raises ValueError."""
+    """Parse a URL with the library that sends it, so the host checked is the host reached. Raises ValueError."""
     import httpx2
     import idna
 
@@ -118,7 +118,7 @@ class Connections:
         await self._send("POST", url, headers, body, silence, consume)
 
     async def fetch(self, url: str, headers: Mapping[str, str], body: bytes | None = None) -> bytes:
-        """A short answer, whole: to a GET, or to a POST of `body`. Raises Failure."""
+        """Return the whole of a short answer to a GET, or to a POST of `body`. Raises Failure."""
         answer = bytearray()
 
         def collect(chunk: bytes) -> bool:
@@ -134,7 +134,7 @@ class Connections:
         raise Failure(f"did not answer at {{address}} within {_FETCH_SECONDS:g} s", passing=True)
 
     async def download(self, address: Address, largest: int, seconds: float) -> Download:
-        """One anonymous GET, with no redirect followed. Raises Failure."""
+        """Make one anonymous GET, and follow no redirect. Raises Failure."""
         import httpx2  # loaded by `web_address`
 
         request = httpx2.Request("GET", address.url, headers=_WEB_HEADERS)
@@ -182,7 +182,7 @@ class Connections:
 async def _answer(
     client: httpx2.AsyncClient, request: httpx2.Request, silence: float
 ) -> AsyncIterator[httpx2.Response]:
-    """The response, still to be read. A fault of the connection, then or while reading, becomes a Failure."""
+    """Send a request and yield its unread response. A fault of the connection, then or later, is a Failure."""
     import httpx2
 
     try:
@@ -204,7 +204,7 @@ async def _answer(
 
 
 def _ssl_context(secure: bool) -> ssl.SSLContext:
-    """Returns a context that trusts the user's own CAs, or else certifi's, since a container may have none."""
+    """Return a context that trusts the user's own CAs, or else certifi's, since a container may have none."""
     import ssl
 
     if not secure:
@@ -229,7 +229,7 @@ def _new_client(secure: bool, loopback: bool) -> httpx2.AsyncClient:
 
     class NoCookies(httpx2.Cookies):
         def extract_cookies(self, response: httpx2.Response) -> None:
-            """None is ever sent back, and looking for them delays each reply by 0.1 ms."""
+            """Ignore cookies: none is ever sent back, and looking for them delays each reply by 0.1 ms."""
 
     class Client(httpx2.AsyncClient):
         cookies = NoCookies()  # type: ignore[override]

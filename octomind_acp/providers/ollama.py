@@ -26,14 +26,14 @@ _weights = itemgetter("format", "family", "parameter_size", "quantization_level"
 
 
 class Ollama:
-    """The server behind one adapter. What it will not answer is unknown, and never an error."""
+    """Queries the server behind one adapter. What it will not answer is unknown, and never an error."""
 
     def __init__(self, adapter: Adapter, connections: Connections) -> None:
         self._adapter, self._connections = adapter, connections
         self._renders = True
 
     async def check(self, request: Request, usage: Usage, sink: StreamSink) -> int:
-        """After a reply: the model's window, or 0. Raises ProviderError if the model did not see all of the request."""
+        """Return the model's window, or 0. Raises ProviderError if the model did not see all of the request."""
         window = await self._window()
         # A reply that outgrows the window pushes the start of the request out of it.
         if not window or (usage.context <= window and await self._fits(request, window)):
@@ -49,7 +49,7 @@ class Ollama:
         raise ProviderError(f"{cause} even the system prompt and the tools. {cure}")
 
     async def _window(self) -> int:
-        """Asked each time, since a restart can change it. A cloud model has none, so it is sent nothing twice."""
+        """Ask for the window, which a restart can change. A cloud model has none, so it is sent nothing twice."""
         model = self._adapter.model
         try:
             loaded = (await self._ask("/api/ps"))["models"]
@@ -62,7 +62,7 @@ class Ollama:
             return 0
 
     async def _fits(self, request: Request, window: int) -> bool:
-        """Has Ollama write out the prompt, which runs no model, with a mark in front that would be the first to go."""
+        """Have Ollama render the prompt, which runs no model, and see whether a mark at its start survives."""
         if self._renders:
             marked = replace(request, messages=[_MARKED, *request.messages])
             body = self._adapter.body(marked, stream=False, max_tokens=1, _debug_render_only=True)

@@ -10,14 +10,14 @@ _THEIR_NAMES = {"google-studio": "google", "moonshot": "moonshotai", "xai": "x-a
 
 @record
 class Quote:
-    """None is unknown."""
+    """A request's cost in US dollars and its model's context window. None stands for unknown."""
 
     cost: float | None = None
     window: int | None = None
 
 
 class Prices:
-    """The tables take 110 ms to load, so that happens in a thread, and never for a model on the user's own machine."""
+    """Looks up prices. The tables take 110 ms to load, so that happens in a thread, and never for a local model."""
 
     def __init__(self) -> None:
         self._loaded = False

@@ -15,42 +15,42 @@ from octomind_acp.providers.http import Connections
 
 
 @record
-class Finding:
-    """`unproven` means that the server is there, but would have answered the same to any key."""
+class ProbeResult:
+    """What a probe found. `unproven` means that the server is there, but would have answered any key alike."""
 
     verdict: Literal["accepted", "unproven", "refused", "failed"]
     reason: str = ""  # holds no secret
     models: tuple[str, ...] = ()
 
     def omission(self, model: str) -> str:
-        """Says that the list lacks the model, or is empty. That proves no fault: providers serve unlisted aliases."""
+        """Say that the list lacks the model, if it does. That proves no fault: providers serve unlisted aliases."""
         named = re.compile(rf"(.*/)?{re.escape(model)}(:.+|-\d{{4}}-?\d\d-?\d\d)?")  # with a prefix, a tag or a date
         if not self.models or any(map(named.fullmatch, self.models)):
             return ""
         return f"{model} is not in the provider's list, which has {', '.join(self.models[:5])}."
 
 
-async def list_models(endpoint: Endpoint) -> Finding:
-    """Costs nothing. Some lists are public, so one proves a key only if it is refused without it."""
+async def list_models(endpoint: Endpoint) -> ProbeResult:
+    """Fetch the model list, at no cost. Some are public, so a list proves a key only if it is refused without."""
     async with aclosing(Connections()) as connections:
         try:
             models = await _models(endpoint, connections)
         except Failure as failure:
             if failure.status in (404, 405):
-                return Finding("unproven", "it has no model list")
-            return _judged(failure, endpoint)
+                return ProbeResult("unproven", "it has no model list")
+            return _result_of(failure, endpoint)
         if not endpoint.key:
-            return Finding("accepted", models=models)
+            return ProbeResult("accepted", models=models)
         try:
             await _models(replace(endpoint, key=""), connections)
         except Failure as failure:
             if failure.bad_key or failure.status == 403:
-                return Finding("accepted", models=models)
-        return Finding("unproven", "its model list needs no key", models)
+                return ProbeResult("accepted", models=models)
+        return ProbeResult("unproven", "its model list needs no key", models)
 
 
-async def try_model(endpoint: Endpoint, model: str) -> Finding:
-    """Costs a few tokens: the shortest request that needs the key."""
+async def try_model(endpoint: Endpoint, model: str) -> ProbeResult:
+    """Send the shortest request that needs the key, which costs a few tokens."""
     question = [{"role": "user", "content": "Hi"}]
     if endpoint.dialect == "responses":
         body = {"model": model, "input": question, "max_output_tokens": 16, "store": False}
@@ -61,8 +61,8 @@ async def try_model(endpoint: Endpoint, model: str) -> Finding:
         try:
             await connections.fetch(endpoint.url, _headers(endpoint), encode(body))
         except Failure as failure:
-            return _judged(failure, endpoint)
-    return Finding("accepted")
+            return _result_of(failure, endpoint)
+    return ProbeResult("accepted")
 
 
 async def _models(endpoint: Endpoint, connections: Connections) -> tuple[str, ...]:
@@ -82,9 +82,9 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
     return adapter_class(endpoint.dialect)("", "", endpoint).headers()
 
 
-def _judged(failure: Failure, endpoint: Endpoint) -> Finding:
+def _result_of(failure: Failure, endpoint: Endpoint) -> ProbeResult:
     # Only a known account can be out of credit.
     verdict: Literal["accepted", "refused", "failed"] = (
         "refused" if failure.bad_key else "accepted" if failure.out_of_quota else "failed"
     )
-    return Finding(verdict, failure.describe(endpoint))
+    return ProbeResult(verdict, failure.describe(endpoint))

@@ -7,14 +7,22 @@ from typing import Literal
 from octomind_acp.core.codec import Json
 from octomind_acp.core.model import Profile
 from octomind_acp.core.record import record
+from octomind_acp.providers.table import Dialect
 
 _LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 THINKING_BUDGETS = {"low": 2_000, "medium": 10_000, "high": 16_000, "xhigh": 32_000, "max": 32_000}
+AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/wave": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+_COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_TEXT_ONLY = (
+    r"gpt-oss|gpt-3\.5|o[13]-mini|codestral|qwen[\d.]*-coder|minimax-m[12]|kimi-k2(?![.-][5-9])"
+    r"|deepseek(?!.*(vl|vision|ocr|flash))|glm-[\d.]+(?![\d.]*(v|-flash))"
+)
+_TAKES_AUDIO = r"gemini|gemma-?(3n|4)|audio|omni|voxtral|ultravox"
 
 
 @record
 class Family:
-    """Models that take the same request fields."""
+    """A group of models that take the same request fields."""
 
     pattern: str  # searched for in the model's name, in lower case and with dots as dashes
     efforts: str = ""  # the levels it takes; with none listed, no effort is sent
@@ -26,7 +34,7 @@ class Family:
     chat_tools_think: bool = True  # false where OpenAI's Chat refuses tools together with reasoning
 
     def effort(self, wanted: str) -> str | None:
-        """The nearest level that it takes; the higher of two as near."""
+        """Return the nearest level that these models take, or the higher of two that are as near."""
         place = _LEVELS.index(wanted)
         return min(reversed(self.efforts.split()), key=lambda level: abs(_LEVELS.index(level) - place), default=None)
 
@@ -34,7 +42,7 @@ class Family:
         return min(wanted, self.max_output or wanted)
 
     def sampling_fields(self, profile: Profile, effort: str | None, *, top_k: bool) -> Json:
-        """The profile's sampling settings, less those that would be refused."""
+        """Return the profile's sampling settings, less those that would be refused."""
         if self.sampling == "never" or (self.sampling == "unless_thinking" and effort != "none"):
             return {}
         one_of_two = self.home == "anthropic" and profile.temperature is not None
@@ -86,7 +94,7 @@ _FAMILIES = (
 
 
 def family_of(provider: str, model: str) -> Family:
-    """The rules for a model as this provider serves it."""
+    """Return the rules for a model as this provider serves it."""
     name = model.lower().replace(".", "-")
     family = next(each for each in _FAMILIES if re.search(each.pattern, name))
     if provider == "openrouter":  # it translates any level for any model
@@ -124,3 +132,12 @@ CHAT_HOSTS = {
     "ollama": ChatHost(top_k=True),
     "local": ChatHost(top_k=True),
 }
+
+
+def accepts_media(model: str, dialect: Dialect, mime: str) -> bool:
+    """Whether a model may be sent this type, as some servers drop it silently. Unknown models get images."""
+    name = model.lower()
+    if mime.startswith("audio/"):
+        return dialect == "chat" and mime in AUDIO_FORMATS and re.search(_TAKES_AUDIO, name) is not None
+    carried = mime.startswith("image/") if dialect == "chat" else mime in _COMMON_IMAGES
+    return carried and re.search(_TEXT_ONLY, name) is None

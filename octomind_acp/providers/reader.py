@@ -21,7 +21,7 @@ _BAD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class Reader(ABC):
-    """Reads one attempt. A dialect says what each event means."""
+    """Reads the stream of one attempt. A subclass for each dialect says what the events mean."""
 
     def __init__(self, model: str, sink: StreamSink) -> None:
         self.ended = False  # the dialect's last event came, so nothing after it matters
@@ -30,7 +30,7 @@ class Reader(ABC):
         self.usage = Usage()
         self.cost: float | None = None
         self.from_ollama = False
-        self.news = 0  # the events that were neither a keep-alive nor the last one again
+        self.progress_events = 0  # the events that were neither a keep-alive nor the last one again
         self._last, self._length, self._size = b"", 0, 0
         self._model, self._sink = model, sink
         self._splitter = EventSplitter()
@@ -44,8 +44,8 @@ class Reader(ABC):
         """Handle one event."""
 
     @abstractmethod
-    def settle(self) -> Json | None:
-        """At the end: add the calls, and return what must go back to the model with this message."""
+    def finalize(self) -> Json | None:
+        """Add the calls at the stream's end, and return what must go back to the model with this message."""
 
     def feed(self, chunk: bytes) -> bool:
         """Take more of the body, and say whether the reply is whole. Raises Failure."""
@@ -60,7 +60,7 @@ class Reader(ABC):
         return self.ended
 
     def finish(self) -> Reply:
-        """The reply, once the body has ended. Raises Failure if it is cut short or empty."""
+        """Return the reply once the body has ended. Raises Failure if it is cut short or empty."""
         self.feed(b"\n\n")
         if self._opening and not _begins_a_stream(self._opening):
             what = "did not answer with an event stream at {address} ({variable} must be a streaming endpoint)"
@@ -68,7 +68,7 @@ class Reader(ABC):
         if not (self.ended or self.may_end):
             raise Failure("ended the stream before the reply was complete", passing=True)
         try:
-            native = self.settle()
+            native = self.finalize()
         except _BAD_SHAPE as error:
             raise Failure("sent a reply of an unexpected shape", str(error)) from None
         text, thought = "".join(self._text), "".join(self._thought)
@@ -79,10 +79,10 @@ class Reader(ABC):
         )
 
     def usage_so_far(self) -> Usage:
-        """The usage of a reply that broke off. Output is estimated, since providers count it only at the end."""
+        """Return the usage of a reply that broke off. Output is estimated, as providers count it at the end."""
         return replace(self.usage, output=max(self.usage.output, self._length // CHARACTERS_PER_TOKEN))
 
-    def say(self, piece: object) -> int:
+    def add_text(self, piece: object) -> int:
         """Stream more of the answer, and return its length."""
         if not piece or not isinstance(piece, str):
             return 0
@@ -91,7 +91,7 @@ class Reader(ABC):
         self._sink.text(piece)
         return len(piece)
 
-    def think(self, piece: object) -> None:
+    def add_thought(self, piece: object) -> None:
         if piece and isinstance(piece, str):
             self._measure(piece)
             self._thought.append(piece)
@@ -124,7 +124,7 @@ class Reader(ABC):
         if event.get("error") or event.get("type") == "error":
             raise stream_error(data.decode(errors="replace"))
         if data != self._last and event.get("type") not in _KEEP_ALIVES:
-            self.news, self._last = self.news + 1, data
+            self.progress_events, self._last = self.progress_events + 1, data
         try:
             self.take(event)
         except _BAD_SHAPE:
@@ -137,7 +137,7 @@ def _begins_a_stream(opening: bytes) -> bool:
 
 
 def _decode_damaged(data: bytes) -> Json:
-    """Local servers may cut a token inside a UTF-8 character, which should cost only that character."""
+    """Decode an event in which a local server cut a UTF-8 character, losing only that character."""
     try:
         event: Json = decode(data.decode(errors="replace"))
     except ValueError as error:
@@ -146,12 +146,12 @@ def _decode_damaged(data: bytes) -> Json:
 
 
 def argument_text(arguments: object) -> str:
-    """Some servers send an object where JSON text belongs."""
+    """Return a call's arguments as JSON text, though some servers send an object."""
     return arguments if isinstance(arguments, str) else "" if arguments is None else encode(arguments).decode()
 
 
 def count(usage: Json | None, *path: str) -> int:
-    """A token count, or 0 where any step of the path is missing or null, or the figure is absurd."""
+    """Return the token count at `path`, or 0 if it is missing, null or absurd."""
     value: object = usage
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
@@ -159,13 +159,13 @@ def count(usage: Json | None, *path: str) -> int:
 
 
 def charged(usage: Json) -> float | None:
-    """OpenRouter's own figure. With the user's key at the real provider, it is only a fee."""
+    """Return the cost that OpenRouter reports, unless the user brought a key, which makes it only a fee."""
     cost = usage.get("cost")
     return float(cost) if isinstance(cost, int | float) and 0 <= cost < _ABSURD and not usage.get("is_byok") else None
 
 
 def inclusive_usage(usage: Json, read: str, written: str) -> Usage:
-    """Usage in OpenAI's manner, where the count named `read` includes the cache."""
+    """Read usage in OpenAI's form, where the count named `read` includes the cache."""
     total_in, total_out = count(usage, read), count(usage, written)
     cached = (
         count(usage, f"{read}_details", "cached_tokens")

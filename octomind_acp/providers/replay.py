@@ -38,7 +38,7 @@ class _Script(_Table):
 
 
 async def play(file: str, request: Request, sink: StreamSink) -> Reply:
-    """The history says which reply is next, so a script goes on where it was after a restart."""
+    """Stream the script's next reply. The history says which that is, so a script goes on after a restart."""
     script, model = _load(file), request.profile.name
     if isinstance(first := next(iter(request.messages), None), UserMessage) and first.source == "supervisor":
         if not script.supervisor:

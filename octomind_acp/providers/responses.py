@@ -6,14 +6,7 @@ from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.messages import AssistantMessage, Input, Media, Text, ToolCall, ToolMessage
 from octomind_acp.core.model import Request, StreamSink
 from octomind_acp.core.tool import ToolSpec
-from octomind_acp.providers.adapter import (
-    Adapter,
-    call_arguments,
-    call_name,
-    data_url,
-    result_text,
-    user_parts,
-)
+from octomind_acp.providers.adapter import Adapter, call_arguments, call_name, data_url, result_text, user_parts
 from octomind_acp.providers.failures import Failure, stream_error
 from octomind_acp.providers.reader import Reader, charged, inclusive_usage
 
@@ -109,18 +102,18 @@ class ResponsesReader(Reader):
         place = event.get("output_index", event.get("item_id"))
         match event.get("type"):
             case "response.output_text.delta":
-                self._said[place] += self.say(event["delta"])
+                self._said[place] += self.add_text(event["delta"])
             case "response.function_call_arguments.delta":
                 self._arguments[place].append(event["delta"])
             case "response.reasoning_text.delta":
-                self.think(event["delta"])
+                self.add_thought(event["delta"])
             case "response.reasoning_summary_text.delta":
                 summary = (place, event.get("summary_index"))
-                self.think("\n\n" if self._summary not in (None, summary) else "")
+                self.add_thought("\n\n" if self._summary not in (None, summary) else "")
                 self._summary = summary
-                self.think(event["delta"])
+                self.add_thought(event["delta"])
             case "response.refusal.delta":
-                self._said[place] += self.say(event["delta"])
+                self._said[place] += self.add_text(event["delta"])
                 self.stop = "refusal"
             case "response.output_item.added" | "response.output_item.done" as kind:
                 place = event["item"].get("id") if place is None else place
@@ -142,7 +135,7 @@ class ResponsesReader(Reader):
             self._items = dict(enumerate(response["output"]))
             self._done = set(self._items)
 
-    def settle(self) -> Json | None:
+    def finalize(self) -> Json | None:
         layout: list[Json] = []
         streamed = self._said.total() > 0
         for place, item in self._items.items():
@@ -155,7 +148,9 @@ class ResponsesReader(Reader):
                 layout.append({"call": call.id, "fields": fields})
             elif item.get("type") == "message":
                 unsaid = () if streamed else item.get("content") or ()
-                length = self._said[place] + sum(self.say(part.get("text") or part.get("refusal")) for part in unsaid)
+                length = self._said[place] + sum(
+                    self.add_text(part.get("text") or part.get("refusal")) for part in unsaid
+                )
                 layout += [{"text": length, "fields": fields}] if length else []
             elif item.get("type") == "reasoning" and place in self._done and _self_contained(item):
                 layout.append({"fields": {name: value for name, value in item.items() if name != "status"}})
@@ -165,5 +160,5 @@ class ResponsesReader(Reader):
 
 
 def _self_contained(reasoning: Json) -> bool:
-    """With storage off, a bare id refers to nothing."""
+    """Whether a reasoning item can be sent back: with storage off, a bare id refers to nothing."""
     return bool(reasoning.get("encrypted_content") or reasoning.get("content"))

@@ -15,7 +15,7 @@ Event = tuple[bytes, bytes]  # name and data
 
 
 class EventSplitter:
-    """Takes chunks cut anywhere, with any of the three line endings."""
+    """Finds the events in chunks that are cut anywhere, with any of the three line endings."""
 
     def __init__(self) -> None:
         self._partial = bytearray()
@@ -25,7 +25,7 @@ class EventSplitter:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[Event]:
-        """The events that this chunk completes."""
+        """Return the events that this chunk completes."""
         self._size += len(chunk)
         events: list[Event] = []
         for line in self._lines(chunk):

@@ -14,7 +14,7 @@ REPLAY = "replay"
 
 @record
 class Service:
-    """One provider."""
+    """A provider's address, default models and environment variables."""
 
     id: str
     title: str
@@ -45,7 +45,7 @@ class Service:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """All that decide where its requests go or whose key pays for them."""
+        """All the variables that decide where its requests go or whose key pays for them."""
         in_base = re.findall(r"\{(\w+)\}", self.base)
         return (*self.keys, *self.url_variables, *in_base, *filter(None, [self.headers_variable]))
 
@@ -54,11 +54,11 @@ class Service:
         return self.address_variable(env) not in (None, self.url_variable)
 
     def address_variable(self, env: Mapping[str, str]) -> str | None:
-        """The variable that does hold its address."""
+        """Return the variable that holds its address, if one is set."""
         return next((name for name in self.url_variables if env.get(name, "").strip()), None)
 
     def key_variable(self, env: Mapping[str, str]) -> str | None:
-        """The variable that does hold its key. A gateway gets its own token rather than the vendor's key."""
+        """Return the variable that holds its key. A gateway gets its own token rather than the vendor's key."""
         names = (self.token_variable, *self.keys) if self.token_variable and self.has_gateway(env) else self.keys
         return next((name for name in names if env.get(name, "").strip()), None)
 
@@ -167,7 +167,7 @@ AWAITS_TRUST = "<awaits trust>"  # the value of a project's variable while a cha
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """A key of SERVICES (or REPLAY) and the model's own name, which may hold `/` or `:`. Raises ConfigError."""
+    """Split a name into a key of SERVICES (or REPLAY) and the model's own name. Raises ConfigError."""
     provider, _, model = (part.strip() for part in name.partition(":"))
     provider = ALIASES.get(provider.lower(), provider.lower())
     if not provider or not model:
@@ -188,7 +188,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def choose_model(name: str, env: Mapping[str, str], env_file: str) -> str:
-    """`name` once checked, or without one the coding model of the first provider whose key is set."""
+    """Return `name` once checked, or without one the coding model of the first provider whose key is set."""
     if name:
         split_name(name)
         return name
@@ -210,5 +210,5 @@ def choose_model(name: str, env: Mapping[str, str], env_file: str) -> str:
 
 
 def where_to_set(env_file: str) -> str:
-    """The places that variables are read from, to end a sentence with."""
+    """Name the places that variables are read from, to end a sentence with."""
     return f"in the environment or in {env_file}"

@@ -1,4 +1,4 @@
-"""What a session opens with: the octopus, who answers, and a tip."""
+"""Draws the banner that a session opens with: the octopus, the role and model, and a tip."""
 
 import random
 from collections.abc import Mapping

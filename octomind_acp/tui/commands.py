@@ -20,7 +20,7 @@ _LISTED = 20
 
 
 class TerminalCommands:
-    """`switch` opens the session with an id, or a new one."""
+    """Implements these commands. `switch` opens the session with an id, or a new one."""
 
     def __init__(
         self,

@@ -18,6 +18,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.escapes import harmless
 from octomind_acp.core.messages import Attachment
 from octomind_acp.host.tree import Tree
+from octomind_acp.session.session import Session
 
 _MOST_NAMES, _OFFERED, _FRESH = 50_000, 50, 10  # the last is the seconds for which a listing is used
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|([^\s#]+))(#L\d+(?:-L?\d+)?)?')
@@ -31,7 +32,7 @@ _PATHLIKE = re.compile(
 
 
 def attachments(text: str, cwd: Path) -> tuple[list[Attachment], list[str]]:
-    """One for each mention of something that exists, and the other mentions that were clearly meant as paths."""
+    """Return an attachment for each mentioned path that exists, and the mentions of paths that do not."""
     found, missing = [], []
     for quoted, bare, lines in _MENTION.findall(text):
         names = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
@@ -44,17 +45,17 @@ def attachments(text: str, cwd: Path) -> tuple[list[Attachment], list[str]]:
 
 
 class Completions(Completer):
-    """With a broken config there are none, and a prompt will say why."""
+    """Offers commands and file names. With a broken config it offers none, and a prompt will say why."""
 
-    def __init__(self, context: Callable[[], FeatureContext]) -> None:
-        self._context = context
+    def __init__(self, session: Callable[[], Session]) -> None:
+        self._session = session
         self._names: list[str] = []
         self._stale_at = 0.0
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        """Those of commands."""
+        """Yield the commands that begin with what is typed."""
         if re.fullmatch(r"/[\w-]*", typed := document.text_before_cursor.lower()):
-            for name, description, _ in sorted(self._context().features.commands().listing()):
+            for name, description, _ in sorted(self._session().commands().listing()):
                 if f"/{name}".lower().startswith(typed):
                     yield Completion(harmless(f"/{name}"), -len(typed), display_meta=harmless(description))
 
@@ -64,16 +65,16 @@ class Completions(Completer):
         found: Iterable[Completion] = ()
         with suppress(UserError, OSError):
             if begun := _BEGUN.search(document.current_line_before_cursor):
-                names = await anyio.to_thread.run_sync(self._matching, self._context(), begun[1].lower())
+                names = await anyio.to_thread.run_sync(self._matching, self._session().context(), begun[1].lower())
                 found = [Completion(f'@"{n}"' if re.search(r"[\s#]", n) else f"@{n}", -len(begun[0]), n) for n in names]
             else:
                 found = list(self.get_completions(document, complete_event))
         for completion in found:
             yield completion
 
-    def _matching(self, context: FeatureContext, typed: str) -> list[str]:
+    def _matching(self, ctx: FeatureContext, typed: str) -> list[str]:
         if time.monotonic() > self._stale_at:
-            walk = Tree(context.workspace, context.workspace.cwd.resolve(), None, False, None).walk()
+            walk = Tree(ctx.workspace, ctx.workspace.cwd.resolve(), None, False, None).walk()
             self._names = [name for name in islice(walk, _MOST_NAMES) if name.isprintable() and name[-1] != "/"]
             self._stale_at = time.monotonic() + _FRESH
         matches = (name for name in self._names if typed in name.lower())

@@ -24,54 +24,54 @@ from octomind_acp.session.session import Session
 from octomind_acp.tui.banner import banner
 from octomind_acp.tui.commands import TerminalCommands
 from octomind_acp.tui.completion import Completions, attachments
-from octomind_acp.tui.draft import Typed
+from octomind_acp.tui.draft import Submission
+from octomind_acp.tui.frontend import TerminalFrontend
 from octomind_acp.tui.page import Page
 from octomind_acp.tui.paint import paint
 from octomind_acp.tui.prompt import Prompt
-from octomind_acp.tui.view import View
 
 
-async def converse(prompt: Prompt, launch: CliOptions, mode: str | None) -> None:
-    """Until the user leaves. Raises UserError when the first session cannot be opened."""
-    async with run_engine(launch) as (engine, sessions), plain_task_group() as tasks:
+async def converse(prompt: Prompt, cli_options: CliOptions, mode: str | None) -> None:
+    """Run the terminal UI until the user leaves. Raises UserError when the first session cannot be opened."""
+    async with run_engine(cli_options) as (engine, sessions), plain_task_group() as tasks:
         conversation = Conversation(prompt, engine, sessions, mode)
         await conversation.begin()
         tasks.start_soon(conversation.listen, tasks)
         await prompt.leaving.wait()
         tasks.cancel_scope.cancel()
-    if (entry := conversation.session.info.entry).title:
-        prompt.print(["", paint(f"To go on: octomind --resume {entry.id}", "dim")])
+    if conversation.session.title:
+        prompt.print(["", paint(f"To go on: octomind --resume {conversation.session.id}", "dim")])
 
 
 class Conversation:
-    """One session is open at a time, from `begin` on."""
+    """Connects the prompt to the open session. From `begin` on, there is exactly one."""
 
     session: Session
-    _view: View
+    _frontend: TerminalFrontend
 
     def __init__(self, prompt: Prompt, engine: Engine, sessions: SessionRegistry, mode: str | None) -> None:
         self._prompt, self._engine, self._sessions, self._cwd = prompt, engine, sessions, Path.cwd()
         self._settings = {"mode": mode} if mode else {}
-        self._own = TerminalCommands(
-            prompt, sessions, self._cwd, self._switch, lambda: self._view.transcript.last_reply
+        self._commands = TerminalCommands(
+            prompt, sessions, self._cwd, self._switch, lambda: self._frontend.transcript.last_reply
         )
-        self._queue: deque[Typed] = deque()
+        self._queue: deque[Submission] = deque()
         self._working = False
 
     async def begin(self) -> None:
         prompt = self._prompt
-        self.session, self._view = await self._open(None)
+        self.session, self._frontend = await self._open(None)
         prompt.live, prompt.interrupt = self._live, self._interrupt
-        prompt.busy = lambda: self._working or bool(self._view.page.status.began or self._view.page.calls)
-        prompt.draft.completer = Completions(lambda: self.session.context())
+        prompt.busy = lambda: self._working or bool(self._frontend.page.status.began or self._frontend.page.calls)
+        prompt.draft.completer = Completions(lambda: self.session)
         await self._greet()
 
     async def _greet(self) -> None:
-        session, page = self.session, self._view.page
-        picked = {picker.key: picker.current for picker in session.options.config_options()}
+        session, page = self.session, self._frontend.page
+        current = {option.key: option.current for option in session.options.config_options()}
         home = os.path.expanduser("~")
         folder = f"~{os.sep}{self._cwd.relative_to(home)}" if Path(home) in self._cwd.parents else str(self._cwd)
-        facts = {"role": picked["agent"], "model": picked["model"], "folder": folder, "session": self.session.id}
+        facts = {"role": current["agent"], "model": current["model"], "folder": folder, "session": self.session.id}
         self._prompt.print(banner(facts, self._prompt.width))
         try:
             if welcome := await session.welcome():
@@ -80,9 +80,9 @@ class Conversation:
             endpoint_of(session.options.profile(config, session.options.agent(config)).name, config)
         except UserError as fault:
             page.note(self._engine.diagnostics.redact(str(fault)), "yellow", "! ")
-        if session.info.entry.title:
-            self._view.transcript.replay(await self._sessions.events(session.id))
-        page.status.mode = picked["mode"]
+        if session.title:
+            self._frontend.transcript.replay(await self._sessions.events(session.id))
+        page.status.mode = current["mode"]
         show_usage(self.session.journal)
         self._engine.later(0, self._warm)
 
@@ -91,7 +91,7 @@ class Conversation:
             typed = await self._prompt.typed.get()
             command = self._remember(typed)
             if command and command.live and self._prompt.busy():
-                tasks.start_soon(self._carry_out, typed)
+                tasks.start_soon(self._handle, typed)
                 continue
             self._queue.append(typed)
             if not self._working:
@@ -102,78 +102,78 @@ class Conversation:
     async def _warm(self) -> None:
         self.session.warm_up()
 
-    def _remember(self, typed: Typed) -> Command | None:
-        """Add it to the history without its keys, and return the command that it is."""
-        found = self._own_command(typed.text)
+    def _remember(self, typed: Submission) -> Command | None:
+        """Add an input to the history with its secrets redacted, and return the command that it is, if any."""
+        found = self._terminal_command(typed.text)
         with suppress(UserError):  # a broken config cannot say what is a key, so nothing is saved
-            context = self.session.context()
-            found = found or context.features.commands().parse(typed.text)
+            commands = self.session.commands()
+            found = found or commands.parse(typed.text)
             if found and found[0].secrets:
-                context.redact.add(found[0].secrets(found[1]))
-            self._prompt.draft.remember(context.redact(typed.text))
+                self.session.redact.add(found[0].secrets(found[1]))
+            self._prompt.draft.remember(self.session.redact(typed.text))
         return found[0] if found else None
 
-    def _own_command(self, line: str) -> tuple[Command, str] | None:
-        """These are found without the session, so that they work with a broken config too."""
-        named = line.split(maxsplit=1)[0].lower() in (f"/{command.name}" for command in self._own.all)
-        return CommandRegistry(self._own.all).parse(line) if named else None
+    def _terminal_command(self, line: str) -> tuple[Command, str] | None:
+        """Find one of the terminal's commands without the session, so that it works with a broken config too."""
+        named = line.split(maxsplit=1)[0].lower() in (f"/{command.name}" for command in self._commands.all)
+        return CommandRegistry(self._commands.all).parse(line) if named else None
 
     async def _work(self) -> None:
         while self._queue:
-            if self.session.queue.lock.locked():
+            if self.session.turn_lock.locked():
                 # A turn that the background began. A prompt that waited in the session would cancel its questions.
-                async with self.session.queue.lock:
+                async with self.session.turn_lock:
                     pass
             if self._queue:  # Ctrl+C takes back what waits
-                await self._carry_out(self._queue.popleft())
+                await self._handle(self._queue.popleft())
         self._working = False
         self._prompt.redraw()
 
-    async def _carry_out(self, typed: Typed) -> None:
-        view, diagnostics = self._view, self._engine.diagnostics
-        view.page.said(diagnostics.redact(typed.shown))
-        view.transcript.last_error = ""
+    async def _handle(self, typed: Submission) -> None:
+        frontend, diagnostics = self._frontend, self._engine.diagnostics
+        frontend.page.user_message(diagnostics.redact(typed.shown))
+        frontend.transcript.last_error = ""
         try:
-            if found := self._own_command(typed.text):
-                view.emit(CommandRan("", (await found[0].run(found[1])).text))
+            if found := self._terminal_command(typed.text):
+                frontend.emit(CommandRan("", (await found[0].run(found[1])).text))
             else:
                 await self._submit(typed)
         except Exception as error:
             if not isinstance(error, UserError):
                 diagnostics.bug(error)
-            if not view.transcript.last_error:
+            if not frontend.transcript.last_error:
                 words = str(error) if isinstance(error, UserError) else f"Internal error: {error!r}"
-                view.page.note(diagnostics.redact(words), "red", "✗ ")
+                frontend.page.note(diagnostics.redact(words), "red", "✗ ")
 
-    async def _submit(self, typed: Typed) -> None:
-        """A command such as /compact or /workflow takes as long as a turn, but has no events for its start and end."""
-        page, parts = self._view.page, self._parts(typed)
-        found = typed.text.lstrip().startswith("/") and self.session.context().features.commands().parse(typed.text)
+    async def _submit(self, typed: Submission) -> None:
+        """Send an input to the session, and time a slow command such as /compact, which emits no turn events."""
+        page, parts = self._frontend.page, self._parts(typed)
+        found = typed.text.lstrip().startswith("/") and self.session.commands().parse(typed.text)
         if not (found and found[0].exclusive) or found[0].live:
             await self.session.submit(parts)
             return
         page.status.begin_command()
-        began = page.status.commanded
+        began = page.status.command_began
         try:
-            if await self.session.submit(parts) == "cancelled" and self._view.transcript.last_end < began:
+            if await self.session.submit(parts) == "cancelled" and self._frontend.transcript.last_end < began:
                 page.note("Interrupted", mark="")
         finally:
-            page.status.commanded = 0
+            page.status.command_began = 0
 
-    def _parts(self, typed: Typed) -> list[Part]:
-        """A mention inside a folded paste is not the user's, and images wait for a message that is no command."""
+    def _parts(self, typed: Submission) -> list[Part]:
+        """Build a message's parts. Mentions inside a paste are not the user's, and a command gets no images."""
         attached, missing = attachments(typed.shown, self._cwd)
         if missing:
             warning = f"Not found, so sent as text with nothing attached: {', '.join(missing)}"
-            self._view.page.note(self._engine.diagnostics.redact(warning), "yellow", "! ")
+            self._frontend.page.note(self._engine.diagnostics.redact(warning), "yellow", "! ")
         parts: list[Part] = [Text(typed.text), *attached]
-        if self._own.images and not self.session.context().features.commands().parse(typed.text):
-            parts += [image for _, image in self._own.images]
-            self._own.images.clear()
+        if self._commands.images and not self.session.commands().parse(typed.text):
+            parts += [image for _, image in self._commands.images]
+            self._commands.images.clear()
         return parts
 
     def _interrupt(self) -> None:
-        """What was waiting goes back to the input."""
+        """Cancel the turn, and put the messages that were waiting back in the input."""
         self.session.cancel()
         if self._queue:
             buffer = self._prompt.draft.buffer
@@ -183,16 +183,16 @@ class Conversation:
 
     def _live(self) -> list[str]:
         waiting = [f"next: {self._engine.diagnostics.redact(typed.shown)}" for typed in self._queue]
-        return self._view.page.live(waiting + [f"attached: {name}" for name, _ in self._own.images])
+        return self._frontend.page.live(waiting + [f"attached: {name}" for name, _ in self._commands.images])
 
-    async def _open(self, session_id: str | None) -> tuple[Session, View]:
-        view = View(Page(self._prompt, self._cwd))
+    async def _open(self, session_id: str | None) -> tuple[Session, TerminalFrontend]:
+        frontend = TerminalFrontend(Page(self._prompt, self._cwd))
         opening = OpenOptions(
-            str(self._cwd), lambda _: view, settings=self._settings, commands=self._own.all, replays=True
+            str(self._cwd), lambda _: frontend, settings=self._settings, commands=self._commands.all, replays=True
         )
         if session_id:
-            return (await self._sessions.load(session_id, opening))[0], view
-        return await self._sessions.new(opening), view
+            return (await self._sessions.load(session_id, opening))[0], frontend
+        return await self._sessions.new(opening), frontend
 
     async def _switch(self, session_id: str | None) -> None:
         if session_id == (former := self.session.id):
@@ -200,6 +200,6 @@ class Conversation:
         opened = await self._open(session_id)
         with anyio.CancelScope(shield=True):
             await self._sessions.close(former)
-        self.session, self._view = opened
+        self.session, self._frontend = opened
         self._prompt.print([""])
         await self._greet()

@@ -1,4 +1,4 @@
-"""The message that is being typed: its rail, its keys, and the pastes that are folded away in it."""
+"""Edits the message that is being typed, and replaces long pastes in it with short placeholders."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.escapes import harmless
-from octomind_acp.tui.past import PastInputs
+from octomind_acp.tui.history import InputHistory
 
 RAIL = "▌ "
 _MOST_LINES, _MOST_CHARACTERS = 8, 1000  # of a paste that is shown
@@ -22,21 +22,21 @@ _TALLEST, _MENU = 10, 6
 _FOLDED = re.compile(r"\[Paste \d+: [\d,]+ lines?\]")
 
 
-class Typed(NamedTuple):
-    """A message, and how it looked in the input."""
+class Submission(NamedTuple):
+    """A message that the user has sent, and how it looked in the input."""
 
     text: str
     shown: str
 
 
 class Draft:
-    """`completer` is set once there is a session to ask."""
+    """The input field. Its `completer` is set once there is a session to ask."""
 
     def __init__(self) -> None:
         self.completer: Completer | None = None
-        self.past = PastInputs(data_dir(os.environ) / "terminal-history.jsonl")
+        self.history = InputHistory(data_dir(os.environ) / "terminal-history.jsonl")
         completer = DynamicCompleter(lambda: self.completer)
-        self.buffer = Buffer(completer, history=self.past, complete_while_typing=True)
+        self.buffer = Buffer(completer, history=self.history, complete_while_typing=True)
         self.focused = has_focus(self.buffer)
         self.sendable = self.focused & ~Condition(self._choosing_file)
         self._pastes: dict[str, str] = {}
@@ -45,13 +45,13 @@ class Draft:
     def height(self) -> int:
         return min(self.buffer.document.line_count, _TALLEST) + _MENU * bool(self.buffer.complete_state)
 
-    def take(self) -> Typed:
+    def take(self) -> Submission:
         shown = self.buffer.text
         self.buffer.reset()
-        return Typed(_FOLDED.sub(lambda found: self._pastes.get(found[0], found[0]), shown), shown)
+        return Submission(_FOLDED.sub(lambda found: self._pastes.get(found[0], found[0]), shown), shown)
 
     def remember(self, text: str) -> None:
-        self.past.append_string(text)
+        self.history.append_string(text)
         if not self.buffer.text:
             self.buffer.reset()  # which is when it reads the history
 

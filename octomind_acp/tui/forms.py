@@ -12,17 +12,17 @@ _CHECKED = ("type", "minimum", "maximum", "minLength", "maxLength", "minItems", 
 
 
 class Form:
-    """Its caller holds the turn to ask."""
+    """Asks one question or form. Its caller holds the lock of the QuestionBox."""
 
     def __init__(self, page: Page) -> None:
-        self._page, self._asking = page, page.prompt.asking
+        self._page, self._questions = page, page.prompt.questions
 
     async def line(self, question: str, options: Sequence[str]) -> str:
-        """A number stands for its option. Empty when the user gives no answer."""
+        """Ask for a line of text, which may be empty. A number stands for its option."""
         width, numbered = self._page.prompt.width, {str(number): text for number, text in enumerate(options, 1)}
         rows = [row for number, text in numbered.items() for row in wrapped(text, width, "", f"  {number}  ")]
         self._page.block([*wrapped(question, width, "bold", "? "), *rows])
-        answer = await self._asking.ask("A number or your own words" if options else "Your answer", {})
+        answer = await self._questions.ask("A number or your own words" if options else "Your answer", {})
         return answer if answer in options else numbered.get(answer, answer)
 
     async def put(self, question: Json) -> Elicited:
@@ -30,7 +30,7 @@ class Form:
         if question["mode"] == "url":
             self._page.block([paint(question["url"], "underline")])  # on one line, so that it can be copied
             choices = {"y": "I will open it in my browser", "n": "Decline"}
-            return Elicited("accept" if await self._asking.ask("Open this address?", choices) == "y" else "decline")
+            return Elicited("accept" if await self._questions.ask("Open this address?", choices) == "y" else "decline")
         schema, content = question["requestedSchema"], {}
         for name, field in schema.get("properties", {}).items():
             if (value := await self._field(name, field)) is not None:
@@ -38,11 +38,11 @@ class Form:
             elif name in schema.get("required", ()):
                 return Elicited("decline")
         self._page.note("\n".join(f"{name}: {value}" for name, value in content.items()) or "No fields are filled.")
-        sent = await self._asking.ask("Send this?", {"y": "Send", "n": "Decline"}) == "y"
+        sent = await self._questions.ask("Send this?", {"y": "Send", "n": "Decline"}) == "y"
         return Elicited("accept", content) if sent else Elicited("decline")
 
     async def _field(self, name: str, field: Json) -> object:
-        """Asks until the answer fits. None when it is left out."""
+        """Ask for a field until the answer fits. Returns None when it is left out."""
         from jsonschema import Draft202012Validator  # 41 ms that only a form needs
 
         options = _options(field.get("items", field))

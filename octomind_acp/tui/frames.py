@@ -1,4 +1,4 @@
-"""Draws calls as blocks on a rail. They have no right edge, so a resize cannot break them."""
+"""Draws calls as blocks with a left border. They have no right one, so a resize cannot break them."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from octomind_acp.core.tool import Access, Diff, ToolCard, ToolResult
 from octomind_acp.permissions.checker import READONLY, REFUSED
 from octomind_acp.tui.paint import chopped, clipped, paint
 
-_OUTPUT, _GLIMPSE, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about
+_OUTPUT, _PREVIEW, _DIFF = 12, 3, 60  # rows: of a command or an error, of any other result, of a diff not asked about
 _SIGNS = {"+": "green", "-": "red", " ": "", "\\": "dim"}
 _DENIALS = {DECLINED: "declined", REFUSED: "refused in plan mode", READONLY: "refused: the task is read-only"}
 
@@ -24,17 +24,17 @@ def heading(name: str, title: str, width: int, colour: str) -> str:
     return paint("╭ ", colour) + paint(name, "bold") + (paint(" · ", "dim") + paint(about) if about else "")
 
 
-def railed(rows: Iterable[str], colour: str) -> list[str]:
+def bordered(rows: Iterable[str], colour: str) -> list[str]:
     rail = paint("│ ", colour)
     return [rail + row for row in rows]
 
 
-def footing(text: str, width: int, colour: str) -> str:
+def closing_row(text: str, width: int, colour: str) -> str:
     return paint(f"╰ {clipped(text, width - 2)}", colour)
 
 
 def question(card: ToolCard, access: Access, cwd: Path, width: int) -> list[str]:
-    """All that the user is agreeing to, with nothing cut."""
+    """Return the rows that show all that the user is asked to approve, with nothing cut."""
     texts = [] if card.command or card.diffs else [card.title]
     texts += [f"$ {card.command}"] if card.command else []
     texts += ["It keeps running in the background."] if access.background and card.command else []
@@ -47,13 +47,13 @@ def question(card: ToolCard, access: Access, cwd: Path, width: int) -> list[str]
 
 
 def _continued(line: str, width: int) -> list[str]:
-    """A row that goes on is marked, since in a command a real line break means something else."""
+    """Break a line into rows and mark each break, since in a command a real line break means something else."""
     *rows, last = chopped(line, width - 1)
     return [*(paint(row) + paint("↩", "dim") for row in rows), paint(last)]
 
 
 def outcome(result: ToolResult) -> tuple[str, str]:
-    """A call's last words, and the colour of its frame."""
+    """Return the text that closes a call's frame, and the frame's colour."""
     if not result.failed and not result.exit_code:
         return "✓", "dim"
     if result.text in _DENIALS:
@@ -64,14 +64,14 @@ def outcome(result: ToolResult) -> tuple[str, str]:
 
 
 def body(card: ToolCard, result: ToolResult, seen: Sequence[Diff], cwd: Path, width: int) -> list[str]:
-    """The changes, apart from those `seen` in the question, and a part of the output."""
+    """Return the rows of a result: part of the output, and the diffs that were not `seen` in the question."""
     if result.text in _DENIALS:
         return []
     rows = []
     if card.command or result.failed or not card.diffs:
         full = bool(card.command or result.failed)
         text = result.text.replace(CANCELLED, "").removesuffix(f"[Exit code {result.exit_code}]").strip("\n")
-        rows = [paint(row, "" if full else "dim") for row in excerpt(text, width - 2, _OUTPUT if full else _GLIMPSE)]
+        rows = [paint(row, "" if full else "dim") for row in excerpt(text, width - 2, _OUTPUT if full else _PREVIEW)]
     for diff in card.diffs if card.command or not result.failed else ():
         if diff not in seen:
             shown = list(islice(_diff(diff, cwd, width - 2), _DIFF + 1))
@@ -80,12 +80,12 @@ def body(card: ToolCard, result: ToolResult, seen: Sequence[Diff], cwd: Path, wi
 
 
 def excerpt(text: str, width: int, most: int) -> list[str]:
-    """The start of a text, and its end too when there is room for both."""
+    """Return the first rows of a text, and its last too when there is room for both."""
     lines = text.split("\n") if text else []
     if len(lines) > most + 1:
-        end = most * 2 // 3 if most > _GLIMPSE else 0
+        end = most * 2 // 3 if most > _PREVIEW else 0
         lines[most - end : len(lines) - end] = [f"… {len(lines) - most:,} more lines"]
-    each = 3 if most > _GLIMPSE else 1
+    each = 3 if most > _PREVIEW else 1
     cut = (chopped(line.removesuffix("\r")[: width * (each + 1)], width - 1) for line in lines)
     return [row for rows in cut for row in (rows if len(rows) <= each else [*rows[: each - 1], rows[each - 1] + "…"])]
 

@@ -1,4 +1,4 @@
-"""What one session and its specialists show: blocks for the scrollback, and the rows that still change."""
+"""Draws what a session and its subagents show: blocks for the scrollback, and the rows that still change."""
 
 import time
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _LIVE_ROWS, _LIVE_CHARACTERS = 5, 2000
 
 @dataclass
 class Call:
-    """One that has not ended. `began` is on the monotonic clock, and 0 until it runs."""
+    """A tool call that has not ended. `began` is on the monotonic clock, and 0 until it runs."""
 
     name: str
     card: ToolCard | None = None
@@ -31,7 +31,7 @@ class Call:
 
 
 class Page:
-    """Blocks are set apart by a blank row."""
+    """Prints a session's blocks, with a blank row between them, and tracks its open reply and calls."""
 
     def __init__(self, prompt: Prompt, cwd: Path) -> None:
         self.prompt, self._cwd = prompt, cwd
@@ -42,13 +42,13 @@ class Page:
         self._open_frame = ""  # the call whose question was the last thing printed
 
     def block(self, rows: Sequence[str]) -> None:
-        """A reply that is being written goes on below it."""
+        """Print rows as one block. A reply that is being written goes on below it."""
         self._print(["", *rows])
 
     def note(self, text: str, style: str = "dim", mark: str = "• ") -> None:
         self.block(wrapped(text, self.prompt.width, style, mark))
 
-    def said(self, text: str) -> None:
+    def user_message(self, text: str) -> None:
         self.block([paint(RAIL, "blue") + row for row in wrapped(text, self.prompt.width - len(RAIL), "bold")])
 
     def write(self, message_id: str, channel: str, text: str) -> None:
@@ -64,7 +64,7 @@ class Page:
 
     def put_question(self, call_id: str, card: ToolCard, access: Access) -> None:
         call, width = self.calls[call_id], self.prompt.width
-        rows = frames.railed(frames.question(card, access, self._cwd, width), "dim")
+        rows = frames.bordered(frames.question(card, access, self._cwd, width), "dim")
         self.block([frames.heading(call.name, card.title if card.diffs else "", width, "dim"), *rows])
         call.seen, self._open_frame = card.diffs, call_id
 
@@ -73,9 +73,9 @@ class Page:
         if call.name == "plan" and not event.result.failed:  # the plan itself has been shown
             return
         words, colour = frames.outcome(event.result)
-        rows = frames.railed(frames.body(event.card, event.result, call.seen, self._cwd, width), colour)
+        rows = frames.bordered(frames.body(event.card, event.result, call.seen, self._cwd, width), colour)
         took = f" {duration(time.monotonic() - call.began)}" if call.began else ""
-        rows.append(frames.footing(words + " ·" * bool(took and event.result.exit_code) + took, width, colour))
+        rows.append(frames.closing_row(words + " ·" * bool(took and event.result.exit_code) + took, width, colour))
         if self._open_frame == event.call_id:
             self._open_frame = ""
             self._print(rows)
@@ -83,16 +83,16 @@ class Page:
             self.block([frames.heading(call.name, event.card.title, width, colour), *rows])
 
     def live(self, waiting: Sequence[str]) -> list[str]:
-        """`waiting` is what the user has given that is not sent yet."""
+        """Return the rows that still change. `waiting` is what the user has entered that is not sent yet."""
         width = self.prompt.width
         rows = list(self._prose.tail(width)) if self._prose else []
-        if stack := self._stack(width):
+        if stack := self._running_calls(width):
             rows += ["", *stack]
         rows += [paint(clipped(line, width), "dim") for line in ([""] if waiting else []) + list(waiting)]
-        return [*rows, "", self.status.row(width, bool(self.prompt.asking.height))]
+        return [*rows, "", self.status.row(width, bool(self.prompt.questions.height))]
 
-    def _stack(self, width: int) -> list[str]:
-        rows, asked = [], [self._open_frame] if self.prompt.asking.height else []
+    def _running_calls(self, width: int) -> list[str]:
+        rows, asked = [], [self._open_frame] if self.prompt.questions.height else []
         shown = [(call, call.card) for call_id, call in self.calls.items() if call.card and call_id not in asked]
         for call, card in shown:
             took = f" {duration(time.monotonic() - call.began)}" if call.began else " waiting"

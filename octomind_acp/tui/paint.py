@@ -36,7 +36,7 @@ _CONSOLE = Console(theme=Theme(_THEME), width=80, height=25, markup=False, emoji
 
 
 def paint(text: str, style: str | Style | None = None) -> str:
-    """For one row, so a line break is shown as an escape too."""
+    """Escape and style the text of one row. A line break is shown as an escape too."""
     text = escaped(text).replace("\n", "\\n")
     return _plain_style(style).render(text, color_system=ColorSystem.STANDARD) if style else text
 
@@ -46,18 +46,18 @@ def escaped(text: str) -> str:
 
 
 def clipped(text: str, width: int) -> str:
-    """On one row."""
+    """Fit a text on one row, and end it with an ellipsis if it is cut."""
     line = escaped(" ".join(text[: 4 * max(width, 1)].split()))
     return line if cell_len(line) <= width else set_cell_size(line, max(width - 1, 0)) + "…"
 
 
 def chopped(text: str, width: int) -> list[str]:
-    """Every character, in rows that break anywhere. They are yet to be painted."""
+    """Break a text into rows at any character, losing none. The rows are yet to be painted."""
     return [row for line in escaped(text).split("\n") for row in chop_cells(line, width) or [""]]
 
 
 def wrapped(text: str, width: int, style: str = "", mark: str = "") -> list[str]:
-    """Rows that break between words, with `mark` before the first."""
+    """Break a text into painted rows between words, with `mark` before the first."""
     rows = rendered(Text(escaped(text)), width - len(mark), style)
     return [(" " * len(mark) if place else paint(mark, style)) + row for place, row in enumerate(rows)]
 
@@ -71,7 +71,7 @@ def laid_out(what: RenderableType, width: int) -> list[list[Segment]]:
 
 
 def row_of(line: Iterable[Segment], style: str = "") -> str:
-    """Without the padding at its end, which would wrap when the window narrows."""
+    """Paint a line without the padding at its end, which would wrap when the window narrows."""
     segments = list(Segment.simplify(Segment.apply_style(line, Style.parse(style) if style else None)))
     while segments and not segments[-1].text.strip():
         segments.pop()
@@ -82,7 +82,7 @@ def row_of(line: Iterable[Segment], style: str = "") -> str:
 
 @cache
 def _plain_style(style: str | Style) -> Style:
-    """With no link and no background."""
+    """Return a style without its link and background."""
     full = Style.parse(style) if isinstance(style, str) else style
     colour = None if os.environ.get("NO_COLOR") else full.color
     return full.without_color.update_link(None) + Style(color=colour)

@@ -1,4 +1,4 @@
-"""The foot of the terminal: what is still changing, then the input. All else is printed above it, once."""
+"""Runs the bottom of the terminal: the rows that still change, then the input. All else is printed above, once."""
 
 import asyncio
 import io
@@ -22,9 +22,9 @@ from prompt_toolkit.styles import Style
 
 from octomind_acp.core.escapes import harmless
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.tui.asking import Asking
-from octomind_acp.tui.draft import Draft, Typed
-from octomind_acp.tui.foot import Foot
+from octomind_acp.tui.draft import Draft, Submission
+from octomind_acp.tui.footer import Footer
+from octomind_acp.tui.questions import QuestionBox
 
 _FRAME, _TICK = 0.03, 0.1  # seconds between two drawings: at least, and at most while something runs
 _TOP_ROW = "\n"  # stays empty, since tmux copies the screen to the scrollback when it is erased from there
@@ -43,12 +43,12 @@ _STYLE = {
 
 
 class Prompt:
-    """Needs neither rich nor the engine, so that it can be shown before they load."""
+    """Takes the user's input and prints above it. It needs neither rich nor the engine, so it is shown first."""
 
     def __init__(self) -> None:
         self.draft = Draft()
-        self.asking = Asking(self.draft.buffer, self.redraw)
-        self.typed: asyncio.Queue[Typed] = asyncio.Queue()
+        self.questions = QuestionBox(self.draft.buffer, self.redraw)
+        self.typed: asyncio.Queue[Submission] = asyncio.Queue()
         self.leaving = anyio.Event()
         self.live: Callable[[], Sequence[str]] = tuple  # painted rows, of which the last is the status line
         self.busy: Callable[[], bool] = lambda: False
@@ -60,11 +60,11 @@ class Prompt:
 
     @property
     def width(self) -> int:
-        """One short of the terminal's, since terminals differ on a row that is exactly full."""
+        """The usable width, which is one short of the terminal's, since terminals differ on a full row."""
         return max(self._app.output.get_size().columns - 1, 12)
 
     def print(self, rows: Sequence[str]) -> None:
-        """The rows are written as they are, so they must have been painted."""
+        """Print rows above the input. They are written as they are, so they must have been through `paint`."""
         self.send("".join(f"{row}\n" for row in rows))
 
     def send(self, sequence: str) -> None:
@@ -81,11 +81,11 @@ class Prompt:
 
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
-        """On leaving, the terminal is as it was found."""
+        """Show the prompt for the length of the block, and then leave the terminal as it was found."""
         if sys.platform != "win32":
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self.leaving.set)
-        with redirect_stderr(cast(TextIO, _Above(self)) if sys.stderr.isatty() else sys.stderr):
+        with redirect_stderr(cast(TextIO, _StderrAbovePrompt(self)) if sys.stderr.isatty() else sys.stderr):
             try:
                 async with plain_task_group() as tasks:
                     tasks.start_soon(self._run)
@@ -102,17 +102,17 @@ class Prompt:
         self._drawn.set()
         self.leaving.set()
 
-    def _make_app(self) -> Foot:
+    def _make_app(self) -> Footer:
         output = create_output()
         if isinstance(output, Vt100_Output):
             output.enable_cpr = False  # the answer is only needed to fill the screen, and would be awaited at exit
         live = Window(FormattedTextControl(self._live_text), dont_extend_height=True)
-        rows = HSplit([live, self.asking.window(), *self.draft.windows()], align=VerticalAlign.TOP)
-        app = Foot(
+        rows = HSplit([live, self.questions.window(), *self.draft.windows()], align=VerticalAlign.TOP)
+        app = Footer(
             Layout(rows, self.draft.buffer),
             Style.from_dict(_STYLE),
             include_default_pygments_style=False,
-            key_bindings=merge_key_bindings([self.draft.keys(), self._keys(), self.asking.keys()]),
+            key_bindings=merge_key_bindings([self.draft.keys(), self._keys(), self.questions.keys()]),
             color_depth=ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT,
             erase_when_done=True,
             min_redraw_interval=_FRAME,
@@ -120,15 +120,15 @@ class Prompt:
             after_render=self._keep_ticking,
             output=output,
         )
-        app.key_processor.after_key_press += lambda _: self.asking.note_key()
+        app.key_processor.after_key_press += lambda _: self.questions.note_key()
         return app
 
     def _live_text(self) -> ANSI:
-        room = self._app.output.get_size().rows - self.draft.height - self.asking.height - 2
+        room = self._app.output.get_size().rows - self.draft.height - self.questions.height - 2
         return ANSI("\n".join(self.live()[-max(room, 1) :]))
 
     def _flush(self, app: Application[None]) -> None:
-        """Erasing, printing and drawing again happen with nothing in between, so the input is never garbled."""
+        """Print the queued text just before a drawing, with nothing in between, so the input is never garbled."""
         self._app.allow_for_rewrapping()
         if self._unprinted:
             app.renderer.erase()
@@ -138,7 +138,7 @@ class Prompt:
 
     def _keep_ticking(self, _: object) -> None:
         self._drawn.set()
-        self.asking.note_drawn()
+        self.questions.note_drawn()
         if self._tick:
             self._tick.cancel()
         if self.busy():
@@ -149,15 +149,15 @@ class Prompt:
 
         @keys.add("enter", filter=self.draft.sendable)
         def send(_: KeyPressEvent) -> None:
-            if self.asking.takes_text:
-                self.asking.give(self.draft.take().text.strip())
+            if self.questions.takes_text:
+                self.questions.give(self.draft.take().text.strip())
             elif (typed := self.draft.take()).text.strip():
                 self.typed.put_nowait(typed)
 
         @keys.add("c-c", filter=self.draft.focused)
         @keys.add("<sigint>")
         def interrupt(_: KeyPressEvent) -> None:
-            if self.busy() or self.asking.height:
+            if self.busy() or self.questions.height:
                 self.interrupt()
             else:
                 self.draft.take()
@@ -173,7 +173,7 @@ class Prompt:
         return keys
 
 
-class _Above(io.TextIOBase):
+class _StderrAbovePrompt(io.TextIOBase):
     """Stands in for stderr, whose lines would otherwise land in the input."""
 
     def __init__(self, prompt: Prompt) -> None:

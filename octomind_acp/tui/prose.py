@@ -46,7 +46,7 @@ class _Markdown(markdown.Markdown):
 
 
 class Prose:
-    """One text. Each method returns painted rows, of which the first of all is a blank one."""
+    """Renders one streamed text. Each method returns painted rows, of which the very first is blank."""
 
     def __init__(self, style: str = "") -> None:
         self._style = style
@@ -58,7 +58,7 @@ class Prose:
         self._tail: tuple[int, list[str]] | None = None
 
     def feed(self, text: str, width: int) -> list[str]:
-        """The rows that can no longer change."""
+        """Take more text, and return the rows that can no longer change."""
         self._tail = None
         rows: list[str] = []
         for place, piece in enumerate(text.split("\n")):
@@ -75,7 +75,7 @@ class Prose:
         return self.feed("\n", width) + self._commit(width)
 
     def tail(self, width: int) -> list[str]:
-        """The open block as it stands."""
+        """Return the rows of the open block as it stands."""
         if not self._tail or self._tail[0] != width:
             partial = [self._dedented(self._partial)] if self._partial.strip(" `~") else []
             self._tail = width, self._spaced(self._render([*self._lines, *partial], width))
@@ -101,7 +101,7 @@ class Prose:
         self._size += len(line)
 
     def _make_room(self, line: str, width: int) -> Iterator[str]:
-        """A long block is cut before a line that begins something, or else anywhere at twice the bound."""
+        """Cut a long block before a line that begins something, or else anywhere at twice the bound."""
         fullness = max(len(self._lines) / _MOST_LINES, self._size / _MOST_CHARACTERS)
         if fullness >= (1 if line[:1].strip() else 2):
             head = self._lines[:2]

@@ -1,4 +1,4 @@
-"""The line above the input: money, room in the context, and what is going on."""
+"""Draws the line above the input: the cost, the context in use, and what is going on."""
 
 import math
 import time
@@ -21,17 +21,17 @@ def spinner() -> str:
 
 @dataclass
 class Status:
-    """`began` is the Unix time of the running turn, and 0 between turns. `commanded` is that of a slow command."""
+    """The state of the status line. `began` and `command_began` are Unix times, and 0 when nothing runs."""
 
     usage: ev.Metered = field(default_factory=lambda: ev.Metered(0, 0, 0.0))
     began: float = 0
-    commanded: float = 0
+    command_began: float = 0
     doing: str = ""
     mode: str = ""
     jobs: dict[str, ev.JobChanged] = field(default_factory=dict)  # those that run
     _cost_before: float | None = None
 
-    def hear(self, event: ev.Event) -> None:
+    def on_event(self, event: ev.Event) -> None:
         match event:
             case ev.TurnStarted():
                 self.began, self.doing, self._cost_before = event.at, "", self.usage.cost
@@ -49,7 +49,7 @@ class Status:
                 self.mode = event.value
 
     def begin_command(self) -> None:
-        self.commanded, self.doing, self._cost_before = time.time(), "", self.usage.cost
+        self.command_began, self.doing, self._cost_before = time.time(), "", self.usage.cost
 
     def running(self) -> str:
         kinds = Counter(job.kind for job in self.jobs.values())
@@ -59,9 +59,9 @@ class Status:
         share = min(self.usage.used / (self.usage.size or 1), 1)
         cells = math.ceil(share * _CELLS)
         colour = "red" if share >= _RED else "yellow" if share >= _YELLOW else "green"
-        pieces = [*self._money(), ("▰" * cells, colour), ("▱" * (_CELLS - cells), "dim"), (f" {share:.1%}", "")]
+        pieces = [*self._cost(), ("▰" * cells, colour), ("▱" * (_CELLS - cells), "dim"), (f" {share:.1%}", "")]
         room = width - sum(cell_len(text) for text, _ in pieces)
-        if since := self.began or self.commanded:
+        if since := self.began or self.command_began:
             elapsed = duration(int(time.time() - since)).replace(".0s", "s")
             clock = f" ({elapsed} · Ctrl+C to interrupt)" if room > 55 else f" ({elapsed})"
             doing = "Waiting for you" if waiting else self.doing or "Working"
@@ -72,7 +72,7 @@ class Status:
             pieces += [("  " + clipped(" · ".join(filter(None, facts)), room - 2), "dim")]
         return "".join(paint(text, style) for text, style in pieces)
 
-    def _money(self) -> list[tuple[str, str]]:
+    def _cost(self) -> list[tuple[str, str]]:
         if (cost := self.usage.cost) is None:
             return [("cost unknown ", "dim")]
         delta = 0 if self._cost_before is None else cost - self._cost_before

@@ -1,4 +1,4 @@
-"""Session events as blocks on a page."""
+"""Translates a session's events to blocks on a page."""
 
 import time
 from collections.abc import Sequence
@@ -27,10 +27,10 @@ _STOPS |= {"end_turn": "done", "limit": "stopped at a limit", "error": "failed"}
 
 
 class Transcript:
-    """With a `guest`, which is a specialist's title, only the calls and the warnings are shown."""
+    """Shows one session's events. Given a `subagent`'s title, it shows only the calls and the warnings."""
 
-    def __init__(self, page: Page, guest: str = "") -> None:
-        self._page, self._guest = page, guest
+    def __init__(self, page: Page, subagent: str = "") -> None:
+        self._page, self._subagent = page, subagent
         self._replaying = False
         self.last_reply = ""
         self.last_end = 0.0  # the Unix time at which a turn last ended
@@ -62,12 +62,12 @@ class Transcript:
                 self._delegated(event)
             case ev.Notice(severity="warning"):
                 page.note(self._named(event.text), "yellow", "! ")
-            case _ if not self._guest:
-                page.status.hear(event)
-                self._own(event)
+            case _ if not self._subagent:
+                page.status.on_event(event)
+                self._show_main_session(event)
         page.prompt.redraw()
 
-    def _own(self, event: ev.Event) -> None:
+    def _show_main_session(self, event: ev.Event) -> None:
         page, width = self._page, self._page.prompt.width
         match event:
             case ev.Delta():
@@ -104,11 +104,11 @@ class Transcript:
                 assert_never(event)
 
     def _named(self, text: str) -> str:
-        return f"[{self._guest}] {text}" if self._guest else text
+        return f"[{self._subagent}] {text}" if self._subagent else text
 
     def _reply(self, event: ev.MessageAdded, reply: AssistantMessage) -> None:
         self._page.calls |= {call.id: Call(self._named(call.name)) for call in reply.calls}
-        if not self._guest:
+        if not self._subagent:
             if self._replaying and not event.void:
                 self._page.write(event.id, "text", reply.text)
             self._page.end_prose()
@@ -119,7 +119,7 @@ class Transcript:
         if isinstance(message, AssistantMessage):
             return
         if message.source == "user" and self._replaying:
-            page.said(" ".join(map(_label, message.parts)))
+            page.user_message(" ".join(map(_label, message.parts)))
         elif message.source in ("agent", "job", "monitor", "webhook"):  # a schedule has a notice of its own
             width, text = page.prompt.width, words_of(message)
             if message.source == "agent":
@@ -127,11 +127,11 @@ class Transcript:
             else:
                 rows = [paint(row) for row in frames.excerpt(text, width - 2, _POSTED_LINES)]
             heading = frames.heading(message.source, "from the background", width, "cyan")
-            page.block([heading, *frames.railed(rows, "cyan"), paint("╰", "cyan")])
+            page.block([heading, *frames.bordered(rows, "cyan"), paint("╰", "cyan")])
 
     def _command(self, event: ev.CommandRan) -> None:
         if event.line and self._replaying:
-            self._page.said(event.line)
+            self._page.user_message(event.line)
         if event.result:
             self.last_reply = event.output
         if event.output:

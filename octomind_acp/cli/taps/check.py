@@ -38,7 +38,7 @@ def run(words: list[str], config: Config, screen: Screen) -> int:
 
 
 def faults(tap: Tap, data_dir: Path) -> list[str]:
-    """Names resolve in `tap` first, then in the installed taps."""
+    """Return what is wrong with a tap. Names resolve in `tap` first, then in the installed taps."""
     taps = [tap, *(each for each in find_taps(data_dir) if each.name != tap.name)]
     handovers = _handovers(taps)
     found = list_capabilities([tap], {})[1]
@@ -97,7 +97,7 @@ def _is_lead(tag: str) -> bool:
 
 
 def _handovers(taps: Sequence[Tap]) -> dict[str, list[str]]:
-    """For each agent, those that its `# Uses:` names."""
+    """Map each agent to those that its `# Uses:` names."""
     headers = {header.tag: header for tap in reversed(taps) for header in list_manifests(tap) if not header.alias_of}
     found = {}
     for tag, header in headers.items():
@@ -108,7 +108,7 @@ def _handovers(taps: Sequence[Tap]) -> dict[str, list[str]]:
 
 
 def _loop(start: str, handovers: Mapping[str, Sequence[str]]) -> list[str]:
-    """The shortest way from `start` back to it, if there is one."""
+    """Return the shortest path from `start` back to it, if there is one."""
     paths, seen = deque([[start]]), {start}
     while paths:
         path = paths.popleft()

@@ -20,18 +20,22 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.services.secrets import redactor
 
 
-def run(command: str, words: list[str]) -> int:
-    """`words` are what follows `tap` or `untap`."""
+def run(options: argparse.Namespace) -> int:
+    command, words = options.command, options.words
+    if command == "tap" and words[:1] == ["route"]:
+        from octomind_acp.cli.taps import route  # it loads the engine and the matcher
+
+        return route.run(words[1:])
     config, screen = load_config(os.environ), Screen(sys.stdout)
     try:
         if command == "untap":
             _remove(tap_name(words[0]), config, screen)
         elif words[:1] == ["init"]:
-            from octomind_acp.cli.taps import init
+            from octomind_acp.cli.taps import init  # like `check`, it loads the workflow format
 
             init.run(words[1:], config, screen)
         elif words[:1] == ["check"]:
-            from octomind_acp.cli.taps import check
+            from octomind_acp.cli.taps import check  # it loads the workflow format
 
             return check.run(words[1:], config, screen)
         elif words:
@@ -95,7 +99,7 @@ def _add(name: str, path: Path | None, config: Config, screen: Screen) -> None:
 
 
 def _fetch(tap: Tap, config: Config, screen: Screen) -> None:
-    """A folder that is there already is used as it is."""
+    """Clone a tap, unless its folder is there already."""
     if not os.path.isdir(tap.folder):
         url = f"https://github.com/{tap.folder.parent.name}/{tap.folder.name}"
         screen.line(f"Cloning {url}", "dim")
@@ -115,7 +119,7 @@ def _remove(name: str, config: Config, screen: Screen) -> None:
 
 
 def _dispose(tap: Tap, kind: str, config: Config) -> str:
-    """Deletes only a link, or a clone that can be cloned again."""
+    """Delete a tap's folder if it is a link or a clone that can be cloned again, and say what was done."""
     folder = tap.folder
     in_place = folder == clone_folder(config.data_dir, tap.name)
     if in_place and folder.is_symlink():
@@ -132,11 +136,9 @@ def _dispose(tap: Tap, kind: str, config: Config) -> str:
         return ""
     if in_place and tap.name == PUBLIC:  # which is used for as long as it lies there
         folder = folder.rename(folder.with_name(f"kept-{os.urandom(3).hex()}"))
-    return (
-        f"Its clone may hold work of yours, and is kept: {folder}"
-        if kind == "mirror"
-        else f"Its folder is kept: {folder}"
-    )
+    if kind == "mirror":
+        return f"Its clone may hold work of yours, and is kept: {folder}"
+    return f"Its folder is kept: {folder}"
 
 
 async def _is_replaceable(folder: Path, config: Config) -> bool:

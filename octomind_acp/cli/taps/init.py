@@ -78,7 +78,7 @@ def run(words: list[str], config: Config, screen: Screen) -> None:
 
 
 def _create(tap: Tap, tag: str, config: Config) -> None:
-    """Built aside, so that a failure leaves no half-made folder in the way of another try."""
+    """Build the tap in a temporary folder and copy it, so that a failure leaves nothing half made."""
     (user, repo), (domain, spec) = tap.name.split("/"), tag.split(":")
     title = re.sub("[-_:]", " ", tag).title()
     values = {"name": tap.name, "user": user, "repo": repo, "domain": domain, "spec": spec, "title": title}

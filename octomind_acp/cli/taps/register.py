@@ -14,27 +14,27 @@ from octomind_acp.config.reading import read_exact
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.files import write_atomic
 
-_PATIENCE = 30  # seconds
+_TIMEOUT = 30  # seconds
 
 
 @contextmanager
 def changing_taps(data_dir: Path) -> Iterator[None]:
-    """Keeps out syncs and other commands."""
+    """Hold the lock on the taps, which keeps out syncs and other commands."""
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
-        with FileLock(lock_path(data_dir), timeout=_PATIENCE):
+        with FileLock(lock_path(data_dir), timeout=_TIMEOUT):
             yield
     except Timeout:
         raise UserError("Another octomind is updating the taps. Try again in a moment.") from None
 
 
 def named(data_dir: Path, name: str) -> Tap | None:
-    """As on GitHub, letter case makes no difference."""
+    """Find a tap by its name. As on GitHub, letter case makes no difference."""
     return next((tap for tap in known_taps(data_dir) if tap.name.lower() == name.lower()), None)
 
 
 def register(data_dir: Path, name: str, local: Path | None, prepare: Callable[[], None]) -> None:
-    """`prepare` makes the folder, once nothing else stands in the way. Registering a tap again changes nothing."""
+    """Add a tap to `taps.toml` unless it is there. `prepare` makes its folder, once the entry is known to fit."""
     entry = {"name": name} | ({"local_path": str(local)} if local else {})
     known, folder = named(data_dir, name), local or clone_folder(data_dir, name)
 

@@ -34,30 +34,32 @@ from octomind_acp.services.engine import CliOptions, Engine
 from octomind_acp.services.secrets import redactor
 from octomind_acp.services.side_query import side_query
 
-_PATIENCE = 30  # seconds for one prompt's vector
-_NEWS = 2  # seconds between lines of progress
+_TIMEOUT = 30  # seconds for one prompt's vector
+_PROGRESS_SECONDS = 2  # seconds between lines of progress
 
 
 def run(arguments: list[str]) -> int:
-    """1 when the decision model failed on some line. Raises UserError."""
+    """Route each line and print the results. Returns 1 if the decision model failed on any. Raises UserError."""
     options = _parser().parse_args(arguments)
     config, lines, log = load_config(os.environ), read_lines(options.file), Screen(sys.stderr)
     tap = _tap_named(options.tap, config) if options.tap else None
-    rosters = _rosters(lines, config, tap)
+    agents_by_domain = _agents_by_domain(lines, config, tap)
     capabilities = _capabilities(config, tap, log) if any(line.domain is None for line in lines) else {}
-    _warn_of_labels(lines, rosters, capabilities, log)
+    _warn_of_labels(lines, agents_by_domain, capabilities, log)
     connections = Connections()
-    trial = _Trial(rosters, capabilities, _consult(config, connections) if options.decide else None, log)
-    results = anyio.run(trial.run, lines, config, connections)
+    evaluation = _Evaluation(
+        agents_by_domain, capabilities, _side_query(config, connections) if options.decide else None, log
+    )
+    results = anyio.run(evaluation.run, lines, config, connections)
     if options.jsonl:
         sys.stdout.writelines(f"{result.as_json()}\n" for result in results)
     else:
         show_table(Screen(sys.stdout), results)
-    return int(trial.failed)
+    return int(evaluation.failed)
 
 
 def candidates(domain: str, config: Config, tap: Tap | None) -> list[Agent]:
-    """Those whom the domain's lead reaches, or with no lead, the whole domain."""
+    """Return the agents that the domain's lead reaches, or the whole domain if it has no lead."""
     pool = {agent.tag: agent for agent in list_agents(config) if not tap or agent.tap == tap.name}
     lead = next(filter(None, map(pool.get, [domain, f"{domain}:chief", *former_lead(domain)])), None)
     if not lead:
@@ -84,17 +86,17 @@ def _tap_named(name: str, config: Config) -> Tap:
     raise UserError(f"There is no tap {name!r}. The taps are {', '.join(tap.name for tap in taps)}.")
 
 
-def _rosters(lines: Sequence[Line], config: Config, tap: Tap | None) -> dict[str, list[Agent]]:
+def _agents_by_domain(lines: Sequence[Line], config: Config, tap: Tap | None) -> dict[str, list[Agent]]:
     known = {domain_of(agent.tag) for agent in list_agents(config) if not tap or agent.tap == tap.name}
-    rosters: dict[str, list[Agent]] = {}
+    agents_by_domain: dict[str, list[Agent]] = {}
     for line in lines:
-        if line.domain is None or line.domain in rosters:
+        if line.domain is None or line.domain in agents_by_domain:
             continue
         if line.domain not in known:
             near = ", ".join(near_names(line.domain, sorted(known))) or "none"
             raise UserError(f"{line.place}: no agent has the domain {line.domain[:100]!r}. Nearest: {near}.")
-        rosters[line.domain] = candidates(line.domain, config, tap)
-    return rosters
+        agents_by_domain[line.domain] = candidates(line.domain, config, tap)
+    return agents_by_domain
 
 
 def _capabilities(config: Config, tap: Tap | None, log: Screen) -> dict[str, Capability]:
@@ -105,9 +107,12 @@ def _capabilities(config: Config, tap: Tap | None, log: Screen) -> dict[str, Cap
 
 
 def _warn_of_labels(
-    lines: Sequence[Line], rosters: Mapping[str, Sequence[Agent]], capabilities: Mapping[str, Capability], log: Screen
+    lines: Sequence[Line],
+    agents_by_domain: Mapping[str, Sequence[Agent]],
+    capabilities: Mapping[str, Capability],
+    log: Screen,
 ) -> None:
-    known = {(domain, agent.tag) for domain, roster in rosters.items() for agent in roster}
+    known = {(domain, agent.tag) for domain, agents in agents_by_domain.items() for agent in agents}
     seen: set[tuple[str | None, str]] = {*known, *((None, name) for name in capabilities)}
     for line in lines:
         if line.label and (line.domain, line.label) not in seen:
@@ -115,26 +120,33 @@ def _warn_of_labels(
             log.line(f"{line.place}: the label {line.label[:100]!r} is not among the candidates.")
 
 
-def _consult(config: Config, connections: Connections) -> SideQuery:
+def _side_query(config: Config, connections: Connections) -> SideQuery:
     profile = side_profile(config.settings, "decision", model_in_use(config, CliOptions()))
     endpoint_of(profile.name, config)  # a missing key is said now, and not after minutes of embedding
     return partial(side_query, Gateway(config.env, str(config.env_file), connections), profile, redactor(config))
 
 
-class _Trial:
+class _Evaluation:
+    """Routes briefs to agents and prompts to capabilities, and reports its progress."""
+
     def __init__(
         self,
-        rosters: Mapping[str, Sequence[Agent]],
+        agents_by_domain: Mapping[str, Sequence[Agent]],
         capabilities: Mapping[str, Capability],
-        consult: SideQuery | None,
+        decide: SideQuery | None,
         log: Screen,
     ) -> None:
-        self._rosters, self._capabilities, self._consult, self._log = rosters, capabilities, consult, log
+        self._agents_by_domain, self._capabilities, self._side_query, self._log = (
+            agents_by_domain,
+            capabilities,
+            decide,
+            log,
+        )
         self._by_meaning = True
         self.failed = False
 
     async def run(self, lines: Sequence[Line], config: Config, connections: Connections) -> list[Result]:
-        """One domain at a time, so that only its vectors are held."""
+        """Route the lines one domain at a time, so that only that domain's vectors are held."""
         env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
         source, results = Source(config.settings.matcher.model, config.data_dir, env), dict[str, Result]()
         async with anyio.create_task_group() as tasks:
@@ -148,11 +160,11 @@ class _Trial:
         return [results[line.place] for line in lines]
 
     async def _route(self, embedder: Embedder, domain: str, lines: Sequence[Line]) -> list[Result]:
-        router, roster, results = Router(embedder), self._rosters[domain], []
-        await router.prepare(roster)
+        router, agents, results = Router(embedder), self._agents_by_domain[domain], []
+        await router.prepare(agents)
         await self._wait(embedder, f"{domain} agents", router.roster.filled, lambda: router.roster.progress)
         for line in lines:
-            chosen, closest, fault = await router.route(line.text, roster, self._consult)
+            chosen, closest, fault = await router.route(line.text, agents, self._side_query)
             results.append(Result(line, chosen.tag if chosen else None, [each.tag for each in closest]))
             if fault:
                 self.failed = True
@@ -166,7 +178,7 @@ class _Trial:
         shelf = chooser.matcher.shelves[0]
         await self._wait(embedder, "capabilities", shelf.filled, lambda: shelf.progress)
         for line in lines:
-            ranking = await chooser.rank(line.text, _PATIENCE)
+            ranking = await chooser.rank(line.text, _TIMEOUT)
             closest = [match.key for match in ranking.matches[:CLOSEST]]
             results.append(Result(line, ranking.winner.key if ranking.winner else None, closest))
         chooser.close()
@@ -176,7 +188,7 @@ class _Trial:
         self, embedder: Embedder, what: str, filled: Callable[[], Awaitable[bool]], count: Callable[[], tuple[int, int]]
     ) -> None:
         while self._by_meaning:
-            with anyio.move_on_after(_NEWS) as waiting:
+            with anyio.move_on_after(_PROGRESS_SECONDS) as waiting:
                 self._by_meaning = await filled()
             if not self._by_meaning:
                 self._log.line(f"The embedding model is not available ({embedder.state}), so words alone serve.")

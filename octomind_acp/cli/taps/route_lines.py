@@ -14,6 +14,8 @@ _SHAPES = 'write {"domain": "…", "brief": "…"} or {"prompt": "…"}'
 
 
 class Line(NamedTuple):
+    """One brief or prompt to route, with the expected answer if it is labelled."""
+
     place: str  # file and line, for messages
     text: str
     domain: str | None  # None for a prompt
@@ -27,7 +29,7 @@ class Line(NamedTuple):
 
 
 def read_lines(file: str) -> list[Line]:
-    """`-` is stdin. Raises UserError for the first line that is wrong."""
+    """Read the file, or stdin for `-`. Raises UserError for the first line that is wrong."""
     name, text = ("stdin", _stdin()) if file == "-" else (file, read_text(Path(file), MAX_BYTES))
     # Not `splitlines`, since a JSON string may hold U+2028 as it is.
     return [_line(f"{name}: line {number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]

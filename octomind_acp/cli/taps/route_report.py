@@ -11,6 +11,8 @@ _EXCERPT = 60  # characters
 
 
 class Result(NamedTuple):
+    """What was chosen for one line, and the closest candidates."""
+
     line: Line
     chosen: str | None
     closest: list[str]

@@ -1,4 +1,4 @@
-"""Earlier inputs, in a file that only the user can read."""
+"""Keeps earlier inputs in a file that only the user can read."""
 
 import json
 import os
@@ -12,8 +12,8 @@ VERSION = 1
 _KEPT, _LONGEST = 1000, 20_000  # inputs, and the characters of one
 
 
-class PastInputs(History):
-    """One JSON object a line. A damaged line is passed over, and a file that cannot be used costs only the history."""
+class InputHistory(History):
+    """Stores inputs as JSON lines. A damaged line is skipped, and an unusable file costs only the history."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """Makes prompt_toolkit replace the changing rows in one write, even after the terminal has wrapped them anew.
 
-It has no public hook around a resize, so `Foot` overrides two private methods, and pyproject.toml pins its version.
+It has no public hook around a resize, so `Footer` overrides two private methods, and pyproject.toml pins its version.
 """
 
 import os
@@ -12,11 +12,13 @@ from prompt_toolkit.output import Output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 
-class Foot(Application[None]):
+class Footer(Application[None]):
+    """The application that draws the rows at the bottom of the terminal."""
+
     _columns = 0  # of the terminal, when it was last looked at
 
     def allow_for_rewrapping(self) -> None:
-        """Call before erasing or drawing. It moves the cursor up by the rows that a narrowing has added.
+        """Move the cursor up by the rows that a narrower window has added. Call it before erasing or drawing.
 
         Otherwise each narrowing leaves a piece of the changing rows in the scrollback.
         """
@@ -39,7 +41,7 @@ class Foot(Application[None]):
 
 @contextmanager
 def _one_write(output: Output) -> Iterator[None]:
-    """Between an erasing and the next drawing the input is gone, and the terminal does not mark a paste as one."""
+    """Delay flushing, since between an erase and the next drawing the terminal does not mark a paste as one."""
     if not isinstance(output, Vt100_Output):  # a Windows console is also driven by calls, which need its flushes
         yield
         return
@@ -52,5 +54,5 @@ def _one_write(output: Output) -> Iterator[None]:
 
 
 def _rewraps() -> bool:
-    """xterm and the Linux console cut long rows instead."""
+    """Whether the terminal wraps long rows anew on a resize. xterm and the Linux console cut them instead."""
     return "TMUX" in os.environ or not ("XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux")

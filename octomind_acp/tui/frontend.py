@@ -1,4 +1,4 @@
-"""One session as it appears in the terminal."""
+"""Shows a session in the terminal, and passes its questions to the user."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal
@@ -17,13 +17,13 @@ from octomind_acp.tui.transcript import Transcript
 _APPROVALS: dict[str, Approval] = {"y": "once", "a": "always", "n": "no"}
 
 
-class View:
-    """The Frontend of a terminal session, or with a `guest` that of the specialist with this title."""
+class TerminalFrontend:
+    """The Frontend of a terminal session, or of the subagent whose title is `subagent`."""
 
-    def __init__(self, page: Page, guest: str = "") -> None:
-        self.page, self._guest = page, guest
-        self.transcript = Transcript(page, guest)
-        self._asking = page.prompt.asking
+    def __init__(self, page: Page, subagent: str = "") -> None:
+        self.page, self._subagent = page, subagent
+        self.transcript = Transcript(page, subagent)
+        self._questions = page.prompt.questions
 
     def emit(self, event: Event) -> None:
         self.transcript.show(event)
@@ -31,26 +31,26 @@ class View:
     async def drain(self) -> None:
         await anyio.lowlevel.checkpoint()
 
-    def child(self, run: Delegated) -> "View":
-        return View(self.page, run.title)
+    def child(self, run: Delegated) -> "TerminalFrontend":
+        return TerminalFrontend(self.page, run.title)
 
     def say(self, text: str) -> None:
         self.page.note(text, "")
 
     async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         choices = {"y": "Allow", **({"a": always} if always else {}), "n": "Reject"}
-        async with self._asking.turn:
+        async with self._questions.lock:
             shown = self.page.calls.setdefault(call.id, Call(call.name))
             self.page.put_question(call.id, card, access)
-            return _APPROVALS[await self._asking.ask(f"Allow {shown.name}?", choices)]
+            return _APPROVALS[await self._questions.ask(f"Allow {shown.name}?", choices)]
 
     @property
     def can_ask(self) -> bool:
-        """A specialist's questions go in its report, to the one who knows the conversation."""
-        return not self._guest
+        """False for a subagent, which puts its questions in its report to the caller."""
+        return not self._subagent
 
     async def ask(self, question: str, options: Sequence[str]) -> str | None:
-        async with self._asking.turn:
+        async with self._questions.lock:
             return await Form(self.page).line(question, options) or None
 
     @property
@@ -58,11 +58,11 @@ class View:
         return ("form", "url")
 
     async def elicit(self, question: Json) -> Elicited:
-        async with self._asking.turn:
+        async with self._questions.lock:
             return await Form(self.page).put(question)
 
     def elicitation_ended(self, elicitation_id: str) -> None:
-        """A link is only printed, so there is nothing to close."""
+        """Do nothing, since a link is only printed and there is nothing to close."""
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> None:
-        """A terminal has no buffers."""
+        """Return None, since a terminal has no buffers."""

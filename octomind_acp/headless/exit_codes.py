@@ -7,7 +7,7 @@ from octomind_acp.core.events import StopReason
 
 
 class Exit(IntEnum):
-    """Its name in lower case is the `status` of a JSON result. The last three are 128 plus a signal, as in a shell."""
+    """An exit code, whose name in lower case is a JSON result's `status`. The last three are 128 plus a signal."""
 
     OK = 0
     FAILED = 1
@@ -32,7 +32,7 @@ _STOPS: dict[StopReason, Exit] = {
 
 
 def exit_for(stop: StopReason, denied: bool = False, rejected: bool = False) -> Exit:
-    """A denial comes before a rejection, since it is the likely cause."""
+    """Return the code for a turn's end. A denial comes before a rejection, since it is the likely cause."""
     return _STOPS[stop] or (Exit.DENIED if denied else Exit.REJECTED if rejected else Exit.OK)
 
 

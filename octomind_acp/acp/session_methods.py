@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from octomind_acp.acp import params
-from octomind_acp.acp.panel import Panel
-from octomind_acp.acp.pickers import config_options, mode_state
+from octomind_acp.acp.frontend import AcpFrontend
+from octomind_acp.acp.updates import config_options, mode_state
 from octomind_acp.config.settings import McpServer, server_label
 from octomind_acp.core.codec import Json, explain
 from octomind_acp.core.errors import BadInputError
@@ -26,24 +26,26 @@ _ZED_LISTENS_AFTER = (0.4, 2.0)  # seconds; it drops what comes before its threa
 
 
 class SessionMethods:
-    """`make_panel` is given a session's folder and id."""
+    """Handles these methods for one client. `make_frontend` is given a session's folder and id."""
 
-    def __init__(self, engine: Engine, sessions: SessionRegistry, make_panel: Callable[[Path, str], Panel]) -> None:
-        self._engine, self._sessions, self._make_panel = engine, sessions, make_panel
-        self.panels: dict[str, Panel] = {}
+    def __init__(
+        self, engine: Engine, sessions: SessionRegistry, make_frontend: Callable[[Path, str], AcpFrontend]
+    ) -> None:
+        self._engine, self._sessions, self._make_frontend = engine, sessions, make_frontend
+        self.frontends: dict[str, AcpFrontend] = {}
 
     async def new(self, raw: object) -> Json:
         request = params.NewSession.model_validate(raw)
-        session = await self._sessions.new(self._opening(request))
+        session = await self._sessions.new(self._open_options(request))
         return {"sessionId": session.id} | self._opened(session, replayed=False)
 
     async def load(self, raw: object) -> Json:
         session, events = await self._reopen(raw)
         with self._sessions.loading(session.id):  # a long replay pauses, and no request may land in it
-            async with session.queue.lock:
+            async with session.turn_lock:
                 events = await self._sessions.events(session.id) if events is None else events
                 transcripts = partial(self._sessions.transcript, session.id)
-                await self.panels[session.id].replay(events, transcripts, session.info.entry.title)
+                await self.frontends[session.id].replay(events, transcripts, session.title)
                 show_usage(session.journal)
         return self._opened(session, replayed=True)
 
@@ -62,36 +64,38 @@ class SessionMethods:
 
     async def close(self, raw: object) -> Json:
         session_id = params.InSession.model_validate(raw).session_id
-        self.panels.pop(session_id, None)
+        self.frontends.pop(session_id, None)
         await self._sessions.close(session_id)
         return {}
 
     async def delete(self, raw: object) -> Json:
         session_id = params.InSession.model_validate(raw).session_id
-        self.panels.pop(session_id, None)
+        self.frontends.pop(session_id, None)
         await self._sessions.delete(session_id)
         return {}
 
     async def _reopen(self, raw: object) -> tuple[Session, Sequence[Saved] | None]:
         request = params.LoadSession.model_validate(raw)
-        return await self._sessions.load(request.session_id, self._opening(request))
+        return await self._sessions.load(request.session_id, self._open_options(request))
 
-    def _opening(self, request: params.NewSession) -> OpenOptions:
+    def _open_options(self, request: params.NewSession) -> OpenOptions:
         cwd, *roots = (_folder(path) for path in (request.cwd, *(request.additional_directories or ())))
         settings = {}
         if system := request.system_prompt:
             settings = {"system_mode": system.mode, "system_text": "\n\n".join(block.text for block in system.content)}
         servers, faults = _mcp_servers(request)
         warnings = tuple(f"An MCP server from the editor was skipped: {fault}" for fault in faults)
-        return OpenOptions(cwd, partial(self._new_panel, Path(cwd)), tuple(roots), settings, servers, warnings=warnings)
+        return OpenOptions(
+            cwd, partial(self._new_frontend, Path(cwd)), tuple(roots), settings, servers, warnings=warnings
+        )
 
-    def _new_panel(self, cwd: Path, session_id: str) -> Panel:
-        self.panels[session_id] = self._make_panel(cwd, session_id)
-        return self.panels[session_id]
+    def _new_frontend(self, cwd: Path, session_id: str) -> AcpFrontend:
+        self.frontends[session_id] = self._make_frontend(cwd, session_id)
+        return self.frontends[session_id]
 
     def _opened(self, session: Session, replayed: bool) -> Json:
-        self.panels[session.id].prompted = False
-        self.panels[session.id].rest()
+        self.frontends[session.id].prompted = False
+        self.frontends[session.id].hold_between_prompts()
         self._engine.later(0, self._after_reply, session, replayed)
         for delay in _ZED_LISTENS_AFTER:
             self._engine.later(delay, self._announce_again, session)
@@ -102,17 +106,17 @@ class SessionMethods:
         if self._sessions.holds(session):
             session.announce_commands()
             if (plan := session.history.plan) and not replayed:
-                self.panels[session.id].emit(PlanChanged(plan))
+                self.frontends[session.id].emit(PlanChanged(plan))
             session.warm_up()
 
     async def _announce_again(self, session: Session) -> None:
-        if self._sessions.holds(session) and not self.panels[session.id].prompted:
+        if self._sessions.holds(session) and not self.frontends[session.id].prompted:
             session.announce_commands()
 
 
 def _mcp_servers(request: params.NewSession) -> tuple[tuple[McpServer, ...], list[str]]:
-    """The sound entries, and what is wrong with each other one."""
-    sound: dict[str, McpServer] = {}
+    """Return the request's valid MCP servers, and what is wrong with each other entry."""
+    valid: dict[str, McpServer] = {}
     faults = []
     for entry in request.mcp_servers or ():
         try:
@@ -120,9 +124,9 @@ def _mcp_servers(request: params.NewSession) -> tuple[tuple[McpServer, ...], lis
         except ValidationError as error:
             faults.append(f"{server_label(entry)}: {explain(error)}")
         else:
-            if sound.setdefault(server.name, server) is not server:
+            if valid.setdefault(server.name, server) is not server:
                 faults.append(f"{server.name}: an earlier one has that name")
-    return tuple(sound.values()), faults
+    return tuple(valid.values()), faults
 
 
 def _folder(path: str) -> str:

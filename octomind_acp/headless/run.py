@@ -1,21 +1,24 @@
 """The life of an unattended run: a session in the current folder, signals, and a result with an exit code."""
 
 import asyncio
+import math
 import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import anyio
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.events import Notice, SettingChanged
+from octomind_acp.core.events import Notice, SettingChanged, Spent
 from octomind_acp.core.record import record
 from octomind_acp.features.reports import figures
-from octomind_acp.headless.bill import bill_for
-from octomind_acp.headless.exits import Exit, exit_for_error
-from octomind_acp.headless.frontend import Outcome, Unattended
+from octomind_acp.headless.exit_codes import Exit, exit_for_error
+from octomind_acp.headless.frontend import HeadlessFrontend, Outcome
 from octomind_acp.headless.output import Output
 from octomind_acp.headless.records import VERSION
+from octomind_acp.providers.prices import Prices
 from octomind_acp.services.engine import CliOptions, Engine
 from octomind_acp.services.options import OpenOptions
 from octomind_acp.session.lifespan import run_engine
@@ -24,24 +27,49 @@ from octomind_acp.session.session import Session
 _SIGNALS = {"SIGINT": Exit.INTERRUPTED, "SIGTERM": Exit.TERMINATED, "SIGHUP": Exit.TERMINATED}
 
 
+class Cost(NamedTuple):
+    """What a run cost in US dollars, with None for unknown. `input` includes reading and writing the cache."""
+
+    total: float | None
+    input: float | None
+    output: float | None
+
+    def line(self) -> str:
+        total, taken, given = ("unknown" if cost is None else f"${cost:.5f}" for cost in self)
+        return f"· cost {total} · input {taken} · output {given}"
+
+
+async def cost_of(requests: Sequence[Spent], prices: Prices) -> Cost:
+    if any(spent.cost is None for spent in requests):
+        return Cost(None, None, None)
+    total, inputs = math.fsum(spent.cost or 0 for spent in requests), []
+    for spent in requests:
+        listed = (await prices.quote(spent.model, spent.usage)).cost
+        # A provider that names its own total does not say how it splits, unless that total is the listed one.
+        if listed is None or not math.isclose(listed, spent.cost or 0, rel_tol=1e-6):
+            return Cost(total, None, None)
+        inputs.append((await prices.quote(spent.model, replace(spent.usage, output=0, reasoning=0))).cost or 0)
+    return Cost(total, math.fsum(inputs), max(0.0, total - math.fsum(inputs)))
+
+
 @record
 class Run:
-    """What the work of a run is given."""
+    """An unattended run in progress, with its session and its output."""
 
     session: Session
-    frontend: Unattended
+    frontend: HeadlessFrontend
     output: Output
     engine: Engine
 
-    async def settle(self) -> None:
+    async def wait_for_background(self) -> None:
         """Wait for background work and the turns that it brings, for as long as the settings allow."""
         if not self.session.pending:
             return
         seconds = self.session.drain_seconds
         answer = self.frontend.outcome.answer
-        with anyio.move_on_after(seconds) as patience:
+        with anyio.move_on_after(seconds) as wait:
             await self.session.wait_until_idle()
-        if patience.cancelled_caught:
+        if wait.cancelled_caught:
             self.frontend.emit(Notice(f"Background work was stopped after {seconds:g} s (drain_seconds).", "warning"))
             await self.session.aclose()
             self.frontend.outcome.stop = "limit"
@@ -49,22 +77,22 @@ class Run:
 
     async def report(self, code: Exit, outcome: Outcome) -> Exit:
         engine, totals = self.engine, self.session.history.totals
-        bill = await bill_for(outcome.spent, engine.prices)
+        cost = await cost_of(outcome.spent, engine.prices)
         more = {"session": self.session.id, "verdict": outcome.verdict, "denied": outcome.denied}
         error, info = engine.diagnostics.redact(outcome.error), figures(totals)
-        code = self.output.result(code, outcome.answer, error, **more, cost=bill._asdict(), info=info)
-        self.output.note(bill.line())
+        code = self.output.result(code, outcome.answer, error, **more, cost=cost._asdict(), info=info)
+        self.output.note(cost.line())
         return code
 
 
 Work = Callable[[Run], Awaitable[Exit]]
 
 
-async def run_unattended(launch: CliOptions, mode: str | None, output: Output, work: Work) -> Exit:
-    """`work` leaves its answer in `run.frontend.outcome`, and may raise UserError. A signal cancels it."""
-    frontend, stopping = Unattended(output), _Stopping()
+async def run_unattended(cli_options: CliOptions, mode: str | None, output: Output, work: Work) -> Exit:
+    """Run `work` in a new session until it ends or a signal comes, and report `run.frontend.outcome`."""
+    frontend, stopping = HeadlessFrontend(output), _SignalScope()
     output.on_closed = lambda: stopping.stop(Exit.OUTPUT_CLOSED)
-    async with run_engine(launch) as (engine, sessions):
+    async with run_engine(cli_options) as (engine, sessions):
         try:
             session = await sessions.new(OpenOptions(os.getcwd(), lambda _: frontend))
         except UserError as error:
@@ -95,23 +123,23 @@ def _begin(run: Run, mode: str | None) -> None:
     run.output.record({"type": "session", "version": VERSION, "session": run.session.id, "mode": mode})
 
 
-class _Stopping:
+class _SignalScope:
     """Cancels its scope on a signal, and remembers the exit code for the first."""
 
     def __init__(self) -> None:
         self.scope, self.code = anyio.CancelScope(), Exit.OK
         loop = asyncio.get_running_loop()
 
-        def heard(number: int, _: object) -> None:
+        def on_signal(number: int, _: object) -> None:
             loop.call_soon_threadsafe(self.stop, _SIGNALS[signal.Signals(number).name])
 
         for name in _SIGNALS:
             number = getattr(signal, name, None)  # Windows has no SIGHUP
             if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # as nohup leaves it
                 try:
-                    loop.add_signal_handler(number, heard, number, None)
+                    loop.add_signal_handler(number, on_signal, number, None)
                 except NotImplementedError:  # on Windows
-                    signal.signal(number, heard)
+                    signal.signal(number, on_signal)
 
     def stop(self, code: Exit) -> None:
         self.code = self.code or code

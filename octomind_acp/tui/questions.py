@@ -29,15 +29,15 @@ class _Question:
     tabbed: bool = False
 
 
-class Asking:
-    """A key that may not answer goes to the input, like any other."""
+class QuestionBox:
+    """Shows the open question above the input. A key that may not answer it yet goes to the input."""
 
     def __init__(self, buffer: Buffer, redraw: Callable[[], None]) -> None:
         self._buffer, self._redraw = buffer, redraw
         self._question: _Question | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._just_tabbed = False
-        self.turn = anyio.Lock()  # held while a question is printed and asked, so the last one printed is the open one
+        self.lock = anyio.Lock()  # held while a question is printed and asked, so the last one printed is the open one
 
     @property
     def height(self) -> int:
@@ -48,7 +48,7 @@ class Asking:
         return bool(self._question and self._question.listening and not self._question.choices)
 
     async def ask(self, title: str, choices: Mapping[str, str]) -> str:
-        """The key of a choice, of y, a and n. With no choices, a line of text."""
+        """Wait for the key of a choice, which is y, a or n. With no choices, wait for a line of text."""
         self._question = question = _Question(title, choices)
         self._redraw()
         try:

@@ -18,16 +18,16 @@ from pydantic import BaseModel, ValidationError
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import UserError
 from octomind_acp.headless.address import Address, private_path, read_address
-from octomind_acp.headless.reading import MOST_BYTES, text_of
+from octomind_acp.headless.stdin import MOST_BYTES, text_of
 from octomind_acp.host.files import write_private
 
 GONE = (OSError, anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound)
 _LONGEST_PATH = 100  # bytes; macOS allows 103
 _LONGEST_LINE = 6 * MOST_BYTES + 200  # JSON spends up to six bytes on one
-_PATIENCE = 30  # seconds
+_TIMEOUT = 30  # seconds
 
 
-class _Letter(BaseModel):
+class _Message(BaseModel):
     token: str
     text: str
 
@@ -38,8 +38,8 @@ def make_private_folder(folder: Path) -> None:
 
 
 @asynccontextmanager
-async def mailbox(data_dir: Path, name: str) -> AsyncIterator[tuple[Listener[SocketStream], str]]:
-    """The listener and its token. The caller holds the session of this name, so whatever is in the way is stale."""
+async def open_socket(data_dir: Path, name: str) -> AsyncIterator[tuple[Listener[SocketStream], str]]:
+    """Yield the daemon's listener and token. The caller holds the session, so any earlier socket is stale."""
     path, token = private_path(data_dir, name, "json"), secrets.token_urlsafe(32)
     with ExitStack() as cleanup:
         try:
@@ -54,13 +54,13 @@ async def mailbox(data_dir: Path, name: str) -> AsyncIterator[tuple[Listener[Soc
             yield listener, token
 
 
-async def serve_mail(listener: Listener[SocketStream], token: str, accept: Callable[[str], None]) -> None:
-    """`accept` raises UserError to refuse a message."""
+async def serve_messages(listener: Listener[SocketStream], token: str, accept: Callable[[str], None]) -> None:
+    """Pass each message that arrives to `accept`, which raises UserError to refuse it."""
     await listener.serve(partial(_take, token, accept))
 
 
 def _remove_stale(address: Address | None) -> None:
-    """A daemon that was killed has left its socket, perhaps in a temporary folder."""
+    """Remove the socket that a killed daemon has left, perhaps in a temporary folder."""
     if address and (socket := Path(str(address.place))).is_socket():
         with suppress(OSError):
             socket.unlink()
@@ -80,14 +80,14 @@ async def _listen(path: Path, cleanup: ExitStack) -> tuple[Listener[SocketStream
 
 
 async def _take(token: str, accept: Callable[[str], None], stream: SocketStream) -> None:
-    with suppress(ValidationError, *GONE), anyio.move_on_after(_PATIENCE):
+    with suppress(ValidationError, *GONE), anyio.move_on_after(_TIMEOUT):
         async with stream:
             line = await BufferedByteReceiveStream(stream).receive_until(b"\n", _LONGEST_LINE)
-            letter, error = _Letter.model_validate_json(line), ""
+            message, error = _Message.model_validate_json(line), ""
             try:
-                if not hmac.compare_digest(letter.token.encode(), token.encode()):
+                if not hmac.compare_digest(message.token.encode(), token.encode()):
                     raise UserError("The token is wrong.")
-                if not (text := text_of(letter.text.encode(), "The message")):
+                if not (text := text_of(message.text.encode(), "The message")):
                     raise UserError("It is empty.")
                 accept(text)
             except UserError as refusal:

@@ -1,4 +1,4 @@
-"""One process of the agent under test: its pipes, the record of both directions, and limits on size and time."""
+"""Runs one process of the agent under test, and records both directions within limits on size and time."""
 
 import itertools
 import json
@@ -11,8 +11,8 @@ import anyio
 from anyio.abc import Process, TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from octomind_acp.conformance.assertions import Failed, Skipped, skip_unless
 from octomind_acp.conformance.transcript import Exchange, Frame, parse
-from octomind_acp.conformance.verdicts import Failed, Skipped, need
 from octomind_acp.core.codec import Json
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper
 
@@ -26,17 +26,17 @@ _PIPE_ERRORS = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 Answer = Callable[[Frame], Json | None]  # the `result` or `error` member for a request, or None to hold it
 
 
-class Link:
-    """`gone` says why no more can be expected of the agent."""
+class AgentProcess:
+    """A running agent and the frames exchanged with it. `gone` says why no more can be expected of it."""
 
-    def __init__(self, process: Process, keeper: ProcessReaper, answer: Answer) -> None:
-        self._process, self._keeper, self._answer = process, keeper, answer
+    def __init__(self, process: Process, reaper: ProcessReaper, answer: Answer) -> None:
+        self._process, self._reaper, self._answer = process, reaper, answer
         self.frames: list[Frame] = []
         self.gone = ""
         self._ids = itertools.count(1)
         self._open: dict[str, Frame] = {}
         self._replies: dict[int, Frame] = {}
-        self._news = anyio.Event()
+        self._frame_arrived = anyio.Event()
         self._silences = 0
         self._stderr = b""
         self._stderr_ended = anyio.Event()
@@ -44,26 +44,26 @@ class Link:
         self._readers = anyio.CancelScope()
 
     @classmethod
-    async def start(cls, command: Sequence[str], tasks: TaskGroup, answer: Answer) -> "Link":
+    async def start(cls, command: Sequence[str], tasks: TaskGroup, answer: Answer) -> "AgentProcess":
         program = shutil.which(command[0]) or command[0]  # Windows alone would not find npx.cmd
-        keeper = ProcessReaper()
-        keeper.prepare(os.environ)
+        reaper = ProcessReaper()
+        reaper.prepare(os.environ)
         try:
             with anyio.CancelScope(shield=True):
-                env = {**os.environ, keeper.marker: "1"}
+                env = {**os.environ, reaper.marker: "1"}
                 process = await anyio.open_process(
                     [program, *command[1:]], env=env, start_new_session=True, creationflags=CREATION_FLAGS
                 )
         except OSError as error:
-            await keeper.aclose()
+            await reaper.aclose()
             raise Failed(f"{command[0]} cannot be started: {error.strerror}.") from None
-        keeper.watch(process.pid)
-        link = cls(process, keeper, answer)
-        tasks.start_soon(link._listen)
-        return link
+        reaper.watch(process.pid)
+        agent = cls(process, reaper, answer)
+        tasks.start_soon(agent._listen)
+        return agent
 
     @property
-    def heard(self) -> list[Frame]:
+    def received(self) -> list[Frame]:
         return [frame for frame in self.frames if frame.sender == "agent"]
 
     async def write(self, line: str, message: Json) -> Frame:
@@ -85,7 +85,7 @@ class Link:
         return await self.send({"method": method, "params": params})
 
     async def begin(self, method: str, params: Json, request_id: int | str | None = None) -> Frame:
-        need(not self.gone, self.gone)
+        skip_unless(not self.gone, self.gone)
         request_id = next(self._ids) if request_id is None else request_id
         return await self.send({"id": request_id, "method": method, "params": params})
 
@@ -93,7 +93,7 @@ class Link:
         return await self.reply(await self.begin(method, params), seconds)
 
     async def reply(self, request: Frame, seconds: float = REPLY_SECONDS) -> Frame:
-        """Raises Failed when there is none."""
+        """Wait for the reply to a request. Raises Failed when there is none."""
         await self.until(lambda: self.answered(request), seconds)
         if reply := self.answered(request):
             self._silences = 0
@@ -105,12 +105,12 @@ class Link:
         raise Failed(reason, request)
 
     def answered(self, request: Frame) -> Frame | None:
-        return self._replies.get(request.place)
+        return self._replies.get(request.index)
 
     def since(self, request: Frame) -> list[Frame]:
-        """What the agent has sent about a request's session, up to the reply."""
+        """Return what the agent has sent about a request's session, up to the reply."""
         reply = self.answered(request)
-        frames = self.frames[request.place : reply.place if reply else None]
+        frames = self.frames[request.index : reply.index if reply else None]
         return [frame for frame in frames if frame.sender == "agent" and frame.session == request.session]
 
     async def exchange(self, request: Frame, seconds: float = REPLY_SECONDS) -> Exchange:
@@ -120,10 +120,10 @@ class Link:
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
         with anyio.move_on_after(seconds):
             while not condition() and not self.gone:
-                await self._news.wait()
+                await self._frame_arrived.wait()
         return bool(condition())
 
-    async def hang_up(self, seconds: float) -> bool:
+    async def close_input(self, seconds: float) -> bool:
         """Close the agent's input, and say whether it then exits."""
         if self.gone:
             raise Skipped(self.gone)
@@ -137,7 +137,7 @@ class Link:
 
     async def aclose(self) -> None:
         """End the agent and all that it started."""
-        await self._keeper.aclose()
+        await self._reaper.aclose()
         self._readers.cancel()
         self.gone = self.gone or "The agent was ended."
         with anyio.move_on_after(1, shield=True), suppress(*_PIPE_ERRORS):
@@ -148,7 +148,7 @@ class Link:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._keep_stderr)
                 self.gone = await self._read()
-                self._news.set()
+                self._frame_arrived.set()
 
     async def _keep_stderr(self) -> None:
         assert self._process.stderr
@@ -168,7 +168,7 @@ class Link:
             except (anyio.IncompleteRead, *_PIPE_ERRORS):
                 if stream.buffer:
                     self._record(stream.buffer, {})
-                return await self._last_words()
+                return await self._describe_exit()
             size += len(line)
             frame = self._record(line, parse(line))
             if frame.method is not None and "id" in frame.message and (answer := self._answer(frame)):
@@ -180,12 +180,12 @@ class Link:
         request = self._open.pop(json.dumps(message["id"]), None) if is_reply else None
         self.frames.append(frame := Frame(len(self.frames), "agent", line.decode(errors="replace"), message, request))
         if request:
-            self._replies[request.place] = frame
-        self._news.set()
-        self._news = anyio.Event()
+            self._replies[request.index] = frame
+        self._frame_arrived.set()
+        self._frame_arrived = anyio.Event()
         return frame
 
-    async def _last_words(self) -> str:
+    async def _describe_exit(self) -> str:
         with anyio.move_on_after(0.5):
             await self._stderr_ended.wait()
             await self._process.wait()

@@ -9,7 +9,7 @@ MOST_BYTES = 8 * 1024 * 1024
 
 
 def read_piped() -> str:
-    """All of stdin, which may be empty. Raises BadInputError."""
+    """Return all of stdin, which may be empty. Raises BadInputError."""
     try:
         data = sys.stdin.buffer.read(MOST_BYTES + 1) if sys.stdin else b""
     except OSError as error:
@@ -18,7 +18,7 @@ def read_piped() -> str:
 
 
 def text_of(data: bytes, what: str) -> str:
-    """Without a BOM, carriage returns before newlines, or blank lines at either end. Raises BadInputError."""
+    """Decode input, dropping a BOM, the CR of each CRLF and blank lines at either end. Raises BadInputError."""
     if len(data) > MOST_BYTES:
         raise BadInputError(f"{what} is over the limit of {MOST_BYTES // 2**20} MiB. Name a file to read instead.")
     try:

@@ -1,0 +1,266 @@
+"""Shows a session and its subagents in the editor, and passes their questions to the user."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Literal, assert_never
+
+import anyio.lowlevel
+
+from octomind_acp.acp.buffers import EditorBuffers
+from octomind_acp.acp.cards import approval_details
+from octomind_acp.acp.outbox import Outbox
+from octomind_acp.acp.params import ClientInfo
+from octomind_acp.acp.rpc import Connection, RpcError
+from octomind_acp.acp.subagents import state_update, subagent_card, subagent_id, subagent_updates
+from octomind_acp.acp.updates import UpdateTranslator, paragraph
+from octomind_acp.core import events
+from octomind_acp.core.codec import Json
+from octomind_acp.core.events import (
+    Delegated,
+    Event,
+    MessageAdded,
+    Notice,
+    Retitled,
+    Saved,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+)
+from octomind_acp.core.history import in_display_order
+from octomind_acp.core.interfaces import Approval, EditorFiles, Elicited
+from octomind_acp.core.markdown import code, fenced
+from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
+from octomind_acp.core.tool import Access, ToolCard
+
+Transcripts = Callable[[Delegated], Awaitable[Sequence[Saved]]]
+
+_AT_A_TIME = 200  # events of a replay, after which other sessions get a turn
+
+
+class AcpFrontend:
+    """The Frontend of an ACP session, which turns its events into updates and its questions into requests."""
+
+    def __init__(
+        self, connection: Connection, client: ClientInfo, session_id: str, cwd: Path, outbox: Outbox | None = None
+    ) -> None:
+        self._connection, self._client, self._session_id = connection, client, session_id
+        self._cwd = cwd
+        self._live = UpdateTranslator(client, cwd, replay=False)
+        self.prompted = False
+        self._prompts = 0  # that have no response yet
+        self._outbox = outbox or Outbox(connection)
+
+    def hold_between_prompts(self) -> None:
+        """Keep updates for the next prompt if the editor is CodeCompanion, which drops those outside one."""
+        if self._client.is_codecompanion and not self._prompts:
+            self._outbox.holding = True
+
+    @contextmanager
+    def prompting(self) -> Iterator[None]:
+        """Mark a prompt as running, after sending the updates that were held since the last one."""
+        cut, held = self._outbox.overflowed, self._outbox.take()
+        if (held or cut) and self._client.is_codecompanion:
+            heading = "Since your last message" + " (the start is left out, and /share has it)" * cut
+            held = [paragraph(f"{heading}:"), *map(_as_reply, held), paragraph("---")]
+        self._send(held)
+        self._prompts += 1
+        try:
+            yield
+        finally:
+            self._prompts -= 1
+            self.hold_between_prompts()
+
+    def emit(self, event: Event) -> None:
+        self._show(event, self._live)
+
+    def child(self, run: Delegated) -> "AcpFrontend":
+        if self._client.can("subagents"):
+            return _NativeSubagent(self._connection, self._client, self._session_id, run)
+        return _InlineSubagent(self._connection, self._client, self._session_id, run, self._outbox)
+
+    async def drain(self) -> None:
+        await self._connection.transport.drain()
+
+    async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
+        """Send a saved conversation to the editor. `transcripts` reads the events of a subagent."""
+        self._outbox.take()  # the replay has it too
+        translator = UpdateTranslator(self._client, self._cwd, replay=True)
+        for count, event in enumerate(chain(in_display_order(events), [Retitled(title)] if title else []), 1):
+            if not count % _AT_A_TIME:
+                await anyio.lowlevel.checkpoint()
+            self._show(event, translator)
+            if isinstance(event, Delegated) and not event.stop:
+                await self.child(event).replay(await transcripts(event), transcripts)
+                await anyio.lowlevel.checkpoint()  # a short log is read in place, and there may be many
+            await self.drain()
+
+    def say(self, text: str) -> None:
+        """Show words that are no part of the session."""
+        self._send([paragraph(text)])
+
+    @property
+    def can_ask(self) -> bool:
+        return self._client.can("elicitation", "form")
+
+    async def ask(self, question: str, options: Sequence[str]) -> str | None:
+        fields: Json = {"answer": {"type": "string", "title": "Answer"}}
+        if options:
+            fields["answer"]["enum"] = list(options)
+            fields["other"] = {"type": "string", "title": "Or in your own words"}
+        form = {"type": "object", "properties": fields, "required": [] if options else ["answer"]}
+        content = (await self.elicit({"mode": "form", "message": question, "requestedSchema": form})).content or {}
+        return "; ".join(str(content[name]) for name in fields if content.get(name)) or None
+
+    @property
+    def elicits(self) -> Collection[str]:
+        return [mode for mode in ("form", "url") if self._client.can("elicitation", mode)]
+
+    async def elicit(self, question: Json) -> Elicited:
+        with suppress(RpcError):
+            match await self._connection.request("elicitation/create", {"sessionId": self._session_id, **question}):
+                case {"action": "accept", "content": dict(content)}:
+                    return Elicited("accept", content)
+                case {"action": "accept" | "decline" as action}:
+                    return Elicited(action)
+        return Elicited("cancel")
+
+    def elicitation_ended(self, elicitation_id: str) -> None:
+        self._connection.notify("elicitation/complete", {"elicitationId": elicitation_id})
+
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
+        if self._client.is_codecompanion and self._outbox.holding:  # nobody would see it; a prompt cancels the wait
+            await self._connection.ended.wait()
+            return "unanswered"
+        question = self._live.calls[call.id].question(card, access)
+        if self._client.is_codecompanion:  # its question has only the title or a diff
+            self._send(map(paragraph, approval_details(card, access)))
+        # One option of each kind, since CodeCompanion binds a key to the kind.
+        names = {"allow_once": "Allow", "allow_always": always, "reject_once": "Reject"}
+        options = [{"optionId": kind, "name": name, "kind": kind} for kind, name in names.items() if name]
+        params = {"sessionId": self._session_id, "toolCall": question, "options": options}
+        try:
+            with self._keep_question_visible():
+                answer = await self._connection.request("session/request_permission", params)
+        except RpcError as error:
+            self.emit(Notice(f"The editor did not ask for approval: {code(str(error))}", "warning"))
+            return "unanswered"
+        match answer:
+            case {"outcome": {"outcome": "selected", "optionId": "allow_once"}}:
+                return "once"
+            case {"outcome": {"outcome": "selected", "optionId": "allow_always"}} if always:
+                return "always"
+            case {"outcome": {"outcome": "selected", "optionId": "reject_once"}}:
+                return "no"
+        return "unanswered"
+
+    @contextmanager
+    def _keep_question_visible(self) -> Iterator[None]:
+        """Hold other updates during a question, since Zed asks on the call's card and they would scroll it away."""
+        self._send(self._outbox.take())
+        self._outbox.holding = holds = self._client.can("_meta", "terminal_output")
+        try:
+            yield
+        finally:
+            if holds:
+                self._send(self._outbox.take())
+
+    def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
+        # CodeCompanion reads from disk anyway, and its writes drop unsaved edits and change line endings.
+        unsound = self._client.is_codecompanion
+        if setting == "disk" or (setting == "auto" and unsound) or not self._client.can("fs", "readTextFile"):
+            return None
+        return EditorBuffers(self._connection, self._session_id, self._client.can("fs", "writeTextFile"))
+
+    def _show(self, event: Event, translator: UpdateTranslator) -> None:
+        if not isinstance(event, Delegated):
+            self._send(translator.updates(event))
+        elif self._client.can("subagents"):
+            for session_id, update in subagent_updates(event, self._session_id):
+                self._send([update], session_id)
+        else:
+            self._send([subagent_card(event)])
+
+    def _send(self, updates: Iterable[Json], session_id: str = "") -> None:
+        for update in updates:
+            self._outbox.send(session_id or self._session_id, update)
+
+
+class _SubagentFrontend(AcpFrontend):
+    """The Frontend of a subagent, whose requests for approval carry its title."""
+
+    def __init__(
+        self, connection: Connection, client: ClientInfo, session_id: str, run: Delegated, outbox: Outbox | None = None
+    ) -> None:
+        super().__init__(connection, client, session_id, Path(run.cwd), outbox)
+        self._title = run.title
+
+    @property
+    def can_ask(self) -> bool:
+        """Always false, since a subagent puts its questions in its report to the caller."""
+        return False
+
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
+        return await super().approve(call, self._marked(card), access, always)
+
+    def _marked(self, card: ToolCard) -> ToolCard:
+        return replace(card, title=f"[{self._title}] {card.title}")
+
+
+class _InlineSubagent(_SubagentFrontend):
+    """Shows a subagent's calls among its caller's, and none of its text, to an editor without ACP subagents."""
+
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
+        self._send([self._live.calls[call.id].started(self._marked(card), running=False)])
+        return await super().approve(call, card, access, always)
+
+    def _show(self, event: Event, translator: UpdateTranslator) -> None:
+        match event:
+            case ToolStarted(running=False):
+                pass  # shown once it is asked about: Zed asks on the card, which others' calls would push out of sight
+            case MessageAdded(message=AssistantMessage(calls=calls)):
+                super()._show(replace(event, message=AssistantMessage(calls=calls)), translator)
+            case ToolStarted() | ToolFinished():
+                super()._show(replace(event, card=self._marked(event.card)), translator)
+            case Notice(severity="warning"):
+                super()._show(replace(event, text=f"{code(self._title)}: {event.text}"), translator)
+            case ToolProgress() | Delegated():
+                super()._show(event, translator)
+            case MessageAdded() | Notice() | events.Delta() | events.TurnStarted() | events.TurnEnded():
+                pass
+            case events.Posted() | events.JobChanged() | events.Condensed() | events.Compacted() | events.Judged():
+                pass
+            case events.SettingChanged() | events.Spent() | events.PlanChanged() | events.CommandRan():
+                pass
+            case events.FeatureState() | events.OptionsChanged() | events.CommandsChanged() | events.Retitled():
+                pass
+            case events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
+                pass
+            case _:
+                assert_never(event)
+
+
+class _NativeSubagent(_SubagentFrontend):
+    """Shows a subagent as an ACP subagent, with a session id and a transcript of its own."""
+
+    def __init__(self, connection: Connection, client: ClientInfo, session_id: str, run: Delegated) -> None:
+        super().__init__(connection, client, subagent_id(session_id, run.child), run)
+        self._caller = session_id
+
+    async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
+        self._send([state_update(self._session_id, "requires_action")], self._caller)
+        answer = await super().approve(call, card, access, always)
+        self._send([state_update(self._session_id, "running")], self._caller)
+        return answer
+
+    def _show(self, event: Event, translator: UpdateTranslator) -> None:
+        if not (isinstance(event, MessageAdded) and isinstance(event.message, UserMessage)):  # it came as a message
+            super()._show(event, translator)
+
+
+def _as_reply(update: Json) -> Json:
+    """Turn a message such as a job's result into the agent's, since CodeCompanion hides any other in a prompt."""
+    is_post = update["sessionUpdate"] == "user_message_chunk"
+    return paragraph(fenced(update["content"].get("text", ""))) if is_post else update

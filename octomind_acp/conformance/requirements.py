@@ -1,0 +1,42 @@
+"""Declares the requirements that an agent is checked against, and the verdict on each."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from octomind_acp.conformance.assertions import Status
+from octomind_acp.conformance.visit import ConformanceRun
+from octomind_acp.core.record import record
+
+Basis = Literal["ACP", "ACP SHOULD", "JSON-RPC", "editors"]
+Check = Callable[[ConformanceRun], Awaitable[None]]
+
+
+@record
+class Requirement:
+    """One rule and its check. `basis` says who demands it: "editors" is for what the specification leaves open."""
+
+    name: str
+    basis: Basis
+    text: str
+    check: Check
+
+
+@record
+class Verdict:
+    """The result of checking one requirement, with the frame that shows a failure."""
+
+    requirement: Requirement
+    status: Status
+    reason: str = ""
+    frame: str | None = None
+
+
+class RequirementGroup(list[Requirement]):
+    """A list of requirements in the order of checking, to which the `add` decorator appends."""
+
+    def add(self, name: str, basis: Basis, text: str) -> Callable[[Check], Check]:
+        def enter(check: Check) -> Check:
+            self.append(Requirement(name, basis, text, check))
+            return check
+
+        return enter
