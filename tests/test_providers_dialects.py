@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,7 +43,7 @@ def read(name: str, *chunks: bytes, sink: Heard | None = None) -> Reply:
 
 
 def written_by(adapter: Adapter, request: Request) -> bytes:
-    return anyio.run(adapter.body, request)
+    return adapter.body(request)
 
 
 def body(name: str, *messages: Message, **profile: Any) -> Json:

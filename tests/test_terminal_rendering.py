@@ -71,7 +71,7 @@ def test_a_question_holds_every_changed_line():
 
 def test_the_status_line_shows_the_turns_cost_and_warms_up():
     status = Status(Metered(10, 100, 1.0))
-    status.hear(TurnStarted(1.0))
+    status.on_event(TurnStarted(1.0))
     status.usage, status.doing = Metered(65, 100, 1.25), "reading the parser " * 9
 
     [row] = plain([status.row(59, False)])
@@ -88,7 +88,7 @@ async def test_a_form_asks_again_until_a_field_fits():
     async def ask(*_):
         return next(answers)
 
-    page = Page(SimpleNamespace(width=60, print=shown.extend, asking=SimpleNamespace(ask=ask)), Path.cwd())
+    page = Page(SimpleNamespace(width=60, print=shown.extend, questions=SimpleNamespace(ask=ask)), Path.cwd())
     fields = {
         "count": {"type": "integer", "maximum": 5},
         "colour": {"type": "string", "enum": ["red", "blue"]},

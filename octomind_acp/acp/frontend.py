@@ -50,7 +50,7 @@ class AcpFrontend:
         self._cwd = cwd
         self._live = UpdateTranslator(client, cwd, replay=False)
         self.prompted = False
-        self._prompts = 0  # that have no response yet
+        self._prompts = 0  # how many prompts have no response yet
         self._outbox = outbox or Outbox(connection)
 
     def hold_between_prompts(self) -> None:
@@ -256,7 +256,8 @@ class _NativeSubagent(_SubagentFrontend):
         return answer
 
     def _show(self, event: Event, translator: UpdateTranslator) -> None:
-        if not (isinstance(event, MessageAdded) and isinstance(event.message, UserMessage)):  # it came as a message
+        # Its prompt has been sent already, as a message from the caller.
+        if not (isinstance(event, MessageAdded) and isinstance(event.message, UserMessage)):
             super()._show(event, translator)
 
 

@@ -67,7 +67,7 @@ async def listen(
     cli_options: CliOptions,
     ready: Callable[[], None],
 ) -> None:
-    """Run until a signal. Then every client's sessions are closed, and no child is left."""
+    """Run until a signal. Then every client's sessions are closed, and no child process is left."""
     stop, redactor = anyio.Event(), Redactor([auth.token])
     on_signals(stop.set)
     async with run_engine(cli_options) as (engine, _):

@@ -38,7 +38,7 @@ _CODES = {UnknownSessionError: rpc.NOT_FOUND, BadInputError: rpc.INVALID_PARAMS,
 
 
 async def serve(stdio: Stdio, cli_options: CliOptions) -> None:
-    """Run until EOF or a signal. Requests already read are answered, and no child is left."""
+    """Run until EOF or a signal. Requests already read are answered, and no child process is left."""
     async with run_engine(cli_options) as (engine, sessions):
         client = ClientConnection(engine, sessions)
         on_signals(client.terminate)
@@ -57,7 +57,7 @@ class ClientConnection:
 
     def __init__(self, engine: Engine, sessions: SessionRegistry) -> None:
         self._engine, self._sessions = engine, sessions
-        self._background_wait = anyio.CancelScope()  # with background work, which outlasts EOF but not a signal
+        self._background_wait = anyio.CancelScope()  # background work outlasts EOF, but not a signal
         self._connection: Connection | None = None
 
     def terminate(self) -> None:

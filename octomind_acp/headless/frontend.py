@@ -117,7 +117,7 @@ class HeadlessFrontend:
             return not known
         if isinstance(event, ev.ToolFinished):
             return not self._open.pop(event.call_id, False) or self._output.jsonl
-        # The session at the top hears of what its specialists spend, and a sum must count that once.
+        # The session at the top hears of what its subagents spend, and a sum must count that once.
         return self._top is self or not isinstance(event, ev.Spent)
 
 

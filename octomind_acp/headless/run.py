@@ -115,9 +115,9 @@ async def run_unattended(cli_options: CliOptions, mode: str | None, output: Outp
 
 def _begin(run: Run, mode: str | None) -> None:
     saved = run.session.options.mode
-    mode = mode or ("plan" if saved == "plan" else "ask")  # leave to act was given to another run
+    mode = mode or ("plan" if saved == "plan" else "ask")  # a saved mode that allows more was another run's
     if mode != saved:
-        # Only `plan` is saved. Whoever resumes the session must not inherit this run's leave, nor lose their own.
+        # Only `plan` is saved: whoever resumes the session must neither inherit this run's mode nor lose their own.
         journal = run.session.journal
         (journal.emit if mode == "plan" else journal.history.apply)(SettingChanged("mode", mode))
     run.output.record({"type": "session", "version": VERSION, "session": run.session.id, "mode": mode})

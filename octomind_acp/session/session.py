@@ -21,6 +21,7 @@ from octomind_acp.core.interfaces import Frontend
 from octomind_acp.core.messages import Part, Text
 from octomind_acp.permissions.approvals import Approvals
 from octomind_acp.permissions.trust import ProjectTrust
+from octomind_acp.services.commands import CommandRegistry
 from octomind_acp.services.engine import Engine
 from octomind_acp.services.jobs import Jobs
 from octomind_acp.services.notices import Notices
@@ -88,6 +89,15 @@ class Session:
         return self.info.entry.id
 
     @property
+    def title(self) -> str:
+        return self.info.entry.title
+
+    @property
+    def turn_lock(self) -> anyio.Lock:
+        """The lock that a running turn holds. A front end takes it to act between turns."""
+        return self.queue.lock
+
+    @property
     def pending(self) -> bool:
         """Whether background work will yet bring a turn that is worth waiting for."""
         return self.jobs.holding("turn", "exit") or self.queue.background_turn_due
@@ -100,6 +110,14 @@ class Session:
     def context(self) -> FeatureContext:
         """Return the context for the config as it is now, or that of the running turn. Raises UserError."""
         return self._latest() if self.queue.lock.locked() else self._reload()
+
+    def commands(self) -> CommandRegistry:
+        """Return the slash commands that the session has now. Raises UserError."""
+        return self.context().features.commands()
+
+    def flush(self) -> None:
+        """Write the events so far to the session's log."""
+        self.journal.log.flush()
 
     def reopen(self, open_options: OpenOptions) -> None:
         """Take the folders, servers and settings that the front end gives each time it opens the session."""

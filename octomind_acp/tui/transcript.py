@@ -34,7 +34,7 @@ class Transcript:
         self._replaying = False
         self.last_reply = ""
         self.last_end = 0.0  # the Unix time at which a turn last ended
-        self.last_error = ""  # that a turn has shown
+        self.last_error = ""  # the error that the last turn has shown
 
     def replay(self, events: Sequence[ev.Saved]) -> None:
         starts = [place for place, event in enumerate(events) if isinstance(event, ev.TurnStarted)]
@@ -91,7 +91,7 @@ class Transcript:
             case ev.TurnEnded():
                 self._ended(event)
             case ev.ToolStarted() | ev.ToolProgress() | ev.ToolFinished() | ev.Delegated():
-                pass  # `show` takes these, from a guest too
+                pass  # `show` takes these, from a subagent too
             case ev.TurnStarted() | ev.Metered() | ev.Spent() | ev.SelfReported() | ev.Folding():
                 pass  # for the status line, like the next
             case ev.JobChanged() | ev.Posted() | ev.SettingChanged():
