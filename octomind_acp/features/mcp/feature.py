@@ -1,145 +1,122 @@
-"""MCP servers as a feature: their tools, the `mcp` tool and `/mcp`. The rest loads when a session first needs it."""
+"""Offers the tools of MCP servers, the `mcp` tool and `/mcp`. The rest loads when a session first needs it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from octomind_acp.agents.capabilities import CapabilityServers
+from octomind_acp.agents.capabilities import Capability, CapabilityServers
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
+from octomind_acp.core.feature import Command, Feature, Toolset
 from octomind_acp.core.hooks import Hooks
-from octomind_acp.core.tool import PreparedCall, ToolSpec
+from octomind_acp.core.tool import PreparedCall
 from octomind_acp.core.trust import TrustItem
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import TypedTool
 
 if TYPE_CHECKING:
-    from octomind_acp.agents.capabilities import Capability
-    from octomind_acp.features.mcp.control import Control
-    from octomind_acp.features.mcp.launch import Launch
-    from octomind_acp.features.mcp.roster import Roster
-    from octomind_acp.features.mcp.server import Server
-
-_SERVER = "runtime"
-_TEXT = {"type": "string"}
-_TEXTS = {"type": "array", "items": _TEXT}
-_PARAMETERS = {
-    "action": _TEXT | {"enum": ["list", "add", "enable", "disable", "restart", "remove", "persist", "unpersist"]},
-    "name": _TEXT,
-    "server_type": _TEXT | {"enum": ["stdio", "http", "sse"]},
-    "command": _TEXT,
-    "args": _TEXTS,
-    "url": _TEXT,
-    "timeout_seconds": {"type": "number"},
-    "tools": _TEXTS,
-}
-_HINT = "[add|enable|disable|restart|remove|persist|unpersist|login|logout NAME]"
+    from octomind_acp.features.mcp.handler import McpHandler
+    from octomind_acp.features.mcp.servers import McpServers
 
 
-class _McpTool:
-    spec = ToolSpec(
-        "mcp",
-        "Manage MCP servers when asked. add connects one for this session; persist saves it.",
-        {"type": "object", "properties": _PARAMETERS, "required": ["action"]},
-        "other",
-    )
+class McpArgs(Arguments):
+    by_action: ClassVar = {
+        "list": (),
+        "add": ("name", "server_type", "command", "args", "url", "timeout_seconds", "tools"),
+        **dict.fromkeys(("enable", "disable", "restart", "remove", "persist", "unpersist"), ("name",)),
+    }
 
-    def __init__(self, control: Callable[[], "Control"]) -> None:
-        self._control = control
+    action: Literal["list", "add", "enable", "disable", "restart", "remove", "persist", "unpersist"]
+    name: str = ""
+    server_type: Literal["stdio", "http", "sse"] | None = None
+    command: str | None = None
+    args: list[str] | None = None
+    url: str | None = None
+    timeout_seconds: float | None = None
+    tools: list[str] | None = None
 
-    def plan(self, arguments: Json) -> PreparedCall:
-        return self._control().plan(arguments)
+
+class McpTool(TypedTool[McpArgs]):
+    name = "mcp"
+    description = "Manage MCP servers when asked. add connects one for this session; persist saves it."
+    arguments = McpArgs
+
+    def __init__(self, mcp: "McpFeature", by_user: bool) -> None:
+        self._mcp, self._by_user = mcp, by_user
+
+    def prepare(self, args: McpArgs) -> PreparedCall:
+        table = args.model_dump(exclude={"action", "server_type"}) | {"type": args.server_type}
+        return self._mcp.handler().prepare(args.action, args.name, table, self._by_user)
 
 
-def _typed_secrets(text: str) -> set[str]:
-    from octomind_acp.features.mcp.command import typed_secrets  # a session that never types /mcp never loads it
+class McpFeature(CapabilityServers):
+    """Keeps a session's MCP servers across changes of config, and loads nothing while the session has none."""
 
-    return typed_secrets(text)
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
+        self._handler: McpHandler | None = None
+
+    def set_context(self, ctx: FeatureContext) -> None:
+        """Take the context of a new config, and let go of the old one."""
+        self._ctx = ctx
+        if self._handler:
+            self._handler.set_context(ctx)
+
+    def handler(self) -> "McpHandler":
+        if not self._handler:
+            from octomind_acp.features.mcp.handler import McpHandler  # a session with no server needs none of it
+
+            self._handler = McpHandler(self._ctx)
+        return self._handler
+
+    def toolsets(self) -> Sequence[Toolset]:
+        in_use = self._handler or self._ctx.settings.mcp.has_servers or self._ctx.open_options().mcp_servers
+        return self._servers.toolsets() if in_use else ()
+
+    def trust_items(self) -> Sequence[TrustItem]:
+        return self._servers.trust_items() if self.toolsets() else ()
+
+    def run_for(self, capabilities: Sequence[Capability], env: Mapping[str, str]) -> None:
+        if capabilities or self._handler:
+            self._servers.set_capabilities(capabilities, env)
+            self.toolsets()
+
+    def own_names(self) -> Collection[str]:
+        entries = self._servers.entries if self.toolsets() else {}
+        return [name for name, entry in entries.items() if entry.origin != "capability"]
+
+    def tools_of(self, server: str) -> Sequence[str]:
+        return [tool.spec.name for toolset in self.toolsets() if server in toolset.servers for tool in toolset.tools]
+
+    async def ready(self) -> None:
+        if self.toolsets():
+            self._servers.warn_of_isolated()
+            await self._servers.wait_for_start()
+
+    async def aclose(self) -> None:
+        if self._handler:
+            await self._servers.aclose()
+
+    @property
+    def _servers(self) -> "McpServers":
+        return self.handler().servers
 
 
 def build(ctx: FeatureContext) -> Feature:
-    return ctx.resources.get(SessionServers).feature(ctx)
-
-
-class _ServerPool(dict["Launch", "Server"]):
-    """The running servers of the process, which sessions share."""
-
-
-class SessionServers(CapabilityServers):
-    """A session's MCP servers, which outlive a change of config."""
-
-    def __init__(self) -> None:
-        self._roster: Roster | None = None
-
-    def feature(self, ctx: FeatureContext) -> Feature:
-        self._ctx = ctx
-        return Feature(
-            [_McpTool(lambda: self._control(by_user=False))],
-            [
-                Command(
-                    "mcp", "List and manage MCP servers", self._command, _HINT, exclusive=True, secrets=_typed_secrets
-                )
-            ],
-            Hooks(on_input=lambda _: self.ready()),
-            servers=(_SERVER,),
-            dynamic_tools=self._toolsets,
-            trust_items=self._ships,
-            provides=self,
-        )
-
-    def run_for(self, capabilities: Sequence["Capability"], env: Mapping[str, str]) -> None:
-        """Run the servers of these capabilities, and of no other, with `env` as their environment."""
-        if capabilities or self._roster:
-            roster = self._current()
-            roster.lent, roster.lent_env = capabilities, env
-            self._toolsets()
-
-    def own_names(self) -> Collection[str]:
-        """The servers that the user or the editor defined."""
-        members = self._current().members if self._toolsets() else {}
-        return [name for name, member in members.items() if member.origin != "capability"]
-
-    def tools_of(self, server: str) -> Sequence[str]:
-        return [tool.spec.name for toolset in self._toolsets() if server in toolset.servers for tool in toolset.tools]
-
-    async def ready(self) -> None:
-        """Wait a little for the servers that are starting."""
-        if self._toolsets():
-            self._current().tell_of_displaced()
-            await self._current().wait_briefly()
-
-    async def aclose(self) -> None:
-        if self._roster:
-            await self._roster.aclose()
-
-    def _current(self) -> "Roster":
-        from octomind_acp.features.mcp.roster import Roster, Setup  # a session with no server never loads these
-
-        ctx = self._ctx
-        setup = Setup(ctx.config, ctx.project, ctx.env, ctx.sandbox, ctx.redact, ctx.agent, ctx.jobs)
-        pool = ctx.engine.resources.get(_ServerPool)
-        self._roster = roster = self._roster or Roster(pool, ctx, ctx.frontend, setup)
-        roster.setup, roster.from_editor = setup, ctx.open_options().mcp_servers
-        return roster
-
-    def _toolsets(self) -> Sequence[Toolset]:
-        if self._roster or self._ctx.settings.mcp.has_servers or self._ctx.open_options().mcp_servers:
-            with suppress(ConfigError):  # there is no such agent, which a prompt will say, and /role must still work
-                (roster := self._current()).sync()
-                return roster.toolsets(self._ctx.features.names_before(_SERVER))
-        return ()
-
-    def _ships(self) -> Sequence[TrustItem]:
-        return self._current().trust_items() if self._toolsets() else ()
-
-    def _control(self, by_user: bool) -> "Control":
-        from octomind_acp.features.mcp.control import Control  # as for the roster
-
-        return Control(self._current(), self._toolsets, by_user)
-
-    async def _command(self, text: str) -> CommandResult:
-        from octomind_acp.features.mcp.command import run_command  # as for the roster
-
-        control = self._control(by_user=True)
-        tool = _McpTool(lambda: control)
-        return await run_command(text, self._current(), control, lambda order: self._ctx.perform(tool, order))
+    mcp = ctx.resources.get(McpFeature, lambda: McpFeature(ctx))
+    mcp.set_context(ctx)
+    command = Command(
+        "mcp",
+        "List and manage MCP servers",
+        lambda text: mcp.handler().run_command(text, McpTool(mcp, by_user=True)),
+        "[add|enable|disable|restart|remove|persist|unpersist|login|logout NAME]",
+        exclusive=True,
+        secrets=lambda text: mcp.handler().typed_secrets(text),
+    )
+    return Feature(
+        [McpTool(mcp, by_user=False)],
+        [command],
+        Hooks(on_input=lambda _: mcp.ready()),
+        servers=("runtime",),
+        dynamic_tools=mcp.toolsets,
+        trust_items=mcp.trust_items,
+        provides=mcp,
+    )

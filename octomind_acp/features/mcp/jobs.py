@@ -19,7 +19,7 @@ from octomind_acp.services.jobs import Jobs
 
 MOST_LINKS = 4
 HOURS = 6
-_FIRST_LOOK = 5  # seconds that all the links of a result may add to the call
+_FIRST_READ_SECONDS = 5  # seconds that all the links of a result may add to the call
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # between reads, unless the server announces a change
 _MOST_FAILURES = 3
 _DOCUMENTS = ("file:", "http:", "https:", "data:")
@@ -32,29 +32,29 @@ _FAILED = r"(?i)(failed|failure|error|errored|cancell?ed|aborted|timed[ _-]?out|
 
 
 @record
-class Follower:
-    """For one server in one session."""
+class TaskPoller:
+    """Polls a server's unfinished work in background jobs of one session."""
 
     server: Server
-    background: Jobs
+    jobs: Jobs
     redact: Redactor
 
-    async def notes_on(self, wire: Json) -> list[str]:
-        """Start a job for each such link, and return what the model should know of them."""
+    async def follow_links(self, result: Json) -> list[str]:
+        """Start a job for each link to unfinished work, and return what the model should know of the links."""
         notes = []
-        with anyio.move_on_after(_FIRST_LOOK):
-            for uri in list(dict.fromkeys(_links(wire)))[:MOST_LINKS]:
+        with anyio.move_on_after(_FIRST_READ_SECONDS):
+            for uri in list(dict.fromkeys(_links(result)))[:MOST_LINKS]:
                 with suppress(ToolError):  # it stays an ordinary link
-                    if status := _status(text := await self.server.link().read(uri)):
+                    if status := _status(text := await self.server.connection().read(uri)):
                         notes.append(self._follow(uri) if re.match(_UNFINISHED, status) else f"[{uri}]\n{text}")
         return notes
 
     def _follow(self, uri: str) -> str:
         label = self.redact(printable(f"{self.server.launch.name}: {uri}"))
-        same = (job.id for job in self.background.jobs.values() if (job.label, job.state) == (label, "running"))
+        same = (job.id for job in self.jobs.jobs.values() if (job.label, job.state) == (label, "running"))
         if not (job_id := next(same, "")):
-            job_id = self.background.new_id("job")
-            self.background.launch(Job(job_id, "job", label, lambda: self._result(uri), "exit"))
+            job_id = self.jobs.new_id("job")
+            self.jobs.launch(Job(job_id, "job", label, lambda: self._result(uri), "exit"))
         return f"[{uri} is watched as {job_id}. Its result will come as a message, so do not poll.]"
 
     async def _result(self, uri: str) -> str:
@@ -76,9 +76,9 @@ class Follower:
         raise ToolError(f"It had not ended after {HOURS} hours, and is no longer watched.")
 
     async def _watch(self, uri: str) -> str:
-        link, pause = self.server.link(), _FIRST_PAUSE
-        async with link.changes(uri) as changes:
-            while re.match(_UNFINISHED, _status(text := await link.read(uri))):
+        connection, pause = self.server.connection(), _FIRST_PAUSE
+        async with connection.changes(uri) as changes:
+            while re.match(_UNFINISHED, _status(text := await connection.read(uri))):
                 with anyio.move_on_after(pause):
                     await anyio.sleep(_FIRST_PAUSE / 4)  # a server may announce changes without end
                     await changes.receive()
@@ -86,14 +86,14 @@ class Follower:
         return text
 
 
-def _links(wire: Json) -> Iterator[str]:
-    for block in wire.get("content", ()):
+def _links(result: Json) -> Iterator[str]:
+    for block in result.get("content", ()):
         if block.get("type") == "resource_link" and not block["uri"].lower().startswith(_DOCUMENTS):
             yield block["uri"]
 
 
 def _status(text: str) -> str:
-    """A member of a JSON object, or else the first line that gives one."""
+    """Return a resource's status: a member of its JSON object, or else the first line that gives one."""
     with suppress(ValueError):
         match decode(text):
             case {"status": str(status)} | {"state": str(status)}:

@@ -1,4 +1,4 @@
-"""The owner-only SQLite file that holds the tokens and client registrations of MCP servers."""
+"""Stores the tokens and client registrations of MCP servers in an owner-only SQLite file."""
 
 import os
 import sqlite3
@@ -23,7 +23,10 @@ class KeystoreError(UserError):
 
 
 class Keystore:
-    """One server's entries. Each call is one transaction, so that several agents can share the file. It blocks."""
+    """Reads and writes one server's entries.
+
+    Each call blocks, and is one transaction, so that several agents can share the file.
+    """
 
     def __init__(self, data_dir: Path, server: str) -> None:
         self._path, self._server = data_dir / "keystore.sqlite3", server
@@ -78,7 +81,7 @@ class Keystore:
             raise KeystoreError(f"The keystore {self._path} cannot be used: {error.strerror}.") from None
 
     def _make_private(self) -> None:
-        """SQLite would create the file readable by all. Its journal takes the file's mode."""
+        """Create the file for its owner only, as SQLite would not. Its journal takes the file's mode."""
         with _CREATING, suppress(FileExistsError):
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self._path.touch(0o600, exist_ok=False)

@@ -28,25 +28,25 @@ _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie")
 
 
 @record
-class Launch:
-    """Sessions whose launches are equal share one server."""
+class LaunchSpec:
+    """All that it takes to start or reach a server. Sessions whose specs are equal share one server."""
 
     name: str
     transport: Literal["stdio", "http", "sse"]
     cwd: Path
     data_dir: Path
     argv: tuple[str, ...] = field(repr=False)
-    env: Pairs = field(repr=False)  # all that the child sees
+    env: Pairs = field(repr=False)  # the whole environment of the process
     url: str = field(repr=False)
     headers: Pairs = field(repr=False)
     secrets: frozenset[str] = field(repr=False)
-    shell_withheld: bool
-    displaced: bool = False  # it starts away from the project, and is only told of `cwd`
+    shell_withheld: bool = False  # the server is told that the agent has no shell
+    isolated: bool = False  # it starts outside the project, and is only given `cwd` as a root
     sandbox: Sandbox | None = None  # what confines it
 
     @property
     def own_folder(self) -> Path:
-        """The folder that keeps what this server writes while it is displaced from this project."""
+        """The folder that keeps what this server writes while it is isolated from this project."""
         return self.data_dir / "mcp-folders" / digest(f"{os.path.realpath(self.cwd)}\0{self.name}")
 
     @property
@@ -56,18 +56,13 @@ class Launch:
         return self.transport != "stdio" and not given
 
 
-@record
-class Surroundings:
-    """What a session adds to a server's settings."""
+def launch_of(
+    entry: McpServer, project: Path, data_dir: Path, child_env: Mapping[str, str], variables: Mapping[str, str] | None
+) -> LaunchSpec:
+    """Expand a server's settings for a project. Raises ConfigError.
 
-    cwd: Path
-    data_dir: Path
-    child_env: Mapping[str, str] = field(repr=False)
-    shell_withheld: bool
-
-
-def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, str] | None) -> Launch:
-    """With `variables` of None, `{{ENV:K}}` is plain text. Raises ConfigError."""
+    `variables` fill in `{{ENV:K}}`, which is plain text if they are None.
+    """
     used: dict[str, str] = {}
 
     def value_of(match: re.Match[str]) -> str:
@@ -84,20 +79,22 @@ def launch_of(entry: McpServer, around: Surroundings, variables: Mapping[str, st
     argv = (os.path.expanduser(expand(entry.command)), *map(expand, entry.args)) if local else ()
     url = "" if local else _checked(expand(entry.url))
     own = _expanded(entry.env if local else entry.headers, expand)
-    cwd = around.cwd / os.path.expanduser(expand(entry.cwd))
-    env, headers = (tuple((dict(around.child_env) | own).items()), ()) if local else ((), tuple(own.items()))
+    cwd = project / os.path.expanduser(expand(entry.cwd))
+    env, headers = (tuple((dict(child_env) | own).items()), ()) if local else ((), tuple(own.items()))
     secrets = frozenset(_secrets(own, used, [url, *argv]))
-    withheld = local and around.shell_withheld
-    return Launch(entry.name, entry.transport, cwd, around.data_dir, argv, env, url, headers, secrets, withheld)
+    return LaunchSpec(entry.name, entry.transport, cwd, data_dir, argv, env, url, headers, secrets)
 
 
 def secrets_among(words: Sequence[str]) -> set[str]:
-    """Those in a command line or a URL."""
+    """Return the secrets in a command line or a URL."""
     return _secrets({}, {}, words)
 
 
 def public_address(entry: McpServer) -> str:
-    """Without the options and the parts of a URL in which a secret too short to be recognised may stand."""
+    """Return a server's command or URL without the options and URL parts that may hold a secret.
+
+    Such a secret may be too short for the redactor to recognise.
+    """
     hidden = _by_name(_options(entry.args))
     args = ["***" if any(f"={word}".endswith(f"={value}") for value in hidden) else word for word in entry.args]
     return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*", "", exact_address(entry.model_copy(update={"args": args})))
@@ -118,7 +115,10 @@ def _checked(url: str) -> str:
 
 
 def _secrets(own: Mapping[str, str], used: Mapping[str, str], words: Sequence[str]) -> set[str]:
-    """Going by name and by shape: to hide every value would blank a project's name or a region wherever it stands."""
+    """Find secrets by their name and their shape.
+
+    To hide every value would blank a project's name or a region wherever it stands.
+    """
     found = _by_name(own) | _by_name(used) | _by_name(_options(words))
     for name, value in own.items():
         if name.lower() in _CREDENTIAL_HEADERS:
@@ -141,7 +141,7 @@ def _by_name(values: Mapping[str, str]) -> set[str]:
 
 
 def _options(words: Sequence[str]) -> dict[str, str]:
-    """The value of each `--name=value` and `--name value`, and of each `NAME=value` as for `env` or `docker -e`."""
+    """Return the value of each `--name=value` and `--name value`, and of `NAME=value` as in `docker -e`."""
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
     given = {name: value for name, value in pairwise(split) if name.startswith("-") and not value.startswith("-")}
     return given | {found[1]: found[2] for part in split if (found := re.fullmatch(r"(\w+)=(.+)", part))}

@@ -36,7 +36,7 @@ def result_of(wire: Json) -> ToolResult:
 
 
 def _take(medium: Media, where: str, media: list[Media]) -> str:
-    """Add it to `media` if a model could take it, and return the line that stands for it."""
+    """Add a medium to `media` if a model could take it, and return the line that stands for it."""
     try:
         raw = base64.b64decode("".join(medium.data.split()), validate=True)
     except ValueError:
@@ -53,7 +53,7 @@ def _take(medium: Media, where: str, media: list[Media]) -> str:
 
 
 def _repeats(structured: object, lines: list[str]) -> bool:
-    """Most servers give the same value as text too, and wrap a plain one in an object of one member."""
+    """Say whether the text already gives the structured content, perhaps unwrapped from an object of one member."""
     values = [structured, *(structured.values() if isinstance(structured, dict) and len(structured) == 1 else ())]
     return any(line in values or _parsed(line) in values for line in lines)
 

@@ -1,21 +1,20 @@
-"""A server's tool as the executor sees it: its spec, and the card and access of each call."""
+"""Offers a server's tool to the executor, with a card and perhaps a diff for each call."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
-from octomind_acp.core.interfaces import Elicitor
-from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, Diff, Kind, Location, PreparedCall, Progress, ToolCard, ToolResult, ToolSpec
-from octomind_acp.features.mcp.arguments import require_declared
-from octomind_acp.features.mcp.callers import Caller
-from octomind_acp.features.mcp.jobs import Follower
+from octomind_acp.features.mcp.calls import PendingCall
+from octomind_acp.features.mcp.jobs import TaskPoller
 from octomind_acp.features.mcp.results import result_of
+from octomind_acp.features.mcp.schemas import require_declared
 from octomind_acp.features.mcp.server import Server
 from octomind_acp.host.workspace import ResolvedPath, Workspace
 
@@ -26,22 +25,12 @@ _EDITED_KEYS = ("path", "filepath", "file", "filename")
 _EDIT_KEYS = (("oldtext", "newtext"), ("oldstring", "newstring"), ("oldstr", "newstr"))
 
 
-@record
-class Binding:
-    """A server as one session uses it."""
+class ServerTool:
+    """A tool of an MCP server. `listed` is the server's entry for it, and `name` is what the model calls it."""
 
-    server: Server
-    timeout: float
-    user: Elicitor
-    workspace: Callable[[], Workspace]
-    follower: Follower
-
-
-class McpTool:
-    """`listed` is the server's entry for it, and `name` what the model calls it."""
-
-    def __init__(self, name: str, listed: Json, binding: Binding) -> None:
-        self.binding, self.own_name = binding, str(listed["name"])
+    def __init__(self, name: str, listed: Json, server: Server, timeout: float, ctx: FeatureContext) -> None:
+        self.own_name, self.server = str(listed["name"]), server
+        self._timeout, self._ctx = timeout, ctx
         self._declared = listed["_meta"].get("declaredSchema")
         hints = listed.get("annotations", {})
         self.reads_only = bool(hints.get("readOnlyHint"))
@@ -50,23 +39,34 @@ class McpTool:
 
     def plan(self, arguments: Json) -> PreparedCall:
         require_declared(self.spec.name, arguments, self._declared)
-        return _Call(self, arguments)
+        return _Call(self, arguments, self._ctx.project)
+
+    async def call(self, arguments: Json, progress: Progress) -> ToolResult:
+        """Call the server, and start a job for any unfinished work that its result links to."""
+        ctx = self._ctx
+        wire = await self.server.call(self.own_name, arguments, PendingCall(ctx.frontend, progress, self._timeout))
+        result = result_of(wire)
+        notes = await TaskPoller(self.server, ctx.jobs, ctx.redact).follow_links(wire)
+        return replace(result, text="\n".join([result.text, *notes]))
 
 
 class _Call:
-    def __init__(self, tool: McpTool, arguments: Json) -> None:
-        self._tool, self._arguments, self._workspace = tool, arguments, tool.binding.workspace()
-        self._plain, server = _plain_keys(arguments), tool.binding.server.launch.name
+    """A prepared call, whose locations and diffs are guessed from the names of its arguments."""
+
+    def __init__(self, tool: ServerTool, arguments: Json, workspace: Workspace) -> None:
+        self._tool, self._arguments, self._workspace = tool, arguments, workspace
+        self._normalized, self._launch = _normalize_keys(arguments), tool.server.launch
+        server = self._launch.name
         subject = f"the tool {tool.own_name} of the MCP server {server}"
         self.access = Access("query" if tool.reads_only else "run", subject=subject)
-        named = (value for key, value in self._plain.items() if _PATH_KEY.fullmatch(key))
+        named = (value for key, value in self._normalized.items() if _PATH_KEY.fullmatch(key))
         paths = [path for value in named for path in (value if isinstance(value, list) else [value])]
-        places = [place for place in map(self._place, paths[:_MOST_LOCATIONS]) if place]
-        locations = dict.fromkeys(Location(str(place.path)) for place in places if os.path.lexists(place.path))
+        found = [resolved for resolved in map(self._resolve, paths[:_MOST_LOCATIONS]) if resolved]
+        locations = dict.fromkeys(Location(str(each.path)) for each in found if os.path.lexists(each.path))
         detail = json.dumps(arguments, indent=2, ensure_ascii=False) if arguments else ""
         self.card = ToolCard(f"{server}: {tool.own_name}", tool.spec.kind, tuple(locations), detail=detail)
-        edited = next((self._plain[key] for key in _EDITED_KEYS if key in self._plain), None)
-        self._edited = None if tool.reads_only else self._place(edited)
+        edited = next((self._normalized[key] for key in _EDITED_KEYS if key in self._normalized), None)
+        self._edited = None if tool.reads_only else self._resolve(edited)
 
     async def preview(self) -> ToolCard:
         if self._edited and (diffs := tuple(self._replacements(self._edited)) or await self._rewrite(self._edited)):
@@ -75,51 +75,52 @@ class _Call:
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
-        binding = self._tool.binding
-        caller = Caller(binding.user, progress, binding.timeout)
-        result = result_of(wire := await binding.server.call(self._tool.own_name, self._arguments, caller))
-        result = replace(result, text="\n".join([result.text, *await binding.follower.notes_on(wire)]))
+        result = await self._tool.call(self._arguments, progress)
         card = replace(self.card, detail="")
         if card.diffs and self._edited and (result.failed or self._edited.zone != "outside"):
             # In the workspace, the recorder for /undo adds what really changed.
             card = replace(card, diffs=(), locations=card.locations[1:])
         return replace(result, card=card)
 
-    def _place(self, value: object) -> ResolvedPath | None:
-        """A relative path means nothing here when the server is elsewhere."""
+    def _resolve(self, value: object) -> ResolvedPath | None:
+        """Resolve an argument that looks like a local path. A relative path counts only for a local server."""
         if not isinstance(value, str) or not value or len(value) > 1024 or "\n" in value or "://" in value:
             return None
-        launch = self._tool.binding.server.launch
         if value.startswith(("//", "\\\\")):  # on Windows, a mere look at such a path signs in to that host
             return None
         with suppress(ToolError, OSError, ValueError):
-            if launch.transport == "stdio" or os.path.isabs(value):
-                return self._workspace.locate(os.path.join(launch.cwd, os.path.expanduser(value)))
+            if self._launch.transport == "stdio" or os.path.isabs(value):
+                return self._workspace.locate(os.path.join(self._launch.cwd, os.path.expanduser(value)))
         return None
 
-    def _replacements(self, place: ResolvedPath) -> Iterator[Diff]:
-        listed = self._plain.get("edits")
-        for edit in map(_plain_keys, listed) if isinstance(listed, list) else [self._plain]:
+    def _replacements(self, resolved: ResolvedPath) -> Iterator[Diff]:
+        listed = self._normalized.get("edits")
+        for edit in map(_normalize_keys, listed) if isinstance(listed, list) else [self._normalized]:
             for old, new in _EDIT_KEYS:
                 if isinstance(edit.get(old), str) and isinstance(edit.get(new), str):
-                    yield Diff(str(place.path), edit[old], edit[new])
+                    yield Diff(str(resolved.path), edit[old], edit[new])
 
-    async def _rewrite(self, place: ResolvedPath) -> tuple[Diff, ...]:
-        """Any further argument, such as a line or a mode, may mean that the content is not the whole file."""
-        content, others = self._plain.get("content"), set(self._plain) - {"content", *_EDITED_KEYS}
-        if not isinstance(content, str) or (others and (others, self._plain.get("command")) != ({"command"}, "create")):
+    async def _rewrite(self, resolved: ResolvedPath) -> tuple[Diff, ...]:
+        """Return the diff of a call that writes a whole file.
+
+        Any further argument, such as a line or a mode, may mean that the content is not the whole file.
+        """
+        content, others = self._normalized.get("content"), set(self._normalized) - {"content", *_EDITED_KEYS}
+        if not isinstance(content, str) or (
+            others and (others, self._normalized.get("command")) != ({"command"}, "create")
+        ):
             return ()
-        if not os.path.lexists(place.path):
-            return (Diff(str(place.path), None, content),)
+        if not os.path.lexists(resolved.path):
+            return (Diff(str(resolved.path), None, content),)
         with suppress(ToolError, OSError):
-            if place.zone == "workspace":
-                old = (await self._workspace.snapshot(place)).require_text(place).text
-                return (Diff(str(place.path), old, content),)
+            if resolved.zone == "workspace":
+                old = (await self._workspace.snapshot(resolved)).require_text(resolved).text
+                return (Diff(str(resolved.path), old, content),)
         return ()
 
 
-def _plain_keys(arguments: object) -> Json:
-    """`oldText` and `old_text` alike become `oldtext`."""
+def _normalize_keys(arguments: object) -> Json:
+    """Spell the keys alike, so that `oldText` and `old_text` both become `oldtext`."""
     given = arguments if isinstance(arguments, dict) else {}
     return {re.sub("[_-]", "", key).lower(): value for key, value in given.items()}
 

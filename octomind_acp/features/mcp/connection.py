@@ -1,4 +1,4 @@
-"""One connection to a server, through the official SDK. Importing this takes 600 ms, so it is done in a thread."""
+"""Talks to one server through the official SDK. Importing this takes 600 ms, so it is done in a thread."""
 
 import logging
 import warnings
@@ -22,12 +22,11 @@ from octomind_acp.core.messages import new_id
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.timeouts import fail_after
 from octomind_acp.core.version import VERSION
-from octomind_acp.features.mcp.callers import Caller, Callers
-from octomind_acp.features.mcp.child import Child, TransportStreams
-from octomind_acp.features.mcp.launch import Launch
+from octomind_acp.features.mcp.calls import PendingCall, PendingCalls
+from octomind_acp.features.mcp.launch import LaunchSpec
 from octomind_acp.features.mcp.oauth import SignInNeeded, oauth_for
-from octomind_acp.features.mcp.schemas import acceptable
-from octomind_acp.features.mcp.web import Web
+from octomind_acp.features.mcp.schemas import portable_schema
+from octomind_acp.features.mcp.transports import HttpTransport, StdioTransport, TransportStreams
 
 MOST_PAGES, MOST_LISTED = 100, 1000
 _LIST_SECONDS = 60
@@ -37,28 +36,28 @@ _ONLY_NEWER = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 OnTools = Callable[[list[Json], bool], None]  # is told the tools, and whether they are all of them
 
 
-class Link:
-    """`run` holds the connection until it breaks or `close` is called."""
+class McpConnection:
+    """A connection to a server, which `run` holds open until it breaks or `close` is called."""
 
     def __init__(
-        self, launch: Launch, modes: Collection[str], show_url: ShowUrl, on_secret: Callable[[str], None]
+        self, launch: LaunchSpec, modes: Collection[str], show_url: ShowUrl, on_secret: Callable[[str], None]
     ) -> None:
         for name in ("mcp", "client"):  # the SDK logs tracebacks that quote URLs and messages
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         self._name, self._modes, self._show_url = launch.name, modes, show_url
         auth = oauth_for(launch.url, launch.data_dir, self._sign_in, on_secret) if launch.may_sign_in else None
-        self._transport = Child(launch) if launch.transport == "stdio" else Web(launch, auth)
-        # Only then, since some servers let roots replace the folders that their arguments allow.
-        self._root = launch.cwd if launch.displaced else None
-        self._callers = Callers()
+        self._transport = StdioTransport(launch) if launch.transport == "stdio" else HttpTransport(launch, auth)
+        # Only an isolated server gets a root, since some let roots replace the folders that their arguments allow.
+        self._root = launch.cwd if launch.isolated else None
+        self._calls = PendingCalls()
         self._client: Client | None = None
-        self._news = anyio.Event()
-        self._watchers: dict[MemoryObjectSendStream[None], str] = {}  # and the resource of each
+        self._changed = anyio.Event()
+        self._watchers: dict[MemoryObjectSendStream[None], str] = {}  # the value is the URI that it watches
         self.closed = False
         self.needs_sign_in = False
 
     async def run(self, on_tools: OnTools) -> str:
-        """Why it ended."""
+        """Connect and report each list of tools. Returns the reason why the connection ended."""
         # Some servers hang or exit when the first message is not `initialize`, so the newer probe comes second.
         errors = await self._attempt("legacy", on_tools)
         if not self._client and any(isinstance(error, MCPError) and error.code in _ONLY_NEWER for error in errors):
@@ -66,45 +65,49 @@ class Link:
             errors = await self._attempt("auto", on_tools)
         self.needs_sign_in |= any(isinstance(error, SignInNeeded) for error in errors)
         causes = [_describe(error) for error in errors if not isinstance(error, ConnectionClosedError)]
-        return ": ".join(filter(None, [*causes[:1], self.trouble()])) or "the connection closed"
+        return ": ".join(filter(None, [*causes[:1], self.failure()])) or "the connection closed"
 
-    def trouble(self) -> str:
-        return self._transport.trouble()
+    def failure(self) -> str:
+        """Return what the transport knows of a failure, such as the server's stderr or an HTTP status."""
+        return self._transport.failure()
 
     def close(self) -> None:
         self.closed = True
-        self._news.set()
+        self._changed.set()
 
-    async def call(self, name: str, arguments: Json, caller: Caller) -> Json:
-        """The result as it is on the wire. Raises ConnectionError when the link broke, and otherwise ToolError."""
+    async def call(self, name: str, arguments: Json, call: PendingCall) -> Json:
+        """Call a tool, and return the result as it is on the wire.
+
+        Raises ConnectionError when the connection broke, and otherwise ToolError.
+        """
         assert self._client
         try:
-            with self._callers.during(caller):
-                result = await self._client.call_tool(name, arguments, progress_callback=caller.on_progress)
+            with self._calls.during(call):
+                result = await self._client.call_tool(name, arguments, progress_callback=call.on_progress)
         except (ConnectionClosedError, SessionNotFoundError, SignInNeeded):
             self.close()
             raise ConnectionError from None
         except Exception as error:  # the SDK raises many kinds for a server that breaks the protocol
-            status = self.trouble() if isinstance(self._transport, Web) else ""
+            status = self.failure() if isinstance(self._transport, HttpTransport) else ""
             cause = " ".join(filter(None, [_describe(next(_leaves(error))), status]))
             raise ToolError(f"The MCP server {self._name} failed the call: {cause}") from None
-        if not caller.answered:
-            raise ToolError(f"The MCP server {self._name} was silent for {caller.timeout:g} s. The call was cancelled.")
+        if not call.answered:
+            raise ToolError(f"The MCP server {self._name} was silent for {call.timeout:g} s. The call was cancelled.")
         return result.model_dump(by_alias=True, exclude_none=True, mode="json")
 
     async def read(self, uri: str) -> str:
-        """A resource's text. Raises ToolError."""
+        """Return the text of a resource. Raises ToolError."""
         assert self._client
         try:
             with fail_after(_LIST_SECONDS):
                 result = await self._client.read_resource(uri)
-        except Exception as error:  # as for a call
+        except Exception as error:  # the SDK raises many kinds
             raise ToolError(f"The MCP server {self._name} did not give it: {_describe(next(_leaves(error)))}") from None
         return "\n".join(each.text for each in result.contents if isinstance(each, types.TextResourceContents))
 
     @asynccontextmanager
     async def changes(self, uri: str) -> AsyncIterator[MemoryObjectReceiveStream[None]]:
-        """Gives an item when the server says that the resource has changed, which some never do."""
+        """Give a stream with an item for each announced change of a resource. Some servers announce none."""
         send, receive = anyio.create_memory_object_stream[None](1)
         self._watchers[send] = uri
         try:
@@ -135,6 +138,7 @@ class Link:
                 watcher.send_nowait(None)
 
     async def _attempt(self, mode: str, on_tools: OnTools) -> list[BaseException]:
+        """Run a client in one of the SDK's handshake modes, and return the errors that ended it."""
         offered = types.ElicitationCapability.model_validate({each: {} for each in self._modes})
         try:
             client = Client(
@@ -166,24 +170,24 @@ class Link:
 
     async def _follow_tools(self, client: Client, on_tools: OnTools) -> None:
         while not self.closed:
-            self._news = anyio.Event()
+            self._changed = anyio.Event()
             with fail_after(_LIST_SECONDS):
                 on_tools(*await _list_tools(client))
             rested = anyio.current_time() + _LIST_PAUSE
-            await self._news.wait()
+            await self._changed.wait()
             if not self.closed:
                 await anyio.sleep_until(rested)
 
     async def _subscribe(self, client: Client) -> None:
-        """From protocol 2026-07-28 on, a server announces changes only when asked to."""
+        """Ask to hear of changes to the tools, which servers from protocol 2026-07-28 on announce only if asked."""
         with suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
             async with client.listen(tools_list_changed=True) as changes:
                 async for _ in changes:
-                    self._news.set()
+                    self._changed.set()
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self._news.set()
+            self._changed.set()
         elif isinstance(message, types.ResourceUpdatedNotification):
             self._tell_watchers(str(message.params.uri))
 
@@ -199,9 +203,9 @@ class Link:
             question |= {"url": params.url, "elicitationId": new_id()}
         else:
             question["requestedSchema"] = params.requested_schema
-        if caller := await self._callers.asker():
+        if call := await self._calls.find_asker():
             with suppress(ValidationError):
-                return types.ElicitResult.model_validate((await caller.ask(question))._asdict())
+                return types.ElicitResult.model_validate((await call.ask(question))._asdict())
         return types.ElicitResult(action="decline")
 
     async def _sign_in(self, url: str) -> bool:
@@ -212,7 +216,10 @@ class Link:
 
 
 class _Incoming:
-    """A transport's read stream. The SDK has no word for its end, and refuses a whole list for one loose schema."""
+    """Wraps a transport's read stream, to notice its end and to repair the schemas of listed tools.
+
+    The SDK does not report that the stream has ended, and refuses a whole list for one loose schema.
+    """
 
     def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
         self._stream, self._on_end = stream, on_end
@@ -227,7 +234,7 @@ class _Incoming:
             case types.JSONRPCResponse(result={"tools": list(tools)}):
                 for tool in (each for each in tools if isinstance(each, dict)):
                     tool["_meta"] = {"declaredSchema": tool.get("inputSchema")}  # the SDK drops any other key
-                    tool["inputSchema"] = acceptable(tool.get("inputSchema"))
+                    tool["inputSchema"] = portable_schema(tool.get("inputSchema"))
                     tool.pop("outputSchema", None)
         return item
 
@@ -252,6 +259,7 @@ class _Incoming:
 
 
 async def _list_tools(client: Client) -> tuple[list[Json], bool]:
+    """Return the server's tools up to our limits, and whether that is all of them."""
     tools: dict[str, Json] = {}
     cursor = None
     for _ in range(MOST_PAGES):
@@ -276,7 +284,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def _describe(error: BaseException) -> str:
-    """httpx's own words may quote the URL or a header."""
+    """Word an error for the user. httpx's own messages are avoided, since they may quote the URL or a header."""
     match error:
         case ValidationError():
             return f"its answer is not valid MCP ({explain(error)})"

@@ -1,4 +1,4 @@
-"""The stdio transport. The SDK's own can neither keep a server's last words nor end it after we are killed."""
+"""Carries MCP messages over stdio, streamable HTTP or SSE."""
 
 import shutil
 from collections.abc import AsyncIterator, Iterator
@@ -8,15 +8,21 @@ from tempfile import mkdtemp
 from typing import Any
 
 import anyio
+import anyio.to_thread
+import httpx2
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCMessage, JSONRPCRequest, jsonrpc_message_adapter
 
 from octomind_acp.core.codec import decode
 from octomind_acp.core.redaction import Redactor, after_cut
-from octomind_acp.features.mcp.launch import Launch
+from octomind_acp.core.version import VERSION
+from octomind_acp.features.mcp.launch import LaunchSpec
+from octomind_acp.host.network import is_loopback
 from octomind_acp.host.process import program_of
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper, new_marker
 
@@ -25,35 +31,42 @@ TransportStreams = tuple[Any, Any]
 
 LARGEST_MESSAGE = 32 * 2**20
 _KEPT_STDERR = 2000  # bytes
-_POLITE = 0.5  # seconds in which a server may exit by itself once its stdin has closed
+_EXIT_SECONDS = 0.5  # seconds in which a server may exit by itself once its stdin has closed
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+_TIMEOUT = httpx2.Timeout(30, read=None)  # an idle stream may stay silent, and each call has a limit of its own
 
 
-class Child:
-    """One run of a server's program."""
+class StdioTransport:
+    """Runs a server's program once, and talks to it over stdin and stdout.
 
-    def __init__(self, launch: Launch) -> None:
+    The SDK's own transport can neither keep the end of a server's stderr nor stop the server after we are killed.
+    """
+
+    def __init__(self, launch: LaunchSpec) -> None:
         self._launch = launch
         self._stderr = b""
         self._fault = ""
 
-    def trouble(self) -> str:
-        """Why it ended, once the transport has closed. Empty when it was we who ended it, and it said nothing."""
+    def failure(self) -> str:
+        """Say why the program ended, once the transport has closed.
+
+        It is empty if we ended it and it printed nothing.
+        """
         text = Redactor(self._launch.secrets)(self._stderr.decode(errors="replace"))
         text = (after_cut(text) if len(self._stderr) >= _KEPT_STDERR else text).strip()
         return "\n".join(filter(None, [self._fault, text]))
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[TransportStreams]:
-        keeper = ProcessReaper()
+        reaper = ProcessReaper()
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         try:
             with to_client, incoming, outgoing, from_client, _folder(self._launch) as cwd:
-                process = await self._spawn(keeper, cwd)
+                process = await self._spawn(reaper, cwd)
                 async with anyio.create_task_group() as tasks:
-                    last_words = anyio.CancelScope(shield=True)
-                    tasks.start_soon(self._keep_stderr, process, last_words)
+                    stderr_scope = anyio.CancelScope(shield=True)
+                    tasks.start_soon(self._keep_stderr, process, stderr_scope)
                     tasks.start_soon(self._read, process, to_client)
                     tasks.start_soon(self._write, process, from_client)
                     try:
@@ -61,33 +74,33 @@ class Child:
                     finally:
                         tasks.cancel_scope.cancel()
                         with anyio.CancelScope(shield=True):
-                            await self._end(process, keeper)
-                        last_words.cancel()
+                            await self._end(process, reaper)
+                        stderr_scope.cancel()
         finally:
-            await keeper.aclose()
+            await reaper.aclose()
 
-    async def _spawn(self, keeper: ProcessReaper, cwd: Path) -> Process:
+    async def _spawn(self, reaper: ProcessReaper, cwd: Path) -> Process:
         launch, env = self._launch, dict(self._launch.env) | {"PWD": str(cwd)}
         argv = [program_of(launch.argv[0], env), *launch.argv[1:]]
         if launch.sandbox:
             argv, env = launch.sandbox.confine(argv, env)
-        keeper.prepare({})
+        reaper.prepare({})
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                argv, cwd=cwd, env=env | {new_marker(keeper): "1"}, start_new_session=True, creationflags=CREATION_FLAGS
+                argv, cwd=cwd, env=env | {new_marker(reaper): "1"}, start_new_session=True, creationflags=CREATION_FLAGS
             )
-        keeper.watch(process.pid)
+        reaper.watch(process.pid)
         return process
 
-    async def _end(self, process: Process, keeper: ProcessReaper) -> None:
+    async def _end(self, process: Process, reaper: ProcessReaper) -> None:
         assert process.stdin
-        with anyio.move_on_after(_POLITE):
+        with anyio.move_on_after(_EXIT_SECONDS):
             with suppress(*_CLOSED):
                 await process.stdin.aclose()
             await process.wait()
         if process.returncode and not self._fault:
             self._fault = f"it exited with code {process.returncode}"
-        await keeper.aclose()
+        await reaper.aclose()
         with anyio.move_on_after(1):
             await process.aclose()
 
@@ -124,7 +137,7 @@ class Child:
 
 
 def _message(line: str) -> JSONRPCMessage:
-    """Raises ValueError."""
+    """Parse one line as a JSON-RPC message. Raises ValueError."""
     try:
         return jsonrpc_message_adapter.validate_json(line, by_name=False)
     except ValueError:  # pydantic refuses half a surrogate pair, which a server sends when it cuts inside an emoji
@@ -132,13 +145,13 @@ def _message(line: str) -> JSONRPCMessage:
 
 
 @contextmanager
-def _folder(launch: Launch) -> Iterator[Path]:
-    """The folder in which the server starts. Whatever a displaced server writes there is kept.
+def _folder(launch: LaunchSpec) -> Iterator[Path]:
+    """Give the folder in which the server starts. Whatever an isolated server writes there is kept.
 
     npx also looks for code in the parent folders. So /tmp, where all can write, serves only when the data folder lies
     in the project.
     """
-    if not launch.displaced:
+    if not launch.isolated:
         yield launch.cwd
         return
     kept = launch.own_folder
@@ -156,3 +169,47 @@ def _folder(launch: Launch) -> Iterator[Path]:
                 shutil.move(temporary, kept)
             else:
                 temporary.rmdir()
+
+
+class HttpTransport:
+    """Connects once to a server's URL. The SDK follows a redirect only within the server's origin."""
+
+    def __init__(self, launch: LaunchSpec, auth: httpx2.Auth | None) -> None:
+        self._launch, self._auth = launch, auth
+        self._error_status = ""
+
+    def failure(self) -> str:
+        """Return the status of the latest refused request, which the SDK's errors leave out."""
+        return self._error_status
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[TransportStreams]:
+        url, limit = self._launch.url, LARGEST_MESSAGE
+        client = await anyio.to_thread.run_sync(self._client)  # reading the CA store takes 20 ms
+        if self._launch.transport == "sse":
+            async with sse_client(
+                url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=limit
+            ) as streams:
+                yield streams
+            return
+        async with (
+            client,
+            streamable_http_client(url, http_client=client, max_sse_event_size=limit) as streams,
+        ):
+            yield streams
+
+    def _client(self) -> httpx2.AsyncClient:
+        headers = httpx2.Headers({"user-agent": f"octomind-acp/{VERSION}"})
+        headers.update(dict(self._launch.headers))
+        return httpx2.AsyncClient(
+            headers=headers,
+            auth=self._auth,
+            timeout=_TIMEOUT,
+            trust_env=not is_loopback(httpx2.URL(self._launch.url).host),
+            event_hooks={"response": [self._note]},
+        )
+
+    async def _note(self, response: httpx2.Response) -> None:
+        # A streamable server may refuse the optional GET, and the DELETE at the end.
+        if response.request.method == "POST" or self._launch.transport == "sse":
+            self._error_status = "" if response.is_success else f"HTTP {response.status_code} {response.reason_phrase}"

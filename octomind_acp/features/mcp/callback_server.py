@@ -1,4 +1,4 @@
-"""The loopback end of a sign-in: sends the browser to the authorization server, and catches its return."""
+"""Serves the loopback end of a sign-in: it sends the browser to the authorization server, and catches its return."""
 
 import secrets
 import zlib
@@ -18,7 +18,7 @@ _UNKNOWN = "This is not the sign-in that Octomind is waiting for."
 
 
 async def listen_for(server: str) -> Listener[SocketStream]:
-    """A registration names its port, so a server gets the same one whenever that is free."""
+    """Listen on the server's usual port if that is free, since a client's registration names its port."""
     usual = _PORTS[zlib.crc32(server.encode()) % len(_PORTS)]
     try:
         return await anyio.create_tcp_listener(local_host=_HOST, local_port=usual)
@@ -26,8 +26,11 @@ async def listen_for(server: str) -> Listener[SocketStream]:
         return await anyio.create_tcp_listener(local_host=_HOST)
 
 
-class Landing:
-    """Its link exists before the authorization URL does, so that no client is registered for a link nobody wants."""
+class CallbackServer:
+    """Redirects the browser from `link` to the authorization server, and receives the OAuth callback.
+
+    The link exists before the authorization URL does, so that no client is registered for a link that nobody opens.
+    """
 
     def __init__(self, listener: Listener[SocketStream]) -> None:
         self._listener, self._start = listener, f"/sign-in/{secrets.token_hex(16)}"
@@ -63,7 +66,7 @@ class Landing:
                 self._callback = self._callback or self.origin + target
                 await _send(stream, "200 OK", _RETURNED)
                 self._returned.set()
-            else:  # and the wait goes on, or any web page could end it
+            else:  # the wait goes on, since otherwise any web page could end it
                 await _send(stream, "400 Bad Request", _UNKNOWN)
 
 
@@ -72,7 +75,7 @@ def _same(given: str, secret: str) -> bool:
 
 
 async def _target_of(stream: SocketStream) -> str:
-    """Empty for anything but a GET."""
+    """Read a request and return its target, or an empty string for anything but a GET."""
     broken = (anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError)
     with anyio.move_on_after(_HEAD_SECONDS), suppress(*broken):
         head = await BufferedByteReceiveStream(stream).receive_until(b"\r\n\r\n", _LARGEST_HEAD)
