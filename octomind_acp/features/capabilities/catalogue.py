@@ -1,4 +1,4 @@
-"""The capabilities that a session can choose from. No tap can replace our on-demand ones."""
+"""Lists the capabilities that a session can choose from. No tap can replace the built-in on-demand ones."""
 
 import os
 from collections.abc import Iterable
@@ -12,43 +12,44 @@ from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stam
 
 
 @cache
-def ours() -> dict[str, Capability]:
+def built_in_capabilities() -> dict[str, Capability]:
     return list_capabilities([BUILT_IN], {})[0]
 
 
 @cache
 def on_demand() -> dict[str, Capability]:
-    return {name: each for name, each in ours().items() if each.on_demand}
+    """Return the built-in capabilities whose tools are hidden until they are on."""
+    return {name: each for name, each in built_in_capabilities().items() if each.on_demand}
 
 
 def catalogue(config: Config) -> tuple[dict[str, Capability], list[str]]:
-    """With what is wrong with each that does not load. It may be called from a thread."""
+    """Return the capabilities by name, and the fault of each that does not load. It may be called from a thread."""
     try:
         taps = find_taps(config.data_dir)
     except ConfigError as fault:
-        return ours(), [str(fault)]
+        return built_in_capabilities(), [str(fault)]
     if taps == [BUILT_IN]:
-        return ours(), []
+        return built_in_capabilities(), []
     found, faults = list_capabilities(taps, config.settings.capabilities, _read)
     return found | on_demand(), faults
 
 
 def resolve(reference: str, config: Config) -> Capability:
-    """Raises ConfigError."""
+    """Find the capability for a name, perhaps with its tap before it. Raises ConfigError."""
     if built_in := on_demand().get(name_in(reference)):  # which a broken taps.toml must not keep off
         return built_in
     return find_capability(reference, find_taps(config.data_dir), config.settings.capabilities, read=_read)
 
 
 def _read(tap: Tap, name: str, provider: str) -> Capability:
-    """Every message asks, so files are read again only when they may have changed."""
+    """Read a capability, from a cache while its files are unchanged, since every message asks for it."""
     folder = os.path.join(tap.folder, "capabilities", name)
     stamps = tuple(settled(stamp(f"{folder}{os.sep}{stem}.toml")) for stem in (provider, "config"))
-    return read_capability(tap, name, provider) if UNSETTLED in stamps else _remembered(tap, name, provider, stamps)
+    return read_capability(tap, name, provider) if UNSETTLED in stamps else _read_cached(tap, name, provider, stamps)
 
 
 @lru_cache(maxsize=1024)
-def _remembered(tap: Tap, name: str, provider: str, _stamps: tuple[FileSignature, ...]) -> Capability:
+def _read_cached(tap: Tap, name: str, provider: str, _stamps: tuple[FileSignature, ...]) -> Capability:
     return read_capability(tap, name, provider)
 
 
@@ -57,7 +58,7 @@ def name_in(reference: str) -> str:
 
 
 def owner(capabilities: Iterable[Capability], server: str, tool: str) -> str:
-    """The first to list a server's tool exactly, else by `server:*`, else in any way. Empty when none does."""
+    """Return the first capability to list a tool exactly, else by `server:*`, else in any way, else ""."""
 
     def closeness(each: Capability) -> tuple[bool, ...]:
         brings = any(entry.name == server for entry in each.servers) and each.grants(tool, (server,))

@@ -1,10 +1,9 @@
-"""Which capability a message calls for."""
+"""Ranks capabilities by how well they fit a message."""
 
 import re
 from collections.abc import Collection, Mapping
 
 from octomind_acp.agents.capabilities import Capability
-from octomind_acp.features.capabilities.ordinary import ORDINARY
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent
 from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, Recipe, View
@@ -26,17 +25,87 @@ _KINDS = (
     (re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+\.[a-z][\w.]*", re.IGNORECASE), "email address"),
     (re.compile(r"(?<![^\s`])[\w/+.-]{2,}\.(?!(?:com|org|net|io)\b)[a-z]{2,6}\b(?![(\w]|\.\w)"), r"file \g<0>"),
 )
+# Kinds of request that need no capability. They compete with the catalogue, however small that is.
+# A slash keeps these keys apart from the names of capabilities.
+ORDINARY = {
+    "ordinary/fixing": (
+        "fix this bug in the function",
+        "the tests fail after my change",
+        "find out why the program crashes or hangs",
+        "this returns the wrong result for an empty or null value",
+        "catch the exception and log a useful error message",
+        "there is a race or a memory leak in this code",
+    ),
+    "ordinary/building": (
+        "implement a new feature in the app",
+        "add an option or a flag to this command",
+        "write a function that takes a list and returns a string",
+        "create a class for the user model",
+        "parse the config and store the values in a map",
+        "implement a queue of jobs with a timer",
+    ),
+    "ordinary/serving": (
+        "add an endpoint to the API",
+        "the server responds with the wrong status code",
+        "write a handler for this request",
+        "make the client retry when the connection drops",
+        "add a field to the schema and the query",
+        "validate the input before it is saved",
+        "start or stop the local web server",
+        "add or remove a route or a method in the server code",
+    ),
+    "ordinary/showing": (
+        "build a form component for the page",
+        "the layout looks wrong on a narrow screen",
+        "change the style of this button",
+        "show a dialog when the user clicks the icon",
+        "add a widget to the view",
+        "handle the event and update the state",
+    ),
+    "ordinary/tidying": (
+        "refactor and clean up this code",
+        "move the logic into its own module",
+        "give these variables better names",
+        "make this loop faster and use less memory",
+        "remove the dead code and update the comments",
+        "change the method to use a different type",
+    ),
+    "ordinary/checking": (
+        "add unit tests for this code",
+        "cover the missing cases with a test",
+        "review my changes and list the problems",
+        "document what this method does",
+        "mock the client in the test",
+        "check that this logic is correct",
+    ),
+    "ordinary/explaining": (
+        "explain what this means",
+        "how does this algorithm work",
+        "what is the difference between these two",
+        "which approach is better and why",
+        "show me an example of the concept",
+        "describe the pros and cons of this design",
+    ),
+    "ordinary/talking": (
+        "hello, how are you",
+        "thank you, looks good",
+        "yes, continue with the next one",
+        "no, that is not what I want, undo it",
+        "never mind, forget it and try another way",
+        "say that again in fewer words",
+    ),
+}
 
 
 class Chooser:
-    """The capabilities that have triggers, ready to be ranked for a message."""
+    """An index of the capabilities that have triggers."""
 
     def __init__(self, embedder: Embedder, recipe: Recipe = RECIPE) -> None:
         self.matcher = Matcher(embedder, recipe)
         self._names: frozenset[str] = frozenset()
 
     def update(self, capabilities: Mapping[str, Capability]) -> None:
-        """Hold exactly these. One with no triggers never switches itself on."""
+        """Index exactly these capabilities. One with no triggers never switches itself on."""
         entries = {
             name: _entry((*each.triggers, each.title, each.description), name)
             for name, each in capabilities.items()
@@ -51,9 +120,10 @@ class Chooser:
             shelf.prepare()
 
     async def rank(self, text: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
-        """Words alone serve unless the model answers within `wait` seconds. Only `start` may start it.
+        """Rank the capabilities for a message, by words alone unless the embedder answers within `wait` seconds.
 
-        The more the message looks like ordinary work, the higher the floor of the ranking's cut.
+        The embedder is started only with `start`. The more the message looks like ordinary work, the higher the score
+        that a winner needs.
         """
         names = self._names if among is None else self._names.intersection(among)
         if not names or not (asked := query(text)):
@@ -68,7 +138,7 @@ class Chooser:
 
 
 def query(text: str) -> str:
-    """What is matched of a message."""
+    """Return the part of a message that is matched."""
     text = intent(text)
     for pattern, kind in _KINDS:
         text = pattern.sub(kind, text)

@@ -1,183 +1,130 @@
-"""Capabilities as a feature. The rest is imported late throughout, which saves `session/new` all of its cost."""
+"""Offers capabilities: sets of tools that are switched on when a message, the model or the user calls for them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import anyio
 
-from octomind_acp.agents.capabilities import CapabilityServers
+from octomind_acp.agents.capabilities import Capability, CapabilityServers
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.feature import Command, CommandResult, Feature
+from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.feature import Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import Capabilities
-from octomind_acp.core.messages import ToolMessage, UserMessage
-from octomind_acp.core.model import Request
-from octomind_acp.core.tool import PreparedCall, ToolSpec
-from octomind_acp.features.capabilities.surroundings import Lasting, Setup
-from octomind_acp.host.environment import child_environment
-from octomind_acp.permissions.refusals import Refusals
-from octomind_acp.providers.table import KEY_NAMES
+from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
+from octomind_acp.features.capabilities.catalogue import catalogue, on_demand, owner
+from octomind_acp.tools.arguments import Arguments
+from octomind_acp.tools.typed import TypedTool
 
 if TYPE_CHECKING:
-    from octomind_acp.features.capabilities.control import Control
-    from octomind_acp.features.capabilities.picking import Picker
-    from octomind_acp.features.capabilities.showing import Showing
-    from octomind_acp.features.capabilities.switchboard import Switchboard
+    from octomind_acp.features.capabilities.handler import CapabilityHandler
 
-_TEXT = {"type": "string"}
-_PARAMETERS = {"action": _TEXT | {"enum": ["list", "discover", "enable", "disable"]}, "name": _TEXT, "intent": _TEXT}
-_PREPARE_AFTER = 0.5  # seconds, so that the model's loading does not compete with a prompt sent at once
+_WARM_UP_AFTER = 0.5  # seconds, so that loading the embedder does not compete with a prompt sent at once
 
 
-class _CapabilityTool:
-    def __init__(self, control: Callable[[], "Control"]) -> None:
-        self._control = control
+class CapabilityArgs(Arguments):
+    by_action: ClassVar = {"list": (), "discover": ("intent",), "enable": ("name",), "disable": ("name",)}
+
+    action: Literal["list", "discover", "enable", "disable"]
+    name: str = ""
+    intent: str = ""
+
+
+class CapabilityTool(TypedTool[CapabilityArgs]):
+    name = "capability"
+    arguments = CapabilityArgs
+
+    def __init__(self, capabilities: "CapabilityFeature") -> None:
+        self._capabilities = capabilities
 
     @cached_property
-    def spec(self) -> ToolSpec:
-        from octomind_acp.features.capabilities.catalogue import on_demand
+    def description(self) -> str:  # type: ignore[override]  # it reads files, so it waits until it is needed
+        return f"Get more tools: discover by intent, enable by name. Built in: {', '.join(on_demand())}."
 
-        text = f"Get more tools: discover by intent, enable by name. Built in: {', '.join(on_demand())}."
-        parameters = {"type": "object", "properties": _PARAMETERS, "required": ["action"]}
-        return ToolSpec("capability", text, parameters, "other")
+    def prepare(self, args: CapabilityArgs) -> PreparedCall:
+        about = (args.intent if args.action == "discover" else args.name).strip()
+        if args.action != "list" and not about:
+            raise ToolError(f"{args.action} needs {'an intent' if args.action == 'discover' else 'a name'}.")
 
-    def plan(self, arguments: Json) -> PreparedCall:
-        return self._control().plan(arguments)
+        async def run(progress: Progress) -> ToolResult:
+            try:
+                return ToolResult(await self._capabilities.handler().run_action(args.action, about, progress))
+            except UserError as fault:
+                raise ToolError(str(fault)) from None
+
+        return SimpleCall(ToolCard(f"Capabilities: {args.action} {about[:80]}".strip(), "other"), Access("none"), run)
 
 
-def build(ctx: FeatureContext) -> Feature:
-    return ctx.resources.get(SessionCapabilities).feature(ctx)
+class CapabilityFeature(Capabilities):
+    """Keeps a session's capabilities on across changes of config, and loads nothing until the first message."""
 
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx, self._closed = ctx, False
+        self._handler: CapabilityHandler | None = None
 
-class SessionCapabilities(Capabilities):
-    """One for each session, and its Capabilities. It outlives a change of config, and so does what is on."""
+    def set_context(self, ctx: FeatureContext) -> None:
+        """Take the context of a new config, and let go of the old one."""
+        self._ctx = ctx
+        if self._handler:
+            self._handler.set_context(ctx)
 
-    def __init__(self) -> None:
-        self._picking: Picker | None = None
-        self._deferred = self._closed = False
+    def handler(self) -> "CapabilityHandler":
+        if not self._handler:
+            from octomind_acp.features.capabilities.handler import CapabilityHandler  # saves `session/new` the matcher
 
-    def feature(self, ctx: FeatureContext) -> Feature:
-        self._drop_picker()
-        config, env = ctx.config, ctx.env
-        keyless = child_environment(env, config.file_env, KEY_NAMES, ()) if ctx.settings.shell.pass_env else env
-        self._ctx, self._embedder = ctx, ctx.embedder
-        self._setup = Setup(config, keyless, KEY_NAMES, ctx.agent, lambda: [each.fixed for each in ctx.features])
-        return Feature(
-            [_CapabilityTool(self._control)],
-            [
-                Command(
-                    "capability", "List capabilities, or switch one on or off", self._command, "[name]", exclusive=True
-                )
-            ],
-            Hooks(self._on_input, self._before_request, self._after_tools),
-            servers=("runtime",),
-            info=self._info,
-            provides=self,
-            background_tasks=[self._prepare] if ctx.settings.auto_capabilities else [],
-        )
+            self._handler = CapabilityHandler(self._ctx)
+        return self._handler
 
     async def hold(self, owner: str, names: Sequence[str]) -> None:
-        self._board.hold(owner, names)
-        # A question is a call of its own, so from within another it waits until the batch has ended.
-        self._deferred = self._lasting.in_call()
-        if not self._deferred:
-            await self._board.settle()
+        await self.handler().hold(owner, names)
 
     def release(self, owner: str) -> None:
-        self._board.hold(owner, ())
+        self.handler().active.hold(owner, ())
 
     def capability_of(self, server: str, tool: str) -> str:
-        """The capability that a server's tool belongs to, whether it is on or not. Empty when there is none."""
-        from octomind_acp.features.capabilities.catalogue import catalogue, owner
-
-        return owner([*self._board.on.values(), *catalogue(self._setup.config)[0].values()], server, tool)
+        return owner([*self._on().values(), *catalogue(self._ctx.config)[0].values()], server, tool)
 
     def with_servers(self) -> Collection[str]:
-        """The capabilities that a server's tool can belong to."""
-        from octomind_acp.features.capabilities.catalogue import catalogue
-
-        known, own = catalogue(self._setup.config)[0] | self._board.on, set(self._lasting.servers.own_names())
+        known = catalogue(self._ctx.config)[0] | self._on()
+        own = set(self._ctx.features.get(CapabilityServers).own_names())
         return [name for name, each in known.items() if each.servers or own.intersection(each.server_refs)]
+
+    async def warm_up(self) -> None:
+        await anyio.sleep(_WARM_UP_AFTER)
+        if not self._closed and self._ctx.settings.auto_capabilities:
+            await self.handler().warm_up()
 
     async def aclose(self) -> None:
         self._closed = True
-        self._drop_picker()
+        if self._handler:
+            self._handler.close()
 
-    @cached_property
-    def _lasting(self) -> Lasting:
-        ctx, state = self._ctx, self._ctx.state("capabilities")
-        return Lasting(
-            upkeep=ctx,
-            state=state,
-            refusals=Refusals(state) if ctx.parent else ctx.approvals.refused_capabilities,
-            servers=ctx.features.get(CapabilityServers),
-            mode=ctx.mode,
-            call=lambda tool, arguments: self._ctx.call(tool, arguments),
-            in_call=lambda: bool(ctx.history.open_calls),
-        )
+    def _on(self) -> dict[str, Capability]:
+        return self._handler.active.on if self._handler else {}
 
-    @cached_property
-    def _showing(self) -> "Showing":
-        from octomind_acp.features.capabilities.showing import Showing
 
-        return Showing()
-
-    @cached_property
-    def _board(self) -> "Switchboard":
-        from octomind_acp.features.capabilities.switchboard import Switchboard
-
-        return Switchboard(self._lasting, lambda: self._setup, self._showing)
-
-    def _picker(self) -> "Picker":
-        if self._picking is None:
-            from octomind_acp.features.capabilities.picking import Picker
-
-            self._picking = Picker(self._setup, self._embedder, self._board)
-        return self._picking
-
-    def _drop_picker(self) -> None:
-        if self._picking:
-            self._picking.close()
-        self._picking = None
-
-    def _control(self) -> "Control":
-        from octomind_acp.features.capabilities.control import Control
-
-        return Control(self._setup, self._board, self._picker())
-
-    async def _prepare(self) -> None:
-        await anyio.sleep(_PREPARE_AFTER)
-        if not self._closed and self._setup.config.settings.auto_capabilities:
-            await (picker := self._picker()).refresh()
-            if picker is self._picking:
-                with suppress(ConfigError):  # there is no such agent, which a prompt will say
-                    picker.prepare()
-
-    async def _on_input(self, message: UserMessage) -> None:
-        await self._board.settle()
-        if self._setup.config.settings.auto_capabilities and (news := await self._picker().pick(message)):
-            self._lasting.upkeep.tell(news)
-
-    async def _before_request(self, request: Request) -> Request:
-        return replace(request, tools=self._showing.shown(request.tools, self._setup, self._board.on.values()))
-
-    async def _after_tools(self, results: Sequence[ToolMessage]) -> None:
-        if self._deferred:
-            self._deferred = False
-            await self._board.settle()
-        await self._board.note_calls({result.call.name for result in results})
-        if self._picking and (news := await self._picking.pick_again()):
-            self._lasting.upkeep.tell(news)
-
-    async def _command(self, text: str) -> CommandResult:
-        return CommandResult(await self._control().command(text.strip()))
-
-    def _info(self) -> Mapping[str, str]:
-        with suppress(ConfigError):  # there is no such agent, which a prompt will say
-            return self._control().info()
-        return {}
+def build(ctx: FeatureContext) -> Feature:
+    capabilities = ctx.resources.get(CapabilityFeature, lambda: CapabilityFeature(ctx))
+    capabilities.set_context(ctx)
+    handler = capabilities.handler
+    command = Command(
+        "capability",
+        "List capabilities, or switch one on or off",
+        lambda text: handler().run_command(text),
+        "[name]",
+        exclusive=True,
+    )
+    return Feature(
+        [CapabilityTool(capabilities)],
+        [command],
+        Hooks(
+            on_input=lambda message: handler().on_input(message),
+            before_request=lambda request: handler().before_request(request),
+            after_tools=lambda results: handler().after_tools(results),
+        ),
+        servers=("runtime",),
+        info=lambda: handler().info(),
+        provides=capabilities,
+        background_tasks=[capabilities.warm_up] if ctx.settings.auto_capabilities else [],
+    )
