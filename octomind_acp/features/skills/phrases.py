@@ -9,7 +9,7 @@ from octomind_acp.semantic.ranking import Cut, clear_winner, ranked
 from octomind_acp.semantic.thresholds import SEMANTIC_FLOOR, SEMANTIC_LEAD, our_threshold
 from octomind_acp.semantic.words import Tuning, WordIndex, terms
 
-Wanted = tuple[tuple[str, float | None], ...]  # the phrases of one line, each with its threshold
+PhraseChecks = tuple[tuple[str, float | None], ...]  # the phrases of one line, each with its threshold
 
 _WORDS_FLOOR = 0.8  # the share of a phrase's words that the message must have, rare ones counting for more
 # Only whether a word is there counts, so a score divided by the phrase's own is that share.
@@ -21,16 +21,16 @@ class Nearest(NamedTuple):
     final: bool  # False when words found none, and the model may yet answer
 
 
-class Phrases:
-    """Those of one session's rules."""
+class PhraseMatcher:
+    """Matches messages against the phrases of one session's rules."""
 
     def __init__(self, embedder: Embedder) -> None:
         self._embedder, self._shelf, self._words = embedder, embedder.shelf("best"), WordIndex(_PRESENCE)
         self._known: set[str] = set()
-        self._wholes: dict[str, float] = {}  # what each phrase scores for its own words
+        self._full_scores: dict[str, float] = {}  # what each phrase scores for its own words
 
     def update(self, phrases: Collection[str]) -> None:
-        """Hold exactly these, and start the model if there are any."""
+        """Index exactly these phrases, and start the embedder if there are any."""
         for phrase in self._known.difference(phrases):
             self._shelf.drop(phrase)
             self._words.drop(phrase)
@@ -38,11 +38,11 @@ class Phrases:
             self._shelf.put(phrase, [phrase])
             if " " not in phrase or len(set(terms(phrase))) > 1:  # "how do I start" is more than its one stem
                 self._words.put(phrase, phrase)
-        self._known, self._wholes = set(phrases), {}
+        self._known, self._full_scores = set(phrases), {}
         self._shelf.prepare()
 
-    async def nearest(self, text: str, lines: Iterable[tuple[str, Wanted]], wait: float) -> Nearest:
-        """Each line comes with the name of its skill."""
+    async def nearest(self, text: str, lines: Iterable[tuple[str, PhraseChecks]], wait: float) -> Nearest:
+        """Return the skill whose line clearly fits the text best. Each line comes with the name of its skill."""
         if not (query := intent(text)):
             return Nearest("", True)
         cosines = await self._shelf.cosines(query, wait)
@@ -59,13 +59,14 @@ class Phrases:
         self._shelf.close()
 
     def _shares(self, query: str) -> dict[str, float]:
+        """Return the share of each phrase's words that the query has."""
         scores = self._words.scores(query)
-        return {phrase: score / self._whole(phrase) for phrase, score in scores.items()}
+        return {phrase: score / self._full_score(phrase) for phrase, score in scores.items()}
 
-    def _whole(self, phrase: str) -> float:
-        if phrase not in self._wholes:
-            self._wholes[phrase] = self._words.scores(phrase)[phrase]
-        return self._wholes[phrase]
+    def _full_score(self, phrase: str) -> float:
+        if phrase not in self._full_scores:
+            self._full_scores[phrase] = self._words.scores(phrase)[phrase]
+        return self._full_scores[phrase]
 
 
 def _meaning_floor(given: float | None) -> float:

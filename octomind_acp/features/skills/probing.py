@@ -67,7 +67,7 @@ def _probe(check: Check) -> _Probe:
 
 
 def _glob(glob: str, end: str) -> Pattern:
-    """As a regex that cannot backtrack, which those of `fnmatch` and `pathspec` can."""
+    """Compile a glob as a regex that cannot backtrack, which those of `fnmatch` and `pathspec` can."""
     pieces = (
         _WILD.get(piece) or (piece.replace("!", "^") if len(piece) > 1 else literal(piece))
         for piece in _GLOB_PIECE.findall(glob)
@@ -76,7 +76,7 @@ def _glob(glob: str, end: str) -> Pattern:
 
 
 def _pieces(path: Path) -> list[str]:
-    """The start of a text file, cut between lines where it has them."""
+    """Return the start of a text file in pieces, cut between lines where it has them."""
     try:
         data = read_start(path, _BYTES_OF_FILE) if path.is_file() else b""
     except OSError:

@@ -15,6 +15,8 @@ _TOKEN = re.compile(r"([A-Za-z0-9]+)(?![?*{])|\\[bBsSwWdD\W]|\[\^?(?:\\.|[^][\\]
 
 
 class Check(NamedTuple):
+    """One `kind(text)` of a rule."""
+
     kind: str
     text: str
 
@@ -23,7 +25,7 @@ Line = tuple[Check, ...]
 
 
 def parse_line(line: str) -> Line:
-    """Without the unknown checks. Raises ValueError for a line that cannot be read to its end."""
+    """Return a line's checks, without the unknown ones. Raises ValueError if it cannot be read to its end."""
     if len(line) > _LONGEST_LINE:
         raise ValueError(f"it is longer than the limit of {_LONGEST_LINE} characters")
     checks, position = [], 0
@@ -36,14 +38,14 @@ def parse_line(line: str) -> Line:
     return tuple(sorted(checks, key=lambda check: KINDS.index(check.kind)))
 
 
-def needle(line: Line) -> str:
-    """Text that a case-folded message must have for the line to hold, or none. It spares most lines any other work."""
+def required_text(line: Line) -> str:
+    """Return text that a case-folded message must have for the line to hold, which rules out most lines cheaply."""
     texts = (text if kind == "content" else _required(text) for kind, text in line if kind in ("content", "match"))
     return max(texts, key=len, default="")
 
 
 def _required(regex: str) -> str:
-    """The longest run of letters outside any group. Empty when the regex has syntax that this does not follow."""
+    """Return the longest run of letters outside any group, or "" if the regex has syntax that this does not follow."""
     depth, longest = 0, ""
     for token in _TOKEN.finditer(regex):
         if token[0] in ("\\", "[", "{", "#") or (token[0] == "|" and not depth):
@@ -55,14 +57,14 @@ def _required(regex: str) -> str:
 
 
 def phrase_and_threshold(text: str) -> tuple[str, float | None]:
-    """The parts of a `semantic` check. Only a number after the last comma is a threshold."""
+    """Split a `semantic` check. Only a number after the last comma is a threshold."""
     phrase, _, last = text.rpartition(",")
     number = re.fullmatch(r"\d+\.?\d*|\.\d+", last.lstrip())
     return (phrase.strip(), float(number[0])) if phrase and number else (text, None)
 
 
 def has_words(text: str, words: str) -> bool:
-    """Whether `words` stand in `text` and are no part of longer ones. Unlike `\\b`, this also finds "c++"."""
+    """Say whether `words` stand in `text` and are no part of longer ones. Unlike `\\b`, this also finds "c++"."""
     start = text.find(words)
     while start >= 0:
         end = start + len(words)
@@ -79,7 +81,7 @@ def _in_word(character: str) -> bool:
 
 
 def _end(line: str, start: int) -> int:
-    """Just past the parenthesis that closes a check. An escaped one counts only if no other closes it."""
+    """Return the position after the parenthesis that closes a check. An escaped one counts only if no other does."""
     for brackets in (_BRACKET, re.compile("[()]")):
         depth = 1
         for found in brackets.finditer(line, start):

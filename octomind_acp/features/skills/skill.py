@@ -1,4 +1,4 @@
-"""One skill: what its SKILL.md says, and the files beside it."""
+"""Reads one skill: what its SKILL.md says, and the files beside it."""
 
 import os
 import re
@@ -18,16 +18,16 @@ MAX_BYTES = 256 * 1024
 _MOST_RULES, _MOST_RESOURCES, _LONGEST_DESCRIPTION = 200, 50, 1024
 
 
-class Home(NamedTuple):
+class SkillSource(NamedTuple):
     """A folder of skills."""
 
     path: str
     origin: str  # PROJECT, GLOBAL or a tap's name
-    domain: str = ""  # that of every skill in it
+    domain: str = ""  # is served by every skill in it
 
 
 class Skill(NamedTuple):
-    """Without its body, which is read when it is needed."""
+    """A skill's front matter and folder. Its body is read when it is needed."""
 
     name: str
     description: str
@@ -36,7 +36,7 @@ class Skill(NamedTuple):
     domains: tuple[str, ...]
     rules: tuple[str, ...]
     capabilities: tuple[str, ...]
-    saved: tuple[int, ...]  # the file's stamp, so that a skill with another body is another skill
+    signature: tuple[int, ...]  # of the file, so that a skill with another body is another skill
 
     def serves(self, domain: str) -> bool:
         return domain in self.domains or "*" in self.domains
@@ -45,10 +45,10 @@ class Skill(NamedTuple):
         return os.path.lexists(f"{self.folder}{os.sep}{VALIDATE}")
 
 
-def load(home: Home, name: str, saved: tuple[int, ...], workspace: Workspace) -> Skill:
-    """Raises ConfigError with the file and the cause."""
-    folder = Path(home.path, name)
-    fields, _ = _read(folder, home.origin, workspace)
+def load(source: SkillSource, name: str, signature: tuple[int, ...], workspace: Workspace) -> Skill:
+    """Read a skill's front matter. Raises ConfigError with the file and the cause."""
+    folder = Path(source.path, name)
+    fields, _ = _read(folder, source.origin, workspace)
     description, rules = fields.get("description"), fields.get("rules") or []
     rules = rules.splitlines() if isinstance(rules, str) else rules
     if not re.fullmatch(r"\w[\w.-]{0,63}", name):
@@ -60,24 +60,15 @@ def load(home: Home, name: str, saved: tuple[int, ...], workspace: Workspace) ->
     elif not isinstance(rules, list) or len(rules) > _MOST_RULES or not all(isinstance(each, str) for each in rules):
         cause = f"rules must be a list of up to {_MOST_RULES} lines, each starting with -"
     else:
-        domains = _words(fields.get("domains")) + _words(home.domain)
+        domains = tuple(map(str.lower, _words(fields.get("domains")) + _words(source.domain)))
         description = " ".join(description.split())[:_LONGEST_DESCRIPTION]
         capabilities = _words(fields.get("capabilities"))
-        return Skill(
-            name.lower(),
-            description,
-            folder,
-            home.origin,
-            tuple(map(str.lower, domains)),
-            (*rules,),
-            capabilities,
-            saved,
-        )
+        return Skill(name.lower(), description, folder, source.origin, domains, (*rules,), capabilities, signature)
     raise ConfigError(f"{folder / FILE}: {cause}")
 
 
 def instructions(skill: Skill, workspace: Workspace) -> str:
-    """The body and a list of its resources. Raises ConfigError."""
+    """Return a skill's body and a list of its resources. Raises ConfigError."""
     _, body = _read(skill.folder, skill.origin, workspace)
     if not (files := _resources(skill)):
         return body
@@ -86,7 +77,7 @@ def instructions(skill: Skill, workspace: Workspace) -> str:
 
 
 def resource(skill: Skill, name: str) -> Path:
-    """The real path of a file in the skill's folder. Raises ConfigError for any other, and for a secret."""
+    """Return the real path of a file in the skill's folder. Raises ConfigError for any other, and for a secret."""
     folder = os.path.realpath(skill.folder)
     real = Path(os.path.realpath(skill.folder / name.replace("\0", "")))
     if not real.is_relative_to(folder) or is_secret(real):
@@ -95,7 +86,7 @@ def resource(skill: Skill, name: str) -> Path:
 
 
 def confined(path: Path, origin: str, workspace: Workspace) -> Path:
-    """The real path. Raises ConfigError when a link leads to secrets, or out of the project that ships it."""
+    """Return the real path. Raises ConfigError when a link leads to secrets, or out of the skill's project."""
     real = Path(os.path.realpath(path))
     if origin == PROJECT and not workspace.root_of(real):
         raise ConfigError(f"{path}: a link leads out of the project")

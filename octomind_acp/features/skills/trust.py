@@ -13,7 +13,7 @@ OTHER_VALIDATORS = TrustItem(
 
 
 def validator_item(script: Path, project: Path) -> TrustItem:
-    """For the script of one of the project's skills, as it is now."""
+    """Describe the script of one of the project's skills, as it is now."""
     files = script_with_helpers(PinnedScript.of(script), project)
     name = script.relative_to(project).as_posix()
     return TrustItem(name, name, digest_of_files(files), text_of_files(files, project))

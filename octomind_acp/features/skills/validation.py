@@ -23,7 +23,10 @@ _MOST_OUTPUT, _FOR_MODEL, _FOR_USER = 2**20, 16_000, 600
 async def validate(
     skills: Iterable[Skill], reply: str, failures: Counter[str], ctx: FeatureContext
 ) -> UserMessage | None:
-    """`failures` counts each skill's failures in a row, and is kept up to date."""
+    """Run the skills' scripts, and return a message with their objections, if there are any.
+
+    `failures` counts each skill's failures in a row, and is kept up to date.
+    """
     settings, reports = ctx.settings.skills, []
     for skill in skills:
         own = skill.origin == PROJECT
@@ -51,7 +54,7 @@ async def validate(
 
 
 async def _run(skill: Skill, reply: str, ctx: FeatureContext) -> str:
-    """Empty for a pass."""
+    """Run a skill's script, and return its objection, which is empty for a pass."""
     script, cwd, stdout = skill.folder / VALIDATE, ctx.project.cwd, bytearray()
     timeout = ctx.settings.skills.validation_timeout
 
