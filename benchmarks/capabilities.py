@@ -21,8 +21,7 @@ from fitting import NOBODY, Caps, Cases, Floats, Integers, cross_validate, figur
 
 from octomind_acp.agents.capabilities import list_capabilities
 from octomind_acp.agents.taps import Tap
-from octomind_acp.features.capabilities.choosing import RECIPE, Chooser, query
-from octomind_acp.features.capabilities.ordinary import ORDINARY
+from octomind_acp.features.capabilities.choosing import ORDINARY, RECIPE, Chooser, query
 from octomind_acp.semantic.embedder import Embedders, Source
 from octomind_acp.semantic.model import DEFAULT
 

@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from harness import Model, Raw, call
-from octomind_acp.features.fetch.feature import fetch_feature
+from octomind_acp.features.fetch.feature import FetchTool
 from octomind_acp.providers.failures import Failure
 from octomind_acp.providers.http import Connections, Download, web_address
 
@@ -116,7 +116,7 @@ async def test_which_redirects_ask(source, target, subjects):
             assert (card.title + card.detail).isascii()
             asked.append(access.subject)
 
-    await fetch_feature(Offline()).tools[0].plan({"url": source}).run(Offline())
+    await FetchTool(Offline()).plan({"url": source}).run(Offline())
 
     assert asked == subjects
 

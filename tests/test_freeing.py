@@ -103,3 +103,20 @@ async def test_skills_project_tools_and_servers_keep_no_session(editor, model, p
     await editor.prompt("Go")
 
     await close(editor)
+
+
+async def test_a_shared_server_keeps_neither_a_closed_session_nor_an_old_config(editor, model, data):
+    await close(editor)
+    servers, sessions = [stdio("workshop", WORKSHOP)], []
+    for _ in range(2):
+        await editor.new_session(mcpServers=servers)
+        await ready(editor, "workshop")
+        sessions.append(editor.session)
+    await editor.request("session/close", sessionId=sessions[0])
+    path = data / "config" / "config.toml"
+    for seconds in (11, 12):
+        path.write_text(f"{path.read_text().partition('[shell]')[0]}[shell]\ntimeout_seconds = {seconds}\n")
+        model.script("Done.")
+        await editor.prompt("Go")
+
+    await only(editor, 1)

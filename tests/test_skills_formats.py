@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from octomind_acp.config.front_matter import split
 from octomind_acp.features.skills.patterns import compiled
-from octomind_acp.features.skills.rules import Check, has_words, needle, parse_line, phrase_and_threshold
+from octomind_acp.features.skills.rules import Check, has_words, parse_line, phrase_and_threshold, required_text
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 LINES = r"""---
@@ -125,7 +125,7 @@ def test_the_shortcut_never_hides_a_match(source, text):
         found = compiled(source).finds(text)
     except ValueError:
         return
-    assert not found or needle((Check("match", source),)) in text.casefold()
+    assert not found or required_text((Check("match", source),)) in text.casefold()
 
 
 def test_a_regex_that_would_be_slow_is_refused():

@@ -14,7 +14,7 @@ from octomind_acp.config.paths import GUARDRAILS, data_dir
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.guardrails.trust import link_item, script_items
-from octomind_acp.features.mcp.launch import Surroundings, launch_of
+from octomind_acp.features.mcp.launch import launch_of
 from octomind_acp.features.mcp.server_trust import project_code
 from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
 from octomind_acp.host.git import folders_from_root
@@ -60,8 +60,7 @@ def _scripts(cwd: Path, config: Config) -> Iterator[TrustItem]:
 
 
 def _servers(cwd: Path, config: Config) -> Iterator[TrustItem]:
-    around = Surroundings(cwd, config.data_dir, config.env, False)
     for entry in config.settings.mcp.read_servers()[0]:
         with suppress(ConfigError):  # a session says why it does not start
-            if code := project_code(entry, launch_of(entry, around, config.env), cwd):
+            if code := project_code(entry, launch_of(entry, cwd, config.data_dir, config.env, config.env), cwd):
                 yield code.item

@@ -178,12 +178,14 @@ class WrappedCall:
 class Confirmation:
     """A question to the user in the form of a tool, since a call is what an editor can ask about."""
 
-    def __init__(self, name: str, card: ToolCard, access: Access, result: str) -> None:
+    def __init__(
+        self, name: str, card: ToolCard, access: Access, result: str | Callable[[Progress], Awaitable[ToolResult]]
+    ) -> None:
         self.spec, self.access = ToolSpec(name, "", {}, "other"), access
         self._card, self._result = card, result
 
     def plan(self, arguments: Json) -> PreparedCall:
-        async def agreed(_: Progress) -> ToolResult:
-            return ToolResult(self._result)
+        async def agreed(progress: Progress) -> ToolResult:
+            return ToolResult(self._result) if isinstance(self._result, str) else await self._result(progress)
 
         return SimpleCall(self._card, self.access, agreed)

@@ -110,7 +110,7 @@ def skill_rules(data):
         line = rules.parse_line(_text(data))
     except ValueError:
         return
-    rules.needle(line)
+    rules.required_text(line)
     for check in line:
         rules.phrase_and_threshold(check.text)
         rules.has_words("fix the c++ build", check.text)

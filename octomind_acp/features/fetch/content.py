@@ -27,6 +27,7 @@ _NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")  # 
 
 
 def decompressed(body: bytes, encoding: str, largest: int) -> bytes:
+    """Undo a Content-Encoding, up to `largest` bytes. Raises ToolError."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity") or not body:
         return body
@@ -43,6 +44,7 @@ def decompressed(body: bytes, encoding: str, largest: int) -> bytes:
 
 
 async def readable(body: bytes, content_type: str, url: str) -> str | Media:
+    """Return a response as Markdown, text or an image. Raises ToolError for anything else."""
     mime = content_type.partition(";")[0].strip().lower()
     if mime in _HTML:
         return await _markdown(_decoded(body, content_type, markup=True), url)
@@ -59,7 +61,7 @@ async def readable(body: bytes, content_type: str, url: str) -> str | Media:
 
 
 def _decoded(body: bytes, content_type: str, markup: bool) -> str:
-    """A byte order mark outranks the header, which outranks the document's own word."""
+    """Decode a text. A byte order mark outranks the header, which outranks what the document declares."""
     names = [name for mark, name in _MARKS.items() if body.startswith(mark)]
     names += re.findall(r"""(?i)charset\s*=\s*["']?([\w-]+)""", content_type)
     if markup:
@@ -72,6 +74,7 @@ def _decoded(body: bytes, content_type: str, markup: bool) -> str:
 
 
 async def _markdown(html: str, url: str) -> str:
+    """Convert HTML in a separate process, which can be stopped if it takes too long."""
     require_same_version(module := "octomind_acp.features.fetch.html_to_markdown")
     # -P keeps the current folder, which may be a stranger's project, off the import path.
     command = [sys.executable, "-P", "-m", module, url]

@@ -28,7 +28,7 @@ def to_markdown(html: str, url: str) -> str:
 
 
 def _resolve_links(page: BeautifulSoup, url: str) -> None:
-    """So that the model can fetch them as they stand. Inline data would only fill its context."""
+    """Make links absolute so that the model can fetch them, and drop inline data, which would fill its context."""
     with suppress(ValueError):
         url = urljoin(url, str(page.base.get("href", ""))) if page.base else url
     for name, attribute in (("a", "href"), ("img", "src")):
