@@ -11,22 +11,20 @@ _ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PACKAGE = "octomind_acp"
 _VERSION_MODULE = f"{_PACKAGE}.core.version"  # every installer rewrites it, and an edit in a checkout does not
 # Processes must be ended after an upgrade too. These import nothing else of ours, so any version of them serves.
-_STANDALONE = (f"{_PACKAGE}.host.process_family", f"{_PACKAGE}.host.process_job")
-
-_Stamp = tuple[int, int]
+_STANDALONE = (f"{_PACKAGE}.host.process_tree", f"{_PACKAGE}.host.process_job")
 
 
 class _ImportGuard:
     """An import finder that finds nothing itself, and refuses a late import that would load another version."""
 
     def __init__(self) -> None:
-        self._modules = {_module_name(path): (path, _stamp(path)) for path in _sources(_ROOT)}
+        self._modules = {_module_name(path): (path, _time_and_size(path)) for path in _sources(_ROOT)}
 
     def has_changed(self, module: str) -> bool:
         if module not in self._modules:
             return False
-        path, stamp = self._modules[module]
-        return _stamp(path) != stamp
+        path, before = self._modules[module]
+        return _time_and_size(path) != before
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name in self._modules:
@@ -62,7 +60,7 @@ def _module_name(path: str) -> str:
     return _PACKAGE + path[len(_ROOT) :].removesuffix(".py").replace(os.sep, ".").removesuffix(".__init__")
 
 
-def _stamp(path: str) -> _Stamp | None:
+def _time_and_size(path: str) -> tuple[int, int] | None:
     """Give a file's time and size. They are compared with no clock, since some installers keep the build's times."""
     try:
         status = os.stat(path)
