@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from octomind_acp.config.loading import Ignored, load_config
-from octomind_acp.config.merging import merge
+from octomind_acp.config.loading import Ignored, load_config, merge
 from octomind_acp.config.paths import config_dir, data_dir
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.core.model import Profile

@@ -32,10 +32,10 @@ if sys.argv[2:]:
 AGENT = """
 import os, sys, anyio
 from octomind_acp.host import process
-from octomind_acp.host.process_reaper import Keeper
+from octomind_acp.host.process_reaper import ProcessReaper
 
 async def main():
-    keeper = Keeper()
+    keeper = ProcessReaper()
     for argv in (sys.argv[1:], [*sys.argv[1:], "stay"]):
         await process.run(argv, os.getcwd(), os.environ, lambda _: anyio.sleep(0), None, keeper=keeper)
 

@@ -29,6 +29,7 @@ class Pen:
         self._new_table = new_table
 
     def move(self, source: Node, key: str, target: Node, new_key: str) -> None:
+        """Move a value to another table or key, with the comments above it."""
         value = source[key]
         if isinstance(target, Table) and not target.is_super_table() and not isinstance(value, Table):
             for comment in _take_comments_above(source, key):
@@ -37,7 +38,7 @@ class Pen:
         self._put(target, new_key, value)
 
     def model_table(self, owner: Node) -> Node:
-        """`owner`'s model table in today's spelling, made if need be."""
+        """Return the owner's model table in today's spelling, and make it if need be."""
         if not isinstance(owner.get("model"), Mapping):
             table = {} if isinstance(owner, InlineTable) else self._new_table()
             if "model" in owner:
@@ -55,7 +56,7 @@ class Pen:
 
 
 def rewrite(path: Path, text: str, change: Callable[[Node, Pen], None]) -> str:
-    """`text` after `change`. Raises ConfigError rather than return a text that means something else."""
+    """Return `text` after `change`. Raises ConfigError rather than return a text that means something else."""
     source = plain(text)
     wanted = tomllib.loads(source)
     change(wanted, Pen(dict))
@@ -82,7 +83,7 @@ def rewrite(path: Path, text: str, change: Callable[[Node, Pen], None]) -> str:
 def with_model(
     environ: Mapping[str, str], settings: Settings, tag: str, role: Role | None, name: str
 ) -> tuple[Path, str]:
-    """The file that decides this agent's model, and its text with `name` in that place."""
+    """Return the file that decides this agent's model, and its text with `name` in that place."""
     tap = next((key for key in spellings(tag) if settings.taps.get(key)), None)
     role_name = role.name if role and role.model.name else None
 
@@ -94,14 +95,14 @@ def with_model(
         model = root.get("model", {})
         return root if isinstance(model, str) or "name" in model or "model" in model else None
 
-    def change(root: Node, pen: Pen) -> None:
+    def change(root: Node, editor: Pen) -> None:
         place = owner(root) or root
         if tap and not role_name:
             place[tap] = name
         elif isinstance(place.get("model"), str):
             place["model"] = name
         else:
-            pen.model_table(place)["name"] = name
+            editor.model_table(place)["name"] = name
 
     texts = {path: read_exact(path, MAX_BYTES) for path in toml_files(environ)}
     deciding = (path for path in reversed(texts) if owner(tomllib.loads(plain(texts[path]))) is not None)
@@ -111,7 +112,7 @@ def with_model(
 
 
 def _take_comments_above(table: Any, key: str) -> list[Comment]:
-    """Those that touch the key's line. A directive such as `#:schema` must stay at the head of the file."""
+    """Remove and return the comments just above a key. A directive such as `#:schema` stays where it is."""
     body = getattr(table.value if isinstance(table, Table) else table, "body", [])
     start = end = next((place for place, (name, _) in enumerate(body) if name and name.key == key), 0)
     while start and isinstance(above := body[start - 1][1], Comment) and not above.trivia.comment.startswith("#:"):
@@ -122,7 +123,7 @@ def _take_comments_above(table: Any, key: str) -> list[Comment]:
 
 
 def _meaning(value: object) -> object:
-    """Comparable even where a value is `nan`, which equals nothing."""
+    """Return a form of a TOML value that can be compared even if it holds `nan`, which equals nothing."""
     if isinstance(value, dict):
         return {key: _meaning(child) for key, child in value.items()}
     return [_meaning(child) for child in value] if isinstance(value, list) else repr(value)

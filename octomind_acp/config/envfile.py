@@ -15,7 +15,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 
 
 def parse_env(path: Path, text: str) -> dict[str, str]:
-    """The variables as written: `${NAME}` is not expanded."""
+    """Return the variables as written: `${NAME}` is not expanded."""
     variables = {}
     # `dotenv_values` would skip a bad line with a log message, and the user would hear only of a missing key.
     for key, value, original, failed in parse_stream(io.StringIO(text)):
@@ -25,17 +25,17 @@ def parse_env(path: Path, text: str) -> dict[str, str]:
             # The parser counts an entry from the blank lines before it.
             line = original.line + original.string.removesuffix(original.string.lstrip()).count("\n")
             raise ConfigError(f"{path}: line {line}: expected NAME=value, with any quotes closed")
-        variables[_folded(key)] = value
+        variables[_normal_name(key)] = value
     return variables
 
 
 def edit_env(path: Path, text: str, changes: Mapping[str, str | None]) -> str:
-    """`text` with these variables set, or removed where None. Every other line and all comments stay as they are."""
+    """Return `text` with these variables set, or removed where None. All other lines and comments stay."""
     before = parse_env(path, plain(text))
     newline = "\r\n" if "\r\n" in text else "\n"
     edited = BOM if text.startswith(BOM) else ""
     for key, value, original, _ in parse_stream(io.StringIO(text.removeprefix(BOM), newline="")):
-        if key is None or (name := _folded(key)) not in changes:
+        if key is None or (name := _normal_name(key)) not in changes:
             edited += original.string
         else:
             edited += _changed_entry(original.string, name, value, changes[name])
@@ -63,5 +63,5 @@ def _quoted(value: str) -> str:
     return value if re.fullmatch(r"[\w@%+=:,./-]+", value) else "'" + re.sub(r"([\\'])", r"\\\1", value) + "'"
 
 
-def _folded(name: str) -> str:
+def _normal_name(name: str) -> str:
     return name.upper() if sys.platform == "win32" else name

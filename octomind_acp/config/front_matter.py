@@ -21,7 +21,7 @@ _MARK = re.compile(r"(?P<comment>(?<!\S)#(?!\S)|(?<=\)\s)\s*#)|\\.|\[(?:\\.|[^][
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
-    """The fields by lower-case key, and the body. Values are strings, or lists and dicts of them: never numbers.
+    """Return the fields by lower-case key, and the body. Values are strings, or lists and dicts of them: never numbers.
 
     Each key is read by itself, so a line that YAML would refuse spoils no other. Raises ValueError with the cause.
     """
@@ -65,7 +65,7 @@ def _value(first: str, *rest: str) -> Any:
 
 
 def _items(lines: Sequence[str]) -> list[list[str]]:
-    """The lines of each item of a list, the first without its dash."""
+    """Return the lines of each item of a list, the first without its dash."""
     items: list[list[str]] = []
     margin = 0
     for line in lines:
@@ -80,7 +80,7 @@ def _items(lines: Sequence[str]) -> list[list[str]]:
 
 
 def _item(first: str, *rest: str) -> Any:
-    """Read by itself, like a key."""
+    """Parse one item of a list by itself, so that a bad one spoils no other."""
     lines = [line for line in map(str.strip, rest) if line and not line.startswith("#")]
     if not lines:
         return _scalar(first)
@@ -92,7 +92,7 @@ def _item(first: str, *rest: str) -> Any:
 
 
 def _uncommented(text: str) -> str:
-    """Between the parentheses of a check, # is part of a regex."""
+    """Remove a trailing comment. Between the parentheses of a check, # is part of a regex."""
     depth, last = 0, text.rfind(")")
     for mark in _MARK.finditer(text):
         if mark["comment"] and (depth <= 0 or mark.start() > last):
@@ -114,6 +114,7 @@ def _scalar(text: str) -> str:
 
 
 def _yaml(value: str, otherwise: object) -> Any:
+    """Parse a value as YAML, or return `otherwise` if it is invalid or has an alias."""
     import yaml  # 20 ms, which most files never need
 
     loader, document, depth = getattr(yaml, "CBaseLoader", yaml.BaseLoader), f"key: {value}\n", 0

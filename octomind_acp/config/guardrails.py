@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -20,8 +20,8 @@ from octomind_acp.core.record import record
 from octomind_acp.core.regex import Pattern
 
 MAX_BYTES = 128 * 1024
-_MOST_SLIPS = 10
-_TELLING_KEYS = {"match", "script", "command"}  # whatever holds one of these was meant as a rule
+_MOST_WARNINGS = 10
+_RULE_KEYS = {"match", "script", "command"}  # whatever holds one of these was meant as a rule
 _CAUSES = {  # in place of pydantic's words, which speak of Python
     "missing": "this key is missing",
     "tuple_type": "Input should be a string or a list of strings",
@@ -56,9 +56,9 @@ class _Compiler(Compiler):
 
     def target(self, text: str) -> Target:
         own = super().target(text)
-        return (
-            InheritedTarget(own.capability, own.argument, own.pattern, self.folder, self.below) if self.below else own
-        )
+        if not self.below:
+            return own
+        return InheritedTarget(own.capability, own.argument, own.pattern, self.folder, self.below)
 
 
 def _compiled(parse: Callable[[Compiler, str], object]) -> PlainValidator:
@@ -79,6 +79,8 @@ _Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # it goes into paths,
 
 
 class Rule(BaseModel):
+    """A rule of any kind, with the folder whose file it comes from."""
+
     model_config = ConfigDict(defer_build=True, frozen=True)
 
     folder: Path  # the one that holds the file's `.agents`
@@ -132,7 +134,7 @@ _KINDS: dict[str, type[Rule]] = {"guard": Guard, "pipe": Pipe, "hook": Hook, "va
 
 @dataclass
 class Rules:
-    """One version of the file. With a `fault`, none of its rules is from that version."""
+    """The rules of one version of the file. With a `fault`, none of its rules is from that version."""
 
     guards: list[Guard] = field(default_factory=list)
     pipes: list[Pipe] = field(default_factory=list)
@@ -153,7 +155,7 @@ class Rules:
 
 
 def combined(files: Sequence[Rules]) -> Rules:
-    """The rules of several folders' files, which all hold."""
+    """Return the rules of several folders' files, which all hold."""
     whole = Rules(fault=next((each.fault for each in files if each.fault), ""))
     for each in files:
         whole.guards += each.guards
@@ -166,7 +168,7 @@ def combined(files: Sequence[Rules]) -> Rules:
 
 
 def read_rules(path: Path, below: str = "") -> Rules:
-    """The same object while the text is the same."""
+    """Read a guardrails file. The result is the same object while the text is the same."""
     try:
         return parse_rules(path, read_text(path, MAX_BYTES), below)
     except ConfigError as error:
@@ -181,7 +183,7 @@ def parse_rules(path: Path, text: str, below: str = "") -> Rules:
             reader.read_table(table, value)
     except ConfigError as error:
         return Rules(fault=str(error), text=text)
-    del reader.rules.slips[_MOST_SLIPS:]
+    del reader.rules.slips[_MOST_WARNINGS:]
     return reader.rules
 
 
@@ -201,15 +203,15 @@ class _Reader:
                 self._keys.setdefault((header, found[1].lower()), number)
 
     def read_table(self, table: str, value: object) -> None:
-        """`[[guards]]`, `[[Guard]]` and `[guard]` can each mean only one thing, so they work."""
+        """Read the rules under one name. `[[guards]]`, `[[Guard]]` and `[guard]` are unambiguous, so they work too."""
         kind = table.lower().removesuffix("s")
         entries = value if isinstance(value, list) else [value]
         headers = self._headers.get(table) or [self._keys.get((0, table.lower()), 1)]
         if kind not in _KINDS:
             place = self._place(headers[0])
-            if kind in _TELLING_KEYS:
+            if kind in _RULE_KEYS:
                 raise ConfigError(f"{place}: {table!r} comes before any header, such as [[guard]]")
-            if any(isinstance(entry, dict) and _TELLING_KEYS & set(entry) for entry in entries):
+            if any(isinstance(entry, dict) and _RULE_KEYS & set(entry) for entry in entries):
                 raise ConfigError(f"{place}: {table!r} is no kind of rule; the kinds are {', '.join(_KINDS)}")
             self.rules.slips.append(f"{place}: {table!r} is unknown, and has no effect.")
             return
@@ -229,7 +231,7 @@ class _Reader:
         origin = {"folder": self._compiler.folder, "below": self._compiler.below}
         known = [each.alias or name for name, each in _KINDS[kind].model_fields.items() if name not in origin]
         for key in entry:
-            if key not in known and len(self.rules.slips) < _MOST_SLIPS:
+            if key not in known and len(self.rules.slips) < _MOST_WARNINGS:
                 hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(key, known, 1))
                 self.rules.slips.append(
                     f"{self._place(header, key)}: a {kind} has no key {key!r}; it is ignored.{hint}"
@@ -248,7 +250,10 @@ class _Reader:
             peers = rules.pipes if isinstance(rule, Pipe) else rules.validators
             if any(peer.name == rule.name for peer in peers):
                 raise ConfigError(f"{self._place(header, 'name')}: the name {rule.name!r} is used twice")
-        rules.targets += ((self._place(header, key), target) for key, target in _targets(rule))
+        if isinstance(rule, Guard | Hook) and rule.match:
+            rules.targets.append((self._place(header, "match"), rule.match))
+        if isinstance(rule, Guard | Validator):
+            rules.targets += ((self._place(header, "when"), condition.target) for condition in rule.when)
         match rule:
             case Guard():
                 rules.guards.append(rule)
@@ -258,10 +263,3 @@ class _Reader:
                 rules.hooks.append(rule)
             case Validator():
                 rules.validators.append(rule)
-
-
-def _targets(rule: Rule) -> Iterator[tuple[str, Target]]:
-    if isinstance(rule, Guard | Hook) and rule.match:
-        yield "match", rule.match
-    if isinstance(rule, Guard | Validator):
-        yield from (("when", condition.target) for condition in rule.when)

@@ -1,4 +1,4 @@
-"""The patterns of a guardrails file: regexes, and targets that pick out tool calls."""
+"""Parses the patterns of a guardrails file: regexes, and targets that pick out tool calls."""
 
 import re
 
@@ -22,7 +22,7 @@ class Call:
 
 @record
 class Target:
-    """`capability`, `capability(regex)` or `capability(argument=regex)`."""
+    """Picks out tool calls. It is written `capability`, `capability(regex)` or `capability(argument=regex)`."""
 
     capability: str
     argument: str = ""
@@ -43,7 +43,7 @@ class Target:
 
 @record
 class Condition:
-    """`+target` holds once such a call was made, and `-target` until then."""
+    """A condition on earlier calls: `+target` holds once such a call was made, and `-target` until then."""
 
     called: bool
     target: Target

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from octomind_acp.config.merging import load_order, merge
 from octomind_acp.config.paths import config_dir, data_dir, env_path, named_config
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.settings import Section, Settings
@@ -49,7 +49,7 @@ class Config:
 
 
 def load_config(environ: Mapping[str, str]) -> Config:
-    """Raises ConfigError with the file, the key or line, and the cause."""
+    """Read the config folder. Raises ConfigError with the file, the key or line, and the cause."""
     folder = config_dir(environ)
     # The cache goes by content, since a timestamp can miss a save made a moment after the last read.
     files = tuple((path, read_text(path, MAX_BYTES)) for path in toml_files(environ))
@@ -60,7 +60,10 @@ def load_config(environ: Mapping[str, str]) -> Config:
 
 
 def _merged_env(environ: Mapping[str, str], file_env: Mapping[str, str]) -> dict[str, str]:
-    """The file wins, except that an exported gateway keeps the key exported with it: the stored one is the vendor's."""
+    """Lay the `.env` file over the environment.
+
+    An exported gateway keeps the key that was exported with it, since the stored key is the vendor's.
+    """
     env = {**environ, **file_env}
     for provider, bases in BASE_URL_VARIABLES.items():
         key, url = f"{provider.upper()}_API_KEY", f"{provider.upper()}_API_URL"
@@ -71,10 +74,10 @@ def _merged_env(environ: Mapping[str, str], file_env: Mapping[str, str]) -> dict
 
 
 def toml_files(environ: Mapping[str, str]) -> list[Path]:
-    """The settings files, in the order in which they load."""
+    """Return the settings files, in the order in which they load."""
     folder, named = config_dir(environ), named_config(environ)
     try:
-        names = sorted(os.listdir(folder), key=load_order)
+        names = sorted(os.listdir(folder), key=_load_order)
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -94,7 +97,7 @@ def read_env(path: Path) -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignored, ...]]:
-    """The settings that these texts make together. Raises ConfigError."""
+    """Return the settings that these texts make together. Raises ConfigError."""
     if not files:
         return Settings.model_construct(), ()
     merged: Json = {}
@@ -113,7 +116,37 @@ def combine(files: tuple[tuple[Path, str], ...]) -> tuple[Settings, tuple[Ignore
     return Settings.of_files(merged, default_source), tuple(ignored)
 
 
+def _load_order(file_name: str) -> tuple[int, str, str]:
+    """Return the key that sorts `config.toml` first, then the rest alphabetically, then `mcp-*.toml`."""
+    name = file_name.lower()
+    return (0 if name == "config.toml" else 2 if name.startswith("mcp-") else 1), name, file_name
+
+
+def merge(earlier: Json, later: Json) -> Json:
+    """Lay one config over another: tables merge by key, arrays of tables are joined, and the rest is replaced."""
+    return earlier | {key: _merge_value(earlier.get(key), value) for key, value in later.items()}
+
+
+def _merge_value(earlier: Any, later: Any) -> Any:
+    if isinstance(later, dict):
+        return merge(earlier if isinstance(earlier, dict) else {}, later)
+    if _is_table_array(later):
+        return _last_of_each_name((earlier if _is_table_array(earlier) else []) + later)
+    return later
+
+
+def _is_table_array(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(entry, dict) for entry in value)
+
+
+def _last_of_each_name(tables: list[Json]) -> list[Json]:
+    """Replace each table with any later one of its name. Those with no name are all kept."""
+    by_name = {each["name"] if isinstance(each.get("name"), str) else index: each for index, each in enumerate(tables)}
+    return list(by_name.values())
+
+
 def parse_toml(path: Path, text: str) -> Json:
+    """Parse a TOML file within limits of depth and size of number. Raises ConfigError."""
     import tomllib  # saves 3 ms when there is no file
 
     try:
@@ -125,13 +158,13 @@ def parse_toml(path: Path, text: str) -> Json:
     except ValueError as error:
         last_line = text.rstrip().count("\n") + 1
         cause = str(error).replace("at end of document", f"at line {last_line}, where the file ends")
-        raise ConfigError(f"{path}: not valid TOML: {cause}{_lookalike(text, cause)}") from None
+        raise ConfigError(f"{path}: not valid TOML: {cause}{_pasted_character_hint(text, cause)}") from None
     _check_bounds(path, document, ())
     return document
 
 
-def _lookalike(text: str, cause: str) -> str:
-    """Text that is pasted from a page looks right, so a position alone would not explain its error."""
+def _pasted_character_hint(text: str, cause: str) -> str:
+    """Name a curly quote or special space at an error's position, since text pasted from a page looks right."""
     place = re.search(r"at line (\d+), column (\d+)\)$", cause)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if found.isspace() and not found.isascii():
@@ -140,7 +173,7 @@ def _lookalike(text: str, cause: str) -> str:
 
 
 def _has_deep_key(text: str) -> bool:
-    """Asked before parsing, since a dotted key costs tomllib the square of its length in time and memory."""
+    """Look for a very deep dotted key, which would cost tomllib the square of its length in time and memory."""
     deep_key = rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{MAX_DEPTH + 1}}}"
     return text.count(".") > _FEW_DOTS and re.search(deep_key, text) is not None
 

@@ -1,4 +1,4 @@
-"""Where the user's data and settings are kept."""
+"""Finds where the user's data and settings are kept."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ SESSIONS = "acp-sessions"  # in the data folder
 
 
 def data_dir(environ: Mapping[str, str]) -> Path:
-    """The absolute folder for settings, sessions and logs. It need not exist."""
+    """Return the absolute folder for settings, sessions and logs. It need not exist."""
     if chosen := environ.get("OCTOMIND_DATA_DIR"):
         return _absolute(chosen, environ)
     if sys.platform == "win32":
@@ -23,13 +23,13 @@ def data_dir(environ: Mapping[str, str]) -> Path:
 
 
 def named_config(environ: Mapping[str, str]) -> Path | None:
-    """What OCTOMIND_CONFIG_PATH points at, if it is set."""
+    """Return what OCTOMIND_CONFIG_PATH points at, if it is set."""
     chosen = environ.get("OCTOMIND_CONFIG_PATH")
     return _absolute(chosen, environ) if chosen else None
 
 
 def config_dir(environ: Mapping[str, str]) -> Path:
-    """The absolute folder of the `*.toml` files and `.env`. It need not exist."""
+    """Return the absolute folder of the `*.toml` files and `.env`. It need not exist."""
     named = named_config(environ)
     if named is None:
         return data_dir(environ) / "config"
@@ -37,7 +37,7 @@ def config_dir(environ: Mapping[str, str]) -> Path:
 
 
 def env_path(environ: Mapping[str, str]) -> Path:
-    """The file that holds keys. It need not exist."""
+    """Return the file that holds keys. It need not exist."""
     return config_dir(environ) / ".env"
 
 
@@ -47,7 +47,7 @@ def _absolute(text: str, environ: Mapping[str, str]) -> Path:
 
 @lru_cache(maxsize=8)  # every prompt asks four times
 def _expanded(text: str, home: str | None) -> Path:
-    """An editor sets variables without a shell, so nothing has expanded the tilde."""
+    """Expand a leading tilde, since an editor sets variables without a shell."""
     path = Path(text)
     return _home(home).joinpath(*path.parts[1:]) if path.parts[:1] == ("~",) else path
 

@@ -14,7 +14,7 @@ _TEMPLATE = "octohub:auto"  # what Octomind's own config names for every purpose
 def resolve_profile(
     settings: Settings, purpose: Purpose, tag: str = "", role: Role | None = None, runtime_name: str | None = None
 ) -> Profile:
-    """Key by key, runtime beats role, which beats `[taps]`, which beats `[model]`.
+    """Merge the model settings for a purpose. Runtime beats role, which beats `[taps]`, which beats `[model]`.
 
     The supervisor and compression lay their own table over `[model]`, whatever the agent runs on.
     """
@@ -39,7 +39,7 @@ def resolve_profile(
 
 
 def side_profile(settings: Settings, purpose: Purpose, main: str) -> Profile:
-    """For a side question of a session that runs on `main`. A model that the user named for the purpose stands."""
+    """Return the profile for a side request of a session that runs on `main`. A model named for the purpose wins."""
     named = resolve_profile(settings.model_copy(update={"model": ModelBlock.model_construct()}), purpose).name
     if named == _TEMPLATE and not main.lower().startswith("octohub:"):
         named = main if settings.model.name == _TEMPLATE else ""
@@ -47,7 +47,7 @@ def side_profile(settings: Settings, purpose: Purpose, main: str) -> Profile:
 
 
 def inherited_model(settings: Settings, main: str) -> str:
-    """The model for work that has none of its own, in a session that runs on `main`.
+    """Return the model for work that has none of its own, in a session that runs on `main`.
 
     The session's words must not leave a local provider, nor go to whichever other provider has a key.
     """

@@ -6,5 +6,5 @@ from pathlib import Path
 
 @cache
 def prompt(name: str) -> str:
-    """The text of `prompts/<name>.md`, without white space at either end."""
+    """Return the text of `prompts/<name>.md`, without white space at either end."""
     return (Path(__file__).parents[1] / "prompts" / f"{name}.md").read_text("utf-8").strip()

@@ -10,12 +10,12 @@ NOT_UTF8 = "the encoding is not UTF-8 (it may be UTF-16 or a Windows code page);
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text with no BOM and with `\\n` endings. Raises ConfigError naming file and cause, never the content."""
+    """Return the text with no BOM and with `\n` endings. Raises ConfigError, which never quotes the content."""
     return plain(read_exact(path, limit))
 
 
 def read_exact(path: Path, limit: int) -> str:
-    """The text with its BOM and endings, for writing back."""
+    """Return the text with its BOM and endings, for writing back."""
     try:
         # Checked before opening, because opening a pipe waits for a writer.
         if not stat.S_ISREG((status := path.stat()).st_mode):

@@ -9,12 +9,12 @@ ENV_PLACEHOLDER = re.compile(r"\{\{ENV:(\w+)\}\}")
 
 
 def variables_of(entry: McpServer) -> list[str]:
-    """The names in the `{{ENV:K}}` that its launch fills in."""
+    """Return the names in the `{{ENV:K}}` that its launch fills in."""
     local = entry.transport == "stdio"
     texts = [entry.command, *entry.args, *entry.env.values()] if local else [entry.url, *entry.headers.values()]
     return list(dict.fromkeys(name for text in (*texts, entry.cwd) for name in ENV_PLACEHOLDER.findall(str(text))))
 
 
 def exact_address(entry: McpServer) -> str:
-    """The command line or the URL as it was written, with any placeholder unexpanded."""
+    """Return the command line or the URL as it was written, with any placeholder unexpanded."""
     return shlex.join([entry.command, *entry.args]) if entry.transport == "stdio" else entry.url

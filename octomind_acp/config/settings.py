@@ -33,7 +33,7 @@ def _model_name(text: str) -> str:
 
 
 def _name_as_table(value: object) -> object:
-    """Older files have `model = "provider:model"` where newer ones have a table."""
+    """Accept `model = "provider:model"`, which older files have in place of a table."""
     return {"name": value} if isinstance(value, str) else value
 
 
@@ -49,7 +49,7 @@ class Section(BaseModel):
 
 
 class Tuning(Section):
-    """How to call a model. None inherits; `core.model.Profile` explains each key and holds its default.
+    """The settings for calling a model. None inherits; `core.model.Profile` explains each key and holds its default.
 
     The root and a role are also of this kind, because older files put these keys straight into them.
     """
@@ -66,7 +66,7 @@ class Tuning(Section):
     stream_timeout_seconds: float | None = Field(None, ge=0)
 
     def given(self) -> dict[str, Any]:
-        """The keys of a profile that this table sets."""
+        """Return the keys of a profile that this table sets."""
         return {key: value for key in Tuning.model_fields if (value := getattr(self, key)) is not None}
 
 
@@ -85,7 +85,7 @@ _INHERIT = ModelBlock.model_construct()
 
 
 class ToolFilter(Section):
-    """What `[mcp]` and `[roles.mcp]` have in common."""
+    """The settings that `[mcp]` and `[roles.mcp]` have in common."""
 
     allowed_tools: list[str] | None = None  # `server:name` or `name`, either with a last `*`; empty allows all
 
@@ -117,7 +117,7 @@ class McpServer(Section):
 
 
 class Mcp(ToolFilter):
-    """`[mcp]`."""
+    """`[mcp]` lists the MCP servers, and limits the tools of every agent."""
 
     servers: list[dict[str, Any]] = Field([], repr=False)  # read one by one, so that a bad one fails only itself
 
@@ -126,24 +126,24 @@ class Mcp(ToolFilter):
         return any(table.get("type") != "builtin" for table in self.servers)
 
     def read_servers(self) -> tuple[list[McpServer], list[str]]:
-        """The sound entries, and what is wrong with each other one. `builtin` ones name tools that are always there."""
-        sound, faults = [], []
+        """Return the valid servers, and what is wrong with each other one. Those of type `builtin` are skipped."""
+        valid, faults = [], []
         for table in (each for each in self.servers if each.get("type") != "builtin"):
             try:
-                sound.append(McpServer.model_validate(table))
+                valid.append(McpServer.model_validate(table))
             except ValidationError as error:
                 faults.append(f"{server_label(table)}: {explain(error)}")
-        return sound, faults
+        return valid, faults
 
 
 class RoleMcp(ToolFilter):
-    """`[roles.mcp]`."""
+    """`[roles.mcp]` picks the servers and tools of one role."""
 
     server_refs: list[str] = []  # the servers of the config that the role gets; an unknown name is skipped
 
 
 def server_label(entry: object) -> str:
-    """What to call an entry that may be malformed."""
+    """Return a name for a server's entry, which may be malformed."""
     name = entry.get("name") if isinstance(entry, dict) else None
     return name[:200] if isinstance(name, str) and name else "one with no name"
 
@@ -194,7 +194,7 @@ class Webhook(Section):
 
 
 class Condense(Section):
-    """`[supervisor.condense]`."""
+    """`[supervisor.condense]` says when a long tool result is shortened."""
 
     enabled: bool = True
     tokens_threshold: int = Field(5000, ge=0)  # a single result over this is condensed; 0 is never
@@ -202,21 +202,21 @@ class Condense(Section):
 
 
 class Detectors(Section):
-    """`[supervisor.detectors]`. 0 turns one off."""
+    """`[supervisor.detectors]` says when the agent is told that it is stuck. 0 turns one off."""
 
     loop_threshold: int = Field(3, ge=0)  # times that a call has the same result before the agent is told
     no_progress_window: int = Field(5, ge=0)  # rounds with nothing new before the agent is told
 
 
 class VerifyGate(Section):
-    """`[supervisor.gate]`."""
+    """`[supervisor.gate]` controls the check of finished work."""
 
     enabled: bool = True
     max_iterations: int = Field(2, ge=0)  # times that work is sent back for one message of the user's
 
 
 class Evolution(Section):
-    """`[supervisor.learning.evolution]`."""
+    """`[supervisor.learning.evolution]` controls how memories become skills and guardrails."""
 
     enabled: bool = False  # whether a memory may become a skill or a guardrail
     min_samples: int = Field(10, ge=1)  # judged turns without a candidate, and with it, before they are compared
@@ -227,21 +227,21 @@ class Evolution(Section):
 
 
 class Learning(Section):
-    """`[supervisor.learning]`."""
+    """`[supervisor.learning]` controls whether memories are extracted from sessions."""
 
     enabled: bool = True  # holds only while the supervisor is on
     evolution: Evolution = Evolution.model_construct()
 
 
 class Orientation(Section):
-    """`[supervisor.orientation]`."""
+    """`[supervisor.orientation]` controls the memories about a project's layout."""
 
     enabled: bool = True  # whether what a session found out about the project is extracted
     decay_days: float = Field(90, ge=0)  # of disuse, after which such a memory is archived; 0 is never
 
 
 class Supervisor(Section):
-    """`[supervisor]`."""
+    """`[supervisor]` controls the checks and side requests around the agent's work."""
 
     enabled: bool = True  # routing's decision model has its own switch, `[decision] taps`
     max_identical_rounds: int = Field(10, ge=0)  # times that a call has the same result before the turn ends; 0 is off
@@ -254,29 +254,29 @@ class Supervisor(Section):
 
 
 class Decision(Section):
-    """`[decision]`."""
+    """`[decision]` names the model that routes a task to a specialist."""
 
     model: ModelTable = _INHERIT  # over the supervisor's
     taps: bool = True  # whether it picks the specialist when the local match is unsure
 
 
 class Compression(Section):
-    """`[compression]`."""
+    """`[compression]` says when a conversation is compacted, and by which model."""
 
-    # Tokens of context at which a fold starts in the background; 0 is never. None is 60% of the window, up to 120,000.
+    # Tokens of context that start a background compaction; 0 is never. None is 60% of the window, up to 120,000.
     threshold: int | None = Field(None, ge=0)
     model: ModelTable = Field(_INHERIT, validation_alias=AliasChoices("model", "decision"))
 
 
 class Editor(Section):
-    """`[editor]`."""
+    """`[editor]` controls how the agent uses the editor."""
 
     # Whether files are read and written through the editor. "auto" does so except in CodeCompanion.
     files: Annotated[Literal["auto", "editor", "disk"], _ANY_CASE] = "auto"
 
 
 class Shell(Section):
-    """`[shell]`."""
+    """`[shell]` controls the commands that the agent runs."""
 
     pass_env: list[str] = []  # variables holding keys that commands may see all the same
     timeout_seconds: float = Field(600, ge=0)  # for a command whose call names none; 0 is no limit
@@ -284,7 +284,7 @@ class Shell(Section):
 
 
 class Skills(Section):
-    """`[skills]`."""
+    """`[skills]` controls how skills are activated and validated."""
 
     auto_activation: bool = True  # whether rules run on each message
     auto_validation: bool = False  # whether the `validate` script of an active skill checks each reply
@@ -293,7 +293,7 @@ class Skills(Section):
 
 
 class Matcher(Section):
-    """`[matcher]`."""
+    """`[matcher]` names the local model that matches by meaning."""
 
     model: str = ""  # a Hugging Face name with an optional `@revision`, a folder, or "none"; empty is the pinned one
 
@@ -306,7 +306,7 @@ class Settings(Tuning):
     log_level: Annotated[Literal["none", "info", "debug"], _ANY_CASE] = "info"
     sandbox: bool = False  # confines what commands and project tools write; an error where that cannot be done
     mcp_response_tokens_threshold: int = Field(20000, ge=0)  # a tool's result is cut to this size; 0 is no limit
-    max_session_tokens_threshold: int = Field(300_000, ge=0)  # a larger request is folded first; 0 is no limit
+    max_session_tokens_threshold: int = Field(300_000, ge=0)  # a larger request is compacted first; 0 is no limit
     max_request_spending_threshold: float = Field(0, ge=0)  # US dollars for one turn; 0 is no limit
     max_session_spending_threshold: float = Field(0, ge=0)  # and for one session
     max_identical_rounds: int | None = Field(None, ge=0)  # over the supervisor's, and holds even with that off

@@ -1,4 +1,4 @@
-"""The several spellings of an agent's `domain:name` tag."""
+"""Converts between the spellings of an agent's `domain:name` tag."""
 
 _FORMER_LEADS = {
     "assistant": "concierge",
@@ -13,7 +13,7 @@ _FORMER_LEADS = {
 
 
 def canonical(tag: str) -> str:
-    """A bare domain, and the former name of a domain's lead, both mean `<domain>:chief`."""
+    """Return a tag's current spelling. A bare domain and the former name of its lead both mean `<domain>:chief`."""
     domain, colon, name = tag.partition(":")
     return f"{domain}:chief" if not colon or name == _FORMER_LEADS.get(domain) else tag
 
@@ -23,11 +23,11 @@ def domain_of(tag: str) -> str:
 
 
 def former_lead(domain: str) -> list[str]:
-    """What the domain's chief was once called, if anything."""
+    """Return what the domain's chief was once called, if anything."""
     return [f"{domain}:{_FORMER_LEADS[domain]}"] if domain in _FORMER_LEADS else []
 
 
 def spellings(tag: str) -> list[str]:
-    """The keys under which `[taps]` may name this agent, the most exact first."""
+    """Return the keys under which `[taps]` may name this agent, the most exact first."""
     domain, current = domain_of(tag), canonical(tag)
     return [tag, current, *(former_lead(domain) if current == f"{domain}:chief" else []), domain]

@@ -16,7 +16,7 @@ NEWEST_VERSION = 31  # Octomind 0.72's
 
 
 def upgrade(texts: Mapping[Path, str]) -> dict[Path, str]:
-    """The new text of each file that needs one. Raises ConfigError if any is broken or newer: they merge as one.
+    """Return the new text of each file that needs one. Raises ConfigError if any is broken or newer: they merge as one.
 
     `version` stays as it is. It tells Octomind which of its own migrations are due, and these are only some of them.
     """
@@ -26,37 +26,37 @@ def upgrade(texts: Mapping[Path, str]) -> dict[Path, str]:
             raise ConfigError(
                 f"{path}: version {version} is newer than {NEWEST_VERSION}. It is read, but not rewritten."
             )
-    upgraded = {path: rewrite(path, text, partial(_respell, settings)) for path, text in texts.items()}
+    upgraded = {path: rewrite(path, text, partial(_upgrade_file, settings)) for path, text in texts.items()}
     return {path: text for path, text in upgraded.items() if text != texts[path]}
 
 
-def _respell(settings: Settings, root: Node, pen: Pen) -> None:
+def _upgrade_file(settings: Settings, root: Node, editor: Pen) -> None:
     # A flat key only fills a gap, and it may be another file's [model] that leaves none.
-    _gather(root, pen, settings.model.given())
+    _move_into_model_table(root, editor, settings.model.given())
     for role in root.get("roles", ()):
-        _gather(role, pen, ())
+        _move_into_model_table(role, editor, ())
     if "decision" in (compression := root.get("compression", {})) and "model" not in compression:
-        pen.move(compression, "decision", compression, "model")
+        editor.move(compression, "decision", compression, "model")
     for section in ("supervisor", "compression"):
         if "model" in root.get(section, {}):
-            pen.model_table(root[section])
+            editor.model_table(root[section])
     default = root.get("default", "")
     if _is_former(default) and all(role.name != default for role in settings.roles):
         root["default"] = canonical(default)
     for tag in list(root.get("taps", ())):
         if _is_former(tag) and canonical(tag) not in settings.taps:
-            pen.move(root["taps"], tag, root["taps"], canonical(tag))
+            editor.move(root["taps"], tag, root["taps"], canonical(tag))
 
 
-def _gather(owner: Node, pen: Pen, overruled: Collection[str]) -> None:
+def _move_into_model_table(owner: Node, editor: Pen, overruled: Collection[str]) -> None:
     """Bring a model's name and its flat keys into the `model` table."""
     if "model" in owner:
-        pen.model_table(owner)
+        editor.model_table(owner)
     for key in [key for key in owner if key in Tuning.model_fields]:
         if key in overruled or key in owner.get("model", {}):
             del owner[key]
         else:
-            pen.move(owner, key, pen.model_table(owner), key)
+            editor.move(owner, key, editor.model_table(owner), key)
 
 
 def _is_former(tag: str) -> bool:

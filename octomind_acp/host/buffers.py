@@ -1,18 +1,25 @@
-"""Decides whether an editor's buffer or the disk holds a file's current text when the two differ."""
+"""Decides whether an editor's buffer or the disk holds a file's current text, and waits for an editor to save."""
 
 import os
 import time
 from collections import Counter, deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import anyio
+
 from octomind_acp.core.errors import ToolError
+from octomind_acp.core.interfaces import EditorFiles
+from octomind_acp.core.tasks import until_one_ends
 from octomind_acp.core.text import plain
 from octomind_acp.host.text import digest
 
 Verdict = Literal["saved", "unsaved", "conflict"]  # the disk is current; the buffer is; each may hold something new
 
+SAVE_TIMEOUT = 120  # seconds; the editor may be asking its user
+_POLL_INTERVAL = 1
 _MOST_FILES, _MOST_VERSIONS, _MOST_COMMANDS = 1024, 32, 1024
 _TEXT_BUDGET = 4 * 2**20  # characters of base text; a change from a base that was dropped is a conflict
 _CLOCK_SLACK = 0.01  # file times come from a clock that lags by up to a tick
@@ -27,8 +34,24 @@ class EditorReadError(ToolError):
 
 
 def same_but_for_saving(one: str, other: str) -> bool:
-    """Whether two texts differ by no more than an editor's way of saving."""
+    """Say whether two texts differ by no more than an editor's way of saving."""
     return plain(one).rstrip("\n") == plain(other).rstrip("\n")
+
+
+async def save_in_editor(editor: EditorFiles, path: Path, text: str, is_on_disk: Callable[[], Awaitable[bool]]) -> None:
+    """Have the editor save, and wait until it answers or the disk has the text, since avante never replies."""
+
+    async def watch_disk() -> None:
+        for _ in range(SAVE_TIMEOUT // _POLL_INTERVAL):
+            await anyio.sleep(_POLL_INTERVAL)
+            if await is_on_disk():
+                return
+        raise ToolError(
+            f"The editor neither saved {path} nor answered within {SAVE_TIMEOUT} s. It may be waiting for the user and "
+            "may still apply the edit: ask the user to look, and view the file before you retry."
+        )
+
+    await until_one_ends(lambda: editor.write(str(path), text), watch_disk)
 
 
 @dataclass
@@ -40,7 +63,7 @@ class _History:
     unsaved: str | None = None
 
     def knows(self, in_buffer: tuple[str, str], read_from_disk: str | None) -> bool:
-        """Whether the buffer is an earlier disk text. A session's memory counts only where ours has no base."""
+        """Say whether the buffer is an earlier disk text. A session's memory counts only where ours has no base."""
         return any(key in self.disks for key in in_buffer) or (self.base is None and read_from_disk in in_buffer)
 
 
@@ -57,16 +80,18 @@ class BufferReconciler:
         self._commands.append((started - _CLOCK_SLACK, time.time()))
 
     def agreed(self, path: Path, disk: str) -> None:
-        """The editor has this disk text. If an older one comes back, the user has undone something."""
+        """Record that the editor has this disk text. If an older one comes back, the user has undone something."""
         self._rebase(path, plain(disk), None)
 
     def saw_disk(self, path: Path, disk: str) -> str:
+        """Record a text that was on disk, and return its digest."""
         key, disks = digest(plain(disk)), self._history(path).disks
         if key not in disks:
             disks.append(key)
         return key
 
     def judge(self, path: Path, disk: str, buffer: str, read_from_disk: str | None) -> Verdict:
+        """Decide whether the disk or the buffer has a file's current text."""
         disk, buffer = plain(disk), plain(buffer)
         if disk in (buffer, buffer + "\n"):  # avante leaves out the final newline
             self._rebase(path, disk, None)
@@ -78,13 +103,13 @@ class BufferReconciler:
         if on_disk not in (history.base, history.unsaved):
             left_behind = history.unsaved in in_buffer
             moved = history.base is not None or self._changed_by_command(path)
-            if left_behind or (moved and not _takes_in(buffer, self._base_texts.get(path), disk)):
+            if left_behind or (moved and not _contains_change(buffer, self._base_texts.get(path), disk)):
                 return "conflict"
         self._rebase(path, disk, in_buffer[0])
         return "unsaved"
 
     def judge_missing(self, path: Path, buffer: str, read_from_disk: str | None) -> Verdict:
-        """For a file that is not on disk: its buffer is new text, or what a deletion left behind."""
+        """Decide whether the buffer of a file that is not on disk is new text, or was left by a deletion."""
         stale = not buffer.strip() or self._history(path).knows(_digests(plain(buffer)), read_from_disk)
         return "saved" if stale else "unsaved"
 
@@ -120,8 +145,8 @@ def _digests(buffer: str) -> tuple[str, str]:
     return digest(buffer), digest(buffer + "\n")
 
 
-def _takes_in(buffer: str, before: str | None, after: str) -> bool:
-    """Whether the buffer visibly holds the change from `before` to `after`: it was reloaded or saved, then typed in."""
+def _contains_change(buffer: str, before: str | None, after: str) -> bool:
+    """Say whether the buffer holds the change from `before` to `after`, as when it was reloaded and then typed in."""
     if before is None:
         return False
     old, new, typed = (Counter(text.removesuffix("\n").split("\n")) for text in (before, after, buffer))

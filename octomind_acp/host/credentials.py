@@ -64,7 +64,7 @@ _COMMON_WORD = (
 
 
 def judge(name: str, value: str, own: bool = True) -> Verdict:
-    """Says whether a variable's whole value is a secret.
+    """Say whether a variable's whole value is a secret.
 
     `own` is true of the user's variables. Anyone may have written a project's, so they get less benefit of the doubt.
     """
@@ -87,12 +87,12 @@ def judge(name: str, value: str, own: bool = True) -> Verdict:
 
 
 def is_placeholder(value: str) -> bool:
-    """Says whether a value only stands for a secret, or is a default that everybody knows."""
+    """Say whether a value only stands for a secret, or is a default that everybody knows."""
     return len(value) <= _LONGEST_NAME and bool(re.fullmatch(_PLACEHOLDER, value))
 
 
 def secrets_in(name: str, value: str, own: bool = True, written_after: str = "") -> set[Secret]:
-    """Lists what to mask for a variable: its value, or the secret parts of a URL or a connection string.
+    """List what to mask for a variable: its value, or the secret parts of a URL or a connection string.
 
     `written_after` is the text before the value in its file, such as `NAME = "`.
     """
@@ -126,7 +126,7 @@ def _masked(verdict: Verdict, value: str, labels: set[str]) -> set[Secret]:
 
 
 def _looks_random(value: str) -> bool:
-    """Says whether a part of the value was made by a generator, and not from words."""
+    """Say whether a part of the value was made by a generator, and not from words."""
     if len(value) < _SHORTEST_STRONG or not re.search("[A-Za-z]", value):
         return False
     if re.search(r"\d{9}", value) or re.fullmatch(r"(?i)[\da-f-]{16,}", value):
@@ -141,7 +141,7 @@ def _looks_random(value: str) -> bool:
 
 
 def _looks_like_password(value: str, own: bool) -> bool:
-    """Says whether a value that a person chose is unlikely to turn up as a word, a name or a sentence."""
+    """Say whether a value that a person chose is unlikely to turn up as a word, a name or a sentence."""
     if not _SHORTEST_STRONG <= len(value) <= _LONGEST_WEAK or not re.search(r"[^\W\d]", value):
         return False
     if own:

@@ -62,7 +62,7 @@ def encoding_note(document: Document) -> str:
 
 
 def can_hold(encoding: str, text: str) -> bool:
-    """Whether the text would be read back unchanged. Some codecs write a lookalike for a character that they lack."""
+    """Say whether the text would be read back unchanged. Some codecs write a lookalike for a missing character."""
     return text.encode(encoding, "replace").decode(encoding, "replace") == text
 
 
@@ -93,7 +93,7 @@ def _decode(data: bytes, encoding: str) -> str | None:
         return None
 
 
-def _telling_lines(data: bytes) -> Iterator[bytes]:
+def _sample_lines(data: bytes) -> Iterator[bytes]:
     """Yield the lines that tell encodings apart. In a source file, the ASCII ones would outvote them."""
     for number, line in enumerate(io.BytesIO(data)):
         if not line.isascii() or (number < _HEADER_LINES and (b"coding" in line or b"charset" in line)):
@@ -104,7 +104,7 @@ def _detect(data: bytes) -> str | None:
     """Name the encoding of bytes that are not UTF-8, or return None when the choice is close."""
     import chardet  # 90 ms with its models, which UTF-8 files never need
 
-    sample = b"".join(islice(_telling_lines(data), _SAMPLE_LINES))
+    sample = b"".join(islice(_sample_lines(data), _SAMPLE_LINES))
     as_utf8 = sample.decode(errors="ignore")
     valid, invalid = sum(not each.isascii() for each in as_utf8), len(sample) - len(as_utf8.encode())
     if valid >= invalid:  # damaged UTF-8

@@ -18,7 +18,7 @@ _overridden: dict[str, str | None] = {}
 
 
 def disable_pydantic_plugins() -> None:
-    """Keeps an installed pydantic plugin, such as Logfire's, from being shown every prompt.
+    """Keep an installed pydantic plugin, such as Logfire's, from being shown every prompt.
 
     pydantic reads the variable whenever it builds a validator, so it stays set. `child_environment` undoes it.
     """
@@ -28,7 +28,7 @@ def disable_pydantic_plugins() -> None:
 
 
 def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names: Iterable[str]) -> set[str]:
-    """Lists the provider keys, the credentials in endpoint URLs, and the values of `file_env` that are secrets."""
+    """List the provider keys, the credentials in endpoint URLs, and the values of `file_env` that are secrets."""
     values = {source.get(name, "").strip() for name in _secret_names(file_env, key_names) for source in (env, file_env)}
     values.update(*_in_urls(env).values(), *_in_urls(file_env).values())
     return {value for value in values if value and not is_placeholder(value)}
@@ -37,7 +37,7 @@ def secret_values(env: Mapping[str, str], file_env: Mapping[str, str], key_names
 def child_environment(
     env: Mapping[str, str], file_env: Mapping[str, str], key_names: Collection[str], pass_env: Iterable[str]
 ) -> dict[str, str]:
-    """`env` without the secrets or any variable that holds a copy of one, except those named in `pass_env`."""
+    """Return `env` without the secrets or any variable that holds a copy of one, except those in `pass_env`."""
     names = _secret_names(file_env, key_names)
     # A weak secret may be a word, which other variables hold by chance.
     strong = {name: value for name, value in file_env.items() if judge(name, value.strip()) == "strong"}

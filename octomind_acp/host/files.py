@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -20,7 +21,7 @@ _PAUSES_FOR_READERS = (0.001, 0.004, 0.015, 0.08) if sys.platform == "win32" els
 
 
 def regular_status(path: Path) -> os.stat_result | None:
-    """The status of a regular file, or None when nothing is there. Anything else is a ToolError."""
+    """Return the status of a regular file, or None when nothing is there. Anything else is a ToolError."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -33,7 +34,7 @@ def regular_status(path: Path) -> os.stat_result | None:
 
 
 def read_bytes(path: Path) -> bytes | None:
-    """The content of a regular file, or None when nothing is there."""
+    """Return the content of a regular file, or None when nothing is there."""
     status = regular_status(path)
     if status is None:
         return None
@@ -47,7 +48,7 @@ def read_bytes(path: Path) -> bytes | None:
 
 
 def is_binary(data: bytes) -> bool:
-    """By git's test."""
+    """Say whether data is binary, by git's test."""
     return data.find(b"\0", 0, 8000) >= 0
 
 
@@ -96,9 +97,7 @@ def _swapped(path: Path, data: bytes, status: os.stat_result) -> bool:
 
 
 def _rewrite(path: Path, data: bytes) -> None:
-    """In another process and process session, which a kill of this one does not stop halfway."""
-    import subprocess  # few files need it
-
+    """Rewrite a file in place, from another process, which a kill of this one does not stop halfway."""
     require_same_version("octomind_acp.host.rewriting")
     argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rewriting.py")), str(path), str(len(data))]
     env = {name: os.environ[name] for name in NEEDED_BY_PYTHON if name in os.environ}
@@ -131,7 +130,7 @@ def _swap_in(path: Path, data: bytes, status: os.stat_result | None, mode: int, 
 
 
 def _open_draft(draft: Path, mode: int) -> tuple[int, Path]:
-    """A new file and a path to it. Where it can, it has no name until it is whole, so that a kill leaves nothing."""
+    """Open a new file, and return it with a path. If possible it has no name yet, so that a kill leaves nothing."""
     if sys.platform == "linux" and _DESCRIPTORS.is_dir():
         with contextlib.suppress(OSError):  # not every file system has such files
             fd = os.open(draft.parent, os.O_WRONLY | os.O_TMPFILE, mode)
@@ -139,10 +138,10 @@ def _open_draft(draft: Path, mode: int) -> tuple[int, Path]:
     return os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode), draft
 
 
-def _inherit(path: Path, status: os.stat_result, heir: Path) -> None:
+def _inherit(path: Path, status: os.stat_result, draft: Path) -> None:
     import shutil  # 3 ms of compression modules that reading never needs
 
-    made = heir.stat()
+    made = draft.stat()
     if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
-        shutil.chown(heir, status.st_uid, status.st_gid)
-    shutil.copystat(path, heir)  # for extended attributes and ACLs
+        shutil.chown(draft, status.st_uid, status.st_gid)
+    shutil.copystat(path, draft)  # for extended attributes and ACLs

@@ -1,11 +1,16 @@
 """Asks git about a repository without running any of the repository's code or changing it."""
 
 import os
+import subprocess
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
+from octomind_acp.host.process import find_program, run
+
+_Command = tuple[list[str], dict[str, str]]  # the argv and the environment
+
 TIMEOUT = 10.0
-_BRIEF = 2.0  # seconds, for a call that blocks
+_SYNC_TIMEOUT = 2.0  # seconds, for a call that blocks
 OUTPUT_LIMIT = 32 * 1024 * 1024
 
 _SETTINGS = (
@@ -34,23 +39,26 @@ _DRIVER_KEYS = r"^(filter\..*\.(clean|smudge|process|required)|diff\..*\.textcon
 
 
 def find_root(cwd: Path) -> Path | None:
-    """The nearest folder that has a `.git`, which is a file in a worktree or submodule."""
+    """Return the nearest folder that has a `.git`, which is a file in a worktree or submodule."""
     return next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), None)
 
 
 def is_vast(folder: Path) -> bool:
-    """Whether a real path is the home folder, a folder above it, or the root of a drive."""
+    """Say whether a real path is the home folder, a folder above it, or the root of a drive."""
     return folder == folder.parent or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
 
 
 def project_around(real: Path) -> Path:
-    """The repository's root, or else the folder itself. A repository of dotfiles in the home folder does not count."""
+    """Return the repository's root, or else the folder itself.
+
+    A repository of dotfiles in the home folder does not count.
+    """
     root = find_root(real)
     return real if root is None or is_vast(root) else root
 
 
 def folders_from_root(cwd: Path) -> list[tuple[Path, str]]:
-    """Each folder from the project's root down to `cwd`, with the path from it to `cwd` (empty for the last)."""
+    """List each folder from the project's root down to `cwd`, with the path from it to `cwd` ("" for the last)."""
     real = Path(os.path.realpath(cwd))
     root = project_around(real)
     above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
@@ -69,13 +77,11 @@ async def git(
     index: str | None = None,
     git_dir: str = "",
 ) -> bytes | None:
-    """Git's output, or None when it is missing, exits with a code not in `ok`, or exceeds `timeout` or `limit`.
+    """Run git and return its output, or None if it is missing, exits with a code not in `ok`, or exceeds a limit.
 
     `index` names a copy of the index to read in place of the repository's. `git_dir` names a repository whose work tree
     is gone, and is only for commands that run no filter.
     """
-    from octomind_acp.host.process import run  # saves asyncio and anyio for callers of find_root
-
     output = bytearray()
 
     async def collect(data: bytes) -> bool:
@@ -93,19 +99,17 @@ async def git(
     return bytes(output) if outcome.exit_code in ok and len(output) <= limit else None
 
 
-async def hardened(args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]] | None:
-    """The argv and environment for `git *args`, whose first is the subcommand. None when git cannot be run safely."""
+async def hardened(args: Sequence[str], cwd: Path, env: Mapping[str, str]) -> _Command | None:
+    """Return the argv and environment for `git *args`, or None if git cannot be run safely."""
     drivers = [] if args[0] in _USE_NO_DRIVERS else await _disabled_drivers(cwd, env)
     return None if drivers is None else _command(args, env, drivers)
 
 
 def is_ignored(path: Path) -> bool | None:
-    """Says whether git ignores an absolute path, which it never does with a tracked one. None when git cannot say.
+    """Say whether git ignores an absolute path, which it never does with a tracked one. None when git cannot say.
 
     It blocks for a few milliseconds, so ask only about rare names.
     """
-    import subprocess  # saves its import for callers of find_root
-
     folder = Path(os.path.realpath(path.parent))
     env = {name: value for name, value in os.environ.items() if name.upper() in _NEEDED_VARIABLES}
     if not (root := find_root(folder)):
@@ -113,18 +117,15 @@ def is_ignored(path: Path) -> bool | None:
     name = f"./{(folder / path.name).relative_to(root).as_posix()}"  # a leading colon would be pathspec magic
     if not (command := _command(["check-ignore", "--quiet", "--", name], env, [])):
         return None
+    argv, env = command
     try:
-        ran = subprocess.run(command[0], cwd=root, env=command[1], input=b"", capture_output=True, timeout=_BRIEF)
+        ran = subprocess.run(argv, cwd=root, env=env, input=b"", capture_output=True, timeout=_SYNC_TIMEOUT)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
     return {0: True, 1: False}.get(ran.returncode)
 
 
-def _command(
-    args: Sequence[str], env: Mapping[str, str], drivers: Sequence[str]
-) -> tuple[list[str], dict[str, str]] | None:
-    from octomind_acp.host.process import find_program  # saves asyncio and anyio for callers of find_root
-
+def _command(args: Sequence[str], env: Mapping[str, str], drivers: Sequence[str]) -> _Command | None:
     if not (program := find_program("git", env)):
         return None
     subcommand, *rest = args
@@ -134,7 +135,7 @@ def _command(
 
 
 async def _disabled_drivers(cwd: Path, env: Mapping[str, str]) -> list[str] | None:
-    """Settings that empty each configured filter: git has no switch for all of them, and `status` runs them."""
+    """Return settings that empty each configured filter, since `status` runs them and git has no switch for all."""
     listing = await git(["config", "-z", "--name-only", "--get-regexp", _DRIVER_KEYS], cwd, env, ok=(0, 1))
     # `-c` splits at the first "=", so a driver with one in its name could not be overridden.
     if listing is None or b"=" in listing:

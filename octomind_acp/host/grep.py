@@ -36,7 +36,7 @@ class Line:
 
 @record
 class Grep:
-    """One query. Files are found first and their lines fetched second, so secrets are dropped by name alone."""
+    """Runs one query. Files are found first and their lines fetched second, so secrets are dropped by name alone."""
 
     query: str
     regex: bool
@@ -44,7 +44,7 @@ class Grep:
     in_bytes: bool = False  # the regex is for bytes, not characters
 
     async def files(self, tree: Tree) -> list[str]:
-        """The text files with a match. The program prunes what it can, and `tree` has the last word."""
+        """List the text files with a match. The program skips what it can, and `tree` must filter the rest."""
         rg = ["--files-with-matches", "--no-ignore-dot", "--no-ignore-global", "--glob=!.git"]
         rg += ["--hidden"] * tree.hidden + ["--no-ignore"] * tree.ignores_itself
         rg += [] if tree.follows_repository else ["--no-require-git", "--no-ignore-parent"]
@@ -68,7 +68,7 @@ class Grep:
         return []
 
     async def lines(self, folder: Path, files: Sequence[str], context: int, most: int) -> tuple[list[Line], bool]:
-        """Up to `most` lines from the given files, in their sorted order, and whether their size ended the search."""
+        """Return up to `most` lines of the files, in sorted order, and whether their size ended the search."""
         shared = ["--line-number", "--text", f"--context={context}"]
         rg = [*shared, "--with-filename", "--no-heading", "--no-context-separator", "--threads=1"]
         output = await self._run(rg, shared, [f"./{file}" for file in files], folder, False, 2 * most)

@@ -13,9 +13,9 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.host import saving
+from octomind_acp.host.buffers import SAVE_TIMEOUT
 
-_PATIENCE = saving.PATIENCE + 30  # seconds; the holder may be waiting for its editor
+_TIMEOUT = SAVE_TIMEOUT + 30  # seconds; the holder may be waiting for its editor
 _RETRY_EVERY = 0.01
 _NAME_DIGITS = 4  # bounds the number of lock files; two files that share one only wait for each other
 _RELOAD_SECONDS = 60  # how long an editor may take to reload a file
@@ -28,7 +28,7 @@ async def write_lock(real: Path) -> AsyncIterator[None]:
     from filelock import FileLock, Timeout  # 29 ms, which a session that only reads does without
 
     lock = FileLock(_state_path(real, ".lock"), mode=0o600, blocking=False)
-    deadline = anyio.current_time() + _PATIENCE
+    deadline = anyio.current_time() + _TIMEOUT
     while not lock.is_locked:
         try:
             lock.acquire()
@@ -69,7 +69,10 @@ def replaced_texts(real: Path, current_digest: str) -> list[str]:
 
 
 def _state_path(real: Path, suffix: str) -> Path:
-    """A file with hard links is known by its inode. Any other gets a new inode with each write, so its path counts."""
+    """Return the path of a file's lock or version list.
+
+    A file with hard links is known by its inode. Any other gets a new inode with each write, so its path counts.
+    """
     key = str(real).casefold()
     with suppress(OSError):
         if (status := os.lstat(real)).st_nlink > 1:

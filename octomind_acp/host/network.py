@@ -1,10 +1,10 @@
-"""Facts about host names."""
+"""Recognises the host names of this machine."""
 
 from ipaddress import ip_address
 
 
 def is_loopback(host: str) -> bool:
-    """Whether it is this machine, whose traffic must never go through a proxy."""
+    """Say whether a host is this machine, whose traffic must never go through a proxy."""
     try:
         return (address := ip_address(host)).is_loopback or address.is_unspecified
     except ValueError:

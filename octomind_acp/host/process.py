@@ -16,8 +16,7 @@ from octomind_acp.core.timeouts import Timeout
 from octomind_acp.host.process_reaper import (
     CREATION_FLAGS,
     ProcessReaper,
-    current_pids,
-    end_family,
+    end_processes,
     new_marker,
     preload,
     start_in_job,
@@ -26,7 +25,7 @@ from octomind_acp.host.process_reaper import (
 if TYPE_CHECKING:
     from octomind_acp.host.process_job import Job
 
-OnOutput = Callable[[bytes], Awaitable[bool | None]]  # answers True once it has had enough
+OnOutput = Callable[[bytes], Awaitable[bool | None]]  # returns True to have the child ended
 
 STDERR_LIMIT = 16 * 1024
 _BACKLOG = 256 * 1024  # unread bytes at which the child is made to wait
@@ -52,6 +51,7 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
 
 
 def find_bash(env: Mapping[str, str]) -> str | None:
+    """Return the path of bash, which on Windows is Git's."""
     if sys.platform == "win32":
         # The bash.exe on PATH is usually WSL's, which runs in another system.
         git = find_program("git", env)
@@ -78,12 +78,12 @@ async def run(
     What it leaves in the background goes to `keeper`, or is ended when there is none.
     Raises OSError when it cannot start, and ValueError for a NUL in an argument.
     """
-    marker, older = new_marker(keeper), current_pids()
+    marker, older = new_marker(keeper), _current_pids()
     await anyio.lowlevel.checkpoint()
     if keeper:
         keeper.prepare(env)
     with anyio.CancelScope(shield=True):
-        child = await _spawn(argv, cwd, {**env, marker: "1"}, stdin, merge_stderr, on_stderr)
+        await _spawn(child := _Child(on_stderr), argv, cwd, {**env, marker: "1"}, stdin, merge_stderr)
     left_running = False
     try:
         child.job = keeper.watch(child.pid) if keeper else start_in_job(child.pid)
@@ -106,7 +106,7 @@ async def run(
 
 
 class _Child(asyncio.SubprocessProtocol):
-    """A running child's pipes. Callbacks, unlike a stream, go on emptying them when no task is left to read."""
+    """Reads a running child's pipes. Callbacks, unlike a stream, go on emptying them when no task is left to read."""
 
     transport: asyncio.SubprocessTransport
     pid: int
@@ -118,7 +118,7 @@ class _Child(asyncio.SubprocessProtocol):
         self.exited = anyio.Event()
         self.finished = anyio.Event()  # exited, and every pipe is at its end
         self._output = bytearray()
-        self._news = anyio.Event()
+        self._readable = anyio.Event()
         self._detached = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -133,13 +133,13 @@ class _Child(asyncio.SubprocessProtocol):
                 self._on_stderr(data)
         elif not self._detached and len(self._output) < _LAST_BYTES:
             self._output += data
-            self._news.set()
+            self._readable.set()
             if len(self._output) >= _BACKLOG and not self.exited.is_set():
                 self._stdout.pause_reading()
 
     def process_exited(self) -> None:
         self.exited.set()
-        self._news.set()
+        self._readable.set()
         self._stdout.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -147,9 +147,9 @@ class _Child(asyncio.SubprocessProtocol):
         self.transport.close()
 
     async def read(self) -> bytes:
-        """What was written since the last read, waiting for some unless the child has exited."""
-        await self._news.wait()
-        self._news = anyio.Event()
+        """Return what was written since the last read, waiting for some unless the child has exited."""
+        await self._readable.wait()
+        self._readable = anyio.Event()
         self._stdout.resume_reading()
         return self._take()
 
@@ -162,12 +162,12 @@ class _Child(asyncio.SubprocessProtocol):
             await anyio.sleep(0.001)
 
     def detach(self) -> bytes:
-        """The unread output. Whatever comes later is read and dropped, so a writer neither blocks nor gets SIGPIPE."""
+        """Return the unread output, and drop what comes later, so that a writer neither blocks nor gets SIGPIPE."""
         self._detached = True
         return self._take()
 
     def has_survivors(self) -> bool:
-        """After the exit: whether anything holds its pipe or remains in its group."""
+        """Say whether, after the child's exit, a process holds its pipe or remains in its group."""
         if not self.finished.is_set():
             return True
         if sys.platform != "win32":
@@ -182,16 +182,19 @@ class _Child(asyncio.SubprocessProtocol):
         return data
 
 
+def _current_pids() -> list[int]:
+    """List the processes that a command about to start cannot have made, on systems where that is nearly free."""
+    with suppress(OSError):
+        if sys.platform == "linux":
+            return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return []
+
+
 async def _spawn(
-    argv: Sequence[str],
-    cwd: Path,
-    env: Mapping[str, str],
-    stdin: bytes | None,
-    merge_stderr: bool,
-    on_stderr: Callable[[bytes], None] | None,
-) -> _Child:
-    transport, child = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Child(on_stderr),
+    child: _Child, argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes | None, merge_stderr: bool
+) -> None:
+    transport, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: child,
         *argv,
         cwd=cwd,
         env=env,
@@ -204,7 +207,6 @@ async def _spawn(
         pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
         pipe.write(stdin)
         pipe.close()
-    return child
 
 
 async def _follow(child: _Child, on_output: OnOutput) -> None:
@@ -221,7 +223,7 @@ async def _follow(child: _Child, on_output: OnOutput) -> None:
 async def _end(child: _Child, marker: str, older: list[int]) -> None:
     if child.exited.is_set() and not child.has_survivors() and not child.job:
         return
-    await end_family(marker, [child.pid], older=older, jobs=[child.job] if child.job else [])
+    await end_processes(marker, [child.pid], older=older, jobs=[child.job] if child.job else [])
     # A process stuck in the kernel, or one that became another user, must not hold up a cancel.
     with anyio.move_on_after(1):
         await child.exited.wait()

@@ -10,11 +10,11 @@ _ACCOUNTING, _EXTENDED_LIMITS = 1, 9  # JOBOBJECTINFOCLASS
 # Leaving the job is not allowed as well, since Git's bash would then take every program out of it.
 _KILL_ON_JOB_CLOSE = 0x2000
 _ACCESS = 0x0001 | 0x0100 | 0x0800  # PROCESS_TERMINATE, PROCESS_SET_QUOTA, PROCESS_SUSPEND_RESUME
-_PATIENCE = 1.0  # seconds
+_END_TIMEOUT = 1.0  # seconds
 
 
 class _BasicLimits(ctypes.Structure):
-    """JOBOBJECT_BASIC_LIMIT_INFORMATION"""
+    """Mirrors JOBOBJECT_BASIC_LIMIT_INFORMATION."""
 
     _fields_ = (
         ("times", c_int64 * 2),
@@ -27,13 +27,13 @@ class _BasicLimits(ctypes.Structure):
 
 
 class _ExtendedLimits(ctypes.Structure):
-    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION"""
+    """Mirrors JOBOBJECT_EXTENDED_LIMIT_INFORMATION."""
 
     _fields_ = (("basic", _BasicLimits), ("io", c_uint64 * 6), ("memory", c_size_t * 4))
 
 
 class _Accounting(ctypes.Structure):
-    """JOBOBJECT_BASIC_ACCOUNTING_INFORMATION"""
+    """Mirrors JOBOBJECT_BASIC_ACCOUNTING_INFORMATION."""
 
     _fields_ = (
         ("times", c_int64 * 4),
@@ -71,9 +71,9 @@ class Job:
         return not counts.active
 
     def end(self) -> None:
-        """It blocks until the processes have gone, since until then their files and folders cannot be deleted."""
+        """End the processes, and block until they have gone, since their files cannot be deleted before."""
         _call("TerminateJobObject", self._handle, 1)
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _END_TIMEOUT
         while not self.is_empty() and time.monotonic() < deadline:
             time.sleep(0.002)
 
@@ -85,7 +85,7 @@ if sys.platform == "win32":
 
 
 def _call(name: str, *arguments: object) -> int:
-    """A handle has 32 significant bits, so it fits the default type of the result."""
+    """Call kernel32. A handle has 32 significant bits, so it fits the default type of the result."""
     result: int = _kernel[name](*arguments)
     if sys.platform == "win32" and not result:
         raise ctypes.WinError(ctypes.get_last_error())

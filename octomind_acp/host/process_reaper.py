@@ -1,4 +1,4 @@
-"""Owns what commands leave running, and sees that it ends with the session or the agent, however that dies."""
+"""Ends what commands leave running, when the session closes or the agent dies."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from octomind_acp.host.process_job import Job
     from octomind_acp.host.process_tree import ProcessTree
 
-_FAMILY_MODULE = "octomind_acp.host.process_tree"
+_TREE_MODULE = "octomind_acp.host.process_tree"
 _PRELOAD_AFTER = 0.25  # seconds
 
 # Only the agent holds the other end of stdin, so it closes when the agent dies. Each line replaces the one before.
@@ -30,7 +30,7 @@ if sys.platform == "win32":
 
 
 class ProcessReaper:
-    """The commands of one session, and their background processes."""
+    """Tracks a session's commands and their background processes, and ends them when it is closed."""
 
     def __init__(self) -> None:
         self.marker = new_marker(None)
@@ -42,14 +42,14 @@ class ProcessReaper:
         self._used = False
 
     def prepare(self, env: Mapping[str, str]) -> None:
-        """A command is about to start. The watcher comes first, so that there is no moment without one."""
+        """Start the watcher. Call it before each command, so that none ever runs without one."""
         self._used = True
         if sys.platform != "win32" and (self._watcher is None or self._watcher.poll() is not None):
-            self._dismiss_watcher()
+            self._stop_watcher()
             self._watcher = _start_watcher(self.marker, env)
 
     def watch(self, pid: int) -> "Job | None":
-        """The command has started as `pid`."""
+        """Track a command that has started as `pid`."""
         self._running.add(pid)
         self._tell_watcher()
         if job := start_in_job(pid):
@@ -57,11 +57,11 @@ class ProcessReaper:
         return job
 
     async def release(self, pid: int, marker: str, pipes: asyncio.BaseTransport | None) -> None:
-        """The command is over, so `pid` may be reused. `pipes` is given when it left something running."""
+        """Stop tracking `pid`, which may now be reused. `pipes` is given if the command left something running."""
         if pipes:
             self._pipes = [*(other for other in self._pipes if not other.is_closing()), pipes]
         if pipes and sys.platform != "win32":
-            self._survivors |= await anyio.to_thread.run_sync(lambda: _family(marker, [pid]).identities())
+            self._survivors |= await anyio.to_thread.run_sync(lambda: _process_tree(marker, [pid]).identities())
         self._running.discard(pid)
         self._tell_watcher()
 
@@ -70,10 +70,10 @@ class ProcessReaper:
         if not self._used:
             return
         with anyio.CancelScope(shield=True):
-            await end_family(self.marker, self._running, self._survivors, jobs=self._jobs)
+            await end_processes(self.marker, self._running, self._survivors, jobs=self._jobs)
         for pipes in self._pipes:
             pipes.close()
-        self._dismiss_watcher()
+        self._stop_watcher()
         self._used, self._survivors, self._pipes, self._jobs = False, set(), [], []
 
     def _tell_watcher(self) -> None:
@@ -81,7 +81,7 @@ class ProcessReaper:
             with suppress(BrokenPipeError):
                 self._watcher.stdin.write(" ".join([*map(str, self._running), *self._survivors]).encode() + b"\n")
 
-    def _dismiss_watcher(self) -> None:
+    def _stop_watcher(self) -> None:
         if self._watcher:
             with self._watcher:
                 self._watcher.kill()
@@ -89,7 +89,7 @@ class ProcessReaper:
 
 
 def new_marker(keeper: ProcessReaper | None) -> str:
-    """The name of a variable that a command's descendants inherit. It starts with its keeper's own marker."""
+    """Return the name of a variable for a command's descendants to inherit. It starts with the reaper's marker."""
     return (keeper.marker if keeper else MARKER_PREFIX) + os.urandom(6).hex().upper()
 
 
@@ -102,35 +102,27 @@ def start_in_job(pid: int) -> "Job | None":
     return None
 
 
-def current_pids() -> list[int]:
-    """Where listing is nearly free, the processes that a command about to start cannot have made."""
-    with suppress(OSError):
-        if sys.platform == "linux":
-            return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    return []
-
-
-async def end_family(
+async def end_processes(
     marker: str,
     leaders: Iterable[int],
     survivors: Iterable[str] = (),
     older: Iterable[int] = (),
     jobs: Iterable["Job"] = (),
 ) -> None:
-    """End the processes of one command or keeper, off the event loop."""
+    """End the processes of one command or reaper, off the event loop."""
     if sys.platform == "win32":  # an orphan keeps its parent's pid there, so a search by parent would find strangers
         for job in jobs:
             await anyio.to_thread.run_sync(job.end)
     else:
         known = list(leaders), list(survivors), older
-        await anyio.to_thread.run_sync(lambda: _family(marker, *known).end())
+        await anyio.to_thread.run_sync(lambda: _process_tree(marker, *known).end())
 
 
 @contextmanager
 def preload() -> Iterator[None]:
     """Load psutil once the block has lasted a while, so that neither a quick command nor a cancel pays for it."""
     loop = asyncio.get_running_loop()
-    timer = loop.call_later(_PRELOAD_AFTER, import_module, _FAMILY_MODULE)
+    timer = loop.call_later(_PRELOAD_AFTER, import_module, _TREE_MODULE)
     if sys.platform == "win32":
         timer.cancel()
     try:
@@ -139,7 +131,7 @@ def preload() -> Iterator[None]:
         timer.cancel()
 
 
-def _family(
+def _process_tree(
     marker: str, leaders: Iterable[int], survivors: Iterable[str] = (), older: Iterable[int] = ()
 ) -> "ProcessTree":
     from octomind_acp.host.process_tree import ProcessTree  # saves psutil's 25 ms until there is something to end
@@ -148,9 +140,9 @@ def _family(
 
 
 def _start_watcher(marker: str, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """An idle `sh`, which becomes a Python process only if there is cleaning up to do."""
+    """Start an idle `sh`, which becomes a Python process only if there is cleaning up to do."""
     return subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHER, "octomind-watcher", sys.executable, "-P", "-m", _FAMILY_MODULE, marker],
+        ["/bin/sh", "-c", _WATCHER, "octomind-watcher", sys.executable, "-P", "-m", _TREE_MODULE, marker],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,

@@ -16,7 +16,7 @@ class ProcessTree:
     """The descendants of commands that each began as the leader of a new session.
 
     A process belongs if it inherited a variable whose name starts with `marker`, is one of `survivors`, or has its
-    parent or its session in the family. A session cannot be joined from outside, so no stranger is ever counted.
+    parent or its session among them. A session cannot be joined from outside, so no unrelated process is ever counted.
     `leaders` are bare pids, to be trusted only while their command runs; `survivors` come from `identities`.
     `older` are pids from before the command, which are skipped to keep a cancel quick on a busy machine.
     """
@@ -27,14 +27,14 @@ class ProcessTree:
         self._marker = marker
         self._leaders = set(leaders)
         self._survivors = set(survivors)
-        self._strangers: set[int] = set()
+        self._unrelated: set[int] = set()
         for pid in older:
             with suppress(OSError):
                 if _session(pid) not in self._leaders:  # else the command has reused the pid
-                    self._strangers.add(pid)
+                    self._unrelated.add(pid)
 
     def identities(self) -> set[str]:
-        """Names for today's members that stay true when a pid is reused."""
+        """Return names for the current members that stay true when a pid is reused."""
         return {_identity(process) for process in self._members()}
 
     def end(self) -> None:
@@ -48,11 +48,11 @@ class ProcessTree:
             _wait(signalled, GRACE if attempt == 0 else GRACE / _KILL_ROUNDS)
 
     def _members(self) -> list[psutil.Process]:
-        """Oldest first, so that a shell is signalled before it can react to the death of its child."""
+        """List the processes, oldest first, so that a shell is signalled before it can react to its child's death."""
         others: dict[psutil.Process, tuple[int, int]] = {}
         members: list[psutil.Process] = []
-        kin = set(self._leaders)
-        for pid in set(psutil.pids()) - self._strangers - {os.getpid()}:
+        related = set(self._leaders)
+        for pid in set(psutil.pids()) - self._unrelated - {os.getpid()}:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
                 with process.oneshot():
@@ -60,12 +60,12 @@ class ProcessTree:
                         session = _session(pid)
                         others[process] = process.ppid(), session
                         if _identity(process) in self._survivors or self._is_marked(process):
-                            kin |= {pid, session}
-        while found := [process for process, links in others.items() if not kin.isdisjoint((process.pid, *links))]:
+                            related |= {pid, session}
+        while found := [process for process, links in others.items() if not related.isdisjoint((process.pid, *links))]:
             members += found
             for process in found:
-                kin |= {process.pid, others.pop(process)[1]}
-        self._strangers |= {process.pid for process in others}
+                related |= {process.pid, others.pop(process)[1]}
+        self._unrelated |= {process.pid for process in others}
         return sorted(members, key=lambda process: (process.create_time(), process.pid))
 
     def _is_marked(self, process: psutil.Process) -> bool:
@@ -86,7 +86,7 @@ def _identity(process: psutil.Process) -> str:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """A zombie counts as gone: reaping it is its parent's job, and some containers never do."""
+    """Say whether a process runs. A zombie counts as gone, since some containers never reap one."""
     try:
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
@@ -102,7 +102,7 @@ def _signal(process: psutil.Process, kill: bool) -> bool:
 
 
 def _wait(processes: list[psutil.Process], seconds: float) -> None:
-    """psutil's own wait would reap our child, and the event loop would lose its exit status."""
+    """Wait for processes to end. psutil's own wait would reap our child, and asyncio would lose its exit status."""
     deadline, pause = time.monotonic() + seconds, 0.0005
     while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(pause)

@@ -12,7 +12,7 @@ _UNSEEN = "\0"  # stands for a changed line that was not shown; no text file has
 
 
 class ReadTracker:
-    """One session's knowledge of files, by real path. Digests outlive the process; texts do not."""
+    """Tracks what one session has read of each file, by real path. Digests are saved, and texts are not."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -23,20 +23,20 @@ class ReadTracker:
         return self._texts.get(path)
 
     def differs(self, path: Path, text_digest: str) -> bool:
-        """Whether the model has seen the file, and saw something else."""
+        """Say whether the model has seen the file, and saw something else."""
         return self.last_digest(path) not in (None, text_digest)
 
     def disk_digest(self, path: Path) -> str | None:
-        """The digest of what the model saw, unless that was text that only the editor had."""
+        """Return the digest of what the model saw, unless that was text that only the editor had."""
         text_digest = self.last_digest(path)
         return None if text_digest == self._state.get(f"unsaved:{path}") else text_digest
 
     def note_unsaved(self, path: Path, text_digest: str) -> None:
-        """This text is not from the disk, so a buffer that still has it after a restart is not stale."""
+        """Record that a text is not from the disk, so that a buffer which has it after a restart is not stale."""
         self._save(f"unsaved:{path}", text_digest)
 
     def note(self, path: Path, text: str, text_digest: str, shown: Sequence[range] | None = None) -> None:
-        """The model was shown `text`, or only the lines with these indexes: changes elsewhere stay unseen."""
+        """Record that the model was shown `text`. With `shown`, changes outside those line indexes stay unseen."""
         earlier = self._drop(path)
         if shown is not None and earlier is not None and earlier != text and len(text) <= _BUDGET:
             text = _merge(earlier, text, shown)
@@ -71,6 +71,7 @@ class ReadTracker:
 
 
 def _merge(earlier: str, text: str, shown: Sequence[range]) -> str:
+    """Return the text as the model knows it, having seen all of `earlier` and the `shown` lines of `text`."""
     old, lines = earlier.split("\n"), text.split("\n")
     for removed, added in reversed(changed_ranges(old, lines)):
         if added:

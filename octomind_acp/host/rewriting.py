@@ -9,7 +9,7 @@ import sys
 
 
 def _rewrite(path: str, data: bytes) -> None:
-    """The file grows first, so that a full disk refuses before any of the old content is gone."""
+    """Rewrite the file. It grows first, so that a full disk refuses before any of the old content is gone."""
     size = os.stat(path).st_size
     try:
         with open(path, "r+b") as file:

@@ -19,7 +19,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish")
 
 
 def script_argv(path: Path, env: Mapping[str, str]) -> list[str]:
-    """The argv that runs the file with `env` as its environment. Raises ToolError, which names the cause."""
+    """Return the argv that runs the file with `env` as its environment. Raises ToolError, which names the cause."""
     start = _runnable_start(path)
     if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise ToolError(f"{path.name} is saved as UTF-16. Save it as UTF-8 without a BOM.")
@@ -33,19 +33,19 @@ def script_argv(path: Path, env: Mapping[str, str]) -> list[str]:
     launcher = os.fsdecode(line[2:].strip()).split(None, 1)
     command = _interpreter_command(launcher)
     program, name = _locate(command[0], path, env), os.path.basename(command[0])
-    marked, crlf = start.startswith(BOM_UTF8), line.endswith(b"\r")
+    has_bom, crlf = start.startswith(BOM_UTF8), line.endswith(b"\r")
     if not re.fullmatch(_TOLERANT, name):
-        if marked:
+        if has_bom:
             raise ToolError(f"{path.name} starts with a BOM, which {name} misreads. Save it as UTF-8 without a BOM.")
         if crlf or (name in _SHELLS and b"\r\n" in start and not is_binary(start)):
             raise ToolError(f"{path.name} has CRLF line endings, which {name} misreads. Save it with LF line endings.")
     if sys.platform == "win32":
         return [program, *command[1:], path.as_posix()]
-    return [*launcher, str(path)] if marked or crlf else [str(path)]  # the kernel accepts neither in a shebang
+    return [*launcher, str(path)] if has_bom or crlf else [str(path)]  # the kernel accepts neither in a shebang
 
 
 def read_start(path: Path | str, size: int) -> bytes:
-    """Up to `size` bytes, without blocking if the file has been swapped for a pipe."""
+    """Read up to `size` bytes, without blocking if the file has been swapped for a pipe."""
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
     try:
         return os.read(descriptor, size)
@@ -54,7 +54,7 @@ def read_start(path: Path | str, size: int) -> bytes:
 
 
 def has_run_bit(path: Path | str) -> bool:
-    """Always true on Windows, which has none."""
+    """Say whether a file is executable, which on Windows every file is."""
     return os.access(path, os.X_OK)
 
 
@@ -70,16 +70,16 @@ def _runnable_start(path: Path) -> bytes:
 
 
 def _interpreter_command(launcher: list[str]) -> list[str]:
-    """The interpreter and its arguments, seen through `env` with its options and assignments."""
+    """Return the interpreter and its arguments, seen through `env` with its options and assignments."""
     try:
         words = [launcher[0], *shlex.split("".join(launcher[1:]))]
     except ValueError:
         return launcher
     if os.path.basename(words[0]) == "env":
-        for place, word in enumerate(words[1:], 1):
+        for index, word in enumerate(words[1:], 1):
             word = word.removeprefix("-S")
-            if word and not word.startswith("-") and "=" not in word and words[place - 1] not in ("-u", "-C", "-P"):
-                return [word, *words[place + 1 :]]
+            if word and not word.startswith("-") and "=" not in word and words[index - 1] not in ("-u", "-C", "-P"):
+                return [word, *words[index + 1 :]]
     return words
 
 

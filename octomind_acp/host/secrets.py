@@ -1,41 +1,17 @@
-"""Tells whether a file is likely to hold credentials, or to take effect by itself when written."""
+"""Tells whether a file is likely to hold credentials."""
 
-import os
 import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from octomind_acp.host.git import is_ignored
 
 _FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store"})
-_NAMES = frozenset(
-    {
-        ".dev.vars",
-        ".dockercfg",
-        ".git-credentials",
-        ".gitconfig",
-        ".htpasswd",
-        ".my.cnf",
-        ".netrc",
-        ".npmrc",
-        ".pgpass",
-        ".pypirc",
-        ".s3cfg",
-        ".secrets",
-        ".vault-token",
-        "_netrc",
-        "application_default_credentials.json",
-        ".credentials.json",
-        "credentials.json",
-        "credentials.toml",
-        "credentials.tfrc.json",
-        "kubeconfig",
-        "secrets.json",
-        "secrets.toml",
-        "secrets.yaml",
-        "secrets.yml",
-    }
-)
+_NAMES = {
+    *(".dev.vars", ".dockercfg", ".git-credentials", ".gitconfig", ".htpasswd", ".my.cnf", ".netrc", ".npmrc"),
+    *(".pgpass", ".pypirc", ".s3cfg", ".secrets", ".vault-token", "_netrc"),
+    *("application_default_credentials.json", ".credentials.json", "credentials.json", "credentials.toml"),
+    *("credentials.tfrc.json", "kubeconfig", "secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml"),
+}
 _NAMES_IN_FOLDER = frozenset(
     {(".docker", "config.json"), (".cargo", "credentials"), ("gh", "hosts.yml"), ("git", "config")}
 )
@@ -58,40 +34,9 @@ _SECRET_IF_IGNORED = (
     r"|(?:docker-)?compose\.override\.ya?ml|\.yarnrc\.yml|\.sentryclirc|\.terraformrc|rclone\.conf|nuget\.config"
 )
 
-_OFTEN_LINKED = (".git", ".git/hooks", ".agents", ".env")
-_GUARDED = frozenset(
-    {
-        ".agents",
-        ".devcontainer",
-        ".env",
-        ".exrc",
-        ".git",
-        ".githooks",
-        ".gitmodules",
-        ".husky",
-        ".idea",
-        ".lazy.lua",
-        ".lefthook.yml",
-        ".mcp.json",
-        ".nvim.lua",
-        ".nvimrc",
-        ".pre-commit-config.yaml",
-        ".vscode",
-        ".zed",
-        "git~1",  # Windows' short name for .git
-        "lefthook.yml",
-    }
-)
-# By name, since `core.hooksPath` can point at any folder.
-_GIT_HOOK = (
-    r"pre-(applypatch|auto-gc|commit|merge-commit|push|rebase)"
-    r"|post-(applypatch|checkout|commit|index-change|merge|rewrite)"
-    r"|(applypatch|commit|prepare-commit)-msg|reference-transaction|fsmonitor-watchman"
-)
-
 
 def is_secret(path: Path) -> bool:
-    """Whether the path, in any letter case, names a secrets file or lies in a folder of them.
+    """Say whether the path, in any letter case, names a secrets file or lies in a folder of them.
 
     Some names count unless git says that it does not ignore the file.
     """
@@ -114,32 +59,7 @@ def is_secret(path: Path) -> bool:
 
 
 def is_env_file(name: str) -> bool:
-    """Says whether a file's name is that of a `.env` file with real values, and not of an example."""
+    """Say whether a file's name is that of a `.env` file with real values, and not of an example."""
     name = name.lower()
     is_env = name.startswith((".env.", ".env-", ".env_", ".envrc", ".dev.vars")) or name.endswith((".env", ".flaskenv"))
     return is_env and not name.endswith(_PUBLIC_ENDS)
-
-
-def is_guarded(paths: Iterable[Path], roots: Iterable[Path], own: Sequence[Path]) -> bool:
-    """Whether writing a file that goes by these paths could make code run, or change what an agent may do.
-
-    `roots` are the workspace's folders, and `own` are our config folder and our data folder, in that order.
-    """
-    # A guarded name may be a link to an ordinary one, as where settings are kept in a repository of dotfiles.
-    entries = [*own, *own[0].glob("*"), *(root / name for root in roots for name in _OFTEN_LINKED)]
-    places = {_folded(place) for entry in entries for place in (entry, Path(os.path.realpath(entry)))}
-    return any(
-        _has_guarded_name(parts) or any(parts[: len(place)] == place for place in places)
-        for parts in map(_folded, paths)
-    )
-
-
-def _has_guarded_name(parts: tuple[str, ...]) -> bool:
-    # Windows opens ".git." and ".git::$INDEX_ALLOCATION" as ".git".
-    names = [part.partition(":")[0].rstrip(". ") for part in parts]
-    return not _GUARDED.isdisjoint(names) or bool(re.fullmatch(_GIT_HOOK, names[-1]))
-
-
-def _folded(path: Path) -> tuple[str, ...]:
-    """As a file system may compare it: macOS ignores case, and HFS+ some invisible characters too."""
-    return tuple("".join(filter(str.isprintable, part)).casefold() for part in path.parts)

@@ -31,7 +31,7 @@ _RESERVED = re.compile(r"case|coproc|do|done|elif|else|esac|fi|for|function|if|i
 
 @lru_cache(maxsize=1024)
 def plain_commands(line: str) -> tuple[Words, ...] | None:
-    """The words of each command, if the line is only such commands joined by `;`, `&&`, `||`, `|` or newlines."""
+    """Return the words of each command, if all are plain and joined by `;`, `&&`, `||`, `|` or newlines."""
     line = line.lstrip(" \t\n")
     if len(line) > _LONGEST or not _CHARACTERS.fullmatch(line) or not _LINE.fullmatch(line):
         return None
@@ -48,7 +48,7 @@ def _parser() -> Parser:
 
 
 def _commands(root: Node) -> list[Node]:
-    """In order. Empty when the tree holds anything else."""
+    """Return the commands of a syntax tree in order, or none if it holds anything else."""
     found, waiting = [], [root]
     while waiting:
         node = waiting.pop()
@@ -62,13 +62,13 @@ def _commands(root: Node) -> list[Node]:
 
 
 def _fill(line: str, nodes: list[Node]) -> bool:
-    """Whether the parser skipped nothing but separators."""
+    """Say whether the parser skipped nothing but separators."""
     joined = all(_BETWEEN.fullmatch(line, one.end_byte, following.start_byte) for one, following in pairwise(nodes))
     return joined and nodes[0].start_byte == 0 and bool(_AFTER.fullmatch(line, nodes[-1].end_byte))
 
 
 def _words(text: str, command: Node) -> Words:
-    """Empty unless all are literal."""
+    """Return the words of a command, or none unless all are literal."""
     if not _COMMAND.fullmatch(text) or any(child.type not in _WORDS for child in command.children):
         return ()
     words = tuple(shlex.split(text))

@@ -13,13 +13,16 @@ _MOST_BYTES = 16 * 2**20  # for one session
 
 
 class SideFiles:
-    """Holds a session's latest long results. It is shared with its specialists, and deleted with it."""
+    """Holds the latest long results of a session and its subagents.
+
+    It is shared with its specialists, and deleted with it.
+    """
 
     def __init__(self, side_folder: Path) -> None:
         self.folder = side_folder / "results"
 
     def save(self, text: str) -> Path:
-        """`text` must be redacted and printable. Raises OSError.
+        """Save a text, which must be redacted and printable, and return its path. Raises OSError.
 
         The same text gets the same path, so that a repeated result still looks repeated.
         """
@@ -43,6 +46,6 @@ class SideFiles:
 
 
 def in_rows(text: str) -> str:
-    """With long lines broken, so that all of a result such as one line of JSON can be paged through."""
+    """Break long lines, so that all of a result such as one line of JSON can be paged through."""
     rows = (re.findall(f".{{1,{_ROW}}}", line) if len(line) > _ROW else [line] for line in text.split("\n"))
     return "\n".join(row for line in rows for row in line)

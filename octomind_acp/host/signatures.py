@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterable, Mapping
 
 FileSignature = tuple[int, ...]  # empty for what cannot be reached
-UNSETTLED = (0,)  # equal to no real stamp
+UNSETTLED = (0,)  # equal to no real signature
 
 
 def stamp(path: str, folder: int | None = None) -> FileSignature:
+    """Return the signature of a path, which may be relative to the descriptor `folder`."""
     try:
         status = os.stat(path, dir_fd=folder)
     except (OSError, ValueError):
@@ -26,7 +27,7 @@ def _signature(status: os.stat_result) -> FileSignature:
 
 
 def stamps(folder: str, names: Iterable[str]) -> list[FileSignature]:
-    """Through a descriptor where there is one, which saves walking the whole path for each file at each step."""
+    """Return the signatures of a folder's entries. A descriptor saves resolving the whole path for each."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_DIRECTORY", 0))
     except OSError:  # always, on Windows
@@ -38,12 +39,12 @@ def stamps(folder: str, names: Iterable[str]) -> list[FileSignature]:
 
 
 def any_changed(known: Mapping[str, FileSignature]) -> bool:
-    """`known` is by path."""
+    """Say whether any of these paths now has another signature."""
     return any(stamp(path) != then for path, then in known.items())
 
 
 def settled(taken: FileSignature) -> FileSignature:
-    """What to remember: a stamp proves nothing while a second save could fall in the same tick of the disk's clock."""
+    """Return the signature to remember, which is UNSETTLED while a second save could get the same time."""
     now = time.time_ns()
     for moment in taken[:2]:
         tick = 0.05e9 if moment % 10_000_000 else 2.1e9  # a round time suggests FAT, HFS+ or the like

@@ -1,4 +1,4 @@
-"""Text as the model sees it, with LF and no BOM, and the way back to a file's own bytes."""
+"""Converts between a file's own bytes and text as the model sees it, with LF and no BOM."""
 
 import codecs
 import hashlib
@@ -16,7 +16,7 @@ UTF_8 = "utf-8"
 
 @record
 class Splice:
-    """Put `new` in place of `text[start:end]`."""
+    """A replacement of `text[start:end]` with `new`."""
 
     start: int
     end: int
@@ -50,7 +50,7 @@ class Document:
 
     @cached_property
     def shown(self) -> str:
-        """`text` with one U+FFFD for each invalid byte, so that offsets in the two agree."""
+        """The text with one U+FFFD for each invalid byte, so that its offsets agree with those of `text`."""
         return printable(self.text)
 
     @property
@@ -58,7 +58,7 @@ class Document:
         return self.shown != self.text
 
     def rewritten(self, text: str) -> "Document":
-        """New LF text in this document's style."""
+        """Return a document with this LF text, in the encoding and line endings of the present one."""
         return replace(self, body=_restyle(self.body, text, _ending_near(self.body, 0)))
 
     def spliced(self, splices: Iterable[Splice]) -> "Document":
@@ -77,7 +77,7 @@ class Document:
         yield self.body[in_body:]
 
     def _advance(self, in_body: int, in_text: int, goal: int) -> int:
-        """The offset in `body` of `goal` in `text`, given an earlier pair of offsets that correspond."""
+        """Return the offset in `body` of `goal` in `text`, given an earlier pair of offsets that correspond."""
         if len(self.body) == len(self.text):
             return goal
         while (newline := self.text.find("\n", in_text, goal)) >= 0:
@@ -94,18 +94,19 @@ def digest(text: str) -> str:
 
 
 def common_ends(old: str, new: str) -> tuple[int, int]:
-    """How many characters two texts share at the start and, of the rest, at the end."""
+    """Count how many characters two texts share at the start and, of the rest, at the end."""
     most = min(len(old), len(new))
     head = common_run(old, 0, new, 0, most)
     return head, _shared(most - head, lambda low, high: old[-high : -low or None] == new[-high : -low or None])
 
 
 def common_run(old: str, in_old: int, new: str, in_new: int, most: int) -> int:
-    """How many characters two texts share from these offsets on."""
+    """Count how many characters two texts share from these offsets on."""
     return _shared(most, lambda low, high: old[in_old + low : in_old + high] == new[in_new + low : in_new + high])
 
 
 def _shared(most: int, agree: Callable[[int, int], bool]) -> int:
+    """Find by bisection the longest run, up to `most`, over which `agree` holds."""
     low, high = 0, most
     while low < high:
         middle = min((low + high + 1) // 2, 2 * low + 1024)
@@ -114,7 +115,7 @@ def _shared(most: int, agree: Callable[[int, int], bool]) -> int:
 
 
 def _ending_near(body: str, offset: int) -> str:
-    """The ending of the line at `offset`, or of the one before when that line has none."""
+    """Return the ending of the line at `offset`, or of the one before when that line has none."""
     newline = body.find("\n", offset)
     if newline < 0:
         newline = body.rfind("\n")

@@ -31,7 +31,7 @@ _MOST_GLOBS = 256
 
 
 class Tree:
-    """A real folder and a filter. Names are relative to it, with "/". Use it in a worker thread."""
+    """Walks a real folder through a filter. Names are relative to it, with "/". Use it in a worker thread."""
 
     def __init__(self, workspace: Workspace, root: Path, pattern: str | None, hidden: bool, depth: int | None) -> None:
         self.root = root
@@ -50,7 +50,10 @@ class Tree:
         self._rules: dict[str, _Rules | None] = {"": () if self.ignores_itself else (*own, *(above or ()))}
 
     def walk(self) -> Iterator[str]:
-        """Names, shallowest first. A folder's ends in "/", and is left out under a glob. Links are not followed."""
+        """Yield the names, shallowest first.
+
+        A folder's ends in "/", and is left out under a glob. Links are not followed.
+        """
         folders = deque([""])
         while folders:
             anyio.from_thread.check_cancelled()
@@ -65,7 +68,7 @@ class Tree:
                     folders.append(name)
 
     def searchable(self, names: Iterable[str]) -> list[str]:
-        """Those of some files that the walk would give and whose lines may be shown, sorted."""
+        """Keep the files that the walk would give and whose lines may be shown, and sort them."""
         kept = []
         for name in names:
             anyio.from_thread.check_cancelled()
@@ -77,7 +80,7 @@ class Tree:
         return sorted(kept)
 
     def admits(self, name: str) -> bool:
-        """Whether a search enters this folder or may show this file, leaving the glob and links aside."""
+        """Say whether a search enters this folder or may show this file, leaving the glob and links aside."""
         if name.endswith("/"):
             return self._rules_in(name) is not None
         return self._shows(name, _parent(name)) and not self._workspace.holds_secrets(self.root / name)
@@ -99,7 +102,7 @@ class Tree:
         return rules is not None and not _ignored(self._prefix + name, rules)
 
     def _rules_in(self, folder: str) -> _Rules | None:
-        """The ignore rules in force in a folder, or None when it is not to be entered."""
+        """Return the ignore rules in force in a folder, or None when it is not to be entered."""
         if folder not in self._rules:
             parent = _parent(folder)
             entered = (
@@ -121,7 +124,7 @@ def _with_slash(folder: Path) -> str:
 
 
 def _rules_above(root: Path, top: Path) -> _Rules | None:
-    """The rules of the folders from `top` down to the parent of `root`, or None when they ignore `root`."""
+    """Return the rules of the folders from `top` down to the parent of `root`, or None when they ignore `root`."""
     rules = _with_rules_of(_with_slash(top), (), ".git/info/exclude")
     for part in root.relative_to(top).parts:
         rules = _with_rules_of(_with_slash(top), rules)
@@ -150,7 +153,7 @@ def _rule(folder: str, line: str) -> _Rule | None:
 
 
 def _ignored(path: str, rules: _Rules) -> bool:
-    """As in git, by the entry's own path. pathspec also weighs the folders above, and so misreads `*` with `!*/`."""
+    """Say whether the rules ignore an entry by its own path, as git does. pathspec would misread `*` with `!*/`."""
     name, is_folder = path.removesuffix("/"), path.endswith("/")
     for start, regex, folders_only, ignores in rules:
         if (is_folder or not folders_only) and regex.fullmatch(name[start:]):

@@ -1,10 +1,10 @@
-"""One session's files: where a path leads, and its current text, on disk or in the editor."""
+"""Resolves a session's paths, and reads and writes its files on disk or through the editor."""
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import anyio
@@ -17,8 +17,8 @@ from octomind_acp.core.record import record
 from octomind_acp.core.tasks import with_grace
 from octomind_acp.core.text import plain
 from octomind_acp.core.tool import Zone
-from octomind_acp.host import files, locks, saving
-from octomind_acp.host.buffers import BufferReconciler, EditorReadError, Verdict, same_but_for_saving
+from octomind_acp.host import files, locks
+from octomind_acp.host.buffers import BufferReconciler, EditorReadError, Verdict, same_but_for_saving, save_in_editor
 from octomind_acp.host.encodings import can_hold, is_utf8, read_document
 from octomind_acp.host.read_tracker import ReadTracker
 from octomind_acp.host.secrets import is_secret
@@ -29,14 +29,14 @@ from octomind_acp.host.threads import offload_if_large
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
 HIDDEN_FILES_NOTE = "[Files that the editor refuses to read are left out.]"
 _LATE_SAVE = 0.5  # seconds, for an editor that answers before it has saved
-_ELSEWHERE = (
+_REMOTE_EDITOR = (
     "The editor took the edit to {}, but the file on this machine did not change. The editor may be on another "
     "machine and have changed its own copy: tell the user. From now on files are read and written on this machine's "
     "disk, so view the file again and retry."
 )
 
 # Shared by all sessions of the process, since the files and the editor are.
-_REFEREE = BufferReconciler()
+_RECONCILER = BufferReconciler()
 
 
 @record
@@ -62,12 +62,12 @@ class Snapshot:
     def exists(self) -> bool:
         return self.data is not None or self.document is not None
 
-    def require_text(self, place: ResolvedPath) -> Document:
+    def require_text(self, target: ResolvedPath) -> Document:
         if self.document is not None:
             return self.document
         if self.data is None:
-            raise ToolError(f"{place.path} does not exist.")
-        raise ToolError(f"{place.path} is binary ({len(self.data):,} bytes), or UTF-16 that is damaged or has no BOM.")
+            raise ToolError(f"{target.path} does not exist.")
+        raise ToolError(f"{target.path} is binary ({len(self.data):,} bytes), or UTF-16 that is damaged or has no BOM.")
 
 
 @dataclass(eq=False)
@@ -83,7 +83,7 @@ class EditorLink:
 
 @record
 class Workspace:
-    """One session's view of its folders."""
+    """A session's folders, through which its tools read and write files."""
 
     cwd: Path
     seen: ReadTracker
@@ -127,10 +127,12 @@ class Workspace:
         folders = (*map(Path, self._private), self.cwd, *self.roots)
         return any(Path(path.drive) in (Path(folder.drive), Path(_real(folder).drive)) for folder in folders)
 
-    def require_unmoved(self, place: ResolvedPath, follow: bool = True) -> None:
-        """Consent is for the place that a path led to when it was asked for."""
-        if _real(place.path, follow) != place.real:
-            raise ToolError(f"{place.path} leads elsewhere than when this call was made. Nothing was done; call again.")
+    def require_unmoved(self, target: ResolvedPath, follow: bool = True) -> None:
+        """Raise ToolError if a path now leads elsewhere, since consent was for where it led before."""
+        if _real(target.path, follow) != target.real:
+            raise ToolError(
+                f"{target.path} leads elsewhere than when this call was made. Nothing was done; call again."
+            )
 
     def holds_secrets(self, real: Path) -> bool:
         return is_secret(real) or self.is_private(str(real))
@@ -139,16 +141,17 @@ class Workspace:
         return self.side_files is not None and self.side_files.holds(real)
 
     def is_private(self, real: str) -> bool:
+        """Say whether a real path lies in one of the agent's own folders."""
         return (real + os.sep).lower().startswith(self._private)
 
     def named(self, real: Path) -> Path:
-        """A real path as the editor knows it, which may be through a link to a workspace folder."""
+        """Return a real path as the editor knows it, which may be through a link to a workspace folder."""
         if root := self.root_of(real):
             return next(name for name, target in self._real_roots.items() if target == root) / real.relative_to(root)
         return real
 
     def root_of(self, real: Path) -> Path | None:
-        """The real path of the workspace folder that holds a real path."""
+        """Return the real path of the workspace folder that holds a real path."""
         for root in (self.cwd, *self.roots):
             if root not in self._real_roots:
                 self._real_roots[root] = _real(root)
@@ -157,154 +160,156 @@ class Workspace:
         return None
 
     def label(self, path: Path) -> str:
-        """A path for titles and results: relative to the session's folder when inside it."""
+        """Return a path for titles and results: relative to the session's folder when inside it."""
         try:
             return printable(path.relative_to(self.cwd).as_posix())
         except ValueError:
             return printable(str(path))
 
     def note_command_ran(self, started: float) -> None:
-        """A command that began at `started`, by time.time(), has ended: editors may lag behind what it wrote."""
-        _REFEREE.note_command_ran(started)
+        """Record the end of a command that began at `started`, since editors may lag behind what it wrote."""
+        _RECONCILER.note_command_ran(started)
 
-    async def snapshot(self, place: ResolvedPath, earlier: Snapshot | None = None) -> Snapshot:
-        """The file as it is now, with the editor's unsaved text where that is newer than the disk's.
+    async def snapshot(self, target: ResolvedPath, earlier: Snapshot | None = None) -> Snapshot:
+        """Return the file as it is now, with the editor's unsaved text where that is newer than the disk's.
 
         An `earlier` one lends its text if the bytes are the same, which spares a second copy of a large file.
         """
-        status = files.regular_status(place.real)
+        status = files.regular_status(target.real)
         size = status.st_size if status else 0
-        if not self.editor or not (status or place.zone == "workspace"):
-            return await offload_if_large(size, lambda: _from_disk(place.real, earlier))
+        read_disk = partial(offload_if_large, size, lambda: _from_disk(target.real, earlier))
+        if not self.editor or not (status or target.zone == "workspace"):
+            return await read_disk()
         if size > _LARGEST_BUFFER:
-            await self.require_readable(place)
-            return await offload_if_large(size, lambda: _from_disk(place.real, earlier))
+            await self.require_readable(target)
+            return await read_disk()
         # The disk is read last, so that a save during the round trip does not look like an unsaved change.
-        buffer = await self._read_buffer(place)
-        saved = await offload_if_large(size, lambda: _from_disk(place.real, earlier))
+        buffer = await self._read_buffer(target)
+        saved = await read_disk()
         disk = saved.document
         if buffer is not None and (
             not saved.exists or await offload_if_large(size, lambda: _decoded_alike(disk, buffer))
         ):
-            return await self._weigh(place.real, saved, buffer)
+            return await self._reconcile(target.real, saved, buffer)
         if disk is not None:
-            _REFEREE.saw_disk(place.real, disk.text)
+            _RECONCILER.saw_disk(target.real, disk.text)
         return saved
 
-    async def require_readable(self, place: ResolvedPath) -> None:
+    async def require_readable(self, target: ResolvedPath) -> None:
         """Raise ToolError if the editor refuses a file that is about to be read from the disk. It is asked once."""
-        if place.real not in self.link.readable:
-            await self._read_buffer(place, limit=1)
+        if target.real not in self.link.readable:
+            await self._read_buffer(target, limit=1)
 
-    async def refused_by_editor(self, places: Mapping[str, ResolvedPath]) -> set[str]:
+    async def refused_by_editor(self, paths: Mapping[str, ResolvedPath]) -> set[str]:
         """Return the names of the files that a search must leave out, because the editor refuses to read them."""
         refused: set[str] = set()
 
         async def check(name: str) -> None:
             try:
-                await self.require_readable(places[name])
+                await self.require_readable(paths[name])
             except (ToolError, OSError):
                 refused.add(name)
                 self.link.has_hidden_files = True
 
         async with anyio.create_task_group() as tasks:
-            for name, place in places.items():
-                if self.editor and place.zone == "workspace":
+            for name, target in paths.items():
+                if self.editor and target.zone == "workspace":
                     tasks.start_soon(check, name)
         return refused
 
-    async def _read_buffer(self, place: ResolvedPath, limit: int | None = None) -> str | None:
+    async def _read_buffer(self, target: ResolvedPath, limit: int | None = None) -> str | None:
         """Return the editor's text, or None when the disk may stand in for it."""
-        self.link.readable.discard(place.real)
+        self.link.readable.discard(target.real)
         try:
-            buffer = await self.editor.read(str(place.path), limit) if self.editor else None
+            buffer = await self.editor.read(str(target.path), limit) if self.editor else None
         except EditorReadError as error:
-            if (named := self.named(place.real)) != place.path and place.zone == "workspace" and not error.denied:
-                return await self._read_buffer(replace(place, path=named), limit)  # it may not know a link's name
-            if not await self._is_harmless(error, place):
+            if (named := self.named(target.real)) != target.path and target.zone == "workspace" and not error.denied:
+                return await self._read_buffer(replace(target, path=named), limit)  # it may not know a link's name
+            if not await self._is_harmless(error, target):
                 raise
             buffer = None
-        self.link.readable.add(place.real)
+        self.link.readable.add(target.real)
         return buffer
 
-    async def _is_harmless(self, error: EditorReadError, place: ResolvedPath) -> bool:
-        """Whether the user has already been asked about the file, or it is one that editors commonly cannot read."""
-        if place.zone != "workspace" or not place.real.exists():
+    async def _is_harmless(self, error: EditorReadError, target: ResolvedPath) -> bool:
+        """Say whether the user was already asked about the file, or editors commonly cannot read its kind."""
+        if target.zone != "workspace" or not target.real.exists():
             return True
         if error.denied:
             return False
-        if place.real in self.link.read_from_disk or self.link.may_be_remote or not place.path.is_relative_to(self.cwd):
+        link, is_under_cwd = self.link, target.path.is_relative_to(self.cwd)
+        if target.real in link.read_from_disk or link.may_be_remote or not is_under_cwd:
             return True
-        return not await anyio.to_thread.run_sync(lambda: is_utf8(_from_disk(place.real, None).document))
+        return not await anyio.to_thread.run_sync(lambda: is_utf8(_from_disk(target.real, None).document))
 
-    async def _weigh(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
-        judged = await offload_if_large(len(buffer), lambda: plain(buffer))
+    async def _reconcile(self, real: Path, saved: Snapshot, buffer: str) -> Snapshot:
+        buffer_text = await offload_if_large(len(buffer), lambda: plain(buffer))
         disk, read_from_disk = saved.document, self.seen.disk_digest(real)
         if disk is None:
-            verdict = _REFEREE.judge_missing(real, judged, read_from_disk)
+            verdict = _RECONCILER.judge_missing(real, buffer_text, read_from_disk)
         else:
-            if judged != disk.text and (replaced := locks.replaced_texts(real, saved.digest)):
+            if buffer_text != disk.text and (replaced := locks.replaced_texts(real, saved.digest)):
                 # The buffer may lag behind what another agent process has just written.
-                stale = {digest(judged), digest(judged + "\n")}.intersection(replaced)
+                stale = {digest(buffer_text), digest(buffer_text + "\n")}.intersection(replaced)
                 read_from_disk = next(iter(stale), read_from_disk)
-            verdict = _REFEREE.judge(real, disk.text, judged, read_from_disk)
+            verdict = _RECONCILER.judge(real, disk.text, buffer_text, read_from_disk)
         if verdict != "unsaved":
             return replace(saved, verdict=verdict, in_editor=True)
         unsaved = await offload_if_large(len(buffer) + len(saved.data or b""), lambda: _from_buffer(saved, buffer))
         self.seen.note_unsaved(real, unsaved.digest)
         return unsaved
 
-    def lock(self, place: ResolvedPath) -> AbstractAsyncContextManager[None]:
+    def lock(self, target: ResolvedPath) -> AbstractAsyncContextManager[None]:
         """Return the lock to hold from the last look at a file until it is written. Other processes respect it."""
-        if self.is_side_file(place.real):
-            raise ToolError(f"{place.path} is the record of a tool's result, and can only be read.")
-        return locks.write_lock(place.real)
+        if self.is_side_file(target.real):
+            raise ToolError(f"{target.path} is the record of a tool's result, and can only be read.")
+        return locks.write_lock(target.real)
 
-    async def write(self, place: ResolvedPath, before: Snapshot, document: Document) -> bool:
-        """Save over `before`, taken under the lock. False when the editor saved other text, as a formatter does."""
-        await self._hand_over_unsaved(place, before)
+    async def write(self, target: ResolvedPath, before: Snapshot, document: Document) -> bool:
+        """Save over `before`, which was taken under the lock. Return False if the editor saved other text."""
+        await self._back_up_unsaved(target, before)
         editor, exact = self.editor, True
-        wanted_in_editor = before.in_editor or (before.data is None and place.zone == "workspace")
+        wanted_in_editor = before.in_editor or (before.data is None and target.zone == "workspace")
         if before.digest and before.verdict == "saved" and len(document.body) <= _LARGEST_BUFFER:
             written = await offload_if_large(len(document.body), lambda: digest(document.text))
-            locks.note_write(place.real, before.digest, written)
+            locks.note_write(target.real, before.digest, written)
         # The protocol has no way to name an encoding, so an editor might save any other as UTF-8.
         if editor is None or not editor.writable or not wanted_in_editor or document.encoding != UTF_8:
-            await anyio.to_thread.run_sync(lambda: files.write_atomic(place.real, document.encode()))
+            await anyio.to_thread.run_sync(lambda: files.write_atomic(target.real, document.encode()))
             return True
 
         async def write_and_repair() -> None:
             nonlocal exact
-            exact = await _write_through(editor, place, before, document, self._give_up_editor)
+            exact = await _write_through(editor, target, before, document, self._detect_remote_editor)
 
         await with_grace(write_and_repair)
         return exact
 
-    async def _give_up_editor(self, place: ResolvedPath, before: Snapshot) -> None:
-        """Raises ToolError unless the save is only late. The edit may be of another machine's text, so we drop it."""
+    async def _detect_remote_editor(self, target: ResolvedPath, before: Snapshot) -> None:
+        """Stop using an editor whose save never reaches this disk, and raise ToolError. A late save passes."""
         if not self.link.may_be_remote:
             return
         await anyio.sleep(_LATE_SAVE)
-        if await anyio.to_thread.run_sync(files.read_bytes, place.real) == before.data:
+        if await anyio.to_thread.run_sync(files.read_bytes, target.real) == before.data:
             self.link.files = None
-            raise ToolError(_ELSEWHERE.format(place.path))
+            raise ToolError(_REMOTE_EDITOR.format(target.path))
 
-    async def _hand_over_unsaved(self, place: ResolvedPath, before: Snapshot) -> None:
+    async def _back_up_unsaved(self, target: ResolvedPath, before: Snapshot) -> None:
         if self.keep_unsaved and before.verdict == "unsaved" and before.document:
-            await self.keep_unsaved(place.real, before.document.encode())
+            await self.keep_unsaved(target.real, before.document.encode())
 
-    async def delete(self, place: ResolvedPath, before: Snapshot) -> None:
+    async def delete(self, target: ResolvedPath, before: Snapshot) -> None:
         """Remove `before`, taken under the lock."""
-        await self._hand_over_unsaved(place, before)
-        place.real.unlink()
-        self.seen.forget(place.real)
+        await self._back_up_unsaved(target, before)
+        target.real.unlink()
+        self.seen.forget(target.real)
         if before.in_editor and before.document:
-            _REFEREE.saw_disk(place.real, before.document.text)  # the buffer that stays open is no new work
+            _RECONCILER.saw_disk(target.real, before.document.text)  # the buffer that stays open is no new work
 
 
 async def _write_through(
     editor: EditorFiles,
-    place: ResolvedPath,
+    target: ResolvedPath,
     before: Snapshot,
     document: Document,
     on_unsaved: Callable[[ResolvedPath, Snapshot], Awaitable[None]],
@@ -313,7 +318,7 @@ async def _write_through(
     data = await offload_if_large(len(document.body), document.encode)
 
     async def on_disk() -> bytes | None:
-        return await offload_if_large(len(data), lambda: files.read_bytes(place.real))
+        return await offload_if_large(len(data), lambda: files.read_bytes(target.real))
 
     async def agrees(text: str) -> bool:
         return await offload_if_large(len(text), lambda: same_but_for_saving(text, document.text))
@@ -327,28 +332,28 @@ async def _write_through(
             return now == data
         return await agrees(await text_of(now))
 
-    place.real.parent.mkdir(parents=True, exist_ok=True)
-    await saving.save(editor, place.path, document.text, is_saved)
+    target.real.parent.mkdir(parents=True, exist_ok=True)
+    await save_in_editor(editor, target.path, document.text, is_saved)
     written = await on_disk()
     if written != data:
         # An editor that left the disk alone may have the text in its buffer, where no command would find it.
         kept = None
         with suppress(EditorReadError):
-            kept = await editor.read(str(place.path)) if written == before.data else None
+            kept = await editor.read(str(target.path)) if written == before.data else None
         if kept is not None and not same_but_for_saving(kept, await text_of(written or b"")):
-            await on_unsaved(place, before)
+            await on_unsaved(target, before)
         if kept is None and written not in (None, before.data):
             kept = await text_of(written or b"")
         if kept is not None and written is not None and not await agrees(kept):
-            _REFEREE.agreed(place.real, await text_of(written))
+            _RECONCILER.agreed(target.real, await text_of(written))
             return False
-        await anyio.to_thread.run_sync(files.write_atomic, place.real, data)
-    _REFEREE.agreed(place.real, document.text)
+        await anyio.to_thread.run_sync(files.write_atomic, target.real, data)
+    _RECONCILER.agreed(target.real, document.text)
     return True
 
 
 def _normal(path: str) -> Path:
-    """Without `.` and `..`. As for the system, `link/..` is the folder above the link's target."""
+    """Remove `.` and `..` from a path. As for the system, `link/..` is the folder above the link's target."""
     if ".." not in path or os.name == "nt":  # Windows drops `..` before it follows links
         return Path(os.path.normpath(path))
     normal = Path()
@@ -387,7 +392,7 @@ def _from_buffer(saved: Snapshot, buffer: str) -> Snapshot:
 
 
 def _decoded_alike(disk: Document | None, buffer: str) -> bool:
-    """Whether the editor read the file in the encoding that we did. If not, its text is garbled and of no use."""
+    """Say whether the editor read the file in the encoding that we did. If not, its text is garbled and of no use."""
     if disk is None or disk.encoding == UTF_8:
         return is_utf8(disk)
     lost = set(disk.text) - set(buffer)

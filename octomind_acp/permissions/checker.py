@@ -1,13 +1,12 @@
 """Applies the policy of the mode to each call, and gets the user's consent where that is needed."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from octomind_acp.config.loading import Config
-from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.interfaces import DECLINED, UNANSWERED, Frontend
@@ -15,13 +14,12 @@ from octomind_acp.core.messages import ToolCall
 from octomind_acp.core.record import record
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.tool import Access, ToolCard
-from octomind_acp.host.git import folders_from_root
-from octomind_acp.host.secrets import is_guarded
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.permissions.approvals import Approvals
 from octomind_acp.permissions.policy import Mode, decide
 
 if TYPE_CHECKING:
+    from octomind_acp.permissions.project_rules import ProjectRules
     from octomind_acp.permissions.store import GrantStore
 
 REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propose it; only the user can switch modes."
@@ -30,7 +28,7 @@ READONLY = "This task is read-only, so nothing was done. Say in your report what
 
 @record
 class PermissionChecker:
-    """Decides whether each call of a session may run. It imports the grants late, which a mere read never needs."""
+    """Decides whether each call of a session may run."""
 
     frontend: Frontend
     approvals: Approvals
@@ -43,30 +41,35 @@ class PermissionChecker:
     readonly: bool
 
     def check(self, access: Access) -> None:
+        """Raise ToolError if the mode, or a read-only task, refuses the call outright."""
         if decide(self.mode(), access, lambda _: False) == "refuse":  # no grant lifts a refusal
             raise ToolError(REFUSED)
         if self.readonly and decide("plan", access, lambda _: False) == "refuse":
             raise ToolError(READONLY)
 
     def must_ask(self, card: ToolCard, access: Access) -> bool:
-        mode = self.mode()
-        if mode == "auto" and self._gets_round_sandbox(card, access):
-            return True
-        return decide(mode, self._weighed(card, access), self._granted) == "ask"
+        """Say whether a call needs the user's consent."""
+        if (mode := self.mode()) == "auto" and access.mode == "write":
+            # The agent writes files itself, so the sandbox does not hold such a write back.
+            return self.confined and (
+                not self.project.root_of(Path(access.target)) or self._rules.is_guarded(card, access)
+            )
+        return decide(mode, self._with_guarded_zone(card, access), self._granted) == "ask"
 
     async def request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
-        if self.subagent_cwd and access.mode == "trust" and access.subject:
-            await self._request_capability(call, card, access)
-        else:
-            await self._request(call, card, access)
+        """Ask the user about a call, and save an "always". Raises ToolError without consent."""
+        is_capability = access.mode == "trust" and access.subject
+        await (self._request_capability if self.subagent_cwd and is_capability else self._request)(call, card, access)
 
     def store(self) -> "GrantStore":
         """Return the project's saved grants."""
-        from octomind_acp.permissions.store import GrantStore
+        return self._rules.store()
 
-        if self.subagent_cwd:
-            return GrantStore(self.config.data_dir, self.subagent_cwd, self.project.cwd)
-        return GrantStore(self.config.data_dir, self.project.cwd)
+    @cached_property
+    def _rules(self) -> "ProjectRules":
+        from octomind_acp.permissions.project_rules import ProjectRules  # a session that only reads needs no grants
+
+        return ProjectRules(self.config, self.project, self.subagent_cwd)
 
     async def _request_capability(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         """Ask once for all subagents. A refusal is kept by the user's session, where `/capability` can lift it."""
@@ -83,15 +86,12 @@ class PermissionChecker:
                 approved.append(access)
 
     async def _request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
-        from octomind_acp.permissions.grants import grant_for
-
         async with self.approvals.lock:
             if not self.must_ask(card, access):  # the mode or the grants changed while it waited
                 return
-            access, store = self._weighed(card, access), self.store()
+            access, store = self._with_guarded_zone(card, access), self.store()
             holds_key = self.redact(access.target) != access.target
-            grant = None if holds_key else grant_for(access)
-            grant = grant and store.placed(grant)
+            grant = None if holds_key else store.grant_for(access)
             always = grant.offer(store.project) if grant else None
             answer = await self.approvals.ask(lambda: self.frontend.approve(call, card, access, always))
             if answer not in ("once", "always"):
@@ -103,47 +103,16 @@ class PermissionChecker:
                 except UserError as fault:
                     self.frontend.emit(Notice(f"Allowed this once only. {fault}", "warning"))
 
-    def _weighed(self, card: ToolCard, access: Access) -> Access:
-        """With the zone "guarded" where that applies."""
-        guarded = (access.mode, access.zone) == ("write", "workspace") and self._is_guarded(card, access)
+    def _with_guarded_zone(self, card: ToolCard, access: Access) -> Access:
+        """Return the access with the zone "guarded", if it writes a guarded file of the workspace."""
+        guarded = (access.mode, access.zone) == ("write", "workspace") and self._rules.is_guarded(card, access)
         return replace(access, zone="guarded") if guarded else access
 
-    def _gets_round_sandbox(self, card: ToolCard, access: Access) -> bool:
-        """We write files ourselves, where no sandbox holds us."""
-        if access.mode != "write" or not self.confined:
-            return False
-        return not self.project.root_of(Path(access.target)) or self._is_guarded(card, access)
-
-    def _is_guarded(self, card: ToolCard, access: Access) -> bool:
-        """The card has the paths as they were named."""
-        real = Path(access.target)
-        roots, own = (self.project.cwd, *self.project.roots), (self.config.config_dir, self.config.data_dir)
-        named = [Path(location.path) for location in card.locations]
-        # A link may lie in a guarded folder that was itself reached through a link.
-        between = [Path(os.path.realpath(path.parent), path.name) for path in named]
-        if is_guarded([real, *named, *between], roots, own):
-            return True
-        return any(real.is_relative_to(path) for root in roots for path in _controls(root))
-
     def _granted(self, access: Access) -> bool:
-        from octomind_acp.permissions.grants import covers
-
-        grants, faults = (store := self.store()).read()
+        """Say whether a saved grant covers the access, and warn once of each grant that cannot be used."""
+        granted, faults = self.store().covers(access)
         for fault in faults:
             if fault not in self.approvals.reported_faults:
                 self.approvals.reported_faults.add(fault)
                 self.frontend.emit(Notice(fault, "warning"))
-        return covers([replace(grant, folder="") for grant in grants if store.placed(grant) == grant], access)
-
-
-def _controls(root: Path) -> list[str]:
-    """The real paths, under any name, from which git or a guardrail takes code."""
-    from octomind_acp.sandbox.git import controls  # a session that only reads needs neither
-
-    found = [*controls(root)]
-    for folder, below in folders_from_root(root):
-        if os.path.exists(folder / GUARDRAILS):
-            from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
-
-            found += [folder / rule.script for rule in read_rules(folder / GUARDRAILS, below).scripted]
-    return [os.path.realpath(path) for path in found]
+        return granted

@@ -11,7 +11,7 @@ _USAGE = "To revoke: `/permissions revoke` with a number, `all`, or a part of th
 
 
 def run_permissions(store: GrantStore, text: str) -> str:
-    """The answer in Markdown. Raises UserError."""
+    """Run `/permissions`, and return its answer in Markdown. Raises UserError."""
     match text.split(maxsplit=1):
         case [] | ["list"]:
             return _listing(store)

@@ -1,4 +1,4 @@
-"""What "always allow" remembers of a call, and which later calls that covers."""
+"""Decides what "always allow" remembers of a call, and which later calls that covers."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _LONGEST_NAMED = 80  # characters of a command that a button can show
 # The arguments that may be added. Options are named one by one, since `--output` writes and `--help` runs a viewer.
 _OPERAND = r"[^-].*|--"
 # After one of these, the same words may act elsewhere or run another program.
-_SHAPES_THE_REST = (
+_AFFECTS_LATER_COMMANDS = (
     r"cd|pushd|popd|\.|source|eval|exec|builtin|command|export|declare|typeset|local|readonly|unset|read|printf|set"
     r"|shopt|alias|hash|enable|trap|umask"
 )
@@ -31,20 +31,22 @@ _HARMLESS = {
 
 @record
 class Grant:
-    """`target` is a command line, a path with its links resolved, the subject of an Access, or a name and a digest."""
+    """A saved "always allow" answer.
+
+    `target` is a command line, a path with its links resolved, the subject of an Access, or a name and a digest.
+    """
 
     scope: Scope
     target: str
     folder: str = ""  # where in the project it holds, for a command given below the root
 
-    def describe(self, subject: str = "") -> str:
-        """What it covers, in Markdown. `subject` stands in for the target."""
-        return self._what(subject) + (f" from {code(visible(self.folder))}" if self.folder else "")
+    def describe(self) -> str:
+        """Say in Markdown what the grant covers."""
+        return self._what(code(visible(self.target))) + (f" from {code(visible(self.folder))}" if self.folder else "")
 
     def _what(self, subject: str) -> str:
-        subject = subject or code(visible(self.target))
         match self.scope:
-            case "command":
+            case "command" | "named":
                 return subject
             case "prefix":
                 return f"{subject} plus names and listing options"
@@ -56,8 +58,6 @@ class Grant:
                 return f"reading {subject}"
             case "folder":
                 return f"reading under {subject}"
-            case "named":
-                return subject
             case "trust":
                 return f"the tools in {subject}, and its scripts, servers and `.env` as you last trusted them"
             case "capability":
@@ -67,7 +67,7 @@ class Grant:
                 assert_never(self.scope)
 
     def offer(self, project: Path) -> str:
-        """The name of the option that gives it."""
+        """Return the label of the button that gives this grant."""
         if self.scope == "trust":
             return "Always trust this project"
         if self.scope == "capability":
@@ -81,7 +81,7 @@ class Grant:
 
 
 def grant_for(access: Access) -> Grant | None:
-    """The narrow grant that covers a call, if there is a sound one."""
+    """Return the narrow grant that covers a call, if there is a sound one."""
     target = access.target
     if len(target) > _LONGEST_TARGET or printable(target) != target:
         return None
@@ -89,7 +89,7 @@ def grant_for(access: Access) -> Grant | None:
         case "run", "workspace" if access.shell:
             if access.background:
                 return Grant("background", target)
-            return Grant("prefix" if _takes_more(_single(target, access)) else "command", target)
+            return Grant("prefix" if _is_harmless_listing(_single_command(target, access)) else "command", target)
         case "run" | "query", "workspace" if access.subject:
             return Grant("named", access.subject)
         case "trust", _ if access.subject:
@@ -106,7 +106,7 @@ def grant_for(access: Access) -> Grant | None:
 
 
 def covers(grants: Sequence[Grant], access: Access) -> bool:
-    """Secret and guarded paths are never covered, whatever was granted before they became so."""
+    """Say whether the grants allow a call. Secret and guarded paths are never covered, even by an older grant."""
     match access.mode, access.zone:
         case "run", "workspace" if access.shell:
             scopes = ("background",) if access.background else ("command", "prefix")
@@ -126,26 +126,29 @@ def _covers_line(grants: Sequence[Grant], access: Access) -> bool:
         return True
     if not grants or not (commands := _commands(access.target, access)):
         return False
-    if len(commands) > 1 and any(re.fullmatch(_SHAPES_THE_REST, words[0]) for words in commands):
+    if len(commands) > 1 and any(re.fullmatch(_AFFECTS_LATER_COMMANDS, words[0]) for words in commands):
         return False
     return all(any(_covers_words(grant, words, access) for grant in grants) for words in commands)
 
 
 def _covers_words(grant: Grant, words: tuple[str, ...], access: Access) -> bool:
-    granted = _single(grant.target, access)
-    if granted and grant.scope == "prefix" and _takes_more(words):
+    granted = _single_command(grant.target, access)
+    if granted and grant.scope == "prefix" and _is_harmless_listing(words):
         return words[: len(granted)] == granted
     return words == granted
 
 
-def _takes_more(words: tuple[str, ...]) -> bool:
-    """Every argument counts, the granted ones too: after a granted `--output`, a mere name would be written to."""
+def _is_harmless_listing(words: tuple[str, ...]) -> bool:
+    """Say whether this is a listing command of git whose arguments cannot make it write or run anything.
+
+    The granted arguments count too: after a granted `--output`, a mere name would be written to.
+    """
     harmless = next((pattern for start, pattern in _HARMLESS.items() if words[: len(start)] == start), None)
     return harmless is not None and all(re.fullmatch(harmless, word) for word in words[2:])
 
 
-def _single(line: str, access: Access) -> tuple[str, ...]:
-    """Empty for a compound line, whose grant says nothing of its parts."""
+def _single_command(line: str, access: Access) -> tuple[str, ...]:
+    """Return the words of a line, or none for a compound line, whose grant says nothing of its parts."""
     commands = _commands(line, access)
     return commands[0] if len(commands) == 1 else ()
 
@@ -159,5 +162,5 @@ def _commands(line: str, access: Access) -> tuple[tuple[str, ...], ...]:
 
 
 def visible(text: str) -> str:
-    """A newline must not pass for a space, nor a direction mark reorder what the user reads."""
+    """Escape unprintable characters, so that no newline passes for a space and no direction mark reorders text."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

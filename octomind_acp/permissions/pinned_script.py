@@ -32,7 +32,7 @@ class Ending:
 
 @record
 class PinnedScript:
-    """A file's bytes and mode, or the `fault` that kept them from being read."""
+    """A file's bytes and mode as they were at one moment, or the `fault` that kept them from being read."""
 
     path: Path
     data: bytes = b""
@@ -54,7 +54,7 @@ class PinnedScript:
         return hashlib.sha256(self.data).hexdigest()
 
     async def run(self, stdin: bytes, cwd: Path, env: Mapping[str, str], sandbox: Sandbox) -> Ending:
-        """Raises ToolError when it cannot start or does not end in time."""
+        """Run the script with this input. Raises ToolError when it cannot start or does not end in time."""
         if self.fault:
             raise ToolError(self.fault)
         output = bytearray()
@@ -75,7 +75,7 @@ class PinnedScript:
 
     @contextmanager
     def _file(self) -> Iterator[Path]:
-        """The file itself while it is unchanged, so that it finds what lies beside it. Otherwise a copy."""
+        """Yield a path to run: the file itself if unchanged, so that it finds its neighbours, or else a copy."""
         if self.of(self.path) == self:
             yield self.path
             return

@@ -25,7 +25,10 @@ _LEFT = "[Plan mode is off. You may edit files and run commands.]"
 
 
 def decide(mode: Mode, access: Access, granted: Callable[[Access], bool]) -> Literal["allow", "ask", "refuse"]:
-    """The whole policy. `granted` is consulted last, so that a free call never pays for reading the grants."""
+    """Decide whether a mode allows a call, asks about it or refuses it.
+
+    `granted` is consulted last, so that a free call never pays for reading the grants.
+    """
     if access.mode == "trust":
         if mode == "plan" and access.subject:  # a capability, whose programs would start at once
             return "refuse"
@@ -50,7 +53,7 @@ class PlanNotes:
         return Hooks(on_input=self._note, after_tools=self._after_tools, before_stop=self._note_reply)
 
     def pinned(self) -> str:
-        """What the model was last told. A change that is still to be told will follow it."""
+        """Return the note that plan mode is on, if that is what the model was last told."""
         return _ENTERED if (self._sent or self._state.get("plan_told")) == "on" else ""
 
     async def _note(self, _: object) -> UserMessage | None:

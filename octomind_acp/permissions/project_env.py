@@ -22,7 +22,7 @@ _LONGEST_VALUE = 16 * 1024
 
 
 class ProjectEnv:
-    """One folder's `.env`, read again when it changes."""
+    """Reads one folder's `.env`, and reads it again when it changes."""
 
     def __init__(self, cwd: Path, warn: Callable[[str], None]) -> None:
         self._path, self._warn = cwd / ENV_FILE, warn
@@ -31,13 +31,13 @@ class ProjectEnv:
         self._placeholders: tuple[Config, set[str]] | None = None
 
     def variables(self) -> Mapping[str, str]:
-        """All of them, as written."""
+        """Return all variables, as they are written."""
         if (now := stamp(str(self._path))) != self._read[0]:
             self._read = settled(now), self._parse()
         return self._read[1]
 
     def needing_trust(self, config: Config) -> dict[str, str]:
-        """Those that a provider reads or that a `{{ENV:NAME}}` of the user's asks for, with `${NAME}` filled in."""
+        """Return the variables that a provider or an `{{ENV:NAME}}` of the user's reads, with `${NAME}` filled in."""
         if not (names := [name for name in self.variables() if name not in HARMLESS]):
             return {}
         if not self._placeholders or self._placeholders[0] is not config:
@@ -46,7 +46,10 @@ class ProjectEnv:
         return {name: values[name] for name in names if name in used}
 
     def items(self, values: Mapping[str, str]) -> list[TrustItem]:
-        """The first stands for the set of names, since dropping a key would send the user's own to the endpoint."""
+        """Return a trust item for the set of names, and one for each variable.
+
+        The set counts too, since dropping a key would send the user's own key to the project's endpoint.
+        """
         if not values:
             return []
         link = f" (a link to {os.path.realpath(self._path)})" if os.path.islink(self._path) else ""
@@ -57,7 +60,7 @@ class ProjectEnv:
         return items + [TrustItem(f"${name}", self._describe(name), digest_of(name, values[name])) for name in values]
 
     def overlay(self, config: Config, trusted: Mapping[str, str]) -> Config:
-        """The config with the `trusted` values and the harmless ones. The process's environment never changes."""
+        """Return the config with the `trusted` values and the harmless ones. `os.environ` never changes."""
         variables = self.variables()
         if not (variables or trusted):
             return config
@@ -73,7 +76,7 @@ class ProjectEnv:
         return replace(config, env=env, project_env={**variables, **trusted}, own_env=config.env)
 
     def _describe(self, name: str) -> str:
-        """Of a value, only a URL's host is shown, and nothing that comes from the user's environment."""
+        """Describe a variable. Of its value only a URL's host is shown, and nothing of the user's environment."""
         variables, shown = self._read[1], "value not shown"
         with suppress(ValueError):
             parts = urlsplit(_expanded(variables, {}).get(name, "").strip())
@@ -83,7 +86,7 @@ class ProjectEnv:
         return f"{name} in .env ({shown}{f', using {used}' if used else ''})"
 
     def _parse(self) -> Mapping[str, str]:
-        """A `.env` is often written for other programs, so one that we cannot read is left out with a warning."""
+        """Read the file. It is often written for other programs, so a bad one is left out with a warning."""
         told, self.fault = self.fault, ""
         try:
             return read_env(self._path) if os.path.isfile(self._path) else {}  # a virtual environment may have the name
@@ -95,7 +98,7 @@ class ProjectEnv:
 
 
 def _expanded(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """With `${NAME}` filled in, as the other programs that read a project's file do."""
+    """Fill in each `${NAME}`, as the other programs that read a project's `.env` do."""
     from dotenv.variables import parse_variables  # loaded by `read_env`
 
     known = dict(env)
@@ -106,7 +109,7 @@ def _expanded(variables: Mapping[str, str], env: Mapping[str, str]) -> dict[str,
 
 
 def _placeholder_names(config: Config) -> set[str]:
-    """The names in each `{{ENV:NAME}}` of the user's settings and taps."""
+    """Return the names in each `{{ENV:NAME}}` of the user's settings and taps."""
     paths, names = toml_files(config.env), set()
     with suppress(ConfigError):
         taps = find_taps(config.data_dir)[:-1]  # the built-in one has none

@@ -1,14 +1,14 @@
-"""Tells a command line that plainly only looks. This decides whether to verify, and never whether to run."""
+"""Recognises a command line that only reads. This decides whether to verify, and never whether to run."""
 
 import re
 
 from octomind_acp.host.shell_syntax import Words, plain_commands
 
-_LOOKS = re.compile(
+_READERS = re.compile(
     "ls|dir|pwd|cd|cat|head|tail|wc|[ef]?grep|rg|find|tree|stat|file|du|df|which|type|echo|printf|whoami|uname|ps"
     "|diff|cmp|nl|cut|tr|sort|jq|basename|dirname|realpath|readlink|true|test|sleep|get-(childitem|content|location)"
 )
-_GIT_LOOKS = re.compile("status|log|diff|show|blame|grep|ls-files|ls-tree|rev-parse|rev-list|describe|shortlog")
+_GIT_READERS = re.compile("status|log|diff|show|blame|grep|ls-files|ls-tree|rev-parse|rev-list|describe|shortlog")
 _GIT_LISTS = re.compile(r"(branch|tag|remote|stash list)( (-[avr]+|--(list|all|show-current)))*")
 _ADDRESS = r"(?:\d+|\$|/[^/\\]*/)"
 _SED_PRINTS = re.compile(rf"(?:\s*(?:{_ADDRESS}(?:,\+?{_ADDRESS})?)?[pq=](?:;|$))+")
@@ -19,25 +19,26 @@ _DISCARDS, _WILDCARDS = re.compile(r"\s2>&1|\s[12&]?>\s?/dev/null"), re.compile(
 
 
 def only_reads(line: str) -> bool:
+    """Say whether every command of a line is known to change nothing."""
     commands = plain_commands(_WILDCARDS.sub("x", _DISCARDS.sub("", line)))
-    return commands is not None and all(map(_looks, commands))
+    return commands is not None and all(map(_command_only_reads, commands))
 
 
-def _looks(words: Words) -> bool:
+def _command_only_reads(words: Words) -> bool:
     program, *rest = words
     if any(map(_WRITES.fullmatch, rest)) or (program in ("sort", "tree") and "-o" in rest):
         return False
     if program in ("sed", "awk"):
-        return _filters(program, rest)
+        return _only_prints(program, rest)
     if program != "git":
-        return bool(_LOOKS.fullmatch(program.lower()))
+        return bool(_READERS.fullmatch(program.lower()))
     while rest and rest[0] in ("--no-pager", "-C"):
         rest = rest[2 if rest[0] == "-C" else 1 :]
-    return bool(rest and (_GIT_LOOKS.fullmatch(rest[0]) or _GIT_LISTS.fullmatch(" ".join(rest))))
+    return bool(rest and (_GIT_READERS.fullmatch(rest[0]) or _GIT_LISTS.fullmatch(" ".join(rest))))
 
 
-def _filters(program: str, words: list[str]) -> bool:
-    """One script that only prints, with no option that could bring in another or edit a file."""
+def _only_prints(program: str, words: list[str]) -> bool:
+    """Say whether sed or awk runs one script that only prints, with no option to load another or edit a file."""
     while words and re.fullmatch("-[nEr]+|-e" if program == "sed" else "-F.*", words[0]):
         words = words[2 if words[0] == "-F" else 1 :]
     if not words or any(word.startswith("-") for word in words):

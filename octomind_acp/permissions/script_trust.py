@@ -24,7 +24,7 @@ _ASSIGNED_SECRET = re.compile(
 def with_helpers(
     files: Iterable[PinnedScript], project: Path, counts: Callable[[Path], bool] = lambda _: True
 ) -> list[PinnedScript]:
-    """The files, then the project's code that they name by a path or as a module, and what that names."""
+    """Return the files, then the project's code that they name by a path or as a module, and what that names."""
     found = list(files)
     seen = {each.path for each in found}
     for file in found:
@@ -36,7 +36,7 @@ def with_helpers(
 
 
 def script_with_helpers(script: PinnedScript, project: Path) -> list[PinnedScript]:
-    """Lists a script, the code that it names in `.agents/` or beside itself, and the other scripts that it names.
+    """List a script, the code that it names in `.agents/` or beside itself, and the other scripts that it names.
 
     The rest of the project's source is what such a script checks, so an edit to it must cause no question.
     """
@@ -59,7 +59,7 @@ def digest_of_files(files: Sequence[PinnedScript], *more: str) -> str:
 
 
 def text_of_files(files: Sequence[PinnedScript], project: Path) -> str:
-    """The text of those that are the project's own source. A link may lead to anything, which must not be shown."""
+    """Return the text of the project's own source files. What a link leads to elsewhere must not be shown."""
     root, texts = os.path.realpath(project), []
     for file in files:
         real = Path(os.path.realpath(file.path))

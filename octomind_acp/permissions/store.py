@@ -8,7 +8,7 @@ import hashlib
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,9 +16,10 @@ from pydantic import BaseModel
 from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
+from octomind_acp.core.tool import Access
 from octomind_acp.host.files import read_bytes, write_private
 from octomind_acp.host.git import project_around
-from octomind_acp.permissions.grants import Grant, Scope
+from octomind_acp.permissions.grants import Grant, Scope, covers, grant_for
 from octomind_acp.permissions.trusted_content import TrustedContent
 from octomind_acp.sandbox.tamper_log import TamperLog
 
@@ -26,7 +27,7 @@ _VERSION = 1
 _ANYWHERE = ("prefix", "edit", "file", "folder", "trust", "capability")
 
 
-class _Record(BaseModel, strict=True, extra="forbid"):
+class _Record(BaseModel, strict=True, extra="forbid", defer_build=True):
     version: int
     project: str
     scope: Scope
@@ -40,27 +41,36 @@ class _Record(BaseModel, strict=True, extra="forbid"):
 
 
 class GrantStore:
-    """Nothing is cached, so a change by another session or process holds from the next call."""
+    """Reads and writes a project's grants. Nothing is cached, so another process's change holds at once.
 
-    def __init__(self, data_dir: Path, cwd: Path, top: Path | None = None) -> None:
-        """`top` is the folder of the session that a specialist serves, whose project it shares if it works inside."""
+    A subagent passes `parent_cwd`, and shares the project of its parent if it works inside that.
+    """
+
+    def __init__(self, data_dir: Path, cwd: Path, parent_cwd: Path | None = None) -> None:
         real = Path(os.path.realpath(cwd))
-        above = top and project_around(Path(os.path.realpath(top)))
+        above = parent_cwd and project_around(Path(os.path.realpath(parent_cwd)))
         self.project = above if above and real.is_relative_to(above) else project_around(real)
         self._here = "" if real == self.project else printable(real.relative_to(self.project).as_posix())
         self.trust = Grant("trust", printable(str(real)))  # of this folder alone, since each may ship its own code
-        self.notes = TamperLog(data_dir, real)
+        self.tamper_log = TamperLog(data_dir, real)
         self.content = TrustedContent(data_dir, real)
         self._data_dir = data_dir
         self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
         self._shared = data_dir / "permissions" / "everywhere"
 
-    def placed(self, grant: Grant) -> Grant:
-        """The grant as given in this session. `rm -r build` means something else in another folder."""
-        return grant if grant.scope in _ANYWHERE else replace(grant, folder=self._here)
+    def grant_for(self, access: Access) -> Grant | None:
+        """Return the grant that "always allow" would save for a call in this folder, if there is a safe one."""
+        grant = grant_for(access)
+        return grant and self._in_this_folder(grant)
+
+    def covers(self, access: Access) -> tuple[bool, list[str]]:
+        """Return whether a grant covers a call in this folder, and a message about each file that cannot be used."""
+        grants, faults = self.read()
+        valid_here = [replace(grant, folder="") for grant in grants if self._in_this_folder(grant) == grant]
+        return covers(valid_here, access), faults
 
     def read(self) -> tuple[list[Grant], list[str]]:
-        """The grants, oldest first, and a message about each file that cannot be used."""
+        """Return the grants, oldest first, and a message about each file that cannot be used."""
         paths: list[Path] = []
         try:
             for folder in (self._folder, self._shared):
@@ -78,23 +88,24 @@ class GrantStore:
         return [each.grant for each in sorted(records, key=lambda each: each.at)], faults
 
     def trusted(self) -> bool:
-        """Whether the folder's tools may be offered."""
-        return self.has_trust() and not self.notes.planted()
+        """Say whether the folder's tools may be offered."""
+        return self.has_trust() and not self.tamper_log.changed_files()
 
     def has_trust(self) -> bool:
+        """Say whether the user has trusted this folder, whatever has changed in it since."""
         with suppress(UserError):  # `read` reports it
             return self._load(self._path(self.trust)) is not None
         return False
 
     def add(self, grant: Grant) -> None:
-        """Raises UserError, also where it would replace a file that cannot be used."""
-        is_saved = self._load(path := self._path(grant))
-        record = _Record(version=_VERSION, project=self._project_of(grant), at=time.time(), **vars(grant))
+        """Save a grant. Raises UserError, also where it would replace a file that cannot be used."""
+        if self._load(path := self._path(grant)):
+            return
+        record = _Record(version=_VERSION, project=self._project_of(grant), at=time.time(), **asdict(grant))
         try:
-            if not is_saved:
-                for folder in (self._folder.parent, path.parent):
-                    folder.mkdir(0o700, parents=True, exist_ok=True)
-                write_private(path, encode(record) + b"\n")
+            for folder in (self._folder.parent, path.parent):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+            write_private(path, encode(record) + b"\n")
         except OSError as error:
             raise UserError(f"The permission could not be saved: {code(str(error))}") from None
 
@@ -106,16 +117,20 @@ class GrantStore:
         except OSError as error:
             raise UserError(f"The permission could not be revoked: {code(str(error))}") from None
 
+    def _in_this_folder(self, grant: Grant) -> Grant:
+        """Tie a grant to the session's folder, since `rm -r build` means something else in another."""
+        return grant if grant.scope in _ANYWHERE else replace(grant, folder=self._here)
+
     def _path(self, grant: Grant) -> Path:
         name = f"{grant.scope} {grant.target}" + (f"\0{grant.folder}" if grant.folder else "")
         return (self._folder if self._project_of(grant) else self._shared) / f"{_digest(name.encode())}.json"
 
     def _project_of(self, grant: Grant) -> str:
-        """Empty for a grant that holds in all."""
+        """Return the project in which a grant holds, or "" if it holds in all."""
         return "" if grant.scope == "capability" else printable(str(self.project))
 
     def _load(self, path: Path) -> _Record | None:
-        """None when there is no such file. Raises UserError."""
+        """Read one saved grant, or return None if there is no such file. Raises UserError."""
         cause = "is damaged"
         try:
             if (data := read_bytes(path)) is None:

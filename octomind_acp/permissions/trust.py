@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ProjectTrust:
-    """One session's view of a folder's trust. "Always" is on disk, and other answers last while the session is open."""
+    """Tracks a folder's trust for one session. "Always" is saved, and other answers last while the session is open."""
 
     def __init__(self, cwd: Path, data_dir: Path, warn: Callable[[str], None]) -> None:
         self.cwd, self._data_dir = cwd, data_dir
@@ -32,17 +32,17 @@ class ProjectTrust:
         self._folder_declined = False
 
     def allows(self, item: TrustItem | None = None) -> bool:
-        """Whether the folder is trusted, and for an item with a digest, whether it was trusted for that content."""
+        """Say whether the folder is trusted or, for an item with a digest, whether that content is."""
         if item and item.digest:
             return any(each.digest == item.digest for each in self._approvals(item))
         return self._once is not None or any(store.trusted() for store in self._stores_for(item))
 
     def is_pending(self, item: TrustItem) -> bool:
-        """Whether an earlier form of the item was in use, and the user has yet to accept or reject this one."""
+        """Say whether an earlier form of the item was in use, and the user has yet to accept or reject this one."""
         return self._is_unanswered(item) and (bool(self._approvals(item)) or self._predates_content(item))
 
     def overlay(self, config: Config) -> Config:
-        """The config with as much of the project's `.env` as may apply. Its keys and endpoints apply only together."""
+        """Return the config with what may apply of the project's `.env`. Keys and endpoints apply only together."""
         values = self._env.needing_trust(config)
         self._env_items = self._env.items(values)
         if pending := self._pending_variables(values):
@@ -52,22 +52,23 @@ class ProjectTrust:
         self._applied = values if all(map(self.allows, self._env_items)) else {}
         return self._env.overlay(config, self._applied)
 
-    def items(self, shipped: Iterable[Sequence[TrustItem]]) -> list[TrustItem]:
-        """The variables that the latest `overlay` saw, and then the `shipped` items."""
-        return [item for items in (self._env_items, *shipped) for item in items]
+    def items(self, from_features: Iterable[Sequence[TrustItem]]) -> list[TrustItem]:
+        """List the variables that the latest `overlay` saw, and then the features' items."""
+        return [item for items in (self._env_items, *from_features) for item in items]
 
     def must_ask(self, items: Sequence[TrustItem]) -> bool:
-        """Whether any item lacks trust and has not been declined."""
-        unsettled = [item for item in items if (item.name, item.digest) not in self._declined and not self.allows(item)]
-        if not unsettled or self.allows():
-            return bool(unsettled)
-        return not self._folder_declined and not all(item.optional for item in unsettled)
+        """Say whether any item lacks trust and has not been declined."""
+        undecided = [item for item in items if (item.name, item.digest) not in self._declined and not self.allows(item)]
+        if not undecided or self.allows():
+            return bool(undecided)
+        return not self._folder_declined and not all(item.optional for item in undecided)
 
     def approved_before(self, item: TrustItem) -> "Approved | None":
+        """Return the item as it was when the user last approved it, if they did."""
         return next(iter(self._approvals(item)), None)
 
     def decline(self, items: Sequence[TrustItem], by_user: bool) -> None:
-        """Stops asking about the items. Without `by_user`, nobody answered the question."""
+        """Stop asking about the items. Without `by_user`, nobody answered the question."""
         declined = {(item.name, item.digest) for item in items if not self.allows(item)}
         self._declined |= declined
         if by_user:
@@ -75,23 +76,26 @@ class ProjectTrust:
         self._folder_declined = not self.allows()
 
     def allow_once(self, items: Sequence[TrustItem], redact: Callable[[str], str]) -> None:
-        self._once = (self._once or {}) | _approved([item for item in items if not self.allows(item)], redact)
+        """Trust the folder and these items until the session closes."""
+        untrusted = [item for item in items if not self.allows(item)]
+        self._once = (self._once or {}) | self.store().content.records_of(untrusted, redact)
         self._declined, self._rejected, self._folder_declined = set(), set(), False
 
     def allow_always(self, items: Sequence[TrustItem], redact: Callable[[str], str]) -> None:
-        """Raises UserError. Afterwards only the disk counts, so that revoking works at once."""
+        """Save the trust. Raises UserError. Afterwards only the disk counts, so that revoking works at once."""
         store = self.store()
         store.add(store.trust)
         try:
-            store.content.add(_approved(items, redact))
-            store.notes.clear()
+            store.content.add(store.content.records_of(items, redact))
+            store.tamper_log.clear()
         except OSError as error:
             raise UserError(f"The trust could not be saved: {code(str(error))}") from None
         self._once, self._declined, self._rejected, self._folder_declined = None, set(), set(), False
 
     def store(self, folder: Path | None = None) -> "GrantStore":
+        """Return the saved grants of a folder, by default the session's."""
         if (folder := folder or self.cwd) not in self._stores:
-            from octomind_acp.permissions.store import GrantStore  # a project that ships nothing never needs it
+            from octomind_acp.permissions.store import GrantStore  # most projects have nothing that needs trust
 
             self._stores[folder] = GrantStore(self._data_dir, folder)
         return self._stores[folder]
@@ -100,11 +104,11 @@ class ProjectTrust:
         return (item.name, item.digest) not in self._rejected and not self.allows(item)
 
     def _predates_content(self, item: TrustItem) -> bool:
-        """Whether the folder's trust has no record of content, as when the first release gave it."""
+        """Say whether the folder's trust has no record of content, as when the first release gave it."""
         return any(store.has_trust() and not store.content.exists() for store in self._stores_for(item))
 
     def _pending_variables(self, values: Mapping[str, str]) -> set[str]:
-        """Names the variables that were in use, if `.env` is now unreadable or has a change that awaits an answer."""
+        """Name the variables that were in use, if `.env` is now unreadable or has a change that awaits an answer."""
         if not (self._env.fault or any(map(self._is_unanswered, self._env_items))):
             return set()
         if before := self.approved_before(file := TrustItem(ENV_FILE, ENV_FILE)):
@@ -119,15 +123,3 @@ class ProjectTrust:
         stores = self._stores_for(item)
         sources = [self._once or {}, *(store.content.read() for store in stores if store.has_trust())]
         return [source[name] for source in sources if (name := printable(item.name)) in source]
-
-
-def _approved(items: Sequence[TrustItem], redact: Callable[[str], str]) -> dict[str, "Approved"]:
-    from octomind_acp.permissions.trusted_content import Approved  # as for the store
-
-    return {
-        printable(item.name): Approved(
-            digest=item.digest, description=printable(redact(item.description)), text=printable(redact(item.text))
-        )
-        for item in items
-        if item.digest
-    }

@@ -1,14 +1,10 @@
-"""Words the trust question: what a project ships, and what has changed since the user last agreed."""
+"""Words the trust question: what in a project needs trust, and what has changed since the user last agreed."""
 
 import os
 from collections.abc import Callable, Sequence
 
 from octomind_acp.core.diffs import unified_diff
-from octomind_acp.core.tool import (
-    Access,
-    Confirmation,
-    ToolCard,
-)
+from octomind_acp.core.tool import Access, Confirmation, ToolCard
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.permissions.grants import visible
 from octomind_acp.permissions.trust import ProjectTrust
@@ -18,10 +14,13 @@ _MOST_DIFF_LINES, _LONGEST_LINE = 40, 300
 
 
 def describe(trust: ProjectTrust, items: Sequence[TrustItem], redact: Callable[[str], str]) -> list[str]:
-    """The lines that list the items, and then the diffs. Only the list of tools is cut, since each call is asked."""
-    planted, lines, diffs = trust.store().notes.planted(), [], []
-    if planted:
-        lines.append(f"{', '.join(planted)}: changed while a sandboxed command ran")
+    """Return the lines that list the items, and then the diffs.
+
+    Only the list of tools is cut, since each call is asked.
+    """
+    lines, diffs = [], []
+    if tampered := trust.store().tamper_log.changed_files():
+        lines.append(f"{', '.join(tampered)}: changed while a sandboxed command ran")
     is_renewal = trust.allows()
     for item in filter(lambda item: item.digest, items):
         before, description = trust.approved_before(item), redact(item.description)
@@ -29,9 +28,8 @@ def describe(trust: ProjectTrust, items: Sequence[TrustItem], redact: Callable[[
             lines.append(description)
             continue
         # The description of a folder's item also differs with the subfolder from which it is seen.
-        was = (
-            f"; it was {before.description}" if before and before.description != description and not item.folder else ""
-        )
+        earlier = before.description if before and not item.folder else description
+        was = f"; it was {earlier}" if earlier != description else ""
         lines.append(f"{'Changed' if before else 'New'}: {description}{was}")
         if diff := _diff(before.text if before else "", redact(item.text)):
             diffs += ["", f"{description}:", *diff]

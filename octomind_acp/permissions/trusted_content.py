@@ -2,43 +2,54 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from octomind_acp.core.codec import decode, encode, printable
+from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.files import write_private
 from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
 
 
-class Approved(BaseModel):
+class Approved(BaseModel, defer_build=True):
     """A `TrustItem` as it was when the user agreed to it."""
-
-    model_config = ConfigDict(defer_build=True)
 
     digest: str
     description: str
     text: str
 
 
-class _File(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _File(BaseModel, defer_build=True):
     version: Literal[1] = 1
     folder: str
     items: dict[str, Approved]
 
 
 class TrustedContent:
-    """That of one folder, which is given by its real path. A file that cannot be used approves nothing."""
+    """Stores the approved items of one folder, which is given by its real path.
+
+    A file that cannot be used approves nothing.
+    """
 
     def __init__(self, data_dir: Path, folder: Path) -> None:
         self._folder = printable(str(folder))
         self._path = data_dir / "trust" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json"
         self._read: tuple[FileSignature, Mapping[str, Approved]] = UNSETTLED, {}
+
+    @staticmethod
+    def records_of(items: Sequence[TrustItem], redact: Callable[[str], str]) -> dict[str, Approved]:
+        """Return what is to be remembered of the items that have a digest, by name."""
+        return {
+            printable(item.name): Approved(
+                digest=item.digest, description=printable(redact(item.description)), text=printable(redact(item.text))
+            )
+            for item in items
+            if item.digest
+        }
 
     def exists(self) -> bool:
         return os.path.exists(self._path)
@@ -51,7 +62,10 @@ class TrustedContent:
         return self._read[1]
 
     def add(self, items: Mapping[str, Approved]) -> None:
-        """Raises OSError. If two agents save at once, what one of them saved is asked about again."""
+        """Save more approved items.
+
+        Raises OSError. If two agents save at once, what one of them saved is asked about again.
+        """
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         write_private(self._path, encode(_File(folder=self._folder, items={**self.read(), **items})) + b"\n")
 

@@ -15,10 +15,12 @@ _PROBE_SECONDS = 10
 
 
 class Bubblewrap:
-    """No PID namespace is made: it would end background jobs with their command, and hide them from the next."""
+    """Confines commands with `bwrap`. Raises ConfigError if that does not work here.
+
+    No PID namespace is made: it would end background jobs with their command, and hide them from the next.
+    """
 
     def __init__(self, program: str, env: Mapping[str, str], is_root: bool) -> None:
-        """Raises ConfigError unless it works here."""
         kept = [word for name in _ROOT_KEEPS for word in ("--cap-add", name)]
         # With all its capabilities, root could mount the system writable again.
         self._start = [program, *(["--cap-drop", "ALL", *kept] if is_root else []), "--ro-bind", "/", "/"]
@@ -39,8 +41,8 @@ class Bubblewrap:
         )
 
     def wrap(self, argv: Sequence[str], writable: Sequence[Path], protected: Sequence[Path], temp: Path) -> list[str]:
-        """All paths are real. A later mount covers an earlier one."""
-        mounts = ["--tmpfs", _badge(temp), *self._own_tmp(temp / "tmp", writable)]
+        """Build the command line, in which a later mount covers an earlier one."""
+        mounts = ["--tmpfs", _marker_mount(temp), *self._own_tmp(temp / "tmp", writable)]
         for folder in writable:
             mounts += ["--bind-try", str(folder), str(folder)]
         # To mount over a missing path, bwrap would leave a stub in the workspace.
@@ -54,16 +56,16 @@ class Bubblewrap:
         return [*self._start, *mounts, "--", *argv]
 
     def running(self, temp: Path) -> bool:
-        """By a mount, which a daemon keeps even when it sheds its parent and its environment."""
-        badge, ours = os.fsencode(_badge(temp)), os.readlink("/proc/self/ns/mnt")
-        if _wears(self._last_seen, badge, ours):
+        """Look for a process with our marker mount, which a daemon keeps even if it drops its environment."""
+        marker, ours = os.fsencode(_marker_mount(temp)), os.readlink("/proc/self/ns/mnt")
+        if _has_marker(self._last_seen, marker, ours):
             return True
-        found = next((pid for pid in os.listdir("/proc") if pid.isdigit() and _wears(pid, badge, ours)), None)
+        found = next((pid for pid in os.listdir("/proc") if pid.isdigit() and _has_marker(pid, marker, ours)), None)
         self._last_seen = found or "self"
         return found is not None
 
     def _own_tmp(self, own: Path, writable: Sequence[Path]) -> list[str]:
-        """A `/tmp` in which new names are private, and the system's entries can still be read."""
+        """Return the mounts of a `/tmp` in which new names are private, and the system's entries can be read."""
         tmp = Path(os.path.realpath(_TMP))
         if not tmp.is_dir() or any(map(tmp.is_relative_to, writable)):
             return []
@@ -77,7 +79,7 @@ class Bubblewrap:
         return mounts
 
     def _link(self, own: Path, tmp: Path, names: set[str]) -> None:
-        """Links, since a mount for each entry would slow every command."""
+        """Link the system's entries into the private `/tmp`, since a mount for each would slow every command."""
         for name in self._linked - names:
             if os.path.islink(own / name):
                 os.unlink(own / name)
@@ -88,15 +90,15 @@ class Bubblewrap:
         self._linked = names
 
 
-def _badge(temp: Path) -> str:
+def _marker_mount(temp: Path) -> str:
     return f"/dev/{temp.name}"
 
 
-def _wears(pid: str, badge: bytes, ours: str) -> bool:
-    """Until bwrap has made the mounts, the badge is in its arguments."""
+def _has_marker(pid: str, marker: bytes, ours: str) -> bool:
+    """Say whether a process has the marker in its mounts or, until bwrap has made them, in its arguments."""
     source = "mountinfo"
     with suppress(OSError):  # not every process shows its namespace
         source = "cmdline" if os.readlink(f"/proc/{pid}/ns/mnt") == ours else source
     with suppress(OSError), open(f"/proc/{pid}/{source}", "rb") as file:
-        return badge in file.read()
+        return marker in file.read()
     return False

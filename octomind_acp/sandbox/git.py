@@ -1,4 +1,4 @@
-"""What the sandbox must know of a repository: what a commit writes, and the files from which git takes code to run."""
+"""Finds what the sandbox must know of a repository: what a commit writes, and where git takes code to run from."""
 
 import os
 import re
@@ -10,18 +10,18 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.host.files import read_bytes, write_private
 
 _SHARED_BY_WORKTREES = ("objects", "refs", "logs")
-_LARGEST_NEW_CONFIG = 256 * 2**10  # it is read on the event loop at each look
+_LARGEST_NEW_CONFIG = 256 * 2**10  # it is read on the event loop at each check
 _NAMED_PATH = r'(?im)^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\r\n]*[^"#;\s])'
 # What `git init`, `git clone` and a first commit need. None of these makes git run a program.
-_PLAIN_SECTION = r'\s*\[(core|user|extensions|(remote|branch|submodule) "[^"\\]+")\]'
-_PLAIN_SETTING = (
+_HARMLESS_SECTION = r'\s*\[(core|user|extensions|(remote|branch|submodule) "[^"\\]+")\]'
+_HARMLESS_SETTING = (
     r"\s*(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|objectformat"
     r"|refstorage|partialclone|name|email|url|fetch|tagopt|promisor|partialclonefilter|remote|merge|active) = [^\\]*"
 )
 
 
-def stores(folder: Path, writable: Sequence[Path]) -> list[Path]:
-    """What a commit in a linked worktree writes in the main repository.
+def worktree_stores(folder: Path, writable: Sequence[Path]) -> list[Path]:
+    """Return what a commit in a linked worktree writes in the main repository.
 
     A command may have made the `.git` file, so it counts only if the repository, which no command can write, points
     back.
@@ -34,8 +34,8 @@ def stores(folder: Path, writable: Sequence[Path]) -> list[Path]:
     return []
 
 
-def controls(folder: Path) -> Iterator[Path]:
-    """The paths that decide what git runs in this folder. They need not exist."""
+def control_paths(folder: Path) -> Iterator[Path]:
+    """Return the paths that decide what git runs in this folder. They need not exist."""
     entry = folder / ".git"
     if os.path.islink(entry) or not os.path.isdir(entry):
         yield entry
@@ -56,37 +56,39 @@ def controls(folder: Path) -> Iterator[Path]:
             yield from (each / "config.worktree" for each in (common, *common.glob("worktrees/*/")))
 
 
-def disarm(path: Path) -> list[Path]:
-    """Set aside a control that has appeared, and say where. A new repository loses only what could run.
+def quarantine(path: Path) -> list[Path]:
+    """Rename a file that has appeared at a control path, and return where it went. Raises OSError.
 
-    Raises OSError.
+    A new repository loses only what could run.
     """
     if os.path.realpath(path.parent) != str(path.parent) or not os.path.lexists(path):
         return []
     if path.is_symlink():
         return [_set_aside(path)]
     if path.name == ".git" and path.is_dir():
-        return [aside for name in ("commondir", "config.worktree", "hooks", "config") for aside in disarm(path / name)]
+        return [
+            aside for name in ("commondir", "config.worktree", "hooks", "config") for aside in quarantine(path / name)
+        ]
     if path.is_dir() and all(name.endswith(".sample") for name in os.listdir(path)):
         return []
     if path.name != "config" or not path.is_file() or path.stat().st_size > _LARGEST_NEW_CONFIG:
         return [_set_aside(path)]
     lines = _text(path).split("\n")
-    if lines == (plain := list(_plain(lines))):
+    if lines == (harmless := list(_harmless_lines(lines))):
         return []
     aside = _set_aside(path)
-    write_private(path, os.fsencode("\n".join(plain)))
+    write_private(path, os.fsencode("\n".join(harmless)))
     return [aside]
 
 
-def _plain(lines: Sequence[str]) -> Iterator[str]:
-    """A section that goes takes its settings along, or they would join the one above."""
+def _harmless_lines(lines: Sequence[str]) -> Iterator[str]:
+    """Yield the config lines that run nothing. A dropped section takes its settings along."""
     kept = False
     for line in lines:
         if line.lstrip().startswith("["):
-            kept = bool(re.fullmatch(_PLAIN_SECTION, line))
+            kept = bool(re.fullmatch(_HARMLESS_SECTION, line))
             yield from [line] * kept
-        elif not line.strip() or (kept and re.fullmatch(_PLAIN_SETTING, line, re.IGNORECASE)):
+        elif not line.strip() or (kept and re.fullmatch(_HARMLESS_SETTING, line, re.IGNORECASE)):
             yield line
 
 
@@ -95,7 +97,7 @@ def _set_aside(path: Path) -> Path:
 
 
 def _repositories(modules: Path) -> Iterator[Path]:
-    """A submodule's name may have slashes, and it may have submodules."""
+    """Yield the repositories of all submodules, whose names may have slashes and which may be nested."""
     for parent, folders, files in os.walk(modules):
         if "HEAD" in files:
             folders[:] = [name for name in folders if name == "modules"]
@@ -110,7 +112,7 @@ def _text(file: Path) -> str:
 
 
 def _pointed_at(file: Path) -> Path:
-    """Raises OSError for anything but a regular file, since reading a pipe would wait."""
+    """Return the path that a file names. Raises OSError for anything but a regular file, since a pipe would block."""
     if not file.is_file():
         raise FileNotFoundError(file)
     with file.open("rb") as opened:

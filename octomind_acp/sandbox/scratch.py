@@ -1,28 +1,19 @@
 """The temp folder of a session's confined commands."""
 
 import os
+import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio.to_thread
-
-if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
 
 
 class ScratchFolder:
     """A temp folder that is made at its first use, and outlives a change of config."""
 
     def __init__(self) -> None:
-        self._folder: TemporaryDirectory[str] | None = None
-
-    @property
-    def exists(self) -> bool:
-        return self._folder is not None
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def path(self) -> Path:
-        import tempfile  # saves its import while the sandbox is off
-
         if self._folder is None:
             parent = os.path.realpath(tempfile.gettempdir())
             self._folder = tempfile.TemporaryDirectory(prefix="octomind-", dir=parent, ignore_cleanup_errors=True)

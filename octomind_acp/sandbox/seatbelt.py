@@ -11,7 +11,10 @@ _DEVICES = '(regex #"^/dev/(null|zero|tty|ptmx|ttys[0-9]+|fd/[0-9]+|stdout|stder
 
 
 class Seatbelt:
-    """It cannot redirect a path, so the literal `/tmp` stays read-only. It can refuse a name that is not yet taken."""
+    """Confines commands with `sandbox-exec`.
+
+    It cannot redirect a path, so the literal `/tmp` stays read-only. It can protect a path that does not exist yet.
+    """
 
     def __init__(self) -> None:
         if not os.path.isfile(_PROGRAM):
@@ -21,7 +24,7 @@ class Seatbelt:
         return [_PROGRAM, *profile_arguments(writable, protected), "--", *argv]
 
     def running(self, temp: Path) -> bool:
-        """By the `TMPDIR` that they inherit."""
+        """Look for a process that has inherited our `TMPDIR`."""
         import psutil  # saves 25 ms until a command has run
 
         environments = (each.info["environ"] or {} for each in psutil.process_iter(["environ"]))
@@ -29,7 +32,7 @@ class Seatbelt:
 
 
 def profile_arguments(writable: Sequence[Path], protected: Sequence[Path]) -> list[str]:
-    """The last rule that matches wins. Paths go in as parameters, so that none is read as part of the profile."""
+    """Build the profile, in which the last matching rule wins. Paths are parameters, so none is read as a rule."""
     parents = sorted({parent for folder in protected for parent in folder.parents})
     rules = [
         *(("allow file-write*", "subpath", folder) for folder in writable),

@@ -8,12 +8,11 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.record import record
-from octomind_acp.core.redaction import Redactor
+from octomind_acp.core.redaction import MARKER, Redactor
 from octomind_acp.core.tool import Access, Diff, Kind, Location, Progress, ToolCard, ToolResult
 from octomind_acp.host.buffers import EditorReadError
 from octomind_acp.host.encodings import require_encodable
 from octomind_acp.host.files import require_writable
-from octomind_acp.host.masks import refuse_new_mask
 from octomind_acp.host.text import UTF_8, Document, common_ends, digest
 from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import ResolvedPath, Snapshot, Workspace
@@ -24,19 +23,19 @@ _CHANGED_SINCE_PREVIEW = "{} changed while this call was waiting. Nothing was do
 
 
 class _Change:
-    """What edits and deletions share."""
+    """The checks that an edit and a deletion share."""
 
-    def __init__(self, workspace: Workspace, place: ResolvedPath, verb: str, kind: Kind) -> None:
+    def __init__(self, workspace: Workspace, target: ResolvedPath, verb: str, kind: Kind) -> None:
         self._workspace = workspace
-        self._place = place
-        self._label = workspace.label(place.path)
-        self.card = ToolCard(f"{verb} {self._label}", kind, (Location(str(place.path)),))
-        self.access = Access("write", str(place.real), place.zone)
+        self._target = target
+        self._label = workspace.label(target.path)
+        self.card = ToolCard(f"{verb} {self._label}", kind, (Location(str(target.path)),))
+        self.access = Access("write", str(target.real), target.zone)
 
     async def _snapshot(self, earlier: Snapshot | None = None) -> Snapshot:
-        require_writable(self._place.real)
+        require_writable(self._target.real)
         try:
-            snapshot = await self._workspace.snapshot(self._place, earlier)
+            snapshot = await self._workspace.snapshot(self._target, earlier)
         except EditorReadError as error:
             advice = "" if error.denied else " View the file first, which asks the user whether to read it from disk."
             raise ToolError(f"{error} Nothing was done.{advice}") from None
@@ -48,7 +47,7 @@ class _Change:
         return snapshot
 
     def _changed_since_read(self, snapshot: Snapshot) -> bool:
-        return snapshot.exists and self._workspace.seen.differs(self._place.real, snapshot.digest)
+        return snapshot.exists and self._workspace.seen.differs(self._target.real, snapshot.digest)
 
     def _require_same(self, before: Snapshot, now: Snapshot) -> None:
         # Saving a buffer changes the disk but not the text that the user approved a change to.
@@ -59,6 +58,8 @@ class _Change:
 
 @record
 class _Draft:
+    """An edit that has been computed, and is not yet written."""
+
     before: Snapshot
     after: Document
     digest: str
@@ -72,12 +73,12 @@ class Edit(_Change):
     def __init__(
         self,
         workspace: Workspace,
-        place: ResolvedPath,
+        target: ResolvedPath,
         rewrite: Callable[[Document], Document],
         redact: Redactor,
         whole: bool,
     ) -> None:
-        super().__init__(workspace, place, "Write" if whole else "Edit", "edit")
+        super().__init__(workspace, target, "Write" if whole else "Edit", "edit")
         self._rewrite = rewrite
         self._redact = redact
         self._whole = whole
@@ -89,12 +90,12 @@ class Edit(_Change):
 
     async def run(self, progress: Progress) -> ToolResult:
         draft = self._draft or await self._prepare()
-        async with self._workspace.lock(self._place):
-            self._workspace.require_unmoved(self._place)
+        async with self._workspace.lock(self._target):
+            self._workspace.require_unmoved(self._target)
             now = await self._snapshot(draft.before)
             self._require_same(draft.before, now)
-            exact = await self._workspace.write(self._place, now, draft.after)
-        self._workspace.seen.note(self._place.real, draft.after.text, draft.digest, draft.known)
+            exact = await self._workspace.write(self._target, now, draft.after)
+        self._workspace.seen.note(self._target.real, draft.after.text, draft.digest, draft.known)
         if self._whole:
             text = f"{'Overwrote' if now.exists else 'Created'} {self._label}."
         else:
@@ -104,27 +105,27 @@ class Edit(_Change):
         return ToolResult(text)
 
     async def _prepare(self) -> _Draft:
-        self._workspace.require_unmoved(self._place)
+        self._workspace.require_unmoved(self._target)
         before = await self._snapshot()
-        if before.data is None and (root := self._workspace.root_of(self._place.real)) and not root.is_dir():
+        if before.data is None and (root := self._workspace.root_of(self._target.real)) and not root.is_dir():
             raise ToolError(f"The workspace folder {root} no longer exists. It may have been moved: ask the user.")
-        old = Document("") if self._whole and not before.exists else before.require_text(self._place)
+        old = Document("") if self._whole and not before.exists else before.require_text(self._target)
         if before.verdict == "unsaved" and old.encoding != UTF_8:
             raise ToolError(
                 f"{self._label} has unsaved text in the editor, and its encoding ({old.encoding}) can only be kept by "
                 "writing to the disk. Nothing was done. Ask the user to save the file, then retry."
             )
-        drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._place.real)
+        drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._target.real)
         if drifted and (self._whole or last_read is None):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
         return await offload_if_large(len(old.body), lambda: self._compose(before, old, last_read if drifted else None))
 
     def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
         new = self._rewrite(old)
-        refuse_new_mask(old.text, new.text, self._redact)
+        _refuse_new_mask(old.text, new.text, self._redact)
         require_encodable(old, new)
         known = None if outdated is None else self._own_lines(outdated, old.text, new.text)
-        path, (head, tail) = str(self._place.path), common_ends(old.text, new.text)
+        path, (head, tail) = str(self._target.path), common_ends(old.text, new.text)
         if self._whole or len(old.text) <= LARGEST_WHOLE:
             shown = opening(old.shown), new.shown
         else:
@@ -134,7 +135,7 @@ class Edit(_Change):
         return _Draft(before, new, digest(new.text), card, known)
 
     def _own_lines(self, last_read: str, old: str, new: str) -> list[range]:
-        """The lines that this edit writes. Refuses one that touches a line which changed since it was read."""
+        """Return the lines that this edit writes. Refuses one that touches a line which changed since it was read."""
         lines = old.split("\n")
         own = changed_ranges(lines, new.split("\n"))
         for _, foreign in changed_ranges(last_read.split("\n"), lines):
@@ -146,34 +147,50 @@ class Edit(_Change):
 class Deletion(_Change):
     """Removes a file, or a link and not what it leads to."""
 
-    def __init__(self, workspace: Workspace, place: ResolvedPath) -> None:
-        super().__init__(workspace, place, "Delete", "delete")
+    def __init__(self, workspace: Workspace, target: ResolvedPath) -> None:
+        super().__init__(workspace, target, "Delete", "delete")
         self._before: Snapshot | None = None
 
     async def preview(self) -> ToolCard:
         before = self._before = await self._prepare()
         old = opening(before.document.text) if before.document else f"[binary file, {len(before.data or b''):,} bytes]"
-        path = str(self._place.path)
+        path = str(self._target.path)
         return replace(self.card, locations=(Location(path, 1),), diffs=(Diff(path, printable(old), ""),))
 
     async def run(self, progress: Progress) -> ToolResult:
         before = self._before or await self._prepare()
-        async with self._workspace.lock(self._place):
+        async with self._workspace.lock(self._target):
             self._require_same(before, await self._current(before))
-            await self._workspace.delete(self._place, before)
+            await self._workspace.delete(self._target, before)
         return ToolResult(f"Deleted {self._label}.")
 
     async def _prepare(self) -> Snapshot:
         before = await self._current()
         if before.data is None:
             only_buffer = " on disk, only as unsaved text in the editor" if before.exists else ""
-            raise ToolError(f"{self._place.path} does not exist{only_buffer}.")
-        if before.document and not self._place.real.is_symlink() and self._changed_since_read(before):
+            raise ToolError(f"{self._target.path} does not exist{only_buffer}.")
+        if before.document and not self._target.real.is_symlink() and self._changed_since_read(before):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
         return before
 
     async def _current(self, earlier: Snapshot | None = None) -> Snapshot:
-        self._workspace.require_unmoved(self._place, follow=False)
-        if self._place.real.is_symlink():
-            return Snapshot(b"", Document(f"[link to {os.readlink(self._place.real)}]"))
+        self._workspace.require_unmoved(self._target, follow=False)
+        if self._target.real.is_symlink():
+            return Snapshot(b"", Document(f"[link to {os.readlink(self._target.real)}]"))
         return await self._snapshot(earlier)
+
+
+def _refuse_new_mask(old: str, new: str, redact: Redactor) -> None:
+    """Raise ToolError if replacing the text `old` with `new` writes a mask. Text that has those words keeps them."""
+    if MARKER in new and (new.count(MARKER) > old.count(MARKER) or _masks_a_key(old, new, redact)):
+        raise ToolError(
+            f"{MARKER} stands for a key that you cannot see, and is never written to a file. Nothing was changed. "
+            "Edit the text around the key, read the key from the environment, or ask the user to fill it in."
+        )
+
+
+def _masks_a_key(old: str, new: str, redact: Redactor) -> bool:
+    """Say whether a key is lost while a line gains the words, which the count misses if another line loses them."""
+    if redact(new).count(MARKER) - new.count(MARKER) >= redact(old).count(MARKER) - old.count(MARKER):
+        return False
+    return any(MARKER in line for line in set(new.splitlines()) - set(old.splitlines()))

@@ -1,4 +1,4 @@
-"""Shortens the two sides of a large file's diff. Of a replacement, the text that stays as it is goes first."""
+"""Shortens the two sides of a large file's diff, mainly by leaving out the text that does not change."""
 
 from octomind_acp.core.diffs import omission
 from octomind_acp.core.redaction import after_cut, before_cut
@@ -12,7 +12,7 @@ _DRIFT = 2**18  # characters by which one change may shift what follows it
 
 
 def opening(text: str) -> str:
-    """For a text that is deleted, overwritten or changed all over."""
+    """Return the start of a large text that is deleted, overwritten or changed all over."""
     if len(text) <= LARGEST_WHOLE:
         return text
     kept = before_cut(text[:_OPENING])
@@ -20,12 +20,12 @@ def opening(text: str) -> str:
 
 
 def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
-    """`head` and `tail` are the characters that the two share at their ends."""
+    """Cut both texts down to their changes with context. They share `head` and `tail` characters at their ends."""
     lines_before = old.count("\n", 0, head)
-    lead = _resumed(old, head, lines_before)
+    lead = _leading_context(old, head, lines_before)
     olds, news = [lead], [lead]
     in_old, in_new, old_end, new_end = head, head, len(old) - tail, len(new) - tail
-    while found := _agreement(old, range(in_old, old_end), new, range(in_new, new_end)):
+    while found := _next_match(old, range(in_old, old_end), new, range(in_new, new_end)):
         at_old, at_new = found
         size = common_run(old, at_old, new, at_new, min(old_end - at_old, new_end - at_new))
         end = at_old + size
@@ -33,7 +33,7 @@ def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
         if size < 3 * _CONTEXT:
             between = old[at_old:end]
         else:
-            between = _after(old, at_old).removesuffix("\n") + "\n" + _resumed(old, end, lines_before)
+            between = _after(old, at_old).removesuffix("\n") + "\n" + _leading_context(old, end, lines_before)
         olds += old[in_old:at_old], between
         news += new[in_new:at_new], between
         in_old, in_new = end, at_new + size
@@ -43,8 +43,8 @@ def around_changes(old: str, new: str, head: int, tail: int) -> tuple[str, str]:
     return opening("".join(olds)), opening("".join(news))
 
 
-def _agreement(old: str, in_old: range, new: str, in_new: range) -> tuple[int, int] | None:
-    """Offsets at which the texts agree again, sought ever further from the start of the two ranges."""
+def _next_match(old: str, in_old: range, new: str, in_new: range) -> tuple[int, int] | None:
+    """Return the offsets at which the texts agree again, searching ever further into the two ranges."""
     reach = _ANCHOR
     while reach + _ANCHOR <= len(in_old):
         at, furthest = in_old[reach], min(in_new.start + reach + _DRIFT, in_new.stop)
@@ -54,8 +54,8 @@ def _agreement(old: str, in_old: range, new: str, in_new: range) -> tuple[int, i
     return None
 
 
-def _resumed(text: str, end: int, lines_before: int) -> str:
-    """The context that leads up to `end`, after a line that says where it starts. `lines_before` end before `end`."""
+def _leading_context(text: str, end: int, lines_before: int) -> str:
+    """Return the context before `end`, which follows `lines_before` lines, with a note of the omitted ones."""
     context = _before(text, end)
     omitted = lines_before - context.count("\n")
     return omission(omitted) + context if omitted else context

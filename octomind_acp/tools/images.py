@@ -6,15 +6,14 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Media
 
 _LARGEST = 3_750_000  # 5 MB in base64, the lowest limit among providers
-_STARTS = {
-    "image/png": b"\x89PNG\r\n\x1a\n",
-    "image/jpeg": b"\xff\xd8\xff",
-    "image/gif": b"GIF8",
-}
+_STARTS = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8"}
 
 
 def image_in(data: bytes) -> Media | None:
-    """By content, since a provider refuses an image whose stated type is wrong. Raises ToolError for a huge one."""
+    """Return the image that these bytes hold, if any. Raises ToolError for one that is too large.
+
+    The type is told from the content, since a provider refuses an image whose stated type is wrong.
+    """
     webp = "image/webp" if data.startswith(b"RIFF") and data[8:12] == b"WEBP" else None
     if not (mime := next((mime for mime, start in _STARTS.items() if data.startswith(start)), webp)):
         return None

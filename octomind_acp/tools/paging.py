@@ -14,7 +14,7 @@ _SKIP_BLOCK = 2**16  # characters whose lines are counted at once, which is far 
 
 
 def numbered(number: int, line: str, width: int = LINE_CHARACTERS, length: int = 0) -> str:
-    """`length` is that of the whole line, when only its start is given."""
+    """Format a line as `N|text`, cut to `width`. `length` is that of the whole line, if only its start is given."""
     if (length := length or len(line)) > width:
         kept = before_cut(line[:width])
         return f"{number}|{kept}[... {length - len(kept):,} more characters]"
@@ -22,7 +22,7 @@ def numbered(number: int, line: str, width: int = LINE_CHARACTERS, length: int =
 
 
 def page(text: str, start: int | None = None, end: int | None = None) -> tuple[str, range]:
-    """Lines `start` to `end`, or as many as fit with a hint how to go on, and the indexes of those shown."""
+    """Return lines `start` to `end`, or as many as fit with a hint how to go on, and the indexes of those shown."""
     if not text:
         return "[The file is empty.]", range(1)
     total = text.count("\n") + (not text.endswith("\n"))
@@ -47,7 +47,7 @@ def page(text: str, start: int | None = None, end: int | None = None) -> tuple[s
 
 
 def lines_from(text: str, first: int) -> Iterator[tuple[str, int]]:
-    """The start of each line, and its length. Splitting a large file would make a string of every line at once."""
+    """Yield the start and the length of each line from number `first` on, without splitting the whole text."""
     offset, to_skip = 0, first - 1
     while (newlines := text.count("\n", offset, offset + _SKIP_BLOCK)) < to_skip:
         offset, to_skip = offset + _SKIP_BLOCK, to_skip - newlines

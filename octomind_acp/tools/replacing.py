@@ -1,13 +1,13 @@
 """Applies one `old_text` to `new_text` replacement, or says why it cannot be applied."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from itertools import islice
 from operator import itemgetter
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.host.text import Document, Splice, common_ends, with_lf
+from octomind_acp.host.text import UTF_8, Document, Splice, common_ends, with_lf
 from octomind_acp.tools.paging import LINE_CHARACTERS, lines_from, page
 
 _MOST_LISTED = 20
@@ -17,7 +17,28 @@ _LEAST_SCORE = 50
 _LINE_NUMBER = re.compile(r"\d+\|")
 
 
+def replace_each(replacements: Sequence[tuple[str, str, bool]], document: Document) -> Document:
+    """Apply replacements in order. Each is the old text, the new text, and whether to replace every match."""
+    for number, each in enumerate(replacements, 1):
+        try:
+            document = replace(document, *each)
+        except ToolError as error:
+            if len(replacements) == 1:
+                raise
+            raise ToolError(f"Edit {number} of {len(replacements)} failed, so none was made. {error}") from None
+    return document
+
+
+def overwrite(content: str, document: Document) -> Document:
+    """Replace all of a document's text, and keep its encoding and line endings."""
+    given = Document.of(content)
+    # A model that spells out CRLF wants it.
+    body = given.body if "\r\n" in content else document.rewritten(given.body).body
+    return Document(body, document.bom or (given.bom and document.encoding == UTF_8), document.encoding)
+
+
 def replace(document: Document, old: str, new: str, everywhere: bool) -> Document:
+    """Replace `old` with `new`. Raises ToolError if there is no match, or several without `everywhere`."""
     old, new = with_lf(old), with_lf(new)
     if not old:
         raise ToolError("`old_text` is empty. To insert, give a neighbouring line; to write a whole file, use create.")
@@ -57,7 +78,10 @@ def _not_found(text: str, old: str) -> str:
 
 
 def _nearest(text: str, wanted: list[str]) -> int | None:
-    """Where the most alike run of lines starts. Only runs around lookalikes of its longest lines are scored."""
+    """Return the index at which the most similar run of lines starts.
+
+    Only runs around lookalikes of its longest lines are scored.
+    """
     from rapidfuzz import fuzz, process  # 20 ms, needed only after a miss
 
     def lines(start: int) -> Iterator[str]:

@@ -8,43 +8,10 @@ from typing import ClassVar, Literal
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.core.tool import PreparedCall, ToolSpec
-from octomind_acp.host.text import UTF_8, Document
+from octomind_acp.core.tool import PreparedCall
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.arguments import Arguments
-from octomind_acp.tools.replacing import replace
-
-_REPLACEMENT: Json = {
-    "old_text": {"type": "string"},
-    "new_text": {"type": "string"},
-    "replace_all": {"type": "boolean"},
-}
-
-SPEC = ToolSpec(
-    name="text_editor",
-    description=(
-        "Change one file. str_replace swaps `old_text` for `new_text`; prefer it for existing files, and view them "
-        "first. `old_text` must match exactly, indentation included and without the `N|` prefixes, and only once "
-        "unless `replace_all`; keep it short. For several changes to a file pass `edits`: applied in order, all or "
-        "none. create writes a whole file from `content`, making its folders. delete removes a file. Write \\n; the "
-        "file's own line endings are kept."
-    ),
-    parameters={
-        "type": "object",
-        "properties": {
-            "command": {"type": "string", "enum": ["str_replace", "create", "delete"]},
-            "path": {"type": "string"},
-            "content": {"type": "string"},
-            **_REPLACEMENT,
-            "edits": {
-                "type": "array",
-                "items": {"type": "object", "properties": _REPLACEMENT, "required": ["old_text", "new_text"]},
-            },
-        },
-        "required": ["command", "path"],
-    },
-    kind="edit",
-)
+from octomind_acp.tools.typed import TypedTool
 
 
 class Replacement(Arguments):
@@ -55,8 +22,8 @@ class Replacement(Arguments):
     replace_all: bool = False
 
 
-class EditorArguments(Arguments):
-    """The parameters of all three commands."""
+class TextEditorArgs(Arguments):
+    """The arguments of all three commands."""
 
     by_action: ClassVar = {
         "create": ("path", "content"),
@@ -64,7 +31,7 @@ class EditorArguments(Arguments):
         "delete": ("path",),
     }
 
-    command: Literal["create", "str_replace", "delete"]
+    command: Literal["str_replace", "create", "delete"]
     path: str
     content: str | None = None
     old_text: str | None = None
@@ -73,6 +40,7 @@ class EditorArguments(Arguments):
     edits: tuple[Replacement, ...] = ()
 
     def replacements(self) -> Sequence[Replacement]:
+        """Return the replacements of a `str_replace`, whether they were given singly or as `edits`."""
         if self.edits and (self.old_text or self.new_text or self.replace_all):
             raise ToolError("With `edits`, give `old_text`, `new_text` and `replace_all` inside each edit only.")
         if self.edits:
@@ -82,48 +50,44 @@ class EditorArguments(Arguments):
         return [Replacement(old_text=self.old_text, new_text=self.new_text, replace_all=self.replace_all)]
 
 
-class TextEditor:
-    """Plans changes to the files of one workspace."""
+class TextEditor(TypedTool[TextEditorArgs]):
+    """Creates, edits and deletes the files of a workspace."""
 
-    spec = SPEC
+    name = "text_editor"
+    description = (
+        "Change one file. str_replace swaps `old_text` for `new_text`; prefer it for existing files, and view them "
+        "first. `old_text` must match exactly, indentation included and without the `N|` prefixes, and only once "
+        "unless `replace_all`; keep it short. For several changes to a file pass `edits`: applied in order, all or "
+        "none. create writes a whole file from `content`, making its folders. delete removes a file. Write \\n; the "
+        "file's own line endings are kept."
+    )
+    arguments = TextEditorArgs
+    kind = "edit"
 
     def __init__(self, workspace: Workspace, redact: Redactor) -> None:
-        self._workspace = workspace
-        self._redact = redact
+        self._workspace, self._redact = workspace, redact
 
     def plan(self, arguments: Json) -> PreparedCall:
-        from octomind_acp.tools.changes import Deletion, Edit  # 4 ms off the start
-
+        """Explain the two features of octofs that this tool lacks, before validation would call them unknown."""
         if arguments.get("command") == "undo_edit":
             raise ToolError("There is no undo_edit. Reverse the change with str_replace.")
         if arguments.get("check"):  # octofs runs this as a command after the edit
             raise ToolError("`check` is not supported, and nothing was changed. Edit without it, then use the shell.")
-        given = EditorArguments.model_validate(arguments | {"check": None})
-        if os.path.basename(given.path) in ("", ".", ".."):
-            raise ToolError(f"{given.path!r} names a directory, not a file. To make one, create a file in it.")
-        place = self._workspace.locate(given.path, follow=given.command != "delete")
-        if given.command == "str_replace":
-            return Edit(self._workspace, place, partial(_replace_each, given.replacements()), self._redact, whole=False)
-        if given.command == "delete":
-            return Deletion(self._workspace, place)
-        if given.content is None:
+        return super().plan(arguments | {"check": None})
+
+    def prepare(self, args: TextEditorArgs) -> PreparedCall:
+        from octomind_acp.tools import changes, replacing  # saves 4 ms until the first edit
+
+        if os.path.basename(args.path) in ("", ".", ".."):
+            raise ToolError(f"{args.path!r} names a directory, not a file. To make one, create a file in it.")
+        target = self._workspace.locate(args.path, follow=args.command != "delete")
+        if args.command == "delete":
+            return changes.Deletion(self._workspace, target)
+        if args.command == "str_replace":
+            edits = [(each.old_text, each.new_text, each.replace_all) for each in args.replacements()]
+            rewrite = partial(replacing.replace_each, edits)
+        elif args.content is None:
             raise ToolError("create needs `content`.")
-        return Edit(self._workspace, place, partial(_overwrite, given.content), self._redact, whole=True)
-
-
-def _replace_each(replacements: Sequence[Replacement], document: Document) -> Document:
-    for number, each in enumerate(replacements, 1):
-        try:
-            document = replace(document, each.old_text, each.new_text, each.replace_all)
-        except ToolError as error:
-            if len(replacements) == 1:
-                raise
-            raise ToolError(f"Edit {number} of {len(replacements)} failed, so none was made. {error}") from None
-    return document
-
-
-def _overwrite(content: str, document: Document) -> Document:
-    given = Document.of(content)
-    # A model that spells out CRLF wants it.
-    body = given.body if "\r\n" in content else document.rewritten(given.body).body
-    return Document(body, document.bom or (given.bom and document.encoding == UTF_8), document.encoding)
+        else:
+            rewrite = partial(replacing.overwrite, args.content)
+        return changes.Edit(self._workspace, target, rewrite, self._redact, whole=args.command == "create")

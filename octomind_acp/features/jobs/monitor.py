@@ -40,7 +40,7 @@ class Monitor:
             self._jobs.launch(Job(job_id, "monitor", label, work, holds, self._details, self._unsent))
             return ToolResult(f"Started {job_id}. {self._shell.how_results_come}{not_applied(unused)}")
 
-        return CommandAction(command, self._shell.name, f"Monitor: {command.line}", True, start)
+        return CommandAction(command, self._shell.program_name, f"Monitor: {command.line}", True, start)
 
     async def _follow(self, command: ShellCommand, job_id: str, label: str) -> str:
         timeout = self._timeout or 0

@@ -1,4 +1,4 @@
-"""A command line with the folder that it is to run in: its card, its access, and the checks on that folder."""
+"""Holds a command line and the folder that it is to run in, and checks that folder."""
 
 import os
 import shlex
@@ -23,21 +23,21 @@ class ShellCommand:
         if "\0" in text:
             raise ToolError(r"A command cannot hold a NUL character. Have it produce one instead: printf '\0'.")
         self.text, self._workspace = text, workspace
-        self.place = workspace.locate(cwd or ".")
-        self.moved = bool(cwd) and self.place.real != workspace.locate(".").real
+        self.target = workspace.locate(cwd or ".")
+        self.moved = bool(cwd) and self.target.real != workspace.locate(".").real
         self.line = f"cd {self._quoted_folder()}; {text}" if self.moved else text
 
     @property
     def folder(self) -> Path:
-        return self._workspace.named(self.place.real) if self.moved else self._workspace.cwd
+        return self._workspace.named(self.target.real) if self.moved else self._workspace.cwd
 
     def require_folder(self) -> None:
         """Raise ToolError unless `cwd` is a folder, and still the one that the card names."""
         if self.moved:
-            self._workspace.require_unmoved(self.place)
-            if not os.path.isdir(self.place.real):
-                cause = "is not a folder" if os.path.exists(self.place.real) else "does not exist"
-                raise ToolError(f"The cwd {self.place.path} {cause}, so nothing was run.")
+            self._workspace.require_unmoved(self.target)
+            if not os.path.isdir(self.target.real):
+                cause = "is not a folder" if os.path.exists(self.target.real) else "does not exist"
+                raise ToolError(f"The cwd {self.target.path} {cause}, so nothing was run.")
 
     def _quoted_folder(self) -> str:
         label = self._workspace.label(self.folder)
@@ -45,7 +45,7 @@ class ShellCommand:
 
 
 class CommandAction:
-    """The Action of a call that runs a command, in the foreground or not."""
+    """A prepared call that runs a command, in the foreground or the background."""
 
     def __init__(
         self,
@@ -56,10 +56,10 @@ class CommandAction:
         execute: Callable[[Progress], Awaitable[ToolResult]],
     ) -> None:
         self._command, self._execute = command, execute
-        zone = command.place.zone if command.moved else "workspace"
+        zone = command.target.zone if command.moved else "workspace"
         # The title is never shortened: in some editors it is all that the user sees when asked for consent.
         self.card = ToolCard(title, "execute", command=command.line)
-        self.access = Access("run", command.line, zone, shell, background, cwd=str(command.place.real))
+        self.access = Access("run", command.line, zone, shell, background, cwd=str(command.target.real))
 
     async def preview(self) -> ToolCard:
         self._command.require_folder()

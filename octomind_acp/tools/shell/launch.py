@@ -1,8 +1,9 @@
-"""Runs a command or a script for a tool: unattended, confined and shown live. Says how it ended."""
+"""Runs a command or a script for a tool: unattended, in the sandbox, and with live output."""
 
 import errno
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
@@ -13,21 +14,14 @@ from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.tools.shell.output import Output
 
 # Nobody is there to page, edit a message or type a password.
-_UNATTENDED = {
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GIT_EDITOR": "true",
-    "GIT_SEQUENCE_EDITOR": "true",
-    "EDITOR": "true",
-    "VISUAL": "true",
-    "GIT_TERMINAL_PROMPT": "0",
-}
+_UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+_UNATTENDED |= dict.fromkeys(("GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "EDITOR", "VISUAL"), "true")
 _DEFAULTS = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "TERM": "dumb"}
 _WINDOWS_TOO_LONG = 206  # ERROR_FILENAME_EXCED_RANGE
 
 
 class Launcher:
-    """Starts a tool's child processes. What they leave in the background lives until its keeper is closed."""
+    """Starts a tool's child processes. What they leave in the background lives until the reaper is closed."""
 
     def __init__(
         self,
@@ -54,25 +48,14 @@ class Launcher:
         split_stderr: bool = False,
         cwd: Path | None = None,
     ) -> process.Outcome:
-        """A timeout of 0 is none. Raises ToolError when the child cannot start."""
+        """Run a program to its end. A timeout of 0 is none. Raises ToolError when the child cannot start."""
         cwd, started = cwd or self.cwd(), time.time()
         argv, env = self._sandbox.confine(argv, {**self._env, **(variables or {}), "PWD": str(cwd)})
+        run = partial(process.run, argv, cwd, env, output.add, timeout or None, stdin=stdin, keeper=self._keeper)
         self._running += 1
         try:
-            self._keeper.prepare(self._sandbox.own_env)  # before the run would, with the project's variables
-            return await output.show_during(
-                lambda: process.run(
-                    argv,
-                    cwd,
-                    env,
-                    output.add,
-                    timeout or None,
-                    stdin=stdin,
-                    merge_stderr=not split_stderr,
-                    on_stderr=output.stderr.add,
-                    keeper=self._keeper,
-                )
-            )
+            self._keeper.prepare(self._sandbox.own_env)  # `process.run` would give the watcher the project's variables
+            return await output.show_during(lambda: run(merge_stderr=not split_stderr, on_stderr=output.stderr.add))
         except OSError as error:
             raise ToolError(_why_not_started(error, cwd)) from error
         finally:
@@ -80,7 +63,7 @@ class Launcher:
             self._after_run(started)
 
     async def close_if_idle(self) -> None:
-        """For an owner that may be replaced in mid-call, and is closed again with its session."""
+        """End the leftover processes unless a call is running. The session closes it again at its own end."""
         if not self._running:
             await self._keeper.aclose()
 
@@ -99,6 +82,7 @@ def _why_not_started(error: OSError, cwd: Path) -> str:
 
 
 def ending(outcome: process.Outcome, timeout: float, on_timeout: str) -> str:
+    """Describe how a command ended. `on_timeout` is the advice for one that ran out of time."""
     if outcome.exit_code is None:
         return f"[Timed out after {timeout:g} s and was killed. {on_timeout}]"
     notes = [f"Exit code {_shell_code(outcome.exit_code)}"]
@@ -110,5 +94,5 @@ def ending(outcome: process.Outcome, timeout: float, on_timeout: str) -> str:
 
 
 def _shell_code(exit_code: int | None) -> int | None:
-    """Death by a signal as shells report it, since ACP's exit codes are unsigned."""
+    """Report death by a signal as shells do, since ACP's exit codes are unsigned."""
     return 128 - exit_code if exit_code is not None and exit_code < 0 else exit_code

@@ -1,15 +1,16 @@
-"""A command's output in bounded memory: a throttled live feed for the user, and its two ends for the model."""
+"""Collects a command's output in bounded memory: a live feed for the user, and its start and end for the model."""
 
 import codecs
 import re
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import anyio
+import anyio.to_thread
 
-from octomind_acp.core.redaction import after_cut, before_cut
+from octomind_acp.core.redaction import Redactor, after_cut, before_cut
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import Progress
+from octomind_acp.host.side_files import SideFiles
 
 T = TypeVar("T")
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 HEAD, TAIL = 10_000, 20_000
 LIVE_PIECE = 30_000  # the most in one update
 LIVE_TOTAL = 250_000  # beyond this, only the end is shown
+_LONGEST_FILE = 4_000_000  # beyond this, the side file has the start and the result has the end
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0  # seconds between updates, which grow rarer as a command goes on
 _LONGEST_ESCAPE = 4096
@@ -27,7 +29,7 @@ _UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|(?P<string>[\]PX^_])[^\x07\x1b\n]*\
 
 
 class Window:
-    """The first `head` and last `tail` characters of a growing text."""
+    """Keeps the first `head` and last `tail` characters of a growing text."""
 
     def __init__(self, head: int, tail: int) -> None:
         self.length = 0
@@ -48,7 +50,7 @@ class Window:
 
 
 class Stream:
-    """The text of one pipe, of which both ends are kept."""
+    """Decodes the bytes of one pipe, and keeps the start and end of the text."""
 
     def __init__(self, show: Callable[[str], None], head: int = HEAD) -> None:
         self._show = show
@@ -65,7 +67,7 @@ class Stream:
         return self._whole.text().rstrip("\n")
 
     def _without_escapes(self, text: str, final: bool) -> str:
-        """Colour can fall inside a key, as with grep, and hide it from redaction."""
+        """Remove terminal escapes, since colour inside a key, as from grep, would hide it from redaction."""
         text, self._unfinished = self._unfinished + text, ""
         if "\x1b" not in text:
             return text
@@ -76,16 +78,16 @@ class Stream:
 
 
 class Output:
-    """Takes bytes as fast as they come, so a slow editor never slows the command. Both streams share one feed.
+    """Collects stdout and stderr into one live feed, without letting a slow editor slow the command.
 
-    With no `progress` there is no feed. `tee` is given all the text as it comes.
+    Both streams share one feed. With no `progress` there is no feed. `tee` is given all the text as it comes.
     """
 
     def __init__(self, progress: Progress | None, tee: Callable[[str], None] = lambda _: None) -> None:
         self.stdout, self.stderr = Stream(self._queue), Stream(self._queue)
         self._progress, self._tee = progress, tee
         self._unsent = Window(0, LIVE_PIECE)
-        self._news = anyio.Event()
+        self._has_output = anyio.Event()
         self._idle = anyio.CancelScope()
 
     async def add(self, data: bytes) -> None:
@@ -95,7 +97,7 @@ class Output:
         self._tee(text)
         if self._progress:
             self._unsent.add(text)
-            self._news.set()
+            self._has_output.set()
 
     async def show_during(self, work: Callable[[], Awaitable[T]]) -> T:
         """Feed the user while `work` runs, then send the end. Errors are raised as they are, not in a group."""
@@ -118,10 +120,10 @@ class Output:
             # Only the wait is interrupted when the command ends, so a piece that is on its way is never lost.
             with self._idle:
                 await anyio.sleep(pause)
-                await self._news.wait()
+                await self._has_output.wait()
             if self._idle.cancel_called:
                 return
-            self._idle, self._news = anyio.CancelScope(), anyio.Event()
+            self._idle, self._has_output = anyio.CancelScope(), anyio.Event()
             sent += await self._send()
             pause = min(max(pause * 1.1, _FIRST_PAUSE), _LONGEST_PAUSE)
         await progress("\n[... too much output to show live; its end will follow ...]\n")
@@ -131,3 +133,29 @@ class Output:
         if text and self._progress:
             await self._progress(text)
         return len(text)
+
+
+class OutputFile:
+    """Saves the full output of a command in a side file, if its result is cut."""
+
+    def __init__(self, files: SideFiles, redact: Redactor) -> None:
+        self._files, self._redact = files, redact
+        self._kept = bytearray()  # a list of tiny pieces would take many times the room
+        self._length = 0
+
+    def add(self, text: str) -> None:
+        self._kept += text[: max(0, _LONGEST_FILE - self._length)].encode()
+        self._length += len(text)
+
+    async def note(self) -> str:
+        """Save the output and say where it is. Return "" if the result holds all of it."""
+        return await anyio.to_thread.run_sync(self._save) if self._length > HEAD + TAIL else ""
+
+    def _save(self) -> str:
+        text, what = self._kept.decode(), "The whole output is"
+        if self._length > _LONGEST_FILE:
+            text, what = before_cut(text), f"The first {_LONGEST_FILE:,} characters are"
+        try:
+            return f"[{what} in {self._files.save(self._redact(text))}; read it with view.]"
+        except OSError as error:
+            return f"[The whole output could not be saved: {error.strerror}.]"

@@ -1,4 +1,4 @@
-"""Listings, globs and searches, worded and capped for the model."""
+"""Lists and searches files for `view`, and words the results for the model within size limits."""
 
 import os
 import tempfile
@@ -35,28 +35,29 @@ _UNCONVERTED = f"\n\n[Over {_MOST_CONVERTED} files are not UTF-8, so matches may
 
 
 @record
-class Scope:
-    """Where to look. An empty `pattern` and a `depth` of 0 set no limit."""
+class SearchScope:
+    """The folder to list or search, and its filters. An empty `pattern` and a `depth` of 0 set no limit."""
 
     workspace: Workspace
-    place: ResolvedPath
+    target: ResolvedPath
     pattern: str
     hidden: bool
     depth: int
 
     def tree(self, default_depth: int | None = None) -> Tree:
-        return Tree(self.workspace, self.place.real, self.pattern, self.hidden, self.depth or default_depth)
+        return Tree(self.workspace, self.target.real, self.pattern, self.hidden, self.depth or default_depth)
 
     def label(self, name: str) -> str:
-        """A name in the tree as a path that the model can pass back."""
-        return self.workspace.label(self.place.path / name) + "/" * name.endswith("/")
+        """Turn a name in the tree into a path that the model can pass back."""
+        return self.workspace.label(self.target.path / name) + "/" * name.endswith("/")
 
     def skipped(self) -> str:
+        """Name the kinds of file that are left out."""
         return "ignored files" if self.hidden else "ignored files and dotfiles"
 
 
-async def listing(scope: Scope) -> str:
-    """One path a line. Over the cap, the deepest are the ones left out."""
+async def list_files(scope: SearchScope) -> str:
+    """List the files, one path a line. If there are too many, the deepest are left out."""
 
     def collect() -> list[str]:
         return list(islice(scope.tree(None if scope.pattern else _LISTING_DEPTH).walk(), _MOST_ENTRIES + 1))
@@ -70,13 +71,13 @@ async def listing(scope: Scope) -> str:
     return "\n".join(rows)
 
 
-async def search(scope: Scope, query: str, regex: bool, context: int, env: Mapping[str, str]) -> str:
-    """Matching lines under the path of their file."""
+async def find_text(scope: SearchScope, query: str, regex: bool, context: int, env: Mapping[str, str]) -> str:
+    """Search for text, and return the matching lines under the path of their file."""
     if "\n" in query or "\0" in query:
         raise ToolError("`content` is matched within one line, so it cannot contain a newline or NUL.")
     grep, context = Grep(query, regex, env), min(context, _MOST_CONTEXT)
     advice = " `content` is literal unless regex is true." if not regex and set(query) & set("|\\*^$") else ""
-    if not os.path.isdir(scope.place.real):
+    if not os.path.isdir(scope.target.real):
         return await _search_file(scope, grep, context, advice)
     tree = await anyio.to_thread.run_sync(scope.tree)
     files = await _searchable(scope, tree, await grep.files(tree))
@@ -96,7 +97,7 @@ async def search(scope: Scope, query: str, regex: bool, context: int, env: Mappi
     return _render(scope, lines, cut, total, context) + notes
 
 
-async def _searchable(scope: Scope, tree: Tree, names: list[str]) -> list[str]:
+async def _searchable(scope: SearchScope, tree: Tree, names: list[str]) -> list[str]:
     """Leave out the files that the tree's filter or a guardrail keeps from a search."""
     blocked = scope.workspace.unreadable() or (lambda name, real: False)
     return await anyio.to_thread.run_sync(
@@ -122,11 +123,11 @@ def _copy_as_utf8(root: Path, names: Sequence[str], copies: Path) -> set[str]:
     return converted
 
 
-async def _allowed_by_editor(scope: Scope, names: Sequence[str]) -> set[str]:
+async def _allowed_by_editor(scope: SearchScope, names: Sequence[str]) -> set[str]:
     """Leave out the files that the editor refuses to read."""
-    folder = scope.place
-    places = {name: ResolvedPath(folder.path / name, folder.real / name, folder.zone) for name in names}
-    return set(names) - await scope.workspace.refused_by_editor(places)
+    folder = scope.target
+    paths = {name: ResolvedPath(folder.path / name, folder.real / name, folder.zone) for name in names}
+    return set(names) - await scope.workspace.refused_by_editor(paths)
 
 
 async def _lines(grep: Grep, context: int, by_folder: Mapping[Path, set[str]]) -> tuple[list[Line], bool]:
@@ -136,19 +137,18 @@ async def _lines(grep: Grep, context: int, by_folder: Mapping[Path, set[str]]) -
         for folder, names in by_folder.items()
         if names
     ]
-    return sorted((line for lines, _ in found for line in lines), key=lambda line: line.file), any(
-        cut for _, cut in found
-    )
+    merged = sorted((line for lines, _ in found for line in lines), key=lambda line: line.file)
+    return merged, any(cut for _, cut in found)
 
 
-async def _search_file(scope: Scope, grep: Grep, context: int, advice: str) -> str:
-    place = scope.place
-    if place.zone == "secret":
-        raise ToolError(f"{place.path} may hold secrets, so it is never searched. View it without `content`.")
-    snapshot = await scope.workspace.snapshot(place)
-    document = snapshot.require_text(place)
+async def _search_file(scope: SearchScope, grep: Grep, context: int, advice: str) -> str:
+    target = scope.target
+    if target.zone == "secret":
+        raise ToolError(f"{target.path} may hold secrets, so it is never searched. View it without `content`.")
+    snapshot = await scope.workspace.snapshot(target)
+    document = snapshot.require_text(target)
     if snapshot.verdict != "unsaved" and document.encoding == UTF_8:
-        lines, cut = await grep.lines(place.real.parent, [place.real.name], context, _MOST_LINES + 1)
+        lines, cut = await grep.lines(target.real.parent, [target.real.name], context, _MOST_LINES + 1)
     else:
         with tempfile.TemporaryDirectory() as folder:  # git grep reads only files
             Path(folder, "buffer").write_bytes(document.body.encode(errors="replace"))
@@ -157,7 +157,7 @@ async def _search_file(scope: Scope, grep: Grep, context: int, advice: str) -> s
     return (_render(scope, lines, cut, 1, context) if lines else f"No matches.{advice}") + encoding_note(document)
 
 
-def _render(scope: Scope, lines: Sequence[Line], cut: bool, files: int, context: int) -> str:
+def _render(scope: SearchScope, lines: Sequence[Line], cut: bool, files: int, context: int) -> str:
     rows: list[str] = []
     size, shown, previous = 0, 0, None
     for line in lines[:_MOST_LINES]:

@@ -1,0 +1,77 @@
+"""Finds a project's saved grants, and tells which of its files take effect by themselves when they are written."""
+
+import os
+import re
+from pathlib import Path
+
+from octomind_acp.config.loading import Config
+from octomind_acp.config.paths import GUARDRAILS
+from octomind_acp.core.record import record
+from octomind_acp.core.tool import Access, ToolCard
+from octomind_acp.host.git import folders_from_root
+from octomind_acp.host.workspace import Workspace
+from octomind_acp.permissions.store import GrantStore
+from octomind_acp.sandbox.git import control_paths
+
+_OFTEN_LINKED = (".git", ".git/hooks", ".agents", ".env")
+# `git~1` is Windows' short name for `.git`.
+_GUARDED = {
+    *(".agents", ".devcontainer", ".env", ".exrc", ".git", ".githooks", ".gitmodules", ".husky", ".idea"),
+    *(".lazy.lua", ".lefthook.yml", ".mcp.json", ".nvim.lua", ".nvimrc", ".pre-commit-config.yaml", ".vscode"),
+    *(".zed", "git~1", "lefthook.yml"),
+}
+# By name, since `core.hooksPath` can point at any folder.
+_GIT_HOOK = (
+    r"pre-(applypatch|auto-gc|commit|merge-commit|push|rebase)"
+    r"|post-(applypatch|checkout|commit|index-change|merge|rewrite)"
+    r"|(applypatch|commit|prepare-commit)-msg|reference-transaction|fsmonitor-watchman"
+)
+
+
+@record
+class ProjectRules:
+    """What the permission check must look up on disk, for a call that the mode alone does not decide."""
+
+    config: Config
+    project: Workspace
+    subagent_cwd: Path | None
+
+    def store(self) -> GrantStore:
+        return GrantStore(self.config.data_dir, self.subagent_cwd or self.project.cwd, self.project.cwd)
+
+    def is_guarded(self, card: ToolCard, access: Access) -> bool:
+        """Say whether a write could make code run or change what an agent may do, under any name of its file."""
+        real, roots = Path(access.target), (self.project.cwd, *self.project.roots)
+        named = [Path(location.path) for location in card.locations]
+        # A link may lie in a guarded folder that was itself reached through a link.
+        between = [Path(os.path.realpath(path.parent), path.name) for path in named]
+        # A guarded name may be a link to an ordinary one, as where settings are kept in a repository of dotfiles.
+        entries = [self.config.config_dir, self.config.data_dir, *self.config.config_dir.glob("*")]
+        entries += [root / name for root in roots for name in _OFTEN_LINKED]
+        guarded = {_comparable(path) for entry in entries for path in (entry, Path(os.path.realpath(entry)))}
+        for parts in map(_comparable, [real, *named, *between]):
+            if _has_guarded_name(parts) or any(parts[: len(start)] == start for start in guarded):
+                return True
+        return any(real.is_relative_to(path) for root in roots for path in _code_sources(root))
+
+
+def _code_sources(root: Path) -> list[str]:
+    """Return the real paths from which git or a guardrail takes code, whatever they are named."""
+    found = [*control_paths(root)]
+    for folder, below in folders_from_root(root):
+        if os.path.exists(folder / GUARDRAILS):
+            from octomind_acp.config.guardrails import read_rules  # saves most projects its pydantic models
+
+            found += [folder / rule.script for rule in read_rules(folder / GUARDRAILS, below).scripted]
+    return [os.path.realpath(path) for path in found]
+
+
+def _has_guarded_name(parts: tuple[str, ...]) -> bool:
+    # Windows opens ".git." and ".git::$INDEX_ALLOCATION" as ".git".
+    names = [part.partition(":")[0].rstrip(". ") for part in parts]
+    return not _GUARDED.isdisjoint(names) or bool(re.fullmatch(_GIT_HOOK, names[-1]))
+
+
+def _comparable(path: Path) -> tuple[str, ...]:
+    """Return a path's parts as a file system may compare them: macOS ignores case and some invisible characters."""
+    return tuple("".join(filter(str.isprintable, part)).casefold() for part in path.parts)
