@@ -21,15 +21,17 @@ from fitting import NOBODY, Caps, Cases, Floats, Integers, cross_validate, figur
 
 from octomind_acp.agents.capabilities import list_capabilities
 from octomind_acp.agents.taps import Tap
-from octomind_acp.features.capabilities.choosing import ORDINARY, RECIPE, Chooser, query
-from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.features.capabilities.index import ORDINARY, RECIPE, CapabilityIndex, query
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 from octomind_acp.semantic.model import DEFAULT
 
 CAPS, WORDS_CAPS = Caps(wrong=0.04, false=0.025), Caps(wrong=0.02, false=0.0125)
 FOLDS, SHUFFLES, WAIT = 10, 10, 30
 
 
-async def shipped(title: str, chooser: Chooser, prompts: Sequence[str], names: list[str], labels: Integers) -> None:
+async def shipped(
+    title: str, chooser: CapabilityIndex, prompts: Sequence[str], names: list[str], labels: Integers
+) -> None:
     picks, times = [], []
     for prompt in prompts:
         start = time.perf_counter()
@@ -39,7 +41,7 @@ async def shipped(title: str, chooser: Chooser, prompts: Sequence[str], names: l
     print(f"{title:30}{figures(np.array(picks), labels)}   median {statistics.median(times):.1f} ms")
 
 
-async def scores(chooser: Chooser, prompts: Sequence[str], keys: Sequence[str]) -> Floats:
+async def scores(chooser: CapabilityIndex, prompts: Sequence[str], keys: Sequence[str]) -> Floats:
     rows = [dict((await chooser.matcher.rank(query(prompt), WAIT)).matches) for prompt in prompts]
     return np.array([[row.get(key, 0) for key in keys] for row in rows])
 
@@ -53,7 +55,7 @@ def validated(title: str, cases: Cases, caps: Caps, weights: Floats | None = Non
         picks.append(cross_validate(cases, groups.tolist(), caps, weights))
     fitted = fit(cases, caps, weights)
     print(f"{title:30}{figures(np.concatenate(picks), np.tile(labels, SHUFFLES))}")
-    print(f"{'  fitted to all':30}weights {fitted.weights.round(2)}, {fitted.cut}")
+    print(f"{'  fitted to all':30}weights {fitted.weights.round(2)}, {fitted.threshold}")
 
 
 async def measure(tap: Path, labelled: Path, data_dir: Path) -> None:
@@ -68,11 +70,12 @@ async def measure(tap: Path, labelled: Path, data_dir: Path) -> None:
     async with anyio.create_task_group() as tasks:
         embedders = Embedders(tasks.start_soon)
         full, words = (
-            Chooser(embedders.get(Source(model, data_dir, os.environ), print)) for model in (DEFAULT, "none")
+            CapabilityIndex(embedders.get(EmbedderConfig(model, data_dir, os.environ), print))
+            for model in (DEFAULT, "none")
         )
         full.update(capabilities)
         words.update(capabilities)
-        if not await full.matcher.shelves[0].filled():
+        if not await full.matcher.collections[0].filled():
             raise RuntimeError(f"{DEFAULT} is not to be had")
         await shipped("As shipped", full, prompts, names, labels)
         await shipped("Words alone, as shipped", words, prompts, names, labels)

@@ -24,7 +24,7 @@ from octomind_acp.features.search.chunks import Chunk
 from octomind_acp.features.search.index import Index
 from octomind_acp.features.search.scan import Scanner
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.semantic.embedder import Embedder, Embedders, Source
+from octomind_acp.semantic.embedder import Embedder, EmbedderConfig, Embedders
 
 QUESTIONS = json.loads(Path(__file__).with_name("code_search_questions.json").read_text())["questions"]
 FILES = 10_000
@@ -105,7 +105,7 @@ async def main(what: str, folder: str, data: str = "") -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
         async with anyio.create_task_group() as group:
-            source = Source(Settings().matcher.model, Path(data or scratch), dict(os.environ))
+            source = EmbedderConfig(Settings().matcher.model, Path(data or scratch), dict(os.environ))
             embedder = Embedders(group.start_soon).get(source, print)
             await {"recall": recall, "speed": speed}[what](Path(folder).resolve(), scratch, embedder)
             group.cancel_scope.cancel()

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 import psutil
 
-from octomind_acp.semantic.embedder import Embedders, Shelf, Source
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders, VectorCollection
 
 
 def passages(count: int) -> list[str]:
@@ -25,31 +25,31 @@ def peak_megabytes() -> float:
     return int(Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-async def queries(label: str, shelf: Shelf, limit: int = 0) -> None:
+async def queries(label: str, collection: VectorCollection, limit: int = 0) -> None:
     times = []
     for number in range(30):
         began = time.perf_counter()
-        assert await shelf.cosines(f"why does test {number} of {label} fail on my branch", 5, limit=limit)
+        assert await collection.cosines(f"why does test {number} of {label} fail on my branch", 5, limit=limit)
         times.append((time.perf_counter() - began) * 1000)
         await anyio.sleep(0.01)
     print(f"query, {label}: median {statistics.median(times):.1f} ms, worst {max(times):.1f} ms")
 
 
-async def fill(label: str, shelf: Shelf) -> None:
+async def fill(label: str, collection: VectorCollection) -> None:
     began = time.perf_counter()
-    assert await shelf.filled(), "There is no model."
+    assert await collection.filled(), "There is no model."
     print(f"{label}: {time.perf_counter() - began:.2f} s, child's peak {peak_megabytes():.0f} MB")
 
 
 async def main(entries: int, data: Path) -> None:
     async with anyio.create_task_group() as tasks:
-        embedder = Embedders(tasks.start_soon).get(Source("", data, dict(os.environ)), print)
-        small, again, large = embedder.shelf("top3"), embedder.shelf("top3"), embedder.shelf("best")
+        embedder = Embedders(tasks.start_soon).get(EmbedderConfig("", data, dict(os.environ)), print)
+        small, again, large = embedder.collection("top3"), embedder.collection("top3"), embedder.collection("best")
         await fill("start", small)
-        for label, shelf in (("300 phrases", small), ("the same from the cache", again)):
+        for label, collection in (("300 phrases", small), ("the same from the cache", again)):
             for number in range(60):
-                shelf.put(str(number), [f"do task {number} in way {way}" for way in range(5)])
-            await fill(label, shelf)
+                collection.put(str(number), [f"do task {number} in way {way}" for way in range(5)])
+            await fill(label, collection)
         await queries("small shelf", small)
         texts = passages(150)  # repeated, since the model would take most of an hour over 60,000
         for number in range(entries):

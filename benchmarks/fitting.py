@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from octomind_acp.semantic.ranking import Cut
+from octomind_acp.semantic.ranking import Threshold
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -32,7 +32,7 @@ class Caps(NamedTuple):
 
 class Fit(NamedTuple):
     weights: Floats
-    cut: Cut
+    threshold: Threshold
 
 
 def figures(picks: Integers, labels: Integers) -> str:
@@ -54,7 +54,7 @@ def cross_validate(cases: Cases, groups: Sequence[int], caps: Caps, weights: Flo
         out = np.equal(groups, group)
         fitted = fit(cases.where(~out), caps, weights)
         best, score, lead = _leaders(cases.where(out), fitted.weights)
-        picks[out] = np.where((score >= fitted.cut.floor) & (lead >= fitted.cut.lead), best, NOBODY)
+        picks[out] = np.where((score >= fitted.threshold.floor) & (lead >= fitted.threshold.lead), best, NOBODY)
     return picks
 
 
@@ -82,7 +82,7 @@ def _weights(cases: Cases) -> Floats:
     return weights[:width]
 
 
-def _cut(cases: Cases, weights: Floats, caps: Caps) -> Cut:
+def _cut(cases: Cases, weights: Floats, caps: Caps) -> Threshold:
     """Within the caps, the most right picks less twice the mistakes."""
     best, score, lead = _leaders(cases, weights)
     floors, leads = np.arange(0, min(score.max() + 1, caps.floor + 0.05), 0.1), np.arange(0.5, lead.max() + 1, 0.1)
@@ -93,4 +93,4 @@ def _cut(cases: Cases, weights: Floats, caps: Caps) -> Cut:
     allowed = (wrong <= caps.wrong * someone.sum()) & (false <= caps.false * (~someone).sum())
     worth = np.where(allowed, right - 2 * (wrong + false), -np.inf)
     row, column = np.unravel_index(worth.argmax(), worth.shape)
-    return Cut(round(float(floors[row]), 1), round(float(leads[column]), 1))
+    return Threshold(round(float(floors[row]), 1), round(float(leads[column]), 1))

@@ -25,8 +25,8 @@ from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.retrieval import Scores, score_prompt
 from octomind_acp.features.memory.retrieval_index import RECIPE, Index
 from octomind_acp.features.memory.store.format import render
-from octomind_acp.semantic.embedder import Embedders, Source
-from octomind_acp.semantic.ranking import Cut
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
+from octomind_acp.semantic.ranking import Threshold
 
 DATA = tomllib.loads(Path(__file__).with_name("memory_cases.toml").read_text("utf-8"))
 VECTORS_FLOOR = 0.42  # chosen on the tuning half, like the product's floors
@@ -102,9 +102,9 @@ def report(name: str, index: Index, weighed: list[tuple[Case, Scores]]) -> None:
 async def quality(folder: Path, tuning: bool, size: int) -> None:
     records, cases = build(size)
     async with anyio.create_task_group() as tasks:
-        index = Index(Embedders(tasks.start_soon).get(Source("", folder, dict(os.environ)), print))
+        index = Index(Embedders(tasks.start_soon).get(EmbedderConfig("", folder, dict(os.environ)), print))
         await index.update(records)
-        if not await index.matcher.shelves[0].filled():
+        if not await index.matcher.collections[0].filled():
             sys.exit("The embedding model is not to be had.")
         weighed = [(case, await score_prompt(index, case.prompt, 10)) for case in cases if case.tunes == tuning]
         # The child remembers its last few queries, so these are the other half's.
@@ -114,7 +114,7 @@ async def quality(folder: Path, tuning: bool, size: int) -> None:
     print(f"meaning came within a turn's wait for {sum(each.cosines is not None for each in hurried)}/{len(hurried)}")
     report("fused", index, weighed)
     report("BM25", index, [(case, evidence._replace(cosines=None)) for case, evidence in weighed])
-    index.matcher.recipe = RECIPE._replace(cut=Cut(VECTORS_FLOOR, 0))
+    index.matcher.weights = RECIPE._replace(cut=Threshold(VECTORS_FLOOR, 0))
     report("vectors", index, [(case, evidence._replace(words={})) for case, evidence in weighed])
 
 

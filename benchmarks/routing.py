@@ -25,7 +25,7 @@ from octomind_acp.cli.taps.route import candidates
 from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.config.loading import load_config
 from octomind_acp.features.delegation.agent_index import DESCRIPTION_WEIGHT, WEIGHTS, AgentIndex
-from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 from octomind_acp.semantic.model import DEFAULT
 
 # A higher floor would suit long prompts, and shut out catalogues with short ones.
@@ -38,7 +38,7 @@ async def signals(roster: AgentIndex, tags: Sequence[str], brief: str) -> Floats
     """Candidate x signal."""
     asked = roster.excerpt(brief).text
     claims, passages, descriptions = [
-        await shelf.cosines(asked, WAIT) or {} for shelf in (*roster.matcher.shelves, roster.descriptions)
+        await collection.cosines(asked, WAIT) or {} for collection in (*roster.matcher.collections, roster.descriptions)
     ]
     columns = claims, passages, roster.matcher.word_scores(asked), roster.brevity, descriptions
     return np.array([[column.get(tag, 0) for column in columns] for tag in tags])
@@ -47,7 +47,7 @@ async def signals(roster: AgentIndex, tags: Sequence[str], brief: str) -> Floats
 def validated(title: str, cases: Cases, groups: list[int], caps: Caps, weights: Floats | None = None) -> None:
     fitted = fit(cases, caps, weights)
     print(f"{title:34}{figures(cross_validate(cases, groups, caps, weights), cases.labels)}")
-    print(f"{'  fitted to all':34}weights {fitted.weights.round(2)}, {fitted.cut}")
+    print(f"{'  fitted to all':34}weights {fitted.weights.round(2)}, {fitted.threshold}")
 
 
 def refit(rows: Sequence[Floats], labels: Integers, groups: list[int]) -> None:
@@ -75,7 +75,7 @@ async def measure(tap: Tap, lines: Sequence[Line], scratch: Path, data_dir: Path
     config = load_config({"OCTOMIND_DATA_DIR": str(scratch)})
     rows, labels, groups, picks, close, times = [], [], [], [], [], []
     async with anyio.create_task_group() as tasks:
-        roster = AgentIndex(Embedders(tasks.start_soon).get(Source(DEFAULT, data_dir, os.environ), print))
+        roster = AgentIndex(Embedders(tasks.start_soon).get(EmbedderConfig(DEFAULT, data_dir, os.environ), print))
         for group, domain in enumerate(dict.fromkeys(line.domain for line in lines if line.domain)):
             roster.update(agents := candidates(domain, config, tap))
             if not await roster.filled():

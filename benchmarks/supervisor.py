@@ -5,15 +5,15 @@ import statistics
 import time
 
 from octomind_acp.core.messages import ToolCall, ToolMessage
-from octomind_acp.core.tags import Stripper
-from octomind_acp.features.supervisor.detectors import Rounds, steering
+from octomind_acp.core.tags import TagStripper
+from octomind_acp.features.supervisor.detectors import LoopDetector, steering_note
 from octomind_acp.features.supervisor.feature import REPORT
 
 STEPS, RESULT, DELTAS = 1000, 80_000, 5000
 
 
 def detectors(calls: int, repeating: bool) -> None:
-    rounds, times = Rounds(), []
+    rounds, times = LoopDetector(), []
     for step in range(STEPS):
         mark = 0 if repeating else step
         results = [
@@ -21,7 +21,7 @@ def detectors(calls: int, repeating: bool) -> None:
             for n in range(calls)
         ]
         began = time.perf_counter()
-        steering(rounds.add(results), 3, 5)
+        steering_note(rounds.add(results), 3, 5)
         times.append((time.perf_counter() - began) * 1000)
     early, late = statistics.median(times[5:25]), statistics.median(times[-20:])
     kind = "repeated" if repeating else "new"
@@ -31,7 +31,7 @@ def detectors(calls: int, repeating: bool) -> None:
 def stream(name: str, words: list[str]) -> None:
     pieces, times = [*words * (DELTAS // len(words)), "<sup>done", " · ok</sup>"], []
     for _ in range(21):
-        stripper, began = Stripper(REPORT), time.perf_counter()
+        stripper, began = TagStripper(REPORT), time.perf_counter()
         for piece in pieces:
             stripper.feed(piece)
         times.append((time.perf_counter() - began) * 1000)

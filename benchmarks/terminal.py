@@ -11,7 +11,7 @@ from pathlib import Path
 
 from client import OCTOMIND
 
-from octomind_acp.tui.prose import Prose
+from octomind_acp.tui.markdown_stream import MarkdownStream
 
 ROUNDS = 11
 TOKENS = (5_000, 10_000, 20_000, 40_000)
@@ -48,7 +48,7 @@ def timed(work: Callable[..., object], *arguments: object) -> float:
 
 
 def render(text: str) -> None:
-    prose = Prose()
+    prose = MarkdownStream()
     for count, place in enumerate(range(0, len(text), TOKEN)):
         prose.feed(text[place : place + TOKEN], 99)
         if count % TOKENS_A_FRAME == 0:

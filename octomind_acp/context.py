@@ -35,7 +35,7 @@ from octomind_acp.providers.table import KEY_NAMES
 from octomind_acp.sandbox.monitor import SandboxMonitor
 from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.sandbox.scratch import ScratchFolder
-from octomind_acp.semantic.embedder import Embedder, Source
+from octomind_acp.semantic.embedder import Embedder, EmbedderConfig
 from octomind_acp.services.engine import Engine
 from octomind_acp.services.feature_set import FeatureSet
 from octomind_acp.services.jobs import Jobs
@@ -194,7 +194,7 @@ class FeatureContext:
             env=self.env,
             default_timeout=self.settings.shell.timeout_seconds,
             sandbox=self.sandbox,
-            keeper=self.resources.get(ProcessReaper),
+            reaper=self.resources.get(ProcessReaper),
             jobs=self.jobs,
             redact=self.redact,
             side_files=self.side_files,
@@ -206,8 +206,8 @@ class FeatureContext:
         """The local model for matching by meaning."""
         if self.parent:
             return self.root.embedder
-        source = Source(self.settings.matcher.model, self.config.data_dir, self.env)
-        return self.engine.embedders.get(source, self.notices.weak_tell())
+        source = EmbedderConfig(self.settings.matcher.model, self.config.data_dir, self.env)
+        return self.engine.embedders.get(source, self.notices.tell)
 
     @cached_property
     def gateway(self) -> Gateway:

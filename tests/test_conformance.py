@@ -12,7 +12,7 @@ from harness import Reply, call
 from harness.frames import JUDGE, SCHEMA
 from harness.paths import REPOSITORY
 from harness.processes import OCTOMIND, run_octomind
-from octomind_acp.conformance import visit
+from octomind_acp.conformance import run as visit
 from octomind_acp.conformance.runner import REQUIREMENTS, examine
 
 REFERENCE = REPOSITORY / "fixtures" / "agents" / "reference.py"

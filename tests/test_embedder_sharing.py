@@ -5,7 +5,7 @@ import weakref
 
 import anyio
 
-from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 
 
 class Session:
@@ -19,7 +19,7 @@ class Session:
 async def test_a_closed_session_is_freed_while_its_collection_lives_on(data, env):
     async with anyio.create_task_group() as tasks:
         session, embedders = Session(), Embedders(tasks.start_soon)
-        collection = embedders.get(Source("not a model", data, env), session.tell).shelf("best")
+        collection = embedders.get(EmbedderConfig("not a model", data, env), session.tell).collection("best")
         assert not await collection.filled()
         assert "Matching uses words alone" in session.notices[0]
 

@@ -9,7 +9,7 @@ from fuzzing.seeds import SEEDS
 from fuzzing.targets import TARGETS
 
 from octomind_acp.config.front_matter import split
-from octomind_acp.config.guardrails_targets import Compiler
+from octomind_acp.config.guardrails_targets import TargetCompiler
 from octomind_acp.config.loading import parse_toml, read_env
 from octomind_acp.core.codec import decode
 from octomind_acp.core.errors import ConfigError
@@ -94,7 +94,7 @@ def test_a_pasted_character_that_looks_right_is_named(line, cause):
 
 def test_a_long_unclosed_count_in_a_regex_is_refused():
     with pytest.raises(ValueError, match="too large to match quickly"):
-        Compiler().target("shell(a{" + "1" * 500_000 + ")")
+        TargetCompiler().target("shell(a{" + "1" * 500_000 + ")")
 
 
 def test_an_env_file_past_its_limit_is_not_parsed(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from harness import call
-from octomind_acp.config.guardrails_targets import Call, Compiler
+from octomind_acp.config.guardrails_targets import Call, TargetCompiler
 
 NO_PUSH = "[[guard]]\nmatch = 'shell(command=^echo push)'\nmessage = 'Not that.'\n"
 TEST_FIRST = NO_PUSH + "when = ['-shell(command=^echo test)']\n"
@@ -318,10 +318,10 @@ async def test_a_regex_that_would_backtrack_for_ever_ends(rules, editor, model):
 @given(st.lists(st.sampled_from([*"()=a+\\{},[] \né1", "shell", "shell(", "command=", "{2}"]), max_size=8).map("".join))
 def test_a_target_is_refused_or_survives_being_written_out(text):
     try:
-        target = Compiler().target(text)
+        target = TargetCompiler().target(text)
     except ValueError:
         return
-    assert Compiler().target(str(target)) == target
+    assert TargetCompiler().target(str(target)) == target
     assert not target.matches(Call("", {"command": text}))
 
 
@@ -329,7 +329,7 @@ def test_a_target_is_refused_or_survives_being_written_out(text):
 @settings(max_examples=200, deadline=None, database=None)
 @given(st.text(st.characters(codec="utf-8"), max_size=8), st.text(max_size=8))
 def test_an_escaped_text_matches_the_arguments_that_hold_it(wanted, command):
-    target = Compiler().target("shell(command=" + "".join(f"\\U{ord(each):08x}" for each in wanted) + ")")
+    target = TargetCompiler().target("shell(command=" + "".join(f"\\U{ord(each):08x}" for each in wanted) + ")")
 
     assert target.matches(Call("shell", {"command": command + wanted}))
     assert target.matches(Call("shell", {"command": command})) == (wanted in command)

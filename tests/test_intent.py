@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from octomind_acp.agents.capabilities import Capability
 from octomind_acp.core.messages import Text, UserMessage
-from octomind_acp.features.capabilities.choosing import Chooser, query
-from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.features.capabilities.index import CapabilityIndex, query
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 from octomind_acp.semantic.intent import MAX_INTENT, intent, typed_text
 
 PASTED = {
@@ -92,10 +92,10 @@ def test_addresses_are_matched_by_their_kind() -> None:
 
 
 @pytest.fixture
-async def chooser(tmp_path: Path) -> AsyncIterator[Chooser]:
+async def chooser(tmp_path: Path) -> AsyncIterator[CapabilityIndex]:
     async with anyio.create_task_group() as tasks:
         embedders = Embedders(tasks.start_soon)
-        chooser = Chooser(embedders.get(Source("none", tmp_path, {}), print))
+        chooser = CapabilityIndex(embedders.get(EmbedderConfig("none", tmp_path, {}), print))
         chooser.update(
             {
                 "docker": Capability("docker", triggers=("manage docker containers", "build an image with compose")),
@@ -108,7 +108,7 @@ async def chooser(tmp_path: Path) -> AsyncIterator[Chooser]:
         tasks.cancel_scope.cancel()
 
 
-async def test_words_alone_pick_from_a_tiny_catalogue(chooser: Chooser) -> None:
+async def test_words_alone_pick_from_a_tiny_catalogue(chooser: CapabilityIndex) -> None:
     ranking = await chooser.rank("Restart the Docker containers with compose", 0)
 
     assert not ranking.by_meaning
@@ -116,13 +116,13 @@ async def test_words_alone_pick_from_a_tiny_catalogue(chooser: Chooser) -> None:
     assert ranking.winner == ranking.matches[0]
 
 
-async def test_ordinary_work_that_shares_words_picks_nothing(chooser: Chooser) -> None:
+async def test_ordinary_work_that_shares_words_picks_nothing(chooser: CapabilityIndex) -> None:
     ranking = await chooser.rank("Add a handler to the server that lists the connected clients", 0)
 
     assert ranking.matches[0].key == "servers"
     assert ranking.winner is None
 
 
-async def test_nothing_is_picked_from_a_paste_or_outside_the_wanted_names(chooser: Chooser) -> None:
+async def test_nothing_is_picked_from_a_paste_or_outside_the_wanted_names(chooser: CapabilityIndex) -> None:
     assert (await chooser.rank("```\nmanage docker containers with compose\n```", 0)).matches == []
     assert (await chooser.rank("manage docker containers", 0, among=["servers", "silent", "gone"])).winner is None

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from harness.meaning import embedder_for, until_matcher
 from harness.model import Raw
 from harness.processes import run_octomind
-from octomind_acp.semantic import link
-from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
+from octomind_acp.semantic import process as link
+from octomind_acp.semantic.matcher import Entry, Matcher, ScoreWeights, View
 from octomind_acp.semantic.model import CANNOT_RUN, can_run, named_model
-from octomind_acp.semantic.ranking import Cut
+from octomind_acp.semantic.ranking import Threshold
 from octomind_acp.semantic.thresholds import SEMANTIC_FLOOR, our_threshold
 
 TEXTS = {"db": "query a SQL database", "cook": "bake sourdough bread", "web": "take a screenshot of a web page"}
@@ -47,15 +47,15 @@ async def until(condition):
 
 
 def stocked(embedder, pool="best"):
-    shelf = embedder.shelf(pool)
+    collection = embedder.collection(pool)
     for key, text in TEXTS.items():
-        shelf.put(key, [text])
-    return shelf
+        collection.put(key, [text])
+    return collection
 
 
-async def best(shelf):
-    assert await shelf.filled()
-    return list(await shelf.cosines(QUERY, 30, limit=1))
+async def best(collection):
+    assert await collection.filled()
+    return list(await collection.cosines(QUERY, 30, limit=1))
 
 
 @pytest.fixture
@@ -76,33 +76,33 @@ def skill(project):
 
 async def test_a_shelf_follows_its_texts_and_pools_them(data, env, meaning):
     async with embedder_for(data, env | meaning) as embedder:
-        shelf = stocked(embedder)
+        collection = stocked(embedder)
         assert not children()
-        assert await shelf.cosines(QUERY, 1000) is None
-        assert await best(shelf) == ["db"]
-        each = await shelf.cosines(QUERY, 30)
-        assert await shelf.cosines(QUERY, 30, among=["web", "unknown"]) == {"web": each["web"]}
+        assert await collection.cosines(QUERY, 1000) is None
+        assert await best(collection) == ["db"]
+        each = await collection.cosines(QUERY, 30)
+        assert await collection.cosines(QUERY, 30, among=["web", "unknown"]) == {"web": each["web"]}
 
         pooled = {}
         for pool in ("best", "top3", "centroid"):
-            (other := embedder.shelf(pool)).put("all", [*TEXTS.values(), TEXTS["db"]])
+            (other := embedder.collection(pool)).put("all", [*TEXTS.values(), TEXTS["db"]])
             pooled[pool] = (await other.cosines(QUERY, 30))["all"]
         assert pooled["best"] == pytest.approx(each["db"], abs=1e-5)
         assert pooled["top3"] == pytest.approx((2 * each["db"] + max(each["web"], each["cook"])) / 3, abs=1e-5)
         assert pooled["centroid"] > (sum(each.values()) + each["db"]) / 4
 
-        shelf.drop("db")
-        shelf.put("web", ["\ud800\0 " + "x " * 10**6, ""])
-        shelf.put("cook", [QUERY])
-        assert await shelf.cosines(QUERY, 30, limit=1) == {"cook": pytest.approx(1, abs=0.001)}
-        assert (await shelf.cosines("\udfff" * 10**6, 30)).keys() == {"web", "cook"}
-        shelf.close()
-        assert (await shelf.cosines(QUERY, 30), shelf.progress, embedder.state) == ({}, (0, 0), "ready")
+        collection.drop("db")
+        collection.put("web", ["\ud800\0 " + "x " * 10**6, ""])
+        collection.put("cook", [QUERY])
+        assert await collection.cosines(QUERY, 30, limit=1) == {"cook": pytest.approx(1, abs=0.001)}
+        assert (await collection.cosines("\udfff" * 10**6, 30)).keys() == {"web", "cook"}
+        collection.close()
+        assert (await collection.cosines(QUERY, 30), collection.progress, embedder.state) == ({}, (0, 0), "ready")
 
 
 async def test_a_small_shelf_goes_before_a_large_one(data, env, meaning):
     async with embedder_for(data, env | meaning) as embedder:
-        large = embedder.shelf("best")
+        large = embedder.collection("best")
         for number in range(5000):
             large.put(str(number), [f"passage {number} " * 50])
         large.prepare()
@@ -117,33 +117,33 @@ async def test_a_small_shelf_goes_before_a_large_one(data, env, meaning):
 async def test_the_child_ends_when_idle_and_comes_back(data, env, meaning, monkeypatch):
     monkeypatch.setattr(link, "IDLE", 0.5)
     async with embedder_for(data, env | meaning) as embedder:
-        shelf = stocked(embedder)
-        assert await shelf.filled()
+        collection = stocked(embedder)
+        assert await collection.filled()
         await until(lambda: embedder.state == "asleep")
         assert not children()
         monkeypatch.setattr(link, "IDLE", 60)
-        assert await best(shelf) == ["db"]
+        assert await best(collection) == ["db"]
 
 
 async def test_a_crashing_child_is_restarted_but_not_for_ever(data, env, meaning):
     told = []
     async with embedder_for(data, env | meaning, tell=told.append) as embedder:
-        shelf = stocked(embedder)
+        collection = stocked(embedder)
         for _ in range(3):
-            assert await best(shelf) == ["db"]
+            assert await best(collection) == ["db"]
             children()[0].kill()
-            assert await shelf.cosines("asked as it dies", 30) is None
+            assert await collection.cosines("asked as it dies", 30) is None
             await until(lambda: not embedder.ready)
-        assert not await shelf.filled()
+        assert not await collection.filled()
         assert len(told) == 1 and "could not be run" in told[0] and not children()
 
 
 async def test_vectors_come_from_the_cache_unless_it_is_damaged(data, env, meaning):
     async def cosines():
         async with embedder_for(data, env | meaning) as embedder:
-            shelf = stocked(embedder)
-            assert await shelf.filled()
-            return await shelf.cosines(QUERY, 30)
+            collection = stocked(embedder)
+            assert await collection.filled()
+            return await collection.cosines(QUERY, 30)
 
     def rows(change="SELECT 1"):
         with closing(sqlite3.connect(file)) as database, database:
@@ -176,11 +176,11 @@ async def test_a_local_folder_serves_and_a_damaged_copy_is_made_anew(data, env, 
 async def test_without_a_model_words_serve_and_no_child_starts(data, env, tmp_path, setting, warning):
     told = []
     async with embedder_for(data, env | {"HF_HOME": str(tmp_path)}, setting, told.append) as embedder:
-        matcher = Matcher(embedder, Recipe((View("best", 1),), 1, Cut(0.3, 0.1), Cut(0.1, 0.1)))
+        matcher = Matcher(embedder, ScoreWeights((View("best", 1),), 1, Threshold(0.3, 0.1), Threshold(0.1, 0.1)))
         matcher.update({key: Entry(text, ((text,),)) for key, text in TEXTS.items()})
         ranking = await matcher.rank("baking breads", 30)
         assert (ranking.winner.key, ranking.by_meaning) == ("cook", False)
-        assert not await matcher.shelves[0].filled() and not children()
+        assert not await matcher.collections[0].filled() and not children()
     assert [warning in text for text in told] == ([True] if warning else [])
 
 
@@ -195,9 +195,9 @@ async def test_a_failed_download_is_told_once_and_sends_no_token(data, hub):
         server.close()
 
     async with embedder_for(data, env | {"HF_TOKEN": "hf_private"}, tell=told.append) as embedder:
-        (shelf := stocked(embedder)).prepare()
+        (collection := stocked(embedder)).prepare()
         await anyio.to_thread.run_sync(refuse)
-        assert not await shelf.filled() and not await shelf.filled()
+        assert not await collection.filled() and not await collection.filled()
     assert len(told) == 2 and 'model = "none"' in told[0] and "could not be downloaded" in told[1]
     assert b"MiniLM" in requests[0] and b"hf_private" not in requests[0]
 
@@ -237,7 +237,7 @@ async def test_the_child_runs_nothing_of_the_project_and_its_crash_loses_no_turn
 
 
 def test_the_agent_imports_nothing_heavy():
-    code = "import sys, octomind_acp.semantic.matcher, octomind_acp.semantic.link; print(*sys.modules)"
+    code = "import sys, octomind_acp.semantic.matcher, octomind_acp.semantic.process; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "fastembed", "huggingface_hub", "onnxruntime"} & set(loaded)
 

@@ -37,7 +37,7 @@ from octomind_acp.host.process_reaper import ProcessReaper
 async def main():
     keeper = ProcessReaper()
     for argv in (sys.argv[1:], [*sys.argv[1:], "stay"]):
-        await process.run(argv, os.getcwd(), os.environ, lambda _: anyio.sleep(0), None, keeper=keeper)
+        await process.run(argv, os.getcwd(), os.environ, lambda _: anyio.sleep(0), None, reaper=keeper)
 
 anyio.run(main)
 """
@@ -91,16 +91,16 @@ def test_a_killed_agent_takes_a_running_command_and_an_orphan_with_it(daemons):
 
 
 async def test_stopping_a_command_spares_an_earlier_daemon_until_the_keeper_closes(daemons, project):
-    (argv, accept), keeper = daemons, ProcessReaper()
+    (argv, accept), reaper = daemons, ProcessReaper()
     try:
-        first = await process.run(argv, project, os.environ, more, None, keeper=keeper)
-        second = await process.run([*argv, "stay"], project, os.environ, enough, None, keeper=keeper)
+        first = await process.run(argv, project, os.environ, more, None, reaper=reaper)
+        second = await process.run([*argv, "stay"], project, os.environ, enough, None, reaper=reaper)
         earlier, stopped = await anyio.to_thread.run_sync(lambda: (accept(), accept()))
 
         assert (first.exit_code, second.exit_code) == (0, None)
         assert ends(stopped) and answers(earlier)
     finally:
-        await keeper.aclose()
+        await reaper.aclose()
     assert ends(earlier)
 
 

@@ -15,9 +15,9 @@ from harness.mcp_servers import WORKSHOP, ready, stdio
 from harness.model import Raw, Reply, call
 from harness.scripts import sh
 from octomind_acp.core.messages import AssistantMessage
-from octomind_acp.core.tags import LONGEST, Stripper, Tag, without
+from octomind_acp.core.tags import LONGEST, Tag, TagStripper, strip_tag
 from octomind_acp.features.supervisor.feature import INSTRUCTION, REPORT
-from octomind_acp.features.supervisor.verdicts import gaps_in
+from octomind_acp.features.supervisor.verifier import gaps_in
 from octomind_acp.permissions.read_only import only_reads
 
 DONE = "<sup>done · all there</sup>"
@@ -264,7 +264,7 @@ async def test_a_replay_script_without_a_verdict_is_unverified(supervised, spawn
 
 
 def stripped(pieces, tag=REPORT):
-    stripper = Stripper(tag)
+    stripper = TagStripper(tag)
     return "".join(map(stripper.feed, pieces)) + stripper.flush(), [cut[:2] for cut in stripper.cuts]
 
 
@@ -289,7 +289,7 @@ def test_tags_in_code_stay_and_other_text_is_not_delayed():
     for code in (f"`{DONE}`", f"``a ` {DONE}``", f"```html\r\n{DONE}\r\n```\r\n", f"- ~~~\n{DONE}\n  ~~~", "a ` b\n"):
         assert stripped(code + DONE)[0] == code
     for text in ("a < b", "x<sup>2", "<sub", "`<sup>done", "<sup>done\n", "<sup>doner</sup>"):
-        assert Stripper(REPORT).feed(text) == text
+        assert TagStripper(REPORT).feed(text) == text
     used = Tag("used", ("m",), re.compile(r"m\d+( m\d+)*"))
     assert stripped("a<used>m1 m2</used> <used>cars</used>", used)[0] == "a <used>cars</used>"
 
@@ -298,7 +298,7 @@ def test_native_layouts_follow_the_text():
     def after(pieces, **fields):
         thought = {"fields": {"type": "thinking"}}
         layout = [entry for piece in pieces for entry in (thought, {"text": len(piece), "fields": fields})]
-        message, _ = without(REPORT, AssistantMessage("".join(pieces), native={"messages": layout}))
+        message, _ = strip_tag(REPORT, AssistantMessage("".join(pieces), native={"messages": layout}))
         return [entry.get("text") for entry in message.native["messages"]]
 
     assert after([f"ab{DONE}", "cde"]) == after([f"ab{DONE[:7]}", f"{DONE[7:]}cde"]) == [None, 2, None, 3]

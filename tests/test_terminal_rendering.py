@@ -18,9 +18,9 @@ from octomind_acp.core.events import Metered, TurnStarted
 from octomind_acp.core.tool import Access, Diff, ToolCard
 from octomind_acp.tui.forms import Form
 from octomind_acp.tui.frames import question
+from octomind_acp.tui.markdown_stream import MarkdownStream, markdown_rows
 from octomind_acp.tui.page import Page
 from octomind_acp.tui.prompt import Prompt
-from octomind_acp.tui.prose import Prose, markdown_rows
 from octomind_acp.tui.status import Status
 
 PIECES = ["word", " ", "\n", "\n\n", "```", "~~~", "- ", "1. ", "# ", "> ", "|", "-|-", "*", "漢", "\x1b[2J", "&#13;"]
@@ -39,7 +39,7 @@ def plain(rows):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=40))
 def test_rows_do_not_depend_on_the_chunks_and_hold_no_control(pieces):
-    prose = Prose()
+    prose = MarkdownStream()
     rows = [row for piece in pieces for row in prose.feed(piece, 59)] + prose.close(59)
 
     assert rows == markdown_rows("".join(pieces), 59)
@@ -48,7 +48,7 @@ def test_rows_do_not_depend_on_the_chunks_and_hold_no_control(pieces):
 
 @pytest.mark.parametrize("shape", LONG)
 def test_a_long_block_loses_nothing_and_leaves_little_open(shape):
-    prose, text, rows = Prose(), LONG[shape], []
+    prose, text, rows = MarkdownStream(), LONG[shape], []
     for start in range(0, len(text), 1000):
         rows += prose.feed(text[start : start + 1000], 59)
         assert len(prose.tail(59)) < 70

@@ -8,7 +8,7 @@ import pytest
 
 from harness.learning import PASS, questions, work
 from harness.model import Raw, Reply, call
-from octomind_acp.core.answers import is_pass, verdict_schema
+from octomind_acp.core.text import is_pass, verdict_schema
 
 STUB = "The request is not met:\n```python\ndef parse(x):\n    pass\n```"
 FAIL = '{"verdict": "fail", "gaps": ["It is a stub."]}'

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from octomind_acp.acp.content import block_of, text_block
 from octomind_acp.core.codec import Json
-from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import arguments_of, shorten
 from octomind_acp.core.interfaces import DECLINED, UNANSWERED, without_advice
 from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import ToolCall
-from octomind_acp.core.tool import Access, ToolCard, ToolResult
+from octomind_acp.core.tool import CONCERNS, Access, ToolCard, ToolResult
 from octomind_acp.permissions.checker import REFUSED
 
 SHOWN_OUTPUT = 32_000  # characters; without a terminal card, each update repeats all the text

@@ -236,7 +236,7 @@ class _InlineSubagent(_SubagentFrontend):
                 pass
             case events.FeatureState() | events.OptionsChanged() | events.CommandsChanged() | events.Retitled():
                 pass
-            case events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
+            case events.Metered() | events.CompactionChanged() | events.Concluded() | events.SelfReported():
                 pass
             case _:
                 assert_never(event)

@@ -150,7 +150,7 @@ class Server:
     async def _cancel(self, raw: object) -> Json:
         session_id, subagent = split_id(params.InSession.model_validate(raw).session_id)
         if subagent:
-            self._sessions.cancel_specialist(session_id, subagent)
+            self._sessions.cancel_subagent(session_id, subagent)
         else:
             self._sessions[session_id].cancel()
         return {}

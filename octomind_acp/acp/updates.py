@@ -71,7 +71,7 @@ class UpdateTranslator:
                 yield from _status(event)
             case ev.Judged() | ev.SelfReported():
                 yield from _supervision(event)
-            case ev.Folding() | ev.Compacted():
+            case ev.CompactionChanged() | ev.Compacted():
                 yield from self._compaction(event)
             case ev.TurnStarted():
                 self._in_turn = True
@@ -87,7 +87,7 @@ class UpdateTranslator:
             case _:
                 assert_never(event)
 
-    def _compaction(self, event: ev.Folding | ev.Compacted) -> Iterator[Json]:
+    def _compaction(self, event: ev.CompactionChanged | ev.Compacted) -> Iterator[Json]:
         if self._compactions:
             yield {"sessionUpdate": "compaction_update", "compactionId": event.id, **_compaction_state(event)}
         elif isinstance(event, ev.Compacted) and not event.asked:
@@ -127,7 +127,7 @@ def _supervision(event: ev.Judged | ev.SelfReported) -> Iterator[Json]:
     yield {"sessionUpdate": "session_info_update", "_meta": meta}
 
 
-def _compaction_state(event: ev.Folding | ev.Compacted) -> Json:
+def _compaction_state(event: ev.CompactionChanged | ev.Compacted) -> Json:
     if isinstance(event, ev.Compacted):
         return {"status": "completed", "summary": [text_block(event.summary)]}
     return {"status": event.status} | ({"error": event.error} if event.error else {})

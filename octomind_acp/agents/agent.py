@@ -72,6 +72,6 @@ class Agent:
         return refs is None or server.name in refs or self.tag in server.auto_bind
 
 
-def instructed(agent: Agent, mode: str, text: str) -> Agent:
+def with_editor_prompt(agent: Agent, mode: str, text: str) -> Agent:
     """Return the agent with an editor's system prompt, which `mode` says to "override" or "append" to its own."""
     return replace(agent, overridden=mode == "override", editor_prompt=text) if mode else agent

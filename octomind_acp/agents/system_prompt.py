@@ -10,8 +10,8 @@ from octomind_acp.config.loading import Config
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.core.quoting import tagged
 from octomind_acp.core.record import record
+from octomind_acp.core.text import tagged
 from octomind_acp.host.git import find_root
 from octomind_acp.host.secrets import is_secret
 

@@ -26,7 +26,7 @@ _VARIABLES = {
 }
 
 
-async def must_git(
+async def run_git(
     args: list[str], cwd: Path, env: Mapping[str, str], own: bool = False, ok: Container[int] = (0,)
 ) -> str:
     """Run git and return its output, or raise UserError. With `own`, it never uses a repository above `cwd`."""
@@ -46,7 +46,7 @@ async def must_git(
 
 
 @record
-class Mirror:
+class TapClone:
     """The clone of a tap, which is kept equal to its remote. Its methods raise UserError when git fails."""
 
     folder: Path
@@ -56,7 +56,7 @@ class Mirror:
         """Clone the remote, so that the folder appears whole or not at all."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".cloning-", dir=self.folder.parent) as draft:
-            await must_git(["clone", "-q", "--no-tags", "--origin=origin", "--", url, "new"], Path(draft), self.env)
+            await run_git(["clone", "-q", "--no-tags", "--origin=origin", "--", url, "new"], Path(draft), self.env)
             os.rename(Path(draft, "new"), self.folder)
         self.note_attempt("")
 
@@ -112,4 +112,4 @@ class Mirror:
             await self._git("commit", "-q", "--no-gpg-sign", "-m", f"{message}, saved before a sync")
 
     async def _git(self, *args: str, ok: Container[int] = (0,)) -> str:
-        return await must_git(list(args), self.folder, self.env, own=True, ok=ok)
+        return await run_git(list(args), self.folder, self.env, own=True, ok=ok)

@@ -38,7 +38,7 @@ def lock_path(data_dir: Path) -> Path:
     return data_dir / "taps.lock"
 
 
-def recovery(tap: Tap, ref: str) -> str:
+def recovery_advice(tap: Tap, ref: str) -> str:
     return (
         f"Changes made inside the clone of {tap.name} are saved at {ref}. To get them back, run "
         f'`git -C "{tap.folder}" worktree add FOLDER {ref}` with the full path of a new FOLDER.'
@@ -46,9 +46,9 @@ def recovery(tap: Tap, ref: str) -> str:
 
 
 async def _sync(tap: Tap, config: Config, redact: Redactor, warn: Callable[[str], None]) -> None:
-    from octomind_acp.agents.tap_clone import Mirror  # most users have no clone
+    from octomind_acp.agents.tap_clone import TapClone  # most users have no clone
 
-    mirror = Mirror(tap.folder, git_environment(config))
+    mirror = TapClone(tap.folder, git_environment(config))
     if not mirror.is_due():
         return
     import filelock  # 8 ms that only a due update needs
@@ -57,6 +57,6 @@ async def _sync(tap: Tap, config: Config, redact: Redactor, warn: Callable[[str]
         if mirror.is_due():  # another session may have come first
             mirror.note_attempt("")
             try:
-                await mirror.sync(lambda ref: warn(recovery(tap, ref)))
+                await mirror.sync(lambda ref: warn(recovery_advice(tap, ref)))
             except UserError as fault:
                 mirror.note_attempt(redact(str(fault)))

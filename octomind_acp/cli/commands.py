@@ -55,9 +55,9 @@ def _serve_editor(stdio: Stdio, options: argparse.Namespace) -> int:
     import anyio  # these load the engine, which --help and most subcommands do not need
 
     from octomind_acp.acp.server import serve
-    from octomind_acp.cli.launching import launching
+    from octomind_acp.cli.startup import prepare_process
 
-    anyio.run(serve, stdio, launching(options))
+    anyio.run(serve, stdio, prepare_process(options))
     return 0
 
 

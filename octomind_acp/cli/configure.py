@@ -11,9 +11,9 @@ import anyio
 
 from octomind_acp.agents.catalog import find_agent, profile_for
 from octomind_acp.cli.dialogue import Dialogue
-from octomind_acp.config.editing import with_model
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.config.reading import read_text
+from octomind_acp.config.toml_editor import with_model
 from octomind_acp.core.errors import BadInputError, ConfigError, CredentialsError, UserError
 from octomind_acp.core.record import record
 from octomind_acp.providers.device_login import DeviceCode, obtain_key

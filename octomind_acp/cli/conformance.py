@@ -9,9 +9,9 @@ import anyio
 
 from octomind_acp.cli.screen import Screen, Style
 from octomind_acp.conformance.assertions import Status
-from octomind_acp.conformance.judge import Judge, UnusableSchemaError
 from octomind_acp.conformance.requirements import Verdict
 from octomind_acp.conformance.runner import examine
+from octomind_acp.conformance.validator import SchemaValidator, UnusableSchemaError
 from octomind_acp.core.codec import Json
 
 _STYLES: dict[Status, Style] = {"passed": "green", "failed": "red", "skipped": "dim"}
@@ -23,7 +23,7 @@ def run(options: Namespace) -> int:
     if not command:
         return _usage_error("name the agent's command after --, as in: octomind conformance -- octomind acp")
     try:
-        validator = Judge(options.schema)
+        validator = SchemaValidator(options.schema)
     except UnusableSchemaError as error:
         return _usage_error(str(error))
     screen = Screen(sys.stdout)

@@ -26,7 +26,7 @@ from octomind_acp.host.process import find_program
 from octomind_acp.providers.endpoint import PATHS, Endpoint
 from octomind_acp.providers.probe import list_models
 from octomind_acp.providers.table import KEY_NAMES, split_name
-from octomind_acp.semantic.embedder import Source
+from octomind_acp.semantic.embedder import EmbedderConfig
 from octomind_acp.semantic.model import CANNOT_RUN, HOW_TO_DOWNLOAD, can_run, named_model
 from octomind_acp.services.accounts import endpoint_of, model_in_use, source_of
 from octomind_acp.services.engine import CliOptions, Engine
@@ -66,7 +66,7 @@ def download() -> int:
     """Fetch the embedding model and check nothing else, so that it works with no provider, as in an image."""
     config, screen = load_config(os.environ), Screen(sys.stdout)
     env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
-    source = Source(config.settings.matcher.model, config.data_dir, env)
+    source = EmbedderConfig(config.settings.matcher.model, config.data_dir, env)
     if not (model := named_model(source.model, env)):
         screen.line('There is nothing to download, since [matcher] model is "none".')
         return 0
@@ -80,12 +80,12 @@ def download() -> int:
     return 0
 
 
-async def _load(source: Source) -> str:
+async def _load(source: EmbedderConfig) -> str:
     """Load the model, and return why that failed, if it did. This also makes its repacked copy, which is slow."""
     told: list[str] = []
     async with anyio.create_task_group() as tasks:
         embedder = Engine(CliOptions(), os.environ, tasks).embedders.get(source, told.append)
-        ready = await embedder.shelf("best").filled()
+        ready = await embedder.collection("best").filled()
         tasks.cancel_scope.cancel()
     return "" if ready else told[-1]
 

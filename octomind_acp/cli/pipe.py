@@ -6,7 +6,7 @@ from functools import partial
 
 import anyio
 
-from octomind_acp.cli.launching import launching
+from octomind_acp.cli.startup import prepare_process
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.headless.exit_codes import Exit
 from octomind_acp.headless.output import Output
@@ -16,7 +16,7 @@ from octomind_acp.headless.stdin import read_piped
 
 
 def run(options: Namespace) -> int:
-    output, cli_options = Output(options.format == "jsonl"), launching(options)
+    output, cli_options = Output(options.format == "jsonl"), prepare_process(options)
     try:
         work = _daemon(options) if options.daemon else _once(options)
     except BadInputError as error:

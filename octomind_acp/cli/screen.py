@@ -3,7 +3,7 @@
 import os
 from typing import Literal, TextIO
 
-from octomind_acp.core.escapes import harmless
+from octomind_acp.core.text import escape_controls
 
 Style = Literal["plain", "bold", "dim", "red", "green", "cyan"]
 
@@ -22,7 +22,7 @@ class Screen:
         if not text:
             return
         self._mid_line = not text.endswith("\n")
-        text = harmless(text).encode(self._stream.encoding, "backslashreplace").decode(self._stream.encoding)
+        text = escape_controls(text).encode(self._stream.encoding, "backslashreplace").decode(self._stream.encoding)
         if self._colour and style in _CODES:
             text = f"\x1b[{_CODES[style]}m{text}\x1b[0m"
         self._stream.write(text)

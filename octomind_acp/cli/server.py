@@ -17,7 +17,7 @@ import anyio
 
 from octomind_acp.acp.listener import listen
 from octomind_acp.acp.websocket import PATH, WebSocketAuth
-from octomind_acp.cli.launching import launching
+from octomind_acp.cli.startup import prepare_process
 from octomind_acp.core.errors import UserError
 
 TOKEN_VARIABLE = "OCTOMIND_SERVER_TOKEN"
@@ -25,7 +25,7 @@ _SHORTEST_TOKEN = 16
 
 
 def run(options: Namespace) -> int:
-    cli_options = replace(launching(options), listens=True)
+    cli_options = replace(prepare_process(options), listens=True)
     given = os.environ.get(TOKEN_VARIABLE)
     token = secrets.token_urlsafe(32) if given is None else _checked(given.strip())
     auth = WebSocketAuth(token, {_origin(each) for each in options.allow_origin})

@@ -17,7 +17,7 @@ async def _talk(options: Namespace) -> None:
     async with (prompt := Prompt()).shown():
         # The engine and rich take longer to load than all that came before, and the user can type meanwhile.
         await import_in_thread("octomind_acp.tui.conversation")
-        from octomind_acp.cli.launching import launching
+        from octomind_acp.cli.startup import prepare_process
         from octomind_acp.tui.conversation import converse
 
-        await converse(prompt, launching(options), options.mode)
+        await converse(prompt, prepare_process(options), options.mode)

@@ -11,7 +11,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.features.project_tools import FOLDER
 from octomind_acp.features.project_tools.arguments import usage
 from octomind_acp.features.project_tools.folder import ScriptFolder
-from octomind_acp.features.project_tools.names import settle_names
+from octomind_acp.features.project_tools.names import resolve_names
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.permissions.store import GrantStore
 
@@ -19,7 +19,7 @@ from octomind_acp.permissions.store import GrantStore
 def run(_: Namespace) -> int:
     cwd, screen = Path.cwd(), Screen(sys.stdout)
     folder = ScriptFolder(cwd, is_secret, os.environ)
-    found = settle_names(folder.contents(), ())
+    found = resolve_names(folder.contents(), ())
     for name, header in found.tools.items():
         screen.line(f"{name} {usage(header)}".rstrip(), "bold")
         screen.line(f"  {header.summary}")

@@ -11,12 +11,12 @@ import anyio
 
 from octomind_acp.agents.catalog import find_agent
 from octomind_acp.agents.taps import find_taps
-from octomind_acp.cli.launching import launching
+from octomind_acp.cli.startup import prepare_process
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.core.errors import BadInputError, UserError
-from octomind_acp.core.escapes import harmless
-from octomind_acp.features.workflows.facts import PLACEHOLDERS, require_model
+from octomind_acp.core.text import escape_controls
 from octomind_acp.features.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
+from octomind_acp.features.workflows.requirements import PLACEHOLDERS, require_model
 from octomind_acp.features.workflows.workflow import Block, Conditional, Loop, Parallel, Plain, Step, Workflow
 from octomind_acp.headless.exit_codes import Exit, exit_for_error
 from octomind_acp.headless.output import Output
@@ -26,7 +26,7 @@ from octomind_acp.headless.stdin import read_piped
 
 
 def run(options: Namespace) -> int:
-    cli_options, output, name = launching(options), Output(options.format == "jsonl"), options.workflow
+    cli_options, output, name = prepare_process(options), Output(options.format == "jsonl"), options.workflow
     try:
         config = load_config(os.environ)
         if not name:
@@ -60,7 +60,7 @@ def _list(config: Config, output: Output) -> Exit:
         if output.jsonl:
             output.record({"type": "workflow", "name": name, "description": about})
         else:
-            output.answer(harmless(f"{name:{max(map(len, found))}}  {about}".rstrip()))
+            output.answer(escape_controls(f"{name:{max(map(len, found))}}  {about}".rstrip()))
     return output.result(Exit.OK)
 
 
@@ -76,7 +76,7 @@ def _dry_run(workflow: Workflow, path: Path, config: Config, output: Output) -> 
             lacks.setdefault(str(fault), []).append(repr(step.name))
     for cause, names in lacks.items():
         output.record({"type": "notice", "severity": "warning", "text": f"{path}: step {', '.join(names)}: {cause}"})
-    return output.result(Exit.OK, harmless("\n".join(_outline(workflow))))
+    return output.result(Exit.OK, escape_controls("\n".join(_outline(workflow))))
 
 
 def _outline(workflow: Workflow) -> Iterator[str]:

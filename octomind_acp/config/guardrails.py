@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, ValidationInfo
 
-from octomind_acp.config.guardrails_targets import Call, Compiler, Condition, Target
+from octomind_acp.config.guardrails_targets import Call, Condition, Target, TargetCompiler
 from octomind_acp.config.loading import parse_toml
 from octomind_acp.config.reading import read_text
 from octomind_acp.config.tags import canonical
@@ -47,7 +47,7 @@ class InheritedTarget(Target):
         )
 
 
-class _Compiler(Compiler):
+class _Compiler(TargetCompiler):
     """Ties each target to the folder whose file it comes from."""
 
     def __init__(self, folder: Path, below: str) -> None:
@@ -61,8 +61,8 @@ class _Compiler(Compiler):
         return InheritedTarget(own.capability, own.argument, own.pattern, self.folder, self.below)
 
 
-def _compiled(parse: Callable[[Compiler, str], object]) -> PlainValidator:
-    def validate(value: object, info: ValidationInfo[Compiler]) -> object:
+def _compiled(parse: Callable[[TargetCompiler, str], object]) -> PlainValidator:
+    def validate(value: object, info: ValidationInfo[TargetCompiler]) -> object:
         if not isinstance(value, str):
             raise ValueError("Input should be a valid string")
         return parse(info.context, value)
@@ -71,9 +71,9 @@ def _compiled(parse: Callable[[Compiler, str], object]) -> PlainValidator:
 
 
 _one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Pattern = Annotated[Pattern, _compiled(Compiler.pattern)]
+_Pattern = Annotated[Pattern, _compiled(TargetCompiler.pattern)]
 _Target = Annotated[Target, _compiled(lambda compiler, text: compiler.target(text))]
-_Conditions = Annotated[tuple[Annotated[Condition, _compiled(Compiler.condition)], ...], _one_or_many]
+_Conditions = Annotated[tuple[Annotated[Condition, _compiled(TargetCompiler.condition)], ...], _one_or_many]
 _Names = Annotated[tuple[str, ...], _one_or_many]
 _Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]  # it goes into paths, variables and the trust question
 
@@ -141,7 +141,7 @@ class Rules:
     hooks: list[Hook] = field(default_factory=list)
     validators: list[Validator] = field(default_factory=list)
     targets: list[tuple[str, Target]] = field(default_factory=list)  # each with its file and line
-    slips: list[str] = field(default_factory=list)  # what is in the file but has no effect
+    warnings: list[str] = field(default_factory=list)  # what is in the file but has no effect
     fault: str = ""
     text: str = ""  # what the rules were read from
 
@@ -163,7 +163,7 @@ def combined(files: Sequence[Rules]) -> Rules:
         whole.hooks += each.hooks
         whole.validators += each.validators
         whole.targets += each.targets
-        whole.slips += each.slips
+        whole.warnings += each.warnings
     return whole
 
 
@@ -183,7 +183,7 @@ def parse_rules(path: Path, text: str, below: str = "") -> Rules:
             reader.read_table(table, value)
     except ConfigError as error:
         return Rules(fault=str(error), text=text)
-    del reader.rules.slips[_MOST_WARNINGS:]
+    del reader.rules.warnings[_MOST_WARNINGS:]
     return reader.rules
 
 
@@ -213,7 +213,7 @@ class _Reader:
                 raise ConfigError(f"{place}: {table!r} comes before any header, such as [[guard]]")
             if any(isinstance(entry, dict) and _RULE_KEYS & set(entry) for entry in entries):
                 raise ConfigError(f"{place}: {table!r} is no kind of rule; the kinds are {', '.join(_KINDS)}")
-            self.rules.slips.append(f"{place}: {table!r} is unknown, and has no effect.")
+            self.rules.warnings.append(f"{place}: {table!r} is unknown, and has no effect.")
             return
         for index, entry in enumerate(entries):
             header = headers[min(index, len(headers) - 1)]
@@ -231,9 +231,9 @@ class _Reader:
         origin = {"folder": self._compiler.folder, "below": self._compiler.below}
         known = [each.alias or name for name, each in _KINDS[kind].model_fields.items() if name not in origin]
         for key in entry:
-            if key not in known and len(self.rules.slips) < _MOST_WARNINGS:
+            if key not in known and len(self.rules.warnings) < _MOST_WARNINGS:
                 hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(key, known, 1))
-                self.rules.slips.append(
+                self.rules.warnings.append(
                     f"{self._place(header, key)}: a {kind} has no key {key!r}; it is ignored.{hint}"
                 )
         try:

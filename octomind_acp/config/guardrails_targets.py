@@ -49,7 +49,7 @@ class Condition:
     target: Target
 
 
-class Compiler(RegexCompiler):
+class TargetCompiler(RegexCompiler):
     """Parses the regexes, targets and conditions of one file. Each method raises ValueError with the cause."""
 
     def target(self, text: str) -> Target:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-from octomind_acp.config.editing import Node, Pen, rewrite
 from octomind_acp.config.loading import combine
 from octomind_acp.config.settings import Settings, Tuning
 from octomind_acp.config.tags import canonical
+from octomind_acp.config.toml_editor import Node, TomlEditor, rewrite
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.text import plain
 
@@ -30,7 +30,7 @@ def upgrade(texts: Mapping[Path, str]) -> dict[Path, str]:
     return {path: text for path, text in upgraded.items() if text != texts[path]}
 
 
-def _upgrade_file(settings: Settings, root: Node, editor: Pen) -> None:
+def _upgrade_file(settings: Settings, root: Node, editor: TomlEditor) -> None:
     # A flat key only fills a gap, and it may be another file's [model] that leaves none.
     _move_into_model_table(root, editor, settings.model.given())
     for role in root.get("roles", ()):
@@ -48,7 +48,7 @@ def _upgrade_file(settings: Settings, root: Node, editor: Pen) -> None:
             editor.move(root["taps"], tag, root["taps"], canonical(tag))
 
 
-def _move_into_model_table(owner: Node, editor: Pen, overruled: Collection[str]) -> None:
+def _move_into_model_table(owner: Node, editor: TomlEditor, overruled: Collection[str]) -> None:
     """Bring a model's name and its flat keys into the `model` table."""
     if "model" in owner:
         editor.model_table(owner)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from octomind_acp.conformance.assertions import Failed, at_least_one, expect, skip_unless
-from octomind_acp.conformance.judge import CALLS, REQUESTS
 from octomind_acp.conformance.requirements import RequirementGroup
+from octomind_acp.conformance.run import ConformanceRun
 from octomind_acp.conformance.transcript import CONTENT, Frame, dig, each, of_kind
-from octomind_acp.conformance.visit import ConformanceRun
+from octomind_acp.conformance.validator import CALLS, REQUESTS
 
 FRAMES = RequirementGroup()
 _OPT_IN = (

@@ -2,8 +2,8 @@
 
 from octomind_acp.conformance.assertions import expect, skip_unless, succeeded
 from octomind_acp.conformance.requirements import RequirementGroup
+from octomind_acp.conformance.run import BRIEF_SECONDS, CLIENT_INFO, START_SECONDS, UNKNOWN_METHOD, ConformanceRun
 from octomind_acp.conformance.transcript import Frame, dig, each
-from octomind_acp.conformance.visit import BRIEF_SECONDS, CLIENT_INFO, START_SECONDS, UNKNOWN_METHOD, ConformanceRun
 
 HANDSHAKE = RequirementGroup()
 _FUTURE = 65535

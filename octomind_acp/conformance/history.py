@@ -5,10 +5,10 @@ from typing import Any
 
 from octomind_acp.conformance.assertions import Failed, at_least_one, expect, skip_unless, succeeded
 from octomind_acp.conformance.requirements import RequirementGroup
+from octomind_acp.conformance.run import BRIEF_SECONDS, GREETING, ConformanceRun
 from octomind_acp.conformance.sessions import NO_SUCH_SESSION
 from octomind_acp.conformance.transcript import CONTENT, Exchange, Frame, dig, each, of_kind
 from octomind_acp.conformance.turns import READ
-from octomind_acp.conformance.visit import BRIEF_SECONDS, GREETING, ConformanceRun
 
 HISTORY = RequirementGroup()
 _MAX_PAGES = 50

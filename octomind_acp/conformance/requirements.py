@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from octomind_acp.conformance.assertions import Status
-from octomind_acp.conformance.visit import ConformanceRun
+from octomind_acp.conformance.run import ConformanceRun
 from octomind_acp.core.record import record
 
 Basis = Literal["ACP", "ACP SHOULD", "JSON-RPC", "editors"]

@@ -10,16 +10,16 @@ from octomind_acp.conformance.assertions import CheckEnded
 from octomind_acp.conformance.frames import FRAMES
 from octomind_acp.conformance.handshake import HANDSHAKE
 from octomind_acp.conformance.history import HISTORY
-from octomind_acp.conformance.judge import Judge
 from octomind_acp.conformance.requirements import Requirement, Verdict
+from octomind_acp.conformance.run import ConformanceRun
 from octomind_acp.conformance.sessions import SESSIONS
 from octomind_acp.conformance.turns import TURNS
-from octomind_acp.conformance.visit import ConformanceRun
+from octomind_acp.conformance.validator import SchemaValidator
 
 REQUIREMENTS = (*HANDSHAKE, *SESSIONS, *TURNS, *HISTORY, *FRAMES)
 
 
-async def examine(command: Sequence[str], validator: Judge, report: Callable[[Verdict], None]) -> None:
+async def examine(command: Sequence[str], validator: SchemaValidator, report: Callable[[Verdict], None]) -> None:
     """Check every requirement, and give each verdict to `report` as soon as it is known."""
     with tempfile.TemporaryDirectory(prefix="acp-conformance-", ignore_cleanup_errors=True) as scratch:
         (folder := Path(scratch).resolve() / "project").mkdir()

@@ -6,8 +6,8 @@ from typing import Any
 from octomind_acp.conformance import empty_server
 from octomind_acp.conformance.assertions import at_least_one, expect, skip_unless, succeeded
 from octomind_acp.conformance.requirements import RequirementGroup
+from octomind_acp.conformance.run import GREETING, ConformanceRun
 from octomind_acp.conformance.transcript import Frame, dig, each
-from octomind_acp.conformance.visit import GREETING, ConformanceRun
 
 SESSIONS = RequirementGroup()
 NO_SUCH_SESSION = "c0ffee00-0000-4000-8000-000000000000"

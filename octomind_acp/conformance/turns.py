@@ -5,8 +5,8 @@ import anyio
 from octomind_acp.conformance.assertions import Skipped, at_least_one, expect, reason_of, skip_unless
 from octomind_acp.conformance.client import CANCELLED
 from octomind_acp.conformance.requirements import RequirementGroup
+from octomind_acp.conformance.run import GREETING, NOTES, TURN_SECONDS, UNKNOWN_METHOD, ConformanceRun, completed
 from octomind_acp.conformance.transcript import CONTENT, Exchange, Frame, dig, of_kind
-from octomind_acp.conformance.visit import GREETING, NOTES, TURN_SECONDS, UNKNOWN_METHOD, ConformanceRun, completed
 from octomind_acp.core.codec import Json
 
 TURNS = RequirementGroup()

@@ -27,8 +27,8 @@ class Conversation:
         self.numbers: list[int] = []  # of each of `messages`; 0 for what stands in for compacted ones
         self.latest = 0  # the highest number given out
         self.tokens = 0  # a rough size of `messages`
-        self.fold: Compacted | None = None  # the latest compaction, which covers all before it
-        self.folds = 0
+        self.compaction: Compacted | None = None  # the latest compaction, which covers all before it
+        self.compactions = 0
         self.cancelled: set[int] = set()  # the numbers of the prompts whose turns were cancelled
         self.refused: set[int] = set()  # the numbers of the messages that a refusal took out
         self._before_turn = sys.maxsize  # `latest` when the turn began; between turns, no number is above it
@@ -46,7 +46,7 @@ class Conversation:
     @property
     def opening(self) -> int:
         """How many of `messages` the latest compaction put there or left there."""
-        return bisect_right(self.numbers, self.fold.last) if self.fold else 0
+        return bisect_right(self.numbers, self.compaction.last) if self.compaction else 0
 
     @property
     def answered(self) -> int:
@@ -102,13 +102,13 @@ class Conversation:
         Returns False, with nothing changed, if the range is impossible or the summary quotes a refused prompt.
         """
         stop = bisect_right(self.numbers, event.last)
-        earlier = self.fold.last if self.fold else 0
+        earlier = self.compaction.last if self.compaction else 0
         if not (event.notes and max(earlier, 1) <= event.last <= self.latest and self.can_part_at(stop)):
             return False
         if (quoted := {quote.number for quote in (*event.said, *event.rules)}) & self.refused:
             return False
         if event.last > self._before_turn and not self._before_compaction:
-            self._before_compaction = self.entries(), self.fold
+            self._before_compaction = self.entries(), self.compaction
         notes = list(event.notes)
         if cancelled := ", ".join(map(str, sorted(quoted & self.cancelled))):
             note = Text(f"[The user cancelled what is quoted with n={cancelled}. {_NOT_A_REQUEST}")
@@ -119,7 +119,7 @@ class Conversation:
         if kept and event.kept in self.cancelled:
             kept.append((event.kept, CANCELLATION))
         self.splice(0, stop, [*((0, note) for note in notes), *kept])
-        self.fold, self.folds = event, self.folds + 1
+        self.compaction, self.compactions = event, self.compactions + 1
         return True
 
     def _prompts_of_turn(self) -> list[tuple[int, UserMessage]]:
@@ -140,7 +140,7 @@ class Conversation:
         """Remove the turn's prompt with all that follows it, and any summary of those."""
         first = min((number for number, _ in self._prompts_of_turn()), default=self._before_turn + 1)
         if self._before_compaction:
-            entries, self.fold = self._before_compaction
+            entries, self.compaction = self._before_compaction
             self.splice(0, len(self.messages), entries)
         self.splice(bisect_right(self.numbers, first - 1), len(self.messages), [])
         self.refused.update(range(first, self.latest + 1))

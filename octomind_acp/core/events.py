@@ -276,7 +276,7 @@ class Retitled(NamedTuple):
     title: str
 
 
-class Folding(NamedTuple):
+class CompactionChanged(NamedTuple):
     """A compaction has begun, or has come to nothing. One that succeeds ends in a Compacted with its id."""
 
     id: str
@@ -329,7 +329,9 @@ Saved = (
     | TurnEnded
 )
 Live = Delta | ToolStarted | ToolProgress  # each is superseded by a saved event
-Derived = OptionsChanged | CommandsChanged | Retitled | Metered | Folding | Concluded | SelfReported  # never saved
+Derived = (
+    OptionsChanged | CommandsChanged | Retitled | Metered | CompactionChanged | Concluded | SelfReported
+)  # never saved
 Event = Saved | Live | Derived
 
 

@@ -60,7 +60,7 @@ class Executor:
         try:
             async with anyio.create_task_group() as tasks:
                 for place, run in enumerate(runs):
-                    earlier = [other for other in runs[:place] if clash(other.access, run.access)]
+                    earlier = [other for other in runs[:place] if must_wait(other.access, run.access)]
                     tasks.start_soon(run.execute, earlier)
         finally:
             for run in runs:
@@ -69,7 +69,7 @@ class Executor:
         return [run.result for run in runs]
 
 
-def clash(first: Access, second: Access) -> bool:
+def must_wait(first: Access, second: Access) -> bool:
     """Say whether the second call must wait for the first, since one may depend on what the other writes."""
     modes = {first.mode, second.mode}
     if (first.mode, second.mode) == ("run", "read") or (first.mode != "none" and second.mode == "none"):

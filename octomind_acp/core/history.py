@@ -43,7 +43,7 @@ from octomind_acp.core.messages import (
     UserMessage,
     keeping_media,
 )
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.tool import ToolCard, ToolResult
 from octomind_acp.core.usage import UsageTotals
 
@@ -204,7 +204,7 @@ class History:
 
 def _abridged(message: UserMessage, room: int) -> UserMessage:
     """Keep a message's first line, and the start of both its text and its last paragraph, which lists a job's work."""
-    heading, _, rest = words_of(message).partition("\n")
+    heading, _, rest = message_text(message).partition("\n")
     body, _, traces = rest.rpartition("\n\n")
     note = "[Shortened: the request that held this failed.]" + _ASK_AGAIN * (message.source == "agent")
     return replace(

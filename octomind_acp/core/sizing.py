@@ -22,7 +22,7 @@ BOUNDLESS = 10**9  # tokens, where no limit is known
 _MEDIA_TOKENS = 1500
 
 
-def words_of(message: Message) -> str:
+def message_text(message: Message) -> str:
     """Return what a model reads of a message, without its media."""
     match message:
         case UserMessage():
@@ -41,7 +41,7 @@ def tokens_in(text: str) -> int:
 
 
 def tokens_of(message: Message) -> int:
-    return tokens_in(words_of(message)) + _MEDIA_TOKENS * len(media_of(message))
+    return tokens_in(message_text(message)) + _MEDIA_TOKENS * len(media_of(message))
 
 
 def tokens_of_tools(tools: Sequence[ToolSpec]) -> int:

@@ -62,7 +62,7 @@ class _Code:
                 self._fence = ""
 
 
-class Stripper:
+class TagStripper:
     """Removes a tag from one streamed text. What it lets through does not depend on where the text is split."""
 
     def __init__(self, tag: Tag) -> None:
@@ -116,7 +116,7 @@ class Stripper:
 
 class _StrippingSink:
     def __init__(self, sink: StreamSink, tag: Tag) -> None:
-        self._sink, self._tag, self._stripper = sink, tag, Stripper(tag)
+        self._sink, self._tag, self._stripper = sink, tag, TagStripper(tag)
 
     def text(self, piece: str) -> None:
         if passed := self._stripper.feed(piece):
@@ -127,7 +127,7 @@ class _StrippingSink:
 
     def retrying(self, why: str) -> None:
         self.flush()
-        self._stripper = Stripper(self._tag)
+        self._stripper = TagStripper(self._tag)
         self._sink.retrying(why)
 
     def flush(self) -> None:
@@ -136,7 +136,7 @@ class _StrippingSink:
 
 
 @record
-class Stripping:
+class TagStrippingProvider:
     """A Provider that asks for a tag and hides it. `heard` gets the bodies in each whole reply, even if none."""
 
     provider: Provider
@@ -150,16 +150,16 @@ class Stripping:
             reply = await self.provider.stream(replace(request, system=request.system + self.instruction), stripping)
         finally:
             stripping.flush()
-        message, cuts = without(self.tag, reply.message)
+        message, cuts = strip_tag(self.tag, reply.message)
         self.heard([cut.body for cut in cuts])
         return replace(reply, message=message) if cuts else reply
 
 
-def without(tag: Tag, message: AssistantMessage) -> tuple[AssistantMessage, Sequence[Cut]]:
+def strip_tag(tag: Tag, message: AssistantMessage) -> tuple[AssistantMessage, Sequence[Cut]]:
     """Remove the tag from a message, and return it with what was removed."""
     if "<" not in message.text:
         return message, ()
-    stripper = Stripper(tag)
+    stripper = TagStripper(tag)
     text = stripper.feed(message.text) + stripper.flush()
     if not stripper.cuts:
         return message, ()

@@ -48,7 +48,7 @@ def one_line(text: str, limit: int = _LINE) -> str:
     return " ".join(text[:limit].split()) + "…" * (len(text) > limit)
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out each character that a terminal would obey, except newlines and tabs."""
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 

@@ -156,7 +156,7 @@ class WrappedCall:
     """Forwards to a PreparedCall, for a subclass to add to. `card` is the previewed one, once there is one."""
 
     def __init__(self, prepared: PreparedCall) -> None:
-        self._action = prepared
+        self._inner = prepared
         self.card = prepared.card
 
     @property
@@ -165,14 +165,14 @@ class WrappedCall:
 
         A guardrail narrows it after planning, and learns of the call's task by being asked.
         """
-        return self._action.access
+        return self._inner.access
 
     async def preview(self) -> ToolCard:
-        self.card = await self._action.preview()
+        self.card = await self._inner.preview()
         return self.card
 
     async def run(self, progress: Progress) -> ToolResult:
-        return await self._action.run(progress)
+        return await self._inner.run(progress)
 
 
 class Confirmation:

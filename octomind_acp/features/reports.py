@@ -7,7 +7,7 @@ from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.history import History
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from octomind_acp.core.sizing import tokens_of, words_of
+from octomind_acp.core.sizing import message_text, tokens_of
 from octomind_acp.core.usage import UsageTotals
 
 _ROLES: dict[type[Message], str] = {UserMessage: "user", AssistantMessage: "assistant", ToolMessage: "tool"}
@@ -36,7 +36,7 @@ def build(ctx: FeatureContext) -> Feature:
     )
 
 
-def figures(totals: UsageTotals) -> Json:
+def usage_figures(totals: UsageTotals) -> Json:
     """Return the numbers behind `/info`, for programs. None means unknown."""
     last, turns, requests, seconds = totals.last, totals.turns, totals.requests, totals.model_seconds
     return {
@@ -56,7 +56,7 @@ def figures(totals: UsageTotals) -> Json:
 
 
 def _usage_lines(totals: UsageTotals) -> dict[str, str]:
-    numbers = figures(totals)
+    numbers = usage_figures(totals)
     tokens = (
         "{input:,} in, {output:,} out ({reasoning:,} of them reasoning), "
         "{cache_read:,} cache read, {cache_write:,} cache write"
@@ -99,7 +99,8 @@ def _listing(history: History, wanted: str) -> str:
         if wanted in ("all", _ROLES[type(message)]) or (wanted == "large" and tokens_of(message) >= _LARGE)
     ]
     rows = [
-        f"{number:>4} {_ROLES[type(message)]:<9} ~{tokens_of(message):<6} {' '.join(words_of(message)[:70].split())}"
+        f"{number:>4} {_ROLES[type(message)]:<9} ~{tokens_of(message):<6} "
+        + " ".join(message_text(message)[:70].split())
         for number, message in found[-_LISTED:]
     ]
     return f"The last {len(rows)} of {len(found)}:\n" + fenced("\n".join(rows)) if rows else "No such messages."

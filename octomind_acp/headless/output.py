@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from octomind_acp.core.codec import Json, encode, printable
-from octomind_acp.core.escapes import harmless
+from octomind_acp.core.text import escape_controls
 from octomind_acp.headless.exit_codes import Exit
 from octomind_acp.headless.records import progress_of
 
@@ -28,11 +28,11 @@ class Output:
             self.note("  " * ("specialist" in record) + line)
 
     def note(self, text: str) -> None:
-        _write(sys.stderr, harmless(text))
+        _write(sys.stderr, escape_controls(text))
 
     def answer(self, text: str) -> None:
         """Write to stdout: escaped for a terminal, and as it is for a program."""
-        if error := _write(sys.stdout, harmless(text) if sys.stdout and sys.stdout.isatty() else text):
+        if error := _write(sys.stdout, escape_controls(text) if sys.stdout and sys.stdout.isatty() else text):
             if not isinstance(error, BrokenPipeError):  # a full disk must not pass for success
                 self._failed = True
                 self.note(f"octomind: Cannot write to stdout: {error.strerror}.")

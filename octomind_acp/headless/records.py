@@ -5,7 +5,7 @@ from typing import assert_never
 from octomind_acp.core import events
 from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import AssistantMessage
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.text import one_line
 
 VERSION = 1
@@ -43,7 +43,13 @@ def record_of(event: events.Event) -> Json | None:
             return None
         case events.FeatureState() | events.SettingChanged() | events.OptionsChanged() | events.CommandsChanged():
             return None
-        case events.Retitled() | events.Metered() | events.Folding() | events.Concluded() | events.SelfReported():
+        case (
+            events.Retitled()
+            | events.Metered()
+            | events.CompactionChanged()
+            | events.Concluded()
+            | events.SelfReported()
+        ):
             return None
         case _:
             assert_never(event)
@@ -72,7 +78,7 @@ def progress_of(record: Json) -> str:
 def _message(event: events.MessageAdded) -> Json | None:
     message = event.message
     if not isinstance(message, AssistantMessage):
-        return {"type": "input", "source": message.source, "text": words_of(message)}
+        return {"type": "input", "source": message.source, "text": message_text(message)}
     if event.void or not (message.text or message.thought):
         return None
     return {"type": "assistant", "text": message.text, "thought": message.thought}

@@ -13,7 +13,7 @@ import anyio
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Notice, SettingChanged, Spent
 from octomind_acp.core.record import record
-from octomind_acp.features.reports import figures
+from octomind_acp.features.reports import usage_figures
 from octomind_acp.headless.exit_codes import Exit, exit_for_error
 from octomind_acp.headless.frontend import HeadlessFrontend, Outcome
 from octomind_acp.headless.output import Output
@@ -79,7 +79,7 @@ class Run:
         engine, totals = self.engine, self.session.history.totals
         cost = await cost_of(outcome.spent, engine.prices)
         more = {"session": self.session.id, "verdict": outcome.verdict, "denied": outcome.denied}
-        error, info = engine.diagnostics.redact(outcome.error), figures(totals)
+        error, info = engine.diagnostics.redact(outcome.error), usage_figures(totals)
         code = self.output.result(code, outcome.answer, error, **more, cost=cost._asdict(), info=info)
         self.output.note(cost.line())
         return code

@@ -70,34 +70,34 @@ async def run(
     stdin: bytes | None = None,
     merge_stderr: bool = False,
     on_stderr: Callable[[bytes], None] | None = None,
-    keeper: ProcessReaper | None = None,
+    reaper: ProcessReaper | None = None,
 ) -> Outcome:
     """Run `argv` until it exits, `timeout` seconds pass, or `on_output` returns True.
 
     Unless it is merged, all of stderr goes to `on_stderr` as it comes.
-    What it leaves in the background goes to `keeper`, or is ended when there is none.
+    What it leaves in the background goes to `reaper`, or is ended when there is none.
     Raises OSError when it cannot start, and ValueError for a NUL in an argument.
     """
-    marker, older = new_marker(keeper), _current_pids()
+    marker, older = new_marker(reaper), _current_pids()
     await anyio.lowlevel.checkpoint()
-    if keeper:
-        keeper.prepare(env)
+    if reaper:
+        reaper.prepare(env)
     with anyio.CancelScope(shield=True):
         await _spawn(child := _Child(on_stderr), argv, cwd, {**env, marker: "1"}, stdin, merge_stderr)
     left_running = False
     try:
-        child.job = keeper.watch(child.pid) if keeper else start_in_job(child.pid)
+        child.job = reaper.watch(child.pid) if reaper else start_in_job(child.pid)
         with Timeout(timeout).running() as clock:
             await _follow(child, on_output)
     finally:
         exit_code = child.transport.get_returncode()
         with anyio.CancelScope(shield=True):
-            if exit_code is None or not keeper:
+            if exit_code is None or not reaper:
                 await _end(child, marker, older)
             else:
                 left_running = child.has_survivors()
-            if keeper:
-                await keeper.release(child.pid, marker, child.transport if left_running else None)
+            if reaper:
+                await reaper.release(child.pid, marker, child.transport if left_running else None)
             rest = child.detach()
     timed_out = clock.cancelled_caught and exit_code is None
     if rest and clock.cancelled_caught:

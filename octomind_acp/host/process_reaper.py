@@ -88,9 +88,9 @@ class ProcessReaper:
             self._watcher = None
 
 
-def new_marker(keeper: ProcessReaper | None) -> str:
+def new_marker(reaper: ProcessReaper | None) -> str:
     """Return the name of a variable for a command's descendants to inherit. It starts with the reaper's marker."""
-    return (keeper.marker if keeper else MARKER_PREFIX) + os.urandom(6).hex().upper()
+    return (reaper.marker if reaper else MARKER_PREFIX) + os.urandom(6).hex().upper()
 
 
 def start_in_job(pid: int) -> "Job | None":

@@ -17,7 +17,7 @@ def stamp(path: str, folder: int | None = None) -> FileSignature:
     return _signature(status)
 
 
-def stamp_of(status: os.stat_result) -> str:
+def signature_text(status: os.stat_result) -> str:
     """Return a file's signature as text, which is how the undo records and the word index store it."""
     return ":".join(map(str, _signature(status)))
 

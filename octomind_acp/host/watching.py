@@ -16,7 +16,7 @@ _START_AFTER = 0.15  # seconds, in which a cold start sends its first request
 _PAUSE = 0.08
 
 
-async def follow(root: Path, paths: Callable[[], Iterable[Path]], on_change: Callable[[], None]) -> None:
+async def watch_paths(root: Path, paths: Callable[[], Iterable[Path]], on_change: Callable[[], None]) -> None:
     """Until cancelled, call `on_change` when one of `paths`, or an entry directly in one, may have changed.
 
     The paths lie under `root`, need not exist, and are asked for anew after each change. The first call comes once

@@ -21,7 +21,7 @@ _LARGEST_SCRIPT = 64 * 2**20
 
 
 @record
-class Ending:
+class ScriptResult:
     """How a script ended. `cut` says that `stdout` is only the start of what it wrote."""
 
     exit_code: int
@@ -53,7 +53,7 @@ class PinnedScript:
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
-    async def run(self, stdin: bytes, cwd: Path, env: Mapping[str, str], sandbox: Sandbox) -> Ending:
+    async def run(self, stdin: bytes, cwd: Path, env: Mapping[str, str], sandbox: Sandbox) -> ScriptResult:
         """Run the script with this input. Raises ToolError when it cannot start or does not end in time."""
         if self.fault:
             raise ToolError(self.fault)
@@ -71,7 +71,7 @@ class PinnedScript:
         if outcome.exit_code is None:
             raise ToolError(f"it was killed after {TIMEOUT} s")
         stdout, stderr = _text(bytes(output), MAX_OUTPUT + 1), _text(outcome.stderr, process.STDERR_LIMIT)
-        return Ending(outcome.exit_code, stdout, stderr, cut=len(output) > MAX_OUTPUT)
+        return ScriptResult(outcome.exit_code, stdout, stderr, cut=len(output) > MAX_OUTPUT)
 
     @contextmanager
     def _file(self) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from weakref import WeakMethod, WeakSet
 import anyio
 
 if TYPE_CHECKING:
-    from octomind_acp.semantic.link import Link
+    from octomind_acp.semantic.process import EmbedderProcess
 
 # How an entry's texts make one cosine: the best, the mean of the best three, or that of their mean direction.
 Pool = Literal["best", "top3", "centroid"]
@@ -23,7 +23,7 @@ _LONGEST = 1500  # characters; the model reads 256 tokens
 _SMALL = 500  # entries; a query does not wait for more, and only a collection with more compresses its texts
 
 
-class Source(NamedTuple):
+class EmbedderConfig(NamedTuple):
     """Says which model to use, and in what environment its process runs."""
 
     model: str  # `[matcher] model`
@@ -34,23 +34,23 @@ class Source(NamedTuple):
 class _Shared:
     """Holds what the sessions with the same model settings have in common."""
 
-    def __init__(self, source: Source, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
+    def __init__(self, source: EmbedderConfig, start: Callable[[Callable[[], Awaitable[None]]], None]) -> None:
         self.source, self._start = source, start
-        self.collections: WeakSet[Shelf] = WeakSet()
+        self.collections: WeakSet[VectorCollection] = WeakSet()
         self.numbers = count()
-        self.process: Link | None = None
+        self.process: EmbedderProcess | None = None
 
-    def request_process(self, listener: Listener) -> "Link":
+    def request_process(self, listener: Listener) -> "EmbedderProcess":
         """Start the embedding process, or put off its idle exit."""
         if not self.process:
-            from octomind_acp.semantic.link import Link  # saves a few ms when nothing is matched
+            from octomind_acp.semantic.process import EmbedderProcess  # saves a few ms when nothing is matched
 
-            self.process = Link(*self.source, self.collections, self._start)
+            self.process = EmbedderProcess(*self.source, self.collections, self._start)
         self.process.request(listener)
         return self.process
 
 
-class Shelf:
+class VectorCollection:
     """Holds texts by key, which the embedding process embeds in the background once `prepare` or `cosines` starts it.
 
     That process knows an entry by its slot, a number that is never used again, so a late answer cannot be misread.
@@ -168,7 +168,7 @@ class Embedders:
         self._start = start  # runs work that is cancelled at exit
         self._known: list[_Shared] = []
 
-    def get(self, source: Source, tell: Callable[[str], None]) -> "Embedder":
+    def get(self, source: EmbedderConfig, tell: Callable[[str], None]) -> "Embedder":
         """Return an embedder, which starts nothing until it is used.
 
         `tell` shows the user a notice, such as that of a download. If it is a method, its object is not kept alive,
@@ -186,9 +186,9 @@ class Embedder:
     def __init__(self, shared: _Shared, listener: Listener) -> None:
         self.source, self._shared, self._listener = shared.source, shared, listener
 
-    def shelf(self, pool: Pool) -> Shelf:
+    def collection(self, pool: Pool) -> VectorCollection:
         """Make an empty collection of texts."""
-        return Shelf(self._shared, self._listener, pool)
+        return VectorCollection(self._shared, self._listener, pool)
 
     @property
     def state(self) -> str:

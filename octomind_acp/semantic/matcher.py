@@ -6,8 +6,8 @@ from typing import NamedTuple
 import anyio
 
 from octomind_acp.semantic.embedder import Embedder, Pool
-from octomind_acp.semantic.ranking import Cut, Match, clear_winner, ranked
-from octomind_acp.semantic.words import BM25, Tuning, WordIndex
+from octomind_acp.semantic.ranking import Match, Threshold, clear_winner, ranked
+from octomind_acp.semantic.words import BM25, Bm25Params, WordIndex
 
 
 class View(NamedTuple):
@@ -17,14 +17,14 @@ class View(NamedTuple):
     weight: float
 
 
-class Recipe(NamedTuple):
+class ScoreWeights(NamedTuple):
     """The weights and thresholds of a matcher, which are fitted to the default model's pinned revision."""
 
     views: tuple[View, ...]
     words_weight: float
-    cut: Cut
-    words_cut: Cut  # for when words alone serve
-    tuning: Tuning = BM25
+    threshold: Threshold
+    words_threshold: Threshold  # for when words alone serve
+    tuning: Bm25Params = BM25
 
 
 class Entry(NamedTuple):
@@ -37,20 +37,20 @@ class Entry(NamedTuple):
 class Ranking(NamedTuple):
     matches: list[Match]  # the best first
     by_meaning: bool  # False when words alone served
-    cut: Cut
+    threshold: Threshold
 
     @property
     def winner(self) -> Match | None:
-        return clear_winner(self.matches, self.cut)
+        return clear_winner(self.matches, self.threshold)
 
 
 class Matcher:
     """An index of entries that is searched by meaning and by words."""
 
-    def __init__(self, embedder: Embedder, recipe: Recipe) -> None:
-        self.recipe, self._embedder = recipe, embedder
-        self.shelves = [embedder.shelf(view.pool) for view in recipe.views]
-        self._words = WordIndex(recipe.tuning)
+    def __init__(self, embedder: Embedder, weights: ScoreWeights) -> None:
+        self.weights, self._embedder = weights, embedder
+        self.collections = [embedder.collection(view.pool) for view in weights.views]
+        self._words = WordIndex(weights.tuning)
         self._entries: dict[str, Entry] = {}
 
     def update(self, entries: Mapping[str, Entry]) -> None:
@@ -64,14 +64,14 @@ class Matcher:
         if self._entries.get(key) != entry:
             self._entries[key] = entry
             self._words.put(key, entry.words)
-            for shelf, texts in zip(self.shelves, entry.texts, strict=True):
-                shelf.put(key, texts)
+            for collection, texts in zip(self.collections, entry.texts, strict=True):
+                collection.put(key, texts)
 
     def drop(self, key: str) -> None:
         self._entries.pop(key, None)
         self._words.drop(key)
-        for shelf in self.shelves:
-            shelf.drop(key)
+        for collection in self.collections:
+            collection.drop(key)
 
     def word_scores(self, query: str) -> dict[str, float]:
         """Return the unweighted BM25 score of each entry that shares a term with the query."""
@@ -83,18 +83,18 @@ class Matcher:
 
     async def rank(self, query: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
         """Rank the entries, by words alone unless the model answers in `wait` seconds. `start` lets it start."""
-        recipe, deadline = self.recipe, anyio.current_time() + wait
-        by_words = {key: recipe.words_weight * score for key, score in self._words.scores(query, among).items()}
+        weights, deadline = self.weights, anyio.current_time() + wait
+        by_words = {key: weights.words_weight * score for key, score in self._words.scores(query, among).items()}
         scores = dict(by_words)
-        for view, shelf in zip(recipe.views, self.shelves, strict=True):
+        for view, collection in zip(weights.views, self.collections, strict=True):
             left = max(0.0, deadline - anyio.current_time())
-            cosines = await shelf.cosines(query, left, among) if start or self._embedder.ready else None
+            cosines = await collection.cosines(query, left, among) if start or self._embedder.ready else None
             if cosines is None:
-                return Ranking(ranked(by_words), False, recipe.words_cut)
+                return Ranking(ranked(by_words), False, weights.words_threshold)
             for key, cosine in cosines.items():
                 scores[key] = scores.get(key, 0) + view.weight * cosine
-        return Ranking(ranked(scores), True, recipe.cut)
+        return Ranking(ranked(scores), True, weights.threshold)
 
     def close(self) -> None:
-        for shelf in self.shelves:
-            shelf.close()
+        for collection in self.collections:
+            collection.close()

@@ -12,7 +12,7 @@ class Match(NamedTuple):
     score: float
 
 
-class Cut(NamedTuple):
+class Threshold(NamedTuple):
     """A threshold that the best match must pass: a lowest score, and a lead over the second."""
 
     floor: float
@@ -24,11 +24,11 @@ def ranked(scores: Mapping[str, float]) -> list[Match]:
     return [Match(*item) for item in sorted(scores.items(), key=lambda item: (-item[1], item[0]))]
 
 
-def clear_winner(matches: Sequence[Match], cut: Cut) -> Match | None:
+def clear_winner(matches: Sequence[Match], threshold: Threshold) -> Match | None:
     """Return the best match, or None when it is weak or the call is close."""
-    if not matches or matches[0].score < cut.floor:
+    if not matches or matches[0].score < threshold.floor:
         return None
-    if len(matches) > 1 and matches[0].score - matches[1].score < cut.lead:
+    if len(matches) > 1 and matches[0].score - matches[1].score < threshold.lead:
         return None
     return matches[0]
 

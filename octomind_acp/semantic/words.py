@@ -51,7 +51,7 @@ def _stem(word: str) -> str:
     return stem
 
 
-class Tuning(NamedTuple):
+class Bm25Params(NamedTuple):
     """The parameters of BM25. The defaults are the usual ones."""
 
     k1: float = 1.2  # how much a repeated word adds
@@ -60,13 +60,13 @@ class Tuning(NamedTuple):
     least_entries: int = 0  # rarity is judged as if among at least this many
 
 
-BM25 = Tuning()
+BM25 = Bm25Params()
 
 
 class WordIndex:
     """An inverted index of texts by key. A query costs as much as the entries that share a term with it."""
 
-    def __init__(self, tuning: Tuning = BM25) -> None:
+    def __init__(self, tuning: Bm25Params = BM25) -> None:
         self._tuning = tuning
         self._postings: dict[str, dict[str, int]] = {}
         self._terms: dict[str, tuple[str, ...]] = {}

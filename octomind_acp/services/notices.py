@@ -1,8 +1,5 @@
 """Holds notices until a turn runs, since some editors hide text that comes outside one."""
 
-from collections.abc import Callable
-from weakref import WeakMethod
-
 from octomind_acp.core.events import Notice, Sink
 from octomind_acp.storage.journal import Journal
 
@@ -20,11 +17,6 @@ class Notices:
 
     def tell(self, text: str) -> None:
         self._add(Notice(text), self._journal)
-
-    def weak_tell(self) -> Callable[[str], None]:
-        """Return `tell` for an object that outlives the session, in a form that does not keep the session in memory."""
-        method = WeakMethod(self.tell)
-        return lambda text: tell(text) if (tell := method()) else None
 
     def warn_unsaved(self, text: str) -> None:
         """Warn without saving, for what is true of this opening only and would mislead in a replay."""

@@ -93,7 +93,7 @@ class SessionRegistry:
         """Return what a subagent of that session saved for one prompt."""
         return await transcript(self._store().side_folder(session_id), run)
 
-    def cancel_specialist(self, session_id: str, child_id: str) -> None:
+    def cancel_subagent(self, session_id: str, child_id: str) -> None:
         self[session_id].pool.cancel(child_id)
 
     @contextmanager

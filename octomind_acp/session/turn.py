@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import anyio
 
-from octomind_acp.agents.agent import Agent, instructed
+from octomind_acp.agents.agent import Agent, with_editor_prompt
 from octomind_acp.agents.system_prompt import system_prompt
 from octomind_acp.config.loading import Config
 from octomind_acp.context import FeatureContext
@@ -56,7 +56,7 @@ async def build_turn(ctx: FeatureContext) -> Turn:
     """Put together the system prompt, provider, tools and hooks that the loop works with."""
     require_same_version()
     picked, features, profile = ctx.history.settings, ctx.features, ctx.profile()
-    agent = instructed(ctx.agent(), picked.get("system_mode", ""), picked.get("system_text", ""))
+    agent = with_editor_prompt(ctx.agent(), picked.get("system_mode", ""), picked.get("system_text", ""))
     agent, system = await ctx.resources.get(_SystemPromptCache).get(ctx, agent)
     roots = "".join(f"\nAlso in the workspace: {root}" for root in ctx.workspace.roots)
     return Turn(

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.escapes import harmless
 from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Media
+from octomind_acp.core.text import escape_controls
 from octomind_acp.host.files import read_bytes
 from octomind_acp.session.registry import SessionRegistry
 from octomind_acp.tools.images import image_in
@@ -78,7 +78,7 @@ class TerminalCommands:
     async def _copy(self, _: str) -> CommandResult:
         if not (reply := self._last_reply()):
             raise UserError("There is no reply to copy yet.")
-        self._prompt.send(f"\x1b]52;c;{base64.b64encode(harmless(reply).encode(errors='replace')).decode()}\a")
+        self._prompt.send(f"\x1b]52;c;{base64.b64encode(escape_controls(reply).encode(errors='replace')).decode()}\a")
         return CommandResult("The last reply was sent to the terminal's clipboard.")
 
     async def _clear(self, _: str) -> CommandResult:

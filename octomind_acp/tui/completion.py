@@ -15,8 +15,8 @@ from prompt_toolkit.document import Document
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.escapes import harmless
 from octomind_acp.core.messages import Attachment
+from octomind_acp.core.text import escape_controls
 from octomind_acp.host.tree import Tree
 from octomind_acp.session.session import Session
 
@@ -57,7 +57,9 @@ class Completions(Completer):
         if re.fullmatch(r"/[\w-]*", typed := document.text_before_cursor.lower()):
             for name, description, _ in sorted(self._session().commands().listing()):
                 if f"/{name}".lower().startswith(typed):
-                    yield Completion(harmless(f"/{name}"), -len(typed), display_meta=harmless(description))
+                    yield Completion(
+                        escape_controls(f"/{name}"), -len(typed), display_meta=escape_controls(description)
+                    )
 
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent

@@ -13,7 +13,7 @@ from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.widgets import SearchToolbar
 
 from octomind_acp.config.paths import data_dir
-from octomind_acp.core.escapes import harmless
+from octomind_acp.core.text import escape_controls
 from octomind_acp.tui.history import InputHistory
 
 RAIL = "▌ "
@@ -90,7 +90,7 @@ class Draft:
 
     def _folded(self, text: str) -> str:
         lines = text.rstrip("\n").count("\n") + 1
-        if lines <= _MOST_LINES and len(text) <= _MOST_CHARACTERS and harmless(text) == text:
+        if lines <= _MOST_LINES and len(text) <= _MOST_CHARACTERS and escape_controls(text) == text:
             return text
         mark = f"[Paste {len(self._pastes) + 1}: {lines:,} line{'s' * (lines > 1)}]"
         self._pastes[mark] = text

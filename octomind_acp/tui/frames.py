@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from octomind_acp.core.concerns import CONCERNS
 from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.executor import CANCELLED
 from octomind_acp.core.interfaces import DECLINED
-from octomind_acp.core.tool import Access, Diff, ToolCard, ToolResult
+from octomind_acp.core.tool import CONCERNS, Access, Diff, ToolCard, ToolResult
 from octomind_acp.permissions.checker import READONLY, REFUSED
 from octomind_acp.tui.paint import chopped, clipped, paint
 

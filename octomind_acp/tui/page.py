@@ -10,9 +10,9 @@ from octomind_acp.core.sizing import duration
 from octomind_acp.core.tool import Access, Diff, ToolCard
 from octomind_acp.tui import frames
 from octomind_acp.tui.draft import RAIL
+from octomind_acp.tui.markdown_stream import MarkdownStream
 from octomind_acp.tui.paint import chopped, clipped, paint, wrapped
 from octomind_acp.tui.prompt import Prompt
-from octomind_acp.tui.prose import Prose
 from octomind_acp.tui.status import Status, spinner
 
 _STYLES = {"text": "", "thought": "dim italic"}
@@ -37,7 +37,7 @@ class Page:
         self.prompt, self._cwd = prompt, cwd
         self.status = Status()
         self.calls: dict[str, Call] = {}
-        self._prose: Prose | None = None
+        self._prose: MarkdownStream | None = None
         self._writing = ("", "")  # the message and the channel of `_prose`
         self._open_frame = ""  # the call whose question was the last thing printed
 
@@ -54,7 +54,7 @@ class Page:
     def write(self, message_id: str, channel: str, text: str) -> None:
         if not self._prose or self._writing != (message_id, channel):
             self.end_prose()
-            self._prose, self._writing = Prose(_STYLES[channel]), (message_id, channel)
+            self._prose, self._writing = MarkdownStream(_STYLES[channel]), (message_id, channel)
         self._print(self._prose.feed(text, self.prompt.width))
 
     def end_prose(self) -> None:

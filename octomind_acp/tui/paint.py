@@ -15,7 +15,7 @@ from rich.style import Style
 from rich.text import Text
 from rich.theme import Theme
 
-from octomind_acp.core.escapes import harmless
+from octomind_acp.core.text import escape_controls
 
 _THEME = {
     "markdown.code": "cyan",
@@ -42,7 +42,7 @@ def paint(text: str, style: str | Style | None = None) -> str:
 
 
 def escaped(text: str) -> str:
-    return harmless(text).expandtabs(4)
+    return escape_controls(text).expandtabs(4)
 
 
 def clipped(text: str, width: int) -> str:

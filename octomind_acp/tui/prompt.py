@@ -20,8 +20,8 @@ from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 
-from octomind_acp.core.escapes import harmless
 from octomind_acp.core.tasks import plain_task_group
+from octomind_acp.core.text import escape_controls
 from octomind_acp.tui.draft import Draft, Submission
 from octomind_acp.tui.footer import Footer
 from octomind_acp.tui.questions import QuestionBox
@@ -181,5 +181,5 @@ class _StderrAbovePrompt(io.TextIOBase):
 
     def write(self, text: str) -> int:
         *lines, self._begun = (self._begun + text).split("\n")
-        self._prompt.print([harmless(line) for line in lines])
+        self._prompt.print([escape_controls(line) for line in lines])
         return len(text)

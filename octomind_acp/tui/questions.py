@@ -13,7 +13,7 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, Window
 
-from octomind_acp.core.escapes import harmless
+from octomind_acp.core.text import escape_controls
 
 QUIET = 0.5  # seconds for which a question must be on show, with no key pressed, before a key can answer it
 _KEYS = "yan"
@@ -119,8 +119,8 @@ class QuestionBox:
             hint = "Tab to answer" if question.choices else "send or delete your draft first"
         else:
             hint = "…"
-        text: StyleAndTextTuples = [("class:question", harmless(question.title)), ("class:hint", f"  {hint}")]
+        text: StyleAndTextTuples = [("class:question", escape_controls(question.title)), ("class:hint", f"  {hint}")]
         for key, meaning in question.choices.items():
-            rows = textwrap.wrap(harmless(meaning), max(get_app().output.get_size().columns - 6, 10))
+            rows = textwrap.wrap(escape_controls(meaning), max(get_app().output.get_size().columns - 6, 10))
             text += [("bold" if ready else "class:hint", f"\n  {key}  "), ("", "\n     ".join(rows))]
         return text

@@ -39,8 +39,10 @@ class Status:
                 self.usage = event
             case ev.SelfReported():
                 self.doing = event.reason or event.state
-            case ev.Folding() | ev.Compacted():
-                self.doing = "Summarising" if isinstance(event, ev.Folding) and event.status == "in_progress" else ""
+            case ev.CompactionChanged() | ev.Compacted():
+                self.doing = (
+                    "Summarising" if isinstance(event, ev.CompactionChanged) and event.status == "in_progress" else ""
+                )
             case (ev.JobChanged() as job) | ev.Posted(ends=ev.JobChanged() as job):
                 self.jobs[job.id] = job
                 if job.state != "running":

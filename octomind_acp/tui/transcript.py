@@ -8,11 +8,11 @@ from typing import assert_never
 from octomind_acp.core import events as ev
 from octomind_acp.core.history import in_display_order
 from octomind_acp.core.messages import AssistantMessage, Attachment, Part, Text
-from octomind_acp.core.sizing import duration, words_of
+from octomind_acp.core.sizing import duration, message_text
 from octomind_acp.tui import frames
+from octomind_acp.tui.markdown_stream import markdown_rows
 from octomind_acp.tui.page import Call, Page
 from octomind_acp.tui.paint import paint, wrapped
-from octomind_acp.tui.prose import markdown_rows
 
 _TURNS, _EVENTS = 5, 200  # the most that a resumed session shows
 _POSTED_LINES = 40
@@ -92,7 +92,7 @@ class Transcript:
                 self._ended(event)
             case ev.ToolStarted() | ev.ToolProgress() | ev.ToolFinished() | ev.Delegated():
                 pass  # `show` takes these, from a subagent too
-            case ev.TurnStarted() | ev.Metered() | ev.Spent() | ev.SelfReported() | ev.Folding():
+            case ev.TurnStarted() | ev.Metered() | ev.Spent() | ev.SelfReported() | ev.CompactionChanged():
                 pass  # for the status line, like the next
             case ev.JobChanged() | ev.Posted() | ev.SettingChanged():
                 pass
@@ -121,7 +121,7 @@ class Transcript:
         if message.source == "user" and self._replaying:
             page.user_message(" ".join(map(_label, message.parts)))
         elif message.source in ("agent", "job", "monitor", "webhook"):  # a schedule has a notice of its own
-            width, text = page.prompt.width, words_of(message)
+            width, text = page.prompt.width, message_text(message)
             if message.source == "agent":
                 rows = markdown_rows(text, width - 2)[1:]
             else:

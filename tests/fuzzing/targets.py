@@ -16,12 +16,12 @@ from octomind_acp.agents.manifest_body import load_manifest
 from octomind_acp.agents.taps import Tap
 from octomind_acp.config import front_matter, guardrails
 from octomind_acp.config.envfile import parse_env
-from octomind_acp.config.guardrails_targets import Call, Compiler
+from octomind_acp.config.guardrails_targets import Call, TargetCompiler
 from octomind_acp.config.loading import combine
 from octomind_acp.core.codec import decode, encode
 from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.core.history import History
-from octomind_acp.core.tags import Stripper
+from octomind_acp.core.tags import TagStripper
 from octomind_acp.features.memory.store import format as store_format
 from octomind_acp.features.project_tools import arguments as script_arguments
 from octomind_acp.features.project_tools.header import parse_header
@@ -100,8 +100,8 @@ def header(data):
     start, _, line = data.partition(b"\n\n")
     with suppress(ToolError):
         found = parse_header(start)
-        arguments = script_arguments.checked("tool", found, script_arguments.parse_line(found, _text(line)))
-        script_arguments.variables(arguments)
+        arguments = script_arguments.validate_arguments("tool", found, script_arguments.parse_line(found, _text(line)))
+        script_arguments.to_environment(arguments)
         decode(encode(arguments))
 
 
@@ -134,7 +134,7 @@ def memory(data):
 
 def target(data):
     try:
-        found = Compiler().condition(_text(data)).target
+        found = TargetCompiler().condition(_text(data)).target
     except ValueError:
         return
     found.matches(Call(found.capability, {"command": "git push", "path": 1}))
@@ -181,7 +181,7 @@ def config(data):
 
 
 def tags(data):
-    text, whole, cut = _text(data), Stripper(REPORT), Stripper(REPORT)
+    text, whole, cut = _text(data), TagStripper(REPORT), TagStripper(REPORT)
     assert "".join(map(cut.feed, _pieces(text, 2))) + cut.flush() == whole.feed(text) + whole.flush()
 
 

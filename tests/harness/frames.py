@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jsonschema_rs
 
-from octomind_acp.conformance.judge import CALLS, RESULTS, Judge
+from octomind_acp.conformance.validator import CALLS, RESULTS, SchemaValidator
 
 SCHEMA = Path(os.environ["ACP_SCHEMA"]) if os.environ.get("ACP_SCHEMA") else None
-_SLOW_JUDGE = Judge(SCHEMA)
+_SLOW_JUDGE = SchemaValidator(SCHEMA)
 
 
 class _FastValidator:
@@ -26,7 +26,7 @@ class _FastValidator:
         return self._slow.iter_errors(instance)
 
 
-class _FastJudge(Judge):
+class _FastJudge(SchemaValidator):
     def _validator(self, name):
         return _fast_validator(name)
 

@@ -5,21 +5,21 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from octomind_acp.semantic.embedder import Embedders, Source
+from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 
 
 @asynccontextmanager
 async def embedder_for(data_dir, env, model="", tell=print):
     """An embedder in this process, whose child ends with the block."""
     async with anyio.create_task_group() as tasks:
-        yield Embedders(tasks.start_soon).get(Source(model, data_dir, env), tell)
+        yield Embedders(tasks.start_soon).get(EmbedderConfig(model, data_dir, env), tell)
         tasks.cancel_scope.cancel()
 
 
 async def fetch_model(data_dir):
     """Have the default model in this machine's Hugging Face cache. Gives why not, or None."""
     async with embedder_for(data_dir, dict(os.environ)) as embedder:
-        return None if await embedder.shelf("best").filled() else embedder.state
+        return None if await embedder.collection("best").filled() else embedder.state
 
 
 async def until_matcher(editor, state="ready", session=None):

@@ -10,8 +10,8 @@ from pathlib import Path
 import anyio
 
 from octomind_acp.agents.manifests import list_manifests
-from octomind_acp.agents.tap_clone import Mirror
-from octomind_acp.agents.tap_sync import git_environment, recovery
+from octomind_acp.agents.tap_clone import TapClone
+from octomind_acp.agents.tap_sync import git_environment, recovery_advice
 from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, is_mirror, known_taps, tap_name
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.register import changing_taps, named, register, unregister
@@ -77,10 +77,10 @@ def _count(tap: Tap) -> int:
 
 
 async def _notes(tap: Tap, config: Config) -> list[str]:
-    mirror = Mirror(tap.folder, git_environment(config))
+    mirror = TapClone(tap.folder, git_environment(config))
     notes = [f"The last sync stopped: {fault}"] if (fault := mirror.last_fault()) else []
     try:
-        return notes + [recovery(tap, ref) for ref in await mirror.saved()]
+        return notes + [recovery_advice(tap, ref) for ref in await mirror.saved()]
     except UserError as error:
         return [*notes, str(error)]
 
@@ -103,7 +103,7 @@ def _fetch(tap: Tap, config: Config, screen: Screen) -> None:
     if not os.path.isdir(tap.folder):
         url = f"https://github.com/{tap.folder.parent.name}/{tap.folder.name}"
         screen.line(f"Cloning {url}", "dim")
-        anyio.run(Mirror(tap.folder, git_environment(config)).clone, url)
+        anyio.run(TapClone(tap.folder, git_environment(config)).clone, url)
 
 
 def _remove(name: str, config: Config, screen: Screen) -> None:
@@ -143,6 +143,6 @@ def _dispose(tap: Tap, kind: str, config: Config) -> str:
 
 async def _is_replaceable(folder: Path, config: Config) -> bool:
     try:
-        return not await Mirror(folder, git_environment(config)).holds_own_work()
+        return not await TapClone(folder, git_environment(config)).holds_own_work()
     except UserError:
         return False

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from octomind_acp.agents.manifests import find_manifest
-from octomind_acp.agents.tap_clone import must_git
+from octomind_acp.agents.tap_clone import run_git
 from octomind_acp.agents.tap_sync import git_environment
 from octomind_acp.agents.taps import Tap, find_taps, tap_name
 from octomind_acp.cli.screen import Screen
@@ -89,5 +89,5 @@ def _create(tap: Tap, tag: str, config: Config) -> None:
             (draft / path).write_bytes(template.format_map(values).encode())
         if found := faults(Tap(tap.name, draft), config.data_dir):
             raise UserError("\n".join(found))
-        anyio.run(must_git, ["init", "-q"], draft, git_environment(config))
+        anyio.run(run_git, ["init", "-q"], draft, git_environment(config))
         shutil.copytree(draft, tap.folder, symlinks=True, dirs_exist_ok=True)

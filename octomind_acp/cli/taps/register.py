@@ -9,8 +9,8 @@ from filelock import FileLock, Timeout
 
 from octomind_acp.agents.tap_sync import lock_path
 from octomind_acp.agents.taps import MAX_BYTES, Tap, clone_folder, known_taps, register_path
-from octomind_acp.config.editing import Node, Pen, rewrite
 from octomind_acp.config.reading import read_exact
+from octomind_acp.config.toml_editor import Node, TomlEditor, rewrite
 from octomind_acp.core.errors import UserError
 from octomind_acp.host.files import write_atomic
 
@@ -38,7 +38,7 @@ def register(data_dir: Path, name: str, local: Path | None, prepare: Callable[[]
     entry = {"name": name} | ({"local_path": str(local)} if local else {})
     known, folder = named(data_dir, name), local or clone_folder(data_dir, name)
 
-    def change(root: Node, _: Pen) -> None:
+    def change(root: Node, _: TomlEditor) -> None:
         if known and _places(root, name):
             if known.folder != folder:
                 raise UserError(
@@ -56,7 +56,7 @@ def register(data_dir: Path, name: str, local: Path | None, prepare: Callable[[]
 
 
 def unregister(data_dir: Path, name: str) -> None:
-    def change(root: Node, _: Pen) -> None:
+    def change(root: Node, _: TomlEditor) -> None:
         for place in reversed(_places(root, name)):
             del root["taps"][place]
         if not root.get("taps"):
@@ -69,7 +69,7 @@ def _places(root: Node, name: str) -> list[int]:
     return [place for place, entry in enumerate(root.get("taps", [])) if entry["name"].strip().lower() == name.lower()]
 
 
-def _edited(data_dir: Path, change: Callable[[Node, Pen], None]) -> str:
+def _edited(data_dir: Path, change: Callable[[Node, TomlEditor], None]) -> str:
     path = register_path(data_dir)
     return rewrite(path, read_exact(path, MAX_BYTES) if os.path.lexists(path) else "", change)
 

@@ -21,13 +21,13 @@ from octomind_acp.config.tags import domain_of, former_lead
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import SideQuery
 from octomind_acp.features.capabilities.catalogue import catalogue
-from octomind_acp.features.capabilities.choosing import Chooser
+from octomind_acp.features.capabilities.index import CapabilityIndex
 from octomind_acp.features.delegation.routing import CLOSEST, Router
 from octomind_acp.host.environment import child_environment
 from octomind_acp.providers.gateway import Gateway
 from octomind_acp.providers.http import Connections
 from octomind_acp.providers.table import KEY_NAMES
-from octomind_acp.semantic.embedder import Embedder, Source
+from octomind_acp.semantic.embedder import Embedder, EmbedderConfig
 from octomind_acp.semantic.ranking import near_names
 from octomind_acp.services.accounts import endpoint_of, model_in_use
 from octomind_acp.services.engine import CliOptions, Engine
@@ -148,7 +148,7 @@ class _Evaluation:
     async def run(self, lines: Sequence[Line], config: Config, connections: Connections) -> list[Result]:
         """Route the lines one domain at a time, so that only that domain's vectors are held."""
         env = child_environment(config.env, config.file_env, KEY_NAMES, config.settings.shell.pass_env)
-        source, results = Source(config.settings.matcher.model, config.data_dir, env), dict[str, Result]()
+        source, results = EmbedderConfig(config.settings.matcher.model, config.data_dir, env), dict[str, Result]()
         async with anyio.create_task_group() as tasks:
             embedder = Engine(CliOptions(), os.environ, tasks).embedders.get(source, self._log.line)
             for domain in dict.fromkeys(line.domain for line in lines):
@@ -162,7 +162,7 @@ class _Evaluation:
     async def _route(self, embedder: Embedder, domain: str, lines: Sequence[Line]) -> list[Result]:
         router, agents, results = Router(embedder), self._agents_by_domain[domain], []
         await router.prepare(agents)
-        await self._wait(embedder, f"{domain} agents", router.roster.filled, lambda: router.roster.progress)
+        await self._wait(embedder, f"{domain} agents", router.index.filled, lambda: router.index.progress)
         for line in lines:
             chosen, closest, fault = await router.route(line.text, agents, self._side_query)
             results.append(Result(line, chosen.tag if chosen else None, [each.tag for each in closest]))
@@ -173,10 +173,10 @@ class _Evaluation:
         return results
 
     async def _choose(self, embedder: Embedder, lines: Sequence[Line]) -> list[Result]:
-        chooser, results = Chooser(embedder), []
+        chooser, results = CapabilityIndex(embedder), []
         chooser.update(self._capabilities)
-        shelf = chooser.matcher.shelves[0]
-        await self._wait(embedder, "capabilities", shelf.filled, lambda: shelf.progress)
+        collection = chooser.matcher.collections[0]
+        await self._wait(embedder, "capabilities", collection.filled, lambda: collection.progress)
         for line in lines:
             ranking = await chooser.rank(line.text, _TIMEOUT)
             closest = [match.key for match in ranking.matches[:CLOSEST]]

@@ -13,7 +13,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
 from octomind_acp.features.capabilities.active import ActiveCapabilities
 from octomind_acp.features.capabilities.catalogue import catalogue
-from octomind_acp.features.capabilities.choosing import Chooser
+from octomind_acp.features.capabilities.index import CapabilityIndex
 from octomind_acp.semantic.intent import typed_text
 from octomind_acp.semantic.matcher import Ranking
 from octomind_acp.semantic.ranking import Match
@@ -27,7 +27,7 @@ class AutoActivation:
     """Matches messages against the catalogue of one config."""
 
     def __init__(self, ctx: FeatureContext, active: ActiveCapabilities) -> None:
-        self._ctx, self._active, self._chooser = ctx, active, Chooser(ctx.embedder)
+        self._ctx, self._active, self._chooser = ctx, active, CapabilityIndex(ctx.embedder)
         self._pending_text = ""  # the latest message, if it was matched by words because the embedder was late
         self._chosen = ""  # the capability that has won for it so far
         self._closed = False
@@ -123,9 +123,9 @@ class AutoActivation:
 
 
 def _why_none(ranking: Ranking) -> str:
-    if not ranking.matches or ranking.matches[0].score < ranking.cut.floor:
-        return f"none reached the floor of {ranking.cut.floor:.2f}"
-    return f"none led by the margin of {ranking.cut.lead:.2f}"
+    if not ranking.matches or ranking.matches[0].score < ranking.threshold.floor:
+        return f"none reached the floor of {ranking.threshold.floor:.2f}"
+    return f"none led by the margin of {ranking.threshold.lead:.2f}"
 
 
 def _scores(matches: Sequence[Match]) -> str:

@@ -9,7 +9,7 @@ from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.conversation import size_of
 from octomind_acp.core.errors import TurnLimitError, UserError
-from octomind_acp.core.events import Compacted, Folding
+from octomind_acp.core.events import Compacted, CompactionChanged
 from octomind_acp.core.feature import Toolset
 from octomind_acp.core.sizing import CHARACTERS_PER_TOKEN
 from octomind_acp.features.compaction.estimator import TokenEstimator
@@ -52,11 +52,11 @@ class Compactor:
     def describe(self) -> str:
         """Return the line about compactions in `/info`."""
         failures = f"; {self._failures} failed" if self._failures else ""
-        if not (fold := self._conversation.fold):
+        if not (fold := self._conversation.compaction):
             return f"none{failures}"
         kept = sum(rule.rank < PROSE for rule in fold.rules)
         words = f"{kept} of your constraints kept" + f", {fold.dropped} left out" * bool(fold.dropped)
-        return f"{self._conversation.folds}, up to message {fold.last:,}; {words}{failures}"
+        return f"{self._conversation.compactions}, up to message {fold.last:,}; {words}{failures}"
 
     def start(self) -> None:
         """Start a compaction in the background, if there is enough to compact."""
@@ -86,7 +86,7 @@ class Compactor:
             await running.ended.wait()
         if draft := self._ready:
             self._ready = None
-            self._ctx.journal.emit(Folding(draft.span.id, "cancelled"))
+            self._ctx.journal.emit(CompactionChanged(draft.span.id, "cancelled"))
 
     async def make_room(self) -> None:
         """Compact until a request leaves room for a reply. Raises UserError if that fails and it cannot fit."""
@@ -181,10 +181,10 @@ class Compactor:
             ) from None
 
     async def _draft(self, span: Range, focus: str) -> _Draft:
-        ctx, ending = self._ctx, Folding(span.id, "cancelled")
+        ctx, ending = self._ctx, CompactionChanged(span.id, "cancelled")
         window = resolve_profile(ctx.settings, "compression").context_window or self._estimator.window
         piece = min(LARGEST_PIECE, int(window / self._estimator.scale) * CHARACTERS_PER_TOKEN // 2)
-        ctx.journal.emit(Folding(span.id, "in_progress"))
+        ctx.journal.emit(CompactionChanged(span.id, "in_progress"))
         try:
             summary = await summarise(ctx, span, focus, piece, self._room)
             words = await anyio.to_thread.run_sync(keep_words, span, summary.nominated, self._room)
@@ -192,7 +192,7 @@ class Compactor:
             if isinstance(failure, Exception):
                 self._failures += 1
                 self._pause = self._next_pause = min(2 * self._next_pause or 2, _LONGEST_PAUSE)
-                ending = Folding(span.id, "failed", str(failure))
+                ending = CompactionChanged(span.id, "failed", str(failure))
             ctx.journal.emit(ending)
             raise
         self._pause = self._next_pause = 0
@@ -201,7 +201,7 @@ class Compactor:
     def _apply(self, draft: _Draft, asked: bool = False) -> bool:
         (span, summary, words), ctx = draft, self._ctx
         if not span.matches(self._conversation):
-            ctx.journal.emit(Folding(span.id, "cancelled"))
+            ctx.journal.emit(CompactionChanged(span.id, "cancelled"))
             return False
         staying = [message for number, message in span.taken if number == span.kept]
         staying += self._conversation.messages[len(span.head) :]

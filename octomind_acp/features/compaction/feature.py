@@ -76,11 +76,11 @@ class Compaction(HistoryCompactor):
         return self._loaded
 
     def dynamic_tools(self) -> Sequence[Toolset]:
-        return self._compactor.toolsets if self._conversation.fold else ()
+        return self._compactor.toolsets if self._conversation.compaction else ()
 
     def _with_recall(self, request: Request) -> Request:
         """Add `recall` to a request whose tools were chosen before the first compaction was applied."""
-        if not self._conversation.fold:
+        if not self._conversation.compaction:
             return request
         spec = self._compactor.recall.spec
         if any(each.name == spec.name for each in request.tools) or not self._ctx.agent().allows(spec.name, ("core",)):
@@ -113,7 +113,7 @@ class Compaction(HistoryCompactor):
         return await self.compact("The user says that this task is finished. Keep its outcome, and few details.")
 
     def info(self) -> dict[str, str]:
-        return {"Folds": self._compactor.describe() if self._loaded or self._conversation.fold else "none"}
+        return {"Folds": self._compactor.describe() if self._loaded or self._conversation.compaction else "none"}
 
     async def aclose(self) -> None:
         if self._loaded:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, media_of
-from octomind_acp.core.quoting import tagged
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
+from octomind_acp.core.text import tagged
 from octomind_acp.features.compaction.ranges import Range
 from octomind_acp.features.compaction.words import UserWords
 
@@ -26,7 +26,7 @@ def author(message: Message) -> str:
 
 
 def format_message(number: int, message: Message, limit: int) -> str:
-    text = shorten(words_of(message), limit) + "\n[An image or a sound.]" * len(media_of(message))
+    text = shorten(message_text(message), limit) + "\n[An image or a sound.]" * len(media_of(message))
     return escaped_block("message", text, n=number, **{"from": author(message)})
 
 

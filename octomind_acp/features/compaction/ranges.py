@@ -26,12 +26,12 @@ class Range(NamedTuple):
     def matches(self, conversation: Conversation) -> bool:
         """Say whether the conversation still begins with these messages, and can be cut after them."""
         same = len(self.head) <= len(conversation.messages) and all(map(is_, self.head, conversation.messages))
-        return same and conversation.fold is self.base and conversation.can_part_at(len(self.head))
+        return same and conversation.compaction is self.base and conversation.can_part_at(len(self.head))
 
 
 def whole(conversation: Conversation) -> Range:
     """Return the range of all messages, which can be compacted only between turns."""
-    return Range(new_id(), list(conversation.messages), conversation.fold, conversation.numbered(), 0, [])
+    return Range(new_id(), list(conversation.messages), conversation.compaction, conversation.numbered(), 0, [])
 
 
 def before_tail(conversation: Conversation, tail: int, least: int, spare_unread: bool) -> Range | None:
@@ -53,4 +53,4 @@ def before_tail(conversation: Conversation, tail: int, least: int, spare_unread:
     if size_of(message for number, message in taken if number != kept) < least:
         return None
     unread = list(zip(conversation.numbers[answered:stop], messages[answered:stop], strict=True))
-    return Range(new_id(), messages[:stop], conversation.fold, taken, kept, unread)
+    return Range(new_id(), messages[:stop], conversation.compaction, taken, kept, unread)

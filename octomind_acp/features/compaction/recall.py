@@ -9,7 +9,7 @@ from pydantic import Field
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.messages import Message, ToolMessage
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.features.compaction.notes import author
 from octomind_acp.features.compaction.words import user_text
@@ -42,7 +42,7 @@ class RecallTool(TypedTool[RecallArgs]):
             raise ToolError(problem)
 
         async def run(_: Progress) -> ToolResult:
-            messages, fold = await self._log.messages(), self._conversation.fold
+            messages, fold = await self._log.messages(), self._conversation.compaction
             if args.message:
                 return ToolResult(_page(messages, args.message, args.offset))
             return ToolResult(await anyio.to_thread.run_sync(_search, messages, args.query, fold.last if fold else 0))
@@ -54,7 +54,7 @@ class RecallTool(TypedTool[RecallArgs]):
 def _page(messages: Mapping[int, Message], number: int, offset: int) -> str:
     if number not in messages:
         raise ToolError(f"There is no message {number}. The latest is {max(messages, default=0)}.")
-    text, end = words_of(messages[number]), offset + _PAGE
+    text, end = message_text(messages[number]), offset + _PAGE
     if offset and offset >= len(text):
         raise ToolError(f"Message {number} has only {len(text)} characters.")
     more = f"\n[{len(text) - end:,} more characters: offset={end}]" if end < len(text) else ""
@@ -66,13 +66,13 @@ def _search(messages: Mapping[int, Message], query: str, last: int) -> str:
     words, hits = set(query.lower().split()), []
     for number, message in messages.items():
         if number <= last and not (isinstance(message, ToolMessage) and message.call.name == RecallTool.name):
-            text = words_of(message).lower()
+            text = message_text(message).lower()
             if found := [word for word in words if word in text]:
                 hits.append((len(found), bool(user_text(message)), number, text.index(max(sorted(found), key=len))))
     lines = []
     for *_, number, place in heapq.nlargest(_HITS, hits):
         start, message = max(0, place - _LEAD), messages[number]
-        excerpt = " ".join(words_of(message)[start : start + _EXCERPT].split())
+        excerpt = " ".join(message_text(message)[start : start + _EXCERPT].split())
         lines.append(f"Message {number}, from {author(message)}, offset {start}: {excerpt}")
     if len(hits) > _HITS:
         lines.append(f"[{len(hits) - _HITS:,} more match. Add words to narrow it.]")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from octomind_acp.config.prompt_files import prompt
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.errors import ContextOverflowError, ProviderError
 from octomind_acp.core.executor import shorten
+from octomind_acp.core.text import without_thinking
 from octomind_acp.features.compaction.notes import escaped_block, format_message
 from octomind_acp.features.compaction.ranges import Range
 

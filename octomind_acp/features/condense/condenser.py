@@ -11,13 +11,13 @@ import anyio
 
 from octomind_acp.config.prompt_files import prompt
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Condensed
 from octomind_acp.core.executor import arguments_of, shorten
 from octomind_acp.core.markdown import fenced
 from octomind_acp.core.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
-from octomind_acp.core.sizing import tokens_in, words_of
+from octomind_acp.core.sizing import message_text, tokens_in
+from octomind_acp.core.text import without_thinking
 from octomind_acp.host.side_files import in_rows
 
 _TIMEOUT = 60  # seconds
@@ -126,7 +126,7 @@ def _task(messages: Sequence[Message]) -> str:
     """Describe the task by the latest requests, and what the agent said as it made the call."""
     asked = [each for each in messages if isinstance(each, UserMessage) and each.source in ("user", "schedule")]
     said = next((each.text for each in reversed(messages) if isinstance(each, AssistantMessage)), "")
-    quotes = [f"Request: {words_of(each)}" for each in asked[-3:]] + ([f"Agent: {said}"] if said else [])
+    quotes = [f"Request: {message_text(each)}" for each in asked[-3:]] + ([f"Agent: {said}"] if said else [])
     return "\n".join(shorten(quote, _QUOTED) for quote in quotes)
 
 

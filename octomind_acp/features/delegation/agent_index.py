@@ -12,21 +12,21 @@ from octomind_acp.agents.agent import Agent
 from octomind_acp.features.delegation.excerpt import TaskExcerpt, excerpt
 from octomind_acp.features.delegation.passages import clauses, long_lines, split_prompt
 from octomind_acp.semantic.embedder import Embedder
-from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, Recipe, View
-from octomind_acp.semantic.ranking import Cut, ranked
-from octomind_acp.semantic.words import Tuning
+from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, ScoreWeights, View
+from octomind_acp.semantic.ranking import Threshold, ranked
+from octomind_acp.semantic.words import Bm25Params
 
 # benchmarks/routing.py fits the weights and thresholds. The views are what an agent claims, and all that it says.
 # Words are repeated by how much they count, so a repeat must keep adding (k1), and length must gain nothing (b).
-WEIGHTS = Recipe(
+WEIGHTS = ScoreWeights(
     views=(View("centroid", 7.69), View("top3", 17.27)),
     words_weight=0.66,
-    cut=Cut(6.7, 2.9),
-    words_cut=Cut(2.7, 2.3),
-    tuning=Tuning(k1=8, b=1, short_query=10, least_entries=12),
+    threshold=Threshold(6.7, 2.9),
+    words_threshold=Threshold(2.7, 2.3),
+    tuning=Bm25Params(k1=8, b=1, short_query=10, least_entries=12),
 )
 _BREVITY_WEIGHT = 1.76
-DESCRIPTION_WEIGHT, _DESCRIPTION_THRESHOLD = 10.0, Cut(3.0, 2.5)  # with words, until the prompts are embedded
+DESCRIPTION_WEIGHT, _DESCRIPTION_THRESHOLD = 10.0, Threshold(3.0, 2.5)  # with words, until the prompts are embedded
 _LONG_TASK_LEAD = 1.25  # times the lead, since an excerpt may have missed the point
 _FEW = 3  # among fewer candidates a lead shows little, so the floor is raised
 _FEW_FLOOR, _FEW_WORDS_FLOOR = 12.0, 5.0
@@ -40,7 +40,7 @@ class AgentIndex:
     """An index of agents by their descriptions and prompts."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self.descriptions = embedder.shelf("best")
+        self.descriptions = embedder.collection("best")
         self.matcher = Matcher(embedder, WEIGHTS)
         self.brevity: dict[str, float] = {}  # by tag, for those whose prompt has been read
         self._agents: Sequence[Agent] = ()
@@ -67,12 +67,12 @@ class AgentIndex:
     async def filled(self) -> bool:
         """Wait until everything is embedded. Returns False if there is no model."""
         await self.index_prompts()
-        return all([await shelf.filled() for shelf in (self.descriptions, *self.matcher.shelves)])
+        return all([await collection.filled() for collection in (self.descriptions, *self.matcher.collections)])
 
     @property
     def progress(self) -> tuple[int, int]:
         """How many agents are embedded, and how many there are."""
-        return min(shelf.progress[0] for shelf in self.matcher.shelves), len(self._agents)
+        return min(collection.progress[0] for collection in self.matcher.collections), len(self._agents)
 
     async def rank(self, task: str) -> Ranking:
         """Rank the agents by what is ready in under 2 s: everything, descriptions and words, or words alone."""
@@ -80,14 +80,16 @@ class AgentIndex:
         with anyio.move_on_after(_WAIT - _QUERY_WAIT):
             await self.filled()
         task_excerpt = self.excerpt(task)
-        matches, by_meaning, cut = await self.matcher.rank(task_excerpt.text, _QUERY_WAIT if self._embedded() else 0)
+        matches, by_meaning, threshold = await self.matcher.rank(
+            task_excerpt.text, _QUERY_WAIT if self._embedded() else 0
+        )
         scores = {each.tag: 0.0 for each in self._agents} | dict(matches)
         if by_meaning:
             scores = {tag: score + _BREVITY_WEIGHT * self.brevity.get(tag, 0) for tag, score in scores.items()}
         elif cosines := await self.descriptions.cosines(task_excerpt.text, max(0.0, deadline - anyio.current_time())):
             scores = {tag: score + DESCRIPTION_WEIGHT * cosines.get(tag, 0) for tag, score in scores.items()}
-            by_meaning, cut = True, _DESCRIPTION_THRESHOLD
-        return Ranking(ranked(scores), by_meaning, self._threshold(cut, task_excerpt, by_meaning))
+            by_meaning, threshold = True, _DESCRIPTION_THRESHOLD
+        return Ranking(ranked(scores), by_meaning, self._threshold(threshold, task_excerpt, by_meaning))
 
     def excerpt(self, task: str) -> TaskExcerpt:
         def distinctiveness(sentence: str) -> float:
@@ -103,13 +105,13 @@ class AgentIndex:
     def _embedded(self) -> bool:
         return self.progress[0] == len(self._agents)
 
-    def _threshold(self, cut: Cut, task_excerpt: TaskExcerpt, by_meaning: bool) -> Cut:
+    def _threshold(self, threshold: Threshold, task_excerpt: TaskExcerpt, by_meaning: bool) -> Threshold:
         """Raise the threshold where a lead means less: with few or many agents, or a shortened task."""
         if len(self.brevity) < len(self._agents) or not task_excerpt.text:
-            return Cut(math.inf, cut.lead)  # one that is unread might have won
-        floor = cut.floor if len(self._agents) >= _FEW else _FEW_FLOOR if by_meaning else _FEW_WORDS_FLOOR
+            return Threshold(math.inf, threshold.lead)  # one that is unread might have won
+        floor = threshold.floor if len(self._agents) >= _FEW else _FEW_FLOOR if by_meaning else _FEW_WORDS_FLOOR
         crowding = math.sqrt(math.log(max(len(self._agents), _FITTED), _FITTED))
-        return Cut(floor, cut.lead * crowding * (1 if task_excerpt.whole else _LONG_TASK_LEAD))
+        return Threshold(floor, threshold.lead * crowding * (1 if task_excerpt.whole else _LONG_TASK_LEAD))
 
     def _index(self, agents: Sequence[Agent]) -> Iterator[None]:
         systems, counts, brevity = [], Counter[str](), self.brevity

@@ -14,7 +14,7 @@ from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.interfaces import HistoryCompactor
 from octomind_acp.core.markdown import bullets, code
 from octomind_acp.core.messages import AssistantMessage, Message, Text, ToolMessage, UserMessage, new_id
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.tool import PreparedCall, ToolResult
 from octomind_acp.features.delegation.external_agent import ExternalAgent
 from octomind_acp.features.delegation.runs import delegation_call, start_in_background
@@ -111,9 +111,9 @@ def _input(entry: ConfiguredCommand, messages: Sequence[Message]) -> str:
     if entry.input_mode == "last":
         return next((each.text for each in reversed(messages) if isinstance(each, AssistantMessage) and each.text), "")
     if entry.input_mode == "all":
-        return "\n\n".join(f"[{getattr(each, 'type', 'tool')}]\n{words_of(each)}" for each in messages)
+        return "\n\n".join(f"[{getattr(each, 'type', 'tool')}]\n{message_text(each)}" for each in messages)
     spoken = (each for each in messages if not isinstance(each, ToolMessage))
-    return "\n\n".join(f"[{each.type}]\n{shorten(words_of(each), _EXCERPT)}" for each in spoken)
+    return "\n\n".join(f"[{each.type}]\n{shorten(message_text(each), _EXCERPT)}" for each in spoken)
 
 
 def _own_arguments(entry: ConfiguredAgent) -> list[str] | None:

@@ -9,9 +9,9 @@ import anyio
 
 from octomind_acp.agents.agent import Agent
 from octomind_acp.config.prompt_files import prompt
-from octomind_acp.core.answers import without_thinking
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.model import SideQuery
+from octomind_acp.core.text import without_thinking
 from octomind_acp.features.delegation.agent_index import AgentIndex
 from octomind_acp.semantic.embedder import Embedder
 
@@ -34,19 +34,19 @@ class Router:
     """Routes tasks with a local index, and asks the decision model only when that has no clear winner."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self.roster = AgentIndex(embedder)
+        self.index = AgentIndex(embedder)
 
     async def prepare(self, candidates: Sequence[Agent]) -> None:
         """Index the candidates' prompts and have them embedded, without waiting for the model."""
-        self.roster.update(candidates)
-        await self.roster.index_prompts()
+        self.index.update(candidates)
+        await self.index.index_prompts()
 
     async def route(self, task: str, candidates: Sequence[Agent], ask_model: SideQuery | None) -> Route:
         """Pick an agent, waiting at most 2 s for the index. Without `ask_model`, a close call picks nobody."""
         if not candidates:
             return Route(None, [])
-        self.roster.update(candidates)
-        ranking, by_tag = await self.roster.rank(task), {each.tag: each for each in candidates}
+        self.index.update(candidates)
+        ranking, by_tag = await self.index.rank(task), {each.tag: each for each in candidates}
         order = [by_tag[match.key] for match in ranking.matches if match.key in by_tag]
         chosen, fault = by_tag.get(ranking.winner.key) if ranking.winner else None, ""
         if not chosen and ask_model:
@@ -56,7 +56,7 @@ class Router:
 
     def close(self) -> None:
         """Free what the embedding process holds for the index."""
-        self.roster.close()
+        self.index.close()
 
 
 async def _decide(task: str, shortlist: Sequence[Agent], ask_model: SideQuery) -> tuple[Agent | None, str]:

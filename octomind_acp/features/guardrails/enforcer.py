@@ -74,6 +74,6 @@ class Enforcer:
     def _warn_of_ineffective_rules(self, tools: Sequence[ToolSpec]) -> None:
         rules, capabilities = self._rules, self._ctx.features.get(Capabilities)
         never = [f"{at}: {why}" for at, target in rules.targets if (why := why_never(target, tools, capabilities))]
-        if new := [text for text in dict.fromkeys([*rules.slips, *never]) if text not in self._warnings]:
+        if new := [text for text in dict.fromkeys([*rules.warnings, *never]) if text not in self._warnings]:
             self._warnings.update(new)
             self._ctx.warn(printable("\n\n".join(new)))

@@ -49,7 +49,7 @@ class RuleLoader:
             self._state.put(self._file.state_key, texts)
         if new_turn or not saved:
             return rules
-        return replace(self._last_valid(), targets=rules.targets, slips=rules.slips, text=rules.text)
+        return replace(self._last_valid(), targets=rules.targets, warnings=rules.warnings, text=rules.text)
 
     def _fallback_rules(self, broken: Rules, new_turn: bool) -> Rules:
         """Return the rules for a file that was never valid, which withhold whatever its text may have meant to."""
@@ -79,7 +79,7 @@ class RuleLoader:
         """Return the rules of the saved texts: all those of the first, and the guards that the later one adds."""
         versions = [parse_rules(self._file.path, text, self._file.below) for text in self._saved_texts()] or [Rules()]
         guards = dict.fromkeys(guard for version in versions for guard in version.guards)
-        return replace(versions[0], guards=list(guards), targets=[], slips=[])
+        return replace(versions[0], guards=list(guards), targets=[], warnings=[])
 
     def _warn_of_removed_rules(self, rules: Rules) -> None:
         former, present = self._last_valid(), set(rules.every)

@@ -18,7 +18,7 @@ from octomind_acp.core.messages import Text, ToolMessage, UserMessage
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.guardrails.history import CallHistory
 from octomind_acp.features.guardrails.trust import Scripted, script_item
-from octomind_acp.permissions.pinned_script import MAX_OUTPUT, Ending, PinnedScript
+from octomind_acp.permissions.pinned_script import MAX_OUTPUT, PinnedScript, ScriptResult
 
 MAX_RETRIES = 3  # times in one turn that validators may send the model back
 _FOR_MODEL, _FOR_USER = 16_000, 600  # characters of one script's output
@@ -170,7 +170,7 @@ class Scripts:
             warn(f"{who} exited with {ending.exit_code} and nothing on stdout, so the model was not told.{stderr}")
         return shorten(report, _FOR_MODEL)
 
-    async def _run(self, rule: Scripted, stdin: bytes, variables: Mapping[str, str]) -> Ending:
+    async def _run(self, rule: Scripted, stdin: bytes, variables: Mapping[str, str]) -> ScriptResult:
         ctx, pinned = self._ctx, self._pinned[rule.folder / rule.script]
         cwd = rule.folder
         env = {**ctx.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}

@@ -12,9 +12,9 @@ from octomind_acp.core.redaction import before_cut
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import PreparedCall, Progress, ToolResult
 from octomind_acp.tools.arguments import not_applied
-from octomind_acp.tools.shell.command import CommandAction, ShellCommand
-from octomind_acp.tools.shell.jobs import conclusion
-from octomind_acp.tools.shell.output import Output, Window
+from octomind_acp.tools.shell.command import ShellCall, ShellCommand
+from octomind_acp.tools.shell.jobs import job_result
+from octomind_acp.tools.shell.output import Output, TruncatedText
 
 _POLL = 0.25  # seconds
 
@@ -40,7 +40,7 @@ class Monitor:
             self._jobs.launch(Job(job_id, "monitor", label, work, holds, self._details, self._unsent))
             return ToolResult(f"Started {job_id}. {self._shell.how_results_come}{not_applied(unused)}")
 
-        return CommandAction(command, self._shell.program_name, f"Monitor: {command.line}", True, start)
+        return ShellCall(command, self._shell.program_name, f"Monitor: {command.line}", True, start)
 
     async def _follow(self, command: ShellCommand, job_id: str, label: str) -> str:
         timeout = self._timeout or 0
@@ -48,7 +48,7 @@ class Monitor:
             tasks.start_soon(self._post_batches, job_id, f"[Monitor {job_id}: {' '.join(label.split())}]")
             outcome = await self._shell.run(command, Output(None, self._add), timeout)
             tasks.cancel_scope.cancel()
-        return f"[Its {timeout:g} s are over]" if outcome.timed_out else conclusion(outcome, timeout)
+        return f"[Its {timeout:g} s are over]" if outcome.timed_out else job_result(outcome, timeout)
 
     def _unsent(self) -> str:
         return self._lines.text() + self._partial_line
@@ -56,8 +56,8 @@ class Monitor:
     def _details(self) -> dict[str, str]:
         return {"Batches": str(self._batches)}
 
-    def _empty(self) -> Window:
-        return Window(self._size // 4, self._size - self._size // 4)
+    def _empty(self) -> TruncatedText:
+        return TruncatedText(self._size // 4, self._size - self._size // 4)
 
     def _add(self, text: str) -> None:
         text = self._partial_line + text

@@ -98,7 +98,7 @@ class Memories:
             return {}
         conversation = self._ctx.history.conversation
         messages = dict(conversation.numbered())
-        if conversation.fold:
+        if conversation.compaction:
             messages = await run_sync(finished_messages, self._ctx.journal.log.path) | messages
         return {number: each for number, each in messages.items() if isinstance(each, UserMessage)}
 

@@ -16,10 +16,10 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Compacted, Derived, Judged, Saved, TurnEnded
 from octomind_acp.core.messages import Text, UserMessage
 from octomind_acp.core.model import Provider, Request
-from octomind_acp.core.quoting import tagged
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.core.sizing import BOUNDLESS, CHARACTERS_PER_TOKEN, capacity_of, tokens_in, tokens_of_tools
-from octomind_acp.core.tags import Stripping, Tag
+from octomind_acp.core.tags import Tag, TagStrippingProvider
+from octomind_acp.core.text import tagged
 from octomind_acp.features.memory.record import Memory, is_users, timestamp
 from octomind_acp.features.memory.retrieval import Hit, Scores, recall, score_prompt, with_corrections
 from octomind_acp.features.memory.retrieval_index import Index, passages
@@ -84,7 +84,7 @@ class Packer:
         return replace(request, messages=[*request.messages[:place], self._message, *request.messages[place:]])
 
     def wrap_provider(self, provider: Provider) -> Provider:
-        return Stripping(provider, USED, "", self._note_used)
+        return TagStrippingProvider(provider, USED, "", self._note_used)
 
     def on_event(self, event: Saved | Derived) -> None:
         if isinstance(event, Compacted):

@@ -46,7 +46,7 @@ async def search(index: Index, query: str, limit: int) -> list[Memory]:
     """Search for `remember` or `/learning`: the archive counts, any shared word will do, and corrections lead."""
     scores = await _score(index, query[:_LONGEST_QUERY], query, _SEARCH_WAIT)
     worded = {parse_passage_key(passage)[0] for passage in scores.words}
-    floor = index.matcher.recipe.cut.floor * _SEARCH_FLOOR
+    floor = index.matcher.weights.threshold.floor * _SEARCH_FLOOR
     hits = [hit for hit in _fused(index, scores) if hit.memory.key in worded or hit.score >= floor]
     found = {each.key: each for hit in hits for each in (index.latest(hit.memory), hit.memory)}
     return list(found.values())[:limit]
@@ -73,17 +73,17 @@ async def _score(index: Index, words: str, meaning: str, wait: float) -> Scores:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(by_words)
         if index.scoped and meaning.strip():
-            cosines = await index.matcher.shelves[0].cosines(meaning, wait, limit=_CANDIDATES)
+            cosines = await index.matcher.collections[0].cosines(meaning, wait, limit=_CANDIDATES)
     return Scores(best, cosines)
 
 
 def recall(index: Index, scores: Scores) -> list[list[Hit]]:
     """Return the best match if it clears the noise floor, and those near it, each after what may have reversed it."""
-    recipe, hits = index.matcher.recipe, _fused(index, scores)
+    weights, hits = index.matcher.weights, _fused(index, scores)
     # The best score that chance gives rises with the size of the store, and past a large one so does a word's rarity.
     size = math.log(len(index.records) or 1, _LARGE)
-    words_floor = recipe.words_cut.floor * max(1, size)
-    floor = words_floor * recipe.words_weight if scores.cosines is None else recipe.cut.floor
+    words_floor = weights.words_threshold.floor * max(1, size)
+    floor = words_floor * weights.words_weight if scores.cosines is None else weights.threshold.floor
     floor *= _LEAST_FLOOR + (1 - _LEAST_FLOOR) * min(1, size)
     if (best := max((hit.score for hit in hits if not hit.memory.archived), default=0)) >= floor:
         floor = _NEAR_BEST * best
@@ -118,7 +118,7 @@ def with_corrections(index: Index, hit: Hit, candidates: Sequence[Hit]) -> list[
 
 def _fused(index: Index, scores: Scores) -> list[Hit]:
     """Rank the memories by the combined score of their best passage."""
-    words, cosines, weight = scores.words, scores.cosines or {}, index.matcher.recipe.words_weight
+    words, cosines, weight = scores.words, scores.cosines or {}, index.matcher.weights.words_weight
     unlisted = 0.8 * min(cosines.values(), default=0)  # a guess at a cosine that was too low to be sent
     fused = {each: cosines.get(each, unlisted) + weight * words.get(each, 0) for each in (*words, *cosines)}
     hits: dict[str, Hit] = {}

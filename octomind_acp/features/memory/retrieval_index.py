@@ -7,12 +7,18 @@ import anyio.lowlevel
 
 from octomind_acp.features.memory.record import Memory, is_users
 from octomind_acp.semantic.embedder import Embedder
-from octomind_acp.semantic.matcher import Entry, Matcher, Recipe, View
-from octomind_acp.semantic.ranking import Cut
-from octomind_acp.semantic.words import Tuning
+from octomind_acp.semantic.matcher import Entry, Matcher, ScoreWeights, View
+from octomind_acp.semantic.ranking import Threshold
+from octomind_acp.semantic.words import Bm25Params
 
 # Rarity is judged as in a large store, or no word of a store's only memory would count as rare.
-RECIPE = Recipe((View("best", 1),), 0.03, Cut(0.39, 0), Cut(3.6, 0), Tuning(b=0.3, short_query=4, least_entries=1000))
+RECIPE = ScoreWeights(
+    (View("best", 1),),
+    0.03,
+    Threshold(0.39, 0),
+    Threshold(3.6, 0),
+    Bm25Params(b=0.3, short_query=4, least_entries=1000),
+)
 
 _BATCH = 200  # memories that are indexed before other sessions get a turn; 10,000 take half a second
 _WHOLE = 300  # characters of a memory that is one passage
@@ -44,8 +50,8 @@ def parse_passage_key(passage: str) -> tuple[str, int]:
 class Index:
     """The search index of a store. Archived memories are not embedded, and so are found by their words alone."""
 
-    def __init__(self, embedder: Embedder, recipe: Recipe = RECIPE) -> None:
-        self.matcher, self.source = Matcher(embedder, recipe), embedder.source
+    def __init__(self, embedder: Embedder, weights: ScoreWeights = RECIPE) -> None:
+        self.matcher, self.source = Matcher(embedder, weights), embedder.source
         self.records: dict[str, Memory] = {}
         self.global_rules: dict[str, Memory] = {}  # the user's own
         self.scoped: set[str] = set()  # the keys of the active memories that are not global

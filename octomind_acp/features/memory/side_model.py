@@ -8,9 +8,9 @@ import anyio
 from octomind_acp.config.profiles import resolve_profile
 from octomind_acp.config.prompt_files import prompt
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.answers import is_pass, objects_in, verdict_schema, without_thinking
 from octomind_acp.core.codec import Json, decode, encode
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.text import is_pass, objects_in, verdict_schema, without_thinking
 from octomind_acp.services.side_query import side_query
 
 _TIMEOUT = 180  # seconds

@@ -32,7 +32,7 @@ def format_call(name: str, arguments: Json) -> str:
     return " ".join([name, *words])
 
 
-def checked(name: str, header: Header, arguments: Json) -> Json:
+def validate_arguments(name: str, header: Header, arguments: Json) -> Json:
     """Validate the arguments, and return them as the script is to get them. An optional one may be null."""
     from jsonschema import Draft202012Validator  # 40 ms that only a call needs
 
@@ -52,7 +52,7 @@ def checked(name: str, header: Header, arguments: Json) -> Json:
     return {key: int(value) if key in whole else value for key, value in arguments.items()}
 
 
-def variables(arguments: Json) -> tuple[dict[str, str], list[str]]:
+def to_environment(arguments: Json) -> tuple[dict[str, str], list[str]]:
     """Return the arguments as environment variables, and a note on each that only stdin can carry."""
     room = sys.maxsize
     if sys.platform != "win32":

@@ -11,7 +11,7 @@ from octomind_acp.context import FeatureContext
 from octomind_acp.core.feature import Feature, Toolset
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.project_tools import FOLDER, SERVER
-from octomind_acp.host.watching import follow
+from octomind_acp.host.watching import watch_paths
 
 if TYPE_CHECKING:
     from octomind_acp.features.project_tools.registry import ToolRegistry
@@ -56,7 +56,7 @@ class _ProjectTools:
             return [root / FOLDER, *(self._registry.links() if self._registry else ())]
 
         with self._watching:
-            await follow(root, paths, self._on_change)
+            await watch_paths(root, paths, self._on_change)
 
     async def aclose(self) -> None:
         self._watching.cancel()

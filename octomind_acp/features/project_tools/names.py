@@ -30,7 +30,7 @@ class ResolvedNames(NamedTuple):
     reports: list[str]  # a sentence on each file that is skipped or loses something
 
 
-def settle_names(contents: Contents, taken: Collection[str]) -> ResolvedNames:
+def resolve_names(contents: Contents, taken: Collection[str]) -> ResolvedNames:
     """Decide what each script becomes. `taken` has the names of the other tools and commands that come first."""
     resolved = ResolvedNames(
         {}, [], [f"{_label(name)} is skipped. {reason}" for name, reason in contents.skipped.items()]

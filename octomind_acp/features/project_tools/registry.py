@@ -11,9 +11,9 @@ from octomind_acp.core.feature import Command, CommandResult, ScriptOutput, Tool
 from octomind_acp.core.markdown import code
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.project_tools import FOLDER, SERVER
-from octomind_acp.features.project_tools.arguments import checked, format_call, parse_line, usage
+from octomind_acp.features.project_tools.arguments import format_call, parse_line, usage, validate_arguments
 from octomind_acp.features.project_tools.folder import Contents
-from octomind_acp.features.project_tools.names import settle_names
+from octomind_acp.features.project_tools.names import resolve_names
 from octomind_acp.features.project_tools.tool import CapturedOutput, ScriptRunner, ScriptTool
 
 _MOST_WARNINGS = 20
@@ -38,7 +38,7 @@ class ToolRegistry:
         sources = contents, self._ctx.features.names_before(SERVER) if contents.headers else ()
         if sources == self._made_from:
             return False
-        names, former = settle_names(*sources), self._tools
+        names, former = resolve_names(*sources), self._tools
         self._made_from, self._warnings, self._tools = sources, names.reports, {}
         for name, header in names.tools.items():
             unchanged = name in former and former[name].header == header
@@ -84,7 +84,7 @@ class ToolRegistry:
         except ToolError as error:
             raise UntrustedError(str(error)) from None
         try:
-            arguments = checked(name, tool.header, parse_line(tool.header, text))
+            arguments = validate_arguments(name, tool.header, parse_line(tool.header, text))
         except ToolError as error:  # Markdown would take <string> for a tag, and a pipe would show a backslash
             raise BadInputError(re.sub(r"\S+", _tag_as_code, str(error))) from None
         captured = CapturedOutput()

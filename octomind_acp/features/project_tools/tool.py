@@ -7,10 +7,10 @@ from octomind_acp.core.codec import Json, encode
 from octomind_acp.core.errors import HOW_TO_TRUST, ToolError
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.tool import Access, Progress, SimpleCall, ToolCard, ToolResult, ToolSpec
-from octomind_acp.features.project_tools.arguments import PREFIX, checked, format_call, variables
+from octomind_acp.features.project_tools.arguments import PREFIX, format_call, to_environment, validate_arguments
 from octomind_acp.features.project_tools.folder import ScriptFolder
 from octomind_acp.features.project_tools.header import Header
-from octomind_acp.tools.shell.launch import Launcher, ending, result_of
+from octomind_acp.tools.shell.launch import Launcher, describe_exit, result_of
 from octomind_acp.tools.shell.output import Output, Stream
 
 _LONGEST_TITLE = 2000  # the card's command is never shortened
@@ -57,13 +57,13 @@ class ScriptRunner:
         self.require_trust()
         argv = self.folder.argv(name)
         output = _TeeOutput(progress, captured.stdout) if captured else Output(progress)
-        env, notes = variables(arguments)
+        env, notes = to_environment(arguments)
         env |= {"OCTOMIND_TOOL_NAME": name, "OCTOMIND_WORKDIR": str(self._cwd)}
         outcome = await self._launcher.run(argv, output, timeout, env, encode(arguments), split_stderr=True)
         if captured:
             captured.stderr = output.stderr.text()
         stdout, stderr = output.stdout.text(), _section("stderr", output.stderr.text())
-        status = ending(outcome, timeout, "A @timeout line in its header sets the limit.")
+        status = describe_exit(outcome, timeout, "A @timeout line in its header sets the limit.")
         if outcome.exit_code is None:  # a terminal card shows the last line as the cause
             return result_of(outcome, stderr, _section("stdout", stdout), *notes, status)
         if outcome.exit_code:
@@ -84,7 +84,7 @@ class ScriptTool:
 
     def plan(self, arguments: Json) -> SimpleCall:
         name = self.spec.name
-        arguments = checked(name, self.header, arguments)
+        arguments = validate_arguments(name, self.header, arguments)
         line = format_call(name, arguments)
         return SimpleCall(
             ToolCard(shorten(line, _LONGEST_TITLE), self.header.kind, command=line),

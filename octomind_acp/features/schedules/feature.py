@@ -14,7 +14,7 @@ from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import UserMessage
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.tool import PreparedCall
 from octomind_acp.features.schedules.arguments import ScheduleArgs, without_tool_call
 from octomind_acp.tools.typed import TypedTool
@@ -93,7 +93,7 @@ class Scheduler:
 
     async def on_input(self, message: UserMessage) -> None:
         if message.source == "schedule":  # or the user would see an answer with no question
-            words = words_of(message).split("\n")[2:-1]
+            words = message_text(message).split("\n")[2:-1]
             self._ctx.tell(f"A schedule came due: {code(' '.join(words)[:200])}")
         elif message.source == "user" and self._state.get("ids"):
             try:

@@ -12,7 +12,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.encodings import read_document
 from octomind_acp.host.files import read_bytes
-from octomind_acp.host.signatures import stamp_of
+from octomind_acp.host.signatures import signature_text
 from octomind_acp.host.text import with_lf
 
 LARGEST_FILE = 512 * 2**10
@@ -44,7 +44,7 @@ def read_chunks(root: Path, name: str, stamp: str, redact: Redactor) -> list[Chu
     path = root / name
     try:
         data = read_bytes(path)
-        if not data or stamp_of(os.lstat(path)) != stamp or not (document := read_document(data)):
+        if not data or signature_text(os.lstat(path)) != stamp or not (document := read_document(data)):
             return []
     except (OSError, ToolError):
         return []

@@ -12,7 +12,7 @@ import anyio.from_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
-from octomind_acp.host.signatures import any_changed, settled, stamp, stamp_of
+from octomind_acp.host.signatures import any_changed, settled, signature_text, stamp
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.workspace import Workspace
 
@@ -70,7 +70,7 @@ class Scanner:
             except OSError:
                 continue
             if status.st_size <= LARGEST_FILE:
-                stamps[name] = stamp_of(status)
+                stamps[name] = signature_text(status)
         return Scan(stamps, finished)
 
     def _names(self, folders: deque[str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ class VectorIndex:
     """Keeps a collection of the embedder in step with the chunks of some files."""
 
     def __init__(self, embedder: Embedder, read: Callable[[str, str], list[Chunk]]) -> None:
-        self._collection, self._read = embedder.shelf("best"), read
+        self._collection, self._read = embedder.collection("best"), read
         self._keys: dict[tuple[str, str], list[str]] = {}  # by name and stamp
         self._prefix: str | None = None  # what the names of the embedded files start with
 

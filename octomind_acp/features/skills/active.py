@@ -8,7 +8,7 @@ from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ConfigError, UserError
 from octomind_acp.core.interfaces import Capabilities
 from octomind_acp.core.messages import AssistantMessage, Message, Text, UserMessage
-from octomind_acp.core.quoting import tagged
+from octomind_acp.core.text import tagged
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import Skill, instructions
 from octomind_acp.semantic.ranking import near_names

@@ -26,7 +26,7 @@ from octomind_acp.features.skills.activation import Activation
 from octomind_acp.features.skills.active import ActiveSkills
 from octomind_acp.features.skills.catalog import Catalog
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill
-from octomind_acp.host.watching import follow
+from octomind_acp.host.watching import watch_paths
 from octomind_acp.semantic.intent import typed_text
 from octomind_acp.tools.arguments import Arguments
 from octomind_acp.tools.typed import HIDDEN, TypedTool
@@ -184,7 +184,7 @@ class Skills:
                     if source.origin == PROJECT or os.path.isdir(source.path):
                         root = self._ctx.project.cwd if source.origin == PROJECT else Path(source.path).parent
                         folders = partial(self.catalog.folders, source)
-                        group.start_soon(follow, root, folders, self._on_change)
+                        group.start_soon(watch_paths, root, folders, self._on_change)
 
     def _on_change(self) -> None:
         """Take in a saved skill. Its faults wait for a message, since a file is often saved before it is finished."""

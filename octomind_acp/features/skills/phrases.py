@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import MAX_INTENT, intent
-from octomind_acp.semantic.ranking import Cut, clear_winner, ranked
+from octomind_acp.semantic.ranking import Threshold, clear_winner, ranked
 from octomind_acp.semantic.thresholds import SEMANTIC_FLOOR, SEMANTIC_LEAD, our_threshold
-from octomind_acp.semantic.words import Tuning, WordIndex, terms
+from octomind_acp.semantic.words import Bm25Params, WordIndex, terms
 
 PhraseChecks = tuple[tuple[str, float | None], ...]  # the phrases of one line, each with its threshold
 
 _WORDS_FLOOR = 0.8  # the share of a phrase's words that the message must have, rare ones counting for more
 # Only whether a word is there counts, so a score divided by the phrase's own is that share.
-_PRESENCE = Tuning(k1=0, b=0, short_query=MAX_INTENT, least_entries=64)
+_PRESENCE = Bm25Params(k1=0, b=0, short_query=MAX_INTENT, least_entries=64)
 
 
 class Nearest(NamedTuple):
@@ -25,7 +25,7 @@ class PhraseMatcher:
     """Matches messages against the phrases of one session's rules."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self._embedder, self._shelf, self._words = embedder, embedder.shelf("best"), WordIndex(_PRESENCE)
+        self._embedder, self._shelf, self._words = embedder, embedder.collection("best"), WordIndex(_PRESENCE)
         self._known: set[str] = set()
         self._full_scores: dict[str, float] = {}  # what each phrase scores for its own words
 
@@ -51,7 +51,7 @@ class PhraseMatcher:
         for name, wanted in lines:
             if all(found.get(phrase, -1) >= floor(given) for phrase, given in wanted):
                 scores[name] = max(scores.get(name, 0), min(found[phrase] for phrase, _ in wanted))
-        if winner := clear_winner(ranked(scores), Cut(0, SEMANTIC_LEAD)):
+        if winner := clear_winner(ranked(scores), Threshold(0, SEMANTIC_LEAD)):
             return Nearest(winner.key, True)
         return Nearest("", cosines is not None or not self._embedder.started)
 

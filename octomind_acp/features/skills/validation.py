@@ -10,8 +10,8 @@ from octomind_acp.core.executor import shorten
 from octomind_acp.core.interfaces import ChangeTracker
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import Text, UserMessage
-from octomind_acp.core.quoting import tagged
 from octomind_acp.core.redaction import before_cut
+from octomind_acp.core.text import tagged
 from octomind_acp.features.skills.skill import PROJECT, VALIDATE, Skill, confined
 from octomind_acp.features.skills.trust import OTHER_VALIDATORS, validator_item
 from octomind_acp.host import process

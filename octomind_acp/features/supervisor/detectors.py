@@ -17,7 +17,7 @@ class LoopStatus(NamedTuple):
     stale: int  # rounds in a row with nothing new
 
 
-class Rounds:
+class LoopDetector:
     """Counts the rounds of calls with nothing new. A result is new if it differs from the same call's last one."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Rounds:
         return LoopStatus(most[0], self._repeats[most], self._stale)
 
 
-def steering(status: LoopStatus, loop_threshold: int, no_progress_window: int) -> str:
+def steering_note(status: LoopStatus, loop_threshold: int, no_progress_window: int) -> str:
     """Return the note for the model if one is due, or else "". A limit of 0 is off."""
     if 0 < loop_threshold <= status.repeats:
         if not status.stale or status.repeats % loop_threshold:

@@ -9,7 +9,7 @@ from octomind_acp.core.diffs import unified_diff
 from octomind_acp.core.events import Delegated, Quote
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.messages import CANCELLED_MARK, AssistantMessage, Message, Text, UserMessage
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.tool import Diff
 from octomind_acp.features.supervisor.evidence_log import EvidenceLog, Step
 from octomind_acp.semantic.constraints import best, quotes_in
@@ -34,7 +34,7 @@ def gather(log: EvidenceLog, reply: str, redact: Redact) -> Json:
     runs = log.delegated[-_SPECIALISTS:]
     reports = _fit([redact(run.report) for run in runs], _REPORTS, shorten)
     before, since = _dialogue(earlier, _EARLIER, redact), _dialogue(later, _LATER, redact)
-    asked = shorten(redact(words_of(replace(request, source="user"))), _REQUEST) if request else ""
+    asked = shorten(redact(message_text(replace(request, source="user"))), _REQUEST) if request else ""
     shown = "\n".join([asked, *(each["text"] for each in (*before, *since) if each["from"] != "agent")])
     diffs = _fit([_changes(each, redact) for each in log.files.values()], _DIFFS, shorten)
     evidence = {
@@ -85,7 +85,7 @@ def _request_and_context(
 
 
 def _dialogue(messages: Sequence[Message], room: int, redact: Redact) -> list[dict[str, str]]:
-    texts = _fit([redact(words_of(each)) for each in messages], room, shorten)
+    texts = _fit([redact(message_text(each)) for each in messages], room, shorten)
     return [
         {"from": each.source if isinstance(each, UserMessage) else "agent", "text": text}
         for each, text in zip(messages, texts, strict=True)

@@ -11,7 +11,7 @@ from octomind_acp.core.conversation import Numbered
 from octomind_acp.core.events import Compacted, Delegated, MessageAdded, StopReason
 from octomind_acp.core.history import History
 from octomind_acp.core.messages import CANCELLED_SOURCE, AssistantMessage, Message, UserMessage
-from octomind_acp.core.sizing import words_of
+from octomind_acp.core.sizing import message_text
 from octomind_acp.core.tool import (
     Access,
     Diff,
@@ -150,13 +150,13 @@ class EvidenceLog:
                 _Checkpoint(dict(self.files), self.more_files, tuple(self.steps), self.step_count, self._runs)
             )
         if message.source in ("job", "monitor"):
-            heading, _, output = words_of(message).partition("\n")
+            heading, _, output = message_text(message).partition("\n")
             self._note_step(Step(heading, bool(_ENDED_BADLY.match(heading)), None, output[-_OUTPUT:]))
         elif self.has_earlier_changes:
             self.later.extend(each for each in conversation.numbered(self._noted) if _is_dialogue(each[1]))
             self._noted = conversation.latest
         if not self.cause or (by_user and not self.has_earlier_changes):
-            self.cause, self.conversation, self.compaction = message, conversation.entries(), conversation.fold
+            self.cause, self.conversation, self.compaction = message, conversation.entries(), conversation.compaction
             self._noted = conversation.latest
 
     def has_changes(self) -> bool:
@@ -230,6 +230,6 @@ class _LoggedCall(WrappedCall):
         self._log = log
 
     async def run(self, progress: Progress) -> ToolResult:
-        result = await self._action.run(progress)
+        result = await self._inner.run(progress)
         self._log.add(self.access, self.card, result)
         return result

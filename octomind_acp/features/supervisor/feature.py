@@ -24,12 +24,12 @@ from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.markdown import code
 from octomind_acp.core.messages import Text, ToolMessage, UserMessage
 from octomind_acp.core.model import Provider, Reply, Request
-from octomind_acp.core.tags import Stripping, Tag
-from octomind_acp.features.supervisor.detectors import Rounds, steering
+from octomind_acp.core.tags import Tag, TagStrippingProvider
+from octomind_acp.features.supervisor.detectors import LoopDetector, steering_note
 from octomind_acp.features.supervisor.evidence_log import EvidenceLog
 
 if TYPE_CHECKING:
-    from octomind_acp.features.supervisor.verdicts import Verdict
+    from octomind_acp.features.supervisor.verifier import Verdict
 
 _STATES = ("exploring", "progressing", "need_input", "blocked", "done")
 REPORT = Tag("sup", _STATES, re.compile(rf"({'|'.join(_STATES)})\b[\s·•:|,.\u2013\u2014-]*(.*)", re.IGNORECASE))
@@ -71,7 +71,7 @@ class _Supervisor:
         self._ctx, self._settings, self._state = ctx, ctx.settings.supervisor, ctx.state("supervisor")
         self._verifies = verifies
         self.evidence = EvidenceLog(ctx.history)
-        self._loops = Rounds()
+        self._loops = LoopDetector()
         self._report: SelfReported | None = None  # of the latest reply
         self._sent_back = 0  # times since the user's last message
         self._open_gaps: Sequence[str] = ()  # those for which the work was last sent back
@@ -90,7 +90,7 @@ class _Supervisor:
             self.evidence.clear()
 
     async def on_input(self, message: UserMessage) -> None:
-        self._loops = Rounds()
+        self._loops = LoopDetector()
         self.evidence.note_input(message)
         if message.source == "user":
             self._sent_back = 0
@@ -112,14 +112,14 @@ class _Supervisor:
             )
         detectors = self._settings.detectors
         if self._settings.enabled and (
-            note := steering(status, detectors.loop_threshold, detectors.no_progress_window)
+            note := steering_note(status, detectors.loop_threshold, detectors.no_progress_window)
         ):
             self._count("steered")
             return _note(note)
         return None
 
     def wrap_provider(self, provider: Provider) -> Provider:
-        return Stripping(provider, REPORT, INSTRUCTION, self._on_report)
+        return TagStrippingProvider(provider, REPORT, INSTRUCTION, self._on_report)
 
     async def before_stop(self, reply: Reply) -> UserMessage | None:
         """Verify a reply that claims to have finished some changes, and return an objection if it has not."""
@@ -131,7 +131,7 @@ class _Supervisor:
         claimed = self._report or self.evidence.started_by_job or self._open_gaps
         if not (self.evidence.has_changes() or (self.evidence.has_earlier_changes and claimed)):
             return None
-        from octomind_acp.features.supervisor.verdicts import (
+        from octomind_acp.features.supervisor.verifier import (
             verify,  # saves the verifier until a turn changes something
         )
 

@@ -92,4 +92,4 @@ class _RecordedCall(WrappedCall):
         self._load = load
 
     async def run(self, progress: Progress) -> ToolResult:
-        return await self._load().recorder.run(self._action, self.card, progress)
+        return await self._load().recorder.run(self._inner, self.card, progress)

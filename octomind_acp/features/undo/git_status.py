@@ -23,7 +23,7 @@ from octomind_acp.features.undo.versions import (
 from octomind_acp.host.files import is_binary, read_bytes
 from octomind_acp.host.git import git
 from octomind_acp.host.secrets import is_secret
-from octomind_acp.host.signatures import stamp_of
+from octomind_acp.host.signatures import signature_text
 
 REWRITING, ENDINGS = ("filter", "working-tree-encoding", "ident"), ("text", "eol", "crlf")
 _STATUS = ("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames")
@@ -153,7 +153,7 @@ class Repository:
             with open(folder / "index", "rb") as file:
                 stat = os.fstat(file.fileno())
                 file.seek(max(stat.st_size - 32, 0))
-                mark = digest_of(stamp_of(stat).encode() + file.read())  # it ends in its checksum
+                mark = digest_of(signature_text(stat).encode() + file.read())  # it ends in its checksum
         except FileNotFoundError:
             return folder / "index", ""
         return folder / "index", str(self._folder / f"index-{mark}")

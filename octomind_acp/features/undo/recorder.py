@@ -16,12 +16,12 @@ from pydantic import TypeAdapter
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import UserError
-from octomind_acp.core.executor import clash
+from octomind_acp.core.executor import must_wait
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import Access, PreparedCall, Progress, ToolCard, ToolResult
+from octomind_acp.features.undo.backups import ProviderKeys
 from octomind_acp.features.undo.command_diffs import CommandDiffs, diffs_of
-from octomind_acp.features.undo.rescue import ProviderKeys
 from octomind_acp.features.undo.snapshots import Comparison, Snapshotter, WorkspaceSnapshot
 from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore, tidy
 from octomind_acp.features.undo.versions import Change, Version, digest_of
@@ -87,7 +87,7 @@ class Recorder:
         """Run a call and record its changes. A command's diffs are added to `card`, the one that was previewed."""
         # Wait for conflicting calls of parallel subagents, whose changes could not be told from this call's.
         access = call.access
-        while other := next((ended for ended, each in self._running.items() if clash(each, access)), None):
+        while other := next((ended for ended, each in self._running.items() if must_wait(each, access)), None):
             await other.wait()
         self._running[ended := anyio.Event()] = access
         try:

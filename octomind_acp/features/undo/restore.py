@@ -13,7 +13,7 @@ import anyio.to_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.features.undo.rescue import Backup, Backups
+from octomind_acp.features.undo.backups import Backup, Backups
 from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore
 from octomind_acp.features.undo.versions import MISSING, Version, VersionReader
 from octomind_acp.features.undo.writer import Writer, remove_empty

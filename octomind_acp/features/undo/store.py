@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
+from octomind_acp.features.undo.backups import Backups, ProviderKeys
 from octomind_acp.features.undo.copies import Copies, open_copies
-from octomind_acp.features.undo.rescue import Backups, ProviderKeys
 from octomind_acp.features.undo.versions import Permissions, Version
 
 FORMAT_VERSION = 2

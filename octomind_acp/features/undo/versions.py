@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.files import LARGEST_FILE, read_bytes
-from octomind_acp.host.signatures import stamp_of
+from octomind_acp.host.signatures import signature_text
 
 _READ_BUDGET = 256 * 2**20  # bytes that one snapshot may copy
 _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # nanoseconds
@@ -109,7 +109,7 @@ class VersionReader:
         status = self.status(path)
         if status is None:
             return MISSING
-        if known and known.stamp == stamp_of(status):
+        if known and known.stamp == signature_text(status):
             return known
         if stat.S_ISLNK(status.st_mode):
             target = os.fsencode(os.readlink(path))
@@ -138,7 +138,7 @@ class VersionReader:
         # A second write within the same tick of the file system's clock would leave the status as it is.
         tick = _FINE_TICK if status.st_mtime_ns % 10**9 else _COARSE_TICK
         settled = max(status.st_mtime_ns, status.st_ctime_ns) < self._now - tick
-        return Version("file", digest, mode, len(data), stamp_of(status) if settled else "", owner)
+        return Version("file", digest, mode, len(data), signature_text(status) if settled else "", owner)
 
 
 def birth_time(path: str) -> float | None:

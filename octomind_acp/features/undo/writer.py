@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
-from octomind_acp.features.undo.rescue import Backup
+from octomind_acp.features.undo.backups import Backup
 from octomind_acp.features.undo.versions import MISSING, Permissions, Version, VersionReader, permissions_of
 from octomind_acp.host.files import write_atomic
-from octomind_acp.host.signatures import stamp_of
+from octomind_acp.host.signatures import signature_text
 
 
 class Writer:
@@ -71,7 +71,7 @@ class Writer:
         return failed
 
     def _put_back(self, path: str, status: os.stat_result) -> None:
-        if (now := VersionReader().status(path)) and stamp_of(now) == stamp_of(status):
+        if (now := VersionReader().status(path)) and signature_text(now) == signature_text(status):
             return
         is_link = stat.S_ISLNK(status.st_mode)
         self._put(Path(path), is_link, self._backup.content(path))

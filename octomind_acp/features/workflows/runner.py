@@ -14,9 +14,9 @@ from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import CommandResult
 from octomind_acp.core.jobs import Job
 from octomind_acp.core.markdown import bullets, code
-from octomind_acp.features.workflows.facts import PLACEHOLDERS, require_model
 from octomind_acp.features.workflows.files import describe_workflows, find_workflow, is_file_name, read_workflow
 from octomind_acp.features.workflows.flow import Flow
+from octomind_acp.features.workflows.requirements import PLACEHOLDERS, require_model
 from octomind_acp.features.workflows.steps import MAX_RUNS, StepRunner, subagent_spec
 from octomind_acp.features.workflows.workflow import Workflow
 from octomind_acp.subagents import Subagents

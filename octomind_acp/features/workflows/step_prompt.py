@@ -9,7 +9,7 @@ from octomind_acp.agents.placeholders import Placeholders
 from octomind_acp.agents.system_prompt import ProjectDocs
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.core.quoting import tagged
+from octomind_acp.core.text import tagged
 from octomind_acp.features.workflows.workflow import VARIABLE, Plain
 from octomind_acp.host.threads import offload_if_large
 from octomind_acp.host.workspace import ResolvedPath

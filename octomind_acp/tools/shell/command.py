@@ -44,7 +44,7 @@ class ShellCommand:
         return shlex.quote(f"./{label}" if label.startswith("-") else label)
 
 
-class CommandAction:
+class ShellCall:
     """A prepared call that runs a command, in the foreground or the background."""
 
     def __init__(

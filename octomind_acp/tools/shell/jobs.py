@@ -2,12 +2,12 @@
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.process import Outcome
-from octomind_acp.tools.shell.launch import ending
+from octomind_acp.tools.shell.launch import describe_exit
 
 
-def conclusion(outcome: Outcome, timeout: float, note: str = "") -> str:
+def job_result(outcome: Outcome, timeout: float, note: str = "") -> str:
     """Describe how a job's command ended. Raises ToolError with that text if it failed."""
-    status = f"{ending(outcome, timeout, 'Without a timeout, a job runs until it ends.')}\n{note}".rstrip()
+    status = f"{describe_exit(outcome, timeout, 'Without a timeout, a job runs until it ends.')}\n{note}".rstrip()
     if outcome.exit_code != 0:
         raise ToolError(status)
     return status

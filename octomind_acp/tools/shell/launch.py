@@ -29,13 +29,13 @@ class Launcher:
         env: Mapping[str, str],
         after_run: Callable[[float], None],
         sandbox: Sandbox,
-        keeper: ProcessReaper | None = None,
+        reaper: ProcessReaper | None = None,
     ) -> None:
         self.cwd = cwd
         self._env = {**_DEFAULTS, **env, **_UNATTENDED}
         self._after_run = after_run
         self._sandbox = sandbox
-        self._keeper = keeper or ProcessReaper()
+        self._reaper = reaper or ProcessReaper()
         self._running = 0
 
     async def run(
@@ -51,10 +51,10 @@ class Launcher:
         """Run a program to its end. A timeout of 0 is none. Raises ToolError when the child cannot start."""
         cwd, started = cwd or self.cwd(), time.time()
         argv, env = self._sandbox.confine(argv, {**self._env, **(variables or {}), "PWD": str(cwd)})
-        run = partial(process.run, argv, cwd, env, output.add, timeout or None, stdin=stdin, keeper=self._keeper)
+        run = partial(process.run, argv, cwd, env, output.add, timeout or None, stdin=stdin, reaper=self._reaper)
         self._running += 1
         try:
-            self._keeper.prepare(self._sandbox.own_env)  # `process.run` would give the watcher the project's variables
+            self._reaper.prepare(self._sandbox.own_env)  # `process.run` would give the watcher the project's variables
             return await output.show_during(lambda: run(merge_stderr=not split_stderr, on_stderr=output.stderr.add))
         except OSError as error:
             raise ToolError(_why_not_started(error, cwd)) from error
@@ -65,7 +65,7 @@ class Launcher:
     async def close_if_idle(self) -> None:
         """End the leftover processes unless a call is running. The session closes it again at its own end."""
         if not self._running:
-            await self._keeper.aclose()
+            await self._reaper.aclose()
 
 
 def result_of(outcome: process.Outcome, *parts: str) -> ToolResult:
@@ -81,7 +81,7 @@ def _why_not_started(error: OSError, cwd: Path) -> str:
     return f"The command could not start: {error}"
 
 
-def ending(outcome: process.Outcome, timeout: float, on_timeout: str) -> str:
+def describe_exit(outcome: process.Outcome, timeout: float, on_timeout: str) -> str:
     """Describe how a command ended. `on_timeout` is the advice for one that ran out of time."""
     if outcome.exit_code is None:
         return f"[Timed out after {timeout:g} s and was killed. {on_timeout}]"

@@ -28,7 +28,7 @@ _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -
 _UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|(?P<string>[\]PX^_])[^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 
 
-class Window:
+class TruncatedText:
     """Keeps the first `head` and last `tail` characters of a growing text."""
 
     def __init__(self, head: int, tail: int) -> None:
@@ -56,7 +56,7 @@ class Stream:
         self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
-        self._whole = Window(head, TAIL)
+        self._whole = TruncatedText(head, TAIL)
 
     def add(self, data: bytes, final: bool = False) -> None:
         if text := self._without_escapes(self._decoder.decode(data, final), final):
@@ -86,7 +86,7 @@ class Output:
     def __init__(self, progress: Progress | None, tee: Callable[[str], None] = lambda _: None) -> None:
         self.stdout, self.stderr = Stream(self._queue), Stream(self._queue)
         self._progress, self._tee = progress, tee
-        self._unsent = Window(0, LIVE_PIECE)
+        self._unsent = TruncatedText(0, LIVE_PIECE)
         self._has_output = anyio.Event()
         self._idle = anyio.CancelScope()
 
@@ -129,7 +129,7 @@ class Output:
         await progress("\n[... too much output to show live; its end will follow ...]\n")
 
     async def _send(self) -> int:
-        text, self._unsent = self._unsent.text(), Window(0, LIVE_PIECE)
+        text, self._unsent = self._unsent.text(), TruncatedText(0, LIVE_PIECE)
         if text and self._progress:
             await self._progress(text)
         return len(text)

@@ -10,9 +10,9 @@ from octomind_acp.core.tool import PreparedCall, Progress, ToolResult
 from octomind_acp.host.process import Outcome
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.tools.shell.command import CommandAction, ShellCommand
-from octomind_acp.tools.shell.jobs import conclusion
-from octomind_acp.tools.shell.launch import Launcher, ending, result_of
+from octomind_acp.tools.shell.command import ShellCall, ShellCommand
+from octomind_acp.tools.shell.jobs import job_result
+from octomind_acp.tools.shell.launch import Launcher, describe_exit, result_of
 from octomind_acp.tools.shell.output import Output, OutputFile
 
 _STATUS_OUTPUT = 400  # characters of a job's output that `/status` shows
@@ -38,10 +38,10 @@ class ShellRunner:
             file = OutputFile(self.side_files, self.redact)
             output = Output(progress, file.add)
             outcome = await self.run(command, output, timeout)
-            status = ending(outcome, timeout, "Pass a larger timeout, or run it in the background.")
+            status = describe_exit(outcome, timeout, "Pass a larger timeout, or run it in the background.")
             return result_of(outcome, await file.note(), output.stdout.text(), status)
 
-        return CommandAction(command, self.program.stem, command.line, False, execute)
+        return ShellCall(command, self.program.stem, command.line, False, execute)
 
     def background_call(self, text: str, cwd: str, timeout: float, how_results_come: str) -> PreparedCall:
         """Prepare a call that starts the command as a job and returns at once."""
@@ -49,7 +49,7 @@ class ShellRunner:
         output = Output(None, file.add)
 
         async def work() -> str:
-            return conclusion(await self.run(command, output, timeout), timeout, await file.note())
+            return job_result(await self.run(command, output, timeout), timeout, await file.note())
 
         def details() -> dict[str, str]:
             return {"Latest output": self.redact.split(output.stdout.text())[0][-_STATUS_OUTPUT:]}
@@ -60,7 +60,7 @@ class ShellRunner:
             control = "The capability monitor shows its output so far, and stops it."
             return ToolResult(f"Started {job_id}. {how_results_come} {control}")
 
-        return CommandAction(command, self.program.stem, f"{command.line} &", True, start)
+        return ShellCall(command, self.program.stem, f"{command.line} &", True, start)
 
     async def run(self, command: ShellCommand, output: Output, timeout: float) -> Outcome:
         argv = [str(self.program), *self.options, command.text]

@@ -51,7 +51,7 @@ class Shell(TypedTool[ShellArgs]):
     workspace: Workspace
     env: Mapping[str, str]
     default_timeout: float
-    keeper: ProcessReaper
+    reaper: ProcessReaper
     sandbox: Sandbox
     jobs: JobRunner
     redact: Redactor
@@ -93,7 +93,7 @@ class Shell(TypedTool[ShellArgs]):
 
         workspace, sandbox = self.workspace, self.sandbox
         options = ["-c"] if self.program_name in _POSIX else _POWERSHELL_OPTIONS
-        launcher = launch.Launcher(lambda: workspace.cwd, self.env, workspace.note_command_ran, sandbox, self.keeper)
+        launcher = launch.Launcher(lambda: workspace.cwd, self.env, workspace.note_command_ran, sandbox, self.reaper)
         return runner.ShellRunner(self._program, options, workspace, launcher, self.jobs, self.redact, self.side_files)
 
 

@@ -15,7 +15,7 @@ from octomind_acp.features.memory.retrieval_index import Index
 from octomind_acp.features.memory.store.files import folders_of, load
 from octomind_acp.features.memory.store.places import Place
 from octomind_acp.host.signatures import FileSignature, settled, stamp, stamps
-from octomind_acp.host.watching import follow
+from octomind_acp.host.watching import watch_paths
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.services.engine import Engine
 
@@ -142,7 +142,7 @@ class MemoryCache:
                 self._notified = True
                 self._engine.later(0, self.load)
 
-        await follow(self._root, lambda: [Path(scan.folder) for scan in self.scans], notify)
+        await watch_paths(self._root, lambda: [Path(scan.folder) for scan in self.scans], notify)
 
 
 def rescan(root: Path, scan: FolderScan) -> FolderScan:

@@ -11,7 +11,7 @@ from octomind_acp.services.engine import CliOptions
 _OPEN_FILES = 10_240
 
 
-def launching(options: Namespace) -> CliOptions:
+def prepare_process(options: Namespace) -> CliOptions:
     """Prepares the process, and returns the engine's options. Call it once the front end is imported."""
     hide_environment()
     guard_imports()

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from octomind_acp.core.redaction import MARKER, SHORTEST_KEY, Redactor
 from octomind_acp.features.undo.versions import VersionReader
 from octomind_acp.host.credentials import secrets_in
-from octomind_acp.host.signatures import stamp_of
+from octomind_acp.host.signatures import signature_text
 
 MOST_BYTES = 2**30  # in the backup folders of all sessions
 _RECENT = 3600  # seconds for which a backup folder is safe from that limit
@@ -94,7 +94,7 @@ class Backups:
             for path in present:
                 self._copy(path, backup)
             for path, status in present.items():
-                if stamp_of(os.lstat(path)) != stamp_of(status):
+                if signature_text(os.lstat(path)) != signature_text(status):
                     raise OSError(f"{path} changed while it was copied")
         except OSError:
             backup.discard()

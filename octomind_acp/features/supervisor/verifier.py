@@ -9,9 +9,9 @@ import anyio.to_thread
 
 from octomind_acp.config.prompt_files import prompt
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.answers import is_pass, objects_in, verdict_schema, without_thinking
 from octomind_acp.core.codec import Json, encode, printable
 from octomind_acp.core.errors import UserError
+from octomind_acp.core.text import is_pass, objects_in, verdict_schema, without_thinking
 from octomind_acp.features.supervisor.evidence import gather
 from octomind_acp.features.supervisor.evidence_log import EvidenceLog
 

@@ -10,8 +10,8 @@ from anyio.abc import TaskGroup
 from octomind_acp.conformance.agent_process import AgentProcess
 from octomind_acp.conformance.assertions import CheckEnded, Failed, Skipped, expect, reason_of, skip_unless, succeeded
 from octomind_acp.conformance.client import Client
-from octomind_acp.conformance.judge import Judge
 from octomind_acp.conformance.transcript import CONTENT, Exchange, Frame, dig, of_kind
+from octomind_acp.conformance.validator import SchemaValidator
 from octomind_acp.core.codec import Json
 from octomind_acp.core.version import VERSION
 
@@ -30,7 +30,7 @@ class ConformanceRun:
     agent: AgentProcess
     initialize_reply: Frame
 
-    def __init__(self, command: Sequence[str], validator: Judge, folder: Path, tasks: TaskGroup) -> None:
+    def __init__(self, command: Sequence[str], validator: SchemaValidator, folder: Path, tasks: TaskGroup) -> None:
         self.validator, self.folder = validator, folder
         self._command, self._tasks = command, tasks
         self.client = Client(folder)

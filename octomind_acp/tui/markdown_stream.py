@@ -45,7 +45,7 @@ class _Markdown(markdown.Markdown):
         self.parsed = _PARSER.parse(source)
 
 
-class Prose:
+class MarkdownStream:
     """Renders one streamed text. Each method returns painted rows, of which the very first is blank."""
 
     def __init__(self, style: str = "") -> None:
@@ -150,5 +150,5 @@ class Prose:
 
 
 def markdown_rows(text: str, width: int, style: str = "") -> list[str]:
-    prose = Prose(style)
+    prose = MarkdownStream(style)
     return prose.feed(text, width) + prose.close(width)

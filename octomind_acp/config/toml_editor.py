@@ -22,7 +22,7 @@ from octomind_acp.core.text import BOM, plain
 Node = MutableMapping[str, Any]
 
 
-class Pen:
+class TomlEditor:
     """Edits a tomlkit document and plain dicts alike, so that one can be checked against the other."""
 
     def __init__(self, new_table: Callable[[], Node]) -> None:
@@ -55,11 +55,11 @@ class Pen:
         target[key] = value if whole else value.unwrap()
 
 
-def rewrite(path: Path, text: str, change: Callable[[Node, Pen], None]) -> str:
+def rewrite(path: Path, text: str, change: Callable[[Node, TomlEditor], None]) -> str:
     """Return `text` after `change`. Raises ConfigError rather than return a text that means something else."""
     source = plain(text)
     wanted = tomllib.loads(source)
-    change(wanted, Pen(dict))
+    change(wanted, TomlEditor(dict))
     if _meaning(wanted) == _meaning(tomllib.loads(source)):
         return text
     crlf = "\r\n" in text and text.count("\r\n") == text.count("\n")
@@ -69,7 +69,7 @@ def rewrite(path: Path, text: str, change: Callable[[Node, Pen], None]) -> str:
         with suppress(TOMLKitError, ValueError, KeyError):
             document = tomlkit.parse(body if body.endswith("\n") or not body else body + "\n")
             comments = _comments(document)
-            change(document, Pen(new_table))
+            change(document, TomlEditor(new_table))
             edited = document.as_string()
             for comment in _comments(tomlkit.parse(edited)):
                 with suppress(ValueError):
@@ -95,7 +95,7 @@ def with_model(
         model = root.get("model", {})
         return root if isinstance(model, str) or "name" in model or "model" in model else None
 
-    def change(root: Node, editor: Pen) -> None:
+    def change(root: Node, editor: TomlEditor) -> None:
         place = owner(root) or root
         if tap and not role_name:
             place[tap] = name

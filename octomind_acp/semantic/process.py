@@ -125,7 +125,7 @@ async def _running(env: Mapping[str, str], *arguments: str | Path) -> AsyncItera
             await process.aclose()
 
 
-class Link:
+class EmbedderProcess:
     """Runs the embedding process on demand. It sends one batch at a time, so a small collection can go first."""
 
     def __init__(

@@ -50,7 +50,7 @@ class UnusableSchemaError(Exception):
     """The file given as the schema cannot serve as one."""
 
 
-class Judge:
+class SchemaValidator:
     """Validates messages. It uses the schema of the SDK's models, which themselves forgive a wrong member."""
 
     def __init__(self, schema: Path | None) -> None:

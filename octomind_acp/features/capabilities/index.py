@@ -6,18 +6,18 @@ from collections.abc import Collection, Mapping
 from octomind_acp.agents.capabilities import Capability
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.semantic.intent import intent
-from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, Recipe, View
-from octomind_acp.semantic.ranking import Cut
-from octomind_acp.semantic.words import Tuning
+from octomind_acp.semantic.matcher import Entry, Matcher, Ranking, ScoreWeights, View
+from octomind_acp.semantic.ranking import Threshold
+from octomind_acp.semantic.words import Bm25Params
 
 # benchmarks/capabilities.py fits the weights and cuts. Triggers are short, so that a word is there matters more than
 # how often, and one shared word must not count for more because the message is brief.
-RECIPE = Recipe(
+RECIPE = ScoreWeights(
     views=(View("centroid", 15.69),),
     words_weight=1.97,
-    cut=Cut(7.0, 2.3),
-    words_cut=Cut(4.6, 2.0),
-    tuning=Tuning(k1=0.5, b=0, short_query=10, least_entries=64),
+    threshold=Threshold(7.0, 2.3),
+    words_threshold=Threshold(4.6, 2.0),
+    tuning=Bm25Params(k1=0.5, b=0, short_query=10, least_entries=64),
 )
 # What kind of thing a message points at says more than the words inside an address do.
 _KINDS = (
@@ -97,11 +97,11 @@ ORDINARY = {
 }
 
 
-class Chooser:
+class CapabilityIndex:
     """An index of the capabilities that have triggers."""
 
-    def __init__(self, embedder: Embedder, recipe: Recipe = RECIPE) -> None:
-        self.matcher = Matcher(embedder, recipe)
+    def __init__(self, embedder: Embedder, weights: ScoreWeights = RECIPE) -> None:
+        self.matcher = Matcher(embedder, weights)
         self._names: frozenset[str] = frozenset()
 
     def update(self, capabilities: Mapping[str, Capability]) -> None:
@@ -116,8 +116,8 @@ class Chooser:
 
     def prepare(self) -> None:
         """Have the catalogue embedded, without waiting for that."""
-        for shelf in self.matcher.shelves:
-            shelf.prepare()
+        for collection in self.matcher.collections:
+            collection.prepare()
 
     async def rank(self, text: str, wait: float, among: Collection[str] | None = None, start: bool = True) -> Ranking:
         """Rank the capabilities for a message, by words alone unless the embedder answers within `wait` seconds.
@@ -127,11 +127,11 @@ class Chooser:
         """
         names = self._names if among is None else self._names.intersection(among)
         if not names or not (asked := query(text)):
-            return Ranking([], False, self.matcher.recipe.words_cut)
-        matches, by_meaning, cut = await self.matcher.rank(asked, wait, names.union(ORDINARY), start)
+            return Ranking([], False, self.matcher.weights.words_threshold)
+        matches, by_meaning, threshold = await self.matcher.rank(asked, wait, names.union(ORDINARY), start)
         ordinary = next((match.score for match in matches if match.key in ORDINARY), 0.0)
-        cut = Cut(max(cut.floor, ordinary + cut.lead), cut.lead)
-        return Ranking([match for match in matches if match.key in names], by_meaning, cut)
+        threshold = Threshold(max(threshold.floor, ordinary + threshold.lead), threshold.lead)
+        return Ranking([match for match in matches if match.key in names], by_meaning, threshold)
 
     def close(self) -> None:
         self.matcher.close()
