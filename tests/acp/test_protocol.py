@@ -37,7 +37,7 @@ def assert_stored(name, text):
         (PROTOCOL / name).write_text(text, "utf-8", newline="\n")
     stored = (PROTOCOL / name).read_text("utf-8")
     assert text.splitlines() == stored.splitlines(), (
-        "if this is intended: UPDATE_PROTOCOL=1 pytest tests/test_protocol.py"
+        "if this is intended: UPDATE_PROTOCOL=1 pytest tests/acp/test_protocol.py"
     )
 
 

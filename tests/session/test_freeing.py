@@ -12,6 +12,7 @@ import pytest
 from harness import Reply, call
 from harness.delegation import ROLES, lead, run, write
 from harness.mcp_servers import WORKSHOP, ready, stdio
+from harness.paths import REPOSITORY
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="the census needs SIGUSR1")]
 
@@ -21,7 +22,7 @@ _LOOKS = 50  # work that a session began may take two seconds to notice that it 
 @pytest.fixture
 async def editor(spawn, data, supervised, tmp_path):
     (site := tmp_path / "site").mkdir()
-    shutil.copy(Path(__file__).parent / "harness" / "census.py", site / "sitecustomize.py")
+    shutil.copy(REPOSITORY / "tests" / "harness" / "census.py", site / "sitecustomize.py")
     (path := data / "config" / "config.toml").write_text(path.read_text() + ROLES)
     return await spawn(env={"PYTHONPATH": str(site), "CENSUS": str(tmp_path / "census")})
 
