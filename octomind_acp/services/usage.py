@@ -72,6 +72,7 @@ class MeteredProvider:
             seconds = time.perf_counter() - began
             for usage in unfinished:
                 await self._record(request, Reply(AssistantMessage(), usage), 0)
+        await anyio.lowlevel.cancel_shielded_checkpoint()  # the reply's last pieces are shown before its cost
         await self._record(request, reply, seconds)
         return reply
 

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import anyio
 
-from octomind_acp.agents.placeholders import Placeholders, expand
 from octomind_acp.agents.tap_sync import sync_mirrors
 from octomind_acp.config.loading import Config
 from octomind_acp.config.paths import data_dir
@@ -165,14 +164,6 @@ class Session:
         with suppress(UserError):
             ctx = self.context()
             ctx.gateway.warm(ctx.profile().name)
-
-    async def welcome(self) -> str:
-        """Return the agent's greeting, if it has one. Raises UserError."""
-        agent = (ctx := self.context()).agent()
-        if not (text := agent.welcome.strip()):
-            return ""
-        values = await Placeholders(agent.tag, ctx.workspace.cwd, ctx.env, str).values_for(text)
-        return self.redact(expand(text, values))
 
     async def wait_until_idle(self) -> None:
         """Wait until no job holds the exit, no message in the inbox is about to start a turn, and no turn runs."""

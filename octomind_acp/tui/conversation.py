@@ -8,6 +8,8 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from octomind_acp.agents.placeholders import Placeholders, expand
+from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import CommandRan
 from octomind_acp.core.feature import Command
@@ -74,7 +76,7 @@ class Conversation:
         facts = {"role": current["agent"], "model": current["model"], "folder": folder, "session": self.session.id}
         self._prompt.print(banner(facts, self._prompt.width))
         try:
-            if welcome := await session.welcome():
+            if welcome := await _welcome(session.context()):
                 page.note(welcome, "", "  ")
             config = session.context().config
             endpoint_of(session.options.profile(config, session.options.agent(config)).name, config)
@@ -203,3 +205,11 @@ class Conversation:
         self.session, self._frontend = opened
         self._prompt.print([""])
         await self._greet()
+
+
+async def _welcome(ctx: FeatureContext) -> str:
+    """Return the agent's greeting, if it has one. Raises UserError."""
+    agent = ctx.agent()
+    if not (text := agent.welcome.strip()):
+        return ""
+    return ctx.redact(expand(text, await Placeholders(agent.tag, ctx.workspace.cwd, ctx.env, str).values_for(text)))

@@ -84,7 +84,8 @@ async def test_a_context_is_freed_once_the_config_has_changed(editor, model, dat
         model.script(call("shell", command="echo hi"), "Done.")
         await editor.prompt("Go")
         path.write_text(f"{path.read_text().partition('[shell]')[0]}[shell]\ntimeout_seconds = {seconds}\n")
-    await editor.prompt("/info")
+    model.script("Done.")
+    await editor.prompt("Go")
 
     await only(editor, 1)
     await close(editor)
