@@ -1,7 +1,6 @@
 """Saves what the `when` of a guardrail needs to know about a session's earlier calls."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from octomind_acp.config.guardrails import InheritedTarget, Validator
 from octomind_acp.config.guardrails_targets import Call, Condition, Target
@@ -59,25 +58,3 @@ class CallHistory:
 
     def _number(self, key: str) -> int:
         return int(self._state.get(key) or 0)
-
-
-class SubagentState:
-    """A subagent's guardrails state, which shares the calls and the saved rules of the user's session.
-
-    Its validators see only the calls that are made after it has joined.
-    """
-
-    _SHARED = ("call", "latest ")
-
-    def __init__(self, own: State, root: State) -> None:
-        self._own, self._root, self._joined_at = own, root, root.get("calls")
-
-    def get(self, key: str) -> Any:
-        if key.startswith(self._SHARED):
-            return self._root.get(key)
-        if key.startswith("ran "):
-            return max(self._own.get(key) or 0, self._joined_at or 0)
-        return self._root.get(key) if key.startswith("texts") else self._own.get(key)
-
-    def put(self, key: str, value: Any) -> None:
-        (self._root if key.startswith(self._SHARED) else self._own).put(key, value)

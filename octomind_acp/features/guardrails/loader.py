@@ -1,18 +1,23 @@
-"""Decides which rules are in force as a guardrails file changes, breaks or is deleted."""
+"""Decides which rules are in force as the guardrails files change, break or are deleted."""
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from octomind_acp.config.guardrails import Guard, Hook, Pipe, Rules, Validator, parse_rules, read_rules
+from octomind_acp.config.guardrails import Guard, Hook, Pipe, Rules, Validator, combined, parse_rules, read_rules
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import printable
 from octomind_acp.core.errors import PromptRejectedError
-from octomind_acp.core.interfaces import State
+from octomind_acp.core.interfaces import Capabilities, State
 from octomind_acp.core.markdown import code
+from octomind_acp.core.tool import ToolSpec
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.features.guardrails.files import RuleFile
+from octomind_acp.features.guardrails.guards import Guards, why_never
+from octomind_acp.features.guardrails.scripts import Scripts
+from octomind_acp.features.guardrails.state import RuleFile
 from octomind_acp.features.guardrails.trust import link_item, script_items
 
 _MOST_NAMED = 10
@@ -21,6 +26,47 @@ _PIPE = re.compile(r"""^[ \t\["']*pipes?\b""", re.IGNORECASE | re.MULTILINE)
 
 
 class RuleLoader:
+    """Reads all of a session's rules. `evolved` is the file of the guards that came from memories."""
+
+    def __init__(self, ctx: FeatureContext, state: State, files: Sequence[RuleFile], evolved: Path | None) -> None:
+        self._ctx, self._state, self._evolved = ctx, state, evolved
+        self._files = [_FileLoader(file, ctx, state) for file in files]
+        self._rules = Rules()  # as they were last read
+        self._needs_review = False
+        self._warnings: set[str] = set()  # those already shown
+
+    def trust_items(self) -> list[TrustItem]:
+        return [item for file in self._files for item in file.trust_items()]
+
+    def read(self, guards: Guards | None, new_turn: bool) -> Guards:
+        """Read the files, and return their guards added to those in force. Raises PromptRejectedError."""
+        rules = combined([file.load(new_turn) for file in self._files])
+        if self._evolved:  # it gives only guards, which come after the project's own
+            rules = replace(rules, guards=[*rules.guards, *read_rules(self._evolved).guards])
+        self._rules, self._needs_review = rules, True
+        if rules.fault:
+            self._ctx.warn(printable(f"Edits and commands are blocked until you repair {rules.fault}"))
+        if not guards:
+            return Guards(rules, self._ctx, self._state)
+        guards.add(rules)
+        return guards
+
+    def pin_scripts(self) -> Scripts:
+        """Return the scripts of the rules that were last read, as they are now."""
+        return Scripts(self._rules, self._ctx, self._state)
+
+    def warn_of_ineffective_rules(self, tools: Sequence[ToolSpec]) -> None:
+        """Warn once of each rule that can have no effect, if the rules have been read since the last call."""
+        if not self._needs_review:
+            return
+        rules, capabilities, self._needs_review = self._rules, self._ctx.features.get(Capabilities), False
+        never = [f"{at}: {why}" for at, target in rules.targets if (why := why_never(target, tools, capabilities))]
+        if new := [text for text in dict.fromkeys([*rules.warnings, *never]) if text not in self._warnings]:
+            self._warnings.update(new)
+            self._ctx.warn(printable("\n\n".join(new)))
+
+
+class _FileLoader:
     """Reads the rules of one file.
 
     It saves the valid text that a turn began with, and the latest since, in the session's state, where they outlive a

@@ -122,17 +122,17 @@ class Scripts:
         variables = {"PIPE_NAME": pipe.name, "PIPE_RUN_COUNT": str(runs), "SESSION_MESSAGE_COUNT": str(count)}
         unsent = f"The message was not sent: the pipe {pipe.name}"
         try:
-            ending = await self._run(pipe, printable(text).encode(), variables)
+            result = await self._run(pipe, printable(text).encode(), variables)
         except ToolError as error:
             raise PromptRejectedError(f"{unsent} did not run. {pipe.script}: {error}") from None
-        if ending.exit_code:
-            reason = shorten(ending.stderr.strip() or ending.stdout.strip(), _FOR_USER)
-            raise PromptRejectedError(f"{unsent} rejected it with exit code {ending.exit_code}. {reason}".strip())
-        if ending.cut:
+        if result.exit_code:
+            reason = shorten(result.stderr.strip() or result.stdout.strip(), _FOR_USER)
+            raise PromptRejectedError(f"{unsent} rejected it with exit code {result.exit_code}. {reason}".strip())
+        if result.cut:
             raise PromptRejectedError(f"{unsent} printed more than {MAX_OUTPUT >> 20} MiB.")
-        if not ending.stdout.strip():
+        if not result.stdout.strip():
             raise PromptRejectedError(f"{unsent} printed nothing, and what it prints replaces the message.")
-        return ending.stdout
+        return result.stdout
 
     async def _run_hook(self, hook: Hook, call: Call, result: ToolMessage) -> str:
         payload = _call_payload(call) | {"tool": result.call.name, "tool_id": result.call.id}
@@ -157,28 +157,27 @@ class Scripts:
         """Run a hook or a validator, warn the user of any failure, and return the objection for the model, if any."""
         warn = self._ctx.warn
         try:
-            ending = await self._run(rule, encode(payload), variables)
+            result = await self._run(rule, encode(payload), variables)
         except ToolError as error:
             warn(f"{who} did not run: {error}")
             return ""
-        if not ending.exit_code:
+        if not result.exit_code:
             return ""
-        if report := ending.stdout.strip():
+        if report := result.stdout.strip():
             warn(f"{who} objected:\n\n{fenced(shorten(report, _FOR_USER))}")
         else:
-            stderr = f"\n\n{fenced(shorten(ending.stderr, _FOR_USER))}" if ending.stderr.strip() else ""
-            warn(f"{who} exited with {ending.exit_code} and nothing on stdout, so the model was not told.{stderr}")
+            stderr = f"\n\n{fenced(shorten(result.stderr, _FOR_USER))}" if result.stderr.strip() else ""
+            warn(f"{who} exited with {result.exit_code} and nothing on stdout, so the model was not told.{stderr}")
         return shorten(report, _FOR_MODEL)
 
     async def _run(self, rule: Scripted, stdin: bytes, variables: Mapping[str, str]) -> ScriptResult:
-        ctx, pinned = self._ctx, self._pinned[rule.folder / rule.script]
-        cwd = rule.folder
+        ctx, cwd, pinned = self._ctx, rule.folder, self._pinned[rule.folder / rule.script]
         env = {**ctx.env, **variables, "PWD": str(cwd), "OCTOMIND_WORKDIR": str(cwd)}
         env |= {"OCTOMIND_SCRIPT_DIR": str(pinned.path.parent), "OCTOMIND_ROLE": ctx.agent().tag}
         env["OCTOMIND_SESSION_DIR"] = str(ctx.project.cwd)
         async with ctx.features.get(ChangeTracker).track_changes():
-            ending = await pinned.run(stdin, cwd, env, ctx.sandbox)
-        return replace(ending, stdout=ctx.redact(ending.stdout), stderr=ctx.redact(ending.stderr))
+            result = await pinned.run(stdin, cwd, env, ctx.sandbox)
+        return replace(result, stdout=ctx.redact(result.stdout), stderr=ctx.redact(result.stderr))
 
 
 def _hook_matches(hook: Hook, call: Call, result: ToolMessage) -> bool:

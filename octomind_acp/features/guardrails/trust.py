@@ -46,9 +46,8 @@ def link_item(folder: Path, holds_secrets: Callable[[Path], bool]) -> TrustItem 
 
 def _rule_text(rule: Scripted) -> str:
     keys = sorted(rule.model_fields_set - {"script", "folder", "below"})
-    return " ".join(
-        [f"[[{type(rule).__name__.lower()}]]", *(f"{key}={_value_text(getattr(rule, key))}" for key in keys)]
-    )
+    values = (f"{key}={_value_text(getattr(rule, key))}" for key in keys)
+    return " ".join([f"[[{type(rule).__name__.lower()}]]", *values])
 
 
 def _value_text(value: object) -> str:

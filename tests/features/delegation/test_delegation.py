@@ -223,6 +223,24 @@ async def test_a_workdir_stays_inside_the_workspace_and_under_its_guardrails(spa
     assert "guardrails changed" in results(model, "Lift")[1]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="uses sh and run bits")
+async def test_a_specialists_validator_sees_no_call_from_before_it_started(spawn, model, project):
+    (project / ".agents").mkdir()
+    (project / ".agents" / "guardrails.toml").write_text(
+        "[[validator]]\nname = 'v'\nscript = 'check'\nmatch = 'Mine'\n"
+    )
+    (project / "check").write_text("#!/bin/sh\ncat > given\n")
+    (project / "check").chmod(0o755)
+    editor = await spawn("foreman")
+    lead(model, write("earlier.txt", "A"), run("Work"))
+    model.lane("Work", write("own.txt", "B"), "Mine is done.")
+
+    await editor.prompt("Go")
+
+    calls = json.loads((project / "given").read_text())["triggered_by"]
+    assert [each["params"]["path"] for each in calls if each["capability"] == "filesystem-write"] == ["own.txt"]
+
+
 async def test_a_child_has_its_own_tools_and_the_picked_model_unless_it_names_one(spawn, model):
     editor = await spawn("foreman", "-m", "local:picked")
     lead(model, [run("Work"), run("Read", "reader")])
