@@ -23,7 +23,7 @@ from octomind_acp.core.sizing import tokens_in
 from octomind_acp.features.memory.pack import pack_for
 from octomind_acp.features.memory.record import Memory, timestamp
 from octomind_acp.features.memory.retrieval import Scores, score_prompt
-from octomind_acp.features.memory.retrieval_index import RECIPE, Index
+from octomind_acp.features.memory.retrieval_index import WEIGHTS, Index
 from octomind_acp.features.memory.store.format import render
 from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 from octomind_acp.semantic.ranking import Threshold
@@ -114,7 +114,7 @@ async def quality(folder: Path, tuning: bool, size: int) -> None:
     print(f"meaning came within a turn's wait for {sum(each.cosines is not None for each in hurried)}/{len(hurried)}")
     report("fused", index, weighed)
     report("BM25", index, [(case, evidence._replace(cosines=None)) for case, evidence in weighed])
-    index.matcher.weights = RECIPE._replace(cut=Threshold(VECTORS_FLOOR, 0))
+    index.matcher.weights = WEIGHTS._replace(threshold=Threshold(VECTORS_FLOOR, 0))
     report("vectors", index, [(case, evidence._replace(words={})) for case, evidence in weighed])
 
 

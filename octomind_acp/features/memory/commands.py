@@ -30,7 +30,8 @@ async def run_learning(store: Store, settings: Settings, word: str, rest: str) -
             memory = store.named(rest)
             return f"{code(printable(memory.path))}\n\n{fenced(store.redact(render(memory)))}"
         case "search", True:
-            return _lines(store, await search(await store.index(), rest, _PAGE)) or "No memory matches."
+            found = await search(await store.index(), rest, _PAGE)
+            return bullets(_line(store, each) for each in found) or "No memory matches."
         case "restore", True:
             if not (memory := store.named(rest)).archived:
                 raise UserError(f"{memory.id} is not archived.")
@@ -53,8 +54,8 @@ def _listing(store: Store, settings: Settings, in_archive: bool, page: str) -> s
     pages, page = max(1, -(-len(chosen) // _PAGE)), page or "1"
     if not (page.isdecimal() and len(page) < 9 and 1 <= (number := int(page)) <= pages):
         raise UserError(f"The page should be a number from 1 to {pages}.")
-    counts = [len(chosen), len(store.everything) - len(chosen)]
-    active, archived = counts[::-1] if in_archive else counts
+    archived = sum(memory.archived for memory in store.everything.values())
+    active = len(store.everything) - archived
     supervisor, folder = settings.supervisor, Path(store.place.root, store.place.homes[0])
     withheld = filter(Path.is_dir, (store.place.root / home for home in store.place.withheld))
     parts = [
@@ -65,7 +66,7 @@ def _listing(store: Store, settings: Settings, in_archive: bool, page: str) -> s
             "To take it over, delete the `.for-` files beside it."
             for path in withheld
         ),
-        _lines(store, chosen[(number - 1) * _PAGE : number * _PAGE]),
+        bullets(_line(store, each) for each in chosen[(number - 1) * _PAGE : number * _PAGE]),
         f"Page {number} of {pages}. `/learning {'archive' if in_archive else 'list'} PAGE` shows another."
         * (pages > 1),
         f"Files that cannot be read:\n{bullets(code(printable(each)) for each in store.cache.faults[:_PAGE])}"
@@ -88,10 +89,6 @@ async def _clear(store: Store, words: Sequence[str]) -> str:
         return f"This deletes {what}, archived ones included, for good. To go on, send {code(again)}."
     await store.delete(*keys)
     return f"Deleted {what}."
-
-
-def _lines(store: Store, memories: Sequence[Memory]) -> str:
-    return bullets(_line(store, memory) for memory in memories)
 
 
 def _line(store: Store, memory: Memory) -> str:

@@ -38,7 +38,7 @@ _Queries = Annotated[list[str], Field(min_length=1, max_length=20), _AS_LIST]
 
 
 def build(ctx: FeatureContext) -> Feature:
-    """The command always works, the tools need learning to be on, and the hooks need the supervisor too."""
+    """Build the feature. The command always works, the tools need learning, and the hooks the supervisor too."""
     memory, supervisor = MemoryFeature(ctx), ctx.settings.supervisor
     tools: list[Tool] = [RememberTool(ctx, memory), MemorizeTool(ctx, memory), ForgetTool(ctx, memory)]
     hint = "[list|archive|show|search|restore|delete|clear|evolution]"
@@ -83,7 +83,7 @@ class MemoryFeature:
         if os.path.isdir(self._root):
             await anyio.sleep(_WARM_UP_DELAY)
             with suppress(ConfigError):  # the first prompt reports it
-                await self.memories.warm_up()
+                await self.memories.store().warm_up()
 
     async def command(self, text: str) -> CommandResult:
         word, rest = (*text.split(maxsplit=1), "", "")[:2]

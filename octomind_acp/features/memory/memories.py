@@ -16,7 +16,7 @@ from octomind_acp.features.memory.evidence import find_quote, finished_messages,
 from octomind_acp.features.memory.pack import Packer
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval import search
-from octomind_acp.features.memory.rules import Statement, duplicates_of, keep_rule, uncorrected
+from octomind_acp.features.memory.rules import Statement, duplicates_of, in_force, keep_rule
 from octomind_acp.features.memory.store.places import locate
 from octomind_acp.features.memory.store.store import Store
 
@@ -38,11 +38,6 @@ class Memories:
             self._stores[tag] = Store(self._ctx, locate(self._root, self._ctx.project.cwd, tag))
         return self._stores[tag]
 
-    async def warm_up(self) -> None:
-        await (store := self.store()).load()
-        if store.records:
-            await store.index()
-
     async def command(self, word: str, rest: str) -> str:
         return await run_learning(await self._fresh_store(), self._ctx.settings, word, rest)
 
@@ -55,7 +50,20 @@ class Memories:
         """Store the content as a rule of the user's, or return None if they did not say it."""
         store = await self._fresh_store()
         said = await run_sync(_statement, await self._user_messages(), self._ctx.journal.log.path.stem, content)
-        return await _save_rule(store, said, everywhere, progress) if said else None
+        if not said:
+            return None
+        rule = said.rule(everywhere)
+        duplicates = [each for each in await duplicates_of(store, rule) if each.scope in (rule.scope, "global")]
+        active = {each.key for each in in_force(store)} & {each.key for each in duplicates}
+        if rule.scope == "global" and not active:
+            card = ToolCard("Save a rule for every project", "other", detail=rule.content)
+            await progress.extend(card, Access("run", subject="saving your rules for every project"))
+        if not (kept := await keep_rule(store, rule, said.at, duplicates)):
+            return "Not stored: the user has corrected or removed that rule since saying it."
+        if kept.key in active:
+            return f"Already stored as {kept.id}."
+        where = "every project" if kept.scope == "global" else "this project"
+        return f"Stored {kept.id} as the user's rule for {where}."
 
     async def save_note(self, content: str, title: str, importance: float, tags: Iterable[str]) -> str:
         store = await self._fresh_store()
@@ -118,19 +126,3 @@ def _statement(typed: Mapping[int, UserMessage], session: str, content: str) -> 
         if (sentences := wording(words)) == wording(content) and not any(each.endswith("?") for each in sentences):
             return Statement(words, session, number, typed[number].at or time.time())
     return None
-
-
-async def _save_rule(store: Store, said: Statement, everywhere: bool, progress: Progress) -> str:
-    rule = said.rule(everywhere)
-    duplicates = [each for each in await duplicates_of(store, rule) if each.scope in (rule.scope, "global")]
-    active = {each.key for each in uncorrected(store.records.values()) if not each.archived} & {
-        each.key for each in duplicates
-    }
-    if rule.scope == "global" and not active:
-        card = ToolCard("Save a rule for every project", "other", detail=rule.content)
-        await progress.extend(card, Access("run", subject="saving your rules for every project"))
-    if not (kept := await keep_rule(store, rule, said.at, duplicates)):
-        return "Not stored: the user has corrected or removed that rule since saying it."
-    if kept.key in active:
-        return f"Already stored as {kept.id}."
-    return f"Stored {kept.id} as the user's rule for {'every project' if kept.scope == 'global' else 'this project'}."

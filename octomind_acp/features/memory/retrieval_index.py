@@ -12,7 +12,7 @@ from octomind_acp.semantic.ranking import Threshold
 from octomind_acp.semantic.words import Bm25Params
 
 # Rarity is judged as in a large store, or no word of a store's only memory would count as rare.
-RECIPE = ScoreWeights(
+WEIGHTS = ScoreWeights(
     (View("best", 1),),
     0.03,
     Threshold(0.39, 0),
@@ -50,8 +50,8 @@ def parse_passage_key(passage: str) -> tuple[str, int]:
 class Index:
     """The search index of a store. Archived memories are not embedded, and so are found by their words alone."""
 
-    def __init__(self, embedder: Embedder, weights: ScoreWeights = RECIPE) -> None:
-        self.matcher, self.source = Matcher(embedder, weights), embedder.source
+    def __init__(self, embedder: Embedder) -> None:
+        self.matcher, self.source = Matcher(embedder, WEIGHTS), embedder.source
         self.records: dict[str, Memory] = {}
         self.global_rules: dict[str, Memory] = {}  # the user's own
         self.scoped: set[str] = set()  # the keys of the active memories that are not global

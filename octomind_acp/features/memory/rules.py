@@ -43,6 +43,11 @@ def uncorrected(memories: Iterable[Memory]) -> list[Memory]:
     return [memory for memory in every if memory.id not in corrected]
 
 
+def in_force(store: Store) -> list[Memory]:
+    """Return the memories that are neither archived nor superseded."""
+    return [memory for memory in uncorrected(store.records.values()) if not memory.archived]
+
+
 async def duplicates_of(store: Store, rule: Memory) -> list[Memory]:
     """Return the user's rules that have the same wording, forgotten and corrected ones too."""
     wanted, every = wording(rule.content), store.everything.values()
@@ -56,15 +61,12 @@ async def keep_rule(store: Store, rule: Memory, said: float, duplicates: list[Me
     if not live and await run_sync(dropped_since, homes, rule.content, said):
         return None
     reversals = await run_sync(lambda: [_reversals(store.records.values(), duplicate) for duplicate in duplicates])
-    if duplicate := next(
-        (duplicate for duplicate, found in zip(duplicates, reversals, strict=True) if not found), None
-    ):
-        await store.promote(duplicate.key)
-        return await store.update(duplicate.key, lambda known: _repeated(known, rule))
+    if unreversed := [each.key for each, found in zip(duplicates, reversals, strict=True) if not found]:
+        await store.promote(unreversed[0])
+        return await store.update(unreversed[0], lambda known: _repeated(known, rule))
     later = [each for found in reversals for each in found]
-    if any(each.created > rule.created for each in later) or any(
-        rule.evidence[0] in each.evidence for each in duplicates
-    ):
+    seen_before = any(rule.evidence[0] in each.evidence for each in duplicates)
+    if seen_before or any(each.created > rule.created for each in later):
         return None
     overruled = (*rule.supersedes, *(each.id for each in uncorrected(later)))
     return await store.add(replace(rule, supersedes=tuple(dict.fromkeys(overruled))))

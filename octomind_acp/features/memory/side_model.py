@@ -48,8 +48,8 @@ class SideModel(NamedTuple):
 
 
 def _object_in(answer: str) -> Json | None:
-    objects = list(objects_in(without_thinking(answer)))
-    if not objects:
+    """Return the first JSON object in an answer, or None if there is none that can be saved."""
+    if not (objects := list(objects_in(without_thinking(answer)))):
         return None
     try:
         found: Json = decode(encode(next(filter(None, objects), {})))  # prose may hold a `{}`

@@ -17,7 +17,7 @@ from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.messages import Message
 from octomind_acp.features.memory.evolution.candidates import Candidate, Sample, Stage, compile_candidate
 from octomind_acp.features.memory.record import Memory
-from octomind_acp.features.memory.rules import uncorrected
+from octomind_acp.features.memory.rules import in_force
 from octomind_acp.features.memory.side_model import SideModel
 from octomind_acp.features.memory.store.files import locked, make_folder
 from octomind_acp.features.memory.store.secrets import holds_secret
@@ -73,7 +73,7 @@ class Evolution:
         await store.refresh()
 
         def weigh(candidates: list[Candidate]) -> list[str]:
-            sources = {each.key for each in uncorrected(store.records.values()) if not each.archived}
+            sources = {each.key for each in in_force(store)}
             alive = [(each, each.stage) for each in candidates if each.alive]
             for each, _ in alive:
                 ours = each.role == store.place.role

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.features.memory.evidence import Transcript, find_quote, message_uris, similarity, wording
-from octomind_acp.features.memory.record import Memory, timestamp
-from octomind_acp.features.memory.rules import Statement, duplicates_of, keep_rule, uncorrected
+from octomind_acp.features.memory.record import Memory, MemoryType, timestamp
+from octomind_acp.features.memory.rules import Statement, duplicates_of, in_force, keep_rule, uncorrected
 from octomind_acp.features.memory.side_model import SideModel
 from octomind_acp.features.memory.store.secrets import holds_secret
 from octomind_acp.features.memory.store.store import Store
@@ -61,25 +61,22 @@ class Extraction:
         await self._store.refresh()
         rules = await run_sync(self._nearest_rules)
         shown = [{"id": name, "rule": rule.content[:400]} for name, rule in rules.items()]
-        answer = await self._model.ask(
-            "memory_extracting", {"known_rules": shown, "transcript": self._transcript.entries}
-        )
+        data = {"known_rules": shown, "transcript": self._transcript.entries}
+        answer = await self._model.ask("memory_extracting", data)
         if answer is None or not answer.keys() & {"lessons", "orientation", "experience"}:
             raise UserError("The model's answer was not the JSON that was asked for.")
         for lesson in _claims(_Lesson, answer.get("lessons")):
             if len(self.stored) < _MAX_LESSONS:
-                await self._lesson(lesson, rules)
+                await self._keep_lesson(lesson, rules)
         notes = _claims(_Finding, answer.get("orientation")) if self._orient else []
         for note in [note for note in notes if self._transcript.supports(note.evidence)][:_MAX_NOTES]:
-            await self._keep(replace(self._memory(note), memory_type="orientation"))
+            await self._keep(self._memory(note, "orientation"))
         for experience in _claims(_Finding, answer.get("experience"))[:1]:
-            await self._experience(experience)
+            await self._keep_experience(experience)
 
     def _nearest_rules(self) -> dict[str, Memory]:
         """Return the known rules that are shown to the model, which are those nearest to what the user said."""
-        rules = {
-            each.id: each for each in uncorrected(self._store.records.values()) if each.is_rule and not each.archived
-        }
+        rules = {each.id: each for each in in_force(self._store) if each.is_rule}
         # Rules that `memorize` saved from this range are not shown, or nothing would ever ask what they correct.
         here = set(message_uris(self._log.stem, self._transcript.said))
         self._memorized = [each for each in rules.values() if each.evidence and here.issuperset(each.evidence)]
@@ -91,7 +88,7 @@ class Extraction:
         ranked = sorted(rules, key=lambda name: (scores.get(name, 0), rules[name].created), reverse=True)
         return {name: rules[name] for name in ranked[:_RULES_SHOWN]}
 
-    async def _lesson(self, lesson: _Lesson, rules: dict[str, Memory]) -> None:
+    async def _keep_lesson(self, lesson: _Lesson, rules: dict[str, Memory]) -> None:
         """Store a rule if the user typed the quoted words. No word of the model's is stored."""
         if not (found := find_quote(self._transcript.said, lesson.quote)):
             return
@@ -104,10 +101,8 @@ class Extraction:
         corrected = await self._corrected(rule, named + self._memorized_before(said))
         if any(old.created > rule.created for old in corrected) or not self._may_keep(rule):
             return
-        rule, duplicates = (
-            replace(rule, supersedes=tuple(old.id for old in corrected)),
-            await duplicates_of(self._store, rule),
-        )
+        rule = replace(rule, supersedes=tuple(old.id for old in corrected))
+        duplicates = await duplicates_of(self._store, rule)
         if not (kept := await keep_rule(self._store, rule, said.at, duplicates)):
             return
         if all(kept.key != each.key for each in duplicates):
@@ -129,9 +124,9 @@ class Extraction:
             and not await self._model.objections("correction", {"old": old.content, "new": rule.content})
         ]
 
-    async def _experience(self, first: _Finding) -> None:
+    async def _keep_experience(self, first: _Finding) -> None:
         """Store an experience if it is new and passes verification, after one repair at most."""
-        if await run_sync(self._duplicate, replace(self._memory(first), memory_type="experience")):
+        if await run_sync(self._is_known, self._memory(first, "experience")):
             return
         finding = first
         if problems := await self._problems(first):
@@ -140,7 +135,7 @@ class Extraction:
             if not repaired or await self._problems(finding := repaired[0]):
                 return
         outcome = self._transcript.outcome(finding.outcome, finding.evidence)
-        await self._keep(replace(self._memory(finding), memory_type="experience", outcome=outcome))
+        await self._keep(replace(self._memory(finding, "experience"), outcome=outcome))
 
     async def _problems(self, finding: _Finding) -> list[str]:
         if not _MIN_WORDS <= (words := len(finding.content.split())) <= _MAX_WORDS:
@@ -150,21 +145,21 @@ class Extraction:
         record = finding.model_dump() | {"outcome": self._transcript.outcome(finding.outcome, finding.evidence)}
         return await self._model.objections("experience", {"record": record, "transcript": self._transcript.entries})
 
-    def _memory(self, finding: _Finding) -> Memory:
+    def _memory(self, finding: _Finding, memory_type: MemoryType) -> Memory:
         title, evidence = " ".join(finding.title.split())[:100], message_uris(self._log.stem, finding.evidence)
-        return Memory(finding.content.strip(), title, importance=0.6, evidence=evidence)
+        return Memory(finding.content.strip(), title, memory_type, importance=0.6, evidence=evidence)
 
     def _may_keep(self, memory: Memory) -> bool:
         return self._log.exists() and not holds_secret(f"{memory.title}\n{memory.content}", self._store.redact)
 
     async def _keep(self, memory: Memory) -> None:
-        if self._may_keep(memory) and not await run_sync(self._duplicate, memory):
+        if self._may_keep(memory) and not await run_sync(self._is_known, memory):
             created = timestamp(datetime.fromtimestamp(self._written, UTC))
             self.stored.append(await self._store.add(replace(memory, source=self._log.stem, created=created)))
 
-    def _duplicate(self, memory: Memory) -> Memory | None:
+    def _is_known(self, memory: Memory) -> bool:
         peers = (each for each in uncorrected(self._store.records.values()) if each.memory_type == memory.memory_type)
-        return next((each for each in peers if similarity(each.content, memory.content) >= _SAME), None)
+        return any(similarity(each.content, memory.content) >= _SAME for each in peers)
 
 
 def _claims(shape: type[Claim], given: object) -> list[Claim]:

@@ -28,19 +28,18 @@ async def merge_one(store: Store, model: SideModel, new: Sequence[Memory]) -> No
         return
     await store.refresh()
     if all(store.records.get(each.key) == each for each in pair):  # neither was edited meanwhile
-        await store.add(
-            replace(
-                first,
-                title=merged["title"],
-                content=merged["content"],
-                importance=max(first.importance, second.importance),
-                tags=tuple(dict.fromkeys(first.tags + second.tags)),
-                evidence=tuple(dict.fromkeys(second.evidence + first.evidence)),
-                related=(second.id, first.id),
-                use_count=first.use_count + second.use_count,
-                last_used=max(first.last_used, second.last_used),
-            )
+        combined = replace(
+            first,
+            title=merged["title"],
+            content=merged["content"],
+            importance=max(first.importance, second.importance),
+            tags=tuple(dict.fromkeys(first.tags + second.tags)),
+            evidence=tuple(dict.fromkeys(second.evidence + first.evidence)),
+            related=(second.id, first.id),
+            use_count=first.use_count + second.use_count,
+            last_used=max(first.last_used, second.last_used),
         )
+        await store.add(combined)
         await store.archive(first.key, second.key)
 
 

@@ -28,9 +28,6 @@ _MAX_TRIES = 4  # for one range, counting those that an exit cut short
 _MAX_SESSIONS, _MAX_RANGES = 3, 3  # sessions that may cost a call in one run, and ranges in one session
 _POLL_INTERVAL = 0.25  # seconds between tries at the lock
 
-_Notify = Callable[[str], None]
-_Report = Callable[[list[Memory]], None]
-
 
 class _Progress(BaseModel):
     """How far a session has been learnt. It lies in the session's side folder, and so is deleted with it."""
@@ -59,9 +56,9 @@ class Worker:
         ctx: FeatureContext,
         store: Callable[[str], Store],
         queue: LearningQueue,
-        report: _Report,
-        tell: _Notify,
-        warn: _Notify,
+        report: Callable[[list[Memory]], None],
+        tell: Callable[[str], None],
+        warn: Callable[[str], None],
     ) -> None:
         self._ctx, self._store, self._queue = ctx, store, queue
         self._report, self._tell, self._warn = report, tell, warn

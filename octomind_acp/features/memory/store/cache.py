@@ -12,7 +12,7 @@ import anyio.to_thread
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval_index import Index
-from octomind_acp.features.memory.store.files import folders_of, load
+from octomind_acp.features.memory.store.files import folders_of, read
 from octomind_acp.features.memory.store.places import Place
 from octomind_acp.host.signatures import FileSignature, settled, stamp, stamps
 from octomind_acp.host.watching import watch_paths
@@ -81,11 +81,11 @@ class MemoryCache:
             index = self._index = Index(embedder)
         async with index.lock:
             if (version := self.version) != index.version:
-                await index.update(self.records, self.changed_since(index.version))
+                await index.update(self.records, self._changed_since(index.version))
                 index.version = version
         return index
 
-    def changed_since(self, version: int) -> Collection[str] | None:
+    def _changed_since(self, version: int) -> Collection[str] | None:
         """Return the keys that were added, changed or removed since a version, or None if it is too old."""
         if (behind := self.version - version) > len(self._changes):
             return None
@@ -161,16 +161,16 @@ def rescan(root: Path, scan: FolderScan) -> FolderScan:
         return scan._replace(stamp=taken)
     folder = Path(scan.folder)
     known = dict(zip(scan.names, zip(scan.stamps, scan.found, strict=True), strict=True))
-    marks: list[FileSignature] = []
+    signatures: list[FileSignature] = []
     found: list[Memory | str] = []
-    for name, mark in zip(names, now, strict=True):
-        old_mark, item = known.get(name, (None, ""))
-        if mark != old_mark:
-            mark, fresh = settled(mark), _load(root, scan.home, folder / name)
+    for name, signature in zip(names, now, strict=True):
+        former, item = known.get(name, (None, ""))
+        if signature != former:
+            signature, fresh = settled(signature), _load(root, scan.home, folder / name)
             item = item if item == fresh and _extra(item) == _extra(fresh) else fresh
-        marks.append(mark)
+        signatures.append(signature)
         found.append(item)
-    return FolderScan(*scan[:2], taken, names, tuple(marks), tuple(found))
+    return FolderScan(*scan[:2], taken, names, tuple(signatures), tuple(found))
 
 
 def _extra(item: Memory | str) -> object:
@@ -178,7 +178,8 @@ def _extra(item: Memory | str) -> object:
 
 
 def _load(root: Path, home: str, path: Path) -> Memory | str:
+    """Return a file's memory, or else why it cannot be read, or "" if it has gone."""
     try:
-        return load(root, home, path)
+        return read(root, home, path)[1]
     except ConfigError as error:
         return str(error) if os.path.lexists(path) else ""

@@ -45,12 +45,8 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
 
 
-def load(root: Path, home: str, path: Path) -> Memory:
-    """Read one memory. Raises ConfigError, naming the file and the cause."""
-    return _read(root, home, path)[1]
-
-
-def _read(root: Path, home: str, path: Path) -> tuple[str, Memory]:
+def read(root: Path, home: str, path: Path) -> tuple[str, Memory]:
+    """Return a file's exact text and its memory. Raises ConfigError, naming the file and the cause."""
     text = read_exact(path, LARGEST)
     try:
         fields = parse(text)
@@ -86,7 +82,7 @@ def rewrite(root: Path, home: str, path: Path, change: Callable[[Memory], Memory
     draft = real.with_name(".octomind-draft.tmp")
     require_writable(real)
     for _ in range(_TRIES):
-        text, old = _read(root, home, path)
+        text, old = read(root, home, path)
         new = change(old)
         changes = {name: getattr(new, name) for name in SAVED if getattr(new, name) != getattr(old, name)}
         if not (changes := changes | {key: value for key, value in new.extra.items() if old.extra.get(key) != value}):
@@ -95,7 +91,7 @@ def rewrite(root: Path, home: str, path: Path, change: Callable[[Memory], Memory
             changes["created"] = new.created
         write_private(draft, printable(edited(text, changes)).encode())
         try:
-            _read(root, home, draft)
+            read(root, home, draft)
             if read_exact(real, LARGEST) == text:
                 os.replace(draft, real)
                 return

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-import anyio.to_thread
+from anyio.to_thread import run_sync
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError, UserError
@@ -54,22 +54,23 @@ class Store:
         """Find a memory by its key, its id, or a part of an id that only it has. Raises UserError."""
         name = name.strip("`").removesuffix(".md")
         near = [memory for memory in self.everything.values() if name.lower() in memory.id.lower()]
-        found = (
-            [self.everything[name]] if name in self.everything else [each for each in near if each.id == name] or near
-        )
+        exact = [self.everything[name]] if name in self.everything else [each for each in near if each.id == name]
+        found = exact or near
         if not (name and found):
             raise UserError(f"There is no memory {name[:200]!r}.")
         if found[1:]:
             raise UserError(f"That fits {len(found)} memories, such as {', '.join(each.key for each in found[:3])}.")
         return found[0]
 
-    async def load(self) -> None:
-        """Take in what has changed on disk."""
+    async def warm_up(self) -> None:
+        """Read and index the memories ahead of the first prompt."""
         await self.cache.load()
+        if self.records:
+            await self.index()
 
     async def refresh(self) -> None:
-        """Load, and tell the user of each file that has newly turned out unreadable."""
-        await self.load()
+        """Take in what has changed on disk, and tell the user of each file that has newly turned out unreadable."""
+        await self.cache.load()
         new = self.cache.unreported()
         for fault in new[:_MAX_WARNINGS]:
             self._ctx.warn(f"A memory was skipped. {fault}")
@@ -111,7 +112,7 @@ class Store:
 
     async def archive(self, *keys: str) -> None:
         """Move memories to the archive, skipping those that have gone or are there already."""
-        await self._move(keys, lambda memory, home: None if memory.archived else _archive_folder(memory, home))
+        await self._move(keys, to_archive=True)
 
     async def forget(self, key: str) -> None:
         """Archive a memory, and keep it out of `records` until someone restores it."""
@@ -122,7 +123,7 @@ class Store:
 
     async def promote(self, key: str) -> None:
         """Move a memory back from the archive."""
-        await self._move([key], lambda memory, home: home if memory.archived else None)
+        await self._move([key], to_archive=False)
 
     async def delete(self, *keys: str) -> None:
         """Delete memories for good, with any archived copies. Only the user's own command may lead to this."""
@@ -143,9 +144,7 @@ class Store:
         await self.refresh()
         await self._update_catalog(self.place.homes)
         decay_days = self._ctx.settings.supervisor.orientation.decay_days
-        due = await anyio.to_thread.run_sync(
-            archive.due_for_archive, self.records.values(), datetime.now(UTC), decay_days
-        )
+        due = await run_sync(archive.due_for_archive, self.records.values(), datetime.now(UTC), decay_days)
         await self.archive(*(memory.key for memory in due))
 
     def _note_dropped(self, memories: Sequence[Memory]) -> None:
@@ -153,22 +152,23 @@ class Store:
             rules = (each.content for each in memories if each.is_rule and _home(each) == home)
             note_dropped(self.place.root / home, rules)
 
-    async def _move(self, keys: Sequence[str], target: Callable[[Memory, Path], Path | None]) -> None:
-        """Move each memory to the folder that `target` returns for it and its home, if it returns one."""
+    async def _move(self, keys: Sequence[str], to_archive: bool) -> None:
+        """Move memories into or out of the archive, skipping those that are already where they should be."""
         await self.refresh()
         memories = [self.everything[key] for key in dict.fromkeys(keys) if key in self.everything]
-        moves = [(each, to) for each in memories if (to := target(each, self.place.root / _home(each)))]
+        moving = [each for each in memories if each.archived != to_archive]
 
         def move() -> None:
-            for memory, folder in moves:
+            for memory in moving:
+                home = self.place.root / _home(memory)
                 if os.path.lexists(memory.path):  # another agent may have been quicker
-                    files.move(Path(memory.path), folder)
+                    files.move(Path(memory.path), home / files.ARCHIVE / memory.memory_type if to_archive else home)
 
-        if moves:
+        if moving:
             # A file that was archived by hand must be in the catalog, or its return would not be noticed.
-            await self._update_catalog({_home(memory) for memory, _ in moves if memory.archived})
+            await self._update_catalog({_home(memory) for memory in moving if memory.archived})
             await self._write(move, ())
-            await self._update_catalog({_home(memory) for memory, _ in moves})
+            await self._update_catalog({_home(memory) for memory in moving})
 
     async def _update_catalog(self, homes: Collection[str]) -> None:
         """Revive the memories that have left the archive, and write its catalog again."""
@@ -190,7 +190,7 @@ class Store:
             with files.locked(self.place.root):
                 return work()
 
-        result = await anyio.to_thread.run_sync(run)
+        result = await run_sync(run)
         await self.cache.load(set(map(str, touched)))
         return result
 
@@ -204,7 +204,3 @@ class Store:
 
 def _home(memory: Memory) -> str:
     return memory.key.rpartition("/")[0]
-
-
-def _archive_folder(memory: Memory, home: Path) -> Path:
-    return home / files.ARCHIVE / memory.memory_type
