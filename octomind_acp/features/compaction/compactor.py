@@ -52,21 +52,20 @@ class Compactor:
     def describe(self) -> str:
         """Return the line about compactions in `/info`."""
         failures = f"; {self._failures} failed" if self._failures else ""
-        if not (fold := self._conversation.compaction):
+        if not (latest := self._conversation.compaction):
             return f"none{failures}"
-        kept = sum(rule.rank < PROSE for rule in fold.rules)
-        words = f"{kept} of your constraints kept" + f", {fold.dropped} left out" * bool(fold.dropped)
-        return f"{self._conversation.compactions}, up to message {fold.last:,}; {words}{failures}"
+        kept = sum(rule.rank < PROSE for rule in latest.rules)
+        words = f"{kept} of your constraints kept" + f", {latest.dropped} left out" * bool(latest.dropped)
+        return f"{self._conversation.compactions}, up to message {latest.last:,}; {words}{failures}"
 
     def start(self) -> None:
         """Start a compaction in the background, if there is enough to compact."""
         if self._running:
             return
+        tail, least = self._target // 4, max(_MIN_TOKENS, self._target // 8)
         if self._pause:
             self._pause -= 1
-        elif span := before_tail(
-            self._conversation, self._target // 4, max(_MIN_TOKENS, self._target // 8), spare_unread=True
-        ):
+        elif span := before_tail(self._conversation, tail, least, spare_unread=True):
             self._running = _Running(anyio.CancelScope(), anyio.Event())
             self._ctx.start(partial(self._run, span, self._running))
 
@@ -186,8 +185,8 @@ class Compactor:
         piece = min(LARGEST_PIECE, int(window / self._estimator.scale) * CHARACTERS_PER_TOKEN // 2)
         ctx.journal.emit(CompactionChanged(span.id, "in_progress"))
         try:
-            summary = await summarise(ctx, span, focus, piece, self._room)
-            words = await anyio.to_thread.run_sync(keep_words, span, summary.nominated, self._room)
+            summary, nominated = await summarise(ctx, span, focus, piece, self._room)
+            words = await anyio.to_thread.run_sync(keep_words, span, nominated, self._room)
         except BaseException as failure:
             if isinstance(failure, Exception):
                 self._failures += 1
@@ -196,7 +195,7 @@ class Compactor:
             ctx.journal.emit(ending)
             raise
         self._pause = self._next_pause = 0
-        return _Draft(span, summary.text, words)
+        return _Draft(span, summary, words)
 
     def _apply(self, draft: _Draft, asked: bool = False) -> bool:
         (span, summary, words), ctx = draft, self._ctx
@@ -205,9 +204,8 @@ class Compactor:
             return False
         staying = [message for number, message in span.taken if number == span.kept]
         staying += self._conversation.messages[len(span.head) :]
-        notes = replacement_messages(
-            span, summary, words, ctx.features.pinned(), ctx.features.after_compaction(staying), self._room
-        )
+        pinned, restored = ctx.features.pinned(), ctx.features.after_compaction(staying)
+        notes = replacement_messages(span, summary, words, pinned, restored, self._room)
         used = self._estimator.size_with(size_of([*notes, *staying]))
         ctx.journal.emit(Compacted(summary, span.id, span.last, notes, used, span.kept, asked, *words))
         show_usage(ctx.journal)

@@ -21,13 +21,12 @@ if TYPE_CHECKING:
 
 def build(ctx: FeatureContext) -> Feature:
     compaction = Compaction(ctx)
+    commands = [
+        Command("compact", "Replace the conversation with a summary", compaction.compact, "[focus]", exclusive=True),
+        Command("done", "Mark the task as finished, and summarise it", compaction.done, exclusive=True),
+    ]
     return Feature(
-        commands=[
-            Command(
-                "compact", "Replace the conversation with a summary", compaction.compact, "[focus]", exclusive=True
-            ),
-            Command("done", "Mark the task as finished, and summarise it", compaction.done, exclusive=True),
-        ],
+        commands=commands,
         hooks=Hooks(before_request=compaction.before_request),
         wrap_provider=partial(_RetryingProvider, compaction),
         on_event=compaction.on_event,
@@ -121,6 +120,8 @@ class Compaction(HistoryCompactor):
 
 
 class _RetryingProvider:
+    """A provider that compacts the conversation and tries again when a request is too long."""
+
     def __init__(self, compaction: Compaction, provider: Provider) -> None:
         self._compaction, self._provider = compaction, provider
 

@@ -42,10 +42,11 @@ class RecallTool(TypedTool[RecallArgs]):
             raise ToolError(problem)
 
         async def run(_: Progress) -> ToolResult:
-            messages, fold = await self._log.messages(), self._conversation.compaction
+            messages, compaction = await self._log.messages(), self._conversation.compaction
             if args.message:
                 return ToolResult(_page(messages, args.message, args.offset))
-            return ToolResult(await anyio.to_thread.run_sync(_search, messages, args.query, fold.last if fold else 0))
+            last = compaction.last if compaction else 0
+            return ToolResult(await anyio.to_thread.run_sync(_search, messages, args.query, last))
 
         title = f"Recall message {args.message}" if args.message else f"Recall {' '.join(args.query.split())[:80]}"
         return SimpleCall(ToolCard(title, "search"), Access("none"), run)

@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from typing import NamedTuple
 
 from octomind_acp.config.prompt_files import prompt
 from octomind_acp.context import FeatureContext
@@ -19,13 +18,11 @@ _NOMINATION = re.compile(r"<keep>((?:(?!<keep>).){1,4000}?)</keep>", re.DOTALL)
 _MAX_NOMINATIONS = 50  # from one reply
 
 
-class Summary(NamedTuple):
-    text: str
-    nominated: list[str]  # the sentences that the model takes for the user's constraints
+async def summarise(ctx: FeatureContext, span: Range, focus: str, piece: int, longest: int) -> tuple[str, list[str]]:
+    """Return a summary of `span`, and the sentences that the model takes for the user's constraints.
 
-
-async def summarise(ctx: FeatureContext, span: Range, focus: str, piece: int, longest: int) -> Summary:
-    """Summarise `span` in pieces, which are halved while the model finds them too long. Raises UserError."""
+    The messages are sent in pieces, which are halved while the model finds them too long. Raises UserError.
+    """
     text, nominated, waiting = span.base.summary if span.base else "", [], deque(span.taken)
     request = f"Write the summary in at most {longest // 8} words."
     ending = [escaped_block("focus", focus[:_LONGEST_FOCUS]), request] if focus else [request]
@@ -43,7 +40,7 @@ async def summarise(ctx: FeatureContext, span: Range, focus: str, piece: int, lo
             raise ProviderError("The compression model wrote no summary.")
         for _ in messages:
             waiting.popleft()
-    return Summary(text, nominated)
+    return text, nominated
 
 
 def _next_piece(waiting: deque[Numbered], room: int) -> list[str]:

@@ -81,10 +81,8 @@ class Condenser:
             text = await self._condensed_text(result)
         if saved := tokens_in(result.text) - tokens_in(text):
             self._ctx.journal.emit(Condensed(result.call.id, text))
-        stats = self._stats
-        stats = stats._replace(
-            tried=stats.tried + 1, condensed=stats.condensed + bool(saved), saved=stats.saved + saved
-        )
+        old = self._stats
+        stats = old._replace(tried=old.tried + 1, condensed=old.condensed + bool(saved), saved=old.saved + saved)
         self._save(stats, 0.8 if saved * 2 >= tokens_in(result.text) else 1.25)
 
     async def _condensed_text(self, result: ToolMessage) -> str:

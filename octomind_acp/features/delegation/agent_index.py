@@ -79,10 +79,9 @@ class AgentIndex:
         deadline = anyio.current_time() + _WAIT
         with anyio.move_on_after(_WAIT - _QUERY_WAIT):
             await self.filled()
-        task_excerpt = self.excerpt(task)
-        matches, by_meaning, threshold = await self.matcher.rank(
-            task_excerpt.text, _QUERY_WAIT if self._embedded() else 0
-        )
+        task_excerpt, (embedded, total) = self.excerpt(task), self.progress
+        wait = _QUERY_WAIT if embedded == total else 0
+        matches, by_meaning, threshold = await self.matcher.rank(task_excerpt.text, wait)
         scores = {each.tag: 0.0 for each in self._agents} | dict(matches)
         if by_meaning:
             scores = {tag: score + _BREVITY_WEIGHT * self.brevity.get(tag, 0) for tag, score in scores.items()}
@@ -101,9 +100,6 @@ class AgentIndex:
     def close(self) -> None:
         self.descriptions.close()
         self.matcher.close()
-
-    def _embedded(self) -> bool:
-        return self.progress[0] == len(self._agents)
 
     def _threshold(self, threshold: Threshold, task_excerpt: TaskExcerpt, by_meaning: bool) -> Threshold:
         """Raise the threshold where a lead means less: with few or many agents, or a shortened task."""

@@ -1,14 +1,12 @@
 """Runs a subagent for a tool call, and words the result for the model."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 from octomind_acp.core.codec import encode
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.jobs import Job, StoppedError
 from octomind_acp.core.tool import Access, Progress, SimpleCall, ToolCard, ToolResult
 from octomind_acp.services.jobs import Jobs
-from octomind_acp.services.subagents.spec import Report
 from octomind_acp.subagents import Subagent
 
 _STARTED = "Started. Its report will come as a message. Go on with other work, or end your reply to wait for it."
@@ -28,25 +26,17 @@ def delegation_call(title: str, work: Callable[[], Awaitable[ToolResult]]) -> Si
 
 def start_in_background(subagent: Subagent, prompt: str, jobs: Jobs) -> ToolResult:
     """Send a subagent its prompt as a background job, whose report will come as a message."""
-    work = partial(_outcome, subagent.ask(prompt))
-    jobs.launch(
-        Job(subagent.id, "agent", f"{subagent.title}: {prompt[:200]}", work, "turn", subagent.details, subagent.summary)
-    )
-    spec = subagent.spec
-    started = {
-        "id": subagent.id,
-        "role": spec.agent,
-        "title": subagent.title,
-        "workdir": spec.workdir,
-        "message": _STARTED,
-    }
-    return ToolResult(encode(started).decode())
+    pending, spec = subagent.ask(prompt), subagent.spec
 
+    async def work() -> str:
+        report = await pending
+        if report.stop == "cancelled":
+            raise StoppedError(f"The user stopped it. {report.text}")
+        if report.stop != "end_turn":
+            raise ToolError(report.text)
+        return report.text
 
-async def _outcome(pending: Awaitable[Report]) -> str:
-    report = await pending
-    if report.stop == "cancelled":
-        raise StoppedError(f"The user stopped it. {report.text}")
-    if report.stop != "end_turn":
-        raise ToolError(report.text)
-    return report.text
+    label = f"{subagent.title}: {prompt[:200]}"
+    jobs.launch(Job(subagent.id, "agent", label, work, "turn", subagent.details, subagent.summary))
+    started = {"id": subagent.id, "role": spec.agent, "title": subagent.title, "workdir": spec.workdir}
+    return ToolResult(encode(started | {"message": _STARTED}).decode())

@@ -32,9 +32,8 @@ class ResolvedNames(NamedTuple):
 
 def resolve_names(contents: Contents, taken: Collection[str]) -> ResolvedNames:
     """Decide what each script becomes. `taken` has the names of the other tools and commands that come first."""
-    resolved = ResolvedNames(
-        {}, [], [f"{_label(name)} is skipped. {reason}" for name, reason in contents.skipped.items()]
-    )
+    skipped = [f"{_label(name)} is skipped. {reason}" for name, reason in contents.skipped.items()]
+    resolved = ResolvedNames({}, [], skipped)
     commands = set(BUILT_IN_COMMANDS)
     for name, header in contents.headers.items():
         if name in BUILT_IN_TOOLS:

@@ -79,7 +79,7 @@ class ScriptTool:
     """A script as a tool, whose schema comes from the script's header."""
 
     def __init__(self, name: str, header: Header, runner: ScriptRunner, captured: CapturedOutput | None = None) -> None:
-        self.header, self._runner, self._printed = header, runner, captured
+        self.header, self._runner, self._captured = header, runner, captured
         self.spec = ToolSpec(name, header.description, header.schema(), header.kind)
 
     def plan(self, arguments: Json) -> SimpleCall:
@@ -89,7 +89,7 @@ class ScriptTool:
         return SimpleCall(
             ToolCard(shorten(line, _LONGEST_TITLE), self.header.kind, command=line),
             Access("run", subject=f"the project tool {name}"),  # a script's @kind cannot be trusted
-            partial(self._runner.run, name, self.header.timeout, arguments, self._printed),
+            partial(self._runner.run, name, self.header.timeout, arguments, self._captured),
         )
 
 

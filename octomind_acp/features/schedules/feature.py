@@ -30,7 +30,9 @@ def build(ctx: FeatureContext) -> Feature:
     if ctx.parent:
         return Feature()
     scheduler = Scheduler(ctx)
-    scheduler.start()
+    if any(each.wakes and each.message.source == "schedule" for each in ctx.history.inbox.values()):
+        ctx.jobs.wake()  # an earlier process posted a schedule, and never answered it
+    scheduler.restart()
     hint = '[add when="in 30m" every="1h" message="..." | list | edit ID ... | remove ID]'
     return Feature(
         [ScheduleTool(scheduler)],
@@ -114,12 +116,6 @@ class Scheduler:
 
     def info(self) -> dict[str, str]:
         return {"Schedules": str(len(ids))} if (ids := self._state.get("ids")) else {}
-
-    def start(self) -> None:
-        """Start the timer, and a turn for any schedule that an earlier process posted but never answered."""
-        if any(each.wakes and each.message.source == "schedule" for each in self._history.inbox.values()):
-            self._ctx.jobs.wake()
-        self.restart()
 
     def restart(self) -> None:
         self._timer.cancel()

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import anyio
 import anyio.from_thread
-import anyio.to_thread
+from anyio.to_thread import run_sync
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import ToolError
@@ -74,9 +74,7 @@ class Index:
         self._ctx.start(lambda: self._catch_up(scope, prefix))
         hidden: set[str] = set()
         while True:
-            chunks = await anyio.to_thread.run_sync(
-                self.chunks, rankings, lambda n: n not in hidden and shows(n), limit
-            )
+            chunks = await run_sync(self.chunks, rankings, lambda name: name not in hidden and shows(name), limit)
             if not refused or not (more := await refused({chunk.file for chunk in chunks})):
                 return chunks
             hidden.update(more)
@@ -106,7 +104,7 @@ class Index:
 
     async def _by_words(self, queries: Sequence[str], prefix: str, deadline: float) -> list[list[ChunkId]]:
         stems = [list(dict.fromkeys(terms(query)))[:_MAX_TERMS] for query in queries]
-        await anyio.to_thread.run_sync(self._rescan)
+        await run_sync(self._rescan)
         likely: Mapping[str, float] = {}
         if len(self.pending) > _FEW_FILES:
             likely = await _likelihoods(set().union(*stems), self.pending, self._scanner.tree, self._ctx.env)
@@ -117,7 +115,7 @@ class Index:
                 anyio.from_thread.check_cancelled()
             return [self._store.best(each, prefix, _CANDIDATES) for each in stems]
 
-        return await anyio.to_thread.run_sync(answer)
+        return await run_sync(answer)
 
     async def _catch_up(self, scope: anyio.CancelScope, prefix: str) -> None:
         with scope:
@@ -135,7 +133,7 @@ class Index:
 
     async def _locked(self, work: Callable[..., T], *arguments: str) -> T:
         async with self._lock:
-            return await anyio.to_thread.run_sync(work, *arguments)
+            return await run_sync(work, *arguments)
 
     def _rescan(self) -> None:
         scan, known = self._scanner.scan(_SCAN_SECONDS), self._store.stamps()
@@ -183,4 +181,4 @@ async def _likelihoods(
                 scores[name] += math.log(1 + len(names) / len(found))
         return scores
 
-    return await anyio.to_thread.run_sync(weigh)
+    return await run_sync(weigh)

@@ -1,8 +1,8 @@
 """Writes a session's transcript to a new file that only its owner can read."""
 
-import itertools
 import os
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import anyio.to_thread
@@ -38,7 +38,9 @@ def _save(page: str, wanted: str, cwd: Path, default_folder: Path, name: str) ->
         if not wanted:
             default_folder.mkdir(mode=0o700, exist_ok=True)
         if path.is_dir() or wanted.endswith(("/", os.sep)):
-            return _create_in(path, name, page)
+            for number in count(1):
+                with suppress(FileExistsError):
+                    return _create(path / (f"{name}.html" if number == 1 else f"{name}-{number}.html"), page)
         return _create(path, page)
     except FileExistsError:
         raise UserError(f"{code(str(path))} exists, and is left as it is. Give another name.") from None
@@ -46,15 +48,6 @@ def _save(page: str, wanted: str, cwd: Path, default_folder: Path, name: str) ->
         raise UserError(f"Cannot save the transcript to {code(str(path))}: {error.strerror}.") from None
     except ValueError:
         raise UserError(f"{code(ascii(wanted))} is not a path.") from None
-
-
-def _create_in(folder: Path, name: str, page: str) -> Path:
-    numbers = itertools.count(2)
-    path = folder / f"{name}.html"
-    while True:
-        with suppress(FileExistsError):
-            return _create(path, page)
-        path = folder / f"{name}-{next(numbers)}.html"
 
 
 def _create(path: Path, page: str) -> Path:

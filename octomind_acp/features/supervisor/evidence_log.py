@@ -141,9 +141,8 @@ class EvidenceLog:
     def note_input(self, message: UserMessage) -> None:
         """Note an incoming message as the request, as later dialogue, or as the result of background work."""
         conversation, by_user = self._history.conversation, message.source == "user"
-        self.started_by_job = not by_user and (
-            self.started_by_job or (not self._begun and message.source in ("job", "agent"))
-        )
+        opens_turn = not self._begun and message.source in ("job", "agent")
+        self.started_by_job = not by_user and (self.started_by_job or opens_turn)
         self._begun = True
         if by_user and self.has_earlier_changes:
             self._checkpoints.append(

@@ -111,9 +111,8 @@ class _Supervisor:
                 "which is max_identical_rounds. Send another message to go on."
             )
         detectors = self._settings.detectors
-        if self._settings.enabled and (
-            note := steering_note(status, detectors.loop_threshold, detectors.no_progress_window)
-        ):
+        note = steering_note(status, detectors.loop_threshold, detectors.no_progress_window)
+        if note and self._settings.enabled:
             self._count("steered")
             return _note(note)
         return None
@@ -131,9 +130,7 @@ class _Supervisor:
         claimed = self._report or self.evidence.started_by_job or self._open_gaps
         if not (self.evidence.has_changes() or (self.evidence.has_earlier_changes and claimed)):
             return None
-        from octomind_acp.features.supervisor.verifier import (
-            verify,  # saves the verifier until a turn changes something
-        )
+        from octomind_acp.features.supervisor.verifier import verify  # a turn that changes nothing does without it
 
         return self._apply_verdict(await verify(self.evidence, reply.message.text, self._ctx))
 

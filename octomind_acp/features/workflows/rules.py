@@ -60,10 +60,6 @@ class _Scope(NamedTuple):
             if name in self.everywhere or name not in self.placeholders:
                 yield from self.output(step, f"prompt: {{{{{name}}}}}", name)
 
-    def in_order(self, steps: Sequence[Plain]) -> Iterator[str]:
-        for number, step in enumerate(steps):
-            yield from self.plus(_names(steps[:number])).prompt(step)
-
 
 def _names(steps: Iterable[Step]) -> Iterator[str]:
     for step in steps:
@@ -112,7 +108,8 @@ def _conditional_faults(block: Conditional, scope: _Scope) -> Iterator[str]:
             if name not in children:
                 yield f"step {block.name!r}: {key}: {name!r} is none of its [[steps.run]]"
         skipped = children.keys() - chosen
-        yield from scope.plus(skipped).in_order([children[name] for name in chosen])
+        for number, name in enumerate(chosen):
+            yield from scope.plus([*skipped, *chosen[:number]]).prompt(children[name])
     for name in children:
         if name not in (*block.on_match, *block.on_no_match):
             yield f"step {name!r}: it is in neither on_match nor on_no_match, so it would never run"

@@ -59,8 +59,8 @@ class WorkflowRunner:
         notices: list[Notice] = []
         steps = StepRunner(workflow, self._ctx, notices.append)
 
-        def traces() -> str:
-            return "\n".join([*(each.text for each in notices if each.severity == "warning"), steps.traces()])
+        def activity() -> str:
+            return "\n".join([*(each.text for each in notices if each.severity == "warning"), steps.activity()])
 
         async def work() -> str:
             flow = Flow(workflow, given, steps)
@@ -71,7 +71,7 @@ class WorkflowRunner:
 
         job_id = self._ctx.jobs.new_id("agent")
         label = f"Workflow {workflow.name}: {given[:200]}"
-        self._ctx.jobs.launch(Job(job_id, "agent", label, work, "turn", steps.details, traces))
+        self._ctx.jobs.launch(Job(job_id, "agent", label, work, "turn", steps.details, activity))
         return encode({"id": job_id, "workflow": workflow.name, "message": _STARTED}).decode()
 
     def _listing(self) -> str:

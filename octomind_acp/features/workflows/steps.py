@@ -31,7 +31,7 @@ class StepRunner:
         self._workflow, self._ctx, self.tell = workflow, ctx, tell
         self._subagents = Subagents(ctx)
         self._continued: dict[str, Subagent] = {}
-        self._traces: dict[str, None] = {}
+        self._activity: dict[str, None] = {}
         self._runs, self._cost, self._unpriced, self._latest = 0, 0.0, False, ""
 
     async def run(
@@ -64,8 +64,9 @@ class StepRunner:
     def details(self) -> dict[str, str]:
         return {"Step": self._latest, "Cost": dollars(self._cost, self._unpriced)}
 
-    def traces(self) -> str:
-        return "\n".join(self._traces)
+    def activity(self) -> str:
+        """Say which files each step has changed, and which commands it has run."""
+        return "\n".join(self._activity)
 
     async def _ask(self, subagent: Subagent, prompt: str, timeout: float, label: str) -> Report:
         if not self._ctx.parent:  # a subagent holds a place itself, so waiting could deadlock
@@ -101,7 +102,7 @@ class StepRunner:
 
     def _record(self, subagent: Subagent, label: str) -> None:
         self._cost += subagent.activity.totals.cost
-        self._traces[f"Step {label}:\n{subagent.summary()}"] = None
+        self._activity[f"Step {label}:\n{subagent.summary()}"] = None
         if subagent.activity.totals.unpriced and not self._unpriced:
             self._unpriced = True
             if self._workflow.max_cost:
