@@ -17,6 +17,13 @@ class _Commands(Protocol):
     def add_parser(self, *args: Any, **kwargs: Any) -> argparse.ArgumentParser: ...
 
 
+class Parser(argparse.ArgumentParser):
+    """A parser that takes no abbreviations, by which `--mode` would pass for `--model`. Subcommands inherit this."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+
 def parse(arguments: list[str], only_acp: bool) -> argparse.Namespace:
     """Parse the arguments, or exit with 2. Stray words get a hint, since other agents take a prompt there."""
     parser, commands = _make_parser(only_acp)
@@ -24,13 +31,17 @@ def parse(arguments: list[str], only_acp: bool) -> argparse.Namespace:
         parser.error(f"There is no command {arguments[0][:60]!r}. The commands: {', '.join(commands)}.\n{ON_STDIN}")
     options, stray = parser.parse_known_args(arguments)
     if stray:
-        is_prompt = options.command == "run" and not any(word.startswith("-") for word in stray)
-        parser.error(f"unrecognized arguments: {' '.join(stray)}" + f"\n{ON_STDIN}" * is_prompt)
+        message = f"unrecognized arguments: {' '.join(stray)}"
+        if options.command == "run" and not any(word.startswith("-") for word in stray):
+            message += f"\n{ON_STDIN}"
+        elif options.command in ("acp", "server") and any(word.partition("=")[0] == "--mode" for word in stray):
+            message += "\nOnly `run` and `workflow` take --mode. In an editor, use its mode picker or /mode."
+        parser.error(message)
     return options
 
 
 def _make_parser(only_acp: bool) -> tuple[argparse.ArgumentParser, Collection[str]]:
-    parser = argparse.ArgumentParser(prog="octomind", description="A coding agent for editors that speak ACP.")
+    parser = Parser(prog="octomind", description="A coding agent for editors that speak ACP.")
     parser.add_argument("-V", "--version", action="version", version=f"octomind {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
