@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from octomind_acp.acp.content import block_of, text_block
+from octomind_acp.acp.content import block_of, call_text
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ToolError
 from octomind_acp.core.executor import arguments_of, shorten
@@ -33,7 +33,7 @@ class CallUpdates:
         self._output = (self._output + text)[-SHOWN_OUTPUT:]
         if self._terminal:
             return self._head() | {"_meta": self._terminal_output(text)}
-        return self._head() | {"content": [_text(fenced(self._output))]}
+        return self._head() | {"content": [call_text(fenced(self._output))]}
 
     def finished(self, card: ToolCard, result: ToolResult) -> list[Json]:
         if result.text in (DECLINED, UNANSWERED, REFUSED):
@@ -55,8 +55,8 @@ class CallUpdates:
         """Build the `toolCall` of a permission request. It is complete, since some clients show nothing else."""
         content = self._content(card)
         if card.command and not self._terminal:
-            content.append(_text(fenced(card.command)))
-        content += map(_text, approval_details(card, access))
+            content.append(call_text(fenced(card.command)))
+        content += map(call_text, approval_details(card, access))
         return {"toolCallId": self._call.id, "rawInput": self._input(), **self._summary(card), "content": content}
 
     def _changes(self, card: ToolCard) -> Iterator[Json]:
@@ -105,7 +105,7 @@ class CallUpdates:
 
     def _outcome(self, card: ToolCard, result: ToolResult) -> list[Json]:
         said_by_diff = card.diffs and card.command is None and not result.failed
-        text = [] if self._terminal or said_by_diff else [_text(fenced(shorten(result.text, SHOWN_OUTPUT)))]
+        text = [] if self._terminal or said_by_diff else [call_text(fenced(shorten(result.text, SHOWN_OUTPUT)))]
         return text + [{"type": "content", "content": block_of(media)} for media in result.media]
 
     def _terminal_output(self, text: str) -> Json:
@@ -119,7 +119,3 @@ def approval_details(card: ToolCard, access: Access) -> Iterator[str]:
         yield fenced(card.detail)
     if access.zone in CONCERNS:
         yield f"{CONCERNS[access.zone]}:\n{fenced(access.target)}"
-
-
-def _text(text: str) -> Json:
-    return {"type": "content", "content": text_block(text)}

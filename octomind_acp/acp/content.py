@@ -44,6 +44,11 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
+def call_text(text: str) -> Json:
+    """Build a text item of a tool call's content."""
+    return {"type": "content", "content": text_block(text)}
+
+
 def _embedded(resource: Resource) -> Part:
     name = _name(resource.uri)
     if resource.text is not None:

@@ -16,26 +16,16 @@ from octomind_acp.acp.params import ClientInfo
 from octomind_acp.acp.rpc import Connection, RpcError
 from octomind_acp.acp.subagents import state_update, subagent_card, subagent_id, subagent_updates
 from octomind_acp.acp.updates import UpdateTranslator, paragraph
-from octomind_acp.core import events
+from octomind_acp.core import events as ev
 from octomind_acp.core.codec import Json
-from octomind_acp.core.events import (
-    Delegated,
-    Event,
-    MessageAdded,
-    Notice,
-    Retitled,
-    Saved,
-    ToolFinished,
-    ToolProgress,
-    ToolStarted,
-)
+from octomind_acp.core.events import Delegated
 from octomind_acp.core.history import in_display_order
 from octomind_acp.core.interfaces import Approval, EditorFiles, Elicited
 from octomind_acp.core.markdown import code, fenced
 from octomind_acp.core.messages import AssistantMessage, ToolCall, UserMessage
 from octomind_acp.core.tool import Access, ToolCard
 
-Transcripts = Callable[[Delegated], Awaitable[Sequence[Saved]]]
+Transcripts = Callable[[Delegated], Awaitable[Sequence[ev.Saved]]]
 
 _AT_A_TIME = 200  # events of a replay, after which other sessions get a turn
 
@@ -73,7 +63,7 @@ class AcpFrontend:
             self._prompts -= 1
             self.hold_between_prompts()
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: ev.Event) -> None:
         self._show(event, self._live)
 
     def child(self, run: Delegated) -> "AcpFrontend":
@@ -84,11 +74,11 @@ class AcpFrontend:
     async def drain(self) -> None:
         await self._connection.transport.drain()
 
-    async def replay(self, events: Sequence[Saved], transcripts: Transcripts, title: str = "") -> None:
+    async def replay(self, events: Sequence[ev.Saved], transcripts: Transcripts, title: str = "") -> None:
         """Send a saved conversation to the editor. `transcripts` reads the events of a subagent."""
         self._outbox.take()  # the replay has it too
         translator = UpdateTranslator(self._client, self._cwd, replay=True)
-        for count, event in enumerate(chain(in_display_order(events), [Retitled(title)] if title else []), 1):
+        for count, event in enumerate(chain(in_display_order(events), [ev.Retitled(title)] if title else []), 1):
             if not count % _AT_A_TIME:
                 await anyio.lowlevel.checkpoint()
             self._show(event, translator)
@@ -145,7 +135,7 @@ class AcpFrontend:
             with self._keep_question_visible():
                 answer = await self._connection.request("session/request_permission", params)
         except RpcError as error:
-            self.emit(Notice(f"The editor did not ask for approval: {code(str(error))}", "warning"))
+            self.emit(ev.Notice(f"The editor did not ask for approval: {code(str(error))}", "warning"))
             return "unanswered"
         match answer:
             case {"outcome": {"outcome": "selected", "optionId": "allow_once"}}:
@@ -169,12 +159,12 @@ class AcpFrontend:
 
     def files(self, setting: Literal["auto", "editor", "disk"]) -> EditorFiles | None:
         # CodeCompanion reads from disk anyway, and its writes drop unsaved edits and change line endings.
-        unsound = self._client.is_codecompanion
-        if setting == "disk" or (setting == "auto" and unsound) or not self._client.can("fs", "readTextFile"):
+        unreliable = self._client.is_codecompanion
+        if setting == "disk" or (setting == "auto" and unreliable) or not self._client.can("fs", "readTextFile"):
             return None
         return EditorBuffers(self._connection, self._session_id, self._client.can("fs", "writeTextFile"))
 
-    def _show(self, event: Event, translator: UpdateTranslator) -> None:
+    def _show(self, event: ev.Event, translator: UpdateTranslator) -> None:
         if not isinstance(event, Delegated):
             self._send(translator.updates(event))
         elif self._client.can("subagents"):
@@ -192,7 +182,12 @@ class _SubagentFrontend(AcpFrontend):
     """The Frontend of a subagent, whose requests for approval carry its title."""
 
     def __init__(
-        self, connection: Connection, client: ClientInfo, session_id: str, run: Delegated, outbox: Outbox | None = None
+        self,
+        connection: Connection,
+        client: ClientInfo,
+        session_id: str,
+        run: Delegated,
+        outbox: Outbox | None = None,
     ) -> None:
         super().__init__(connection, client, session_id, Path(run.cwd), outbox)
         self._title = run.title
@@ -216,27 +211,27 @@ class _InlineSubagent(_SubagentFrontend):
         self._send([self._live.calls[call.id].started(self._marked(card), running=False)])
         return await super().approve(call, card, access, always)
 
-    def _show(self, event: Event, translator: UpdateTranslator) -> None:
+    def _show(self, event: ev.Event, translator: UpdateTranslator) -> None:
         match event:
-            case ToolStarted(running=False):
+            case ev.ToolStarted(running=False):
                 pass  # shown once it is asked about: Zed asks on the card, which others' calls would push out of sight
-            case MessageAdded(message=AssistantMessage(calls=calls)):
+            case ev.MessageAdded(message=AssistantMessage(calls=calls)):
                 super()._show(replace(event, message=AssistantMessage(calls=calls)), translator)
-            case ToolStarted() | ToolFinished():
+            case ev.ToolStarted() | ev.ToolFinished():
                 super()._show(replace(event, card=self._marked(event.card)), translator)
-            case Notice(severity="warning"):
+            case ev.Notice(severity="warning"):
                 super()._show(replace(event, text=f"{code(self._title)}: {event.text}"), translator)
-            case ToolProgress() | Delegated():
+            case ev.ToolProgress() | Delegated():
                 super()._show(event, translator)
-            case MessageAdded() | Notice() | events.Delta() | events.TurnStarted() | events.TurnEnded():
+            case ev.MessageAdded() | ev.Notice() | ev.Delta() | ev.TurnStarted() | ev.TurnEnded():
                 pass
-            case events.Posted() | events.JobChanged() | events.Condensed() | events.Compacted() | events.Judged():
+            case ev.Posted() | ev.JobChanged() | ev.Condensed() | ev.Compacted() | ev.Judged():
                 pass
-            case events.SettingChanged() | events.Spent() | events.PlanChanged() | events.CommandRan():
+            case ev.SettingChanged() | ev.Spent() | ev.PlanChanged() | ev.CommandRan():
                 pass
-            case events.FeatureState() | events.OptionsChanged() | events.CommandsChanged() | events.Retitled():
+            case ev.FeatureState() | ev.OptionsChanged() | ev.CommandsChanged() | ev.Retitled():
                 pass
-            case events.Metered() | events.CompactionChanged() | events.Concluded() | events.SelfReported():
+            case ev.Metered() | ev.CompactionChanged() | ev.Concluded() | ev.SelfReported():
                 pass
             case _:
                 assert_never(event)
@@ -255,9 +250,9 @@ class _NativeSubagent(_SubagentFrontend):
         self._send([state_update(self._session_id, "running")], self._caller)
         return answer
 
-    def _show(self, event: Event, translator: UpdateTranslator) -> None:
+    def _show(self, event: ev.Event, translator: UpdateTranslator) -> None:
         # Its prompt has been sent already, as a message from the caller.
-        if not (isinstance(event, MessageAdded) and isinstance(event.message, UserMessage)):
+        if not (isinstance(event, ev.MessageAdded) and isinstance(event.message, UserMessage)):
             super()._show(event, translator)
 
 

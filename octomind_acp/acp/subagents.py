@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from octomind_acp.acp.content import text_block
+from octomind_acp.acp.cards import SHOWN_OUTPUT
+from octomind_acp.acp.content import call_text, text_block
 from octomind_acp.core.codec import Json
 from octomind_acp.core.events import Delegated, StopReason
 from octomind_acp.core.executor import shorten
@@ -10,7 +11,7 @@ from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.text import one_line
 
 _SEPARATOR = "/"  # no session's own id has one
-_TITLE, _SHOWN, _LISTED = 80, 32_000, 40
+_TITLE, _LISTED = 80, 40  # the characters of a title, and the changed files that are named
 
 
 def subagent_id(session_id: str, subagent: str) -> str:
@@ -61,4 +62,4 @@ def _message(message_id: str, sender: str, recipient: str, text: str) -> Json:
 
 
 def _content(text: str) -> list[Json]:
-    return [{"type": "content", "content": text_block(shorten(text, _SHOWN))}]
+    return [call_text(shorten(text, SHOWN_OUTPUT))]

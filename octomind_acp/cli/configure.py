@@ -65,8 +65,7 @@ def sign_in(tag: str | None, model: str | None) -> int:
 
 
 def login(use: bool | None) -> int:
-    dialogue = Dialogue()
-    setup = _ProviderSetup(load_config(os.environ), _HUB, Answers(use=use), dialogue)
+    setup = _ProviderSetup(load_config(os.environ), _HUB, Answers(use=use), Dialogue())
     setup.log_in()
     setup.finish(setup.usual_model)
     return 0
@@ -81,7 +80,7 @@ class _ProviderSetup:
         self._configured = profile_for(self._agent, config.settings).name
         self._changes: dict[str, str] = {}
         self._use = answers.use
-        self._meant = bool(answers.model)  # whether the model may replace another unasked
+        self._may_replace = bool(answers.model)  # the configured model, without asking
 
     @property
     def usual_model(self) -> str:
@@ -133,7 +132,7 @@ class _ProviderSetup:
         name, config, say = f"{self._service.id}:{model}", self._config, self._dialogue.line
         use = self._use
         if use is None:
-            use = self._meant or not self._displaces(name) or self._agrees(name)
+            use = self._may_replace or not self._displaces(name) or self._agrees(name)
         edit = None
         if use and self._in_use() != name:
             edit = with_model(os.environ, config.settings, self._agent.tag, self._agent.role, name)
@@ -181,7 +180,7 @@ class _ProviderSetup:
             self._passed(anyio.run(try_model, endpoint, model))
         if omission and self._service.key_optional:
             self._dialogue.line("It answers, but a local server may answer to any name. --use takes it unasked.")
-            self._meant = False
+            self._may_replace = False
         return model
 
     def _passed(self, result: ProbeResult) -> ProbeResult:
@@ -209,23 +208,20 @@ class _ProviderSetup:
     def _in_use(self) -> str | None:
         """Return the model that the answers so far would select, with the settings as they were."""
         with suppress(UserError):
-            return model_in_use(
-                replace(self._config, env={**self._config.env, **self._changes}), CliOptions(self._agent.tag)
-            )
+            return model_in_use(replace(self._config, env=self._changed_env()), CliOptions(self._agent.tag))
         return None
 
     def _endpoint(self) -> Endpoint:
-        return locate(self._service, {**self._config.env, **self._changes}, str(self._config.env_file))
+        return locate(self._service, self._changed_env(), str(self._config.env_file))
+
+    def _changed_env(self) -> dict[str, str]:
+        return {**self._config.env, **self._changes}
 
     def _show_code(self, code: DeviceCode) -> None:
         url = code.verification_url_complete
         self._dialogue.line(f"Open {url}\nand confirm the code {code.user_code}. Waiting; Ctrl+C gives up.")
-        if (
-            self._dialogue.interactive
-            and url.startswith(("https://", "http://"))
-            and url.isprintable()
-            and " " not in url
-        ):
+        is_plain_url = url.startswith(("https://", "http://")) and url.isprintable() and " " not in url
+        if self._dialogue.interactive and is_plain_url:
             with suppress(webbrowser.Error, OSError):
                 webbrowser.open(url)
 

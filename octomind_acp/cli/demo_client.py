@@ -34,15 +34,14 @@ class TerminalClient:
         self._project = project
         self._approve_all = approve_all
         self._calls: dict[str, _Call] = {}
-        self._speaker = ""  # the call or kind of chunk that was printed last
+        self._last_shown = ""  # the call or kind of chunk that was printed last
 
     async def session_update(self, session_id: str, update: object, **_: object) -> None:
         if isinstance(update, schema.AgentMessageChunk | schema.AgentThoughtChunk):
             if isinstance(update.content, schema.TextContentBlock):
-                self._turn_to(update.session_update)
-                self._screen.write(
-                    update.content.text, "dim" if isinstance(update, schema.AgentThoughtChunk) else "plain"
-                )
+                self._switch_to(update.session_update)
+                is_thought = isinstance(update, schema.AgentThoughtChunk)
+                self._screen.write(update.content.text, "dim" if is_thought else "plain")
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
             call = self._merge(update)
             if update.status in ("in_progress", "completed", "failed"):
@@ -88,16 +87,16 @@ class TerminalClient:
         hunks = unified_diff(change.old_text or "", change.new_text)
         return (f"--- {name}", f"+++ {name}", *(line for hunk in hunks for line in (hunk.header, *hunk.lines)))
 
-    def _turn_to(self, speaker: str) -> bool:
+    def _switch_to(self, source: str) -> bool:
         """Leave a gap when something else was printed last, and say whether it was."""
-        changed, self._speaker = speaker != self._speaker, speaker
+        changed, self._last_shown = source != self._last_shown, source
         if changed:
             self._screen.line("")
         return changed
 
     def _show(self, call_id: str) -> None:
         call = self._calls[call_id]
-        if self._turn_to(call_id):
+        if self._switch_to(call_id):
             self._screen.line(f"[{call.kind}] {call.title}", "cyan")
         if call.diff != call.shown_diff:
             call.shown_diff = call.diff

@@ -52,8 +52,8 @@ def run(options: Namespace) -> int:
     env: Mapping[str, str] = os.environ
     try:
         config = load_config(os.environ)
-        redact, env, checks = redactor(config), config.env, chain(_settings(config), _model(config, cli_options))
-        checks = chain(checks, [_matcher(config)])
+        redact, env = redactor(config), config.env
+        checks = chain(_settings(config), _model(config, cli_options), [_matcher(config)])
     except UserError as error:
         checks = chain([_Check("FAULT", "config", f"{error}. Correct it, and run this again to check the model.")])
     for check in chain(checks, _env_file(env_path(os.environ)), [_data(data_dir(os.environ))], _programs(env)):
@@ -151,11 +151,8 @@ def _matcher(config: Config) -> _Check:
         return _Check("note", "matcher", f"{CANNOT_RUN}, so words alone serve.")
     if files := model.files():
         return _Check("ok", "matcher", str(files.folder))
-    if model.offline:
-        return _Check(
-            "note", "matcher", f"{model.name} is not downloaded. HF_HUB_OFFLINE is set, so words alone serve."
-        )
-    return _Check("note", "matcher", f"{model.name} is not downloaded. {HOW_TO_DOWNLOAD}.")
+    advice = "HF_HUB_OFFLINE is set, so words alone serve" if model.offline else HOW_TO_DOWNLOAD
+    return _Check("note", "matcher", f"{model.name} is not downloaded. {advice}.")
 
 
 def _env_file(path: Path) -> list[_Check]:

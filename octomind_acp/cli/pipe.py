@@ -1,6 +1,5 @@
 """`octomind run` with nobody at a terminal: answers what is piped in, or stays as a daemon."""
 
-import sys
 from argparse import Namespace
 from functools import partial
 
@@ -16,12 +15,12 @@ from octomind_acp.headless.stdin import read_piped
 
 
 def run(options: Namespace) -> int:
-    output, cli_options = Output(options.format == "jsonl"), prepare_process(options)
+    jsonl, cli_options = options.format == "jsonl", prepare_process(options)
     try:
         work = _daemon(options) if options.daemon else _once(options)
     except BadInputError as error:
-        return output.result(Exit.USAGE, error=str(error))
-    return anyio.run(run_unattended, cli_options, options.mode, output, work)
+        return Output(jsonl).result(Exit.USAGE, error=str(error))
+    return anyio.run(run_unattended, cli_options, options.mode, jsonl, work, options.daemon)
 
 
 def _daemon(options: Namespace) -> Work:
@@ -29,20 +28,16 @@ def _daemon(options: Namespace) -> Work:
 
     if options.schema:
         raise BadInputError("--schema is for one answer, so it does not go with --daemon.")
-    return partial(serve_daemon, _piped(), options.hook)
+    return partial(serve_daemon, read_piped(), options.hook)
 
 
 def _once(options: Namespace) -> Work:
     if options.hook:
         raise BadInputError("--hook needs --daemon.")
-    if not (text := _piped()):
+    if not (text := read_piped()):
         raise BadInputError('There is no prompt on stdin. Pipe one in, as in: echo "Explain this project" | octomind')
     if not options.schema:
         return partial(answer_once, text)
     from octomind_acp.headless.schema import Schema  # jsonschema takes about 50 ms to load
 
     return partial(answer_in_json, text, Schema(options.schema))
-
-
-def _piped() -> str:
-    return "" if sys.stdin and sys.stdin.isatty() else read_piped()

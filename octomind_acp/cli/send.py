@@ -8,12 +8,12 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import BadInputError
 from octomind_acp.headless.address import send
-from octomind_acp.headless.stdin import read_piped, text_of
+from octomind_acp.headless.stdin import read_stdin, text_of
 
 
 def run(options: Namespace) -> int:
     try:
-        text = read_piped() if options.message is None else text_of(os.fsencode(options.message), "The message")
+        text = read_stdin() if options.message is None else text_of(os.fsencode(options.message), "The message")
         if not text:
             raise BadInputError("The message is empty. Give it as an argument, or on stdin.")
     except BadInputError as error:

@@ -23,7 +23,7 @@ from octomind_acp.storage.store import SavedSession, SessionStore
 def run(options: argparse.Namespace) -> int:
     store, screen, status = SessionStore(data_dir(os.environ)), Screen(sys.stdout), 0
     if options.action == "delete":
-        return _delete(store, dict.fromkeys(options.ids), screen)
+        return _delete(dict.fromkeys(options.ids), screen)
     if options.action == "prune":
         if options.older_than is not None:
             status = _delete_old(store, options.older_than, options.yes, screen)
@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _delete(store: SessionStore, last_changes: Mapping[str, float | None], screen: Screen) -> int:
+def _delete(last_changes: Mapping[str, float | None], screen: Screen) -> int:
     """Delete each session that can be deleted. One that has changed since the time given for it is kept."""
     status = 0
     for session_id, changed in last_changes.items():
@@ -67,7 +67,7 @@ def _delete_old(store: SessionStore, days: int, agreed: bool, screen: Screen) ->
             raise UserError("Nothing was deleted, since there is no terminal to ask in. Add --yes to delete these.")
         if not dialogue.confirm("Delete these conversations for good?"):
             raise UserError("Nothing was deleted.")
-    return _delete(store, {session.entry.id: session.changed for session in old}, screen)
+    return _delete({session.entry.id: session.changed for session in old}, screen)
 
 
 def _table(sessions: Sequence[SavedSession]) -> str:

@@ -1,7 +1,6 @@
 """`octomind workflow`: lists the workflows, shows one's steps, or runs it on what is piped in."""
 
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -35,17 +34,15 @@ def run(options: Namespace) -> int:
         workflow = read_workflow(path, PLACEHOLDERS)  # before stdin is waited for
         if options.dry_run:
             return _dry_run(workflow, path, config, output)
-        given = "" if sys.stdin and sys.stdin.isatty() else read_piped()
-        line = f"/workflow {_quoted(str(path))} {given}"
+        line = f"/workflow {_quoted(str(path))} {read_piped()}"
     except UserError as error:
         return output.result(exit_for_error(error), error=str(error))
-    return anyio.run(run_unattended, cli_options, options.mode, output, partial(_work, line))
+    return anyio.run(run_unattended, cli_options, options.mode, output.jsonl, partial(_work, line))
 
 
 async def _work(line: str, run: Run) -> Exit:
-    outcome = run.frontend.outcome
-    record_command_result(run, outcome, await run.session.command(line))
-    return outcome.code
+    record_command_result(run, run.outcome, await run.session.command(line))
+    return run.outcome.code
 
 
 def _quoted(path: str) -> str:

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import Process, TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from octomind_acp.conformance.assertions import Failed, Skipped, skip_unless
+from octomind_acp.conformance.assertions import Failed, skip_unless
 from octomind_acp.conformance.transcript import Exchange, Frame, parse
 from octomind_acp.core.codec import Json
 from octomind_acp.host.process_reaper import CREATION_FLAGS, ProcessReaper
@@ -125,8 +125,7 @@ class AgentProcess:
 
     async def close_input(self, seconds: float) -> bool:
         """Close the agent's input, and say whether it then exits."""
-        if self.gone:
-            raise Skipped(self.gone)
+        skip_unless(not self.gone, self.gone)
         assert self._process.stdin
         with suppress(*_PIPE_ERRORS), anyio.move_on_after(seconds):
             await self._process.stdin.aclose()

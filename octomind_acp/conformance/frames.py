@@ -17,6 +17,11 @@ _OPT_IN = (
 )
 
 
+def _sent(run: ConformanceRun, what: str, wanted: Callable[[Frame], object]) -> list[Frame]:
+    """Return the agent's frames that are `wanted`, or skip the check if there are none."""
+    return at_least_one(filter(wanted, run.received), what)
+
+
 @FRAMES.add("stdout.clean", "ACP", "Each line of stdout is one JSON object in UTF-8.")
 async def _clean(run: ConformanceRun) -> None:
     for frame in run.received:
@@ -39,22 +44,20 @@ async def _one_reply(run: ConformanceRun) -> None:
 
 @FRAMES.add("rpc.request-ids", "JSON-RPC", "The agent's requests have ids, and its notifications have none.")
 async def _request_ids(run: ConformanceRun) -> None:
-    for frame in at_least_one(
-        (frame for frame in run.received if str(frame.method) in CALLS), "request or notification"
-    ):
+    for frame in _sent(run, "request or notification", lambda frame: str(frame.method) in CALLS):
         is_request = frame.method in REQUESTS
         expect(("id" in frame.message) == is_request, f"It must have {'an' if is_request else 'no'} id.", frame)
 
 
 @FRAMES.add("rpc.extensions", "ACP", "A method that the protocol does not define starts with `_`.")
 async def _extensions(run: ConformanceRun) -> None:
-    for frame in at_least_one((frame for frame in run.received if frame.method), "request or notification"):
+    for frame in _sent(run, "request or notification", lambda frame: frame.method):
         method = str(frame.method)
         expect(method in CALLS or method.startswith(("_", "$/")), f"ACP has no client method {method}.", frame)
 
 
 def _validate(run: ConformanceRun, wanted: Callable[[Frame], object], what: str) -> None:
-    for frame in at_least_one(filter(wanted, run.received), what):
+    for frame in _sent(run, what, wanted):
         if problem := run.validator.problem(frame.message, frame.asked):
             raise Failed(problem, frame)
 
@@ -91,7 +94,7 @@ def _forbid(frames: Iterable[Frame], *methods: str) -> None:
 def _need_tools(run: ConformanceRun) -> None:
     """Skip the check if the agent called no tool, and so had no reason to use a capability."""
     run.first_turn()
-    at_least_one((frame for frame in run.received if frame.call), "tool call")
+    _sent(run, "tool call", lambda frame: frame.call)
 
 
 @FRAMES.add("capabilities.fs", "ACP", "`fs/` methods are called only when the client advertised them.")
@@ -115,22 +118,20 @@ async def _elicitation(run: ConformanceRun) -> None:
 
 @FRAMES.add("capabilities.updates", "ACP", "Notices, compaction, subagents and plans by id go only to who opted in.")
 async def _opt_in(run: ConformanceRun) -> None:
-    for frame in at_least_one((frame for frame in run.received if frame.update), "update"):
+    for frame in _sent(run, "update", lambda frame: frame.update):
         expect(frame.kind not in _OPT_IN, f"The client did not opt into {frame.kind}.", frame)
 
 
 @FRAMES.add("capabilities.boolean-options", "ACP", "Boolean config options go only to a client that advertised them.")
 async def _boolean_options(run: ConformanceRun) -> None:
-    for frame in at_least_one(
-        (f for f in run.received if each(f.update or f.result, "configOptions")), "config options"
-    ):
+    for frame in _sent(run, "config options", lambda f: each(f.update or f.result, "configOptions")):
         types = [dig(option, "type") for option in each(frame.update or frame.result, "configOptions")]
         expect("boolean" not in types, "The client did not advertise boolean options.", frame)
 
 
 @FRAMES.add("updates.known-session", "editors", "No update comes before the client has been told its session's id.")
 async def _known_session(run: ConformanceRun) -> None:
-    at_least_one((frame for frame in run.received if frame.update), "update")
+    _sent(run, "update", lambda frame: frame.update)
     for agent in run.processes:
         known = set()
         for frame in agent.frames:
@@ -142,9 +143,7 @@ async def _known_session(run: ConformanceRun) -> None:
 
 def _late(run: ConformanceRun, method: str, *kinds: str) -> None:
     """Fail on content between a reply to `method` and the session's next prompt or load."""
-    at_least_one(
-        (frame for frame in run.received if frame.asked == method and frame.error is None), f"result of {method}"
-    )
+    _sent(run, f"result of {method}", lambda frame: frame.asked == method and frame.error is None)
     for agent in run.processes:
         resting: set[str] = set()
         for frame in agent.frames:
@@ -217,9 +216,7 @@ async def _finished(run: ConformanceRun) -> None:
 
 @FRAMES.add("permission.options", "editors", "A permission request has options, each with an id of its own.")
 async def _options(run: ConformanceRun) -> None:
-    for frame in at_least_one(
-        (f for f in run.received if f.method == "session/request_permission"), "permission request"
-    ):
+    for frame in _sent(run, "permission request", lambda f: f.method == "session/request_permission"):
         ids = [str(dig(option, "optionId")) for option in each(frame.params, "options")]
         expect(ids and len(set(ids)) == len(ids), "The options are missing, or share an id.", frame)
 
@@ -232,7 +229,7 @@ def _paths(frame: Frame) -> list[Any]:
 
 @FRAMES.add("paths.absolute", "ACP", "Paths in locations, diffs, file requests and session lists are absolute.")
 async def _absolute(run: ConformanceRun) -> None:
-    for frame in at_least_one(filter(_paths, run.received), "path"):
+    for frame in _sent(run, "path", _paths):
         for path in _paths(frame):
             expect(os.path.isabs(str(path)), f"{path!r} is not an absolute path.", frame)
 

@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Notice
 from octomind_acp.core.messages import new_id
 from octomind_acp.core.tasks import plain_task_group
-from octomind_acp.headless.daemon_socket import open_socket, serve_messages
+from octomind_acp.headless.daemon_socket import open_socket, take_message
 from octomind_acp.headless.exit_codes import Exit, exit_for_error
-from octomind_acp.headless.frontend import Outcome
 from octomind_acp.headless.prompts import ask, is_command, record_command_result
 from octomind_acp.headless.run import Run
 from octomind_acp.storage.journal import OwnedState
@@ -34,7 +34,7 @@ async def serve_daemon(first: str, hook_names: Sequence[str], run: Run) -> Exit:
         run.output.note(f"· Listening. Use `octomind send --name {session.id} MESSAGE`.")
         stack.callback(daemon.report_unanswered)
         async with plain_task_group() as tasks:
-            tasks.start_soon(serve_messages, listener, token, daemon.accept)
+            tasks.start_soon(listener.serve, partial(take_message, token, daemon.accept))
             for hook in hooks:
                 tasks.start_soon(hook.serve)
             await daemon.work()
@@ -45,12 +45,12 @@ class _Daemon:
     """Queues and answers messages. They are saved with the session, so the next daemon takes up those left."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._session, self._inbox = run, run.session, run.session.jobs
-        self._state = OwnedState(run.session.journal, "daemon")
-        saved = run.session.history.state["daemon"]
+        self._run, self._frontend, self._output = run, run.frontend, run.output
+        self._session = session = run.session
+        self._jobs, self._ended = session.jobs, run.frontend.ended
+        self._state = OwnedState(session.journal, "daemon")
+        saved = session.history.state["daemon"]
         self._waiting = deque((key, text) for key, text in saved.items() if text)
-        self._ended: deque[Outcome] = deque()
-        run.frontend.on_turn_end = self._turn_ended
         if self._waiting:
             run.frontend.emit(Notice(f"Messages left from an earlier run come first: {len(self._waiting)}."))
 
@@ -62,12 +62,12 @@ class _Daemon:
             self._state.put(key, self._session.redact(text))
             self._session.flush()
         self._waiting.append((key, text))
-        self._inbox.notify()
+        self._jobs.notify()
 
     async def work(self) -> None:
-        self._inbox.wake()  # for what an earlier run left in the inbox
+        self._jobs.wake()  # for what an earlier run left in the inbox
         while True:
-            await self._inbox.until(lambda: self._ended or self._waiting)
+            await self._jobs.until(lambda: self._ended or self._waiting)  # a background turn's end notifies too
             async with self._session.turn_lock:  # a message stays saved for as long as it has to wait
                 while self._ended:
                     outcome = self._ended.popleft()
@@ -78,26 +78,17 @@ class _Daemon:
     def report_unanswered(self) -> None:
         kept = sum(bool(self._state.get(key)) for key, _ in self._waiting)
         if kept:
-            self._run.output.note(f"! Messages saved for the next daemon named {self._session.id}: {kept}.")
+            self._output.note(f"! Messages saved for the next daemon named {self._session.id}: {kept}.")
         if dropped := len(self._waiting) - kept:
-            self._run.output.note(f"! Commands that were not run: {dropped}.")
+            self._output.note(f"! Commands that were not run: {dropped}.")
 
     async def _answer_next(self) -> None:
         key, text = self._waiting.popleft()
         self._state.put(key, None)
         try:
             if result := await ask(self._session, text):
-                self._ended.append(self._take_outcome())
-                record_command_result(self._run, self._ended[-1], result)
+                record_command_result(self._run, self._frontend.end_outcome(), result)
         except UserError as error:
             if not (self._ended and self._ended[-1].error == str(error)):  # no turn has reported it
-                self._ended.append(outcome := self._take_outcome())
+                outcome = self._frontend.end_outcome()
                 outcome.answer, outcome.error, outcome.refusal = "", str(error), exit_for_error(error)
-
-    def _turn_ended(self) -> None:
-        self._ended.append(self._take_outcome())
-        self._inbox.notify()
-
-    def _take_outcome(self) -> Outcome:
-        outcome, self._run.frontend.outcome = self._run.frontend.outcome, Outcome()
-        return outcome

@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -54,11 +53,6 @@ async def open_socket(data_dir: Path, name: str) -> AsyncIterator[tuple[Listener
             yield listener, token
 
 
-async def serve_messages(listener: Listener[SocketStream], token: str, accept: Callable[[str], None]) -> None:
-    """Pass each message that arrives to `accept`, which raises UserError to refuse it."""
-    await listener.serve(partial(_take, token, accept))
-
-
 def _remove_stale(address: Address | None) -> None:
     """Remove the socket that a killed daemon has left, perhaps in a temporary folder."""
     if address and (socket := Path(str(address.place))).is_socket():
@@ -79,7 +73,8 @@ async def _listen(path: Path, cleanup: ExitStack) -> tuple[Listener[SocketStream
     return listener, str(path)
 
 
-async def _take(token: str, accept: Callable[[str], None], stream: SocketStream) -> None:
+async def take_message(token: str, accept: Callable[[str], None], stream: SocketStream) -> None:
+    """Pass a connection's message to `accept`, which raises UserError to refuse it."""
     with suppress(ValidationError, *GONE), anyio.move_on_after(_TIMEOUT):
         async with stream:
             line = await BufferedByteReceiveStream(stream).receive_until(b"\n", _LONGEST_LINE)

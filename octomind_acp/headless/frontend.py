@@ -1,6 +1,7 @@
 """Provides the Frontend for runs in which nobody can be asked."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -39,9 +40,7 @@ class Outcome:
 
     def on_event(self, event: ev.Event) -> None:
         match event:
-            case ev.MessageAdded(
-                message=message, void=False
-            ):  # whatever follows a reply shows that it was not the last
+            case ev.MessageAdded(message=message, void=False):  # what follows a reply shows that it was not the last
                 self.answer = message.text if isinstance(message, AssistantMessage) and not message.calls else ""
             case ev.CommandRan():
                 self.answer = event.output
@@ -55,15 +54,20 @@ class Outcome:
 
 
 class HeadlessFrontend:
-    """Writes events to `output`, and denies every request. A subagent's is given the `top` session's."""
+    """Writes events to `output`, and denies every request. A subagent's is given the `top` session's.
+
+    With `each_turn`, the outcome is moved to `ended` at the end of each turn, so that it can be reported alone.
+    """
 
     can_ask = False
     elicits: Collection[str] = ()
 
-    def __init__(self, output: Output, top: "HeadlessFrontend | None" = None, subagent: str = "") -> None:
+    def __init__(
+        self, output: Output, each_turn: bool = False, top: "HeadlessFrontend | None" = None, subagent: str = ""
+    ) -> None:
         self.outcome = Outcome()
-        self.on_turn_end: Callable[[], None] = lambda: None
-        self._output, self._top = output, top or self
+        self.ended: deque[Outcome] = deque()
+        self._output, self._each_turn, self._top = output, each_turn, top or self
         self._marks = {"specialist": subagent} if subagent else {}
         self._open: dict[str, bool] = {}  # whether each call that has been announced was denied
 
@@ -74,14 +78,20 @@ class HeadlessFrontend:
             self._top.outcome.denied.append(event.card.title)
         if self._should_record(event) and (record := record_of(event)):
             self._output.record(record | self._marks)
-        if isinstance(event, ev.TurnEnded):
-            self.on_turn_end()
+        if self._each_turn and isinstance(event, ev.TurnEnded):
+            self.end_outcome()
+
+    def end_outcome(self) -> Outcome:
+        """Move the outcome to `ended` and return it. What follows goes into a new one."""
+        self.ended.append(self.outcome)
+        self.outcome = Outcome()
+        return self.ended[-1]
 
     async def drain(self) -> None:
         """Return at once, since each write has already waited for the reader."""
 
     def child(self, run: ev.Delegated) -> "HeadlessFrontend":
-        return HeadlessFrontend(self._output, self._top, run.child)
+        return HeadlessFrontend(self._output, top=self._top, subagent=run.child)
 
     async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         self._deny(call.id, card, _advice(access))

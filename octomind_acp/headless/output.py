@@ -15,9 +15,8 @@ from octomind_acp.headless.records import progress_of
 class Output:
     """Writes both streams in UTF-8, whatever the locale. `on_closed` is called when nobody reads stdout."""
 
-    def __init__(self, jsonl: bool) -> None:
-        self.jsonl = jsonl
-        self.on_closed: Callable[[], None] = lambda: None
+    def __init__(self, jsonl: bool, on_closed: Callable[[], None] = lambda: None) -> None:
+        self.jsonl, self._on_closed = jsonl, on_closed
         self._failed = False
 
     def record(self, record: Json) -> None:
@@ -36,7 +35,7 @@ class Output:
             if not isinstance(error, BrokenPipeError):  # a full disk must not pass for success
                 self._failed = True
                 self.note(f"octomind: Cannot write to stdout: {error.strerror}.")
-            self.on_closed()
+            self._on_closed()
 
     def result(self, code: Exit, answer: str = "", error: str = "", **more: object) -> Exit:
         """Write the final result and return the exit code. `more` goes only into the JSON."""

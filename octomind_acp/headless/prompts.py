@@ -55,13 +55,13 @@ async def answer_once(text: str, run: Run) -> Exit:
     result = await ask(run.session, text)
     await run.wait_for_background()
     if result:
-        record_command_result(run, run.frontend.outcome, result)
-    return run.frontend.outcome.code
+        record_command_result(run, run.outcome, result)
+    return run.outcome.code
 
 
 async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
     """Ask for an answer that fits the schema. One that still does not after the repairs is dropped."""
-    session, outcome = run.session, run.frontend.outcome
+    session, outcome = run.session, run.outcome
     session.info.set_default_title(session.redact(text))
     await session.answer([Text(text), Text(schema.instruction())])
     for repairs_left in range(REPAIRS, -1, -1):
@@ -80,7 +80,8 @@ async def answer_in_json(text: str, schema: "Schema", run: Run) -> Exit:
 
 async def _repair(run: Run, faults: list[str]) -> None:
     """Send the faults back through the inbox, so that they are never taken for the user's words."""
-    session, totals = run.session, run.session.history.totals
+    session = run.session
+    totals = session.history.totals
     run.frontend.emit(Notice(f"The answer does not fit the schema, so it was sent back. {faults[0]}"))
     lines = ["[From the schema check, not the user] Your reply does not fit:", *faults, "Send only the corrected JSON."]
     turns = totals.turns

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from octomind_acp.core import events
+from octomind_acp.core import events as ev
 from octomind_acp.core.codec import Json
 from octomind_acp.core.messages import AssistantMessage
 from octomind_acp.core.sizing import message_text
@@ -11,45 +11,39 @@ from octomind_acp.core.text import one_line
 VERSION = 1
 
 
-def record_of(event: events.Event) -> Json | None:
+def record_of(event: ev.Event) -> Json | None:
     """Return an event's JSON record, or None for one that only a screen or the engine has a use for."""
     match event:
-        case events.TurnStarted():
+        case ev.TurnStarted():
             return {"type": "turn_started"}
-        case events.TurnEnded():
+        case ev.TurnEnded():
             return {"type": "turn_ended", "stop": event.stop}
-        case events.MessageAdded():
+        case ev.MessageAdded():
             return _message(event)
-        case events.ToolStarted() | events.ToolFinished():
+        case ev.ToolStarted() | ev.ToolFinished():
             return _tool(event)
-        case events.Delegated():
+        case ev.Delegated():
             return {"type": "delegated", "child": event.child, "title": event.title, "stop": event.stop}
-        case events.JobChanged() | events.Posted():
-            if not (job := event if isinstance(event, events.JobChanged) else event.ends):
+        case ev.JobChanged() | ev.Posted():
+            if not (job := event if isinstance(event, ev.JobChanged) else event.ends):
                 return None
             return {"type": "job", "id": job.id, "kind": job.kind, "label": job.label, "state": job.state}
-        case events.Spent():
+        case ev.Spent():
             facts = {"purpose": event.purpose, "model": event.model, "seconds": event.seconds, "cost": event.cost}
             return {"type": "usage", **facts, "tokens": vars(event.usage)}
-        case events.PlanChanged():
+        case ev.PlanChanged():
             return {"type": "plan", "steps": [{"text": step.content, "status": step.status} for step in event.entries]}
-        case events.Judged():
+        case ev.Judged():
             return {"type": "verdict", "verdict": event.verdict, "reason": event.reason}
-        case events.Notice():
+        case ev.Notice():
             return {"type": "notice", "severity": event.severity, "text": event.text}
-        case events.Compacted():
+        case ev.Compacted():
             return {"type": "compacted", "context_used": event.used}
-        case events.Delta() | events.ToolProgress() | events.CommandRan() | events.Condensed():
+        case ev.Delta() | ev.ToolProgress() | ev.CommandRan() | ev.Condensed():
             return None
-        case events.FeatureState() | events.SettingChanged() | events.OptionsChanged() | events.CommandsChanged():
+        case ev.FeatureState() | ev.SettingChanged() | ev.OptionsChanged() | ev.CommandsChanged():
             return None
-        case (
-            events.Retitled()
-            | events.Metered()
-            | events.CompactionChanged()
-            | events.Concluded()
-            | events.SelfReported()
-        ):
+        case ev.Retitled() | ev.Metered() | ev.CompactionChanged() | ev.Concluded() | ev.SelfReported():
             return None
         case _:
             assert_never(event)
@@ -75,7 +69,7 @@ def progress_of(record: Json) -> str:
     return ""
 
 
-def _message(event: events.MessageAdded) -> Json | None:
+def _message(event: ev.MessageAdded) -> Json | None:
     message = event.message
     if not isinstance(message, AssistantMessage):
         return {"type": "input", "source": message.source, "text": message_text(message)}
@@ -84,8 +78,8 @@ def _message(event: events.MessageAdded) -> Json | None:
     return {"type": "assistant", "text": message.text, "thought": message.thought}
 
 
-def _tool(event: events.ToolStarted | events.ToolFinished) -> Json:
-    if isinstance(event, events.ToolStarted):
+def _tool(event: ev.ToolStarted | ev.ToolFinished) -> Json:
+    if isinstance(event, ev.ToolStarted):
         call = event.call
         facts = {"id": call.id, "tool": call.name, "kind": event.card.kind, "arguments": call.arguments}
         return {"type": "tool_use", "title": event.card.title, **facts}

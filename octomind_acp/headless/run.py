@@ -61,19 +61,21 @@ class Run:
     output: Output
     engine: Engine
 
+    @property
+    def outcome(self) -> Outcome:
+        return self.frontend.outcome
+
     async def wait_for_background(self) -> None:
         """Wait for background work and the turns that it brings, for as long as the settings allow."""
         if not self.session.pending:
             return
-        seconds = self.session.drain_seconds
-        answer = self.frontend.outcome.answer
+        seconds, answer = self.session.drain_seconds, self.outcome.answer
         with anyio.move_on_after(seconds) as wait:
             await self.session.wait_until_idle()
         if wait.cancelled_caught:
             self.frontend.emit(Notice(f"Background work was stopped after {seconds:g} s (drain_seconds).", "warning"))
             await self.session.aclose()
-            self.frontend.outcome.stop = "limit"
-            self.frontend.outcome.answer = self.frontend.outcome.answer or answer
+            self.outcome.stop, self.outcome.answer = "limit", self.outcome.answer or answer
 
     async def report(self, code: Exit, outcome: Outcome) -> Exit:
         engine, totals = self.engine, self.session.history.totals
@@ -88,39 +90,43 @@ class Run:
 Work = Callable[[Run], Awaitable[Exit]]
 
 
-async def run_unattended(cli_options: CliOptions, mode: str | None, output: Output, work: Work) -> Exit:
-    """Run `work` in a new session until it ends or a signal comes, and report `run.frontend.outcome`."""
-    frontend, stopping = HeadlessFrontend(output), _SignalScope()
-    output.on_closed = lambda: stopping.stop(Exit.OUTPUT_CLOSED)
+async def run_unattended(
+    cli_options: CliOptions, mode: str | None, jsonl: bool, work: Work, each_turn: bool = False
+) -> Exit:
+    """Run `work` in a new session until it ends or a signal comes, and report `run.outcome`."""
+    stopping = _SignalScope()
+    output = Output(jsonl, on_closed=lambda: stopping.stop(Exit.OUTPUT_CLOSED))
+    frontend = HeadlessFrontend(output, each_turn)
     async with run_engine(cli_options) as (engine, sessions):
         try:
             session = await sessions.new(OpenOptions(os.getcwd(), lambda _: frontend))
         except UserError as error:
             return output.result(exit_for_error(error), error=str(error))
         run = Run(session, frontend, output, engine)
-        _begin(run, mode)
+        mode = _set_mode(session, mode)
+        output.record({"type": "session", "version": VERSION, "session": session.id, "mode": mode})
         with stopping.scope:
             try:
                 code = await work(run)
             except UserError as error:
-                code, frontend.outcome.answer, frontend.outcome.error = exit_for_error(error), "", str(error)
+                code, run.outcome.answer, run.outcome.error = exit_for_error(error), "", str(error)
             except Exception as bug:  # a program that reads the JSON still gets its result, and no key is printed
                 engine.diagnostics.bug(bug)
-                code, frontend.outcome.answer, frontend.outcome.error = Exit.FAILED, "", f"Internal error: {bug!r}"
+                code, run.outcome.answer, run.outcome.error = Exit.FAILED, "", f"Internal error: {bug!r}"
         if stopping.scope.cancelled_caught:
-            code, frontend.outcome.answer = stopping.code, ""
+            code, run.outcome.answer = stopping.code, ""
         await sessions.close_all()  # first, so that the result is the last word and counts all that was spent
-        return await run.report(code, frontend.outcome)
+        return await run.report(code, run.outcome)
 
 
-def _begin(run: Run, mode: str | None) -> None:
-    saved = run.session.options.mode
+def _set_mode(session: Session, mode: str | None) -> str:
+    """Put the session in the mode that was asked for, or else in a safe one, and return that mode."""
+    saved = session.options.mode
     mode = mode or ("plan" if saved == "plan" else "ask")  # a saved mode that allows more was another run's
     if mode != saved:
         # Only `plan` is saved: whoever resumes the session must neither inherit this run's mode nor lose their own.
-        journal = run.session.journal
-        (journal.emit if mode == "plan" else journal.history.apply)(SettingChanged("mode", mode))
-    run.output.record({"type": "session", "version": VERSION, "session": run.session.id, "mode": mode})
+        (session.journal.emit if mode == "plan" else session.history.apply)(SettingChanged("mode", mode))
+    return mode
 
 
 class _SignalScope:

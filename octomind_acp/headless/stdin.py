@@ -9,6 +9,11 @@ MOST_BYTES = 8 * 1024 * 1024
 
 
 def read_piped() -> str:
+    """Return what is piped in, without waiting for a person at a terminal. Raises BadInputError."""
+    return "" if sys.stdin and sys.stdin.isatty() else read_stdin()
+
+
+def read_stdin() -> str:
     """Return all of stdin, which may be empty. Raises BadInputError."""
     try:
         data = sys.stdin.buffer.read(MOST_BYTES + 1) if sys.stdin else b""

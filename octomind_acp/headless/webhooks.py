@@ -36,7 +36,7 @@ _SHORTEST_TOKEN = 32
 async def open_webhook(name: str, run: Run, stack: AsyncExitStack) -> "Hook":
     """Start listening for the configured hook of this name. Raises UserError."""
     ctx = run.session.context()
-    known = {hook.name: hook for hook in ctx.config.settings.hooks}
+    known = {hook.name: hook for hook in ctx.settings.hooks}
     if not (settings := known.get(name)):
         raise BadInputError(f"No [[hooks]] entry is named {name!r}. The config has: {', '.join(known) or 'none'}.")
     host, port = _loopback(settings)
@@ -100,9 +100,10 @@ class Hook:
     async def _connected(self, stream: SocketStream) -> None:
         self._connections += 1
         try:
-            await (
-                stream.aclose() if self._connections > MOST_CONNECTIONS else exchange(stream, self._admit, self._take)
-            )
+            if self._connections > MOST_CONNECTIONS:
+                await stream.aclose()
+            else:
+                await exchange(stream, self._admit, self._take)
         finally:
             self._connections -= 1
 

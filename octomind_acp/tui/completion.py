@@ -57,9 +57,8 @@ class Completions(Completer):
         if re.fullmatch(r"/[\w-]*", typed := document.text_before_cursor.lower()):
             for name, description, _ in sorted(self._session().commands().listing()):
                 if f"/{name}".lower().startswith(typed):
-                    yield Completion(
-                        escape_controls(f"/{name}"), -len(typed), display_meta=escape_controls(description)
-                    )
+                    about = escape_controls(description)
+                    yield Completion(escape_controls(f"/{name}"), -len(typed), display_meta=about)
 
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent

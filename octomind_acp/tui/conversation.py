@@ -30,7 +30,8 @@ from octomind_acp.tui.draft import Submission
 from octomind_acp.tui.frontend import TerminalFrontend
 from octomind_acp.tui.page import Page
 from octomind_acp.tui.paint import paint
-from octomind_acp.tui.prompt import Prompt
+from octomind_acp.tui.prompt import Handlers, Prompt
+from octomind_acp.tui.transcript import Transcript
 
 
 async def converse(prompt: Prompt, cli_options: CliOptions, mode: str | None) -> None:
@@ -49,50 +50,47 @@ class Conversation:
     """Connects the prompt to the open session. From `begin` on, there is exactly one."""
 
     session: Session
-    _frontend: TerminalFrontend
+    _page: Page
+    _transcript: Transcript
 
     def __init__(self, prompt: Prompt, engine: Engine, sessions: SessionRegistry, mode: str | None) -> None:
         self._prompt, self._engine, self._sessions, self._cwd = prompt, engine, sessions, Path.cwd()
+        self._draft, self._diagnostics = prompt.draft, engine.diagnostics
         self._settings = {"mode": mode} if mode else {}
-        self._commands = TerminalCommands(
-            prompt, sessions, self._cwd, self._switch, lambda: self._frontend.transcript.last_reply
-        )
+        self._commands = TerminalCommands(prompt, sessions, self._cwd, self._switch, self._last_reply)
         self._queue: deque[Submission] = deque()
         self._working = False
 
     async def begin(self) -> None:
-        prompt = self._prompt
-        self.session, self._frontend = await self._open(None)
-        prompt.live, prompt.interrupt = self._live, self._interrupt
-        prompt.busy = lambda: self._working or bool(self._frontend.page.status.began or self._frontend.page.calls)
-        prompt.draft.completer = Completions(lambda: self.session)
+        self.session, self._page, self._transcript = await self._open(None)
+        self._prompt.connect(Handlers(self._live_rows, self._busy, self._interrupt, Completions(lambda: self.session)))
         await self._greet()
 
     async def _greet(self) -> None:
-        session, page = self.session, self._frontend.page
+        session, page = self.session, self._page
         current = {option.key: option.current for option in session.options.config_options()}
         home = os.path.expanduser("~")
         folder = f"~{os.sep}{self._cwd.relative_to(home)}" if Path(home) in self._cwd.parents else str(self._cwd)
-        facts = {"role": current["agent"], "model": current["model"], "folder": folder, "session": self.session.id}
+        facts = {"role": current["agent"], "model": current["model"], "folder": folder, "session": session.id}
         self._prompt.print(banner(facts, self._prompt.width))
         try:
             if welcome := await _welcome(session.context()):
                 page.note(welcome, "", "  ")
-            config = session.context().config
-            endpoint_of(session.options.profile(config, session.options.agent(config)).name, config)
+            ctx = session.context()
+            endpoint_of(ctx.profile().name, ctx.config)  # a missing key is reported now, not at the first prompt
         except UserError as fault:
-            page.note(self._engine.diagnostics.redact(str(fault)), "yellow", "! ")
+            page.warn(self._diagnostics.redact(str(fault)))
         if session.title:
-            self._frontend.transcript.replay(await self._sessions.events(session.id))
+            self._transcript.replay(await self._sessions.events(session.id))
         page.status.mode = current["mode"]
-        show_usage(self.session.journal)
+        show_usage(session.journal)
         self._engine.later(0, self._warm)
 
     async def listen(self, tasks: TaskGroup) -> None:
         while True:
             typed = await self._prompt.typed.get()
             command = self._remember(typed)
-            if command and command.live and self._prompt.busy():
+            if command and command.live and self._busy():
                 tasks.start_soon(self._handle, typed)
                 continue
             self._queue.append(typed)
@@ -112,7 +110,7 @@ class Conversation:
             found = found or commands.parse(typed.text)
             if found and found[0].secrets:
                 self.session.redact.add(found[0].secrets(found[1]))
-            self._prompt.draft.remember(self.session.redact(typed.text))
+            self._draft.remember(self.session.redact(typed.text))
         return found[0] if found else None
 
     def _terminal_command(self, line: str) -> tuple[Command, str] | None:
@@ -132,42 +130,38 @@ class Conversation:
         self._prompt.redraw()
 
     async def _handle(self, typed: Submission) -> None:
-        frontend, diagnostics = self._frontend, self._engine.diagnostics
-        frontend.page.user_message(diagnostics.redact(typed.shown))
-        frontend.transcript.last_error = ""
+        page, transcript, redact = self._page, self._transcript, self._diagnostics.redact  # /new replaces the first two
+        page.user_message(redact(typed.shown))
+        transcript.last_error = ""
         try:
             if found := self._terminal_command(typed.text):
-                frontend.emit(CommandRan("", (await found[0].run(found[1])).text))
+                transcript.show(CommandRan("", (await found[0].run(found[1])).text))
             else:
                 await self._submit(typed)
         except Exception as error:
             if not isinstance(error, UserError):
-                diagnostics.bug(error)
-            if not frontend.transcript.last_error:
+                self._diagnostics.bug(error)
+            if not transcript.last_error:
                 words = str(error) if isinstance(error, UserError) else f"Internal error: {error!r}"
-                frontend.page.note(diagnostics.redact(words), "red", "✗ ")
+                page.note(redact(words), "red", "✗ ")
 
     async def _submit(self, typed: Submission) -> None:
         """Send an input to the session, and time a slow command such as /compact, which emits no turn events."""
-        page, parts = self._frontend.page, self._parts(typed)
+        page, parts = self._page, self._parts(typed)
         found = typed.text.lstrip().startswith("/") and self.session.commands().parse(typed.text)
         if not (found and found[0].exclusive) or found[0].live:
             await self.session.submit(parts)
             return
-        page.status.begin_command()
-        began = page.status.command_began
-        try:
-            if await self.session.submit(parts) == "cancelled" and self._frontend.transcript.last_end < began:
+        with page.status.timing_command() as began:
+            if await self.session.submit(parts) == "cancelled" and self._transcript.last_end < began:
                 page.note("Interrupted", mark="")
-        finally:
-            page.status.command_began = 0
 
     def _parts(self, typed: Submission) -> list[Part]:
         """Build a message's parts. Mentions inside a paste are not the user's, and a command gets no images."""
         attached, missing = attachments(typed.shown, self._cwd)
         if missing:
             warning = f"Not found, so sent as text with nothing attached: {', '.join(missing)}"
-            self._frontend.page.note(self._engine.diagnostics.redact(warning), "yellow", "! ")
+            self._page.warn(self._diagnostics.redact(warning))
         parts: list[Part] = [Text(typed.text), *attached]
         if self._commands.images and not self.session.commands().parse(typed.text):
             parts += [image for _, image in self._commands.images]
@@ -178,23 +172,29 @@ class Conversation:
         """Cancel the turn, and put the messages that were waiting back in the input."""
         self.session.cancel()
         if self._queue:
-            buffer = self._prompt.draft.buffer
-            buffer.text = "\n".join(filter(None, [*(typed.shown for typed in self._queue), buffer.text]))
-            buffer.cursor_position = len(buffer.text)
+            self._draft.restore(self._queue)
             self._queue.clear()
 
-    def _live(self) -> list[str]:
-        waiting = [f"next: {self._engine.diagnostics.redact(typed.shown)}" for typed in self._queue]
-        return self._frontend.page.live(waiting + [f"attached: {name}" for name, _ in self._commands.images])
+    def _busy(self) -> bool:
+        return self._working or self._page.busy
 
-    async def _open(self, session_id: str | None) -> tuple[Session, TerminalFrontend]:
-        frontend = TerminalFrontend(Page(self._prompt, self._cwd))
-        opening = OpenOptions(
+    def _last_reply(self) -> str:
+        return self._transcript.last_reply
+
+    def _live_rows(self) -> list[str]:
+        waiting = [f"next: {self._diagnostics.redact(typed.shown)}" for typed in self._queue]
+        return self._page.live_rows(waiting + [f"attached: {name}" for name, _ in self._commands.images])
+
+    async def _open(self, session_id: str | None) -> tuple[Session, Page, Transcript]:
+        frontend = TerminalFrontend(page := Page(self._prompt, self._cwd))
+        options = OpenOptions(
             str(self._cwd), lambda _: frontend, settings=self._settings, commands=self._commands.all, replays=True
         )
         if session_id:
-            return (await self._sessions.load(session_id, opening))[0], frontend
-        return await self._sessions.new(opening), frontend
+            session, _ = await self._sessions.load(session_id, options)
+        else:
+            session = await self._sessions.new(options)
+        return session, page, frontend.transcript
 
     async def _switch(self, session_id: str | None) -> None:
         if session_id == (former := self.session.id):
@@ -202,7 +202,7 @@ class Conversation:
         opened = await self._open(session_id)
         with anyio.CancelScope(shield=True):
             await self._sessions.close(former)
-        self.session, self._frontend = opened
+        self.session, self._page, self._transcript = opened
         self._prompt.print([""])
         await self._greet()
 

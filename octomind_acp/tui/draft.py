@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import Completer, DynamicCompleter
+from prompt_toolkit.completion import Completer
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import AnyContainer, BufferControl, CompletionsMenu, Dimension, VSplit, Window
@@ -19,7 +20,7 @@ from octomind_acp.tui.history import InputHistory
 RAIL = "▌ "
 _MOST_LINES, _MOST_CHARACTERS = 8, 1000  # of a paste that is shown
 _TALLEST, _MENU = 10, 6
-_FOLDED = re.compile(r"\[Paste \d+: [\d,]+ lines?\]")
+_PLACEHOLDER = re.compile(r"\[Paste \d+: [\d,]+ lines?\]")
 
 
 class Submission(NamedTuple):
@@ -30,13 +31,11 @@ class Submission(NamedTuple):
 
 
 class Draft:
-    """The input field. Its `completer` is set once there is a session to ask."""
+    """The input field, with its history."""
 
-    def __init__(self) -> None:
-        self.completer: Completer | None = None
-        self.history = InputHistory(data_dir(os.environ) / "terminal-history.jsonl")
-        completer = DynamicCompleter(lambda: self.completer)
-        self.buffer = Buffer(completer, history=self.history, complete_while_typing=True)
+    def __init__(self, completer: Completer) -> None:
+        history = InputHistory(data_dir(os.environ) / "terminal-history.jsonl")
+        self.buffer = Buffer(completer, history=history, complete_while_typing=True)
         self.focused = has_focus(self.buffer)
         self.sendable = self.focused & ~Condition(self._choosing_file)
         self._pastes: dict[str, str] = {}
@@ -48,12 +47,17 @@ class Draft:
     def take(self) -> Submission:
         shown = self.buffer.text
         self.buffer.reset()
-        return Submission(_FOLDED.sub(lambda found: self._pastes.get(found[0], found[0]), shown), shown)
+        return Submission(_PLACEHOLDER.sub(lambda found: self._pastes.get(found[0], found[0]), shown), shown)
 
     def remember(self, text: str) -> None:
-        self.history.append_string(text)
+        self.buffer.history.append_string(text)
         if not self.buffer.text:
             self.buffer.reset()  # which is when it reads the history
+
+    def restore(self, unsent: Iterable[Submission]) -> None:
+        """Put messages back in the input, before what it holds."""
+        self.buffer.text = "\n".join(filter(None, [*(each.shown for each in unsent), self.buffer.text]))
+        self.buffer.cursor_position = len(self.buffer.text)
 
     def windows(self) -> list[AnyContainer]:
         search = SearchToolbar(ignore_case=True)
@@ -80,7 +84,7 @@ class Draft:
 
         @keys.add("<bracketed-paste>", filter=self.focused)
         def paste(event: KeyPressEvent) -> None:
-            self.buffer.insert_text(self._folded(re.sub("\r\n?", "\n", event.data)))
+            self.buffer.insert_text(self._shortened(re.sub("\r\n?", "\n", event.data)))
 
         return keys
 
@@ -88,7 +92,7 @@ class Draft:
         state = self.buffer.complete_state
         return bool(state and state.current_completion and state.current_completion.text.startswith("@"))
 
-    def _folded(self, text: str) -> str:
+    def _shortened(self, text: str) -> str:
         lines = text.rstrip("\n").count("\n") + 1
         if lines <= _MOST_LINES and len(text) <= _MOST_CHARACTERS and escape_controls(text) == text:
             return text

@@ -15,11 +15,11 @@ class Form:
     """Asks one question or form. Its caller holds the lock of the QuestionBox."""
 
     def __init__(self, page: Page) -> None:
-        self._page, self._questions = page, page.prompt.questions
+        self._page, self._questions = page, page.questions
 
     async def line(self, question: str, options: Sequence[str]) -> str:
         """Ask for a line of text, which may be empty. A number stands for its option."""
-        width, numbered = self._page.prompt.width, {str(number): text for number, text in enumerate(options, 1)}
+        width, numbered = self._page.width, {str(number): text for number, text in enumerate(options, 1)}
         rows = [row for number, text in numbered.items() for row in wrapped(text, width, "", f"  {number}  ")]
         self._page.block([*wrapped(question, width, "bold", "? "), *rows])
         answer = await self._questions.ask("A number or your own words" if options else "Your answer", {})
@@ -57,7 +57,7 @@ class Form:
             faults += [f"{each!r} is not one of the options" for each in given if options and each not in options]
             if not faults:
                 return value
-            self._page.note(faults[0], "yellow", "! ")
+            self._page.warn(faults[0])
         return field.get("default")
 
 

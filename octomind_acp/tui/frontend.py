@@ -21,9 +21,9 @@ class TerminalFrontend:
     """The Frontend of a terminal session, or of the subagent whose title is `subagent`."""
 
     def __init__(self, page: Page, subagent: str = "") -> None:
-        self.page, self._subagent = page, subagent
+        self._page, self._subagent = page, subagent
         self.transcript = Transcript(page, subagent)
-        self._questions = page.prompt.questions
+        self._questions = page.questions
 
     def emit(self, event: Event) -> None:
         self.transcript.show(event)
@@ -32,16 +32,16 @@ class TerminalFrontend:
         await anyio.lowlevel.checkpoint()
 
     def child(self, run: Delegated) -> "TerminalFrontend":
-        return TerminalFrontend(self.page, run.title)
+        return TerminalFrontend(self._page, run.title)
 
     def say(self, text: str) -> None:
-        self.page.note(text, "")
+        self._page.note(text, "")
 
     async def approve(self, call: ToolCall, card: ToolCard, access: Access, always: str | None) -> Approval:
         choices = {"y": "Allow", **({"a": always} if always else {}), "n": "Reject"}
         async with self._questions.lock:
-            shown = self.page.calls.setdefault(call.id, Call(call.name))
-            self.page.put_question(call.id, card, access)
+            shown = self._page.calls.setdefault(call.id, Call(call.name))
+            self._page.put_question(call.id, card, access)
             return _APPROVALS[await self._questions.ask(f"Allow {shown.name}?", choices)]
 
     @property
@@ -51,7 +51,7 @@ class TerminalFrontend:
 
     async def ask(self, question: str, options: Sequence[str]) -> str | None:
         async with self._questions.lock:
-            return await Form(self.page).line(question, options) or None
+            return await Form(self._page).line(question, options) or None
 
     @property
     def elicits(self) -> Collection[str]:
@@ -59,7 +59,7 @@ class TerminalFrontend:
 
     async def elicit(self, question: Json) -> Elicited:
         async with self._questions.lock:
-            return await Form(self.page).put(question)
+            return await Form(self._page).put(question)
 
     def elicitation_ended(self, elicitation_id: str) -> None:
         """Do nothing, since a link is only printed and there is nothing to close."""

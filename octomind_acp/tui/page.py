@@ -34,42 +34,57 @@ class Page:
     """Prints a session's blocks, with a blank row between them, and tracks its open reply and calls."""
 
     def __init__(self, prompt: Prompt, cwd: Path) -> None:
-        self.prompt, self._cwd = prompt, cwd
+        self._prompt, self._cwd, self.questions = prompt, cwd, prompt.questions
         self.status = Status()
         self.calls: dict[str, Call] = {}
         self._prose: MarkdownStream | None = None
         self._writing = ("", "")  # the message and the channel of `_prose`
         self._open_frame = ""  # the call whose question was the last thing printed
 
+    @property
+    def width(self) -> int:
+        return self._prompt.width
+
+    @property
+    def busy(self) -> bool:
+        """Whether a turn or a call is running."""
+        return bool(self.status.began or self.calls)
+
+    def redraw(self) -> None:
+        self._prompt.redraw()
+
     def block(self, rows: Sequence[str]) -> None:
         """Print rows as one block. A reply that is being written goes on below it."""
         self._print(["", *rows])
 
     def note(self, text: str, style: str = "dim", mark: str = "• ") -> None:
-        self.block(wrapped(text, self.prompt.width, style, mark))
+        self.block(wrapped(text, self.width, style, mark))
+
+    def warn(self, text: str) -> None:
+        self.note(text, "yellow", "! ")
 
     def user_message(self, text: str) -> None:
-        self.block([paint(RAIL, "blue") + row for row in wrapped(text, self.prompt.width - len(RAIL), "bold")])
+        self.block([paint(RAIL, "blue") + row for row in wrapped(text, self.width - len(RAIL), "bold")])
 
     def write(self, message_id: str, channel: str, text: str) -> None:
         if not self._prose or self._writing != (message_id, channel):
             self.end_prose()
             self._prose, self._writing = MarkdownStream(_STYLES[channel]), (message_id, channel)
-        self._print(self._prose.feed(text, self.prompt.width))
+        self._print(self._prose.feed(text, self.width))
 
     def end_prose(self) -> None:
         if self._prose:
-            self._print(self._prose.close(self.prompt.width))
+            self._print(self._prose.close(self.width))
         self._prose = None
 
     def put_question(self, call_id: str, card: ToolCard, access: Access) -> None:
-        call, width = self.calls[call_id], self.prompt.width
+        call, width = self.calls[call_id], self.width
         rows = frames.bordered(frames.question(card, access, self._cwd, width), "dim")
         self.block([frames.heading(call.name, card.title if card.diffs else "", width, "dim"), *rows])
         call.seen, self._open_frame = card.diffs, call_id
 
     def finish(self, event: ToolFinished) -> None:
-        call, width = self.calls.pop(event.call_id, Call("call")), self.prompt.width
+        call, width = self.calls.pop(event.call_id, Call("call")), self.width
         if call.name == "plan" and not event.result.failed:  # the plan itself has been shown
             return
         words, colour = frames.outcome(event.result)
@@ -82,24 +97,23 @@ class Page:
         else:
             self.block([frames.heading(call.name, event.card.title, width, colour), *rows])
 
-    def live(self, waiting: Sequence[str]) -> list[str]:
+    def live_rows(self, waiting: Sequence[str]) -> list[str]:
         """Return the rows that still change. `waiting` is what the user has entered that is not sent yet."""
-        width = self.prompt.width
+        width = self.width
         rows = list(self._prose.tail(width)) if self._prose else []
         if stack := self._running_calls(width):
             rows += ["", *stack]
         rows += [paint(clipped(line, width), "dim") for line in ([""] if waiting else []) + list(waiting)]
-        return [*rows, "", self.status.row(width, bool(self.prompt.questions.height))]
+        return [*rows, "", self.status.row(width, bool(self.questions.height))]
 
     def _running_calls(self, width: int) -> list[str]:
-        rows, asked = [], [self._open_frame] if self.prompt.questions.height else []
+        rows, asked = [], [self._open_frame] if self.questions.height else []
         shown = [(call, call.card) for call_id, call in self.calls.items() if call.card and call_id not in asked]
         for call, card in shown:
             took = f" {duration(time.monotonic() - call.began)}" if call.began else " waiting"
             mark = paint(f"{spinner()} ", "magenta") if call.began else paint("◦ ", "dim")
-            rows.append(
-                mark + paint(clipped(f"{call.name} · {card.title}", width - len(took) - 2)) + paint(took, "dim")
-            )
+            title = clipped(f"{call.name} · {card.title}", width - len(took) - 2)
+            rows.append(mark + paint(title) + paint(took, "dim"))
             if call.output:
                 latest = chopped(call.output.rstrip("\r\n"), width - 2)[-max(_LIVE_ROWS // len(shown), 1) :]
                 rows += [paint(f"│ {row}", "dim") for row in latest]
@@ -110,8 +124,6 @@ class Page:
             call.output = (call.output + text)[-_LIVE_CHARACTERS:]
 
     def _print(self, rows: Sequence[str]) -> None:
-        if rows and self._open_frame:
-            self._open_frame = ""
-            self.prompt.print([paint("╰ …", "dim")])
         if rows:
-            self.prompt.print(rows)
+            self._prompt.print([paint("╰ …", "dim"), *rows] if self._open_frame else rows)
+            self._open_frame = ""

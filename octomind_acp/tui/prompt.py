@@ -8,10 +8,10 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, redirect_stderr, suppress
-from typing import TextIO, cast
+from typing import NamedTuple, TextIO, cast
 
 import anyio
-from prompt_toolkit.application import Application
+from prompt_toolkit.completion import Completer, DynamicCompleter
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent, merge_key_bindings
@@ -42,17 +42,24 @@ _STYLE = {
 }
 
 
+class Handlers(NamedTuple):
+    """What the prompt asks of the conversation. The defaults serve while the engine loads."""
+
+    live_rows: Callable[[], Sequence[str]] = tuple  # painted rows, of which the last is the status line
+    busy: Callable[[], bool] = lambda: False
+    interrupt: Callable[[], None] = lambda: None
+    completer: Completer | None = None
+
+
 class Prompt:
     """Takes the user's input and prints above it. It needs neither rich nor the engine, so it is shown first."""
 
     def __init__(self) -> None:
-        self.draft = Draft()
+        self._handlers = Handlers()
+        self.draft = Draft(DynamicCompleter(lambda: self._handlers.completer))
         self.questions = QuestionBox(self.draft.buffer, self.redraw)
         self.typed: asyncio.Queue[Submission] = asyncio.Queue()
         self.leaving = anyio.Event()
-        self.live: Callable[[], Sequence[str]] = tuple  # painted rows, of which the last is the status line
-        self.busy: Callable[[], bool] = lambda: False
-        self.interrupt: Callable[[], None] = lambda: None
         self._unprinted: deque[str] = deque([_TOP_ROW])
         self._drawn = anyio.Event()
         self._tick: asyncio.TimerHandle | None = None
@@ -62,6 +69,10 @@ class Prompt:
     def width(self) -> int:
         """The usable width, which is one short of the terminal's, since terminals differ on a full row."""
         return max(self._app.output.get_size().columns - 1, 12)
+
+    def connect(self, handlers: Handlers) -> None:
+        """Hand the prompt to the conversation, which cannot exist yet when the prompt is first shown."""
+        self._handlers = handlers
 
     def print(self, rows: Sequence[str]) -> None:
         """Print rows above the input. They are written as they are, so they must have been through `paint`."""
@@ -94,7 +105,7 @@ class Prompt:
                     tasks.cancel_scope.cancel()
             finally:
                 with suppress(OSError):
-                    self._flush(self._app)
+                    self._flush()
 
     async def _run(self) -> None:
         with suppress(EOFError, OSError):  # the terminal has gone
@@ -116,8 +127,8 @@ class Prompt:
             color_depth=ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT,
             erase_when_done=True,
             min_redraw_interval=_FRAME,
-            before_render=self._flush,
-            after_render=self._keep_ticking,
+            before_render=lambda _: self._flush(),
+            after_render=self._after_render,
             output=output,
         )
         app.key_processor.after_key_press += lambda _: self.questions.note_key()
@@ -125,23 +136,25 @@ class Prompt:
 
     def _live_text(self) -> ANSI:
         room = self._app.output.get_size().rows - self.draft.height - self.questions.height - 2
-        return ANSI("\n".join(self.live()[-max(room, 1) :]))
+        return ANSI("\n".join(self._handlers.live_rows()[-max(room, 1) :]))
 
-    def _flush(self, app: Application[None]) -> None:
+    def _flush(self) -> None:
         """Print the queued text just before a drawing, with nothing in between, so the input is never garbled."""
-        self._app.allow_for_rewrapping()
+        app = self._app
+        app.allow_for_rewrapping()
         if self._unprinted:
             app.renderer.erase()
             while self._unprinted:
                 app.output.write_raw(self._unprinted.popleft())
             app.output.flush()
 
-    def _keep_ticking(self, _: object) -> None:
+    def _after_render(self, _: object) -> None:
+        """Note the drawing, and plan the next while something runs, so that spinners and clocks move."""
         self._drawn.set()
         self.questions.note_drawn()
         if self._tick:
             self._tick.cancel()
-        if self.busy():
+        if self._handlers.busy():
             self._tick = asyncio.get_running_loop().call_later(_TICK, self.redraw)
 
     def _keys(self) -> KeyBindings:
@@ -157,8 +170,8 @@ class Prompt:
         @keys.add("c-c", filter=self.draft.focused)
         @keys.add("<sigint>")
         def interrupt(_: KeyPressEvent) -> None:
-            if self.busy() or self.questions.height:
-                self.interrupt()
+            if self._handlers.busy() or self.questions.height:
+                self._handlers.interrupt()
             else:
                 self.draft.take()
 

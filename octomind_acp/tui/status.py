@@ -3,6 +3,8 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from rich.cells import cell_len
@@ -21,14 +23,14 @@ def spinner() -> str:
 
 @dataclass
 class Status:
-    """The state of the status line. `began` and `command_began` are Unix times, and 0 when nothing runs."""
+    """The state of the status line. `began` is the Unix time at which the turn began, and 0 between turns."""
 
     usage: ev.Metered = field(default_factory=lambda: ev.Metered(0, 0, 0.0))
     began: float = 0
-    command_began: float = 0
     doing: str = ""
     mode: str = ""
     jobs: dict[str, ev.JobChanged] = field(default_factory=dict)  # those that run
+    _command_began: float = 0
     _cost_before: float | None = None
 
     def on_event(self, event: ev.Event) -> None:
@@ -39,10 +41,10 @@ class Status:
                 self.usage = event
             case ev.SelfReported():
                 self.doing = event.reason or event.state
+            case ev.CompactionChanged(status="in_progress"):
+                self.doing = "Summarising"
             case ev.CompactionChanged() | ev.Compacted():
-                self.doing = (
-                    "Summarising" if isinstance(event, ev.CompactionChanged) and event.status == "in_progress" else ""
-                )
+                self.doing = ""
             case (ev.JobChanged() as job) | ev.Posted(ends=ev.JobChanged() as job):
                 self.jobs[job.id] = job
                 if job.state != "running":
@@ -50,8 +52,14 @@ class Status:
             case ev.SettingChanged(key="mode"):
                 self.mode = event.value
 
-    def begin_command(self) -> None:
-        self.command_began, self.doing, self._cost_before = time.time(), "", self.usage.cost
+    @contextmanager
+    def timing_command(self) -> Iterator[float]:
+        """Show the clock while a command runs, and yield the time at which it began."""
+        self._command_began, self.doing, self._cost_before = time.time(), "", self.usage.cost
+        try:
+            yield self._command_began
+        finally:
+            self._command_began = 0
 
     def running(self) -> str:
         kinds = Counter(job.kind for job in self.jobs.values())
@@ -63,7 +71,7 @@ class Status:
         colour = "red" if share >= _RED else "yellow" if share >= _YELLOW else "green"
         pieces = [*self._cost(), ("▰" * cells, colour), ("▱" * (_CELLS - cells), "dim"), (f" {share:.1%}", "")]
         room = width - sum(cell_len(text) for text, _ in pieces)
-        if since := self.began or self.command_began:
+        if since := self.began or self._command_began:
             elapsed = duration(int(time.time() - since)).replace(".0s", "s")
             clock = f" ({elapsed} · Ctrl+C to interrupt)" if room > 55 else f" ({elapsed})"
             doing = "Waiting for you" if waiting else self.doing or "Working"

@@ -30,7 +30,7 @@ class Transcript:
     """Shows one session's events. Given a `subagent`'s title, it shows only the calls and the warnings."""
 
     def __init__(self, page: Page, subagent: str = "") -> None:
-        self._page, self._subagent = page, subagent
+        self._page, self._status, self._subagent = page, page.status, subagent
         self._replaying = False
         self.last_reply = ""
         self.last_end = 0.0  # the Unix time at which a turn last ended
@@ -44,7 +44,7 @@ class Transcript:
         self._replaying = True
         for event in in_display_order(events[first:]):
             self.show(event)
-        self._replaying, self._page.status.began = False, 0
+        self._replaying, self._status.began = False, 0
 
     def show(self, event: ev.Event) -> None:
         page = self._page
@@ -61,14 +61,14 @@ class Transcript:
             case ev.Delegated():
                 self._delegated(event)
             case ev.Notice(severity="warning"):
-                page.note(self._named(event.text), "yellow", "! ")
+                page.warn(self._named(event.text))
             case _ if not self._subagent:
-                page.status.on_event(event)
+                self._status.on_event(event)
                 self._show_main_session(event)
-        page.prompt.redraw()
+        page.redraw()
 
     def _show_main_session(self, event: ev.Event) -> None:
-        page, width = self._page, self._page.prompt.width
+        page, width = self._page, self._page.width
         match event:
             case ev.Delta():
                 page.write(event.message_id, event.channel, event.text)
@@ -121,7 +121,7 @@ class Transcript:
         if message.source == "user" and self._replaying:
             page.user_message(" ".join(map(_label, message.parts)))
         elif message.source in ("agent", "job", "monitor", "webhook"):  # a schedule has a notice of its own
-            width, text = page.prompt.width, message_text(message)
+            width, text = page.width, message_text(message)
             if message.source == "agent":
                 rows = markdown_rows(text, width - 2)[1:]
             else:
@@ -135,7 +135,7 @@ class Transcript:
         if event.result:
             self.last_reply = event.output
         if event.output:
-            self._page.block(markdown_rows(event.output, self._page.prompt.width)[1:])
+            self._page.block(markdown_rows(event.output, self._page.width)[1:])
 
     def _delegated(self, run: ev.Delegated) -> None:
         if run.stop is None:
@@ -145,7 +145,7 @@ class Transcript:
             self._page.note(f"{run.title}: {_STOPS[run.stop]}{changed}", "cyan", "← ")
 
     def _ended(self, event: ev.TurnEnded) -> None:
-        page, status = self._page, self._page.status
+        page, status = self._page, self._status
         page.end_prose()
         self.last_error, self.last_end = event.error, event.at
         if event.error:

@@ -15,7 +15,7 @@ from octomind_acp.agents.placeholders import Name
 from octomind_acp.agents.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.cli.parsers import Parser
 from octomind_acp.cli.screen import Screen
-from octomind_acp.cli.taps.register import named
+from octomind_acp.cli.taps.register import tap_named
 from octomind_acp.config.loading import Config
 from octomind_acp.config.tags import canonical
 from octomind_acp.core.errors import ConfigError, UserError
@@ -50,7 +50,7 @@ def faults(tap: Tap, data_dir: Path) -> list[str]:
 
 
 def _chosen(text: str, data_dir: Path) -> Tap:
-    if tap := BUILT_IN if text == BUILT_IN.name else named(data_dir, text):
+    if tap := BUILT_IN if text == BUILT_IN.name else tap_named(data_dir, text):
         return tap
     if not os.path.isdir(text):
         raise UserError(f"{text!r} is neither a folder nor an installed tap.")

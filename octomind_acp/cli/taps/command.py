@@ -15,7 +15,7 @@ from octomind_acp.agents.tap_sync import git_environment, recovery_advice
 from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, is_mirror, known_taps, tap_name
 from octomind_acp.cli.parsers import Parser
 from octomind_acp.cli.screen import Screen
-from octomind_acp.cli.taps.register import changing_taps, named, register, unregister
+from octomind_acp.cli.taps.register import changing_taps, register, tap_named, unregister
 from octomind_acp.config.loading import Config, load_config
 from octomind_acp.core.errors import UserError
 from octomind_acp.services.secrets import redactor
@@ -91,7 +91,7 @@ def _add(name: str, path: Path | None, config: Config, screen: Screen) -> None:
     if local and not os.path.isdir(local):
         raise UserError(f"{local} is not a folder.")
     with changing_taps(config.data_dir):
-        known = named(config.data_dir, name)
+        known = tap_named(config.data_dir, name)
         name = known.name if known else name
         tap = Tap(name, local or clone_folder(config.data_dir, name))
         register(config.data_dir, name, local, lambda: _fetch(tap, config, screen))
@@ -109,13 +109,13 @@ def _fetch(tap: Tap, config: Config, screen: Screen) -> None:
 
 def _remove(name: str, config: Config, screen: Screen) -> None:
     with changing_taps(config.data_dir):
-        if not (tap := named(config.data_dir, name)):
+        if not (tap := tap_named(config.data_dir, name)):
             raise UserError(f"There is no tap {name}. `octomind tap` lists them.")
         kind = _kind(tap, config)
         unregister(config.data_dir, tap.name)
         outcome = _dispose(tap, kind, config)
     screen.line(f"Untapped {tap.name}. {outcome}".strip())
-    if clone := named(config.data_dir, name):
+    if clone := tap_named(config.data_dir, name):
         screen.line(f"The clone in {clone.folder} is in use again. Untap it too to be rid of it.")
 
 

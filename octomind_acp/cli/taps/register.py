@@ -28,7 +28,7 @@ def changing_taps(data_dir: Path) -> Iterator[None]:
         raise UserError("Another octomind is updating the taps. Try again in a moment.") from None
 
 
-def named(data_dir: Path, name: str) -> Tap | None:
+def tap_named(data_dir: Path, name: str) -> Tap | None:
     """Find a tap by its name. As on GitHub, letter case makes no difference."""
     return next((tap for tap in known_taps(data_dir) if tap.name.lower() == name.lower()), None)
 
@@ -36,7 +36,7 @@ def named(data_dir: Path, name: str) -> Tap | None:
 def register(data_dir: Path, name: str, local: Path | None, prepare: Callable[[], None]) -> None:
     """Add a tap to `taps.toml` unless it is there. `prepare` makes its folder, once the entry is known to fit."""
     entry = {"name": name} | ({"local_path": str(local)} if local else {})
-    known, folder = named(data_dir, name), local or clone_folder(data_dir, name)
+    known, folder = tap_named(data_dir, name), local or clone_folder(data_dir, name)
 
     def change(root: Node, _: TomlEditor) -> None:
         if known and _places(root, name):

@@ -47,9 +47,8 @@ def run(arguments: list[str]) -> int:
     capabilities = _capabilities(config, tap, log) if any(line.domain is None for line in lines) else {}
     _warn_of_labels(lines, agents_by_domain, capabilities, log)
     connections = Connections()
-    evaluation = _Evaluation(
-        agents_by_domain, capabilities, _side_query(config, connections) if options.decide else None, log
-    )
+    decide = _side_query(config, connections) if options.decide else None
+    evaluation = _Evaluation(agents_by_domain, capabilities, decide, log)
     results = anyio.run(evaluation.run, lines, config, connections)
     if options.jsonl:
         sys.stdout.writelines(f"{result.as_json()}\n" for result in results)
@@ -136,12 +135,8 @@ class _Evaluation:
         decide: SideQuery | None,
         log: Screen,
     ) -> None:
-        self._agents_by_domain, self._capabilities, self._side_query, self._log = (
-            agents_by_domain,
-            capabilities,
-            decide,
-            log,
-        )
+        self._agents_by_domain, self._capabilities = agents_by_domain, capabilities
+        self._side_query, self._log = decide, log
         self._by_meaning = True
         self.failed = False
 
@@ -173,15 +168,15 @@ class _Evaluation:
         return results
 
     async def _choose(self, embedder: Embedder, lines: Sequence[Line]) -> list[Result]:
-        chooser, results = CapabilityIndex(embedder), []
-        chooser.update(self._capabilities)
-        collection = chooser.matcher.collections[0]
+        index, results = CapabilityIndex(embedder), []
+        index.update(self._capabilities)
+        collection = index.matcher.collections[0]
         await self._wait(embedder, "capabilities", collection.filled, lambda: collection.progress)
         for line in lines:
-            ranking = await chooser.rank(line.text, _TIMEOUT)
+            ranking = await index.rank(line.text, _TIMEOUT)
             closest = [match.key for match in ranking.matches[:CLOSEST]]
             results.append(Result(line, ranking.winner.key if ranking.winner else None, closest))
-        chooser.close()
+        index.close()
         return results
 
     async def _wait(
