@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+import octomind_acp.session.features  # noqa: F401 - declares the built-in tools, whose names a script cannot take
 from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.errors import ToolError

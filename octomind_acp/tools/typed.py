@@ -36,6 +36,12 @@ class TypedTool(ABC, Generic[A]):
         """Say what a call would do, and change nothing yet. Raises ToolError to refuse it."""
 
 
+def declared_tools(base: type = TypedTool) -> set[str]:
+    """Return the names of the tools whose classes have been imported, as all but `recall` are with the features."""
+    subclasses: list[type] = base.__subclasses__()
+    return {name for each in subclasses for name in (getattr(each, "name", ""), *declared_tools(each)) if name}
+
+
 @cache
 def schema_of(model: type[Arguments]) -> Json:
     """Return the JSON schema of the arguments, with only their types, descriptions and which are required.

@@ -2,8 +2,9 @@
 
 import pytest
 
+import octomind_acp.session.features  # noqa: F401 - declares the built-in tools
 from octomind_acp.config.loading import MAX_BYTES
-from octomind_acp.features.project_tools.names import BUILT_IN_TOOLS
+from octomind_acp.features.project_tools.names import built_in_tools
 
 ROLE = '[[roles]]\nname = "reviewer"\nsystem = "Review."\n'
 ON_DEMAND = ["forget", "mcp", "memorize", "monitor", "recall", "remember", "schedule"]
@@ -200,7 +201,7 @@ async def test_an_unknown_tag_lists_the_nearest(write, spawn):
 async def test_tool_filter(write, spawn, model):
     cases = {
         "": ["shell"],
-        "mcp.allowed_tools = []": sorted(BUILT_IN_TOOLS - {"ask_user", *ON_DEMAND}),
+        "mcp.allowed_tools = []": sorted(built_in_tools() - {"ask_user", "showcase", *ON_DEMAND}),
         'mcp.allowed_tools = ["filesystem:*"]': ["shell", "text_editor", "view"],
         'mcp.allowed_tools = ["octofs:view", "text*", "other:shell"]': ["text_editor", "view"],
         'mcp.allowed_tools = ["core:*", "vie"]': ["fetch", "plan"],

@@ -8,18 +8,20 @@ from octomind_acp.core.markdown import code
 from octomind_acp.features.project_tools import FOLDER
 from octomind_acp.features.project_tools.folder import Contents
 from octomind_acp.features.project_tools.header import Header
+from octomind_acp.tools.typed import declared_tools
 
 # Listed here since `octomind tools` has no session to ask. A test compares them with what a session offers.
-_TOOLS = (
-    "ask_user capability fetch forget mcp memorize monitor plan recall remember schedule semantic_search shell "
-    "skill tap text_editor view"
-)
 _COMMANDS = (
     "capability compact context done effort git-workflow help info learning loglevel mcp mode model permissions "
     "plan programming-go programming-java programming-python programming-rust programming-shell "
     "programming-typescript prompt rename role schedule share skill status stop trust undo workflow writing-tests"
 )
-BUILT_IN_TOOLS, BUILT_IN_COMMANDS = frozenset(_TOOLS.split()), frozenset(_COMMANDS.split())
+BUILT_IN_COMMANDS = frozenset(_COMMANDS.split())
+
+
+def built_in_tools() -> set[str]:
+    """Return the names of all built-in tools, also of those that a session does not offer just now."""
+    return {*declared_tools(), "recall"}
 
 
 class ResolvedNames(NamedTuple):
@@ -34,9 +36,9 @@ def resolve_names(contents: Contents, taken: Collection[str]) -> ResolvedNames:
     """Decide what each script becomes. `taken` has the names of the other tools and commands that come first."""
     skipped = [f"{_label(name)} is skipped. {reason}" for name, reason in contents.skipped.items()]
     resolved = ResolvedNames({}, [], skipped)
-    commands = set(BUILT_IN_COMMANDS)
+    tools, commands = built_in_tools(), set(BUILT_IN_COMMANDS)
     for name, header in contents.headers.items():
-        if name in BUILT_IN_TOOLS:
+        if name in tools:
             resolved.reports.append(f"{_label(name)} is skipped. A built-in tool has that name.")
             continue
         resolved.tools[name] = header

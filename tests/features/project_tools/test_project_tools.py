@@ -7,11 +7,12 @@ import sys
 
 import pytest
 
+import octomind_acp.session.features  # noqa: F401 - declares the built-in tools
 from harness import call
 from harness.editor import ZED
 from harness.processes import run_octomind
 from harness.scripts import sh
-from octomind_acp.features.project_tools.names import BUILT_IN_COMMANDS, BUILT_IN_TOOLS
+from octomind_acp.features.project_tools.names import BUILT_IN_COMMANDS, built_in_tools
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="run bits, links and pipes")
 
@@ -262,8 +263,8 @@ async def test_the_lists_of_built_in_names_are_complete(spawn, model):
     model.script("Ok.")
     await editor.prompt("Go")
 
-    assert set(model.requests[0].tool_names) <= BUILT_IN_TOOLS
-    assert set(listed(editor)) <= BUILT_IN_COMMANDS
+    assert set(model.requests[0].tool_names) <= built_in_tools()
+    assert set(listed(editor)) <= BUILT_IN_COMMANDS, "Add the command to features/project_tools/names.py."
 
 
 async def test_a_request_sees_a_save_of_the_same_size_a_moment_earlier(ship, editor, model):
