@@ -161,7 +161,7 @@ def _settings(link: ParentLink) -> dict[str, str]:
     config, parent = link.config, link.context
     specs = [link.spec, *(each.spec for each in reversed(parent.ancestors))]
     agent, readonly = find_agent(link.spec.agent, config), any(spec.readonly for spec in specs)
-    settings = {"agent": agent.tag, "system_mode": "append", "system_text": _ROLE + _READONLY * readonly}
+    settings = {"agent": agent.tag, "system_mode": "append", "system_text": _ROLE + (_READONLY if readonly else "")}
     has_own_model = profile_for(agent, config.settings.model_copy(update={"model": ModelBlock.model_construct()})).name
     if has_own_model:
         return settings | {"model": link.spec.model, "effort": ""}

@@ -74,7 +74,7 @@ class History:
         self.totals = UsageTotals()
         self.in_turn = False
         self._calls: tuple[ToolCall, ...] = ()
-        self._void = False
+        self._void = False  # the latest reply is shown to the user, but is no part of the conversation
         self._taken: list[Posted] = []  # from the inbox, since the last reply
         self._refusals: defaultdict[str, int] = defaultdict(int)  # of each message from the inbox
         self._results: dict[str, ToolResult] = {}
@@ -196,9 +196,10 @@ class History:
         """Note a call's result. Results arrive in any order, and join the conversation in the order of the calls."""
         self._results[event.call_id] = event.result
         if not self.open_calls:
-            for call in () if self._void else self._calls:
-                result = self._results[call.id]
-                self.conversation.append(ToolMessage(call, result.text, result.failed, result.media))
+            if not self._void:
+                for call in self._calls:
+                    result = self._results[call.id]
+                    self.conversation.append(ToolMessage(call, result.text, result.failed, result.media))
             self._calls, self._results = (), {}
 
 

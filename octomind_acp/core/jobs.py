@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from octomind_acp.core.events import JobKind
 
+# What waits for a job: the turn that started it, the exit of the process, or nothing.
+Holds = Literal["turn", "exit", "nothing"]
+
 
 class StoppedError(Exception):
     """A job's work was stopped from elsewhere. The message is what the model reads."""
@@ -20,7 +23,7 @@ class Job(NamedTuple):
     kind: JobKind
     label: str
     work: Callable[[], Awaitable[str]]
-    holds: Literal["turn", "exit", "nothing"]  # what waits for it; "turn" also stops with a turn that is cut short
+    holds: Holds  # a job that holds a turn also stops when that turn is cut short
     details: Callable[[], Mapping[str, str]] = dict  # short texts by label, as of now
     traces: Callable[[], str] = str  # what it has done, which follows its result however it ends
 

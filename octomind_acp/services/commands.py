@@ -10,7 +10,7 @@ from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.markdown import bullets, code
 
 _LINE = re.compile(r"\s*/((?:[0-9][0-9_-]*)?[A-Za-z][\w-]*)(?:\s+|$)")
-_NEAR = 0.66  # one slip in a name of three letters
+_NEAR = 0.66  # the similarity of a three-letter name with one typo
 
 
 class CommandRegistry:
@@ -37,7 +37,7 @@ class CommandRegistry:
 
     def _nearest(self, name: str) -> str:
         """Name the commands that are most like this one, or return "" if none is near."""
-        from rapidfuzz.distance import OSA  # 20 ms that only a slip needs
+        from rapidfuzz.distance import OSA  # saves 20 ms unless a name is mistyped
 
         name = name.lower()
         scores = {known: OSA.normalized_similarity(name, known) for known in sorted(self.commands, key=len)[::-1]}

@@ -53,9 +53,9 @@ class Engine:
     def embedders(self) -> Embedders:
         return Embedders(self.start)
 
-    def start(self, work: Callable[[], Awaitable[None]]) -> None:
+    def start(self, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
         """Run `work` in the background. It is cancelled at exit."""
-        self.later(0, work)
+        self.later(0, work, *arguments)
 
     def later(self, delay: float, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments) -> None:
         """Start `work` after `delay` seconds, and never before the caller has next had to wait."""

@@ -13,7 +13,7 @@ from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import JobChanged, JobKind, JobState, Posted
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.history import LOST
-from octomind_acp.core.jobs import Job, StoppedError
+from octomind_acp.core.jobs import Holds, Job, StoppedError
 from octomind_acp.core.messages import Text, UserMessage, new_id
 from octomind_acp.services.engine import Engine
 from octomind_acp.storage.journal import Journal
@@ -52,7 +52,7 @@ class Jobs:
     def launch(self, job: Job) -> None:
         self._running[job.id] = running = _Running(job, anyio.CancelScope())
         self._journal.emit(JobChanged(job.id, job.kind, job.label, new_id(), time.time()))
-        self._engine.later(0, self._run, running)
+        self._engine.start(self._run, running)
 
     def details(self, job_id: str) -> Mapping[str, str]:
         running = self._running.get(job_id)
@@ -64,11 +64,11 @@ class Jobs:
         return running.job.traces() if running else ""
 
     def behind(self, key: str, source: str) -> bool:
-        """Say whether that post is about to be read, or the model is still answering any from that source."""
+        """Say whether the model has yet to read the post with this key, or is still answering one from `source`."""
         history = self._journal.history
-        in_hand = history.unanswered() if history.in_turn else ()
+        unanswered = history.unanswered() if history.in_turn else ()
         due = key in history.inbox and history.inbox[key].wakes  # one that was refused brings no turn of its own
-        return due or any(isinstance(m, UserMessage) and m.source == source for m in in_hand)
+        return due or any(isinstance(m, UserMessage) and m.source == source for m in unanswered)
 
     async def stop(self, job_id: str) -> bool:
         """Stop a job and wait until it has ended. Returns False if it was not running."""
@@ -82,7 +82,7 @@ class Jobs:
         if key not in self._journal.history.posted:
             self._post(key, source, text, wakes, None)
 
-    def holding(self, *what: str) -> bool:
+    def holding(self, *what: Holds) -> bool:
         """Say whether a job is running whose `holds` is one of these."""
         return any(each.job.holds in what for each in self._running.values())
 
@@ -100,13 +100,13 @@ class Jobs:
         """Keep the turn open for the work that it delegated, since some editors hide what comes between turns."""
         await self.until(lambda: self._journal.history.inbox or not self.holding("turn"))
 
-    def cancel(self, *what: str) -> None:
+    def cancel(self, *what: Holds) -> None:
         """Cancel each job whose `holds` is one of these."""
         for running in self._running.values():
             if running.job.holds in what:
                 running.scope.cancel()
 
-    async def stop_holding(self, *what: str) -> None:
+    async def stop_holding(self, *what: Holds) -> None:
         """Cancel jobs like `cancel`, and wait for their end, even in a cancelled scope."""
         self.cancel(*what)
         with anyio.CancelScope(shield=True):

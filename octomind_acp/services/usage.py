@@ -95,8 +95,8 @@ class MeteredProvider:
         totals, limits = self.usage.payer.history.totals, self._limits()
         for scope, spent in (("session", totals.cost), ("request", totals.turn_cost)):
             if 0 < limits[scope] <= spent:
-                way_on = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"
+                advice = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"
                 raise TurnLimitError(
                     f"Stopped: this {scope} has cost {dollars(spent)}, and max_{scope}_spending_threshold is "
-                    f"${limits[scope]:g}. {way_on}."
+                    f"${limits[scope]:g}. {advice}."
                 )

@@ -27,8 +27,9 @@ def learn_secrets(redact: Redactor, command: Command, text: str) -> None:
     redact.add(command.secrets(text) if command.secrets else ())
 
 
-async def run_command(ctx: FeatureContext, command: Command, text: str) -> CommandResult:
+async def run_command(context: Callable[[], FeatureContext], command: Command, text: str) -> CommandResult:
     """Run a command, and give the model its note. Raises UserError."""
+    ctx = context()
     keep_saved(ctx.journal, ctx.info, ctx.notices)
     if command.exclusive:
         begin_request(ctx)

@@ -63,14 +63,14 @@ class TurnQueue:
         """Queue a background turn for what waits in the inbox."""
         if self._answer_inbox and not self.closed:
             self._background.add(scope := anyio.CancelScope())
-            self._engine.later(0, self._run_background, scope, self._answer_inbox)
+            self._engine.start(self._run_background, scope, self._answer_inbox)
 
     def note_prompt(self) -> None:
         """Start the count of background turns again, since the user has written."""
         self._since_prompt = 0
 
     def give_way(self) -> None:
-        """Cancel a background turn whose question holds up a prompt, since an editor may hide that question."""
+        """Cancel a background turn if a prompt waits behind its question, since an editor may hide that question."""
         if self._running_background and self._prompts and self._approvals.asking:
             self._running_background.cancel()
 

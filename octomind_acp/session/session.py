@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import anyio
 
@@ -17,6 +17,7 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import CommandRan, CommandsChanged, Derived, Saved, SettingChanged, StopReason
 from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.interfaces import Frontend
+from octomind_acp.core.jobs import Holds
 from octomind_acp.core.messages import Part, Text
 from octomind_acp.permissions.approvals import Approvals
 from octomind_acp.permissions.trust import ProjectTrust
@@ -37,7 +38,7 @@ from octomind_acp.storage.journal import Journal, OwnedState
 
 T = TypeVar("T")
 
-_ALL_JOBS = ("turn", "exit", "nothing")  # every value of `Job.holds`
+_ALL_JOBS = get_args(Holds)
 
 
 class Session:
@@ -140,14 +141,12 @@ class Session:
 
     async def command(self, line: str) -> CommandResult:
         """Run a slash command outside the transcript. Raises UserError."""
-        if not (found := self.context().features.commands().parse(line)):
+        if not (found := self.commands().parse(line)):
             raise UserError(f"There is no command {line[:50]!r}. /help lists the commands.")
-        learn_secrets(self.redact, *found)
-
-        def run() -> Awaitable[CommandResult]:
-            return run_command(self._latest(), *found)
-
-        result = await (self._in_turn(run) if found[0].exclusive else run()) or CommandResult("Cancelled.")
+        command, text = found
+        learn_secrets(self.redact, command, text)
+        run = partial(run_command, self._latest, command, text)
+        result = await (self._in_turn(run) if command.exclusive else run()) or CommandResult("Cancelled.")
         if result.prompt:
             await self._in_turn(partial(self._answer, [Text(result.prompt)], result.expanded))
         return result
@@ -160,7 +159,7 @@ class Session:
 
     def warm_up(self) -> None:
         """Load what the first prompt will need while the user types it."""
-        self._engine.later(0, sync_mirrors, self._engine.configs.current, redactor, self.notices.warn)
+        self._engine.start(sync_mirrors, self._engine.configs.current, redactor, self.notices.warn)
         with suppress(UserError):
             ctx = self.context()
             ctx.gateway.warm(ctx.profile().name)
@@ -181,7 +180,9 @@ class Session:
 
     def disconnect(self) -> None:
         """Stop the prompts of a user who has gone, and the work that has no end. Other work goes on."""
-        self.jobs.cancel("nothing", *(() if self.queue.in_background_turn else ("turn",)))
+        self.jobs.cancel("nothing")
+        if not self.queue.in_background_turn:
+            self.jobs.cancel("turn")
         self.queue.cancel_prompts()
 
     async def aclose(self) -> None:
@@ -192,7 +193,8 @@ class Session:
 
     async def _release(self) -> None:
         await self.jobs.stop_holding(*_ALL_JOBS)
-        self._replaced += filter(None, [self._context])
+        if self._context:
+            self._replaced.append(self._context)
         with closing(self.journal.log):
             try:
                 await self._close_replaced()
@@ -224,7 +226,7 @@ class Session:
         learn_secrets(self.redact, command, text)
         self.journal.emit(CommandRan(command_line(parts), ""))
         try:
-            result = await run_command(self._latest(), command, text)
+            result = await run_command(self._latest, command, text)
         except UserError as refusal:
             result = CommandResult(self.redact(str(refusal)))
         attached = [part for part in parts if not isinstance(part, Text)]
@@ -279,8 +281,9 @@ class Session:
             new_session=partial(Session, self._engine),
         )
         tasks = [task for feature in ctx.features for task in feature.background_tasks]  # this builds the features
-        for task in () if self._parent else tasks:
-            ctx.start(task)
+        if not self._parent:
+            for task in tasks:
+                ctx.start(task)
         return ctx
 
     async def _close_replaced(self) -> None:

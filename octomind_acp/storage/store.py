@@ -113,7 +113,7 @@ class SessionStore:
 
     def saved(self) -> list[SavedSession]:
         """List every session that has a log, the latest first, even if its entry is lost or its log damaged."""
-        entries = {name[9:]: entry for name in self._entry_names() if (entry := self._read(name))}
+        entries = {_id_in(name): entry for name in self._entry_names() if (entry := self._read(name))}
         sessions = []
         for log in self._folder.glob("*.jsonl"):
             if _NAME.fullmatch(log.stem):
@@ -126,7 +126,7 @@ class SessionStore:
     def orphans(self) -> list[Path]:
         """List the side folders, side files and entries whose log is gone."""
         owners = {path: path.stem for pattern in ("*.files", "*.live") for path in self._folder.glob(pattern)}
-        owners |= {self._entries / name: name[9:] for name in self._entry_names()}
+        owners |= {self._entries / name: _id_in(name) for name in self._entry_names()}
         return [path for path, owner in owners.items() if not os.path.lexists(self._folder / f"{owner}.jsonl")]
 
     def entry(self, session_id: str) -> SessionEntry | None:
@@ -151,7 +151,7 @@ class SessionStore:
         """Yield entries with the time of their last event in nanoseconds. Only those taken are read."""
         prefix = "" if cwd is None else _folder_key(cwd)
         sources: dict[str, str | SessionEntry] = {entry.id: entry for entry in unsaved}
-        sources |= {name[9:]: name for name in self._entry_names() if name.startswith(prefix)}
+        sources |= {_id_in(name): name for name in self._entry_names() if name.startswith(prefix)}
         for position in sorted(((self._changed(session_id), session_id) for session_id in sources), reverse=True):
             if position[0] and (before is None or position < before):
                 source = sources[position[1]]
@@ -169,7 +169,7 @@ class SessionStore:
         with suppress(OSError, ValueError), open(f"{self._entries}{os.sep}{name}", "rb", 0) as file:
             match decode(file.read()):
                 case {"version": 1, "cwd": str(cwd), "title": str(title), "roots": list(roots)}:
-                    return SessionEntry(name[9:], cwd, title, tuple(map(str, roots)))
+                    return SessionEntry(_id_in(name), cwd, title, tuple(map(str, roots)))
         return None
 
     def _entry_names(self) -> list[str]:
@@ -179,7 +179,7 @@ class SessionStore:
             return []
 
     def _entry_paths(self, session_id: str) -> list[Path]:
-        return [self._entries / name for name in self._entry_names() if name[9:] == session_id]
+        return [self._entries / name for name in self._entry_names() if _id_in(name) == session_id]
 
     def _entry_path(self, entry: SessionEntry) -> Path:
         return self._entries / f"{_folder_key(entry.cwd)}{entry.id}"
@@ -208,6 +208,11 @@ def _without_entry(log: Path) -> tuple[SessionEntry, bool]:
         entry = SessionEntry(log.stem, str(decode(file.readline())["cwd"]))
         return entry, all(decode(line)["type"] in ("setting_changed", "feature_state", "notice") for line in file)
     return entry, False
+
+
+def _id_in(entry_name: str) -> str:
+    """Return the session's id, which follows the folder's key in the name of an entry's file."""
+    return entry_name[9:]
 
 
 def _folder_key(cwd: str) -> str:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from octomind_acp.core.errors import UserError
@@ -38,11 +37,11 @@ def mark_run(journal: Journal, run: Delegated) -> None:
 
 async def transcript(side_folder: Path, run: Delegated) -> Sequence[Saved]:
     """Return a subagent's events for one prompt. An unreadable log gives none, since the report is saved apart."""
-
-    def begins(event: Saved) -> object:
-        return isinstance(event, FeatureState) and event.owner == _OWNER and event.value
-
+    events, in_run = [], False
     with suppress(UserError), closing(open_log(side_folder, run, create=False)) as log:
-        rest = dropwhile(lambda event: begins(event) != run.id, await Journal(log, None).load())
-        return list(takewhile(lambda event: begins(event) in (False, run.id), rest))
-    return ()
+        for event in await Journal(log, None).load():
+            if isinstance(event, FeatureState) and event.owner == _OWNER:
+                in_run = event.value == run.id
+            if in_run:
+                events.append(event)
+    return events

@@ -45,8 +45,10 @@ class McpHandler:
             if action == "add":
                 return self._add(name, table, by_user)
             entry = self.servers.find(name)
-            if action in ("restart", "unpersist"):
-                return self._restart(entry) if action == "restart" else self._unpersist(entry)
+            if action == "restart":
+                return self._restart(entry)
+            if action == "unpersist":
+                return self._unpersist(entry)
             steps = {"enable": self._enable, "disable": self._disable, "remove": self._remove, "persist": self._persist}
             return steps[action](entry, by_user)
         except UserError as fault:
@@ -77,7 +79,7 @@ class McpHandler:
 
     async def _listing(self) -> str:
         await self.servers.wait_for_start()
-        self.servers.toolsets()
+        self.servers.toolsets()  # this fills in each entry's tools
         return "\n\n".join(map(self._describe, self.servers.entries.values())) or "There are no MCP servers."
 
     async def _status(self, name: str) -> str:
@@ -182,7 +184,7 @@ class McpHandler:
 
         async def remove() -> str:
             self.servers.remove(name)
-            self.servers.toolsets()
+            self.servers.toolsets()  # this stops the server
             return f"Removed {code(name)} from this session."
 
         return self._prepared(f"Remove the MCP server {name}", remove, _consent_to_stop(entry, by_user))

@@ -103,9 +103,10 @@ class McpServers:
 
     def find(self, name: str) -> ServerEntry:
         """Return the server of this name, or raise UserError."""
-        if name not in (entries := self.entries):
-            raise UserError(f"There is no MCP server named {name!r}. The servers are: {', '.join(entries) or 'none'}.")
-        return entries[name]
+        if name not in self.entries:
+            known = ", ".join(self.entries) or "none"
+            raise UserError(f"There is no MCP server named {name!r}. The servers are: {known}.")
+        return self.entries[name]
 
     def sync(self) -> None:
         """Start and release servers until they are the ones wanted. Raises ConfigError if there is no such agent."""
@@ -188,8 +189,9 @@ class McpServers:
         with anyio.move_on_after(_START_WAIT):
             for entry in fresh:
                 entry.awaited = True
-            for server in (entry.server for entry in fresh if entry.server):
-                await server.settled()
+            for entry in fresh:
+                if entry.server:
+                    await entry.server.settled()
 
     async def aclose(self) -> None:
         self._closed = True
@@ -211,8 +213,9 @@ class McpServers:
 
     def _is_stale(self, entry: ServerEntry) -> bool:
         """Say whether the server's code in the project, or the user's trust in that, may have changed."""
-        code = entry.code
-        return code is not None and (any_changed(code.stamps) or self._ctx.trust.allows(code.item) != entry.trusted)
+        if not entry.code:
+            return False
+        return any_changed(entry.code.stamps) or self._ctx.trust.allows(entry.code.item) != entry.trusted
 
     def _start_if_wanted(self, entry: ServerEntry, agent: Agent, former: ServerEntry | None) -> None:
         """Start a server in the way that trust and the sandbox allow, or record why it stays off."""
@@ -230,9 +233,9 @@ class McpServers:
         self._ctx.redact.add(launch.secrets)
         if not wanted:
             return
-        taken = project_code(entry.settings, launch, self._ctx.project.cwd)
-        if taken and name not in self._added_by:
-            entry.code, entry.trusted = taken, self._ctx.trust.allows(taken.item)
+        from_project = project_code(entry.settings, launch, self._ctx.project.cwd)
+        if from_project and name not in self._added_by:
+            entry.code, entry.trusted = from_project, self._ctx.trust.allows(from_project.item)
         if entry.code and not entry.trusted:
             if not entry.code.fallback:
                 entry.off_reason = f"held back, {self._why_untrusted()}"
@@ -240,15 +243,15 @@ class McpServers:
                     self._ctx.warn(f"The MCP server {name} was stopped and is {entry.off_reason}.")
                 return
             launch = entry.code.fallback
-        elif taken and self._ctx.sandbox.is_on and not launch.sandbox:
+        elif from_project and self._ctx.sandbox.is_on and not launch.sandbox:
             # A confined command can write the code that it would take from the project.
-            launch = taken.fallback or replace(launch, sandbox=self._ctx.sandbox)
+            launch = from_project.fallback or replace(launch, sandbox=self._ctx.sandbox)
         self._attach(entry, launch, former)
 
     def _attach(self, entry: ServerEntry, launch: LaunchSpec, former: ServerEntry | None) -> None:
         """Use the running server with this launch, or start one if no session has."""
         if launch not in self._pool:
-            spawn = partial(self._ctx.engine.later, 0)  # `ctx.start` would keep this session alive with the server
+            spawn = self._ctx.engine.start  # `ctx.start` would keep this session alive with the server
             self._pool[launch] = Server(launch, self._ctx.frontend.elicits, spawn)
             self._pool[launch].start()
         entry.server, entry.listener = self._pool[launch], partial(self._on_change, entry)

@@ -105,10 +105,9 @@ class _Call:
 
         Any further argument, such as a line or a mode, may mean that the content is not the whole file.
         """
-        content, others = self._normalized.get("content"), set(self._normalized) - {"content", *_EDITED_KEYS}
-        if not isinstance(content, str) or (
-            others and (others, self._normalized.get("command")) != ({"command"}, "create")
-        ):
+        content = self._normalized.get("content")
+        others = {key: value for key, value in self._normalized.items() if key not in ("content", *_EDITED_KEYS)}
+        if not isinstance(content, str) or others not in ({}, {"command": "create"}):
             return ()
         if not os.path.lexists(resolved.path):
             return (Diff(str(resolved.path), None, content),)

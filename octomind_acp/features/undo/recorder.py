@@ -99,7 +99,8 @@ class Recorder:
     async def _run(self, turn: int, call: PreparedCall, card: ToolCard, progress: Progress) -> ToolResult:
         is_command = call.access.mode == "run"
         name = _COMMANDS if is_command else call.access.target
-        self._running_commands += is_command
+        if is_command:
+            self._running_commands += 1
         try:
             await self._try(turn, lambda: self._open(turn, name, call.access.target))
             result = await self._run_with_heartbeat(call, progress)
@@ -174,14 +175,15 @@ class Recorder:
         """Start a watch with a snapshot. `target` is the command line, for a command."""
         if name in self._watches:
             return  # a command that starts beside another shares its snapshot
-        first, self._turn = turn != self._turn, turn
-        if first and self._needs_cleanup:
+        first_of_turn = turn != self._turn
+        self._turn = turn
+        if first_of_turn and self._needs_cleanup:
             await self.recover()
             await self.store.prune(self._snapshotter.latest.files.values())
             self._needs_cleanup = False
         if name == _COMMANDS:
             # Files that the turn has changed are followed even where git does not see them.
-            touched = [] if first else await self._touched(turn)
+            touched = [] if first_of_turn else await self._touched(turn)
             snapshot = await self._snapshotter.snapshot_workspace(touched, bool(_MAY_INIT.search(target)))
             self._snapshotter.drop_old_indexes()
         else:
@@ -201,7 +203,8 @@ class Recorder:
 
     async def _close(self, name: str) -> CommandDiffs | None:
         """End a watch and record its changes. Return their diffs if commands made them."""
-        self._running_commands -= name == _COMMANDS
+        if name == _COMMANDS:
+            self._running_commands -= 1
         if not (watch := self._watches.pop(name, None)):
             return None
         comparison = await self._snapshotter.compare_with(watch.look)

@@ -117,17 +117,23 @@ async def _prepare(
     files = {path: turn.files[path] for path in turn.files.keys() - in_git - outside}
     planning = partial(_plan, replace(turn, files=files), only, store.backups)
     plan = await store.use(planning)
+    texts = await _check_buffers(plan, store, workspace) if workspace.editor else {}
+    if workspace.editor and not plan.edited:
+        plan = await store.use(planning)  # the user may have saved while we asked
+    return replace(plan, in_git=sorted(in_git), outside=sorted(outside)), texts
+
+
+async def _check_buffers(plan: RestorePlan, store: UndoStore, workspace: Workspace) -> dict[str, Snapshot]:
+    """Add the files with unsaved edits to `plan.edited`, and return the text of those to write through the editor."""
     texts: dict[str, Snapshot] = {}
-    for path, target in plan.targets.items() if workspace.editor else ():
+    for path, target in plan.targets.items():
         if not (snapshot := await _snapshot(workspace, path)):
             continue
         if snapshot.verdict != "saved" and not await _buffer_holds(workspace, path, await _document(store, target)):
             plan.edited.append(path)
         elif snapshot.in_editor and snapshot.data is not None and len(texts) < _MOST_THROUGH_EDITOR:
             texts[path] = snapshot
-    if workspace.editor and not plan.edited:
-        plan = await store.use(planning)  # the user may have saved while we asked
-    return replace(plan, in_git=sorted(in_git), outside=sorted(outside)), texts
+    return texts
 
 
 def _is_git_internal(path: str, git_folders: tuple[str, ...]) -> bool:

@@ -77,7 +77,7 @@ class WriteTracker:
             raise ToolError(f"Another agent may have changed {real}. Nothing was done: view it, then retry.")
 
     def attribute(self, places: Sequence[Location]) -> None:
-        """Put changed files down to every running command, since the first to end finds the changes of all."""
+        """Attribute changed files to every running command, since the first to end finds the changes of all."""
         suspects = [command.activities for command in self.running]
         for activity in {activity for activities in suspects for activity in activities}:
             activity.note_changed(places, sure=all(activity in activities for activities in suspects))
@@ -117,8 +117,9 @@ class _TrackedCall(WrappedCall):
     async def _edit(self, progress: Progress) -> ToolResult:
         self._writes.editors[self.access.target].add(self._writer.session)
         result = await super().run(progress)
-        for activity in () if result.failed else self._writer.activities:
-            activity.note_changed((result.card or self.card).locations, sure=True)
+        if not result.failed:
+            for activity in self._writer.activities:
+                activity.note_changed((result.card or self.card).locations, sure=True)
         return result
 
     async def _command(self, progress: Progress) -> ToolResult:
