@@ -32,7 +32,7 @@ class Conversation:
         self.cancelled: set[int] = set()  # the numbers of the prompts whose turns were cancelled
         self.refused: set[int] = set()  # the numbers of the messages that a refusal took out
         self._before_turn = sys.maxsize  # `latest` when the turn began; between turns, no number is above it
-        # The entries and `fold` as they were before a compaction took part of this turn.
+        # The entries and `compaction` as they were before a compaction took part of this turn.
         self._before_compaction: tuple[list[Numbered], Compacted | None] | None = None
 
     def numbered(self, after: int = 0) -> list[Numbered]:

@@ -68,7 +68,7 @@ class GroupFinder:
             raise ValueError("the regex needs a group in parentheses, which holds the item")
 
     def items(self, text: str) -> Iterator[str]:
-        """Returns group 1 of each match, stripped, and blank ones too."""
+        """Return group 1 of each match, stripped, and blank ones too."""
         return ((found[1] or "").strip() for found in self._regex.finditer(printable(text)))
 
 

@@ -29,12 +29,12 @@ _ASSIGNMENT = re.compile(r"""(?m)^[ \t#]*+(?:export[ \t]++)?(([\w.-]++)[ \t]*+[=
 
 
 def redactor(config: Config) -> Redactor:
-    """Makes a redactor of the user's own secrets."""
+    """Make a redactor of the user's own secrets."""
     return Redactor(secrets_of(config))
 
 
 def secrets_of(config: Config) -> set[str | Secret]:
-    """Lists the provider keys, and the secrets that are exported or in the config folder's `.env`."""
+    """List the provider keys, and the secrets that are exported or in the config folder's `.env`."""
     env = config.own_env or config.env
     keys = secret_values(config.env, {}, KEY_NAMES) | secret_values(env, {}, KEY_NAMES)
     return {*keys, *(secret for name, value in env.items() for secret in secrets_in(name, value))}
@@ -58,7 +58,7 @@ class ProjectSecrets:
         self._room = _MOST_CHARACTERS
 
     def __call__(self) -> list[Secret]:
-        """Returns the secrets that have appeared since the last call."""
+        """Return the secrets that have appeared since the last call."""
         near = [*self._own, *self._roots()]
         if near != self._near or time.monotonic() >= self._next_walk:
             self._near = near
@@ -67,7 +67,9 @@ class ProjectSecrets:
         paths = [path for folder in self._near for path in self._list(folder)[0]] + self._nested
         new = []
         for path in paths[:_MOST_FILES]:
-            for secret in _secrets_in_text(text) if self._room > 0 and (text := self._changed_text(path)) else ():
+            if self._room <= 0 or not (text := self._changed_text(path)):
+                continue
+            for secret in _secrets_in_text(text):
                 if secret not in self._known and self._room > 0:
                     self._room -= len(json.dumps(secret))
                     self._known.add(secret)
@@ -75,7 +77,7 @@ class ProjectSecrets:
         return new
 
     def _walk(self) -> Iterator[str]:
-        """Yields the env files in subfolders, the shallowest first."""
+        """Yield the env files in subfolders, the shallowest first."""
         level, room = self._near, _MOST_FOLDERS
         for _ in range(_DEEPEST):
             level = [below for folder in level for below in self._list(folder)[1] if below not in self._near][:room]
@@ -90,13 +92,15 @@ class ProjectSecrets:
                 for entry in islice(entries, _MOST_ENTRIES):
                     if is_env_file(entry.name):
                         files.add(entry.path)
-                    elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
-                        folders += [entry.path] * (entry.name not in _SKIPPED_FOLDERS)
+                    elif entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS:
+                        continue
+                    elif entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
             self._listings[folder] = settled(now), sorted(files), sorted(folders)
         return self._listings[folder][1:]
 
     def _changed_text(self, path: str) -> str:
-        """Returns the file's text if it is new or has changed, and otherwise nothing."""
+        """Return the file's text if it is new or has changed, and otherwise nothing."""
         before, digest = self._files.get(path, (UNSETTLED, 0))
         if (now := stamp(path)) == before:
             return ""
@@ -109,7 +113,7 @@ class ProjectSecrets:
 
 
 def _secrets_in_text(text: str) -> Iterator[Secret]:
-    """Yields an env file's secrets both as written and as parsed, since a command may print either.
+    """Yield an env file's secrets both as written and as parsed, since a command may print either.
 
     Each line is also read alone, which covers entries that are commented out or follow an unclosed quote.
     """

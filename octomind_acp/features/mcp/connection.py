@@ -4,11 +4,12 @@ import logging
 import warnings
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any
 
 import anyio
 import httpx2
 import mcp_types as types
+from anyio.abc import ObjectReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import Client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
@@ -215,7 +216,7 @@ class McpConnection:
         return agreed
 
 
-class _Incoming:
+class _Incoming(ObjectReceiveStream[Any]):
     """Wraps a transport's read stream, to notice its end and to repair the schemas of listed tools.
 
     The SDK does not report that the stream has ended, and refuses a whole list for one loose schema.
@@ -241,21 +242,6 @@ class _Incoming:
     async def aclose(self) -> None:
         self._on_end()
         await self._stream.aclose()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Any:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
-        await self.aclose()
 
 
 async def _list_tools(client: Client) -> tuple[list[Json], bool]:

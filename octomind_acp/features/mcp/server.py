@@ -146,7 +146,9 @@ class Server:
             clock.restart(None)
             run.show_url = None
             if not run.stopped:
-                self.tools, self.listed_all = self.tools if tools == self.tools else tools, listed_all
+                if tools != self.tools:  # an unchanged list stays the same object, which is quick to compare
+                    self.tools = tools
+                self.listed_all = listed_all
                 self._set_state("running")
 
         with (clock := Timeout(seconds)).running():

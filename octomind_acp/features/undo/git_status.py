@@ -13,13 +13,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.features.undo.versions import (
-    Owner,
-    Permissions,
-    digest_of,
-    folder_permissions,
-    permissions_of,
-)
+from octomind_acp.features.undo.versions import Owner, Permissions, digest_of, folder_permissions, permissions_of
 from octomind_acp.host.files import is_binary, read_bytes
 from octomind_acp.host.git import git
 from octomind_acp.host.secrets import is_secret
@@ -119,16 +113,14 @@ class Repository:
         raise UserError(f"the index of {self.root} kept changing")
 
     async def tracked(self, index: str) -> list[str]:
-        output = await self.run_git("ls-files", "-z", index=index)
-        return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
+        return await self._paths_from("ls-files", "-z", index=index)
 
     async def committed_between(self, old: str, new: str) -> list[str]:
         """Return the paths that differ between two commits, either of which may be "" for none."""
         if old == new:
             return []
         listing = ("diff-tree", "--no-renames", old, new) if old and new else ("ls-tree", old or new)
-        output = await self.run_git(listing[0], "-r", "-z", "--name-only", *listing[1:], "--", *self._pathspecs)
-        return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
+        return await self._paths_from(listing[0], "-r", "-z", "--name-only", *listing[1:], "--", *self._pathspecs)
 
     async def attributes(self, paths: Sequence[str], index: str | None = None) -> dict[str, dict[str, str]]:
         """Return the attributes of each file that git converts, by the `.gitattributes` on disk or else in `index`."""
@@ -143,6 +135,11 @@ class Repository:
 
     async def converts_all_endings(self) -> bool:
         return await self.run_git("config", "--default=false", "core.autocrlf") != b"false\n"
+
+    async def _paths_from(self, *args: str, index: str | None = None) -> list[str]:
+        """Run a git command that prints file names with `-z`, and return their absolute paths."""
+        output = await self.run_git(*args, index=index)
+        return [self.absolute(name) for name in os.fsdecode(output).split("\0") if name]
 
     def _index_names(self) -> tuple[Path, str]:
         """Return the path of the index, and a path for its copy that changes when the index does."""
@@ -191,7 +188,8 @@ class Repository:
             self.root, "", tracked.index, list(tracked.submodules), common.modes, common.owner, common.folders
         )
         status.nested = [path for path in tracked.submodules if os.path.exists(os.path.join(path, ".git"))]
-        status.opaque += self.scopes if self._tracked_only else []
+        if self._tracked_only:
+            status.opaque += self.scopes
         differing = _existing(tracked.marked) + tracked.converted
         if self.root in self.scopes and os.path.isfile(link := self.absolute(".git")):
             status.git_dir = os.path.realpath(self._index_names()[0].parent)
@@ -202,7 +200,8 @@ class Repository:
                 # An ignored secrets file is followed, since nothing else has a copy of it.
                 is_opaque = is_folder or (line[0] == "!" and not is_secret(Path(path)))
                 (status.opaque if is_opaque else differing).append(path)
-                status.nested += [path] if is_folder and line[0] == "?" else []
+                if is_folder and line[0] == "?":
+                    status.nested.append(path)
             elif line.startswith("# branch.oid ") and not line.endswith("(initial)"):
                 status.head = line.rpartition(" ")[2]
         return status, differing + common.exceptions[:_MOST_CHECKED]
