@@ -15,8 +15,7 @@ from octomind_acp.cli.screen import Screen
 from octomind_acp.config.paths import data_dir
 from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import UserError
-from octomind_acp.session.deletion import delete_session
-from octomind_acp.session.pruning import prune
+from octomind_acp.session.cleanup import delete_session, prune
 from octomind_acp.storage.store import SavedSession, SessionStore
 
 

@@ -99,6 +99,14 @@ def without_advice(refusal: str) -> str:
     return reason + ending
 
 
+class TrustPrompt(ABC):
+    """Asks whether the project's own code may run. The permissions feature provides it."""
+
+    @abstractmethod
+    async def ask(self) -> bool:
+        """Ask about whatever in the project is new or changed, and say whether the config has changed as a result."""
+
+
 class ChangeTracker(ABC):
     """Records what a turn changes, so that it can be undone. The undo feature provides it."""
 

@@ -6,7 +6,7 @@ from functools import partial
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import HOW_TO_TRUST, UserError
 from octomind_acp.core.feature import Command, CommandResult, Feature
-from octomind_acp.core.interfaces import DECLINED
+from octomind_acp.core.interfaces import DECLINED, TrustPrompt
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.permissions.policy import PlanNotes
 
@@ -22,7 +22,15 @@ def build(ctx: FeatureContext) -> Feature:
         Command("trust", "Decide whether this project's own code may run", trust, exclusive=True),
         *ctx.open_options().commands,
     ]
-    return Feature(commands=commands, hooks=notes.hooks(), pinned=notes.pinned)
+    return Feature(commands=commands, hooks=notes.hooks(), pinned=notes.pinned, provides=_TrustPrompt(ctx))
+
+
+class _TrustPrompt(TrustPrompt):
+    def __init__(self, ctx: FeatureContext) -> None:
+        self._ctx = ctx
+
+    async def ask(self) -> bool:
+        return await ask_for_trust(self._ctx) is not self._ctx
 
 
 async def ask_for_trust(ctx: FeatureContext) -> FeatureContext:

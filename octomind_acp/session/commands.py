@@ -7,8 +7,7 @@ from octomind_acp.core.events import MessageAdded
 from octomind_acp.core.feature import Command, CommandResult
 from octomind_acp.core.messages import Part, Text, UserMessage, new_id
 from octomind_acp.core.redaction import Redactor
-from octomind_acp.features.permissions import ask_for_trust
-from octomind_acp.session.turn import begin_request, keep_saved
+from octomind_acp.session.turn import ask_for_trust, begin_request, keep_saved
 
 
 def command_line(parts: Sequence[Part]) -> str:

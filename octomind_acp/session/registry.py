@@ -17,7 +17,6 @@ from octomind_acp.core.interfaces import Frontend
 from octomind_acp.services.engine import Engine
 from octomind_acp.services.options import OpenOptions
 from octomind_acp.services.secrets import redactor
-from octomind_acp.session.deletion import delete_session
 from octomind_acp.session.session import Session
 from octomind_acp.session.turn import keep_saved
 from octomind_acp.storage.info import SessionInfo
@@ -147,6 +146,8 @@ class SessionRegistry:
 
     async def delete(self, session_id: str) -> None:
         """Close and delete a session. Deleting one that is not there succeeds."""
+        from octomind_acp.session.cleanup import delete_session  # saves SQLite and the ciphers until needed
+
         with suppress(UnknownSessionError):
             await self.close(session_id)
         await self.closed(session_id)

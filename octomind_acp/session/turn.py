@@ -13,10 +13,10 @@ from octomind_acp.context import FeatureContext
 from octomind_acp.core.errors import PromptRejectedError, ProviderError, RequestRejectedError, TurnLimitError, UserError
 from octomind_acp.core.events import MessageAdded, Notice, StopReason, TurnEnded, TurnStarted, Withdrawn
 from octomind_acp.core.history import History
+from octomind_acp.core.interfaces import TrustPrompt
 from octomind_acp.core.loop import Turn
 from octomind_acp.core.messages import Media, Part, UserMessage, media_of, new_id
 from octomind_acp.core.model import Request
-from octomind_acp.features.permissions import ask_for_trust
 from octomind_acp.host.installation import require_same_version
 from octomind_acp.services.notices import Notices
 from octomind_acp.session.attachments import prepare_message
@@ -43,6 +43,11 @@ async def answer_inbox(ctx: FeatureContext) -> StopReason:
     ctx.features.before_changes()
     ctx.pool.begin_background_turn()
     return await _run_turn(ctx, turn, None)
+
+
+async def ask_for_trust(ctx: FeatureContext) -> FeatureContext:
+    """Put any open trust question to the user, and return the context that follows from the answer."""
+    return ctx.reload() if await ctx.features.get(TrustPrompt).ask() else ctx
 
 
 def begin_request(ctx: FeatureContext) -> None:

@@ -54,6 +54,13 @@ def open_copies(data_dir: Path, folder: Path | None = None) -> Iterator["Copies"
         copies.commit()
 
 
+def drop_unused_copies(data_dir: Path) -> None:
+    """Delete the copies that no remaining session refers to. Raises OSError or UserError."""
+    if database_in(data_dir).exists():
+        with open_copies(data_dir) as copies:
+            copies.drop_deleted_sessions()
+
+
 class Copies:
     """The shared store as one session sees it. It connects when first used, and locks when first changed."""
 

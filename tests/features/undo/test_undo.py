@@ -21,7 +21,7 @@ from harness.editor import ZED
 from harness.processes import OCTOMIND
 from octomind_acp.features.undo import backups as rescue
 from octomind_acp.features.undo import copies
-from octomind_acp.features.undo.cleanup import drop_unused_copies
+from octomind_acp.features.undo.copies import drop_unused_copies
 from octomind_acp.features.undo.versions import digest_of
 from octomind_acp.host.locks import write_lock, write_locks
 

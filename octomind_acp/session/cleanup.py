@@ -1,4 +1,4 @@
-"""Frees the space in the data folder that holds no conversation."""
+"""Deletes saved sessions and unneeded files, with what features keep for them elsewhere in the data folder."""
 
 import os
 import shutil
@@ -8,14 +8,20 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from octomind_acp.core.errors import UserError
-from octomind_acp.features.undo.cleanup import drop_unused_copies
-from octomind_acp.features.undo.copies import database_in
+from octomind_acp.features.undo.copies import database_in, drop_unused_copies
 from octomind_acp.features.undo.store import tidy
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.text import digest
 from octomind_acp.storage.store import SessionStore, disk_size
 
 _STALE_SECONDS = 30 * 86_400
+
+
+def delete_session(data_dir: Path, session_id: str, unchanged_since: float | None = None) -> None:
+    """Delete a session, unless it is open or has changed since the given time. It blocks, and raises UserError."""
+    SessionStore(data_dir).delete(session_id, unchanged_since)
+    with suppress(OSError, UserError):  # the session is gone, and `prune` frees its copies or says why not
+        drop_unused_copies(data_dir)
 
 
 def prune(data_dir: Path) -> dict[str, int]:
