@@ -21,7 +21,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from harness import Editor, Reply, call
 from harness.frames import check_frames
 from harness.liveness import is_alive
-from harness.processes import OCTOMIND
+from harness.processes import octomind_command
 
 HELLO = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}})
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a POSIX shell")
@@ -74,7 +74,8 @@ async def serve(env, project):
     async def start(*args, token=None):
         own = {"OCTOMIND_SERVER_TOKEN": token, "A_COPY": token} if token else {}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = await asyncio.create_subprocess_exec(OCTOMIND, "server", "--port", "0", *args, env=env | own, **pipes)
+        command = [*octomind_command(env), "server", "--port", "0", *args]
+        process = await asyncio.create_subprocess_exec(*command, env=env | own, **pipes)
         started.append(Served(process, (await process.stdout.readline()).decode(), project, token))
         return started[-1]
 
@@ -220,6 +221,7 @@ async def test_a_client_that_comes_back_does_not_wait_for_its_background_job(ser
 
 
 @posix
+@pytest.mark.installed_command
 async def test_a_client_that_stops_reading_holds_up_neither_others_nor_the_exit(serve, model, project):
     server = await serve()
     slow = await connect(server.link, proxy=None, max_size=None, max_queue=1, close_timeout=0)
@@ -242,6 +244,7 @@ async def test_a_client_that_stops_reading_holds_up_neither_others_nor_the_exit(
 
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.installed_command
 async def test_a_signal_ends_turns_and_their_commands(serve, model, number):
     server = await serve()
     client, _ = await server.client(), await server.client()
@@ -283,7 +286,7 @@ async def test_a_certificate_gives_tls(serve, tmp_path):
 def test_what_cannot_be_served_is_refused_with_its_cause(env, args, token, cause):
     own = {} if token is None else {"OCTOMIND_SERVER_TOKEN": token}
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        line = [OCTOMIND, "server", "--port", str(taken.getsockname()[1]), *args]
+        line = [*octomind_command(env), "server", "--port", str(taken.getsockname()[1]), *args]
         done = subprocess.run(line, env=env | own, capture_output=True, text=True, timeout=30)
 
     assert (done.returncode, done.stdout) == (1, "")

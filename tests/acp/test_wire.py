@@ -12,10 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import Reply
-from harness.processes import OCTOMIND
+from harness.processes import OCTOMIND, octomind_command
 from octomind_acp.core.codec import decode, encode, printable
-
-pytestmark = pytest.mark.installed_command
 
 HELLO = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}}
 
@@ -24,7 +22,8 @@ def line(method, request_id, **params):
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}).encode() + b"\n"
 
 
-def piped(env, data, command=(OCTOMIND, "acp")):
+def piped(env, data, command=None):
+    command = command or [*octomind_command(env), "acp"]
     done = subprocess.run(command, input=data, env=env, capture_output=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, b"")
     return [json.loads(frame) for frame in done.stdout.splitlines()]
@@ -39,6 +38,7 @@ def piped(env, data, command=(OCTOMIND, "acp")):
     ],
 )
 @pytest.mark.parametrize("before", [b"", b"\n"], ids=["early", "by the server"])
+@pytest.mark.installed_command
 def test_every_hello_gets_version_1(env, params, before):
     [reply] = piped(env, before + json.dumps(HELLO | {"id": "a", "type": "x", "params": params}).encode() + b"\r\n")
 
@@ -133,6 +133,7 @@ async def test_an_empty_prompt_is_refused(editor, model):
     assert model.requests == []
 
 
+@pytest.mark.installed_command
 async def test_a_cancel_in_the_same_write_as_its_prompt_is_not_lost(editor, model):
     model.script(Reply(stall=True))
     prompt = line("session/prompt", "p", sessionId=editor.session, prompt=[{"type": "text", "text": "Go"}])
@@ -146,6 +147,7 @@ async def test_a_cancel_in_the_same_write_as_its_prompt_is_not_lost(editor, mode
 
 
 @pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGHUP"])
+@pytest.mark.installed_command
 async def test_a_running_turn_is_answered_at_the_end(editor, model, ending):
     if ending != "EOF" and sys.platform == "win32":
         pytest.skip("Windows has no such signals")
@@ -162,6 +164,7 @@ async def test_a_running_turn_is_answered_at_the_end(editor, model, ending):
     assert await editor.process.wait() == 0
 
 
+@pytest.mark.installed_command
 async def test_starts_with_no_home_and_no_locale(spawn, model, tmp_path):
     (folder := tmp_path / "répertoire").mkdir()
     editor = await spawn(env={"HOME": None}, session=False)

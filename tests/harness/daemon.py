@@ -4,20 +4,17 @@ import json
 import re
 import stat
 import subprocess
-import sys
 from pathlib import Path
 
 import httpx
 import pytest
 
-from harness.processes import run_octomind
-
-COMMAND = [sys.executable, "-m", "octomind_acp"]
+from harness.processes import octomind_command, run_octomind
 
 
 class Daemon(subprocess.Popen):
     def __init__(self, args, project, env):
-        command = [*COMMAND, "run", "--daemon", "-n", "bot", "--format", "jsonl", *args]
+        command = [*octomind_command(env), "run", "--daemon", "-n", "bot", "--format", "jsonl", *args]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         super().__init__(command, cwd=project, env=env, encoding="utf-8", **streams)
         self.greeting = ""

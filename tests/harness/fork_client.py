@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import socket
 import sys
+from contextlib import suppress
 
 
 def request_fork(address, argv, env, cwd, descriptors):
@@ -15,7 +17,27 @@ def request_fork(address, argv, env, cwd, descriptors):
     return connection
 
 
+def stand_in(address, argv):
+    """Have a fork run the command, pass signals on to it, and end as it does."""
+    forwarded = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGWINCH)
+    signal.pthread_sigmask(signal.SIG_BLOCK, forwarded)  # until there is a process to pass them to
+    with request_fork(address, argv, dict(os.environ), os.getcwd(), [0, 1, 2]).makefile() as replies:
+        pid = int(replies.readline())
+
+        def forward(number, _):
+            with suppress(ProcessLookupError):  # its exit code is on the way
+                os.kill(pid, number)
+
+        for number in forwarded:
+            signal.signal(number, forward)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, forwarded)
+        code = int(replies.readline())
+    if code < 0:
+        with suppress(OSError):  # SIGKILL has no handler to remove
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
 if __name__ == "__main__":
-    with request_fork(sys.argv[1], sys.argv[2:], dict(os.environ), os.getcwd(), [0, 1, 2]).makefile() as replies:
-        _, code = map(int, replies)
-    os._exit(code if code >= 0 else 128 - code)
+    stand_in(sys.argv[1], sys.argv[2:])

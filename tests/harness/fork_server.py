@@ -23,6 +23,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import octomind_acp
+from octomind_acp.host.credentials import secrets_in
+from octomind_acp.host.secrets import is_secret
+from octomind_acp.providers.quirks import family_of
 
 # Only the embedding process uses these. They start threads, which a fork would lose.
 _NOT_PRELOADED = ("fastembed", "huggingface_hub", "numpy", "onnxruntime", "tokenizers")
@@ -53,6 +56,13 @@ def build_models(base=BaseModel):
         if model.__module__.startswith(octomind_acp.__name__):
             model.model_rebuild(raise_errors=False)
         build_models(model)
+
+
+def compile_patterns():
+    """Have `re` cache the patterns that every session compiles. These calls are pure, so nothing else is kept."""
+    family_of("local", "test")
+    secrets_in("API_KEY", "a value")
+    is_secret(Path("name"))
 
 
 def serve(listener):
@@ -131,6 +141,7 @@ def main():
     gc.disable()
     preload()
     build_models()
+    compile_patterns()
     (script,) = entry_points(group="console_scripts", name="octomind")
     command = script.load()
     gc.collect()

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import socket
 import threading
 from collections import deque
 from dataclasses import dataclass, field
@@ -120,7 +121,20 @@ class Model(ThreadingHTTPServer):
         self._sides = {side: deque() for side in SIDES}
         self._steps = deque()
         self._lanes = {}
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        self._stopping = False
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
+
+    def _accept(self):
+        """Serve until `shutdown`. `serve_forever` would wake up all the time to look for that."""
+        while not self._stopping:
+            self.handle_request()
+
+    def shutdown(self):
+        self._stopping = True
+        with contextlib.suppress(OSError):  # it has stopped before
+            socket.create_connection(self.server_address).close()
+        self._accepting.join()
 
     def script(self, *steps, **sides):
         """Queue one answer a request: text, a call, a list of calls, a Reply, a Raw, or a function of the request.

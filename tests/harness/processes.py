@@ -36,11 +36,19 @@ def _fork_server_for(env):
     return None if any(name.startswith(_READ_AT_START) for name in env) else os.environ.get(FORK_SERVER)
 
 
+def octomind_command(env):
+    """Return the argv that starts the command with `env`.
+
+    Its process may only stand in for the agent's. Mark a test `installed_command` if it needs the agent's id or sends
+    SIGKILL.
+    """
+    address = _fork_server_for(env)
+    return [sys.executable, "-I", "-S", fork_client.__file__, address, OCTOMIND] if address else [OCTOMIND]
+
+
 def run_octomind(*args, env, **options):
     """Run the command to its end. The options and the result are those of `subprocess.run`."""
-    address = _fork_server_for(env)
-    client = [sys.executable, "-I", "-S", fork_client.__file__, address] if address else []
-    return subprocess.run([*client, OCTOMIND, *args], env=env, **options)
+    return subprocess.run([*octomind_command(env), *args], env=env, **options)
 
 
 async def start_octomind(*args, env, stderr):

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.processes import OCTOMIND
+from harness.processes import octomind_command
 
 # The shell outlives the program, to say how it ended and whether it left the terminal as it found it.
 _WRAPPER = """before=$(stty -g); sh -c 'echo $$ > "$0"; exec "$@"' "$@"; code=$?
@@ -26,7 +26,7 @@ class Terminal:
     def __init__(self, cwd, env, args=(), columns=90, rows=30):
         self._folder = tempfile.TemporaryDirectory()  # a socket's path must be short
         self._env, self._pid_file = {"LANG": "C.UTF-8", "SHELL": "/bin/sh", **env}, Path(self._folder.name, "pid")
-        command = shlex.join(["sh", "-c", _WRAPPER, "sh", str(self._pid_file), OCTOMIND, *args])
+        command = shlex.join(["sh", "-c", _WRAPPER, "sh", str(self._pid_file), *octomind_command(env), *args])
         options = ["set", "-g", "set-clipboard", "on", ";", "set", "-g", "history-limit", "20000", ";"]
         self.tmux(*options, "new-session", "-d", "-x", str(columns), "-y", str(rows), "-c", str(cwd), command)
 

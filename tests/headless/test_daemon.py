@@ -57,6 +57,7 @@ def test_a_missing_daemon_and_a_second_one_are_errors(start, send, model):
     assert (send("hello")[0], first.result()["answer"]) == (0, "Still here.")
 
 
+@pytest.mark.installed_command
 def test_a_waiting_message_outlives_a_kill(start, send, model, data):
     asked = threading.Event()
     model.script(lambda _: asked.set() or Reply(stall=True), "Second.")

@@ -341,6 +341,7 @@ def test_the_welcome_is_expanded(start, data):
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGHUP", "closed window"])
+@pytest.mark.installed_command
 def test_a_signal_ends_the_command_that_runs_and_restores_the_terminal(start, model, how):
     model.script(call("shell", command="echo $((6*7)); sleep 60"))
     terminal = start("--mode", "auto")
