@@ -18,7 +18,7 @@ def eventually(condition, describe=lambda: ""):
     deadline = time.monotonic() + 30
     while not (value := condition()):
         assert time.monotonic() < deadline, describe()
-        time.sleep(0.02)
+        time.sleep(0.04)  # each look at a terminal starts a process
     return value
 
 

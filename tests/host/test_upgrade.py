@@ -43,7 +43,7 @@ async def test_the_next_prompt_asks_for_a_restart_and_the_session_opens_after_it
 @pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_text("")], ids=["removed", "rewritten"])
 async def test_a_tool_loads_no_changed_module(installed, spawn, model, change):
     files = Files(await spawn(), model)
-    change(installed / "tools" / "shell" / "jobs.py")
+    change(installed / "tools" / "shell" / "output.py")
 
     assert RESTART in (await files.call("shell", command="true", background=True)).text
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness.model import Raw
-from harness.processes import OCTOMIND
+from harness.processes import octomind_command
 
 TOKEN = "gateway-token-0123456789"
 
@@ -66,7 +66,7 @@ async def test_the_older_name_of_openais_base_is_honoured(spawn, model, gateway)
 
 def test_configure_stores_the_token_as_a_token_and_with_its_gateway(env, data, gateway):
     shell = {"ANTHROPIC_BASE_URL": gateway, "ANTHROPIC_AUTH_TOKEN": TOKEN}
-    command = [OCTOMIND, "configure", "--provider", "anthropic", "--no-check", "--use"]
+    command = [*octomind_command(env), "configure", "--provider", "anthropic", "--no-check", "--use"]
 
     subprocess.run(command, input="\n", env=env | shell, text=True, capture_output=True, check=True)
 

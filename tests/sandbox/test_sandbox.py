@@ -14,7 +14,7 @@ from harness.delegation import ROLES, lead, run, write
 from harness.file_calls import Files, lay_out
 from harness.liveness import Lifeline
 from harness.mcp_servers import WORKSHOP, ready, stdio
-from harness.processes import OCTOMIND
+from harness.processes import octomind_command
 from harness.sandbox import confined as confined
 from harness.sandbox import worked
 from octomind_acp.sandbox.seatbelt import profile_arguments
@@ -70,7 +70,7 @@ async def test_a_specialists_edit_gets_no_further(confined, spawn, model, projec
 
 async def test_with_nobody_to_ask_such_an_edit_is_denied(confined, model, project, env):
     model.script(write("../out", "x"), "Ok.")
-    command = [OCTOMIND, "run", "--sandbox", "--mode", "auto"]
+    command = [*octomind_command(env), "run", "--sandbox", "--mode", "auto"]
 
     done = subprocess.run(command, input="Go", text=True, cwd=project, env=env, capture_output=True, timeout=50)
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import call
-from harness.processes import OCTOMIND, run_octomind
+from harness.processes import octomind_command, run_octomind
 
 pytestmark = pytest.mark.anyio
 
@@ -134,7 +134,7 @@ async def test_blank_arguments_and_free_form_objects_pass(equipped, model):
 
 @pytest.mark.parametrize("mode", ["ask", "plan"])
 def test_a_denied_mcp_command_in_a_pipe_is_told_in_words_for_a_person(project, env, mode):
-    argv = [OCTOMIND, "--mode", mode]
+    argv = [*octomind_command(env), "--mode", mode]
     done = subprocess.run(argv, input="/mcp add x true", cwd=project, env=env, capture_output=True, text=True)
 
     assert (done.returncode, done.stdout) == (3, "")

@@ -18,7 +18,7 @@ import pytest
 
 from harness import call
 from harness.editor import ZED
-from harness.processes import OCTOMIND
+from harness.processes import octomind_command
 from octomind_acp.features.undo import backups as rescue
 from octomind_acp.features.undo import copies
 from octomind_acp.features.undo.copies import drop_unused_copies
@@ -495,7 +495,7 @@ async def test_with_nobody_to_ask_only_auto_mode_undoes_a_command(editor, repo, 
     await editor.close()
 
     for mode, expected in (("edit", "x\n"), ("auto", "a\n")):
-        argv = [OCTOMIND, "--resume", editor.session, "--mode", mode]
+        argv = [*octomind_command(env), "--resume", editor.session, "--mode", mode]
         done = subprocess.run(argv, input="/undo", cwd=repo, env=env, text=True, capture_output=True)
         assert (repo / "a").read_text() == expected, done
 
