@@ -219,7 +219,7 @@ class _Reader:
             header = headers[min(index, len(headers) - 1)]
             if not isinstance(entry, dict):
                 raise ConfigError(f"{self._place(header)}: a {kind} is a table that starts with [[{kind}]]")
-            self._add(self._validate(kind, entry, header), header)
+            self._add(kind, self._validate(kind, entry, header), header)
 
     def _place(self, header: int, key: str = "") -> str:
         return f"{self._path}: line {self._keys.get((header, key), header)}"
@@ -244,22 +244,12 @@ class _Reader:
             cause = _CAUSES.get(problem["type"], cause)
             raise ConfigError(f"{self._place(header, key)}: {kind}.{key}: {cause}") from None
 
-    def _add(self, rule: Rule, header: int) -> None:
-        rules = self.rules
-        if isinstance(rule, _OnMessage):
-            peers = rules.pipes if isinstance(rule, Pipe) else rules.validators
-            if any(peer.name == rule.name for peer in peers):
-                raise ConfigError(f"{self._place(header, 'name')}: the name {rule.name!r} is used twice")
+    def _add(self, kind: str, rule: Rule, header: int) -> None:
+        peers = getattr(self.rules, f"{kind}s")
+        if isinstance(rule, _OnMessage) and any(peer.name == rule.name for peer in peers):
+            raise ConfigError(f"{self._place(header, 'name')}: the name {rule.name!r} is used twice")
+        peers.append(rule)
         if isinstance(rule, Guard | Hook) and rule.match:
-            rules.targets.append((self._place(header, "match"), rule.match))
+            self.rules.targets.append((self._place(header, "match"), rule.match))
         if isinstance(rule, Guard | Validator):
-            rules.targets += ((self._place(header, "when"), condition.target) for condition in rule.when)
-        match rule:
-            case Guard():
-                rules.guards.append(rule)
-            case Pipe():
-                rules.pipes.append(rule)
-            case Hook():
-                rules.hooks.append(rule)
-            case Validator():
-                rules.validators.append(rule)
+            self.rules.targets += ((self._place(header, "when"), condition.target) for condition in rule.when)

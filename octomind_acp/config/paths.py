@@ -49,13 +49,9 @@ def _absolute(text: str, environ: Mapping[str, str]) -> Path:
 def _expanded(text: str, home: str | None) -> Path:
     """Expand a leading tilde, since an editor sets variables without a shell."""
     path = Path(text)
-    return _home(home).joinpath(*path.parts[1:]) if path.parts[:1] == ("~",) else path
-
-
-def _home(stated: str | None) -> Path:
-    if stated:
-        return Path(stated)
+    if path.parts[:1] != ("~",):
+        return path
     try:
-        return Path.home()
+        return Path(home or Path.home(), *path.parts[1:])
     except RuntimeError:
         raise ConfigError("This account has no home folder. Set OCTOMIND_DATA_DIR to an absolute path.") from None

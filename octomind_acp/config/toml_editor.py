@@ -35,7 +35,9 @@ class TomlEditor:
             for comment in _take_comments_above(source, key):
                 target.add(comment)
         del source[key]
-        self._put(target, new_key, value)
+        # An item brings its comment along, which only a table with a line for each key can hold.
+        whole = isinstance(value, Table) or isinstance(target, Table) or not isinstance(value, Item)
+        target[new_key] = value if whole else value.unwrap()
 
     def model_table(self, owner: Node) -> Node:
         """Return the owner's model table in today's spelling, and make it if need be."""
@@ -48,11 +50,6 @@ class TomlEditor:
         if "model" in found and "name" not in found:
             self.move(found, "model", found, "name")
         return found
-
-    def _put(self, target: Node, key: str, value: Any) -> None:
-        # An item brings its comment along, which only a table with a line for each key can hold.
-        whole = isinstance(value, Table) or isinstance(target, Table) or not isinstance(value, Item)
-        target[key] = value if whole else value.unwrap()
 
 
 def rewrite(path: Path, text: str, change: Callable[[Node, TomlEditor], None]) -> str:

@@ -14,7 +14,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.interfaces import EditorFiles
 from octomind_acp.core.tasks import until_one_ends
 from octomind_acp.core.text import plain
-from octomind_acp.host.text import digest
+from octomind_acp.host.text import TextCache, digest
 
 Verdict = Literal["saved", "unsaved", "conflict"]  # the disk is current; the buffer is; each may hold something new
 
@@ -71,9 +71,8 @@ class BufferReconciler:
     """Follows the buffers of one editor, by real path. `read_from_disk` is the digest of a disk text a model saw."""
 
     def __init__(self) -> None:
-        self._histories: dict[Path, _History] = {}  # this and the next have the least recently used first
-        self._base_texts: dict[Path, str] = {}
-        self._text_size = 0
+        self._histories: dict[Path, _History] = {}  # the least recently used comes first
+        self._base_texts = TextCache(_TEXT_BUDGET)
         self._commands: deque[tuple[float, float]] = deque(maxlen=_MOST_COMMANDS)
 
     def note_command_ran(self, started: float) -> None:
@@ -119,21 +118,14 @@ class BufferReconciler:
         if len(self._histories) > _MOST_FILES:
             oldest = next(iter(self._histories))
             del self._histories[oldest]
-            self._drop_text(oldest)
+            self._base_texts.pop(oldest)
         return history
 
     def _rebase(self, path: Path, disk: str, unsaved: str | None) -> None:
         history = self._history(path)
         history.disks.clear()
         history.base, history.unsaved = self.saw_disk(path, disk), unsaved
-        self._drop_text(path)
-        self._base_texts[path] = disk
-        self._text_size += len(disk)
-        while self._text_size > _TEXT_BUDGET:
-            self._drop_text(next(iter(self._base_texts)))
-
-    def _drop_text(self, path: Path) -> None:
-        self._text_size -= len(self._base_texts.pop(path, ""))
+        self._base_texts.put(path, disk)
 
     def _changed_by_command(self, path: Path) -> bool:
         status = os.stat(path)

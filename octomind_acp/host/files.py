@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import stat
 import subprocess
@@ -70,8 +71,8 @@ def write_atomic(path: Path, data: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
         if status is None:
-            _swap_in(path, data, None, 0o666)
-        elif status.st_nlink > 1 or not _swapped(path, data, status):
+            _replace(path, data, None, 0o666)
+        elif status.st_nlink > 1 or not _try_replace(path, data, status):
             _rewrite(path, data)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -81,14 +82,14 @@ def write_private(path: Path, data: bytes, sync: bool = True) -> None:
     """Replace one of our own files, atomically and for its owner only."""
     for pause in _PAUSES_FOR_READERS:
         with contextlib.suppress(PermissionError):
-            return _swap_in(path, data, None, 0o600, sync)
+            return _replace(path, data, None, 0o600, sync)
         time.sleep(pause)
-    return _swap_in(path, data, None, 0o600, sync)
+    return _replace(path, data, None, 0o600, sync)
 
 
-def _swapped(path: Path, data: bytes, status: os.stat_result) -> bool:
+def _try_replace(path: Path, data: bytes, status: os.stat_result) -> bool:
     try:
-        _swap_in(path, data, status, 0o600)
+        _replace(path, data, status, 0o600)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
             raise
@@ -107,7 +108,7 @@ def _rewrite(path: Path, data: bytes) -> None:
         raise OSError(code, os.strerror(code)) if code > 0 else OSError(errno.EINTR, "The write was killed")
 
 
-def _swap_in(path: Path, data: bytes, status: os.stat_result | None, mode: int, sync: bool = True) -> None:
+def _replace(path: Path, data: bytes, status: os.stat_result | None, mode: int, sync: bool = True) -> None:
     draft = path.with_name(f".octomind-{os.urandom(6).hex()}.tmp")
     try:
         fd, source = _open_draft(draft, mode)
@@ -145,3 +146,8 @@ def _inherit(path: Path, status: os.stat_result, draft: Path) -> None:
     if (made.st_uid, made.st_gid) != (status.st_uid, status.st_gid):
         shutil.chown(draft, status.st_uid, status.st_gid)
     shutil.copystat(path, draft)  # for extended attributes and ACLs
+
+
+def name_for(key: Path | bytes) -> str:
+    """Return the name under which the data folder keeps what concerns a path or another key."""
+    return hashlib.sha256(os.fsencode(key)).hexdigest()[:32]

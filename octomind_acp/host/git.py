@@ -49,10 +49,7 @@ def is_vast(folder: Path) -> bool:
 
 
 def project_around(real: Path) -> Path:
-    """Return the repository's root, or else the folder itself.
-
-    A repository of dotfiles in the home folder does not count.
-    """
+    """Return the repository's root, or else the folder itself. A repository in the home folder does not count."""
     root = find_root(real)
     return real if root is None or is_vast(root) else root
 
@@ -90,10 +87,11 @@ async def git(
 
     if not (command := await hardened(args, cwd, env)):
         return None
-    variables = command[1] | ({"GIT_INDEX_FILE": index} if index else {})
+    argv, variables = command
+    variables |= {"GIT_INDEX_FILE": index} if index else {}
     variables |= {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(cwd)} if git_dir else {}
     try:
-        outcome = await run(command[0], cwd, variables, collect, timeout, stdin=stdin)
+        outcome = await run(argv, cwd, variables, collect, timeout, stdin=stdin)
     except (OSError, ValueError):
         return None
     return bytes(output) if outcome.exit_code in ok and len(output) <= limit else None

@@ -121,8 +121,7 @@ async def end_processes(
 @contextmanager
 def preload() -> Iterator[None]:
     """Load psutil once the block has lasted a while, so that neither a quick command nor a cancel pays for it."""
-    loop = asyncio.get_running_loop()
-    timer = loop.call_later(_PRELOAD_AFTER, import_module, _TREE_MODULE)
+    timer = asyncio.get_running_loop().call_later(_PRELOAD_AFTER, import_module, _TREE_MODULE)
     if sys.platform == "win32":
         timer.cancel()
     try:

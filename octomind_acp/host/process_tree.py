@@ -13,7 +13,7 @@ _KILL_ROUNDS = 5  # a process may fork between being found and being killed
 
 
 class ProcessTree:
-    """The descendants of commands that each began as the leader of a new session.
+    """Finds the descendants of commands that each began as the leader of a new session.
 
     A process belongs if it inherited a variable whose name starts with `marker`, is one of `survivors`, or has its
     parent or its session among them. A session cannot be joined from outside, so no unrelated process is ever counted.
@@ -110,7 +110,5 @@ def _wait(processes: list[psutil.Process], seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    known = sys.argv[2:]
-    ProcessTree(
-        sys.argv[1], [int(word) for word in known if word.isdigit()], [word for word in known if "@" in word]
-    ).end()
+    _, marker, *known = sys.argv
+    ProcessTree(marker, [int(word) for word in known if word.isdigit()], [word for word in known if "@" in word]).end()

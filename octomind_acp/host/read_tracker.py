@@ -5,7 +5,7 @@ from pathlib import Path
 
 from octomind_acp.core.diffs import changed_ranges
 from octomind_acp.core.interfaces import State
-from octomind_acp.host.text import digest
+from octomind_acp.host.text import TextCache, digest
 
 _BUDGET = 2 * 2**20  # characters of text a session keeps; beyond it, a file is known by its digest alone
 _UNSEEN = "\0"  # stands for a changed line that was not shown; no text file has such a line
@@ -16,8 +16,7 @@ class ReadTracker:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._texts: dict[Path, str] = {}
-        self._size = 0
+        self._texts = TextCache(_BUDGET)
 
     def text(self, path: Path) -> str | None:
         return self._texts.get(path)
@@ -37,15 +36,12 @@ class ReadTracker:
 
     def note(self, path: Path, text: str, text_digest: str, shown: Sequence[range] | None = None) -> None:
         """Record that the model was shown `text`. With `shown`, changes outside those line indexes stay unseen."""
-        earlier = self._drop(path)
+        earlier = self._texts.pop(path)
         if shown is not None and earlier is not None and earlier != text and len(text) <= _BUDGET:
             text = _merge(earlier, text, shown)
             text_digest = digest(text)
         if len(text) <= _BUDGET:
-            self._texts[path] = text
-            self._size += len(text)
-        while self._size > _BUDGET:
-            self._drop(next(iter(self._texts)))
+            self._texts.put(path, text)
         self._save(str(path), text_digest)
 
     def last_digest(self, path: Path) -> str | None:
@@ -54,16 +50,11 @@ class ReadTracker:
 
     def rewind(self, path: Path, text_digest: str | None) -> None:
         """Go back to an earlier `last_digest`."""
-        self._drop(path)
+        self._texts.pop(path)
         self._save(str(path), text_digest)
 
     def forget(self, path: Path) -> None:
         self.rewind(path, None)
-
-    def _drop(self, path: Path) -> str | None:
-        text = self._texts.pop(path, None)
-        self._size -= len(text or "")
-        return text
 
     def _save(self, key: str, text_digest: str | None) -> None:
         if self._state.get(key) != text_digest:

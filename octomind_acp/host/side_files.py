@@ -13,10 +13,7 @@ _MOST_BYTES = 16 * 2**20  # for one session
 
 
 class SideFiles:
-    """Holds the latest long results of a session and its subagents.
-
-    It is shared with its specialists, and deleted with it.
-    """
+    """Holds the latest long results of a session and its subagents, until the session is deleted."""
 
     def __init__(self, side_folder: Path) -> None:
         self.folder = side_folder / "results"

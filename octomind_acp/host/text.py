@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from octomind_acp.core.codec import printable
 from octomind_acp.core.diffs import changed_ranges
@@ -83,6 +84,29 @@ class Document:
         while (newline := self.text.find("\n", in_text, goal)) >= 0:
             in_text, in_body = newline + 1, self.body.index("\n", in_body) + 1
         return in_body + goal - in_text
+
+
+class TextCache:
+    """Keeps the texts of files, and drops the oldest when together they exceed `budget` characters."""
+
+    def __init__(self, budget: int) -> None:
+        self._room = budget
+        self._texts: dict[Path, str] = {}
+
+    def get(self, path: Path) -> str | None:
+        return self._texts.get(path)
+
+    def put(self, path: Path, text: str) -> None:
+        self.pop(path)
+        self._texts[path] = text
+        self._room -= len(text)
+        while self._room < 0:
+            self.pop(next(iter(self._texts)))
+
+    def pop(self, path: Path) -> str | None:
+        text = self._texts.pop(path, None)
+        self._room += len(text or "")
+        return text
 
 
 def with_lf(text: str) -> str:

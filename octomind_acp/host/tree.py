@@ -50,10 +50,7 @@ class Tree:
         self._rules: dict[str, _Rules | None] = {"": () if self.ignores_itself else (*own, *(above or ()))}
 
     def walk(self) -> Iterator[str]:
-        """Yield the names, shallowest first.
-
-        A folder's ends in "/", and is left out under a glob. Links are not followed.
-        """
+        """Yield the names, shallowest first, and follow no link. Folders end in "/", and a glob leaves them out."""
         folders = deque([""])
         while folders:
             anyio.from_thread.check_cancelled()

@@ -29,6 +29,7 @@ from octomind_acp.host.threads import offload_if_large
 _LARGEST_BUFFER = 4 * 2**20  # a larger file would cross the wire whole for every page
 HIDDEN_FILES_NOTE = "[Files that the editor refuses to read are left out.]"
 _LATE_SAVE = 0.5  # seconds, for an editor that answers before it has saved
+_MOVED = "{} leads elsewhere than when this call was made. Nothing was done; call again."
 _REMOTE_EDITOR = (
     "The editor took the edit to {}, but the file on this machine did not change. The editor may be on another "
     "machine and have changed its own copy: tell the user. From now on files are read and written on this machine's "
@@ -41,7 +42,7 @@ _RECONCILER = BufferReconciler()
 
 @record
 class ResolvedPath:
-    """Where a path leads. `path` is absolute and as named, `real` has its links resolved."""
+    """Says where a path leads. `path` is absolute and as named, `real` has its links resolved."""
 
     path: Path
     real: Path
@@ -50,7 +51,7 @@ class ResolvedPath:
 
 @record
 class Snapshot:
-    """A file at one moment. `document` is its current text, and None when it has none or is binary."""
+    """Holds a file as it was at one moment. `document` is its current text, and None when it has none or is binary."""
 
     data: bytes | None  # on disk; None when the file is missing, though a buffer may hold text for it
     document: Document | None = None
@@ -72,7 +73,7 @@ class Snapshot:
 
 @dataclass(eq=False)
 class EditorLink:
-    """The editor's view of files and what has been learnt of it, which a session shares with its subagents."""
+    """Holds the editor's view of files and what is known of it, which a session shares with its subagents."""
 
     files: EditorFiles | None  # is dropped once the editor turns out to be on another machine
     may_be_remote: bool = False  # it may be on another machine, and not merely slow to save
@@ -130,9 +131,7 @@ class Workspace:
     def require_unmoved(self, target: ResolvedPath, follow: bool = True) -> None:
         """Raise ToolError if a path now leads elsewhere, since consent was for where it led before."""
         if _real(target.path, follow) != target.real:
-            raise ToolError(
-                f"{target.path} leads elsewhere than when this call was made. Nothing was done; call again."
-            )
+            raise ToolError(_MOVED.format(target.path))
 
     def holds_secrets(self, real: Path) -> bool:
         return is_secret(real) or self.is_private(str(real))

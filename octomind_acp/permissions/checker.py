@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,6 @@ from octomind_acp.permissions.approvals import Approvals
 from octomind_acp.permissions.policy import Mode, decide
 
 if TYPE_CHECKING:
-    from octomind_acp.permissions.project_rules import ProjectRules
     from octomind_acp.permissions.store import GrantStore
 
 REFUSED = "Plan mode refuses every edit and command, so nothing was done. Propose it; only the user can switch modes."
@@ -51,25 +49,25 @@ class PermissionChecker:
         """Say whether a call needs the user's consent."""
         if (mode := self.mode()) == "auto" and access.mode == "write":
             # The agent writes files itself, so the sandbox does not hold such a write back.
-            return self.confined and (
-                not self.project.root_of(Path(access.target)) or self._rules.is_guarded(card, access)
-            )
+            return self.confined and (not self.project.root_of(Path(access.target)) or self._is_guarded(card, access))
         return decide(mode, self._with_guarded_zone(card, access), self._granted) == "ask"
 
     async def request(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         """Ask the user about a call, and save an "always". Raises ToolError without consent."""
         is_capability = access.mode == "trust" and access.subject
-        await (self._request_capability if self.subagent_cwd and is_capability else self._request)(call, card, access)
+        ask = self._request_capability if self.subagent_cwd and is_capability else self._request
+        await ask(call, card, access)
 
     def store(self) -> "GrantStore":
         """Return the project's saved grants."""
-        return self._rules.store()
+        from octomind_acp.permissions.store import GrantStore  # a session that only reads needs no grants
 
-    @cached_property
-    def _rules(self) -> "ProjectRules":
-        from octomind_acp.permissions.project_rules import ProjectRules  # a session that only reads needs no grants
+        return GrantStore(self.config.data_dir, self.subagent_cwd or self.project.cwd, self.project.cwd)
 
-        return ProjectRules(self.config, self.project, self.subagent_cwd)
+    def _is_guarded(self, card: ToolCard, access: Access) -> bool:
+        from octomind_acp.permissions.guarded_files import is_guarded  # saves two modules until the first write
+
+        return is_guarded(self.config, self.project, card, access)
 
     async def _request_capability(self, call: ToolCall, card: ToolCard, access: Access) -> None:
         """Ask once for all subagents. A refusal is kept by the user's session, where `/capability` can lift it."""
@@ -105,7 +103,7 @@ class PermissionChecker:
 
     def _with_guarded_zone(self, card: ToolCard, access: Access) -> Access:
         """Return the access with the zone "guarded", if it writes a guarded file of the workspace."""
-        guarded = (access.mode, access.zone) == ("write", "workspace") and self._rules.is_guarded(card, access)
+        guarded = (access.mode, access.zone) == ("write", "workspace") and self._is_guarded(card, access)
         return replace(access, zone="guarded") if guarded else access
 
     def _granted(self, access: Access) -> bool:

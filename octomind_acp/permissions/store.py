@@ -4,7 +4,6 @@ Each grant is a file, named after its content. So agents that run side by side n
 grant or bring back a revoked one.
 """
 
-import hashlib
 import os
 import time
 from contextlib import suppress
@@ -17,7 +16,7 @@ from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Access
-from octomind_acp.host.files import read_bytes, write_private
+from octomind_acp.host.files import name_for, read_bytes, write_private
 from octomind_acp.host.git import project_around
 from octomind_acp.permissions.grants import Grant, Scope, covers, grant_for
 from octomind_acp.permissions.trusted_content import TrustedContent
@@ -55,7 +54,7 @@ class GrantStore:
         self.tamper_log = TamperLog(data_dir, real)
         self.content = TrustedContent(data_dir, real)
         self._data_dir = data_dir
-        self._folder = data_dir / "permissions" / _digest(os.fsencode(self.project))
+        self._folder = data_dir / "permissions" / name_for(self.project)
         self._shared = data_dir / "permissions" / "everywhere"
 
     def grant_for(self, access: Access) -> Grant | None:
@@ -123,7 +122,7 @@ class GrantStore:
 
     def _path(self, grant: Grant) -> Path:
         name = f"{grant.scope} {grant.target}" + (f"\0{grant.folder}" if grant.folder else "")
-        return (self._folder if self._project_of(grant) else self._shared) / f"{_digest(name.encode())}.json"
+        return (self._folder if self._project_of(grant) else self._shared) / f"{name_for(name.encode())}.json"
 
     def _project_of(self, grant: Grant) -> str:
         """Return the project in which a grant holds, or "" if it holds in all."""
@@ -141,8 +140,7 @@ class GrantStore:
                 case {"version": version} if version == _VERSION:
                     record = _Record.model_validate(fields)
                     # Under another name it could not be revoked.
-                    in_place = self._path(record.grant) == path
-                    if in_place and record.project == self._project_of(record.grant):
+                    if self._path(record.grant) == path and record.project == self._project_of(record.grant):
                         return record
         except (OSError, ToolError):
             cause = "cannot be read"
@@ -150,7 +148,3 @@ class GrantStore:
             pass
         name = code(printable(str(path)))
         raise UserError(f"The saved permission {name} {cause}, so it allows nothing. Delete the file to drop it.")
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]

@@ -14,15 +14,12 @@ _MOST_DIFF_LINES, _LONGEST_LINE = 40, 300
 
 
 def describe(trust: ProjectTrust, items: Sequence[TrustItem], redact: Callable[[str], str]) -> list[str]:
-    """Return the lines that list the items, and then the diffs.
-
-    Only the list of tools is cut, since each call is asked.
-    """
+    """Return the lines that list the items, then the diffs. Only tools are cut, since each call needs consent."""
     lines, diffs = [], []
     if tampered := trust.store().tamper_log.changed_files():
         lines.append(f"{', '.join(tampered)}: changed while a sandboxed command ran")
     is_renewal = trust.allows()
-    for item in filter(lambda item: item.digest, items):
+    for item in (item for item in items if item.digest):
         before, description = trust.approved_before(item), redact(item.description)
         if trust.allows(item) or not (before or is_renewal):
             lines.append(description)

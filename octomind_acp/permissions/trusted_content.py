@@ -1,6 +1,5 @@
 """Saves what the user trusted a folder for: the digest of each script, server and variable that was listed."""
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 
 from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.core.trust import TrustItem
-from octomind_acp.host.files import write_private
+from octomind_acp.host.files import name_for, write_private
 from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
 
 
@@ -30,14 +29,11 @@ class _File(BaseModel, defer_build=True):
 
 
 class TrustedContent:
-    """Stores the approved items of one folder, which is given by its real path.
-
-    A file that cannot be used approves nothing.
-    """
+    """Stores the approved items of one folder, given by its real path. A file that cannot be used approves nothing."""
 
     def __init__(self, data_dir: Path, folder: Path) -> None:
         self._folder = printable(str(folder))
-        self._path = data_dir / "trust" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json"
+        self._path = data_dir / "trust" / f"{name_for(folder)}.json"
         self._read: tuple[FileSignature, Mapping[str, Approved]] = UNSETTLED, {}
 
     @staticmethod
@@ -62,10 +58,7 @@ class TrustedContent:
         return self._read[1]
 
     def add(self, items: Mapping[str, Approved]) -> None:
-        """Save more approved items.
-
-        Raises OSError. If two agents save at once, what one of them saved is asked about again.
-        """
+        """Save more items, or raise OSError. If two agents save at once, the items of one are asked about again."""
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         write_private(self._path, encode(_File(folder=self._folder, items={**self.read(), **items})) + b"\n")
 

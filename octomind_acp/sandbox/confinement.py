@@ -29,7 +29,7 @@ class _Mechanism(Protocol):
 
 
 class Confinement:
-    """The part of a sandbox that exists only when it is on. Raises ConfigError if this system cannot confine."""
+    """Does the work of a sandbox that is on. Raises ConfigError if this system cannot confine."""
 
     def __init__(
         self,
@@ -74,9 +74,8 @@ class Confinement:
         for_agent += [folder / ".env" for folder in folders if not os.path.isdir(folder / ".env")]  # a folder is a venv
         read_only = within(Path(os.path.realpath(path)) for path in (*for_git, *for_agent))
         unmountable = within(path for path in for_git if os.path.islink(path) or not os.path.exists(path))
-        read_only = [path for path in read_only if path not in writable]
         self._monitor.watch(unmountable, running, quarantine)
-        return read_only
+        return [path for path in read_only if path not in writable]
 
     def _workspace_folders(self) -> Iterator[Path]:
         """Yield each folder as it resolved at first, so that replacing it with a link cannot widen the sandbox."""

@@ -23,8 +23,7 @@ _HARMLESS_SETTING = (
 def worktree_stores(folder: Path, writable: Sequence[Path]) -> list[Path]:
     """Return what a commit in a linked worktree writes in the main repository.
 
-    A command may have made the `.git` file, so it counts only if the repository, which no command can write, points
-    back.
+    A command may have made the `.git` file, so it counts only if a repository that no command can write points back.
     """
     with suppress(OSError, ValueError):
         own = _pointed_at(folder / ".git")

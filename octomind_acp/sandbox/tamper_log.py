@@ -4,7 +4,6 @@ None is written now, since trust goes by content. One that is left suspends a fo
 """
 
 import glob
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from pydantic import BaseModel
 
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.codec import decode, printable
+from octomind_acp.host.files import name_for
 from octomind_acp.host.signatures import FileSignature, stamp
 
 _WATCHED = (".env", GUARDRAILS, ".agents/tools/*", ".agents/skills/*/validate")
@@ -31,7 +31,7 @@ class TamperLog:
 
     def __init__(self, data_dir: Path, project: Path) -> None:
         self._project = project
-        self._folder = data_dir / "sandbox" / hashlib.sha256(os.fsencode(project)).hexdigest()[:32]
+        self._folder = data_dir / "sandbox" / name_for(project)
 
     def changed_files(self) -> list[str]:
         """List the project's files that a sandboxed command may have written."""

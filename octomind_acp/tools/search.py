@@ -58,11 +58,8 @@ class SearchScope:
 
 async def list_files(scope: SearchScope) -> str:
     """List the files, one path a line. If there are too many, the deepest are left out."""
-
-    def collect() -> list[str]:
-        return list(islice(scope.tree(None if scope.pattern else _LISTING_DEPTH).walk(), _MOST_ENTRIES + 1))
-
-    names = await anyio.to_thread.run_sync(collect)
+    depth = None if scope.pattern else _LISTING_DEPTH
+    names = await anyio.to_thread.run_sync(lambda: list(islice(scope.tree(depth).walk(), _MOST_ENTRIES + 1)))
     if not names:
         return f"No files found ({scope.skipped()} are skipped)."
     rows = [scope.label(name) for name in sorted(names[:_MOST_ENTRIES])]

@@ -1,7 +1,6 @@
 """The `text_editor` tool: turns a call's arguments into a write, a replacement or a deletion."""
 
 import os
-from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar, Literal
 
@@ -39,15 +38,15 @@ class TextEditorArgs(Arguments):
     replace_all: bool = False
     edits: tuple[Replacement, ...] = ()
 
-    def replacements(self) -> Sequence[Replacement]:
+    def replacements(self) -> list[tuple[str, str, bool]]:
         """Return the replacements of a `str_replace`, whether they were given singly or as `edits`."""
         if self.edits and (self.old_text or self.new_text or self.replace_all):
             raise ToolError("With `edits`, give `old_text`, `new_text` and `replace_all` inside each edit only.")
         if self.edits:
-            return self.edits
+            return [(each.old_text, each.new_text, each.replace_all) for each in self.edits]
         if self.old_text is None or self.new_text is None:
             raise ToolError("str_replace needs `old_text` and `new_text`, or `edits`.")
-        return [Replacement(old_text=self.old_text, new_text=self.new_text, replace_all=self.replace_all)]
+        return [(self.old_text, self.new_text, self.replace_all)]
 
 
 class TextEditor(TypedTool[TextEditorArgs]):
@@ -84,8 +83,7 @@ class TextEditor(TypedTool[TextEditorArgs]):
         if args.command == "delete":
             return changes.Deletion(self._workspace, target)
         if args.command == "str_replace":
-            edits = [(each.old_text, each.new_text, each.replace_all) for each in args.replacements()]
-            rewrite = partial(replacing.replace_each, edits)
+            rewrite = partial(replacing.replace_each, args.replacements())
         elif args.content is None:
             raise ToolError("create needs `content`.")
         else:

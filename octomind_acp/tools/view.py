@@ -66,9 +66,9 @@ class View(TypedTool[ViewArgs]):
         target = self._workspace.locate(args.path)
         if self._workspace.is_side_file(target.real):  # it holds a result that the model was already allowed to see
             target = replace(target, zone="workspace")
-        return _ViewCall(
-            self._workspace, self._env, args, target, _card(args, target, self._workspace.label(target.path))
-        )
+        card = _card(args, target, self._workspace.label(target.path))
+        access = Access("read", str(target.real), target.zone)
+        return _ViewCall(self._workspace, self._env, args, target, card, access)
 
 
 def _applicable(args: ViewArgs, target: ResolvedPath) -> tuple[str, ...]:
@@ -99,10 +99,7 @@ class _ViewCall:
     args: ViewArgs
     target: ResolvedPath
     card: ToolCard
-
-    @property
-    def access(self) -> Access:
-        return Access("read", str(self.target.real), self.target.zone)
+    access: Access
 
     async def preview(self) -> ToolCard:
         return self.card

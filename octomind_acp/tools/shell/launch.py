@@ -2,7 +2,7 @@
 
 import errno
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.core.tool import ToolResult
 from octomind_acp.host import process
 from octomind_acp.host.process_reaper import ProcessReaper
+from octomind_acp.host.workspace import Workspace
 from octomind_acp.sandbox.policy import Sandbox
 from octomind_acp.tools.shell.output import Output
 
@@ -24,16 +25,10 @@ class Launcher:
     """Starts a tool's child processes. What they leave in the background lives until the reaper is closed."""
 
     def __init__(
-        self,
-        cwd: Callable[[], Path],
-        env: Mapping[str, str],
-        after_run: Callable[[float], None],
-        sandbox: Sandbox,
-        reaper: ProcessReaper | None = None,
+        self, workspace: Workspace, env: Mapping[str, str], sandbox: Sandbox, reaper: ProcessReaper | None = None
     ) -> None:
-        self.cwd = cwd
+        self._workspace = workspace
         self._env = {**_DEFAULTS, **env, **_UNATTENDED}
-        self._after_run = after_run
         self._sandbox = sandbox
         self._reaper = reaper or ProcessReaper()
         self._running = 0
@@ -49,7 +44,7 @@ class Launcher:
         cwd: Path | None = None,
     ) -> process.Outcome:
         """Run a program to its end. A timeout of 0 is none. Raises ToolError when the child cannot start."""
-        cwd, started = cwd or self.cwd(), time.time()
+        cwd, started = cwd or self._workspace.cwd, time.time()
         argv, env = self._sandbox.confine(argv, {**self._env, **(variables or {}), "PWD": str(cwd)})
         run = partial(process.run, argv, cwd, env, output.add, timeout or None, stdin=stdin, reaper=self._reaper)
         self._running += 1
@@ -60,7 +55,7 @@ class Launcher:
             raise ToolError(_why_not_started(error, cwd)) from error
         finally:
             self._running -= 1
-            self._after_run(started)
+            self._workspace.note_command_ran(started)
 
     async def close_if_idle(self) -> None:
         """End the leftover processes unless a call is running. The session closes it again at its own end."""
@@ -69,6 +64,7 @@ class Launcher:
 
 
 def result_of(outcome: process.Outcome, *parts: str) -> ToolResult:
+    """Return the result of a command, whose text is the parts that are not empty."""
     text = "\n".join(filter(None, parts))
     return ToolResult(text, failed=outcome.exit_code != 0, exit_code=_shell_code(outcome.exit_code))
 
@@ -91,6 +87,14 @@ def describe_exit(outcome: process.Outcome, timeout: float, on_timeout: str) -> 
     if outcome.left_running:
         notes.append("A process is still running in the background; output that it does not redirect is dropped")
     return f"[{'. '.join(notes)}]"
+
+
+def job_result(outcome: process.Outcome, timeout: float, note: str = "") -> str:
+    """Describe how a job's command ended. Raises ToolError with that text if it failed."""
+    status = f"{describe_exit(outcome, timeout, 'Without a timeout, a job runs until it ends.')}\n{note}".rstrip()
+    if outcome.exit_code != 0:
+        raise ToolError(status)
+    return status
 
 
 def _shell_code(exit_code: int | None) -> int | None:

@@ -80,7 +80,7 @@ class Stream:
 class Output:
     """Collects stdout and stderr into one live feed, without letting a slow editor slow the command.
 
-    Both streams share one feed. With no `progress` there is no feed. `tee` is given all the text as it comes.
+    With no `progress` there is no feed. `tee` is given all the text as it comes.
     """
 
     def __init__(self, progress: Progress | None, tee: Callable[[str], None] = lambda _: None) -> None:

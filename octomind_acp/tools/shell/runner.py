@@ -11,8 +11,7 @@ from octomind_acp.host.process import Outcome
 from octomind_acp.host.side_files import SideFiles
 from octomind_acp.host.workspace import Workspace
 from octomind_acp.tools.shell.command import ShellCall, ShellCommand
-from octomind_acp.tools.shell.jobs import job_result
-from octomind_acp.tools.shell.launch import Launcher, describe_exit, result_of
+from octomind_acp.tools.shell.launch import Launcher, describe_exit, job_result, result_of
 from octomind_acp.tools.shell.output import Output, OutputFile
 
 _STATUS_OUTPUT = 400  # characters of a job's output that `/status` shows

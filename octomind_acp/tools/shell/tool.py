@@ -56,10 +56,10 @@ class Shell(TypedTool[ShellArgs]):
     jobs: JobRunner
     redact: Redactor
     side_files: SideFiles
-    child: bool  # the session is a subagent's
+    in_subagent: bool
 
     def __post_init__(self) -> None:
-        self.how_results_come = _ENDS_WITH_TASK if self.child else _WILL_COME
+        self.how_results_come = _ENDS_WITH_TASK if self.in_subagent else _WILL_COME
         self._program = find_shell(self.env)
         self.program_name = self._program.stem
 
@@ -89,11 +89,11 @@ class Shell(TypedTool[ShellArgs]):
 
     @cached_property
     def _runner(self) -> "ShellRunner":
-        from octomind_acp.tools.shell import launch, runner  # saves five modules until the first command
+        from octomind_acp.tools.shell import launch, runner  # saves four modules until the first command
 
-        workspace, sandbox = self.workspace, self.sandbox
+        workspace = self.workspace
         options = ["-c"] if self.program_name in _POSIX else _POWERSHELL_OPTIONS
-        launcher = launch.Launcher(lambda: workspace.cwd, self.env, workspace.note_command_ran, sandbox, self.reaper)
+        launcher = launch.Launcher(workspace, self.env, self.sandbox, self.reaper)
         return runner.ShellRunner(self._program, options, workspace, launcher, self.jobs, self.redact, self.side_files)
 
 

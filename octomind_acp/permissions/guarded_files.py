@@ -1,4 +1,4 @@
-"""Finds a project's saved grants, and tells which of its files take effect by themselves when they are written."""
+"""Tells which of a project's files take effect by themselves when they are written."""
 
 import os
 import re
@@ -6,11 +6,9 @@ from pathlib import Path
 
 from octomind_acp.config.loading import Config
 from octomind_acp.config.paths import GUARDRAILS
-from octomind_acp.core.record import record
 from octomind_acp.core.tool import Access, ToolCard
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.workspace import Workspace
-from octomind_acp.permissions.store import GrantStore
 from octomind_acp.sandbox.git import control_paths
 
 _OFTEN_LINKED = (".git", ".git/hooks", ".agents", ".env")
@@ -28,31 +26,20 @@ _GIT_HOOK = (
 )
 
 
-@record
-class ProjectRules:
-    """What the permission check must look up on disk, for a call that the mode alone does not decide."""
-
-    config: Config
-    project: Workspace
-    subagent_cwd: Path | None
-
-    def store(self) -> GrantStore:
-        return GrantStore(self.config.data_dir, self.subagent_cwd or self.project.cwd, self.project.cwd)
-
-    def is_guarded(self, card: ToolCard, access: Access) -> bool:
-        """Say whether a write could make code run or change what an agent may do, under any name of its file."""
-        real, roots = Path(access.target), (self.project.cwd, *self.project.roots)
-        named = [Path(location.path) for location in card.locations]
-        # A link may lie in a guarded folder that was itself reached through a link.
-        between = [Path(os.path.realpath(path.parent), path.name) for path in named]
-        # A guarded name may be a link to an ordinary one, as where settings are kept in a repository of dotfiles.
-        entries = [self.config.config_dir, self.config.data_dir, *self.config.config_dir.glob("*")]
-        entries += [root / name for root in roots for name in _OFTEN_LINKED]
-        guarded = {_comparable(path) for entry in entries for path in (entry, Path(os.path.realpath(entry)))}
-        for parts in map(_comparable, [real, *named, *between]):
-            if _has_guarded_name(parts) or any(parts[: len(start)] == start for start in guarded):
-                return True
-        return any(real.is_relative_to(path) for root in roots for path in _code_sources(root))
+def is_guarded(config: Config, project: Workspace, card: ToolCard, access: Access) -> bool:
+    """Say whether a write could make code run or change what an agent may do, under any name of its file."""
+    real, roots = Path(access.target), (project.cwd, *project.roots)
+    named = [Path(location.path) for location in card.locations]
+    # A link may lie in a guarded folder that was itself reached through a link.
+    between = [Path(os.path.realpath(path.parent), path.name) for path in named]
+    # A guarded name may be a link to an ordinary one, as where settings are kept in a repository of dotfiles.
+    entries = [config.config_dir, config.data_dir, *config.config_dir.glob("*")]
+    entries += [root / name for root in roots for name in _OFTEN_LINKED]
+    guarded = {_comparable(path) for entry in entries for path in (entry, Path(os.path.realpath(entry)))}
+    for parts in map(_comparable, [real, *named, *between]):
+        if _has_guarded_name(parts) or any(parts[: len(start)] == start for start in guarded):
+            return True
+    return any(real.is_relative_to(path) for root in roots for path in _code_sources(root))
 
 
 def _code_sources(root: Path) -> list[str]:
