@@ -198,7 +198,7 @@ class FeatureContext:
             jobs=self.jobs,
             redact=self.redact,
             side_files=self.side_files,
-            child=bool(self.parent),
+            in_subagent=bool(self.parent),
         )
 
     @cached_property

@@ -23,6 +23,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import octomind_acp
+from octomind_acp.features.capabilities.catalogue import on_demand
 from octomind_acp.host.credentials import secrets_in
 from octomind_acp.host.secrets import is_secret
 from octomind_acp.providers.quirks import family_of
@@ -58,8 +59,9 @@ def build_models(base=BaseModel):
         build_models(model)
 
 
-def compile_patterns():
-    """Have `re` cache the patterns that every session compiles. These calls are pure, so nothing else is kept."""
+def fill_caches():
+    """Load the built-in capabilities, and compile the patterns that every session uses. No test can change these."""
+    on_demand()
     family_of("local", "test")
     secrets_in("API_KEY", "a value")
     is_secret(Path("name"))
@@ -141,7 +143,7 @@ def main():
     gc.disable()
     preload()
     build_models()
-    compile_patterns()
+    fill_caches()
     (script,) = entry_points(group="console_scripts", name="octomind")
     command = script.load()
     gc.collect()

@@ -15,7 +15,7 @@ from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Confirmation, Progress, ToolResult, ToolSpec
 from octomind_acp.features.capabilities.catalogue import name_in, on_demand, resolve
 from octomind_acp.host.environment import child_environment
-from octomind_acp.permissions.refusals import Refusals
+from octomind_acp.permissions.approvals import Refusals
 from octomind_acp.providers.table import KEY_NAMES
 
 if TYPE_CHECKING:

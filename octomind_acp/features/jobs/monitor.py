@@ -13,7 +13,7 @@ from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import PreparedCall, Progress, ToolResult
 from octomind_acp.tools.arguments import not_applied
 from octomind_acp.tools.shell.command import ShellCall, ShellCommand
-from octomind_acp.tools.shell.jobs import job_result
+from octomind_acp.tools.shell.launch import job_result
 from octomind_acp.tools.shell.output import Output, TruncatedText
 
 _POLL = 0.25  # seconds

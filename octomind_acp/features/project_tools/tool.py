@@ -44,7 +44,7 @@ class ScriptRunner:
         # When a project tool started this agent, its arguments must not pass for those of our calls.
         env = {name: value for name, value in ctx.env.items() if not name.startswith(PREFIX)}
         self.folder = ScriptFolder(self._cwd, ctx.project.holds_secrets, env)
-        self._launcher = Launcher(lambda: self._cwd, env, ctx.project.note_command_ran, ctx.sandbox)
+        self._launcher = Launcher(ctx.project, env, ctx.sandbox)
 
     def require_trust(self) -> None:
         if not self._trust.allows():
