@@ -108,6 +108,10 @@ class FeatureContext:
         return FeatureSet([build(self) for build in self.builders])
 
     @property
+    def session_id(self) -> str:
+        return self.info.entry.id
+
+    @property
     def settings(self) -> Settings:
         return self.config.settings
 

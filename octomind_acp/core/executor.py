@@ -9,7 +9,7 @@ import anyio
 from pydantic import ValidationError
 
 from octomind_acp.core.codec import Json, decode, explain, printable
-from octomind_acp.core.errors import ToolError, UpgradedError
+from octomind_acp.core.errors import ToolError, UserError
 from octomind_acp.core.events import Sink, ToolFinished, ToolProgress, ToolStarted
 from octomind_acp.core.history import KEPT_OUTPUT, cut_short
 from octomind_acp.core.messages import ToolCall
@@ -168,7 +168,7 @@ class _Execution:
     def _describe(self, error: Exception) -> str:
         if isinstance(error, ValidationError):
             return f"Bad arguments for {self._call.name}: {explain(error)}"
-        if isinstance(error, ToolError | OSError | UpgradedError):
+        if isinstance(error, ToolError | UserError | OSError):
             return str(error)
         self._executor.report_bug(error)
         return f"{self._call.name} failed on an internal error: {error!r}"

@@ -1,6 +1,6 @@
 """The interface between the engine and a model provider."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol
 
 from octomind_acp.core.codec import Json
@@ -94,3 +94,13 @@ class Provider(Protocol):
 
     async def stream(self, request: Request, sink: StreamSink) -> Reply:
         """Send a request. Raises ProviderError, CredentialsError or ConfigError once retrying cannot help."""
+
+
+class WrappedProvider:
+    """Provider middleware: `stream` is given the inner provider with each request, and answers in its place."""
+
+    def __init__(self, provider: Provider, stream: Callable[[Provider, Request, StreamSink], Awaitable[Reply]]) -> None:
+        self._provider, self._stream = provider, stream
+
+    async def stream(self, request: Request, sink: StreamSink) -> Reply:
+        return await self._stream(self._provider, request, sink)

@@ -1,7 +1,6 @@
 """Keeps the provider's prompt cache warm while the user is away, by repeating the last request for no answer."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,32 +11,8 @@ from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Compacted, Derived, OptionsChanged, Saved, TurnEnded, TurnStarted
 from octomind_acp.core.feature import Feature
 from octomind_acp.core.markdown import code
-from octomind_acp.core.model import Provider, Reply, Request, StreamSink
-from octomind_acp.providers.gateway import Gateway
+from octomind_acp.core.model import Provider, Reply, Request, StreamSink, WrappedProvider
 from octomind_acp.services.side_query import NullSink
-
-
-class _Refresher:
-    """A provider that renews the cache for a request, and asks for no answer."""
-
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-
-    async def stream(self, request: Request, sink: StreamSink) -> Reply:
-        return await self._gateway.refresh(request)
-
-
-class _ObservedProvider:
-    """A provider that reports each request, its reply and when it began."""
-
-    def __init__(self, provider: Provider, on_reply: Callable[[Request, Reply, float], None]) -> None:
-        self._provider, self._on_reply = provider, on_reply
-
-    async def stream(self, request: Request, sink: StreamSink) -> Reply:
-        sent, began = replace(request, messages=tuple(request.messages)), time.time()  # the history's list will grow
-        reply = await self._provider.stream(request, sink)
-        self._on_reply(sent, reply, began)
-        return reply
 
 
 class _Keepalive:
@@ -45,18 +20,25 @@ class _Keepalive:
 
     def __init__(self, ctx: FeatureContext) -> None:
         self._ctx, self._settings, self._gateway = ctx, ctx.settings, ctx.gateway
-        self._refresher = ctx.metered("keepalive", _Refresher(ctx.gateway))
+        self._refresher = ctx.metered("keepalive", WrappedProvider(ctx.gateway, self._refresh))
         self._last: Request | None = None
         self._renewed = 0.0
         self._timer = anyio.CancelScope()
         self._count, self._state = 0, "nothing is cached yet"
 
-    def on_reply(self, request: Request, reply: Reply, began: float) -> None:
+    async def stream(self, provider: Provider, request: Request, sink: StreamSink) -> Reply:
+        """Send a turn's request, and remember it if its cache can be refreshed."""
+        sent, began = replace(request, messages=tuple(request.messages)), time.time()  # the history's list will grow
+        reply = await provider.stream(request, sink)
         self._last, self._renewed = None, began
         if not self._gateway.cache_lifetime(request):
             self._state = f"{code(request.profile.name)} has no cheap refresh with these settings"
         elif reply.usage.cache_read or reply.usage.cache_write:
-            self._last, self._state = request, "on"
+            self._last, self._state = sent, "on"
+        return reply
+
+    async def _refresh(self, _: Provider, request: Request, sink: StreamSink) -> Reply:
+        return await self._gateway.refresh(request)
 
     def on_event(self, event: Saved | Derived) -> None:
         if isinstance(event, TurnStarted | Compacted) or (isinstance(event, OptionsChanged) and event.key != "mode"):
@@ -102,7 +84,7 @@ def build(ctx: FeatureContext) -> Feature:
         return Feature()
     keepalive = _Keepalive(ctx)
     return Feature(
-        wrap_provider=lambda provider: _ObservedProvider(provider, keepalive.on_reply),
+        wrap_provider=lambda provider: WrappedProvider(provider, keepalive.stream),
         on_event=keepalive.on_event,
         info=keepalive.info,
         aclose=keepalive.aclose,

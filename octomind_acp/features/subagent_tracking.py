@@ -16,5 +16,5 @@ def build_activity(ctx: FeatureContext) -> Feature:
 
 def build_write_conflicts(ctx: FeatureContext) -> Feature:
     """Refuse an edit of a file that another agent has changed and this one has not seen."""
-    writer = Writer(ctx.info.entry.id, ctx.workspace.seen, [link.activity for link in ctx.ancestors])
+    writer = Writer(ctx.session_id, ctx.workspace.seen, [link.activity for link in ctx.ancestors])
     return Feature(wrap_tool=partial(ctx.pool.writes.watch, writer))

@@ -65,7 +65,7 @@ async def build_turn(ctx: FeatureContext) -> Turn:
     agent, system = await ctx.resources.get(_SystemPromptCache).get(ctx, agent)
     roots = "".join(f"\nAlso in the workspace: {root}" for root in ctx.workspace.roots)
     return Turn(
-        Request(profile, system + roots, (), (), ctx.info.entry.id),
+        Request(profile, system + roots, (), (), ctx.session_id),
         features.wrap_provider(ctx.metered("main")),
         lambda: features.tools(agent),
         ctx.executor,
@@ -119,7 +119,7 @@ async def _run_turn(ctx: FeatureContext, turn: Turn, message: UserMessage | None
         await ctx.jobs.stop_holding("turn")
         keep_saved(ctx.journal, ctx.info, ctx.notices)
         journal.emit(TurnEnded(time.time(), stop, error, withdrawn))
-        engine.diagnostics.debug("turn ended", session=ctx.info.entry.id, stop=stop, error=error)
+        engine.diagnostics.debug("turn ended", session=ctx.session_id, stop=stop, error=error)
         engine.tasks.start_soon(journal.log.sync)
     return stop
 

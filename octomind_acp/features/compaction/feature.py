@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from octomind_acp.context import FeatureContext
@@ -12,7 +11,7 @@ from octomind_acp.core.feature import Command, CommandResult, Feature, Toolset
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import HistoryCompactor
 from octomind_acp.core.messages import UserMessage
-from octomind_acp.core.model import Provider, Reply, Request, StreamSink
+from octomind_acp.core.model import Provider, Reply, Request, StreamSink, WrappedProvider
 from octomind_acp.features.compaction.estimator import TokenEstimator
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def build(ctx: FeatureContext) -> Feature:
     return Feature(
         commands=commands,
         hooks=Hooks(before_request=compaction.before_request),
-        wrap_provider=partial(_RetryingProvider, compaction),
+        wrap_provider=lambda provider: WrappedProvider(provider, compaction.stream),
         on_event=compaction.on_event,
         dynamic_tools=compaction.dynamic_tools,
         info=compaction.info,
@@ -117,13 +116,3 @@ class Compaction(HistoryCompactor):
     async def aclose(self) -> None:
         if self._loaded:
             await self._loaded.stop()
-
-
-class _RetryingProvider:
-    """A provider that compacts the conversation and tries again when a request is too long."""
-
-    def __init__(self, compaction: Compaction, provider: Provider) -> None:
-        self._compaction, self._provider = compaction, provider
-
-    async def stream(self, request: Request, sink: StreamSink) -> Reply:
-        return await self._compaction.stream(self._provider, request, sink)

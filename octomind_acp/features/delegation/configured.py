@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 
 from octomind_acp.config.settings import ConfiguredAgent, ConfiguredCommand
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Delta, MessageAdded
 from octomind_acp.core.executor import shorten
 from octomind_acp.core.feature import CommandResult
@@ -31,11 +31,8 @@ class ConfiguredAgents:
         self._ctx = ctx
 
     def prepare_call(self, entry: ConfiguredAgent, task: str, background: bool) -> PreparedCall:
-        try:
-            if external := self._external(entry):
-                return external.plan({"task": task})  # never in the background, since its questions need an open call
-        except UserError as fault:
-            raise ToolError(str(fault)) from None
+        if external := self._external(entry):
+            return external.plan({"task": task})  # never in the background, since its questions need an open call
 
         async def work() -> ToolResult:
             subagent = self._spawn(entry)

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from octomind_acp.core.codec import encode
-from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.errors import ToolError
 from octomind_acp.core.jobs import Job, StoppedError
-from octomind_acp.core.tool import Access, Progress, SimpleCall, ToolCard, ToolResult
+from octomind_acp.core.tool import Access, SimpleCall, ToolCard, ToolResult
 from octomind_acp.services.jobs import Jobs
 from octomind_acp.subagents import Subagent
 
@@ -14,14 +14,7 @@ _STARTED = "Started. Its report will come as a message. Go on with other work, o
 
 def delegation_call(title: str, work: Callable[[], Awaitable[ToolResult]]) -> SimpleCall:
     """Make a call that runs `work`. It needs no consent, since each of a subagent's own calls is checked."""
-
-    async def execute(_: Progress) -> ToolResult:
-        try:
-            return await work()
-        except UserError as refusal:
-            raise ToolError(str(refusal)) from None
-
-    return SimpleCall(ToolCard(title, "other"), Access("none"), execute)
+    return SimpleCall(ToolCard(title, "other"), Access("none"), lambda _: work())
 
 
 def start_in_background(subagent: Subagent, prompt: str, jobs: Jobs) -> ToolResult:

@@ -12,7 +12,7 @@ from octomind_acp.config.servers import exact_address
 from octomind_acp.config.settings import McpServer
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.errors import UserError
 from octomind_acp.core.feature import CommandResult, ScriptOutput
 from octomind_acp.core.markdown import bullets, code, fenced
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, Tool, ToolCard, ToolResult
@@ -38,21 +38,18 @@ class McpHandler:
 
     def prepare(self, action: str, name: str, table: Json, by_user: bool) -> PreparedCall:
         """Prepare a call of the `mcp` tool. For `add`, `table` describes the server as the config would."""
-        try:
-            self.servers.sync()
-            if action == "list":
-                return self._prepared("List the MCP servers", self._listing)
-            if action == "add":
-                return self._add(name, table, by_user)
-            entry = self.servers.find(name)
-            if action == "restart":
-                return self._restart(entry)
-            if action == "unpersist":
-                return self._unpersist(entry)
-            steps = {"enable": self._enable, "disable": self._disable, "remove": self._remove, "persist": self._persist}
-            return steps[action](entry, by_user)
-        except UserError as fault:
-            raise ToolError(str(fault)) from None
+        self.servers.sync()
+        if action == "list":
+            return self._prepared("List the MCP servers", self._listing)
+        if action == "add":
+            return self._add(name, table, by_user)
+        entry = self.servers.find(name)
+        if action == "restart":
+            return self._restart(entry)
+        if action == "unpersist":
+            return self._unpersist(entry)
+        steps = {"enable": self._enable, "disable": self._disable, "remove": self._remove, "persist": self._persist}
+        return steps[action](entry, by_user)
 
     async def run_command(self, text: str, tool: Tool) -> CommandResult:
         """Run `/mcp`, which makes its changes as calls of `tool`. Raises UserError."""
@@ -114,10 +111,7 @@ class McpHandler:
         """
 
         async def run(_: Progress) -> ToolResult:
-            try:
-                text = await work()
-            except UserError as fault:
-                raise ToolError(str(fault)) from None
+            text = await work()
             entry = self.servers.entries.get(about)
             return ToolResult(text, failed=bool(entry and (not entry.server or entry.server.state == "failed")))
 

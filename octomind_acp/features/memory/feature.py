@@ -14,7 +14,7 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, GetPydant
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ConfigError, ToolError, UserError
+from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.events import Compacted, Concluded, Derived, Saved, Spent
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
@@ -143,10 +143,7 @@ class _MemoryTool(TypedTool[A]):
     def prepare(self, args: A, footer: str = "") -> PreparedCall:
         async def run(progress: Progress) -> ToolResult:
             self._check_mode()  # it may have changed since the call was prepared
-            try:
-                return ToolResult(await self.run(args, progress) + footer)
-            except UserError as error:
-                raise ToolError(str(error)) from None
+            return ToolResult(await self.run(args, progress) + footer)
 
         self._check_mode()
         title = " ".join(self._ctx.redact(self.title(args)).split())[:90]

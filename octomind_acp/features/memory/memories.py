@@ -72,7 +72,7 @@ class Memories:
                 await store.promote(known.key)
                 return f"Already stored as {known.id}."
         note = Memory(content, title, "orientation", importance, tags=tuple(dict.fromkeys(filter(None, tags))))
-        stored = await store.add(replace(note, source=self._ctx.info.entry.id, author="agent"))
+        stored = await store.add(replace(note, source=self._ctx.session_id, author="agent"))
         return f"Stored {stored.id} as your own note for this project, not as a rule."
 
     async def forget(self, name: str, progress: Progress) -> str:

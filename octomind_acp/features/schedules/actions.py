@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json, explain
-from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.errors import UserError
 from octomind_acp.core.interfaces import State
 from octomind_acp.core.markdown import code
 from octomind_acp.core.tool import Access, PreparedCall, Progress, SimpleCall, ToolCard, ToolResult
@@ -48,8 +48,6 @@ class ScheduleHandler:
         async def run(_: Progress) -> ToolResult:
             try:
                 return ToolResult(action.run())
-            except UserError as fault:
-                raise ToolError(str(fault)) from None
             finally:
                 changed()
 

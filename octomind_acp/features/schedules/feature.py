@@ -8,7 +8,7 @@ import anyio
 
 from octomind_acp.context import FeatureContext
 from octomind_acp.core.codec import Json
-from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.errors import UserError
 from octomind_acp.core.events import Derived, Saved, TurnEnded
 from octomind_acp.core.feature import Command, CommandResult, Feature
 from octomind_acp.core.hooks import Hooks
@@ -55,10 +55,7 @@ class ScheduleTool(TypedTool[ScheduleArgs]):
         self._scheduler = scheduler
 
     def plan(self, arguments: Json) -> PreparedCall:
-        try:
-            return super().plan(without_tool_call(arguments))
-        except UserError as fault:
-            raise ToolError(str(fault)) from None
+        return super().plan(without_tool_call(arguments))
 
     def prepare(self, args: ScheduleArgs) -> PreparedCall:
         return self._scheduler.prepare_call(args)
