@@ -1,6 +1,6 @@
 """Every setting, with its meaning, its default and the values it may take."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -9,11 +9,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     PrivateAttr,
     ValidationError,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
+from pydantic_core import PydanticCustomError, core_schema
 
 from octomind_acp.core.codec import explain
 from octomind_acp.core.model import Effort
@@ -46,6 +47,11 @@ class Section(BaseModel):
 
     # Strict, since TOML has types: `max_tokens = true` must not be read as 1.
     model_config = ConfigDict(frozen=True, strict=True, extra="allow", allow_inf_nan=False, defer_build=True)
+
+
+S = TypeVar("S", bound=Section)
+# A nested section. It validates itself, so that a start builds the schemas of only those tables that the files have.
+Table = Annotated[S, GetPydanticSchema(lambda cls, _: core_schema.no_info_plain_validator_function(cls.model_validate))]
 
 
 class Tuning(Section):
@@ -155,7 +161,7 @@ class Role(Tuning):
     system: str  # its whole prompt, placeholders included
     welcome: str = ""  # a greeting; the model never sees it
     model: ModelTable = _INHERIT
-    mcp: RoleMcp = RoleMcp.model_construct()  # its `allowed_tools` replaces that of `[mcp]`
+    mcp: Table[RoleMcp] = RoleMcp.model_construct()  # its `allowed_tools` replaces that of `[mcp]`
 
 
 class SavedPrompt(Section):
@@ -230,7 +236,7 @@ class Learning(Section):
     """`[supervisor.learning]` controls whether memories are extracted from sessions."""
 
     enabled: bool = True  # holds only while the supervisor is on
-    evolution: Evolution = Evolution.model_construct()
+    evolution: Table[Evolution] = Evolution.model_construct()
 
 
 class Orientation(Section):
@@ -245,12 +251,12 @@ class Supervisor(Section):
 
     enabled: bool = True  # routing's decision model has its own switch, `[decision] taps`
     max_identical_rounds: int = Field(10, ge=0)  # times that a call has the same result before the turn ends; 0 is off
-    detectors: Detectors = Detectors.model_construct()
-    gate: VerifyGate = VerifyGate.model_construct()
+    detectors: Table[Detectors] = Detectors.model_construct()
+    gate: Table[VerifyGate] = VerifyGate.model_construct()
     model: ModelTable = _INHERIT
-    condense: Condense = Condense.model_construct()
-    learning: Learning = Learning.model_construct()
-    orientation: Orientation = Orientation.model_construct()
+    condense: Table[Condense] = Condense.model_construct()
+    learning: Table[Learning] = Learning.model_construct()
+    orientation: Table[Orientation] = Orientation.model_construct()
 
 
 class Decision(Section):
@@ -316,21 +322,21 @@ class Settings(Tuning):
     cache_keepalive_interval_seconds: float = Field(270, ge=0.1, lt=300)  # the cache lasts for 300
     auto_capabilities: bool = True  # whether a message can switch a capability on
     model: ModelTable = _INHERIT
-    roles: list[Role] = []
-    prompts: list[SavedPrompt] = []
-    agents: list[ConfiguredAgent] = []
-    commands: list[ConfiguredCommand] = []
-    hooks: list[Webhook] = []
+    roles: list[Table[Role]] = []
+    prompts: list[Table[SavedPrompt]] = []
+    agents: list[Table[ConfiguredAgent]] = []
+    commands: list[Table[ConfiguredCommand]] = []
+    hooks: list[Table[Webhook]] = []
     taps: dict[str, ModelName] = {}  # the model for an agent's tag or domain
     capabilities: dict[str, str] = {}  # the provider to use for a capability, in place of `default`
-    skills: Skills = Skills.model_construct()
-    matcher: Matcher = Matcher.model_construct()
-    mcp: Mcp = Mcp.model_construct()
-    supervisor: Supervisor = Supervisor.model_construct()
-    decision: Decision = Decision.model_construct()
-    compression: Compression = Compression.model_construct()
-    editor: Editor = Editor.model_construct()
-    shell: Shell = Shell.model_construct()
+    skills: Table[Skills] = Skills.model_construct()
+    matcher: Table[Matcher] = Matcher.model_construct()
+    mcp: Table[Mcp] = Mcp.model_construct()
+    supervisor: Table[Supervisor] = Supervisor.model_construct()
+    decision: Table[Decision] = Decision.model_construct()
+    compression: Table[Compression] = Compression.model_construct()
+    editor: Table[Editor] = Editor.model_construct()
+    shell: Table[Shell] = Shell.model_construct()
 
     _default_source: str = PrivateAttr("")
 

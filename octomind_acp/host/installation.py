@@ -18,16 +18,14 @@ class _ImportGuard:
     """An import finder that finds nothing itself, and refuses a late import that would load another version."""
 
     def __init__(self) -> None:
-        self._modules = {_module_name(path): (path, _time_and_size(path)) for path in _sources(_ROOT)}
+        self._paths = dict(_sources(_ROOT, _PACKAGE))
+        self._stamps = {module: _stamp(path) for module, path in self._paths.items()}
 
     def has_changed(self, module: str) -> bool:
-        if module not in self._modules:
-            return False
-        path, before = self._modules[module]
-        return _time_and_size(path) != before
+        return module in self._paths and _stamp(self._paths[module]) != self._stamps[module]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name in self._modules:
+        if name in self._paths:
             if name not in _STANDALONE and self.has_changed(name):
                 raise UpgradedError
         elif self.has_changed(_VERSION_MODULE) and not PathFinder.find_spec(name, path):
@@ -47,23 +45,20 @@ def require_same_version(*modules: str) -> None:
             raise UpgradedError
 
 
-def _sources(folder: str) -> Iterator[str]:
+def _sources(folder: str, package: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the path of each module in a package."""
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.endswith(".py"):
-                yield entry.path
+                yield f"{package}.{entry.name[:-3]}".removesuffix(".__init__"), entry.path
             elif entry.name != "__pycache__" and entry.is_dir():
-                yield from _sources(entry.path)
+                yield from _sources(entry.path, f"{package}.{entry.name}")
 
 
-def _module_name(path: str) -> str:
-    return _PACKAGE + path[len(_ROOT) :].removesuffix(".py").replace(os.sep, ".").removesuffix(".__init__")
-
-
-def _time_and_size(path: str) -> tuple[int, int] | None:
+def _stamp(path: str) -> str | None:
     """Give a file's time and size. They are compared with no clock, since some installers keep the build's times."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_mtime_ns, status.st_size
+    return f"{status.st_mtime_ns} {status.st_size}"
