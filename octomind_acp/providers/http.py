@@ -1,6 +1,8 @@
 """Holds the process's HTTP connections, to providers and to the web.
 
-httpx2 and ssl are imported inside each function that uses them, so that opening a session does not wait for them.
+Most requests to a provider go straight to httpcore2, which httpx2 is built on: importing httpx2 as well would delay a
+process's first reply by about a sixth. httpx2 serves proxies, unusual URLs, compressed answers and the web. Both are
+imported inside each function that uses them, so that opening a session does not wait for them.
 """
 
 from __future__ import annotations
@@ -8,12 +10,16 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, cast
+from urllib.parse import urlsplit
 
 import anyio
 
+from octomind_acp.core.codec import Json
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.version import VERSION
 from octomind_acp.host.network import is_loopback
@@ -22,14 +28,17 @@ from octomind_acp.providers.failures import Failure
 if TYPE_CHECKING:
     import ssl
 
+    import httpcore2
     import httpx2
 
 LARGEST_ERROR = 64 * 2**10
 _LARGEST_FETCH = 16 * 2**20
 _FETCH_SECONDS = 20.0
 _CONNECT_SECONDS = 30.0
-_IDLE_SECONDS = 120.0  # httpx2's own 5 s would put a new TLS handshake after every approval or test run
+_IDLE_SECONDS = 120.0  # the usual 5 s would put a new TLS handshake after every approval or test run
+_MOST_IDLE = 32
 _DRAIN_SECONDS = 0.25
+_PLAIN_URL = r"(?a)https?://[a-z\d-]+(\.[a-z\d-]+)*(:\d+)?(/\w[\w.-]*)*/?"  # has no login, and needs no escaping
 _USER_AGENT = f"octomind-acp/{VERSION}"
 _HEADERS = {
     "content-type": "application/json",
@@ -65,6 +74,15 @@ class Download(NamedTuple):
     body: bytes = b""  # as it was sent, since httpx2 would decompress without a limit
 
 
+class _Answer(NamedTuple):
+    """A provider's answer, with its body still unread."""
+
+    status: int
+    reason: str
+    headers: dict[str, str]
+    chunks: AsyncIterable[bytes]
+
+
 def web_address(url: str, base: str = "") -> Address:
     """Parse a URL with the library that sends it, so the host checked is the host reached. Raises ValueError."""
     import httpx2
@@ -88,24 +106,44 @@ def web_address(url: str, base: str = "") -> Address:
     return Address(str(target), secure, f"[{host}]" if ":" in host else host, port)
 
 
+# Sends a method, headers and a body to one URL. Its last argument is the seconds of silence to allow.
+_Route = Callable[[str, Mapping[str, str], bytes, float], AbstractAsyncContextManager[_Answer]]
+
+
 class Connections:
     """Keeps connections alive between requests, for all sessions. Holds no key."""
 
     def __init__(self) -> None:
         self._clients: dict[tuple[bool, bool], httpx2.AsyncClient] = {}
-        self._routes: dict[str, tuple[httpx2.AsyncClient, httpx2.URL]] = {}
+        self._pools: dict[bool, httpcore2.AsyncConnectionPool] = {}
+        self._routes: dict[str, _Route] = {}
 
-    def prepare(self, url: str) -> tuple[httpx2.AsyncClient, httpx2.URL]:
+    def prepare(self, url: str) -> _Route:
         """Load and build what a request to `url` needs, without touching the network."""
         if url not in self._routes:
-            import httpx2
-
-            try:
-                target = httpx2.URL(url)
-            except (httpx2.InvalidURL, ValueError):
-                raise ConfigError("The host name in the provider's *_API_URL is not valid.") from None
-            self._routes[url] = self._client_for(target), target
+            self._routes[url] = self._direct_route(url) if _is_direct(url) else self._client_route(url)
         return self._routes[url]
+
+    def _direct_route(self, url: str) -> _Route:
+        import httpcore2
+
+        if (secure := url.startswith("https")) not in self._pools:
+            self._pools[secure] = httpcore2.AsyncConnectionPool(
+                _ssl_context(secure),
+                max_connections=None,
+                max_keepalive_connections=_MOST_IDLE,
+                keepalive_expiry=_IDLE_SECONDS,
+            )
+        return partial(_ask_pool, self._pools[secure], url)
+
+    def _client_route(self, url: str) -> _Route:
+        import httpx2
+
+        try:
+            target = httpx2.URL(url)
+        except (httpx2.InvalidURL, ValueError):
+            raise ConfigError("The host name in the provider's *_API_URL is not valid.") from None
+        return partial(_ask_client, self._client_for(target), target)
 
     def _client_for(self, target: httpx2.URL) -> httpx2.AsyncClient:
         kind = (target.scheme == "https", is_loopback(target.raw_host.decode()))
@@ -142,7 +180,7 @@ class Connections:
         client, body = await anyio.to_thread.run_sync(self._client_for, request.url), bytearray()  # it may read the CAs
         with anyio.move_on_after(seconds):
             try:
-                async with _answer(client, request, seconds) as response:
+                async with _response(client, request, seconds) as response:
                     status, headers = response.status_code, response.headers
                     if response.has_redirect_location:
                         return Download(status, headers["location"])
@@ -159,47 +197,88 @@ class Connections:
     async def _send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes, silence: float, consume: Consumer
     ) -> None:
-        client, target = self.prepare(url)
-        import httpx2  # loaded by `prepare`
-
-        timeout = httpx2.Timeout(silence or None, connect=min(silence or math.inf, _CONNECT_SECONDS))
-        headers = {**_HEADERS, **headers}
-        request = httpx2.Request(
-            method, target, headers=headers, content=body, extensions={"timeout": timeout.as_dict()}
-        )
-        async with _answer(client, request, silence) as response:
-            if not response.is_success:
-                raise await _refusal(response)
-            await _read(response, consume)
+        async with self.prepare(url)(method, {**_HEADERS, **headers}, body, silence) as answer:
+            if not 200 <= answer.status < 300:
+                raise await _refusal(answer)
+            await _read(answer, consume)
 
     async def aclose(self) -> None:
         self._routes.clear()
-        while self._clients:
-            await self._clients.popitem()[1].aclose()
+        for each in (self._clients, self._pools):
+            while each:
+                await each.popitem()[1].aclose()
+
+
+def _is_direct(url: str) -> bool:
+    """Say whether a URL can be requested as it is written, and no proxy can apply to it."""
+    if not re.fullmatch(_PLAIN_URL, url):
+        return False
+    if is_loopback(urlsplit(url).hostname or ""):
+        return True
+    from urllib.request import getproxies  # saves a local model the standard library's HTTP client
+
+    return getproxies().keys().isdisjoint(("http", "https", "all"))
+
+
+def _timeouts(silence: float) -> Json:
+    connect = min(silence or math.inf, _CONNECT_SECONDS)
+    return {"timeout": {"connect": connect, "read": silence or None, "write": silence or None}}
 
 
 @asynccontextmanager
-async def _answer(
+async def _ask_pool(
+    pool: httpcore2.AsyncConnectionPool, url: str, method: str, headers: Mapping[str, str], body: bytes, silence: float
+) -> AsyncIterator[_Answer]:
+    import httpcore2
+
+    sent = [(name.encode(), value.encode()) for name, value in headers.items()]
+    with _as_failures(httpcore2, silence):
+        async with pool.stream(method, url, headers=sent, content=body or None, extensions=_timeouts(silence)) as got:
+            received = {name.decode().lower(): value.decode(errors="replace") for name, value in got.headers}
+            reason = got.extensions["reason_phrase"].decode(errors="replace")
+            yield _Answer(got.status, reason, received, cast(AsyncIterable[bytes], got.stream))
+
+
+@asynccontextmanager
+async def _ask_client(
+    client: httpx2.AsyncClient, url: httpx2.URL, method: str, headers: Mapping[str, str], body: bytes, silence: float
+) -> AsyncIterator[_Answer]:
+    import httpx2
+
+    request = httpx2.Request(method, url, headers=headers, content=body, extensions=_timeouts(silence))
+    async with _response(client, request, silence) as got:
+        yield _Answer(got.status_code, got.reason_phrase, dict(got.headers), cast(AsyncIterable[bytes], got.stream))
+
+
+@asynccontextmanager
+async def _response(
     client: httpx2.AsyncClient, request: httpx2.Request, silence: float
 ) -> AsyncIterator[httpx2.Response]:
     """Send a request and yield its unread response. A fault of the connection, then or later, is a Failure."""
     import httpx2
 
-    try:
+    with _as_failures(httpx2, silence):
         response = await client.send(request, stream=True)
         try:
             yield response
         finally:
             with anyio.CancelScope(shield=True):
                 await response.aclose()
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+
+
+@contextmanager
+def _as_failures(library: ModuleType, silence: float) -> Iterator[None]:
+    """Raise a Failure for a fault of the connection. httpcore2 and httpx2 give their errors the same names."""
+    try:
+        yield
+    except (library.ConnectError, library.ConnectTimeout, library.ProxyError) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             what = "has a certificate that is not trusted (SSL_CERT_FILE can name your own CA)"
             raise Failure(what, str(error)) from None
         raise Failure("could not be reached at {address}", str(error) or "timed out", passing=True) from None
-    except httpx2.TimeoutException:
+    except library.TimeoutException:
         raise Failure(f"sent nothing for {silence:g} s (request_timeout_seconds)", passing=True) from None
-    except (httpx2.RequestError, OSError) as error:  # httpcore lets a TLS error in mid-stream through
+    except (library.NetworkError, library.ProtocolError, OSError) as error:  # a TLS error in mid-stream is an OSError
         raise Failure("dropped the connection", str(error), passing=True) from None
 
 
@@ -225,11 +304,11 @@ def _new_client(secure: bool, loopback: bool) -> httpx2.AsyncClient:
     import httpx2
 
     context = _ssl_context(secure)
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_SECONDS)
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=_MOST_IDLE, keepalive_expiry=_IDLE_SECONDS)
 
     class NoCookies(httpx2.Cookies):
         def extract_cookies(self, response: httpx2.Response) -> None:
-            """Ignore cookies: none is ever sent back, and looking for them delays each reply by 0.1 ms."""
+            """Ignore cookies: none is ever sent back, so they would only pile up."""
 
     class Client(httpx2.AsyncClient):
         cookies = NoCookies()  # type: ignore[override]
@@ -243,32 +322,35 @@ def _new_client(secure: bool, loopback: bool) -> httpx2.AsyncClient:
         ) from None
 
 
-async def _read(response: httpx2.Response, consume: Consumer) -> None:
-    import httpx2
-
-    # The bare stream skips two generators and a buffer for each chunk.
-    encoded = "content-encoding" in response.headers
-    chunks = aiter(response.aiter_bytes() if encoded else cast(AsyncIterable[bytes], response.stream))
+async def _read(answer: _Answer, consume: Consumer) -> None:
+    chunks = _decompressed(answer) if "content-encoding" in answer.headers else aiter(answer.chunks)
     async for chunk in chunks:
         if consume(chunk):
             break
-    # Only a body read to its end leaves the connection fit for reuse, but a whole reply must not hang on that.
-    with anyio.move_on_after(_DRAIN_SECONDS), suppress(httpx2.RequestError, OSError):
+    # Only a body read to its end leaves the connection fit for reuse, but a whole reply must not hang or fail on that.
+    with anyio.move_on_after(_DRAIN_SECONDS), suppress(Exception):
         async for _ in chunks:
             pass
 
 
-async def _refusal(response: httpx2.Response) -> Failure:
+async def _decompressed(answer: _Answer) -> AsyncIterator[bytes]:
     import httpx2
 
+    try:
+        async for chunk in httpx2.Response(answer.status, headers=answer.headers, content=answer.chunks).aiter_bytes():
+            yield chunk
+    except httpx2.DecodingError as error:
+        raise Failure("dropped the connection", str(error), passing=True) from None
+
+
+async def _refusal(answer: _Answer) -> Failure:
     body = bytearray()
 
     def collect(chunk: bytes) -> bool:
         body.extend(chunk[: LARGEST_ERROR - len(body)])
         return len(body) >= LARGEST_ERROR
 
-    with suppress(httpx2.RequestError, OSError):  # the status still stands when its explanation is cut
-        await _read(response, collect)
-    status = response.status_code
-    text = body.decode(errors="replace").strip() or response.reason_phrase
-    return Failure(f"answered {status}", text, status, dict(response.headers))
+    with suppress(Exception):  # the status still stands when its explanation is cut
+        await _read(answer, collect)
+    text = body.decode(errors="replace").strip() or answer.reason
+    return Failure(f"answered {answer.status}", text, answer.status, answer.headers)

@@ -1,5 +1,6 @@
 """The gateway against a scripted server: retries, errors, keys and the life of a connection."""
 
+import gzip
 import json
 import os
 import socket
@@ -216,6 +217,35 @@ async def test_a_proxy_serves_other_hosts_but_not_loopback(wire: Wire, monkeypat
     assert [request.path for request in wire.requests] == ["http://models.invalid/v1", "/v1"]
 
 
+@pytest.mark.parametrize("query", ["", "?api-version=1"], ids=["direct", "through httpx2"])
+async def test_both_routes_read_answers_and_failures_alike(wire: Wire, query: str) -> None:
+    wire.env["LOCAL_API_URL"] = wire.url + query
+    zipped = {"Content-Encoding": "gzip"}
+    failures = (
+        Raw(b"", 503, {"Retry-After": "0"}),
+        Raw(gzip.compress(b"Busy"), 503, zipped),
+        Raw(HALF, end="cut"),
+        Raw(b"not gzip", headers=zipped),
+    )
+
+    reply = await wire.ask(*failures, Raw(gzip.compress(HELLO), headers=zipped), retry_timeout=0.01)
+    stalled = await wire.fail(Raw(HALF, end="stall"), max_retries=0, request_timeout_seconds=0.1)
+
+    assert reply.message.text == "Hello"
+    reasons = ("503: Service Unavailable. Retrying in 0 s", "503: Busy", *["dropped the connection"] * 2)
+    assert all(reason in why for reason, why in zip(reasons, wire.retries, strict=True)), wire.retries
+    assert "request_timeout_seconds" in str(stalled)
+    assert wire.requests[0].path == f"/v1/chat/completions{query}"
+
+
+async def test_a_url_is_escaped_and_its_login_is_sent(wire: Wire) -> None:
+    wire.env["LOCAL_API_URL"] = wire.origin.replace("//", "//me:pw@") + "/é x/../é y"
+
+    await wire.ask(GOOD)
+
+    assert (wire.requests[0].path, wire.requests[0].headers["authorization"]) == ("/%C3%A9%20y", "Basic bWU6cHc=")
+
+
 async def test_only_https_reads_the_certificates(wire: Wire, monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
     wire.env["OLLAMA_API_URL"] = wire.origin.replace("http", "https")
@@ -274,7 +304,7 @@ def test_warming_up_loads_one_dialect_and_nothing_heavy() -> None:
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
 
     assert {"httpcore2", "octomind_acp.providers.chat"} <= loaded
-    assert not loaded & {"rich", "click", "structlog", "genai_prices", "octomind_acp.providers.responses"}
+    assert not loaded & {"httpx2", "rich", "click", "structlog", "genai_prices", "octomind_acp.providers.responses"}
 
 
 SCRIPT = """version = 1
