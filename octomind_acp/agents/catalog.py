@@ -17,7 +17,7 @@ from octomind_acp.config.tags import canonical, domain_of, former_lead
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.markdown import code
 from octomind_acp.core.model import Profile
-from octomind_acp.host.signatures import FileSignature, any_changed, stamp
+from octomind_acp.host.signatures import FileSignature, any_changed, signature_of
 from octomind_acp.semantic.ranking import near_names
 
 T = TypeVar("T")
@@ -95,11 +95,11 @@ def _look_up(wanted: str, config: Config) -> _Cached[Agent] | None:
         return _Cached(_from_role(role, settings, note or ""), settings, signatures)
     if not header:
         return None
-    signatures |= {path: stamp(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
+    signatures |= {path: signature_of(path) for path in (header.file, str(config.data_dir / "inputs.toml"))}
     definition, files = resolve_manifest(header, taps, settings)
     notes = (renaming_note(wanted, header.tag), fault and f"Only the built-in tap is in use: {code(fault)}")
     definition = replace(definition, warnings=(*filter(None, notes), *definition.warnings))
-    signatures |= {str(path): stamp(str(path)) for path in files}
+    signatures |= {str(path): signature_of(str(path)) for path in files}
     agent = Agent(header.tag, header.title, header.description, lambda: definition, header.tap.name)
     return _Cached(agent, settings, signatures)
 
@@ -111,7 +111,7 @@ def _list(config: Config) -> _Cached[list[Agent]]:
     first: dict[str, Header] = {}
     for header in (header for tap in taps for header in list_manifests(tap)):
         first.setdefault(header.tag, header)
-    signatures |= {header.file: stamp(header.file) for header in first.values() if header.tap is not BUILT_IN}
+    signatures |= {header.file: signature_of(header.file) for header in first.values() if header.tap is not BUILT_IN}
     headers = sorted(first.values(), key=lambda each: (each.tap is not BUILT_IN, not each.tag.endswith(":chief")))
     agents = {
         each.tag: Agent(
@@ -165,4 +165,4 @@ def _taps(config: Config) -> tuple[list[Tap], str]:
 def _signatures(config: Config, paths: Sequence[str]) -> _Signatures:
     """Return the signatures of these paths, and of those that decide which taps there are."""
     always = (register_path(config.data_dir), clone_folder(config.data_dir, PUBLIC) / "agents")
-    return {path: stamp(path) for path in (*map(str, always), *paths)}
+    return {path: signature_of(path) for path in (*map(str, always), *paths)}

@@ -8,7 +8,7 @@ FileSignature = tuple[int, ...]  # empty for what cannot be reached
 UNSETTLED = (0,)  # equal to no real signature
 
 
-def stamp(path: str, folder: int | None = None) -> FileSignature:
+def signature_of(path: str, folder: int | None = None) -> FileSignature:
     """Return the signature of a path, which may be relative to the descriptor `folder`."""
     try:
         status = os.stat(path, dir_fd=folder)
@@ -26,21 +26,21 @@ def _signature(status: os.stat_result) -> FileSignature:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, status.st_mode
 
 
-def stamps(folder: str, names: Iterable[str]) -> list[FileSignature]:
+def signatures_in(folder: str, names: Iterable[str]) -> list[FileSignature]:
     """Return the signatures of a folder's entries. A descriptor saves resolving the whole path for each."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_DIRECTORY", 0))
     except OSError:  # always, on Windows
-        return [stamp(os.path.join(folder, name)) for name in names]
+        return [signature_of(os.path.join(folder, name)) for name in names]
     try:
-        return [stamp(name, descriptor) for name in names]
+        return [signature_of(name, descriptor) for name in names]
     finally:
         os.close(descriptor)
 
 
 def any_changed(known: Mapping[str, FileSignature]) -> bool:
     """Say whether any of these paths now has another signature."""
-    return any(stamp(path) != then for path, then in known.items())
+    return any(signature_of(path) != then for path, then in known.items())
 
 
 def settled(taken: FileSignature) -> FileSignature:

@@ -13,7 +13,7 @@ from octomind_acp.config.loading import MAX_BYTES, Config, read_env, toml_files
 from octomind_acp.config.reading import read_text
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.core.trust import TrustItem, digest_of
-from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, signature_of
 from octomind_acp.providers.table import PROVIDER_VARIABLES, SERVICES
 
 ENV_FILE = ".env"  # also the name of the trust item that lists its variables
@@ -32,7 +32,7 @@ class ProjectEnv:
 
     def variables(self) -> Mapping[str, str]:
         """Return all variables, as they are written."""
-        if (now := stamp(str(self._path))) != self._read[0]:
+        if (now := signature_of(str(self._path))) != self._read[0]:
             self._read = settled(now), self._parse()
         return self._read[1]
 

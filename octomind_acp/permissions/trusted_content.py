@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from octomind_acp.core.codec import decode, encode, printable
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.host.files import name_for, write_private
-from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, signature_of
 
 
 class Approved(BaseModel, defer_build=True):
@@ -51,7 +51,7 @@ class TrustedContent:
         return os.path.exists(self._path)
 
     def read(self) -> Mapping[str, Approved]:
-        if (now := stamp(str(self._path))) != self._read[0]:
+        if (now := signature_of(str(self._path))) != self._read[0]:
             self._read = settled(now), {}
             with suppress(OSError, ValueError):
                 self._read = settled(now), _File.model_validate(decode(self._path.read_bytes())).items

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.codec import decode, printable
 from octomind_acp.host.files import name_for
-from octomind_acp.host.signatures import FileSignature, stamp
+from octomind_acp.host.signatures import FileSignature, signature_of
 
 _WATCHED = (".env", GUARDRAILS, ".agents/tools/*", ".agents/skills/*/validate")
 _UNKNOWN = "a file that can no longer be told"
@@ -53,7 +53,9 @@ class TamperLog:
         except (OSError, ValueError):
             return [_UNKNOWN]
         if note.planted is not None:
-            return [name for name in note.planted if stamp(f"{self._project}/{name}")]
+            return [name for name in note.planted if signature_of(f"{self._project}/{name}")]
         names = {*note.before, *(name for pattern in _WATCHED for name in glob.glob(pattern, root_dir=self._project))}
         files = {printable(name): str(self._project / name) for name in names}
-        return [name for name, file in files.items() if os.path.isfile(file) and stamp(file) != note.before.get(name)]
+        return [
+            name for name, file in files.items() if os.path.isfile(file) and signature_of(file) != note.before.get(name)
+        ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from octomind_acp.config.loading import Config, load_config, toml_files
 from octomind_acp.config.paths import config_dir, env_path, named_config
-from octomind_acp.host.signatures import FileSignature, any_changed, settled, stamp
+from octomind_acp.host.signatures import FileSignature, any_changed, settled, signature_of
 
 
 class ConfigCache:
@@ -28,4 +28,4 @@ class ConfigCache:
 
 
 def _signatures_of(*paths: Path | None) -> dict[str, FileSignature]:
-    return {str(path): settled(stamp(str(path))) for path in paths if path}
+    return {str(path): settled(signature_of(str(path))) for path in paths if path}

@@ -16,7 +16,7 @@ from octomind_acp.host.credentials import secrets_in
 from octomind_acp.host.environment import secret_values
 from octomind_acp.host.git import folders_from_root
 from octomind_acp.host.secrets import is_env_file
-from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, signature_of
 from octomind_acp.providers.table import KEY_NAMES
 
 # These bound the work that a hostile repository can cause.
@@ -85,7 +85,7 @@ class ProjectSecrets:
             yield from (path for folder in level for path in self._list(folder)[0])
 
     def _list(self, folder: str) -> tuple[list[str], list[str]]:
-        now = stamp(folder)
+        now = signature_of(folder)
         if folder not in self._listings or self._listings[folder][0] != now:
             files, folders = {os.path.join(folder, ".env")} if folder in self._near else set(), []
             with suppress(OSError), os.scandir(folder) as entries:
@@ -102,7 +102,7 @@ class ProjectSecrets:
     def _changed_text(self, path: str) -> str:
         """Return the file's text if it is new or has changed, and otherwise nothing."""
         before, digest = self._files.get(path, (UNSETTLED, 0))
-        if (now := stamp(path)) == before:
+        if (now := signature_of(path)) == before:
             return ""
         data = b""
         if os.path.isfile(path):  # opening a pipe would wait for a writer

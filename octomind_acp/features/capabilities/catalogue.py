@@ -8,7 +8,7 @@ from octomind_acp.agents.capabilities import Capability, find_capability, list_c
 from octomind_acp.agents.taps import BUILT_IN, Tap, find_taps
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import ConfigError
-from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, stamp
+from octomind_acp.host.signatures import UNSETTLED, FileSignature, settled, signature_of
 
 
 @cache
@@ -44,7 +44,7 @@ def resolve(reference: str, config: Config) -> Capability:
 def _read(tap: Tap, name: str, provider: str) -> Capability:
     """Read a capability, from a cache while its files are unchanged, since every message asks for it."""
     folder = os.path.join(tap.folder, "capabilities", name)
-    stamps = tuple(settled(stamp(f"{folder}{os.sep}{stem}.toml")) for stem in (provider, "config"))
+    stamps = tuple(settled(signature_of(f"{folder}{os.sep}{stem}.toml")) for stem in (provider, "config"))
     return read_capability(tap, name, provider) if UNSETTLED in stamps else _read_cached(tap, name, provider, stamps)
 
 

@@ -8,7 +8,7 @@ import anyio
 
 from octomind_acp.agents.capabilities import Capability, CapabilityServers
 from octomind_acp.context import FeatureContext
-from octomind_acp.core.errors import ToolError, UserError
+from octomind_acp.core.errors import ToolError
 from octomind_acp.core.feature import Command, Feature
 from octomind_acp.core.hooks import Hooks
 from octomind_acp.core.interfaces import Capabilities
@@ -48,10 +48,7 @@ class CapabilityTool(TypedTool[CapabilityArgs]):
             raise ToolError(f"{args.action} needs {'an intent' if args.action == 'discover' else 'a name'}.")
 
         async def run(progress: Progress) -> ToolResult:
-            try:
-                return ToolResult(await self._capabilities.handler().run_action(args.action, about, progress))
-            except UserError as fault:
-                raise ToolError(str(fault)) from None
+            return ToolResult(await self._capabilities.handler().run_action(args.action, about, progress))
 
         return SimpleCall(ToolCard(f"Capabilities: {args.action} {about[:80]}".strip(), "other"), Access("none"), run)
 

@@ -21,7 +21,7 @@ from octomind_acp.core.tool import PreparedCall, Tool, WrappedTool
 from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.guardrails.state import RuleFile, SubagentState
 from octomind_acp.host.git import folders_from_root
-from octomind_acp.host.signatures import FileSignature, stamp
+from octomind_acp.host.signatures import FileSignature, signature_of
 
 if TYPE_CHECKING:
     from octomind_acp.features.guardrails.guards import Guards
@@ -104,7 +104,10 @@ class _Guardrails(ReadGuard):
 
     def _refresh(self, new_turn: bool = False) -> bool:
         """Read the rules again if a file has changed, and return whether one had."""
-        signatures = [*(file.signature() for file in self._files), stamp(str(self._evolved)) if self._evolved else ()]
+        signatures = [
+            *(file.signature() for file in self._files),
+            signature_of(str(self._evolved)) if self._evolved else (),
+        ]
         # The saved rules of a file that is gone hold until the user's next message.
         has_rules = any(signatures) or any(self._state.get(file.state_key) for file in self._files)
         if (current := signatures if has_rules else None) == self._signatures:

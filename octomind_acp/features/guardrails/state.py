@@ -6,7 +6,7 @@ from typing import Any
 
 from octomind_acp.config.paths import GUARDRAILS
 from octomind_acp.core.interfaces import State
-from octomind_acp.host.signatures import FileSignature, stamp
+from octomind_acp.host.signatures import FileSignature, signature_of
 
 _UNREACHABLE = (-1,)
 
@@ -28,7 +28,7 @@ class RuleFile:
 
     def signature(self) -> FileSignature:
         """Return a value that changes when the file does, and is empty only if there is no file."""
-        return (stamp(str(self.path)) or _UNREACHABLE) if self.exists() else ()
+        return (signature_of(str(self.path)) or _UNREACHABLE) if self.exists() else ()
 
 
 class SubagentState:

@@ -15,7 +15,7 @@ from octomind_acp.core.trust import TrustItem
 from octomind_acp.features.mcp.launch import LaunchSpec, public_address
 from octomind_acp.host.process import program_of
 from octomind_acp.host.scripts import read_start
-from octomind_acp.host.signatures import FileSignature, settled, stamp
+from octomind_acp.host.signatures import FileSignature, settled, signature_of
 from octomind_acp.permissions.pinned_script import PinnedScript
 from octomind_acp.permissions.script_trust import (
     CODE_SUFFIXES,
@@ -54,9 +54,11 @@ def project_code(entry: McpServer, launch: LaunchSpec, project: Path) -> Project
     if not launch.argv or (fallback := _without_trust(launch, entry.cwd, project)) is launch:
         return None
     paths = [path for path in dict.fromkeys(_candidates(launch)) if _is_project_file(path, project)]
-    stamps = {str(path): settled(stamp(str(path))) for path in (launch.cwd, *paths)}
+    stamps = {str(path): settled(signature_of(str(path))) for path in (launch.cwd, *paths)}
     files = with_helpers(map(PinnedScript.of, paths), project)
-    stamps = {str(path): settled(stamp(str(path))) for each in files for path in (each.path, each.path.parent)} | stamps
+    stamps = {
+        str(path): settled(signature_of(str(path))) for each in files for path in (each.path, each.path.parent)
+    } | stamps
     modules = _modules(launch.cwd) if "-m" in launch.argv or "-c" in launch.argv else []
     item = TrustItem(
         f"server {entry.name}",

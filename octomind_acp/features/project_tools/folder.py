@@ -11,7 +11,7 @@ from octomind_acp.core.errors import ToolError
 from octomind_acp.features.project_tools import FOLDER
 from octomind_acp.features.project_tools.header import HEADER_BYTES, Header, parse_header
 from octomind_acp.host.scripts import has_run_bit, read_start, script_argv
-from octomind_acp.host.signatures import FileSignature, settled, stamp, stamps
+from octomind_acp.host.signatures import FileSignature, settled, signature_of, signatures_in
 
 _LONGEST_NAME = 64  # what providers allow
 # Editors and file managers leave these behind.
@@ -49,8 +49,10 @@ class ScriptFolder:
 
     def contents(self) -> Contents:
         """Return what the folder holds now. It is the same object until something in it differs."""
-        signature = stamp(self._name)
-        if signature != self._signature or (self._entries and stamps(self._name, self._entries) != self._signatures):
+        signature = signature_of(self._name)
+        if signature != self._signature or (
+            self._entries and signatures_in(self._name, self._entries) != self._signatures
+        ):
             self._signature = settled(signature)
             if (contents := self._scan(signature)) != self._contents:
                 self._contents = contents
@@ -72,7 +74,7 @@ class ScriptFolder:
             names = sorted(name for name in os.listdir(self._name) if not _is_ignored(name))
         except (ToolError, OSError) as error:
             return Contents({}, {"": _reason(error)})
-        for name, now in zip(names, stamps(self._name, names), strict=True):
+        for name, now in zip(names, signatures_in(self._name, names), strict=True):
             known = former.get(name)
             self._entries[name] = known if known and known.signature == now else self._examine(name, now)
         entries = self._entries.items()

@@ -12,7 +12,7 @@ import anyio.from_thread
 
 from octomind_acp.core.codec import printable
 from octomind_acp.features.search.chunks import LARGEST_FILE
-from octomind_acp.host.signatures import any_changed, settled, signature_text, stamp
+from octomind_acp.host.signatures import any_changed, settled, signature_of, signature_text
 from octomind_acp.host.tree import Tree
 from octomind_acp.host.workspace import Workspace
 
@@ -41,7 +41,7 @@ class Scanner:
     def _reset(self) -> None:
         above = (self._root, *self._root.parents)
         sources = (str(folder / name) for folder in above for name in (".gitignore", ".git/info/exclude"))
-        self._sources = {source: settled(stamp(source)) for source in sources}
+        self._sources = {source: settled(signature_of(source)) for source in sources}
         self._included: dict[str, bool] = {}
         self.tree = Tree(self._workspace, self._root, None, False, None)
 
@@ -95,5 +95,5 @@ class Scanner:
         if name[-1] != "/":
             return self.tree.admits(name)
         folder = self._root / name
-        self._sources[str(folder / ".gitignore")] = settled(stamp(str(folder / ".gitignore")))
+        self._sources[str(folder / ".gitignore")] = settled(signature_of(str(folder / ".gitignore")))
         return self.tree.admits(name) and os.path.realpath(folder) == str(folder)  # a junction passes for a folder

@@ -68,7 +68,7 @@ class CheckEvaluator:
 
             return compiled(text).finds(self._text)
         if kind == "session":
-            return text in self._ctx.info.entry.id.casefold()
+            return text in self._ctx.session_id.casefold()
         if kind == "workdir":
             return text in self._cwd.casefold()
         if kind == "env":

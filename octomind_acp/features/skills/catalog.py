@@ -10,7 +10,7 @@ from octomind_acp.config.evolved import SKILLS, evolved_folder
 from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.skills.skill import FILE, GLOBAL, PROJECT, Skill, SkillSource, confined, load
-from octomind_acp.host.signatures import FileSignature, any_changed, settled, stamp
+from octomind_acp.host.signatures import FileSignature, any_changed, settled, signature_of
 from octomind_acp.host.workspace import Workspace
 
 MOST_IN_FOLDER = 2000
@@ -63,7 +63,8 @@ class Catalog:
         former, self._entries, self.faults, self.unscanned = self._entries, {}, [], []
         skills: dict[str, Skill] = {}
         signatures = {
-            path: settled(stamp(path)) for path in (str(self._data_dir / "taps.toml"), *(h.path for h in self.own))
+            path: settled(signature_of(path))
+            for path in (str(self._data_dir / "taps.toml"), *(h.path for h in self.own))
         }
         for source in self._sources() + self._evolved:  # last, so that they lose any name
             for name in self._names(source):
@@ -84,7 +85,7 @@ class Catalog:
 
     def _scan(self, source: SkillSource, name: str, known: dict[str, _Entry]) -> tuple[str, _Entry]:
         path = f"{source.path}{os.sep}{name}{os.sep}{FILE}"
-        now, entry = stamp(path), known.get(path)
+        now, entry = signature_of(path), known.get(path)
         if not entry or entry.stamp != now:
             entry = _Entry(settled(now), self._load(source, name, now))
         self._entries[path] = entry

@@ -72,12 +72,9 @@ class SkillTool(TypedTool[SkillArgs]):
         async def run(_: Progress) -> ToolResult:
             handler = self._skills.handler
             self._skills.catalog.rescan()
-            try:
-                if args.action == "list":
-                    return ToolResult(handler.listing(args.pattern.strip() or args.name, args.offset, args.limit))
-                return ToolResult(handler.run_action(args.action, args.name, args.file))
-            except UserError as error:
-                raise ToolError(str(error)) from None
+            if args.action == "list":
+                return ToolResult(handler.listing(args.pattern.strip() or args.name, args.offset, args.limit))
+            return ToolResult(handler.run_action(args.action, args.name, args.file))
 
         title = "List skills" if args.action == "list" else f"{args.action.capitalize()} the skill {args.name[:64]}"
         return SimpleCall(ToolCard(title, "other"), Access("none"), run)

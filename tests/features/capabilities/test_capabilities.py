@@ -404,7 +404,7 @@ async def test_a_model_that_loads_during_a_turn_picks_at_its_next_step(spawn, mo
 def test_a_second_save_within_one_tick_of_the_disks_clock_is_seen(tap, monkeypatch):
     now = time.time_ns()
     monkeypatch.setattr(time, "time_ns", lambda: now)
-    monkeypatch.setattr(catalogue, "stamp", lambda _: (now, now, 1, 1, 1))
+    monkeypatch.setattr(catalogue, "signature_of", lambda _: (now, now, 1, 1, 1))
     titles = []
     for title in ("One", "Two"):
         tap("tracker", f"# Title: {title}\n")

@@ -22,7 +22,7 @@ from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.side_model import SideModel
 from octomind_acp.features.memory.store.store import Store
 from octomind_acp.host.files import write_private
-from octomind_acp.host.signatures import stamp
+from octomind_acp.host.signatures import signature_of
 
 _MAX_TRIES = 4  # for one range, counting those that an exit cut short
 _MAX_SESSIONS, _MAX_RANGES = 3, 3  # sessions that may cost a call in one run, and ranges in one session
@@ -103,7 +103,7 @@ class Worker:
     async def _learn_session(self, session: str, own_until: int) -> bool:
         """Learn what is left of one session, and say whether that cost a request."""
         own_log, path = self._ctx.journal.log.path, self._queue.path(session)
-        log, marked = own_log.with_name(path.name), stamp(str(path))
+        log, marked = own_log.with_name(path.name), signature_of(str(path))
         if not log.exists():
             path.unlink(missing_ok=True)
             return False
@@ -116,7 +116,7 @@ class Worker:
             if calls == _MAX_RANGES:
                 return True
             calls += await self._learn_range(log, marker, messages, progress, until)
-        if not (was_open or is_open(log)) and stamp(str(path)) == marked:
+        if not (was_open or is_open(log)) and signature_of(str(path)) == marked:
             path.unlink()
         return calls > 0
 

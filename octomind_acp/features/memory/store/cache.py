@@ -14,7 +14,7 @@ from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval_index import Index
 from octomind_acp.features.memory.store.files import folders_of, read
 from octomind_acp.features.memory.store.places import Place
-from octomind_acp.host.signatures import FileSignature, settled, stamp, stamps
+from octomind_acp.host.signatures import FileSignature, settled, signature_of, signatures_in
 from octomind_acp.host.watching import watch_paths
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.services.engine import Engine
@@ -43,9 +43,9 @@ class FolderScan(NamedTuple):
 
     def is_current(self) -> bool:
         """Say whether the folder is unchanged. In a large one, this misses a file that was saved in place."""
-        if stamp(self.folder) != self.stamp:
+        if signature_of(self.folder) != self.stamp:
             return False
-        return self.large or not self.names or tuple(stamps(self.folder, self.names)) == self.stamps
+        return self.large or not self.names or tuple(signatures_in(self.folder, self.names)) == self.stamps
 
 
 class _Scanned(NamedTuple):
@@ -147,7 +147,7 @@ class MemoryCache:
 
 def rescan(root: Path, scan: FolderScan) -> FolderScan:
     """Scan a folder again, and parse the files that changed. An unchanged memory stays the same object. It blocks."""
-    taken = settled(stamp(scan.folder))
+    taken = settled(signature_of(scan.folder))
     try:
         with os.scandir(scan.folder) as entries:
             listed = (entry.name for entry in entries)
@@ -156,7 +156,7 @@ def rescan(root: Path, scan: FolderScan) -> FolderScan:
         names = ()
     except OSError as error:
         return FolderScan(*scan[:2], taken, ("",), ((),), (f"{scan.folder}: cannot be read: {error.strerror}",))
-    now = tuple(stamps(scan.folder, names))
+    now = tuple(signatures_in(scan.folder, names))
     if (names, now) == (scan.names, scan.stamps):
         return scan._replace(stamp=taken)
     folder = Path(scan.folder)
