@@ -11,6 +11,7 @@ from octomind_acp.config.loading import Config
 from octomind_acp.core.errors import UserError
 from octomind_acp.core.redaction import Redactor
 from octomind_acp.host.environment import child_environment
+from octomind_acp.host.file_lock import file_lock
 from octomind_acp.providers.table import KEY_NAMES
 
 _DELAY = 1  # seconds, so that a prompt that comes with the session has the processor to itself
@@ -51,9 +52,7 @@ async def _sync(tap: Tap, config: Config, redact: Redactor, warn: Callable[[str]
     mirror = TapClone(tap.folder, git_environment(config))
     if not mirror.is_due():
         return
-    import filelock  # 8 ms that only a due update needs
-
-    with filelock.FileLock(lock_path(config.data_dir), blocking=False):
+    with file_lock(lock_path(config.data_dir), timeout=0):
         if mirror.is_due():  # another session may have come first
             mirror.note_attempt("")
             try:

@@ -10,13 +10,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-import anyio
-
 from octomind_acp.core.errors import ToolError
 from octomind_acp.host.buffers import SAVE_TIMEOUT
+from octomind_acp.host.file_lock import async_file_lock
 
 _TIMEOUT = SAVE_TIMEOUT + 30  # seconds; the holder may be waiting for its editor
-_RETRY_EVERY = 0.01
 _NAME_DIGITS = 4  # bounds the number of lock files; two files that share one only wait for each other
 _RELOAD_SECONDS = 60  # how long an editor may take to reload a file
 _MOST_VERSIONS = 256
@@ -25,21 +23,12 @@ _MOST_VERSIONS = 256
 @asynccontextmanager
 async def write_lock(real: Path) -> AsyncIterator[None]:
     """Hold the lock of a file, which need not exist. The system releases it if the process is killed."""
-    from filelock import FileLock, Timeout  # 29 ms, which a session that only reads does without
-
-    lock = FileLock(_state_path(real, ".lock"), mode=0o600, blocking=False)
-    deadline = anyio.current_time() + _TIMEOUT
-    while not lock.is_locked:
+    async with AsyncExitStack() as held:
         try:
-            lock.acquire()
-        except Timeout:
-            if anyio.current_time() > deadline:
-                raise ToolError(f"Another session has been writing {real} for too long. Nothing was done.") from None
-            await anyio.sleep(_RETRY_EVERY)
-    try:
+            await held.enter_async_context(async_file_lock(_state_path(real, ".lock"), _TIMEOUT))
+        except TimeoutError:
+            raise ToolError(f"Another session has been writing {real} for too long. Nothing was done.") from None
         yield
-    finally:
-        lock.release()
 
 
 @asynccontextmanager

@@ -1,8 +1,8 @@
 """A session's file: a versioned header, then one event a line, appended and never rewritten."""
 
+import errno
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -19,6 +19,7 @@ from octomind_acp.core.events import Live, Notice, Saved, ToolFinished, ToolStar
 from octomind_acp.core.history import all_messages
 from octomind_acp.core.messages import Message
 from octomind_acp.core.redaction import Redactor
+from octomind_acp.host.file_lock import try_lock
 from octomind_acp.storage.log_diffs import EXCERPTS, from_excerpts, is_large, to_excerpts
 
 FORMAT, VERSION = "octomind-acp-session", 2
@@ -43,11 +44,9 @@ class SessionLog:
         self._upgraded = create
         self._unsaved = bytearray()
         self._fd = os.open(path, _APPEND | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
-        try:
-            _lock(self._fd)
-        except OSError:
-            os.close(self._fd)
-            raise UserError(f"Session {path.stem} is open in another process. Close it there first.") from None
+        with self.closed_on_failure():
+            if not try_lock(self._fd):
+                raise UserError(f"Session {path.stem} is open in another process. Close it there first.")
 
     @property
     def closed(self) -> bool:
@@ -92,7 +91,8 @@ class SessionLog:
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with open(self._fd, "rb", closefd=False) as lost, open(self.path, "xb", opener=_private) as copy:
             try:
-                _lock(copy.fileno())
+                if not try_lock(copy.fileno()):
+                    raise OSError(errno.EBUSY, "another process has opened it")
                 lost.seek(0)
                 copy.writelines(lost)
                 copy.flush()
@@ -238,20 +238,3 @@ def _is_json(line: bytes) -> bool:
 
 def _private(name: str, _: int) -> int:
     return os.open(name, _APPEND | os.O_CREAT | os.O_EXCL, 0o600)
-
-
-def _lock(fd: int) -> None:
-    """Lock the open log against other processes, or raise OSError.
-
-    `filelock.lock_descriptor` does not fit here. Importing it would add 10 ms to the opening of the first session,
-    and on Windows it locks a file's first byte, so that nothing else could read the log.
-    """
-    if sys.platform == "win32":
-        import msvcrt
-
-        os.lseek(fd, 2**30, os.SEEK_SET)  # a locked byte cannot be read, so lock one far past the end
-        msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -21,4 +21,4 @@ def test_serving_an_editor_loads_no_features_until_a_session_needs_them():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
 
     assert "octomind_acp.session.session" in loaded
-    assert not {"octomind_acp.session.features", "filelock", "httpx2"} & set(loaded)
+    assert not {"octomind_acp.session.features", "httpx2"} & set(loaded)

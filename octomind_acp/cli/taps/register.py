@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from octomind_acp.agents.tap_sync import lock_path
 from octomind_acp.agents.taps import MAX_BYTES, Tap, clone_folder, known_taps, register_path
 from octomind_acp.config.reading import read_exact
 from octomind_acp.config.toml_editor import Node, TomlEditor, rewrite
 from octomind_acp.core.errors import UserError
+from octomind_acp.host.file_lock import file_lock
 from octomind_acp.host.files import write_atomic
 
 _TIMEOUT = 30  # seconds
@@ -22,9 +21,9 @@ def changing_taps(data_dir: Path) -> Iterator[None]:
     """Hold the lock on the taps, which keeps out syncs and other commands."""
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
-        with FileLock(lock_path(data_dir), timeout=_TIMEOUT):
+        with file_lock(lock_path(data_dir), _TIMEOUT):
             yield
-    except Timeout:
+    except TimeoutError:
         raise UserError("Another octomind is updating the taps. Try again in a moment.") from None
 
 

@@ -1,13 +1,12 @@
 """Works through the learning queue: one process at a time, each range of messages once, with limited tries."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import anyio
 from anyio.to_thread import run_sync
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from octomind_acp.context import FeatureContext
@@ -21,6 +20,7 @@ from octomind_acp.features.memory.pending import LearningQueue, Marker, is_open
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.side_model import SideModel
 from octomind_acp.features.memory.store.store import Store
+from octomind_acp.host.file_lock import async_file_lock
 from octomind_acp.host.files import write_private
 from octomind_acp.host.signatures import signature_of
 
@@ -67,7 +67,10 @@ class Worker:
     async def run(self, sessions: list[str], own_until: int) -> None:
         """Learn from these sessions. Of the open ones only our own is read, up to message `own_until`."""
         costly = 0
-        async with self._ctx.engine.resources.get(_ProcessLock).lock, self._file_lock():
+        async with (
+            self._ctx.engine.resources.get(_ProcessLock).lock,
+            async_file_lock(self._queue.folder / ".lock", interval=_POLL_INTERVAL),
+        ):
             for session in sessions:
                 await anyio.lowlevel.checkpoint()  # hundreds of open sessions may be skipped with no other await
                 try:
@@ -86,19 +89,6 @@ class Worker:
                     self._tell(news)
         except UserError as error:
             self._warn(str(error))
-
-    @asynccontextmanager
-    async def _file_lock(self) -> AsyncIterator[None]:
-        lock = FileLock(self._queue.folder / ".lock", mode=0o600)
-        while not lock.is_locked:
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                await anyio.sleep(_POLL_INTERVAL)
-        try:
-            yield
-        finally:
-            lock.release()
 
     async def _learn_session(self, session: str, own_until: int) -> bool:
         """Learn what is left of one session, and say whether that cost a request."""

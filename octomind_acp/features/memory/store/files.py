@@ -14,6 +14,7 @@ from octomind_acp.core.errors import ConfigError, ToolError, UserError
 from octomind_acp.features.memory.record import TYPES, Memory, timestamp
 from octomind_acp.features.memory.store.format import LARGEST, SAVED, edited, parse, render
 from octomind_acp.features.memory.store.places import GLOBAL
+from octomind_acp.host.file_lock import file_lock
 from octomind_acp.host.files import require_writable, write_private
 
 ARCHIVE = ".archive"
@@ -29,11 +30,9 @@ def folders_of(home: Path) -> list[Path]:
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
     """Keep other agents out of the store. An editor takes no lock, which `rewrite` allows for."""
-    from filelock import FileLock  # 29 ms, which recall does without
-
     try:
         make_folder(root)
-        with FileLock(root / ".lock", timeout=_LOCK_SECONDS, mode=0o600):
+        with file_lock(root / ".lock", _LOCK_SECONDS):
             yield
     except (OSError, ToolError) as error:
         raise UserError(f"The memories in {root} could not be changed: {error}") from None
