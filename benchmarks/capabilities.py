@@ -21,7 +21,7 @@ from fitting import NOBODY, Caps, Cases, Floats, Integers, cross_validate, figur
 
 from octomind_acp.agents.capabilities import list_capabilities
 from octomind_acp.agents.taps import Tap
-from octomind_acp.features.capabilities.index import ORDINARY, RECIPE, CapabilityIndex, query
+from octomind_acp.features.capabilities.index import ORDINARY, WEIGHTS, CapabilityIndex, query
 from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
 from octomind_acp.semantic.model import DEFAULT
 
@@ -81,10 +81,10 @@ async def measure(tap: Path, labelled: Path, data_dir: Path) -> None:
         await shipped("Words alone, as shipped", words, prompts, names, labels)
         by_both, by_words = await scores(full, prompts, keys), await scores(words, prompts, keys)
         tasks.cancel_scope.cancel()
-    features = np.stack([(by_both - by_words) / RECIPE.views[0].weight, by_words / RECIPE.words_weight], axis=-1)
+    features = np.stack([(by_both - by_words) / WEIGHTS.views[0].weight, by_words / WEIGHTS.words_weight], axis=-1)
     validated("Cross-validated", Cases(features, labels, len(ORDINARY)), CAPS)
     alone = Cases(features[..., 1:], labels, len(ORDINARY))
-    validated("Words alone, cross-validated", alone, WORDS_CAPS, np.array([RECIPE.words_weight]))
+    validated("Words alone, cross-validated", alone, WORDS_CAPS, np.array([WEIGHTS.words_weight]))
 
 
 if __name__ == "__main__":

@@ -50,13 +50,13 @@ async def main(entries: int, data: Path) -> None:
             for number in range(60):
                 collection.put(str(number), [f"do task {number} in way {way}" for way in range(5)])
             await fill(label, collection)
-        await queries("small shelf", small)
+        await queries("small collection", small)
         texts = passages(150)  # repeated, since the model would take most of an hour over 60,000
         for number in range(entries):
             large.put(str(number), [texts[number % 100]])
-        await queries("small shelf while indexing", small)
+        await queries("small collection while indexing", small)
         await fill(f"{entries} passages", large)
-        await queries("large shelf", large, 50)
+        await queries("large collection", large, 50)
         for text in texts[100:]:
             large.put(text, [text])
         await fill("50 new passages", large)

@@ -1,4 +1,4 @@
-"""Fits the weights and cuts of a matcher's recipe to labelled requests, and scores them on requests left out."""
+"""Fits a matcher's weights and thresholds to labelled requests, and scores them on requests left out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

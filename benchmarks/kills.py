@@ -1,6 +1,6 @@
 """SIGKILLs at seeded random points of a busy session, and what each leaves behind. Linux only.
 
-The session edits, runs commands and jobs, delegates, folds and memorizes, beside an MCP server and the embedder.
+The session edits, runs commands and jobs, delegates, compacts and memorizes, beside an MCP server and the embedder.
 """
 
 import argparse

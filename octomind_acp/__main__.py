@@ -15,7 +15,7 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments[:1] == ["acp"] and _only_serves(arguments) and not os.isatty(0):
         stdio = Stdio()
         stdio.greet()
-    from octomind_acp.cli.commands import run
+    from octomind_acp.cli.commands import run  # only after the answer to `initialize`, which it would delay
 
     return run(arguments, stdio)
 

@@ -93,7 +93,7 @@ class Subagent:
         self._pool.enter(self.id, depth=len(self._parent.ancestors) + 1)
         if self._pool.tasks_started == 1 and not root.history.in_turn:
             root.features.before_changes()
-            root.history.totals.turn_cost = 0
+            root.usage.restart_turn_cost()
         self.activity = SubagentActivity(self._parent.workspace)
         return self._run(prompt)
 

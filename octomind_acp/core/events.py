@@ -70,7 +70,7 @@ class Delegated:
     report: str = ""
     changed: tuple[str, ...] = ()  # absolute paths
     commands: tuple[str, ...] = ()
-    traces: str = ""  # the two above, as the model reads them
+    traces: str = ""  # a summary of the two above for the model; the name is part of the log's format
     type: Literal["delegated"] = "delegated"
 
 

@@ -206,10 +206,10 @@ class History:
 def _abridged(message: UserMessage, room: int) -> UserMessage:
     """Keep a message's first line, and the start of both its text and its last paragraph, which lists a job's work."""
     heading, _, rest = message_text(message).partition("\n")
-    body, _, traces = rest.rpartition("\n\n")
+    body, _, summary = rest.rpartition("\n\n")
     note = "[Shortened: the request that held this failed.]" + _ASK_AGAIN * (message.source == "agent")
     return replace(
-        message, parts=(Text("\n".join(filter(None, [heading[:300], body[:room], traces[: 2 * room], note]))),)
+        message, parts=(Text("\n".join(filter(None, [heading[:300], body[:room], summary[: 2 * room], note]))),)
     )
 
 

@@ -25,7 +25,7 @@ class Job(NamedTuple):
     work: Callable[[], Awaitable[str]]
     holds: Holds  # a job that holds a turn also stops when that turn is cut short
     details: Callable[[], Mapping[str, str]] = dict  # short texts by label, as of now
-    traces: Callable[[], str] = str  # what it has done, which follows its result however it ends
+    summary: Callable[[], str] = str  # what it has done, which follows its result however it ends
 
 
 class JobRunner(Protocol):

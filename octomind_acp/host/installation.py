@@ -19,10 +19,10 @@ class _ImportGuard:
 
     def __init__(self) -> None:
         self._paths = dict(_sources(_ROOT, _PACKAGE))
-        self._stamps = {module: _stamp(path) for module, path in self._paths.items()}
+        self._signatures = {module: _signature(path) for module, path in self._paths.items()}
 
     def has_changed(self, module: str) -> bool:
-        return module in self._paths and _stamp(self._paths[module]) != self._stamps[module]
+        return module in self._paths and _signature(self._paths[module]) != self._signatures[module]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name in self._paths:
@@ -55,8 +55,8 @@ def _sources(folder: str, package: str) -> Iterator[tuple[str, str]]:
                 yield from _sources(entry.path, f"{package}.{entry.name}")
 
 
-def _stamp(path: str) -> str | None:
-    """Give a file's time and size. They are compared with no clock, since some installers keep the build's times."""
+def _signature(path: str) -> str | None:
+    """Return a file's time and size. They are compared with no clock, since some installers keep the build's times."""
     try:
         status = os.stat(path)
     except OSError:

@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     """The texts by which one item is found."""
 
     words: str
-    texts: tuple[tuple[str, ...], ...]  # for each view of the recipe
+    texts: tuple[tuple[str, ...], ...]  # for each of `ScoreWeights.views`
 
 
 class Ranking(NamedTuple):

@@ -55,8 +55,8 @@ class Model(NamedTuple):
             folder = self._snapshot() if self.revision else Path(self.name)
             if graph := graph_in(folder):
                 found = [(folder / name).stat() for name in (graph, *TOKENIZER)]
-                stamp = [(each.st_size, each.st_mtime_ns) for each in found]
-                revision = folder.name if self.revision else _digest((folder, stamp))
+                signature = [(each.st_size, each.st_mtime_ns) for each in found]
+                revision = folder.name if self.revision else _digest((folder, signature))
                 return Files(folder, revision, self.assets_cache / "octomind" / "v1" / _digest(folder) / revision)
         return None
 

@@ -58,10 +58,10 @@ class Jobs:
         running = self._running.get(job_id)
         return running.job.details() if running else dict(self.jobs[job_id].details)
 
-    def traces(self, job_id: str) -> str:
+    def summary(self, job_id: str) -> str:
         """Say what a running job has done so far. It is empty once the job has ended."""
         running = self._running.get(job_id)
-        return running.job.traces() if running else ""
+        return running.job.summary() if running else ""
 
     def behind(self, key: str, source: str) -> bool:
         """Say whether the model has yet to read the post with this key, or is still answering one from `source`."""
@@ -138,7 +138,7 @@ class Jobs:
             text, state = f"It failed on an internal error: {bug!r}", "failed"
         finally:
             del self._running[job.id]
-            self._end(self.jobs[job.id], state, f"{text}\n\n{job.traces()}".rstrip(), job.details())
+            self._end(self.jobs[job.id], state, f"{text}\n\n{job.summary()}".rstrip(), job.details())
 
     def _end(self, job: JobChanged, state: JobState, text: str, details: Mapping[str, str], wakes: bool = True) -> None:
         heading = f"[{job.kind.capitalize()} {job.id} {state}: {' '.join(job.label[:200].split())}]"

@@ -37,9 +37,18 @@ class UsageTracker:
     totals: UsageTotals | None = None  # of a subagent's one prompt
 
     @property
-    def payer(self) -> Journal:
-        """The journal of the user's own session, to whose totals the spending limits apply."""
-        return self.parent.payer if self.parent else self.journal
+    def root_journal(self) -> Journal:
+        """The journal of the user's own session, which is this one unless this is a subagent."""
+        return self.parent.root_journal if self.parent else self.journal
+
+    @property
+    def root_totals(self) -> UsageTotals:
+        """The totals of the user's own session, to which the spending limits apply."""
+        return self.root_journal.history.totals
+
+    def restart_turn_cost(self) -> None:
+        """Count toward the limit for one request from zero, for work that a command starts outside any turn."""
+        self.journal.history.totals.turn_cost = 0
 
     def note(self, spent: Spent) -> None:
         self.journal.emit(spent)
@@ -81,8 +90,9 @@ class MeteredProvider:
         with anyio.CancelScope(shield=True):  # the money is spent either way
             quote = await prices.quote(model, reply.usage)
         cost = quote.cost if reply.cost is None else reply.cost
-        if cost is None and not self.usage.payer.history.totals.unpriced and any(self._limits().values()):
-            self.usage.payer.emit(Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning"))
+        if cost is None and not self.usage.root_totals.unpriced and any(self._limits().values()):
+            warning = Notice(f"The cost of {model} is unknown, so no spending limit counts it.", "warning")
+            self.usage.root_journal.emit(warning)
         used = reply.usage.context or tokens_in(request.system) + size_of([*request.messages, reply.message])
         window = min(filter(None, (request.profile.context_window, reply.window)), default=quote.window or 0)
         self.usage.note(Spent(self.purpose, model, reply.usage, seconds, cost, used, window))
@@ -92,7 +102,7 @@ class MeteredProvider:
         return {"request": settings.max_request_spending_threshold, "session": settings.max_session_spending_threshold}
 
     def _check_limits(self) -> None:
-        totals, limits = self.usage.payer.history.totals, self._limits()
+        totals, limits = self.usage.root_totals, self._limits()
         for scope, spent in (("session", totals.cost), ("request", totals.turn_cost)):
             if 0 < limits[scope] <= spent:
                 advice = "Raise it, or start a new session" if scope == "session" else "Send another message to go on"

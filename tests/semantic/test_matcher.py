@@ -74,7 +74,7 @@ def skill(project):
     (folder / "SKILL.md").write_text(f"---\nname: tables\ndescription: Tables\n{rules}\n---\nMind the index.\n")
 
 
-async def test_a_shelf_follows_its_texts_and_pools_them(data, env, meaning):
+async def test_a_collection_follows_its_texts_and_pools_them(data, env, meaning):
     async with embedder_for(data, env | meaning) as embedder:
         collection = stocked(embedder)
         assert not children()
@@ -100,7 +100,7 @@ async def test_a_shelf_follows_its_texts_and_pools_them(data, env, meaning):
         assert (await collection.cosines(QUERY, 30), collection.progress, embedder.state) == ({}, (0, 0), "ready")
 
 
-async def test_a_small_shelf_goes_before_a_large_one(data, env, meaning):
+async def test_a_small_collection_goes_before_a_large_one(data, env, meaning):
     async with embedder_for(data, env | meaning) as embedder:
         large = embedder.collection("best")
         for number in range(5000):

@@ -44,12 +44,16 @@ def resolve(reference: str, config: Config) -> Capability:
 def _read(tap: Tap, name: str, provider: str) -> Capability:
     """Read a capability, from a cache while its files are unchanged, since every message asks for it."""
     folder = os.path.join(tap.folder, "capabilities", name)
-    stamps = tuple(settled(signature_of(f"{folder}{os.sep}{stem}.toml")) for stem in (provider, "config"))
-    return read_capability(tap, name, provider) if UNSETTLED in stamps else _read_cached(tap, name, provider, stamps)
+    signatures = tuple(settled(signature_of(f"{folder}{os.sep}{stem}.toml")) for stem in (provider, "config"))
+    return (
+        read_capability(tap, name, provider)
+        if UNSETTLED in signatures
+        else _read_cached(tap, name, provider, signatures)
+    )
 
 
 @lru_cache(maxsize=1024)
-def _read_cached(tap: Tap, name: str, provider: str, _stamps: tuple[FileSignature, ...]) -> Capability:
+def _read_cached(tap: Tap, name: str, provider: str, _signatures: tuple[FileSignature, ...]) -> Capability:
     return read_capability(tap, name, provider)
 
 

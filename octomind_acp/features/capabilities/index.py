@@ -12,7 +12,7 @@ from octomind_acp.semantic.words import Bm25Params
 
 # benchmarks/capabilities.py fits the weights and cuts. Triggers are short, so that a word is there matters more than
 # how often, and one shared word must not count for more because the message is brief.
-RECIPE = ScoreWeights(
+WEIGHTS = ScoreWeights(
     views=(View("centroid", 15.69),),
     words_weight=1.97,
     threshold=Threshold(7.0, 2.3),
@@ -100,7 +100,7 @@ ORDINARY = {
 class CapabilityIndex:
     """An index of the capabilities that have triggers."""
 
-    def __init__(self, embedder: Embedder, weights: ScoreWeights = RECIPE) -> None:
+    def __init__(self, embedder: Embedder, weights: ScoreWeights = WEIGHTS) -> None:
         self.matcher = Matcher(embedder, weights)
         self._names: frozenset[str] = frozenset()
 

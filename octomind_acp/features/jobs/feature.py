@@ -71,7 +71,7 @@ class MonitorTool(TypedTool[MonitorArgs]):
         ids = [self._known(job_id)] if job_id else [key for key, job in jobs.items() if job.kind != "agent"]
         ids.sort(key=lambda key: jobs[key].state == "running")
         lines = [f"{key} {jobs[key].state}: {jobs[key].label}" for key in ids[-_LISTED:]]
-        return ToolResult("\n".join([*lines, self._jobs.traces(job_id)]).strip() or "There are none.")
+        return ToolResult("\n".join([*lines, self._jobs.summary(job_id)]).strip() or "There are none.")
 
     async def _stop(self, job_id: str, _: Progress) -> ToolResult:
         stopped = await self._jobs.stop(self._known(job_id))

@@ -42,10 +42,10 @@ _PRELOADS = re.compile(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\
 
 @record
 class ProjectCode:
-    """The code that one server takes from the project. `stamps` change when `item` may have."""
+    """The code that one server takes from the project. `signatures` change when `item` may have."""
 
     item: TrustItem
-    stamps: Mapping[str, FileSignature]
+    signatures: Mapping[str, FileSignature]
     fallback: LaunchSpec | None  # how it starts without trust, if it can
 
 
@@ -54,11 +54,11 @@ def project_code(entry: McpServer, launch: LaunchSpec, project: Path) -> Project
     if not launch.argv or (fallback := _without_trust(launch, entry.cwd, project)) is launch:
         return None
     paths = [path for path in dict.fromkeys(_candidates(launch)) if _is_project_file(path, project)]
-    stamps = {str(path): settled(signature_of(str(path))) for path in (launch.cwd, *paths)}
+    signatures = {str(path): settled(signature_of(str(path))) for path in (launch.cwd, *paths)}
     files = with_helpers(map(PinnedScript.of, paths), project)
-    stamps = {
+    signatures = {
         str(path): settled(signature_of(str(path))) for each in files for path in (each.path, each.path.parent)
-    } | stamps
+    } | signatures
     modules = _modules(launch.cwd) if "-m" in launch.argv or "-c" in launch.argv else []
     item = TrustItem(
         f"server {entry.name}",
@@ -67,7 +67,7 @@ def project_code(entry: McpServer, launch: LaunchSpec, project: Path) -> Project
         "\n".join([*(f"[can import {name}]" for name in modules), text_of_files(files, project)]).strip(),
         optional=fallback is not None,
     )
-    return ProjectCode(item, stamps, fallback)
+    return ProjectCode(item, signatures, fallback)
 
 
 def _candidates(launch: LaunchSpec) -> list[Path]:

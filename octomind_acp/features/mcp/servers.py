@@ -215,7 +215,7 @@ class McpServers:
         """Say whether the server's code in the project, or the user's trust in that, may have changed."""
         if not entry.code:
             return False
-        return any_changed(entry.code.stamps) or self._ctx.trust.allows(entry.code.item) != entry.trusted
+        return any_changed(entry.code.signatures) or self._ctx.trust.allows(entry.code.item) != entry.trusted
 
     def _start_if_wanted(self, entry: ServerEntry, agent: Agent, former: ServerEntry | None) -> None:
         """Start a server in the way that trust and the sandbox allow, or record why it stays off."""

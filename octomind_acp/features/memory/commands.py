@@ -56,8 +56,8 @@ def _listing(store: Store, settings: Settings, in_archive: bool, page: str) -> s
         raise UserError(f"The page should be a number from 1 to {pages}.")
     archived = sum(memory.archived for memory in store.everything.values())
     active = len(store.everything) - archived
-    supervisor, folder = settings.supervisor, Path(store.place.root, store.place.homes[0])
-    withheld = filter(Path.is_dir, (store.place.root / home for home in store.place.withheld))
+    supervisor, folder = settings.supervisor, Path(store.location.root, store.location.homes[0])
+    withheld = filter(Path.is_dir, (store.location.root / home for home in store.location.withheld))
     parts = [
         f"Memories: {active} active, {archived} archived. New ones go to {code(printable(str(folder)))}.",
         "" if supervisor.enabled and supervisor.learning.enabled else "Learning is off, so none is sent with a prompt.",
@@ -80,7 +80,9 @@ async def _clear(store: Store, words: Sequence[str]) -> str:
         raise UserError(_USAGE)
     scope = "global" if "global" in words else "scoped"
     keys = [key for key, memory in store.everything.items() if memory.scope == scope]
-    whose = "shared by all projects" if scope == "global" else f"of this project and the role {code(store.place.role)}"
+    whose = (
+        "shared by all projects" if scope == "global" else f"of this project and the role {code(store.location.role)}"
+    )
     what = f"{len(keys)} {'memory' if len(keys) == 1 else 'memories'} {whose}"
     if not keys:
         return f"There are no memories {whose}."

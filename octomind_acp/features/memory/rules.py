@@ -56,7 +56,7 @@ async def duplicates_of(store: Store, rule: Memory) -> list[Memory]:
 
 async def keep_rule(store: Store, rule: Memory, said: float, duplicates: list[Memory]) -> Memory | None:
     """Store a rule or merge it into a duplicate. Returns None if it was dropped or corrected after it was said."""
-    homes = [store.place.root / home for home in store.place.homes]
+    homes = [store.location.root / home for home in store.location.homes]
     live = any(each.key in store.records for each in duplicates)
     if not live and await run_sync(dropped_since, homes, rule.content, said):
         return None

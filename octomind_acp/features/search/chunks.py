@@ -39,12 +39,12 @@ class Chunk(NamedTuple):
         return f"{self.file} {self.within}\n{self.body}"
 
 
-def read_chunks(root: Path, name: str, stamp: str, redact: Redactor) -> list[Chunk]:
+def read_chunks(root: Path, name: str, signature: str, redact: Redactor) -> list[Chunk]:
     """Return a file's chunks, or none if it is not readable source, has changed, or has become a link."""
     path = root / name
     try:
         data = read_bytes(path)
-        if not data or signature_text(os.lstat(path)) != stamp or not (document := read_document(data)):
+        if not data or signature_text(os.lstat(path)) != signature or not (document := read_document(data)):
             return []
     except (OSError, ToolError):
         return []

@@ -84,13 +84,15 @@ class Index:
 
     def chunks(self, rankings: Iterable[list[ChunkId]], shows: Callable[[str], bool], limit: int) -> list[Chunk]:
         """Fuse the rankings, and read the best chunks of the files that are unchanged. This blocks."""
-        stamps, read, shown = self.scan.stamps, cache(self._read), cache(shows)
-        current = ([s.key for s in ranking if stamps.get(s.file) == s.stamp and shown(s.file)] for ranking in rankings)
+        signatures, read, shown = self.scan.signatures, cache(self._read), cache(shows)
+        current = (
+            [s.key for s in ranking if signatures.get(s.file) == s.signature and shown(s.file)] for ranking in rankings
+        )
         found: list[Chunk] = []
         # With longer lists, a chunk that is middling in both pushes out the best of either.
         for match in fuse(*(keys[:limit] for keys in current)):
-            file, stamp, number = ChunkId.of(match.key)
-            found += read(file, stamp)[number : number + 1]
+            file, signature, number = ChunkId.of(match.key)
+            found += read(file, signature)[number : number + 1]
             if len(found) == limit:
                 break
         return found
@@ -127,8 +129,10 @@ class Index:
                 await self._locked(self._index_some)
             for part in ("", prefix):
                 if await self._locked(self._store.chunks_under, part) <= MAX_CHUNKS:
-                    stamps = {name: stamp for name, stamp in self.scan.stamps.items() if name.startswith(part)}
-                    await self._vectors.embed(stamps, part)
+                    signatures = {
+                        name: signature for name, signature in self.scan.signatures.items() if name.startswith(part)
+                    }
+                    await self._vectors.embed(signatures, part)
                     return
 
     async def _locked(self, work: Callable[..., T], *arguments: str) -> T:
@@ -136,26 +140,26 @@ class Index:
             return await run_sync(work, *arguments)
 
     def _rescan(self) -> None:
-        scan, known = self._scanner.scan(_SCAN_SECONDS), self._store.stamps()
-        if scan.finished and (gone := known.keys() - scan.stamps.keys()):
+        scan, known = self._scanner.scan(_SCAN_SECONDS), self._store.signatures()
+        if scan.finished and (gone := known.keys() - scan.signatures.keys()):
             self._store.drop(gone)
         self.scan = scan
-        self.pending = [name for name, stamp in reversed(scan.stamps.items()) if known.get(name) != stamp]
+        self.pending = [name for name, signature in reversed(scan.signatures.items()) if known.get(name) != signature]
 
     def _index_some(self) -> bool:
         """Index pending files for one slice of time, and say whether more are pending."""
         deadline, files = time.monotonic() + _SLICE_SECONDS, []
         while self.pending and time.monotonic() < deadline:
             name = self.pending.pop()
-            stamp = self.scan.stamps[name]
-            if not self._store.has(name, stamp):  # another session may have got there first
-                files.append((name, stamp, [_sorted_terms(chunk) for chunk in self._read(name, stamp)]))
+            signature = self.scan.signatures[name]
+            if not self._store.has(name, signature):  # another session may have got there first
+                files.append((name, signature, [_sorted_terms(chunk) for chunk in self._read(name, signature)]))
         if files:
             self._store.put(files)
         return bool(self.pending)
 
-    def _read(self, name: str, stamp: str) -> list[Chunk]:
-        return read_chunks(self._root, name, stamp, self._ctx.redact)
+    def _read(self, name: str, signature: str) -> list[Chunk]:
+        return read_chunks(self._root, name, signature, self._ctx.redact)
 
 
 def _sorted_terms(chunk: Chunk) -> str:

@@ -1,4 +1,4 @@
-"""Lists the files that a search covers, with their stamps, quickly enough to do before every search."""
+"""Lists the files that a search covers, with their signatures, quickly enough to do before every search."""
 
 import os
 import time
@@ -23,7 +23,7 @@ _GENERATED = (".lock", "-lock.json", "-lock.yaml", ".min.js", ".min.css", ".map"
 class Scan(NamedTuple):
     """The files that a scan found, and whether it reached all of them."""
 
-    stamps: dict[str, str]  # by name, shallowest first
+    signatures: dict[str, str]  # by name, shallowest first
     finished: bool
 
 
@@ -49,9 +49,9 @@ class Scanner:
         """List the files, spending at most `seconds` on names that are new. The next scan gets further."""
         if any_changed(self._sources):
             self._reset()
-        stamps, folders, finished = dict[str, str](), deque([""]), True
+        signatures, folders, finished = dict[str, str](), deque([""]), True
         for name in self._names(folders):
-            if len(stamps) == MAX_FILES:
+            if len(signatures) == MAX_FILES:
                 break
             if name not in self._included:
                 if seconds <= 0:
@@ -70,8 +70,8 @@ class Scanner:
             except OSError:
                 continue
             if status.st_size <= LARGEST_FILE:
-                stamps[name] = signature_text(status)
-        return Scan(stamps, finished)
+                signatures[name] = signature_text(status)
+        return Scan(signatures, finished)
 
     def _names(self, folders: deque[str]) -> Iterator[str]:
         """Yield the names in each folder of a queue, which may grow meanwhile."""

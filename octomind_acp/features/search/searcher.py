@@ -38,36 +38,36 @@ class Searcher:
         queries = [printable(self._ctx.redact(query.strip())) for query in asked if query.strip()]
         if not 0 < len(queries) <= _MAX_QUERIES or max(map(len, queries)) > _LONGEST_QUERY:
             raise ToolError(f"`query` takes 1 to {_MAX_QUERIES} texts of 1 to {_LONGEST_QUERY:,} characters.")
-        place = self._workspace.locate(path)
-        if place.zone == "secret":
-            raise ToolError(f"{place.path} may hold secrets, so it is never searched.")
-        title = f"Search for {' and '.join(map(repr, queries))} in {self._workspace.label(place.path)}"
-        card = ToolCard(title, "search", (Location(str(place.path)),))
-        run = partial(self._run, queries, place, min(max_results or _DEFAULT_RESULTS, _MAX_RESULTS), card)
-        return SimpleCall(card, Access("read", str(place.real), place.zone), run)
+        target = self._workspace.locate(path)
+        if target.zone == "secret":
+            raise ToolError(f"{target.path} may hold secrets, so it is never searched.")
+        title = f"Search for {' and '.join(map(repr, queries))} in {self._workspace.label(target.path)}"
+        card = ToolCard(title, "search", (Location(str(target.path)),))
+        run = partial(self._run, queries, target, min(max_results or _DEFAULT_RESULTS, _MAX_RESULTS), card)
+        return SimpleCall(card, Access("read", str(target.real), target.zone), run)
 
     async def aclose(self) -> None:
         while self._indexes:
             await self._indexes.popitem()[1].aclose()
 
     async def _run(
-        self, queries: list[str], place: ResolvedPath, limit: int, card: ToolCard, progress: Progress
+        self, queries: list[str], target: ResolvedPath, limit: int, card: ToolCard, progress: Progress
     ) -> ToolResult:
         workspace = self._workspace
-        workspace.require_unmoved(place)
-        root, start = await anyio.to_thread.run_sync(self._scope, place)
+        workspace.require_unmoved(target)
+        root, start = await anyio.to_thread.run_sync(self._scope, target)
         blocked = workspace.unreadable()
 
         def path(name: str) -> Path:
-            return place.path / (root / name).relative_to(place.real)
+            return target.path / (root / name).relative_to(target.real)
 
         def shows(name: str) -> bool:
             real = root / name
-            return real.is_relative_to(place.real) and not (blocked and blocked(workspace.label(path(name)), real))
+            return real.is_relative_to(target.real) and not (blocked and blocked(workspace.label(path(name)), real))
 
         async def refused(names: Collection[str]) -> set[str]:
-            places = {name: ResolvedPath(path(name), root / name, place.zone) for name in names}
-            return await workspace.refused_by_editor(places)
+            resolved = {name: ResolvedPath(path(name), root / name, target.zone) for name in names}
+            return await workspace.refused_by_editor(resolved)
 
         async with self._lock:
             index = await self._index(root)
@@ -77,7 +77,7 @@ class Searcher:
         parts = parts or ["No matches (secrets, ignored files and dotfiles are skipped)."]
         if index.pending or not index.scan.finished:
             parts.append("[Indexing goes on in the background, so a later search may find more.]")
-        if len(index.scan.stamps) == MAX_FILES:
+        if len(index.scan.signatures) == MAX_FILES:
             parts.append(f"[Only the {MAX_FILES:,} files nearest the top are indexed. Search the rest with view.]")
         if blocked:
             parts.append("[Files that a guardrail blocks from being read are left out.]")
@@ -86,18 +86,18 @@ class Searcher:
         locations = tuple(Location(str(path(chunk.file)), chunk.first) for chunk in chunks)
         return ToolResult("\n\n".join(parts), card=replace(card, locations=locations or card.locations))
 
-    def _scope(self, place: ResolvedPath) -> tuple[Path, str]:
-        """Return the folder whose index covers `place`, and the prefix of the wanted files' names in it."""
-        if not os.path.exists(place.real):
-            raise ToolError(f"{place.path} does not exist.")
-        is_folder, root = os.path.isdir(place.real), self._workspace.root_of(place.real)
-        if root and root != place.real:
-            start = place.real.relative_to(root).as_posix() + "/" * is_folder
+    def _scope(self, target: ResolvedPath) -> tuple[Path, str]:
+        """Return the folder whose index covers `target`, and the prefix of the wanted files' names in it."""
+        if not os.path.exists(target.real):
+            raise ToolError(f"{target.path} does not exist.")
+        is_folder, root = os.path.isdir(target.real), self._workspace.root_of(target.real)
+        if root and root != target.real:
+            start = target.real.relative_to(root).as_posix() + "/" * is_folder
             if printable(start) == start and Tree(self._workspace, root, None, False, None).admits(start):
                 return root, start
         if not is_folder:
-            raise ToolError(f"{place.path} is ignored, hidden or outside the workspace. Search it with view.")
-        return place.real, ""
+            raise ToolError(f"{target.path} is ignored, hidden or outside the workspace. Search it with view.")
+        return target.real, ""
 
     async def _index(self, root: Path) -> Index:
         if root not in self._indexes:

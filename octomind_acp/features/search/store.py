@@ -36,17 +36,17 @@ class ChunkId(NamedTuple):
     """Identifies a chunk of one version of a file."""
 
     file: str
-    stamp: str
+    signature: str
     number: int
 
     @property
     def key(self) -> str:
-        return f"{self.number} {self.stamp} {self.file}"
+        return f"{self.number} {self.signature} {self.file}"
 
     @classmethod
     def of(cls, key: str) -> "ChunkId":
-        number, stamp, file = key.split(" ", 2)
-        return cls(file, stamp, int(number))
+        number, signature, file = key.split(" ", 2)
+        return cls(file, signature, int(number))
 
 
 class WordStore:
@@ -58,23 +58,23 @@ class WordStore:
         self._db: sqlite3.Connection | None = None
         self.resets = 0  # how often it had to start afresh
 
-    def stamps(self) -> dict[str, str]:
+    def signatures(self) -> dict[str, str]:
         return self._run(lambda db: dict(db.execute("SELECT name, stamp FROM files")))
 
-    def has(self, name: str, stamp: str) -> bool:
+    def has(self, name: str, signature: str) -> bool:
         query = "SELECT 1 FROM files WHERE name = ? AND stamp = ?"
-        return bool(self._run(lambda db: db.execute(query, (name, stamp)).fetchall()))
+        return bool(self._run(lambda db: db.execute(query, (name, signature)).fetchall()))
 
     def chunks_under(self, prefix: str) -> int:
         query = "SELECT total(chunks) FROM files WHERE substr(name, 1, ?) = ?"
         return int(self._run(lambda db: db.execute(query, (len(prefix), prefix)).fetchall())[0][0])
 
     def put(self, files: Sequence[tuple[str, str, list[str]]]) -> None:
-        """Index files, each given as its name, its stamp and the terms of each chunk."""
+        """Index files, each given as its name, its signature and the terms of each chunk."""
 
         def write(db: sqlite3.Connection) -> None:
-            for name, stamp, chunks in files:
-                added = db.execute("REPLACE INTO files VALUES (NULL, ?, ?, ?)", (name, stamp, len(chunks)))
+            for name, signature, chunks in files:
+                added = db.execute("REPLACE INTO files VALUES (NULL, ?, ?, ?)", (name, signature, len(chunks)))
                 rows = enumerate(chunks, (added.lastrowid or 0) << _BITS)
                 db.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", rows)
 

@@ -19,20 +19,22 @@ class VectorIndex:
 
     def __init__(self, embedder: Embedder, read: Callable[[str, str], list[Chunk]]) -> None:
         self._collection, self._read = embedder.collection("best"), read
-        self._keys: dict[tuple[str, str], list[str]] = {}  # by name and stamp
+        self._keys: dict[tuple[str, str], list[str]] = {}  # by name and signature
         self._prefix: str | None = None  # what the names of the embedded files start with
 
-    async def embed(self, stamps: Mapping[str, str], prefix: str) -> None:
+    async def embed(self, signatures: Mapping[str, str], prefix: str) -> None:
         """Make the collection hold exactly these files, and wait until they are embedded."""
         if prefix != self._prefix:
             self._prefix = None
-        for gone in self._keys.keys() - stamps.items():
+        for gone in self._keys.keys() - signatures.items():
             for key in self._keys.pop(gone):
                 self._collection.drop(key)
-        for name, stamp in stamps.items():
-            if (name, stamp) not in self._keys:
-                chunks = await anyio.to_thread.run_sync(self._read, name, stamp)
-                keys = self._keys[name, stamp] = [ChunkId(name, stamp, number).key for number in range(len(chunks))]
+        for name, signature in signatures.items():
+            if (name, signature) not in self._keys:
+                chunks = await anyio.to_thread.run_sync(self._read, name, signature)
+                keys = self._keys[name, signature] = [
+                    ChunkId(name, signature, number).key for number in range(len(chunks))
+                ]
                 for key, chunk in zip(keys, chunks, strict=True):
                     self._collection.put(key, [" ".join(chunk.text.split())], compress=True)
         self._prefix = prefix

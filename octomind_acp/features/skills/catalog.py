@@ -18,7 +18,7 @@ _MOST_SCANNED_AT_OPEN = 100  # skills that can be read without delaying the repl
 
 
 class _Entry(NamedTuple):
-    stamp: FileSignature
+    signature: FileSignature
     found: Skill | str  # a string is the fault
 
 
@@ -73,7 +73,7 @@ class Catalog:
                     _add(skills, entry.found)
                     continue
                 if len(signatures) < 20:  # a new skill's folder is made before its file is finished
-                    signatures[path] = entry.stamp
+                    signatures[path] = entry.signature
                 self.faults += [entry.found] if entry.found else []
         self._signatures = signatures
         if skills != self._skills:
@@ -86,7 +86,7 @@ class Catalog:
     def _scan(self, source: SkillSource, name: str, known: dict[str, _Entry]) -> tuple[str, _Entry]:
         path = f"{source.path}{os.sep}{name}{os.sep}{FILE}"
         now, entry = signature_of(path), known.get(path)
-        if not entry or entry.stamp != now:
+        if not entry or entry.signature != now:
             entry = _Entry(settled(now), self._load(source, name, now))
         self._entries[path] = entry
         return path, entry

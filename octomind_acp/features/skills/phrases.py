@@ -25,27 +25,27 @@ class PhraseMatcher:
     """Matches messages against the phrases of one session's rules."""
 
     def __init__(self, embedder: Embedder) -> None:
-        self._embedder, self._shelf, self._words = embedder, embedder.collection("best"), WordIndex(_PRESENCE)
+        self._embedder, self._vectors, self._words = embedder, embedder.collection("best"), WordIndex(_PRESENCE)
         self._known: set[str] = set()
         self._full_scores: dict[str, float] = {}  # what each phrase scores for its own words
 
     def update(self, phrases: Collection[str]) -> None:
         """Index exactly these phrases, and start the embedder if there are any."""
         for phrase in self._known.difference(phrases):
-            self._shelf.drop(phrase)
+            self._vectors.drop(phrase)
             self._words.drop(phrase)
         for phrase in set(phrases) - self._known:
-            self._shelf.put(phrase, [phrase])
+            self._vectors.put(phrase, [phrase])
             if " " not in phrase or len(set(terms(phrase))) > 1:  # "how do I start" is more than its one stem
                 self._words.put(phrase, phrase)
         self._known, self._full_scores = set(phrases), {}
-        self._shelf.prepare()
+        self._vectors.prepare()
 
     async def nearest(self, text: str, lines: Iterable[tuple[str, PhraseChecks]], wait: float) -> Nearest:
         """Return the skill whose line clearly fits the text best. Each line comes with the name of its skill."""
         if not (query := intent(text)):
             return Nearest("", True)
-        cosines = await self._shelf.cosines(query, wait)
+        cosines = await self._vectors.cosines(query, wait)
         found, floor = (self._shares(query), _words_floor) if cosines is None else (cosines, _meaning_floor)
         scores: dict[str, float] = {}
         for name, wanted in lines:
@@ -56,7 +56,7 @@ class PhraseMatcher:
         return Nearest("", cosines is not None or not self._embedder.started)
 
     def close(self) -> None:
-        self._shelf.close()
+        self._vectors.close()
 
     def _shares(self, query: str) -> dict[str, float]:
         """Return the share of each phrase's words that the query has."""

@@ -24,13 +24,13 @@ class SubagentPool:
         self._working: dict[str, Callable[[], None] | None] = {}  # how to cancel each, once its session is open
         self._place_freed = anyio.Event()
         self._guardrails = [str(folder / GUARDRAILS) for folder, _ in folders_from_root(cwd)]
-        self._guardrail_stamps = {path: signature_of(path) for path in self._guardrails}
+        self._guardrail_signatures = {path: signature_of(path) for path in self._guardrails}
 
     def begin_request(self) -> None:
         """Start the counts again, since the user has sent a prompt or a command."""
         self.tasks_started = self._extra_tasks = 0
         self.writes.forget()
-        self._guardrail_stamps = {path: signature_of(path) for path in self._guardrails}
+        self._guardrail_signatures = {path: signature_of(path) for path in self._guardrails}
 
     def begin_background_turn(self) -> None:
         self.tasks_started = 0
@@ -50,7 +50,7 @@ class SubagentPool:
         if self.tasks_started >= MAX_PER_REQUEST + self._extra_tasks:
             raise UserError(f"Specialists have had {self.tasks_started} tasks in this turn, which is the limit.")
         # A subagent reads the guardrails afresh, so a model could otherwise lift one by editing it and delegating.
-        if any(was and signature_of(path) != was for path, was in self._guardrail_stamps.items()):
+        if any(was and signature_of(path) != was for path, was in self._guardrail_signatures.items()):
             raise UserError("The guardrails changed in this turn, so no specialist starts until the user next writes.")
         self.tasks_started += 1
         self._working[subagent_id] = None

@@ -1,4 +1,4 @@
-"""Under random cancels, folds, overflows and kills, no request in any dialect parts a call from its result."""
+"""Under random cancels, compactions, overflows and kills, no request in any dialect parts a call from its result."""
 
 import asyncio
 import contextlib

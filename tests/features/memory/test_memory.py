@@ -107,7 +107,7 @@ async def test_a_large_folder_is_paged_and_a_save_in_place_is_noticed(editor, ho
         write(home / f"n{number}.md", note(f"Fact {number}.", created=f"{1600 + number}-01-01"))
     assert "Page 1 of 18" in await said(editor, "/learning")
     assert "Fact 0." in await said(editor, "/learning 18")
-    await anyio.sleep(0.2)  # for the files' stamps to settle, after which only the watcher can tell
+    await anyio.sleep(0.2)  # for the files' signatures to settle, after which only the watcher can tell
     await editor.prompt("/learning")
 
     (home / "n7.md").write_text("Changed.")

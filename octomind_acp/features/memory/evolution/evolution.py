@@ -76,7 +76,7 @@ class Evolution:
             sources = {each.key for each in in_force(store)}
             alive = [(each, each.stage) for each in candidates if each.alive]
             for each, _ in alive:
-                ours = each.role == store.place.role
+                ours = each.role == store.location.role
                 if ours and each.memory not in sources:
                     each.move("rolled back", "its memory was corrected, archived or deleted")
                 elif (ours or each.kind == "guardrail") and each.bears_on(messages, self._ctx.project.cwd):

@@ -13,13 +13,13 @@ from octomind_acp.core.errors import ConfigError
 from octomind_acp.features.memory.record import Memory
 from octomind_acp.features.memory.retrieval_index import Index
 from octomind_acp.features.memory.store.files import folders_of, read
-from octomind_acp.features.memory.store.places import Place
+from octomind_acp.features.memory.store.places import StoreLocation
 from octomind_acp.host.signatures import FileSignature, settled, signature_of, signatures_in
 from octomind_acp.host.watching import watch_paths
 from octomind_acp.semantic.embedder import Embedder
 from octomind_acp.services.engine import Engine
 
-_FEW = 300  # files in a folder whose own stamps can be checked at each prompt
+_FEW = 300  # files in a folder whose own signatures can be checked at each prompt
 _KEPT_VERSIONS = 64  # versions whose changes are kept
 
 
@@ -28,9 +28,9 @@ class FolderScan(NamedTuple):
 
     home: str
     folder: str
-    stamp: FileSignature = ()
+    signature: FileSignature = ()
     names: tuple[str, ...] = ()
-    stamps: tuple[FileSignature, ...] = ()
+    signatures: tuple[FileSignature, ...] = ()
     found: tuple[Memory | str, ...] = ()
 
     @property
@@ -43,9 +43,9 @@ class FolderScan(NamedTuple):
 
     def is_current(self) -> bool:
         """Say whether the folder is unchanged. In a large one, this misses a file that was saved in place."""
-        if signature_of(self.folder) != self.stamp:
+        if signature_of(self.folder) != self.signature:
             return False
-        return self.large or not self.names or tuple(signatures_in(self.folder, self.names)) == self.stamps
+        return self.large or not self.names or tuple(signatures_in(self.folder, self.names)) == self.signatures
 
 
 class _Scanned(NamedTuple):
@@ -57,15 +57,17 @@ class _Scanned(NamedTuple):
 
 
 class MemoryCache:
-    """The memories of one place and their search index, which sessions share. It holds nothing of a session."""
+    """The memories of one location and their search index, which sessions share. It holds nothing of a session."""
 
-    def __init__(self, place: Place, engine: Engine) -> None:
-        self._root, self._engine = place.root, engine
+    def __init__(self, location: StoreLocation, engine: Engine) -> None:
+        self._root, self._engine = location.root, engine
         self.records: Mapping[str, Memory] = {}  # by key, archived ones too; replaced and never changed
         self.everything: Mapping[str, Memory] = {}  # with the forgotten ones
         self.faults: Sequence[str] = ()  # of the files that cannot be read
         self.version = 0  # rises whenever `records` is replaced
-        self.scans = [FolderScan(home, str(folder)) for home in place.homes for folder in folders_of(place.root / home)]
+        self.scans = [
+            FolderScan(home, str(folder)) for home in location.homes for folder in folders_of(location.root / home)
+        ]
         self._changes: deque[set[str]] = deque(maxlen=_KEPT_VERSIONS)
         self._reported: set[str] = set()
         self._lock = anyio.Lock(fast_acquire=True)
@@ -135,7 +137,7 @@ class MemoryCache:
         return _Scanned(scans, everything, new, changed, faults)
 
     async def _watch(self) -> None:
-        """Watch for saves in place, which leave a folder's stamp alone, as a large one is not checked by file."""
+        """Watch for saves in place, which leave a folder's signature alone, as a large one is not checked by file."""
 
         def notify() -> None:
             if not self._notified:
@@ -157,10 +159,10 @@ def rescan(root: Path, scan: FolderScan) -> FolderScan:
     except OSError as error:
         return FolderScan(*scan[:2], taken, ("",), ((),), (f"{scan.folder}: cannot be read: {error.strerror}",))
     now = tuple(signatures_in(scan.folder, names))
-    if (names, now) == (scan.names, scan.stamps):
-        return scan._replace(stamp=taken)
+    if (names, now) == (scan.names, scan.signatures):
+        return scan._replace(signature=taken)
     folder = Path(scan.folder)
-    known = dict(zip(scan.names, zip(scan.stamps, scan.found, strict=True), strict=True))
+    known = dict(zip(scan.names, zip(scan.signatures, scan.found, strict=True), strict=True))
     signatures: list[FileSignature] = []
     found: list[Memory | str] = []
     for name, signature in zip(names, now, strict=True):

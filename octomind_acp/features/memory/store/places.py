@@ -33,7 +33,7 @@ class Repository(NamedTuple):
     cloned_from: str
 
 
-class Place(NamedTuple):
+class StoreLocation(NamedTuple):
     """The folders, called homes, that hold the memories of one project and role.
 
     They are relative to `root`. New scoped memories go to the first, and the last is the global one.
@@ -46,7 +46,7 @@ class Place(NamedTuple):
     withheld: tuple[str, ...] = ()  # homes of this folder name that belong to another project
 
 
-def locate(root: Path, cwd: Path, tag: str) -> Place:
+def locate(root: Path, cwd: Path, tag: str) -> StoreLocation:
     """Find the homes for a folder and an agent. Clones of one origin share them, and they outlast a new origin."""
     real, role = Path(os.path.realpath(cwd)), _safe(tag.partition(":")[0])
     repository = _read_repository(real)
@@ -55,7 +55,9 @@ def locate(root: Path, cwd: Path, tag: str) -> Place:
     names = [name for name in (cwd.name, top.name) if name not in ("", "..", GLOBAL) and not _OURS.fullmatch(name)]
     ours = {name: _claim(root / name, folders) for name in names}
     homes = [f"{folder}/{role}" for folder in (*folders, *filter(ours.get, ours))]
-    return Place(root, top.name, role, (*homes, GLOBAL), tuple(f"{name}/{role}" for name in ours if not ours[name]))
+    return StoreLocation(
+        root, top.name, role, (*homes, GLOBAL), tuple(f"{name}/{role}" for name in ours if not ours[name])
+    )
 
 
 def _project_folders(root: Path, repository: Repository) -> list[str]:

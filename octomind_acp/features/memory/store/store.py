@@ -19,7 +19,7 @@ from octomind_acp.features.memory.store import archive, files
 from octomind_acp.features.memory.store.cache import MemoryCache, rescan
 from octomind_acp.features.memory.store.dropped import note_dropped
 from octomind_acp.features.memory.store.format import SAVED
-from octomind_acp.features.memory.store.places import GLOBAL, Place
+from octomind_acp.features.memory.store.places import GLOBAL, StoreLocation
 from octomind_acp.features.memory.store.secrets import holds_secret
 
 _MAX_WARNINGS = 5
@@ -27,20 +27,20 @@ _MAX_WARNINGS = 5
 T = TypeVar("T")
 
 
-class _Caches(dict[Place, MemoryCache]):
+class _Caches(dict[StoreLocation, MemoryCache]):
     """The caches of the process, which its sessions share."""
 
 
 class Store:
-    """A session's access to the memories of one place, whose cache it shares with the other sessions.
+    """A session's access to the memories of one location, whose cache it shares with the other sessions.
 
     Each change is on disk and in `records` when its call returns, and raises UserError if it cannot be made.
     """
 
-    def __init__(self, ctx: FeatureContext, place: Place) -> None:
-        self._ctx, self.place, self.redact = ctx, place, ctx.redact
+    def __init__(self, ctx: FeatureContext, location: StoreLocation) -> None:
+        self._ctx, self.location, self.redact = ctx, location, ctx.redact
         caches = ctx.engine.resources.get(_Caches)
-        self.cache = caches.get(place) or caches.setdefault(place, MemoryCache(place, ctx.engine))
+        self.cache = caches.get(location) or caches.setdefault(location, MemoryCache(location, ctx.engine))
 
     @property
     def records(self) -> Mapping[str, Memory]:
@@ -89,10 +89,10 @@ class Store:
 
     async def add(self, memory: Memory) -> Memory:
         """Store a new memory, and return it as stored. One that holds a secret is refused."""
-        place, home = self.place, GLOBAL if memory.scope == "global" else self.place.homes[0]
+        location, home = self.location, GLOBAL if memory.scope == "global" else self.location.homes[0]
         self._refuse_secrets(memory, Memory(""))
-        new = replace(memory, created=memory.created or timestamp(), role=place.role, project=place.project)
-        path = await self._write(lambda: files.create(place.root / home, new), [place.root / home])
+        new = replace(memory, created=memory.created or timestamp(), role=location.role, project=location.project)
+        path = await self._write(lambda: files.create(location.root / home, new), [location.root / home])
         if (key := f"{home}/{path.stem}") not in self.records:
             raise UserError(f"The memory {key} was removed as soon as it was stored.")
         return self.records[key]
@@ -107,7 +107,7 @@ class Store:
         await self.refresh()
         if memory := self.records.get(key):
             path = Path(memory.path)
-            await self._write(lambda: files.rewrite(self.place.root, _home(memory), path, checked), [path.parent])
+            await self._write(lambda: files.rewrite(self.location.root, _home(memory), path, checked), [path.parent])
         return self.records.get(key)
 
     async def archive(self, *keys: str) -> None:
@@ -142,7 +142,7 @@ class Store:
     async def maintain(self) -> None:
         """Archive what has faded or is over a budget. This is too slow for a request to wait for."""
         await self.refresh()
-        await self._update_catalog(self.place.homes)
+        await self._update_catalog(self.location.homes)
         decay_days = self._ctx.settings.supervisor.orientation.decay_days
         due = await run_sync(archive.due_for_archive, self.records.values(), datetime.now(UTC), decay_days)
         await self.archive(*(memory.key for memory in due))
@@ -150,7 +150,7 @@ class Store:
     def _note_dropped(self, memories: Sequence[Memory]) -> None:
         for home in {_home(memory) for memory in memories}:
             rules = (each.content for each in memories if each.is_rule and _home(each) == home)
-            note_dropped(self.place.root / home, rules)
+            note_dropped(self.location.root / home, rules)
 
     async def _move(self, keys: Sequence[str], to_archive: bool) -> None:
         """Move memories into or out of the archive, skipping those that are already where they should be."""
@@ -160,7 +160,7 @@ class Store:
 
         def move() -> None:
             for memory in moving:
-                home = self.place.root / _home(memory)
+                home = self.location.root / _home(memory)
                 if os.path.lexists(memory.path):  # another agent may have been quicker
                     files.move(Path(memory.path), home / files.ARCHIVE / memory.memory_type if to_archive else home)
 
@@ -172,7 +172,7 @@ class Store:
 
     async def _update_catalog(self, homes: Collection[str]) -> None:
         """Revive the memories that have left the archive, and write its catalog again."""
-        root = self.place.root
+        root = self.location.root
 
         def write() -> None:
             for home in homes:
@@ -187,7 +187,7 @@ class Store:
 
     async def _write(self, work: Callable[[], T], touched: Collection[Path]) -> T:
         def run() -> T:
-            with files.locked(self.place.root):
+            with files.locked(self.location.root):
                 return work()
 
         result = await run_sync(run)
