@@ -194,7 +194,7 @@ class SessionRegistry:
         return cli.resume or (cli.name if cli.name and store.exists(cli.name) else None)
 
     def _add(self, journal: Journal, frontend: Frontend, options: OpenOptions, restored: bool) -> Session:
-        session_id, store = journal.log.path.stem, self._store()
+        session_id, store = journal.path.stem, self._store()
         entry = (store.entry(session_id) if restored else None) or SessionEntry(session_id, options.cwd)
         _require_same_folder(entry, options.cwd)
         session = Session(self._engine, journal, SessionInfo(store, entry, journal.emit), frontend, options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from octomind_acp.core.errors import UserError
@@ -19,6 +20,11 @@ class Journal:
         self.history = History()
         self._listeners: list[Callable[[Saved | Derived], None]] = []
         self._frontend = frontend
+
+    @property
+    def path(self) -> Path:
+        """The file of the session's log."""
+        return self.log.path
 
     def subscribe(self, listener: Callable[[Saved | Derived], None]) -> None:
         """Tell `listener` of each event once it has been shown, apart from streamed pieces."""

@@ -29,7 +29,7 @@ class Learner:
 
     def __init__(self, ctx: FeatureContext, store: Callable[[str], "Store"]) -> None:
         self._ctx, self._store, self._conversation = ctx, store, ctx.history.conversation
-        self._log, self._state = ctx.journal.log.path, ctx.state("memory")
+        self._log, self._state = ctx.journal.path, ctx.state("memory")
         self._queue = LearningQueue(ctx.config.data_dir, ctx.project.cwd)
         self._marked: tuple[str, str] | None = None  # the model and the agent that the marker last named
         self._started = self._compacted = 0  # the last message that learning was begun for, and the last compacted one

@@ -49,7 +49,7 @@ class Memories:
     async def save_rule(self, content: str, everywhere: bool, progress: Progress) -> str | None:
         """Store the content as a rule of the user's, or return None if they did not say it."""
         store = await self._fresh_store()
-        said = await run_sync(_statement, await self._user_messages(), self._ctx.journal.log.path.stem, content)
+        said = await run_sync(_statement, await self._user_messages(), self._ctx.session_id, content)
         if not said:
             return None
         rule = said.rule(everywhere)
@@ -107,7 +107,7 @@ class Memories:
         conversation = self._ctx.history.conversation
         messages = dict(conversation.numbered())
         if conversation.compaction:
-            messages = await run_sync(finished_messages, self._ctx.journal.log.path) | messages
+            messages = await run_sync(finished_messages, self._ctx.journal.path) | messages
         return {number: each for number, each in messages.items() if isinstance(each, UserMessage)}
 
 

@@ -92,7 +92,7 @@ class Worker:
 
     async def _learn_session(self, session: str, own_until: int) -> bool:
         """Learn what is left of one session, and say whether that cost a request."""
-        own_log, path = self._ctx.journal.log.path, self._queue.path(session)
+        own_log, path = self._ctx.journal.path, self._queue.path(session)
         log, marked = own_log.with_name(path.name), signature_of(str(path))
         if not log.exists():
             path.unlink(missing_ok=True)
