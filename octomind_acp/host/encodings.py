@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -24,11 +25,19 @@ _CANDIDATES = (
 )
 # chardet names these supersets, whose extra characters a program that expects the usual encoding cannot read.
 _SUBSETS = {"gb18030": "gbk", "big5hkscs": "cp950", "euc_jis_2004": "euc_jp"}
+_ON_WINDOWS = {"iso8859-1": _WESTERN, "shift_jis": "cp932", "gb2312": "gbk"}  # what is saved under these names
 _SAMPLE_LINES = 200
 _HEADER_LINES = 10  # in which a file may name its encoding
 _DECLARED = 0.9  # chardet's confidence is above this for an encoding that the file names
 _CLEAR_LEAD = 3  # how many times the score of any other reading the best must have
 _LEAST_EVIDENCE = 3  # bytes outside ASCII
+# A comment in the first two lines, or the opening of XML, CSS or HTML. chardet also takes one that is only quoted.
+_DECLARATION = (
+    r"""(?i)(?:(?:#.*\n|\s*\n)?#.*?coding[:=]\s*|<\?xml[^>]*encoding\s*=\s*|@charset\s"""
+    r"""|\s*<(?:!doctype|html|head)[\s\S]*?<meta[^>]*charset=)["']?([\w.-]+)"""
+)
+_DECLARATION_REACH = 1024  # characters, as in HTML
+_CONTROL = "[\x80-\x9f]"  # what ISO-8859 makes of bytes that it has no letter for
 
 
 def read_document(data: bytes) -> Document | None:
@@ -66,6 +75,13 @@ def can_hold(encoding: str, text: str) -> bool:
     return text.encode(encoding, "replace").decode(encoding, "replace") == text
 
 
+def in_declared_encoding(old: Document, new: Document) -> Document:
+    """Return `new` in the encoding that its text declares, if the file held only ASCII and no longer does."""
+    if new.bom or new.body.isascii() or not old.body.isascii():
+        return new
+    return Document(new.body, False, _declared(new.text) or new.encoding)
+
+
 def require_encodable(old: Document, new: Document) -> None:
     """Raise ToolError if the edit from `old` to `new` writes a character that the file's encoding may not have."""
     if old.has_invalid_bytes:
@@ -93,6 +109,16 @@ def _decode(data: bytes, encoding: str) -> str | None:
         return None
 
 
+def _declared(text: str) -> str | None:
+    """Name the encoding that a text declares, unless it is unknown or the declaration is not written in it."""
+    if not (found := re.match(_DECLARATION, text[:_DECLARATION_REACH])):
+        return None
+    try:
+        return codecs.lookup(found[1]).name if found[1].encode(found[1]) == found[1].encode() else None
+    except (LookupError, UnicodeError):
+        return None
+
+
 def _sample_lines(data: bytes) -> Iterator[bytes]:
     """Yield the lines that tell encodings apart. In a source file, the ASCII ones would outvote them."""
     for number, line in enumerate(io.BytesIO(data)):
@@ -109,6 +135,10 @@ def _detect(data: bytes) -> str | None:
     valid, invalid = sum(not each.isascii() for each in as_utf8), len(sample) - len(as_utf8.encode())
     if valid >= invalid:  # damaged UTF-8
         return None
+    if declared := _declared(data[:_DECLARATION_REACH].decode("ascii", "replace")):
+        for encoding in declared, _ON_WINDOWS.get(declared, declared):
+            if (text := _decode(data, encoding)) and not re.search(_CONTROL, text):
+                return encoding
     guesses = chardet.detect_all(
         sample, ignore_threshold=True, include_encodings=_CANDIDATES, compat_names=False, no_match_encoding=None
     )
@@ -117,7 +147,7 @@ def _detect(data: bytes) -> str | None:
         return None
     best = max(scores, key=scores.__getitem__)
     reading = sample.decode(best, "replace")
-    if any("\x80" <= each <= "\x9f" for each in reading):  # ISO-8859 reads bytes that it has no letter for as controls
+    if re.search(_CONTROL, reading):
         return None
     if reading == sample.decode(_WESTERN, "replace") and scores[best] < _DECLARED:
         return None if valid else _WESTERN  # Western text is never valid UTF-8 by chance, so that file has both

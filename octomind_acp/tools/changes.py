@@ -11,7 +11,7 @@ from octomind_acp.core.record import record
 from octomind_acp.core.redaction import MARKER, Redactor
 from octomind_acp.core.tool import Access, Diff, Kind, Location, Progress, ToolCard, ToolResult
 from octomind_acp.host.buffers import EditorReadError
-from octomind_acp.host.encodings import require_encodable
+from octomind_acp.host.encodings import in_declared_encoding, require_encodable
 from octomind_acp.host.files import require_writable
 from octomind_acp.host.text import UTF_8, Document, common_ends, digest
 from octomind_acp.host.threads import offload_if_large
@@ -110,18 +110,18 @@ class Edit(_Change):
         if before.data is None and (root := self._workspace.root_of(self._target.real)) and not root.is_dir():
             raise ToolError(f"The workspace folder {root} no longer exists. It may have been moved: ask the user.")
         old = Document("") if self._whole and not before.exists else before.require_text(self._target)
-        if before.verdict == "unsaved" and old.encoding != UTF_8:
-            raise ToolError(
-                f"{self._label} has unsaved text in the editor, and its encoding ({old.encoding}) can only be kept by "
-                "writing to the disk. Nothing was done. Ask the user to save the file, then retry."
-            )
         drifted, last_read = self._changed_since_read(before), self._workspace.seen.text(self._target.real)
         if drifted and (self._whole or last_read is None):
             raise ToolError(_CHANGED_SINCE_READ.format(self._label))
         return await offload_if_large(len(old.body), lambda: self._compose(before, old, last_read if drifted else None))
 
     def _compose(self, before: Snapshot, old: Document, outdated: str | None) -> _Draft:
-        new = self._rewrite(old)
+        new = in_declared_encoding(old, self._rewrite(old))
+        if before.verdict == "unsaved" and new.encoding != UTF_8:
+            raise ToolError(
+                f"{self._label} has unsaved text in the editor, and its encoding ({new.encoding}) can only be kept by "
+                "writing to the disk. Nothing was done. Ask the user to save the file, then retry."
+            )
         _refuse_new_mask(old.text, new.text, self._redact)
         require_encodable(old, new)
         known = None if outdated is None else self._own_lines(outdated, old.text, new.text)

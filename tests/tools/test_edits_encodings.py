@@ -65,6 +65,33 @@ async def test_only_ascii_is_added_where_the_encoding_is_unclear(files, project)
         assert path.read_bytes() == data + b"help\n"
 
 
+async def test_an_ascii_file_takes_the_encoding_that_it_declares(files, project):
+    samples = [
+        ("#!/usr/bin/python\n# -*- coding: latin-1 -*-\n", "latin-1", "é"),
+        ('<?xml version="1.0" encoding="Shift_JIS"?>\r\n', "shift_jis", "表示"),
+        ('<!DOCTYPE html>\n<meta charset="windows-1251">\n', "cp1251", "Да"),
+        ('page = "<html><meta charset=latin-1>"\n', "utf-8", "é"),
+        ('<?xml version="1.0" encoding="UTF-16"?>\n', "utf-8", "é"),
+        ("# Transfer-Encoding: base64\n", "utf-8", "é"),
+    ]
+    for number, (header, encoding, new) in enumerate(samples):
+        (path := project / f"f{number}").write_bytes(f"{header}HELP".encode())
+        if encoding != "utf-8":
+            assert "U+1F600" in (await files.replace(path.name, "HELP", "😀")).text
+
+        await files.replace(path.name, "HELP", new)
+
+        assert path.read_bytes() == f"{header}{new}".encode(encoding)
+        assert new in (await files.view(path.name)).text
+
+
+async def test_a_declared_encoding_may_be_its_windows_form(files, project):
+    for name, encoding, text in ("shift_jis", "cp932", "①表"), ("iso-8859-1", "cp1252", "“5 €”"):
+        (project / name).write_bytes(f"# coding: {name}\n# {text}\n".encode(encoding))
+
+        assert text in (await files.view(name)).text
+
+
 async def test_a_declared_encoding_counts(files, project):
     (path := project / "a.py").write_bytes(b"# coding: latin-1\nname = 'Jos\xe9'\n")
 
