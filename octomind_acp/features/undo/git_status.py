@@ -1,5 +1,6 @@
 """Asks git which files of a repository differ from its index, and keeps that index to look the others up in."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ _MOST_CHECKED = 5000  # tracked files that are looked at for each command, or co
 _LARGEST_OUTPUT = 512 * 2**20
 _LARGEST_TEXT = 2**20  # of a file whose line endings are looked at
 _ATTEMPTS = 3
+_DEBUG_ENTRY = rb"(\d+) (\w+) \d\t([^\0]*)\0(?:.*\n){4} *size: (\d+)\tflags: (\w+)"
 
 
 @dataclass
@@ -158,7 +160,7 @@ class Repository:
     async def _read_index(self, source: Path, copy: str) -> _IndexContents:
         if not copy:
             return _IndexContents()
-        await anyio.to_thread.run_sync(shutil.copyfile, source, copy)
+        await self._copy_index(source, copy)
         output = await self.run_git("ls-files", "-z", "-v", "--stage", "--", *self._pathspecs, index=copy)
         listing = "\0" + os.fsdecode(output)
 
@@ -169,6 +171,17 @@ class Repository:
         if len(marked) > _MOST_CHECKED:  # a sparse checkout marks every file that it leaves out
             marked = await anyio.to_thread.run_sync(_existing, marked)
         return _IndexContents(copy, marked, paths("H 160000"), files, await self._converted(files))
+
+    async def _copy_index(self, source: Path, copy: str) -> None:
+        """Copy the index's entries for the workspace, and for the `.gitattributes` files that apply to it."""
+        if not self._pathspecs:
+            await anyio.to_thread.run_sync(shutil.copyfile, source, copy)
+            return
+        above = {folder for scope in self.scopes for folder in Path(self.relative(scope)).parents}
+        names = [*self._pathspecs, *(f":(literal){(folder / '.gitattributes').as_posix()}" for folder in above)]
+        listing = await self.run_git("ls-files", "-z", "--stage", "--debug", "--", *names, index=str(source))
+        algorithm = "sha256" if await self.run_git("rev-parse", "--show-object-format") == b"sha256\n" else "sha1"
+        await anyio.to_thread.run_sync(lambda: Path(copy).write_bytes(_index_of(listing, algorithm)))
 
     async def _converted(self, paths: Sequence[str]) -> list[str]:
         """Find the files under a filter other than LFS, and those with mixed line endings that git evens out."""
@@ -205,6 +218,22 @@ class Repository:
             elif line.startswith("# branch.oid ") and not line.endswith("(initial)"):
                 status.head = line.rpartition(" ")[2]
         return status, differing + common.exceptions[:_MOST_CHECKED]
+
+
+def _index_of(listing: bytes, algorithm: str) -> bytes:
+    """Build an index of version 3, as gitformat-index(5) gives it, from the output of `ls-files -z --stage --debug`.
+
+    Git's own commands either drop the entries' sizes or keep the names of the other folders.
+    """
+    entries = []
+    for mode, blob, name, size, printed in re.findall(_DEBUG_ENTRY, listing):
+        stage_and_valid, extended = int(printed, 16) & 0xB000, int(printed, 16) >> 16 & 0x6000
+        flags = stage_and_valid | (0x4000 if extended else 0) | min(len(name), 0xFFF)
+        entry = bytes(24) + int(mode, 8).to_bytes(4) + bytes(8) + int(size).to_bytes(4) + bytes.fromhex(blob.decode())
+        entry += flags.to_bytes(2) + (extended.to_bytes(2) if extended else b"") + name
+        entries.append(entry + bytes(8 - len(entry) % 8))
+    body = b"".join([b"DIRC", (3).to_bytes(4), len(entries).to_bytes(4), *entries])
+    return body + hashlib.new(algorithm, body, usedforsecurity=False).digest()
 
 
 def _with_setting(env: Mapping[str, str], name: str) -> dict[str, str]:

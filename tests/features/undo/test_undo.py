@@ -442,6 +442,22 @@ async def test_nothing_outside_the_workspace_is_recorded(editor, project, work, 
     assert str(project.parent / "diary").encode() not in stored_bytes(data)
 
 
+@pytest.mark.parametrize("options", ["", "--object-format=sha256"])
+async def test_the_copy_of_the_index_names_only_the_workspace(editor, project, work, data, options):
+    sh(
+        project.parent,
+        f"""git init -q {options}; mkdir wombat; echo x > wombat/diary; echo '*.txt text eol=crlf' > .gitattributes
+        cd project; printf 'a\\r\\n' > a.txt; echo s > skipped; echo n > new; git add . ../wombat ../.gitattributes
+        git rm -q --cached new; {GIT} commit -qm x; git add -N new; git update-index --skip-worktree skipped""",
+    )
+    await work(editor, shell("echo x | tee a.txt skipped new"))
+
+    copies = [path.read_bytes() for path in data.rglob("index-*")]
+    assert [(b"a.txt" in copy, b"wombat" in copy) for copy in copies] == [(True, False)]
+    await undo(editor)
+    assert [(project / name).read_bytes() for name in ("a.txt", "skipped", "new")] == [b"a\r\n", b"s\n", b"n\n"]
+
+
 async def test_in_the_home_folder_only_tracked_files_are_recorded(spawn, repo, work):
     editor = await spawn(env={"HOME": str(repo)})
 
