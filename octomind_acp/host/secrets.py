@@ -6,6 +6,7 @@ from pathlib import Path
 from octomind_acp.host.git import is_ignored
 
 _FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store"})
+_FOLDERS_IF_IGNORED = ("secrets", ".secrets", "credentials", ".credentials")
 _NAMES = {
     *(".dev.vars", ".dockercfg", ".git-credentials", ".gitconfig", ".htpasswd", ".my.cnf", ".netrc", ".npmrc"),
     *(".pgpass", ".pypirc", ".s3cfg", ".secrets", ".vault-token", "_netrc"),
@@ -32,6 +33,9 @@ _SECRET_IF_IGNORED = (
     r"|appsettings\..+\.json|application-.+\.(?:properties|ya?ml)|(?:local|gradle|keystore|signing)\.properties"
     r"|(?:.*\.)?env\.(?:json|ya?ml|php)|database\.yml|wp-config\.php|google-services\.json|googleservice-info\.plist"
     r"|(?:docker-)?compose\.override\.ya?ml|\.yarnrc\.yml|\.sentryclirc|\.terraformrc|rclone\.conf|nuget\.config"
+    r"|.*kubeconfig.*|.*access[_-]?keys?\.(?:csv|json|txt)|(?:.*[._-])?cookies\.(?:txt|json)|\.?mcp\.json|\.boto"
+    r"|pip\.(?:conf|ini)|settings\.xml|profiles\.yml|aws-exports\.js|.+\.private\.env\.json"
+    r"|[a-z][a-z\d-]+-[\da-f]{12}\.json"  # as Google Cloud names a service account's key
 )
 
 
@@ -52,7 +56,7 @@ def is_secret(path: Path) -> bool:
     if name in _NAMES or name.startswith(_STARTS) or name.endswith(_ENDS):
         return True
     if not re.fullmatch(_SECRET_IF_IGNORED, name):
-        return False
+        return path.parent.name.lower() in _FOLDERS_IF_IGNORED and path.is_absolute() and bool(is_ignored(path))
     ignored = is_ignored(path) if path.is_absolute() else None
     # Where there is no repository to ask, a module such as secrets.py is taken for the code that it usually is.
     return ignored if ignored is not None else not name.endswith(_SOURCE_ENDS)

@@ -132,6 +132,7 @@ async def test_a_project_tool_is_not_handed_the_mask(editor, project, model):
 
 async def test_ignored_credential_files_ask_and_tracked_ones_do_not(editor, project, model, data):
     names = ["terraform.tfvars", "service-account.json", "client_secret_1.json", "local.settings.json", "auth.json"]
+    names += ["kubeconfig.yaml", "ada_accessKeys.csv", "secrets/db.txt", "shop-4f2a9c1b7e3d.json", "cookies.txt"]
     lay_out(project, dict.fromkeys(names, "plover-private\n") | {"locales/auth.json": "plover-public\n"})
     (project / ".gitignore").write_text("\n".join(names[1:]))
     git(project, "init", "-q")
@@ -146,7 +147,7 @@ async def test_ignored_credential_files_ask_and_tracked_ones_do_not(editor, proj
     model.script("Ok.")
     await editor.prompt("See", {"type": "resource_link", "uri": (project / names[0]).as_uri(), "name": names[0]})
 
-    assert (asked, (project / "ran").exists()) == ([True] * 5 + [False], False)
+    assert (asked, (project / "ran").exists()) == ([True] * len(names) + [False], False)
     assert leaked(["plover-private", "plover-public"], model, data) == ["plover-public"]
 
     editor.answer = "allow_once"
