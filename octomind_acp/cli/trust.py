@@ -35,7 +35,7 @@ def run(options: Namespace) -> int:
     own = load_config(os.environ)
     redact = redactor(trust.overlay(own))
     redact.follow(ProjectSecrets(cwd))
-    items = trust.items([list(_scripts(cwd, own))])
+    items = trust.items([list(_scripts(cwd, own, screen))])
     lines = describe(trust, items, redact)
     trust.allow_always(items, redact)
     servers = list(_servers(cwd, trust.overlay(own)))  # their settings may use the variables just trusted
@@ -48,11 +48,13 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _scripts(cwd: Path, config: Config) -> Iterator[TrustItem]:
+def _scripts(cwd: Path, config: Config, screen: Screen) -> Iterator[TrustItem]:
     for folder, below in folders_from_root(cwd):
         if os.path.lexists(path := folder / GUARDRAILS):
             yield from filter(None, [link_item(folder, is_secret)])
-            yield from script_items(read_rules(path, below).scripted)
+            if (rules := read_rules(path, below)).fault:
+                screen.line(f"{rules.fault}\nThe scripts of that file are not trusted until you repair it.")
+            yield from script_items(rules.scripted)
     for script in sorted(cwd.glob(".agents/skills/*/validate")):
         yield validator_item(script, cwd)
     if config.settings.skills.auto_validation:

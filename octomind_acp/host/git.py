@@ -55,11 +55,25 @@ def project_around(real: Path) -> Path:
 
 
 def folders_from_root(cwd: Path) -> list[tuple[Path, str]]:
-    """List each folder from the project's root down to `cwd`, with the path from it to `cwd` ("" for the last)."""
+    """List each folder from the project's root down to `cwd`, with the path from it to `cwd` ("" for the last).
+
+    A submodule counts as a folder of the project that holds it.
+    """
     real = Path(os.path.realpath(cwd))
     root = project_around(real)
+    while _is_submodule(root) and (outer := find_root(root.parent)) and not is_vast(outer):
+        root = outer
     above = [folder for folder in reversed(real.parents) if folder.is_relative_to(root)]
     return [*((folder, real.relative_to(folder).as_posix()) for folder in above), (cwd, "")]
+
+
+def _is_submodule(root: Path) -> bool:
+    """Say whether a folder's `.git` is a file that leads to a submodule's repository, and not to a worktree's."""
+    try:
+        parts = (root / ".git").read_bytes().split(b"/") if os.path.isfile(root / ".git") else []
+    except OSError:
+        return False
+    return b"modules" in parts and parts[-2:-1] != [b"worktrees"]
 
 
 async def git(

@@ -277,8 +277,11 @@ async def test_a_first_release_record_covers_tools_and_no_script(put, ask, cli, 
     assert "t" in model.requests[1].tool_names and (project / "log").exists()
 
 
-async def test_a_subfolder_keeps_the_rules_of_each_folder_above(put, ask, cli, editor, model, project):
+@pytest.mark.parametrize("submodule", [False, True])
+async def test_a_subfolder_keeps_the_rules_of_each_folder_above(put, ask, cli, editor, model, project, submodule):
     (project / ".git").mkdir()
+    if submodule:
+        put("a/.git", "gitdir: ../.git/modules/a\n")
     guard = "[[guard]]\nmatch = 'filesystem-read(path=^{})'\nmessage = '{}'\n"
     put(RULES, guard.format("(a/b/x|y)", "root") + VALIDATOR)
     put(".agents/check", logs("root"))
@@ -298,6 +301,14 @@ async def test_a_subfolder_keeps_the_rules_of_each_folder_above(put, ask, cli, e
     await editor.prompt("/trust")
     await ask(editor, "reject_once")
     assert ((project / "log").read_text(), (project / "a/log").read_text()) == ("root\nroot\n", "middle\n")
+
+
+def test_the_trust_command_names_a_broken_guardrails_file(put, cli):
+    put(RULES, f"```toml\n{VALIDATOR}```\n")
+
+    said = cli("trust")
+
+    assert "guardrails.toml" in said and "line 1" in said and "not trusted until you repair it" in said
 
 
 @pytest.mark.parametrize("kind", ["dotfiles", "worktree"])
