@@ -174,7 +174,7 @@ class Copies:
         if not self._path.exists():
             self._path.parent.mkdir(0o700, exist_ok=True)
             self._path.touch(0o600)
-        db = self._stack.enter_context(closing(sqlite3.connect(self._path, _BUSY, isolation_level=None)))
+        db = self._stack.enter_context(closing(sqlite3.connect(self._path, timeout=_BUSY, isolation_level=None)))
         found = db.execute("PRAGMA user_version").fetchone()[0]
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = FAST")
