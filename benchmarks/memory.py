@@ -22,7 +22,7 @@ from client import Agent
 from octomind_acp.core.sizing import tokens_in
 from octomind_acp.features.memory.pack import pack_for
 from octomind_acp.features.memory.record import Memory, timestamp
-from octomind_acp.features.memory.retrieval import Scores, score_prompt
+from octomind_acp.features.memory.retrieval import PassageScores, score_prompt
 from octomind_acp.features.memory.retrieval_index import WEIGHTS, Index
 from octomind_acp.features.memory.store.format import render
 from octomind_acp.semantic.embedder import EmbedderConfig, Embedders
@@ -83,7 +83,7 @@ def build(size: int) -> tuple[dict[str, Memory], list[Case]]:
     return records, cases
 
 
-def report(name: str, index: Index, weighed: list[tuple[Case, Scores]]) -> None:
+def report(name: str, index: Index, weighed: list[tuple[Case, PassageScores]]) -> None:
     marks, sizes = defaultdict(list), []
     for case, evidence in weighed:
         text = pack.text if (pack := pack_for(index, evidence, str)) else ""

@@ -17,7 +17,7 @@ class _Commands(Protocol):
     def add_parser(self, *args: Any, **kwargs: Any) -> argparse.ArgumentParser: ...
 
 
-class Parser(argparse.ArgumentParser):
+class FullOptionParser(argparse.ArgumentParser):
     """A parser that takes no abbreviations, by which `--mode` would pass for `--model`. Subcommands inherit this."""
 
     def __init__(self, **options: Any) -> None:
@@ -41,7 +41,7 @@ def parse(arguments: list[str], only_acp: bool) -> argparse.Namespace:
 
 
 def _make_parser(only_acp: bool) -> tuple[argparse.ArgumentParser, Collection[str]]:
-    parser = Parser(prog="octomind", description="A coding agent for editors that speak ACP.")
+    parser = FullOptionParser(prog="octomind", description="A coding agent for editors that speak ACP.")
     parser.add_argument("-V", "--version", action="version", version=f"octomind {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 

@@ -30,10 +30,10 @@ class _TrustPrompt(TrustPrompt):
         self._ctx = ctx
 
     async def ask(self) -> bool:
-        return await ask_for_trust(self._ctx) is not self._ctx
+        return await _ask_until_settled(self._ctx) is not self._ctx
 
 
-async def ask_for_trust(ctx: FeatureContext) -> FeatureContext:
+async def _ask_until_settled(ctx: FeatureContext) -> FeatureContext:
     """Ask about whatever in the project is new or changed, and return the context that follows from the answers.
 
     A yes may bring more to light, such as the scripts behind a link. A subagent never asks.
@@ -58,7 +58,7 @@ async def _permissions_command(ctx: FeatureContext, text: str) -> CommandResult:
 async def _trust_command(ctx: FeatureContext, _: str) -> CommandResult:
     trust, items = ctx.trust, _items(ctx := ctx.reload())
     if (trust.allows() and all(map(trust.allows, items))) or await _ask(ctx, items):
-        await ask_for_trust(ctx.reload())
+        await _ask_until_settled(ctx.reload())
         return CommandResult("This project is trusted.")
     if trust.allows():
         return CommandResult("What is new or changed in this project is not trusted.")

@@ -27,7 +27,7 @@ from octomind_acp.session.session import Session
 _SIGNALS = {"SIGINT": Exit.INTERRUPTED, "SIGTERM": Exit.TERMINATED, "SIGHUP": Exit.TERMINATED}
 
 
-class Cost(NamedTuple):
+class RunCost(NamedTuple):
     """What a run cost in US dollars, with None for unknown. `input` includes reading and writing the cache."""
 
     total: float | None
@@ -39,17 +39,17 @@ class Cost(NamedTuple):
         return f"· cost {total} · input {taken} · output {given}"
 
 
-async def cost_of(requests: Sequence[Spent], prices: Prices) -> Cost:
+async def cost_of(requests: Sequence[Spent], prices: Prices) -> RunCost:
     if any(spent.cost is None for spent in requests):
-        return Cost(None, None, None)
+        return RunCost(None, None, None)
     total, inputs = math.fsum(spent.cost or 0 for spent in requests), []
     for spent in requests:
         listed = (await prices.quote(spent.model, spent.usage)).cost
         # A provider that names its own total does not say how it splits, unless that total is the listed one.
         if listed is None or not math.isclose(listed, spent.cost or 0, rel_tol=1e-6):
-            return Cost(total, None, None)
+            return RunCost(total, None, None)
         inputs.append((await prices.quote(spent.model, replace(spent.usage, output=0, reasoning=0))).cost or 0)
-    return Cost(total, math.fsum(inputs), max(0.0, total - math.fsum(inputs)))
+    return RunCost(total, math.fsum(inputs), max(0.0, total - math.fsum(inputs)))
 
 
 @record

@@ -14,7 +14,7 @@ from octomind_acp.providers.table import AWAITS_TRUST, PROVIDER_VARIABLES
 
 if TYPE_CHECKING:
     from octomind_acp.permissions.store import GrantStore
-    from octomind_acp.permissions.trusted_content import Approved
+    from octomind_acp.permissions.trusted_content import ApprovedItem
 
 
 class ProjectTrust:
@@ -26,7 +26,7 @@ class ProjectTrust:
         self._env_items: list[TrustItem] = []
         self._applied: Mapping[str, str] = {}
         self._stores: dict[Path, GrantStore] = {}
-        self._once: dict[str, Approved] | None = None
+        self._once: dict[str, ApprovedItem] | None = None
         self._declined: set[tuple[str, str]] = set()
         self._rejected: set[tuple[str, str]] = set()  # the part of `_declined` that the user said no to
         self._folder_declined = False
@@ -63,7 +63,7 @@ class ProjectTrust:
             return bool(undecided)
         return not self._folder_declined and not all(item.optional for item in undecided)
 
-    def approved_before(self, item: TrustItem) -> "Approved | None":
+    def approved_before(self, item: TrustItem) -> "ApprovedItem | None":
         """Return the item as it was when the user last approved it, if they did."""
         return next(iter(self._approvals(item)), None)
 
@@ -119,7 +119,7 @@ class ProjectTrust:
         above = [item.folder] if item and item.folder and item.folder != self.cwd else []
         return [self.store(folder) for folder in (self.cwd, *above)]
 
-    def _approvals(self, item: TrustItem) -> list["Approved"]:
+    def _approvals(self, item: TrustItem) -> list["ApprovedItem"]:
         stores = self._stores_for(item)
         sources = [self._once or {}, *(store.content.read() for store in stores if store.has_trust())]
         return [source[name] for source in sources if (name := printable(item.name)) in source]

@@ -30,7 +30,7 @@ from octomind_acp.tui.draft import Submission
 from octomind_acp.tui.frontend import TerminalFrontend
 from octomind_acp.tui.page import Page
 from octomind_acp.tui.paint import paint
-from octomind_acp.tui.prompt import Handlers, Prompt
+from octomind_acp.tui.prompt import Prompt, PromptHandlers
 from octomind_acp.tui.transcript import Transcript
 
 
@@ -63,7 +63,9 @@ class Conversation:
 
     async def begin(self) -> None:
         self.session, self._page, self._transcript = await self._open(None)
-        self._prompt.connect(Handlers(self._live_rows, self._busy, self._interrupt, Completions(lambda: self.session)))
+        self._prompt.connect(
+            PromptHandlers(self._live_rows, self._busy, self._interrupt, Completions(lambda: self.session))
+        )
         await self._greet()
 
     async def _greet(self) -> None:

@@ -42,7 +42,7 @@ _STYLE = {
 }
 
 
-class Handlers(NamedTuple):
+class PromptHandlers(NamedTuple):
     """What the prompt asks of the conversation. The defaults serve while the engine loads."""
 
     live_rows: Callable[[], Sequence[str]] = tuple  # painted rows, of which the last is the status line
@@ -55,7 +55,7 @@ class Prompt:
     """Takes the user's input and prints above it. It needs neither rich nor the engine, so it is shown first."""
 
     def __init__(self) -> None:
-        self._handlers = Handlers()
+        self._handlers = PromptHandlers()
         self.draft = Draft(DynamicCompleter(lambda: self._handlers.completer))
         self.questions = QuestionBox(self.draft.buffer, self.redraw)
         self.typed: asyncio.Queue[Submission] = asyncio.Queue()
@@ -70,7 +70,7 @@ class Prompt:
         """The usable width, which is one short of the terminal's, since terminals differ on a full row."""
         return max(self._app.output.get_size().columns - 1, 12)
 
-    def connect(self, handlers: Handlers) -> None:
+    def connect(self, handlers: PromptHandlers) -> None:
         """Hand the prompt to the conversation, which cannot exist yet when the prompt is first shown."""
         self._handlers = handlers
 

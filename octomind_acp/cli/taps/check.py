@@ -13,7 +13,7 @@ from octomind_acp.agents.manifest_body import load_manifest
 from octomind_acp.agents.manifests import EVERY_CHIEF, Header, find_manifest, list_manifests, used_tags
 from octomind_acp.agents.placeholders import Name
 from octomind_acp.agents.taps import BUILT_IN, Tap, find_taps
-from octomind_acp.cli.parsers import Parser
+from octomind_acp.cli.parsers import FullOptionParser
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.register import tap_named
 from octomind_acp.config.loading import Config
@@ -25,7 +25,7 @@ _REMOVED = re.compile(r"(?<!\{\{)\{\{(?:SPECIALISTS|USES)\}\}")
 
 
 def run(words: list[str], config: Config, screen: Screen) -> int:
-    parser = Parser(prog="octomind tap check", description="Exits with 1 when it finds a fault.")
+    parser = FullOptionParser(prog="octomind tap check", description="Exits with 1 when it finds a fault.")
     parser.add_argument("tap", nargs="?", default=".", metavar="PATH|NAME", help="the current folder by default")
     tap = _chosen(parser.parse_args(words).tap, config.data_dir)
     if not any(os.path.isdir(tap.folder / part) for part in ("agents", "capabilities", "skills", "workflows")):

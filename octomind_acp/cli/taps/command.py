@@ -13,7 +13,7 @@ from octomind_acp.agents.manifests import list_manifests
 from octomind_acp.agents.tap_clone import TapClone
 from octomind_acp.agents.tap_sync import git_environment, recovery_advice
 from octomind_acp.agents.taps import BUILT_IN, PUBLIC, Tap, clone_folder, is_mirror, known_taps, tap_name
-from octomind_acp.cli.parsers import Parser
+from octomind_acp.cli.parsers import FullOptionParser
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.register import changing_taps, register, tap_named, unregister
 from octomind_acp.config.loading import Config, load_config
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
 
             return check.run(words[1:], config, screen)
         elif words:
-            parser = Parser(prog="octomind tap")
+            parser = FullOptionParser(prog="octomind tap")
             parser.add_argument("name", metavar="USER/REPO")
             parser.add_argument("path", nargs="?", type=Path, metavar="PATH", help="a folder, in place of a clone")
             options = parser.parse_args(words)

@@ -12,7 +12,7 @@ from octomind_acp.agents.manifests import find_manifest
 from octomind_acp.agents.tap_clone import run_git
 from octomind_acp.agents.tap_sync import git_environment
 from octomind_acp.agents.taps import Tap, find_taps, tap_name
-from octomind_acp.cli.parsers import Parser
+from octomind_acp.cli.parsers import FullOptionParser
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.check import faults
 from octomind_acp.cli.taps.register import changing_taps, register
@@ -58,7 +58,7 @@ To share it, push it to https://github.com/{user}/octomind-{repo}. Others then r
 
 
 def run(words: list[str], config: Config, screen: Screen) -> None:
-    parser = Parser(prog="octomind tap init", description="Make a tap with one working agent.")
+    parser = FullOptionParser(prog="octomind tap init", description="Make a tap with one working agent.")
     parser.add_argument("name", metavar="USER/REPO")
     parser.add_argument("path", nargs="?", metavar="PATH", help="a new or empty folder; ./octomind-REPO by default")
     parser.add_argument("--agent", required=True, metavar="DOMAIN:NAME", help="the tag of its first agent")

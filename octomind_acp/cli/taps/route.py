@@ -11,7 +11,7 @@ from octomind_acp.agents.agent import Agent
 from octomind_acp.agents.capabilities import Capability, list_capabilities
 from octomind_acp.agents.catalog import list_agents, reachable
 from octomind_acp.agents.taps import Tap, find_taps
-from octomind_acp.cli.parsers import Parser
+from octomind_acp.cli.parsers import FullOptionParser
 from octomind_acp.cli.screen import Screen
 from octomind_acp.cli.taps.route_lines import Line, read_lines
 from octomind_acp.cli.taps.route_report import Result, show_table
@@ -68,9 +68,9 @@ def candidates(domain: str, config: Config, tap: Tap | None) -> list[Agent]:
     return [agent for agent in reachable(lead, config) if agent.tag in pool] + ([lead] if works else [])
 
 
-def _parser() -> Parser:
+def _parser() -> FullOptionParser:
     about = 'Each line is {"domain": …, "brief": …} or {"prompt": …}, and may have an "agent" or "capability" label.'
-    parser = Parser(prog="octomind tap route", description=about)
+    parser = FullOptionParser(prog="octomind tap route", description=about)
     parser.add_argument("file", metavar="FILE", help="JSON lines, or - for stdin")
     parser.add_argument("--tap", metavar="NAME", help="take candidates from this tap only")
     parser.add_argument("--jsonl", action="store_true", help="print one JSON result a line, in place of the table")

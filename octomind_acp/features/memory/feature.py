@@ -27,7 +27,7 @@ from octomind_acp.tools.arguments import Arguments, not_applied
 from octomind_acp.tools.typed import HIDDEN, TypedTool
 
 if TYPE_CHECKING:
-    from octomind_acp.features.memory.memories import Memories
+    from octomind_acp.features.memory.memories import MemoryHandler
     from octomind_acp.features.memory.pack import Packer
 
 _WARM_UP_DELAY = 0.1  # seconds, in which `session/new` is answered
@@ -62,16 +62,16 @@ class MemoryFeature:
 
     def __init__(self, ctx: FeatureContext) -> None:
         self._ctx, self._root = ctx, ctx.config.data_dir / "learning"
-        self._memories: Memories | None = None
+        self._memories: MemoryHandler | None = None
         self._packer: Packer | None = None
         self._learner: Learner | None = None
 
     @property
-    def memories(self) -> "Memories":
+    def memories(self) -> "MemoryHandler":
         if self._memories is None:
-            from octomind_acp.features.memory.memories import Memories  # saves loading the store and the matcher
+            from octomind_acp.features.memory.memories import MemoryHandler  # saves loading the store and the matcher
 
-            self._memories = Memories(self._ctx, self._root)
+            self._memories = MemoryHandler(self._ctx, self._root)
         return self._memories
 
     async def resume_learning(self) -> None:

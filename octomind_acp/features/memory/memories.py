@@ -23,7 +23,7 @@ from octomind_acp.features.memory.store.store import Store
 _SHOWN = 4000  # characters of one memory
 
 
-class Memories:
+class MemoryHandler:
     """Opens each agent's store, and carries out the calls of the memory tools. Its methods raise UserError."""
 
     def __init__(self, ctx: FeatureContext, root: Path) -> None:

@@ -21,7 +21,7 @@ from octomind_acp.core.sizing import BOUNDLESS, CHARACTERS_PER_TOKEN, capacity_o
 from octomind_acp.core.tags import Tag, TagStrippingProvider
 from octomind_acp.core.text import tagged
 from octomind_acp.features.memory.record import Memory, is_users, timestamp
-from octomind_acp.features.memory.retrieval import Hit, Scores, recall, score_prompt, with_corrections
+from octomind_acp.features.memory.retrieval import Hit, PassageScores, recall, score_prompt, with_corrections
 from octomind_acp.features.memory.retrieval_index import Index, passages
 from octomind_acp.features.memory.store.store import Store
 
@@ -144,7 +144,7 @@ async def _record_use(store: Store, key: str, reward: float) -> None:
         await store.promote(key)
 
 
-def pack_for(index: Index, scores: Scores, redact: Redactor) -> Pack | None:
+def pack_for(index: Index, scores: PassageScores, redact: Redactor) -> Pack | None:
     """Return the pack of the best memories that fit, or None if none matches.
 
     A group goes in whole or not at all, so that no rule is parted from its correction. Sizes are in bytes, since a
@@ -167,7 +167,7 @@ def pack_for(index: Index, scores: Scores, redact: Redactor) -> Pack | None:
     return Pack(text, {name: memory for name, (memory, _) in items.items()})
 
 
-def _groups(index: Index, scores: Scores) -> Iterator[Sequence[Hit]]:
+def _groups(index: Index, scores: PassageScores) -> Iterator[Sequence[Hit]]:
     """Yield groups by priority: global rules that match, other global rules, and then the other matches."""
     matches, now = recall(index, scores), datetime.now(UTC)
     yield from (group for group in matches if group[-1].memory.key in index.global_rules)

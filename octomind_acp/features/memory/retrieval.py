@@ -35,7 +35,7 @@ class Hit(NamedTuple):
     passage: int = 0  # the one that matched best
 
 
-class Scores(NamedTuple):
+class PassageScores(NamedTuple):
     """The word scores and the cosines of passages. There are no cosines until the embedder is ready."""
 
     words: Mapping[str, float]
@@ -52,7 +52,7 @@ async def search(index: Index, query: str, limit: int) -> list[Memory]:
     return list(found.values())[:limit]
 
 
-async def score_prompt(index: Index, prompt: str, wait: float = WAIT) -> Scores:
+async def score_prompt(index: Index, prompt: str, wait: float = WAIT) -> PassageScores:
     """Score the passages against a prompt's prose. What was pasted into it counts only if there is nothing else."""
     text = " ".join(prose_lines(prompt)) or prompt
     if len(text) > _LONGEST_QUERY:
@@ -61,7 +61,7 @@ async def score_prompt(index: Index, prompt: str, wait: float = WAIT) -> Scores:
     return await _score(index, words, intent(text), wait)
 
 
-async def _score(index: Index, words: str, meaning: str, wait: float) -> Scores:
+async def _score(index: Index, words: str, meaning: str, wait: float) -> PassageScores:
     """Score the passages by `words` here, while the embedder's process scores them by `meaning`."""
     best: dict[str, float] = {}
 
@@ -74,10 +74,10 @@ async def _score(index: Index, words: str, meaning: str, wait: float) -> Scores:
         tasks.start_soon(by_words)
         if index.scoped and meaning.strip():
             cosines = await index.matcher.collections[0].cosines(meaning, wait, limit=_CANDIDATES)
-    return Scores(best, cosines)
+    return PassageScores(best, cosines)
 
 
-def recall(index: Index, scores: Scores) -> list[list[Hit]]:
+def recall(index: Index, scores: PassageScores) -> list[list[Hit]]:
     """Return the best match if it clears the noise floor, and those near it, each after what may have reversed it."""
     weights, hits = index.matcher.weights, _fused(index, scores)
     # The best score that chance gives rises with the size of the store, and past a large one so does a word's rarity.
@@ -116,7 +116,7 @@ def with_corrections(index: Index, hit: Hit, candidates: Sequence[Hit]) -> list[
     return [*(Hit(each) for each in chosen if not each.archived), hit]
 
 
-def _fused(index: Index, scores: Scores) -> list[Hit]:
+def _fused(index: Index, scores: PassageScores) -> list[Hit]:
     """Rank the memories by the combined score of their best passage."""
     words, cosines, weight = scores.words, scores.cosines or {}, index.matcher.weights.words_weight
     unlisted = 0.8 * min(cosines.values(), default=0)  # a guess at a cosine that was too low to be sent

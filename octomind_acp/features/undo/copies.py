@@ -46,10 +46,10 @@ def database_in(data_dir: Path) -> Path:
 
 
 @contextmanager
-def open_copies(data_dir: Path, folder: Path | None = None) -> Iterator["Copies"]:
+def open_copies(data_dir: Path, folder: Path | None = None) -> Iterator["CopyStore"]:
     """Open one transaction for the session whose undo folder is `folder`. Raises OSError or UserError."""
     with ExitStack() as stack:
-        copies = Copies(data_dir, Path(os.path.relpath(folder, data_dir)).as_posix() if folder else "", stack)
+        copies = CopyStore(data_dir, Path(os.path.relpath(folder, data_dir)).as_posix() if folder else "", stack)
         yield copies
         copies.commit()
 
@@ -61,7 +61,7 @@ def drop_unused_copies(data_dir: Path) -> None:
             copies.drop_deleted_sessions()
 
 
-class Copies:
+class CopyStore:
     """The shared store as one session sees it. It connects when first used, and locks when first changed."""
 
     def __init__(self, data_dir: Path, holder: str, stack: ExitStack) -> None:

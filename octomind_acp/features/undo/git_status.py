@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from octomind_acp.core.errors import ToolError, UserError
-from octomind_acp.features.undo.versions import Owner, Permissions, digest_of, folder_permissions, permissions_of
+from octomind_acp.features.undo.versions import ModeAndOwner, Owner, digest_of, folder_permissions, permissions_of
 from octomind_acp.host.files import is_binary, read_bytes
 from octomind_acp.host.git import git
 from octomind_acp.host.secrets import is_secret
@@ -40,7 +40,7 @@ class GitStatus:
     opaque: list[str] = field(default_factory=list)  # ignored, or another repository: git says nothing of what is there
     modes: tuple[int, int] = (0o644, 0o755)  # of the plain and the executable files that are as the index has them
     owner: Owner = None  # of the same files
-    folders: dict[str, Permissions] = field(default_factory=dict)  # those of the tracked files
+    folders: dict[str, ModeAndOwner] = field(default_factory=dict)  # those of the tracked files
     nested: list[str] = field(default_factory=list)  # the submodules that are checked out, and other repositories
     git_dir: str = ""  # a submodule's, which outlasts its work tree
 
@@ -52,7 +52,7 @@ class _CommonPermissions:
     modes: tuple[int, int]
     owner: Owner
     exceptions: list[str]
-    folders: dict[str, Permissions]
+    folders: dict[str, ModeAndOwner]
 
 
 @dataclass

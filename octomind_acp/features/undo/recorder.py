@@ -22,7 +22,7 @@ from octomind_acp.core.tasks import plain_task_group
 from octomind_acp.core.tool import Access, PreparedCall, Progress, ToolCard, ToolResult
 from octomind_acp.features.undo.backups import ProviderKeys
 from octomind_acp.features.undo.command_diffs import CommandDiffs, diffs_of
-from octomind_acp.features.undo.snapshots import Comparison, Snapshotter, WorkspaceSnapshot
+from octomind_acp.features.undo.snapshots import SnapshotDiff, Snapshotter, WorkspaceSnapshot
 from octomind_acp.features.undo.store import Records, TurnRecord, UndoStore, tidy
 from octomind_acp.features.undo.versions import Change, Version, digest_of
 from octomind_acp.host.environment import secret_values
@@ -134,7 +134,7 @@ class Recorder:
             try:
                 await self._finish_interrupted(watch)
             except OSError as error:
-                await self._record(watch, Comparison(WorkspaceSnapshot(faults=[str(error)])))
+                await self._record(watch, SnapshotDiff(WorkspaceSnapshot(faults=[str(error)])))
 
     async def _finish_interrupted(self, watch: _Watch) -> None:
         """Record the changes of an interrupted call, apart from those made after the process died."""
@@ -216,7 +216,7 @@ class Recorder:
             return None
         return await self.store.use(lambda kept: diffs_of(comparison.changes, kept, self._workspace, self._redact))
 
-    async def _record(self, watch: _Watch, comparison: Comparison, successor: _Watch | None = None) -> None:
+    async def _record(self, watch: _Watch, comparison: SnapshotDiff, successor: _Watch | None = None) -> None:
         def record(records: Records) -> None:
             turn = records.turn(watch.turn)
             _add_changes(turn, watch, comparison)
@@ -244,7 +244,7 @@ class Recorder:
         await self._try(watch.turn, lambda: self.store.use(keep))
 
 
-def _add_changes(turn: TurnRecord, watch: _Watch, comparison: Comparison) -> None:
+def _add_changes(turn: TurnRecord, watch: _Watch, comparison: SnapshotDiff) -> None:
     """Merge the changes that one watch found into the record of its turn."""
     unattributed = set(turn.unattributed)
     for path, on_disk, after in comparison.changes:

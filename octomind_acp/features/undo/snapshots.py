@@ -15,7 +15,7 @@ from octomind_acp.features.undo.store import Records, UndoStore, drop_indexes
 from octomind_acp.features.undo.versions import (
     MISSING,
     Change,
-    Permissions,
+    ModeAndOwner,
     Version,
     VersionReader,
     birth_time,
@@ -45,12 +45,12 @@ class WorkspaceSnapshot:
     ignored: list[str] = field(default_factory=list)  # inodes and times, to recognise an ignored file that moves
     faults: list[str] = field(default_factory=list)  # failures of git
     at: float = 0  # when it was taken
-    folders: dict[str, Permissions] = field(default_factory=dict)  # the folders above `files`
+    folders: dict[str, ModeAndOwner] = field(default_factory=dict)  # the folders above `files`
     unwatched: list[str] = field(default_factory=list)  # nested repositories that git cannot read, or that are too many
 
 
 @dataclass
-class Comparison:
+class SnapshotDiff:
     """What changed between an earlier snapshot and `now`.
 
     `folders` were made for the changed files, and `limits` are sentences on what the changes leave out.
@@ -60,7 +60,7 @@ class Comparison:
     changes: list[Change] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
-    removed_folders: dict[str, Permissions] = field(default_factory=dict)
+    removed_folders: dict[str, ModeAndOwner] = field(default_factory=dict)
 
 
 class Snapshotter:
@@ -83,7 +83,7 @@ class Snapshotter:
         self.latest = snapshot
         return snapshot
 
-    async def compare_with(self, then: WorkspaceSnapshot) -> Comparison:
+    async def compare_with(self, then: WorkspaceSnapshot) -> SnapshotDiff:
         """Take a new snapshot of what `then` covers, and return the changes."""
         if not (then.surveys or then.outside_git or then.faults):
             return await self._compare(then, await self.snapshot_files(then.files), {})
@@ -202,12 +202,12 @@ class Snapshotter:
         paths = [path for path in paths if not self._workspace.is_private(path)]
         return await clean_versions(repository, status, paths, attributes_changed=True)
 
-    async def _compare(self, then: WorkspaceSnapshot, now: WorkspaceSnapshot, earlier: CleanVersions) -> Comparison:
-        def compare(records: Records) -> Comparison:
+    async def _compare(self, then: WorkspaceSnapshot, now: WorkspaceSnapshot, earlier: CleanVersions) -> SnapshotDiff:
+        def compare(records: Records) -> SnapshotDiff:
             for version, data in earlier.values():
                 if data is not None:
                     records.copies.keep(version.digest, data)
-            comparison, ignored = Comparison(now), set(then.ignored)
+            comparison, ignored = SnapshotDiff(now), set(then.ignored)
             for path, before in (then.files | {path: version for path, (version, _) in earlier.items()}).items():
                 if before is (after := now.files[path]) or before.same(after):
                     continue
@@ -220,7 +220,7 @@ class Snapshotter:
             comparison.removed_folders = _removed_folders(comparison.changes, then)
             return comparison
 
-        comparison = await self._store.use(compare) if then.files or earlier else Comparison(now)
+        comparison = await self._store.use(compare) if then.files or earlier else SnapshotDiff(now)
         if any(root in now.surveys and now.surveys[root].head != old.head for root, old in then.surveys.items()):
             comparison.limits.append(_COMMITS)
         comparison.limits += [f"What commands changed in {root} stays: it is outside git." for root in then.outside_git]
@@ -246,7 +246,7 @@ def _unfollowed_repositories(then: WorkspaceSnapshot, now: WorkspaceSnapshot) ->
     ]
 
 
-def _removed_folders(changes: Sequence[Change], then: WorkspaceSnapshot) -> dict[str, Permissions]:
+def _removed_folders(changes: Sequence[Change], then: WorkspaceSnapshot) -> dict[str, ModeAndOwner]:
     """Return the earlier permissions of the folders that went with deleted files."""
     folders = {folder for change in changes if change.after == MISSING for folder in _with_parents(change.path)[1:]}
     gone = [folder for folder in folders if os.path.islink(folder) or not os.path.isdir(folder)]

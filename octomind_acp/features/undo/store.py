@@ -16,8 +16,8 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from octomind_acp.core.errors import UserError
 from octomind_acp.features.undo.backups import Backups, ProviderKeys
-from octomind_acp.features.undo.copies import Copies, open_copies
-from octomind_acp.features.undo.versions import Permissions, Version
+from octomind_acp.features.undo.copies import CopyStore, open_copies
+from octomind_acp.features.undo.versions import ModeAndOwner, Version
 
 FORMAT_VERSION = 2
 MOST_TURNS = 20
@@ -43,7 +43,7 @@ class TurnRecord:
     interleaved: list[str] = field(default_factory=list)  # someone else changed these between two calls
     unattributed: list[str] = field(default_factory=list)  # changed while a command or script ran, so by anyone
     folders: list[str] = field(default_factory=list)  # made for its files
-    removed_folders: dict[str, Permissions] = field(default_factory=dict)
+    removed_folders: dict[str, ModeAndOwner] = field(default_factory=dict)
     seen: dict[str, str | None] = field(default_factory=dict)  # what the model knew of a file before it edited it
     limits: list[str] = field(default_factory=list)  # sentences on what cannot be undone
     ran_commands: bool = False
@@ -69,7 +69,7 @@ def dump(record: object) -> str:
 class Records:
     """Reads and writes a session's undo records during one transaction."""
 
-    def __init__(self, db: sqlite3.Connection, copies: Copies) -> None:
+    def __init__(self, db: sqlite3.Connection, copies: CopyStore) -> None:
         self._db, self.copies = db, copies
 
     def has(self, version: Version) -> bool:

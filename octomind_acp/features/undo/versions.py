@@ -22,7 +22,7 @@ _UNREAD = "unread:"
 Owner = tuple[int, int] | None  # the user and the group, where they are known
 
 
-class Permissions(NamedTuple):
+class ModeAndOwner(NamedTuple):
     """The mode and the owner of a file or folder."""
 
     mode: int
@@ -67,13 +67,13 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def permissions_of(status: os.stat_result) -> Permissions:
-    return Permissions(stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+def permissions_of(status: os.stat_result) -> ModeAndOwner:
+    return ModeAndOwner(stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
 
 
-def folder_permissions(paths: Iterable[str]) -> dict[str, Permissions]:
+def folder_permissions(paths: Iterable[str]) -> dict[str, ModeAndOwner]:
     """Return the permissions of each folder above the paths."""
-    found: dict[str, Permissions] = {}
+    found: dict[str, ModeAndOwner] = {}
     for folder in {path.rpartition(os.sep)[0] for path in paths}:
         while os.sep in folder and folder not in found:
             with suppress(OSError):

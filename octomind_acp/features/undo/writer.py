@@ -9,7 +9,7 @@ from pathlib import Path
 
 from octomind_acp.core.errors import ToolError
 from octomind_acp.features.undo.backups import Backup
-from octomind_acp.features.undo.versions import MISSING, Permissions, Version, VersionReader, permissions_of
+from octomind_acp.features.undo.versions import MISSING, ModeAndOwner, Version, VersionReader, permissions_of
 from octomind_acp.host.files import write_atomic
 from octomind_acp.host.signatures import signature_text
 
@@ -17,7 +17,7 @@ from octomind_acp.host.signatures import signature_text
 class Writer:
     """Writes the files of one undo. `backup` has the present files, and `folders` the removed folders' permissions."""
 
-    def __init__(self, targets: Mapping[str, Version], folders: Mapping[str, Permissions], backup: Backup) -> None:
+    def __init__(self, targets: Mapping[str, Version], folders: Mapping[str, ModeAndOwner], backup: Backup) -> None:
         self._targets, self._folders, self._backup = targets, dict(folders), backup
         self._begun: list[str] = []
         self._made: list[Path] = []
@@ -42,7 +42,7 @@ class Writer:
                 if (data := content(target)) is None:
                     raise OSError(f"the copy of {path} is gone or damaged")
                 self._put(Path(path), target.kind == "link", data)
-            if not _set_permissions(Path(path), Permissions(target.mode, target.owner)):
+            if not _set_permissions(Path(path), ModeAndOwner(target.mode, target.owner)):
                 wrong_owner.append(path)
         for folder in reversed(self._made):  # last, since a folder may have been read-only
             if known := self._folders.get(str(folder)):
@@ -112,7 +112,7 @@ def _is_read_only_hard_link(path: Path) -> bool:
     return path.stat().st_nlink > 1 and not os.access(path, os.W_OK)
 
 
-def _set_permissions(path: Path, wanted: Permissions) -> bool:
+def _set_permissions(path: Path, wanted: ModeAndOwner) -> bool:
     """Set the owner and the mode, and say whether the owner is right. Only root can give a file away."""
     owned = True
     if sys.platform != "win32" and wanted.owner and wanted.owner != permissions_of(path.lstat()).owner:
